@@ -1,0 +1,238 @@
+//! The shape of a function's control flow: order, predecessors, dominators and loops.
+//!
+//! Nothing here recurses, so deep graphs need no stack.
+
+use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
+use smallvec::SmallVec;
+
+use crate::{Block, Function};
+
+/// The reachable blocks, each before its successors except along back edges.
+pub fn reverse_postorder(function: &Function) -> Vec<Block> {
+    let mut order = Vec::new();
+    let mut seen = EntitySet::with_capacity(function.blocks.len());
+    seen.insert(Function::ENTRY);
+    // Last successors first, so that the result follows the source's order.
+    let mut stack = vec![(Function::ENTRY, function.successors(Function::ENTRY).rev())];
+    while let Some((block, successors)) = stack.last_mut() {
+        match successors.find(|&next| seen.insert(next)) {
+            Some(next) => stack.push((next, function.successors(next).rev())),
+            None => {
+                order.push(*block);
+                stack.pop();
+            }
+        }
+    }
+    order.reverse();
+    order
+}
+
+/// The reachable blocks, with their predecessors and dominators.
+#[derive(Clone, Debug)]
+pub struct Cfg {
+    /// See [`reverse_postorder`].
+    pub order: Vec<Block>,
+    nodes: SecondaryMap<Block, Node>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Node {
+    position: Option<u32>,
+    predecessors: SmallVec<[Block; 2]>,
+    dominator: Option<Block>,
+    children: SmallVec<[Block; 2]>,
+    /// The preorder numbers of this block's subtree of the dominator tree.
+    subtree: std::ops::Range<u32>,
+}
+
+impl Cfg {
+    pub fn new(function: &Function) -> Cfg {
+        let order = reverse_postorder(function);
+        let mut nodes = SecondaryMap::<Block, Node>::with_capacity(function.blocks.len());
+        for (position, &block) in order.iter().enumerate() {
+            nodes[block].position = Some(position as u32);
+            for next in function.successors(block) {
+                if nodes[next].predecessors.last() != Some(&block) {
+                    nodes[next].predecessors.push(block);
+                }
+            }
+        }
+        let mut cfg = Cfg { order, nodes };
+        cfg.find_dominators();
+        cfg.number_tree();
+        cfg
+    }
+
+    /// The iteration of Cooper, Harvey and Kennedy.
+    fn find_dominators(&mut self) {
+        let mut changed = true;
+        while std::mem::take(&mut changed) {
+            for index in 1..self.order.len() {
+                let block = self.order[index];
+                let placed = |&b: &Block| b == Function::ENTRY || self.dominator(b).is_some();
+                let known = self.predecessors(block).iter().rev().copied().filter(placed);
+                let dominator = known.reduce(|a, b| self.common_dominator(a, b));
+                changed |= dominator != self.dominator(block);
+                self.nodes[block].dominator = dominator;
+            }
+        }
+    }
+
+    fn number_tree(&mut self) {
+        let mut size = SecondaryMap::<Block, u32>::with_default(1);
+        for &block in self.order[1..].iter().rev() {
+            size[self.parent(block)] += size[block];
+        }
+        self.nodes[Function::ENTRY].subtree = 0..size[Function::ENTRY];
+        for index in 1..self.order.len() {
+            let block = self.order[index];
+            let parent = &self.nodes[self.parent(block)];
+            let elder = parent.children.last();
+            let start = elder.map_or(parent.subtree.start + 1, |&b| self.nodes[b].subtree.end);
+            self.nodes[block].subtree = start..start + size[block];
+            let parent = self.parent(block);
+            self.nodes[parent].children.push(block);
+        }
+    }
+
+    fn parent(&self, block: Block) -> Block {
+        self.dominator(block).expect("every block but the entry has a dominator")
+    }
+
+    pub fn is_reachable(&self, block: Block) -> bool {
+        self.nodes[block].position.is_some()
+    }
+
+    /// The index of a reachable block in [`Cfg::order`].
+    pub fn position(&self, block: Block) -> usize {
+        self.nodes[block].position.expect("the block is reachable") as usize
+    }
+
+    /// The reachable blocks with an edge to `block`, each once, in order.
+    pub fn predecessors(&self, block: Block) -> &[Block] {
+        &self.nodes[block].predecessors
+    }
+
+    /// The immediate dominator, which only the entry lacks.
+    pub fn dominator(&self, block: Block) -> Option<Block> {
+        self.nodes[block].dominator
+    }
+
+    /// The blocks that `block` immediately dominates, in order.
+    pub fn dominated(&self, block: Block) -> &[Block] {
+        &self.nodes[block].children
+    }
+
+    /// Whether every path to `b` passes `a`. A block dominates itself.
+    pub fn dominates(&self, a: Block, b: Block) -> bool {
+        self.nodes[a].subtree.contains(&self.nodes[b].subtree.start)
+    }
+
+    /// The nearest block that dominates both.
+    pub fn common_dominator(&self, mut a: Block, mut b: Block) -> Block {
+        while a != b {
+            if self.position(a) > self.position(b) {
+                a = self.parent(a);
+            } else {
+                b = self.parent(b);
+            }
+        }
+        a
+    }
+
+    /// Whether every cycle is entered at one block only.
+    pub fn is_reducible(&self) -> bool {
+        self.order.iter().all(|&block| {
+            self.predecessors(block).iter().all(|&from| {
+                self.position(from) < self.position(block) || self.dominates(block, from)
+            })
+        })
+    }
+}
+
+/// A natural loop.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Loop(u32);
+entity_impl!(Loop, "loop");
+
+/// The extent of a [`Loop`].
+#[derive(Clone, Debug)]
+pub struct LoopData {
+    pub header: Block,
+    pub parent: Option<Loop>,
+    /// All its blocks, those of inner loops too, in [`Cfg::order`].
+    pub blocks: Vec<Block>,
+    /// The blocks with an edge back to the header.
+    pub latches: Vec<Block>,
+}
+
+/// The natural loops of a function. A cycle with several entries is not among them.
+#[derive(Clone, Debug)]
+pub struct Loops {
+    /// Each loop comes before the loops around it.
+    pub all: PrimaryMap<Loop, LoopData>,
+    innermost: SecondaryMap<Block, Option<Loop>>,
+}
+
+impl Loops {
+    pub fn new(cfg: &Cfg) -> Loops {
+        let mut loops = Loops { all: PrimaryMap::new(), innermost: SecondaryMap::new() };
+        for &header in cfg.order.iter().rev() {
+            let predecessors = cfg.predecessors(header).iter().copied();
+            let latches: Vec<Block> = predecessors.filter(|&b| cfg.dominates(header, b)).collect();
+            if latches.is_empty() {
+                continue;
+            }
+            let mut stack = latches.clone();
+            let id = loops.all.push(LoopData { header, parent: None, blocks: Vec::new(), latches });
+            loops.innermost[header] = Some(id);
+            while let Some(block) = stack.pop() {
+                match loops.around(block).last() {
+                    None => {
+                        loops.innermost[block] = Some(id);
+                        stack.extend(cfg.predecessors(block));
+                    }
+                    Some(inner) if inner != id => {
+                        loops.all[inner].parent = Some(id);
+                        stack.extend(cfg.predecessors(loops.all[inner].header));
+                    }
+                    Some(_) => {}
+                }
+            }
+        }
+        for &block in &cfg.order {
+            let mut around = loops.innermost[block];
+            while let Some(id) = around {
+                loops.all[id].blocks.push(block);
+                around = loops.all[id].parent;
+            }
+        }
+        loops
+    }
+
+    pub fn innermost(&self, block: Block) -> Option<Loop> {
+        self.innermost[block]
+    }
+
+    /// The loops that hold `block`, from the inside out.
+    pub fn around(&self, block: Block) -> impl Iterator<Item = Loop> {
+        std::iter::successors(self.innermost[block], |&id| self.all[id].parent)
+    }
+
+    pub fn contains(&self, id: Loop, block: Block) -> bool {
+        self.around(block).any(|around| around == id)
+    }
+
+    /// The loop whose header `block` is.
+    pub fn headed_by(&self, block: Block) -> Option<Loop> {
+        self.innermost[block].filter(|&id| self.all[id].header == block)
+    }
+}
+
+impl std::ops::Index<Loop> for Loops {
+    type Output = LoopData;
+
+    fn index(&self, id: Loop) -> &LoopData {
+        &self.all[id]
+    }
+}

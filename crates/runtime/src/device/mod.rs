@@ -1,0 +1,116 @@
+//! What the runtime asks of a device.
+//!
+//! The runtime checks each request, orders commands, keeps their memory alive and moves it to
+//! where it is needed. A device only compiles, copies and runs. Any thread may call it, the
+//! application's own among them, so a device relies on neither the size of the stack nor the
+//! floating-point mode.
+#![allow(unsafe_code)]
+
+mod info;
+mod work;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use manylane_ir::{FuncId, Module};
+
+pub use self::info::{DeviceInfo, DeviceKind, KernelLimits, Sharing};
+pub use self::work::{Argument, Fill, Grid, Launch, Place, Reach, Strided, Transfer};
+use crate::Result;
+
+/// A processor that runs kernels.
+pub trait Driver: Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+
+    /// The device's own memory, or `None` if kernels work on the host's.
+    fn memory(&self) -> Option<&dyn DeviceMemory> {
+        None
+    }
+
+    /// Takes a linked program and gives its variables their first values. Machine code can wait
+    /// for the first launch.
+    fn load(&self, module: Arc<Module>, optimize: bool) -> Result<Arc<dyn Executable>>;
+
+    /// Opens the stream of one queue.
+    fn stream(&self) -> Result<Box<dyn Stream>>;
+}
+
+/// Memory that the host reaches only by [`Stream::copy`].
+pub trait DeviceMemory: Send + Sync {
+    /// Aligned to [`BLOCK_ALIGN`](manylane_ir::abi::BLOCK_ALIGN) or better.
+    fn allocate(&self, size: usize) -> Result<Box<dyn Allocation>>;
+
+    /// Memory that has one address on the host and the device. Only called if
+    /// [`DeviceInfo::sharing`] allows it.
+    fn allocate_shared(&self, _size: usize) -> Result<Box<dyn Allocation>> {
+        crate::bail!(InvalidOperation, "the device shares no memory with the host")
+    }
+
+    /// Host memory that the device copies from and to fastest, if there is such a thing.
+    fn allocate_pinned(&self, _size: usize) -> Option<Box<dyn Allocation>> {
+        None
+    }
+}
+
+/// A piece of memory, which is freed when this is dropped.
+pub trait Allocation: Send + Sync {
+    fn address(&self) -> u64;
+}
+
+/// A program on one device. It and its kernels own their code and the program's variables.
+pub trait Executable: Send + Sync {
+    /// Called for each kernel object that the application makes, so the kernels of one function
+    /// should share their machine code.
+    fn kernel(&self, function: FuncId) -> Result<Arc<dyn DeviceKernel>>;
+}
+
+/// One kernel of an [`Executable`].
+pub trait DeviceKernel: Send + Sync {
+    /// Cheap: it is asked for when a kernel object is made.
+    fn limits(&self) -> KernelLimits;
+
+    /// The local size for a launch of this global size that names none. It divides the global
+    /// size, and does not depend on which machine code is at hand.
+    fn choose_local_size(&self, global_size: [u64; 3]) -> [u64; 3];
+
+    /// Compiles the kernel if need be, and puts a run of it on `stream`, which is this device's.
+    ///
+    /// # Safety
+    /// The memory that `launch` names stays valid until the work is done, and the kernel stays
+    /// within it.
+    unsafe fn launch(&self, stream: &dyn Stream, launch: &Launch) -> Result<()>;
+}
+
+/// Work that is done in the order in which it is given. One thread at a time gives it work.
+///
+/// A *synchronous* stream has done the work when the call returns. Any other has fences.
+pub trait Stream: Any + Send + Sync {
+    /// # Safety
+    /// Both boxes are valid until the work is done, and they do not overlap.
+    unsafe fn copy(&self, transfer: &Transfer) -> Result<()>;
+
+    /// # Safety
+    /// The box is valid until the work is done.
+    unsafe fn fill(&self, fill: &Fill) -> Result<()>;
+
+    /// The fences of an asynchronous stream.
+    fn fences(&self) -> Option<&dyn Fences> {
+        None
+    }
+}
+
+/// The means to learn how far an asynchronous [`Stream`] has come. Any thread may use them.
+pub trait Fences: Send + Sync {
+    /// Marks the end of the work given so far.
+    fn insert(&self, timed: bool) -> Result<Box<dyn Fence>>;
+}
+
+/// A point in a [`Stream`].
+pub trait Fence: Send + Sync {
+    /// Waits until the stream has come this far. A long wait sleeps.
+    fn wait(&self) -> Result<()>;
+
+    /// When the stream came this far, by the host's monotonic clock, in nanoseconds. Only for a
+    /// timed fence that has been waited for.
+    fn time(&self) -> Result<u64>;
+}

@@ -1,0 +1,182 @@
+//! The machines that Manylane compiles for, and what the passes need to know of each.
+//!
+//! A target is spelled as in Halide: `ARCH-BITS-OS`, or `host`, and then features.
+//!
+//! ```
+//! use manylane_target::Target;
+//!
+//! let target: Target = "x86-64-linux-avx2".parse()?;
+//! assert_eq!((target.vector_bytes(), target.has_fma()), (32, true));
+//! # Ok::<(), manylane_target::Error>(())
+//! ```
+
+mod features;
+mod host;
+mod spelling;
+
+pub use features::Features;
+pub use spelling::Error;
+use strum::{Display, EnumString, VariantNames};
+
+/// An instruction set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum Arch {
+    /// x86-64, with SSE4.2 at least.
+    X86,
+    /// AArch64, with NEON.
+    Arm,
+    Hexagon,
+    /// NVIDIA GPUs.
+    Nvptx,
+    /// AMD GPUs since Southern Islands.
+    Amdgcn,
+    /// Older AMD GPUs.
+    R600,
+    /// OpenCL's flavour of SPIR-V.
+    Spirv,
+}
+
+impl Arch {
+    pub const fn address_bits(self) -> u32 {
+        match self {
+            Arch::Hexagon | Arch::R600 => 32,
+            _ => 64,
+        }
+    }
+}
+
+/// What loads and runs the code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum Os {
+    Linux,
+    Android,
+    Osx,
+    Windows,
+    /// Qualcomm's kernel for Hexagon.
+    Qurt,
+    /// Nothing: the code is freestanding.
+    Noos,
+    Cuda,
+    Amdhsa,
+    Opencl,
+}
+
+/// A machine to compile for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub arch: Arch,
+    pub os: Os,
+    /// Closed under [`Features::with_implied`].
+    pub features: Features,
+    /// LLVM's name for the GPU (`sm_90`, `gfx906`), or for the CPU to tune for (`znver3`).
+    pub model: Option<String>,
+}
+
+impl Target {
+    pub fn new(arch: Arch, os: Os, features: Features) -> Target {
+        Target { arch, os, features: features.with_implied(), model: None }
+    }
+
+    /// An NVIDIA GPU of this compute capability.
+    pub fn cuda(major: u32, minor: u32) -> Target {
+        let model = Some(format!("sm_{major}{minor}"));
+        Target { model, ..Target::new(Arch::Nvptx, Os::Cuda, Features::empty()) }
+    }
+
+    /// The DSP that this target's [`Features::HVX`] offloads to, running `os`.
+    pub fn dsp(&self, os: Os) -> Target {
+        Target::new(Arch::Hexagon, os, self.features & Features::HEXAGON | Features::HVX)
+    }
+
+    /// This target, less the features that name another processor to offload to.
+    pub fn without_offload(&self) -> Target {
+        match self.arch {
+            Arch::Hexagon => self.clone(),
+            _ => Target { features: self.features - Features::OFFLOAD, ..self.clone() },
+        }
+    }
+
+    pub fn has(&self, features: Features) -> bool {
+        self.features.contains(features)
+    }
+
+    /// Whether the hardware runs one work-item a thread, so that kernels are not vectorized.
+    pub fn is_gpu(&self) -> bool {
+        !matches!(self.arch, Arch::X86 | Arch::Arm | Arch::Hexagon)
+    }
+
+    /// Whether this process can run the target's code.
+    pub fn runs_on_host(&self) -> bool {
+        let host = Target::host();
+        (self.arch, self.os) == (host.arch, host.os) && host.has(self.without_offload().features)
+    }
+
+    pub fn address_bits(&self) -> u32 {
+        self.arch.address_bits()
+    }
+
+    /// The size of a vector register, or on a GPU of a thread's widest access.
+    pub fn vector_bytes(&self) -> u32 {
+        match self.arch {
+            Arch::X86 if self.has(Features::AVX512) => 64,
+            Arch::X86 if self.has(Features::AVX2) => 32,
+            Arch::Hexagon if self.has(Features::HVX) => 128,
+            Arch::Hexagon => 8,
+            _ => 16,
+        }
+    }
+
+    pub fn vector_registers(&self) -> u32 {
+        match self.arch {
+            Arch::X86 if !self.has(Features::AVX512) => 16,
+            _ => 32,
+        }
+    }
+
+    /// Whether a fused multiply-add is one instruction. Elsewhere it is exact and slow.
+    pub fn has_fma(&self) -> bool {
+        match self.arch {
+            Arch::X86 => self.has(Features::FMA),
+            Arch::Hexagon | Arch::R600 => false,
+            _ => true,
+        }
+    }
+
+    /// Whether boolean vectors have registers of their own.
+    pub fn has_mask_registers(&self) -> bool {
+        match self.arch {
+            Arch::X86 => self.has(Features::AVX512),
+            Arch::Hexagon => self.has(Features::HVX),
+            _ => false,
+        }
+    }
+
+    /// Whether vector registers do floating-point arithmetic.
+    pub fn has_float_vectors(&self) -> bool {
+        matches!(self.arch, Arch::X86 | Arch::Arm)
+    }
+
+    /// Whether one instruction loads lanes of this width under a mask.
+    pub fn has_masked_loads(&self, lane_bits: u32) -> bool {
+        self.arch == Arch::X86
+            && (self.has(Features::AVX512) || self.has(Features::AVX2) && lane_bits >= 32)
+    }
+
+    /// Whether a gather instruction beats a load for each lane.
+    pub fn has_fast_gather(&self) -> bool {
+        let is_amd = self.model.as_deref().is_some_and(|model| model.starts_with("znver"));
+        self.arch == Arch::X86 && self.has(Features::AVX2) && !is_amd
+    }
+
+    /// The work-items in a sub-group: on a CPU, the `f32` lanes of a register.
+    pub fn sub_group_size(&self) -> u32 {
+        match self.arch {
+            Arch::X86 | Arch::Arm | Arch::Hexagon => self.vector_bytes() / 4,
+            Arch::Nvptx => 32,
+            Arch::Amdgcn | Arch::R600 => 64,
+            Arch::Spirv => 16,
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Makes the text, or the operation, of one overload.
+
+use std::fmt::Write;
+
+use manylane_ir::Op;
+
+use crate::{Builtin, Number, Pointer, Type, constant, intrinsic, template};
+
+/// How to call a built-in.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Body {
+    /// This instruction, on the arguments in order, yields the result.
+    Op(Op),
+    /// The definition of a function named [`Builtin::symbol`].
+    Source(String),
+}
+
+impl Builtin {
+    /// An identifier that no other overload has.
+    pub fn symbol(&self) -> String {
+        let mut symbol = format!("__builtin_{}", self.name);
+        for param in &self.params {
+            let _ = write!(symbol, " {param}");
+        }
+        symbol.replace(' ', "_").replace('*', "p")
+    }
+
+    /// What a call of this overload does.
+    pub fn body(&self) -> Body {
+        let mut text = String::new();
+        match self.family.body.strip_prefix('=') {
+            None => self.write_chosen_lines(&mut text),
+            Some(" lanes;") => self.write_lane_calls(&mut text),
+            Some(operation) => {
+                template::expand(operation, &|name| self.word(name), &mut text);
+                let op = intrinsic::parse(&text);
+                return Body::Op(op.unwrap_or_else(|| panic!("`{text}` is not an operation")));
+            }
+        }
+        let params = self.params.iter().zip(self.family.params);
+        let params: Vec<_> = params.map(|(ty, param)| format!("{ty} {}", param.name)).collect();
+        let params = if params.is_empty() { "void".into() } else { params.join(", ") };
+        let mut source = format!("{} {}({params}) ", self.result, self.symbol());
+        expand_constants(&text, &mut source);
+        Body::Source(source)
+    }
+
+    fn word(&self, name: &str) -> &'static str {
+        let yes_or_no = |flag| if flag { "yes" } else { "no" };
+        match name {
+            "FMA" => yes_or_no(self.config.has_fma),
+            "RELAXED" => yes_or_no(self.config.relaxed_math),
+            "TARGET" => self.config.flavour.name(),
+            _ => self.family.word(self.choice, name),
+        }
+    }
+
+    /// Whether a test such as `T: float half` holds.
+    fn holds(&self, test: &str) -> bool {
+        let (reference, words) = template::split(test, b':');
+        let mut value = String::new();
+        match reference.trim() {
+            attribute if attribute.contains('.') => {
+                template::substitute(attribute, &|name| self.word(name), &mut value);
+            }
+            name => value.push_str(template::split(self.word(name), b'=').0),
+        }
+        words.split(' ').any(|word| word == value)
+    }
+
+    fn write_chosen_lines(&self, out: &mut String) {
+        #[derive(Clone, Copy, PartialEq)]
+        enum Arm {
+            Pending,
+            Taken,
+            Past,
+        }
+        let mut open: Vec<Arm> = Vec::new();
+        for line in self.family.body.lines() {
+            let live = open.last().is_none_or(|&arm| arm == Arm::Taken);
+            let (directive, test) = template::split(line, b' ');
+            match directive {
+                "#if" | "#elif" | "#else" => {
+                    let pending = match directive {
+                        "#if" => live,
+                        _ => open.pop() == Some(Arm::Pending),
+                    };
+                    open.push(match pending {
+                        true if directive == "#else" || self.holds(test) => Arm::Taken,
+                        true => Arm::Pending,
+                        false => Arm::Past,
+                    });
+                }
+                "#endif" => drop(open.pop()),
+                _ if live => {
+                    template::expand(line, &|name| self.word(name), out);
+                    out.push('\n');
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn write_lane_calls(&self, out: &mut String) {
+        let Type::Number(result) = self.result else { panic!("`{self}` has no lanes") };
+        let params = || self.params.iter().zip(self.family.params.iter().map(|param| param.name));
+        let outputs: Vec<_> = params()
+            .filter_map(|(ty, name)| match *ty {
+                Type::Pointer(Pointer { pointee: Some(pointee), .. }) => Some((pointee, name)),
+                _ => None,
+            })
+            .collect();
+        let each_lane = |item: &dyn Fn(u8) -> String| {
+            (0..result.lanes).map(item).collect::<Vec<_>>().join(", ")
+        };
+        out.push_str("{\n");
+        for &(pointee, name) in &outputs {
+            let temporaries = each_lane(&|lane| format!("{name}_{lane}"));
+            let _ = writeln!(out, "{} {temporaries};", pointee.element.name());
+        }
+        let calls = each_lane(&|lane| {
+            let argument = |(ty, name): (&Type, &str)| match ty {
+                Type::Number(Number { lanes: 2.., .. }) => format!("{name}.s{lane:x}"),
+                Type::Pointer(_) => format!("&{name}_{lane}"),
+                _ => name.to_owned(),
+            };
+            format!("{}({})", self.name, params().map(argument).collect::<Vec<_>>().join(", "))
+        });
+        let _ = writeln!(out, "{result} lanes = ({result})({calls});");
+        for &(pointee, name) in &outputs {
+            let temporaries = each_lane(&|lane| format!("{name}_{lane}"));
+            let _ = writeln!(out, "*{name} = ({pointee})({temporaries});");
+        }
+        out.push_str("return lanes;\n}\n");
+    }
+}
+
+fn expand_constants(mut text: &str, out: &mut String) {
+    let in_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+    while !text.is_empty() {
+        let (gap, rest) = text.split_at(text.bytes().take_while(|byte| !in_word(byte)).count());
+        let (word, rest) = rest.split_at(rest.bytes().take_while(in_word).count());
+        out.push_str(gap);
+        out.push_str(constant(word).unwrap_or(word));
+        text = rest;
+    }
+}

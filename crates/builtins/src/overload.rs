@@ -1,0 +1,192 @@
+//! Chooses an overload by the types of the arguments.
+//!
+//! The cheapest conversions win. Where the specification calls a call ambiguous, as it does
+//! `max(1, 2u)` and `sqrt(2)`, the costs pick what C's usual arithmetic conversions would.
+
+use std::fmt;
+
+use manylane_ir::AddressSpace;
+
+use crate::index::{self, Choice, Family};
+use crate::{Config, Element, Number, Pointer, Type, template};
+
+/// One overload of a built-in function.
+#[derive(Clone, Debug)]
+pub struct Builtin {
+    pub name: &'static str,
+    pub result: Type,
+    pub params: Vec<Type>,
+    pub(crate) family: &'static Family,
+    pub(crate) choice: Choice,
+    pub(crate) config: Config,
+}
+
+/// Why a call names no built-in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ResolveError {
+    #[error("there is no built-in function of this name")]
+    UnknownName,
+    #[error("no overload takes this many arguments")]
+    ArgumentCount,
+    #[error("no overload takes arguments of these types")]
+    ArgumentTypes,
+}
+
+/// Whether some built-in function has this name.
+pub fn is_builtin(name: &str) -> bool {
+    index::find(name).is_some()
+}
+
+/// The name of every built-in function, in order.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    index::names()
+}
+
+/// Every overload of `name`, for listing.
+pub fn overloads(name: &str, config: &Config) -> Vec<Builtin> {
+    let Some((name, families)) = index::find(name) else { return Vec::new() };
+    let mut all = Vec::new();
+    for (family, choice) in families.filter(|(family, _)| serves(family, config)) {
+        let binds = family.params.iter().fold(0, |mask, param| mask | param.binds);
+        all.extend(choices(family, choice, binds).map(|c| Builtin::new(name, family, c, config)));
+    }
+    all
+}
+
+/// The overload of `name` that fits `arguments` best.
+pub fn resolve(name: &str, arguments: &[Type], config: &Config) -> Result<Builtin, ResolveError> {
+    let (name, families) = index::find(name).ok_or(ResolveError::UnknownName)?;
+    let mut search = Search { arguments, config, best: None, bound: u32::MAX, text: String::new() };
+    let mut error = ResolveError::ArgumentCount;
+    for (family, choice) in families {
+        if family.params.len() == arguments.len() && serves(family, config) {
+            error = ResolveError::ArgumentTypes;
+            search.descend(family, choice, 0, 0);
+        }
+    }
+    search.best.map(|(family, choice)| Builtin::new(name, family, choice, config)).ok_or(error)
+}
+
+fn serves(family: &Family, config: &Config) -> bool {
+    family.flavour == "generic" || family.flavour == config.flavour.name()
+}
+
+/// `first`, with the variables in `mask` taking every combination of words.
+fn choices(family: &'static Family, first: Choice, mask: u8) -> impl Iterator<Item = Choice> {
+    std::iter::successors(Some(first), move |&(mut choice)| {
+        for (at, variable) in family.variables.iter().enumerate() {
+            if mask >> at & 1 == 1 {
+                choice[at] += 1;
+                if usize::from(choice[at]) < variable.words.len() {
+                    return Some(choice);
+                }
+                choice[at] = 0;
+            }
+        }
+        None
+    })
+}
+
+fn type_of(pattern: &str, family: &Family, choice: Choice, bits: u32, text: &mut String) -> Type {
+    text.clear();
+    template::expand(pattern, &|name| family.word(choice, name), text);
+    Type::parse(text, bits).unwrap_or_else(|| panic!("the library names no type by `{text}`"))
+}
+
+impl Builtin {
+    fn new(name: &'static str, family: &'static Family, choice: Choice, config: &Config) -> Self {
+        let mut text = String::new();
+        let mut ty = |pattern| type_of(pattern, family, choice, config.address_bits, &mut text);
+        let params = family.params.iter().map(|param| ty(param.ty)).collect();
+        Builtin { name, result: ty(family.result), params, family, choice, config: *config }
+    }
+}
+
+/// Writes the prototype.
+impl fmt::Display for Builtin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let params: Vec<_> = self.params.iter().map(Type::to_string).collect();
+        write!(f, "{} {}({})", self.result, self.name, params.join(", "))
+    }
+}
+
+/// A branch-and-bound search that settles variables one parameter at a time.
+struct Search<'a> {
+    arguments: &'a [Type],
+    config: &'a Config,
+    best: Option<(&'static Family, Choice)>,
+    /// The cost of `best`.
+    bound: u32,
+    text: String,
+}
+
+impl Search<'_> {
+    fn descend(&mut self, family: &'static Family, choice: Choice, position: usize, spent: u32) {
+        let Some(param) = family.params.get(position) else {
+            if spent < self.bound {
+                (self.best, self.bound) = (Some((family, choice)), spent);
+            }
+            return;
+        };
+        for choice in choices(family, choice, param.binds) {
+            if spent >= self.bound {
+                return;
+            }
+            let ty = type_of(param.ty, family, choice, self.config.address_bits, &mut self.text);
+            if let Some(cost) = conversion_cost(self.arguments[position], ty) {
+                self.descend(family, choice, position + 1, spent + cost);
+            }
+        }
+    }
+}
+
+const SPLAT_COST: u32 = 1_000;
+const POINTER_COST: u32 = 10_000;
+
+fn conversion_cost(from: Type, to: Type) -> Option<u32> {
+    match (from, to) {
+        _ if from == to => Some(0),
+        (Type::Number(Number { element, lanes: 1 }), Type::Number(to)) => {
+            Some(scalar_cost(element, to.element) + if to.lanes > 1 { SPLAT_COST } else { 0 })
+        }
+        (Type::Number(Number { element, lanes: 1 }), Type::Sampler | Type::Event) => {
+            (!element.is_float()).then_some(SPLAT_COST)
+        }
+        (Type::Pointer(from), Type::Pointer(to)) => pointer_cost(from, to),
+        _ => None,
+    }
+}
+
+fn scalar_cost(from: Element, to: Element) -> u32 {
+    let widens = to.bits() > from.bits();
+    match (from.is_float(), to.is_float()) {
+        _ if from == to => 0,
+        (false, false) if widens && to == Element::Int => 1,
+        (false, false) if widens && (to.is_signed() || !from.is_signed()) => 2,
+        (false, false) if to.bits() >= from.bits() && !to.is_signed() => 3,
+        (false, false) => 40 + (from.bits() - to.bits()) / 8,
+        (false, true) if to == Element::Float => 8,
+        (false, true) if to == Element::Double => 9,
+        (false, true) => 10,
+        (true, true) if widens => to.bits() / from.bits() * 2,
+        (true, true) => 40 + from.bits() / to.bits(),
+        (true, false) => 100,
+    }
+}
+
+fn pointer_cost(from: Pointer, to: Pointer) -> Option<u32> {
+    let space = match to.space {
+        space if space == from.space => 0,
+        AddressSpace::Generic if from.space != AddressSpace::Constant => 1,
+        _ => return None,
+    };
+    let differ_in_sign = |a: Number, b: Number| {
+        let integers = !a.element.is_float() && !b.element.is_float();
+        integers && a.lanes == b.lanes && a.element.bits() == b.element.bits()
+    };
+    match (from.pointee, to.pointee) {
+        (from, to) if from == to || to.is_none() => Some(space),
+        (Some(from), Some(to)) if differ_in_sign(from, to) => Some(space + POINTER_COST),
+        _ => None,
+    }
+}

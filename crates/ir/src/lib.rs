@@ -56,7 +56,9 @@ mod facts;
 mod function;
 mod module;
 mod op;
+pub mod text;
 mod types;
+mod verify;
 
 pub use builder::Builder;
 pub use cranelift_entity::{EntityRef, EntitySet, PrimaryMap, SecondaryMap};
@@ -73,4 +75,6 @@ pub use op::{
     Access, Atomic, AtomicOp, BinaryOp, CastOp, Collective, Comparison, ImageField, Op, Ordering,
     Query, Scope, UnaryOp,
 };
+pub use text::ParseError;
 pub use types::{AddressSpace, Scalar, Type};
+pub use verify::{Verified, VerifyError, verify, verify_function};

@@ -1,5 +1,7 @@
 //! Errors and warnings, as data.
 
+mod render;
+
 use crate::lex::Symbols;
 use crate::source::{SourceMap, Span};
 

@@ -16,6 +16,7 @@ const SETS: &[(&str, &str)] = &[
     ("*number", "*integer *real"),
     ("*vector", "2 3 4 8 16"),
     ("*all", "1 *vector"),
+    ("*image", "image2d=2 image3d=4 image1d image1d_buffer image1d_array=2 image2d_array=4"),
     ("*writable", "global local private generic"),
     ("*readable", "*writable constant"),
 ];
@@ -90,7 +91,7 @@ fn variables_in(mut text: &str, variables: &[Variable]) -> u8 {
     mask
 }
 
-/// Drops indentation's worth of text from the binary, and names the words of each set.
+/// Drops the indentation, and spells out the sets in a test.
 fn tidy_line(line: &str) -> String {
     match line.trim().split_once(':') {
         Some((test, list)) if test.starts_with('#') => format!("{test}:{}", words(list).join(" ")),

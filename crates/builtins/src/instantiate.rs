@@ -31,6 +31,10 @@ impl Builtin {
         match self.family.body.strip_prefix('=') {
             None => self.write_chosen_lines(&mut text),
             Some(" lanes;") => self.write_lane_calls(&mut text),
+            Some(" convert;") => match intrinsic::conversion(self.params[0], self.result) {
+                Some(cast) => return Body::Op(Op::Cast(cast)),
+                None => text = format!("{{ return as_{}(x); }}", self.result),
+            },
             Some(operation) => {
                 template::expand(operation, &|name| self.word(name), &mut text);
                 let op = intrinsic::parse(&text);
@@ -55,9 +59,8 @@ impl Builtin {
         }
     }
 
-    /// Whether a test such as `T: float half` holds.
-    fn holds(&self, test: &str) -> bool {
-        let (reference, words) = template::split(test, b':');
+    /// The value of one side of a test.
+    fn operand(&self, reference: &str) -> String {
         let mut value = String::new();
         match reference.trim() {
             attribute if attribute.contains('.') => {
@@ -65,6 +68,17 @@ impl Builtin {
             }
             name => value.push_str(template::split(self.word(name), b'=').0),
         }
+        value
+    }
+
+    /// Whether a test such as `T: float half` or `M < N` holds.
+    fn holds(&self, test: &str) -> bool {
+        if let Some((left, right)) = test.split_once('<') {
+            let number = |side| self.operand(side).parse::<u32>().ok();
+            return number(left) < number(right);
+        }
+        let (reference, words) = template::split(test, b':');
+        let value = self.operand(reference);
         words.split(' ').any(|word| word == value)
     }
 

@@ -1,6 +1,8 @@
 //! The IR operations that the library reaches by `= …;`.
 
-use manylane_ir::{Access, Atomic, AtomicOp, Collective, Op};
+use manylane_ir::{Access, Atomic, AtomicOp, CastOp, Collective, Op};
+
+use crate::Type;
 
 /// Reads a spelling such as `binary smin` or `atomic add relaxed device`.
 pub fn parse(text: &str) -> Option<Op> {
@@ -52,4 +54,21 @@ pub fn parse(text: &str) -> Option<Op> {
 /// Also reads `sadd` and `uxor`, so that `${T.kind}$OP` names an operation that has no sign.
 fn arithmetic(name: &str) -> Option<manylane_ir::BinaryOp> {
     name.parse().ok().or_else(|| name.strip_prefix(['s', 'u'])?.parse().ok())
+}
+
+/// The cast between two numbers of equal lane counts, or `None` if the bits stay as they are.
+pub fn conversion(from: Type, to: Type) -> Option<CastOp> {
+    let (Type::Number(from), Type::Number(to)) = (from, to) else { return None };
+    let (from, to) = (from.element, to.element);
+    Some(match (from.is_float(), to.is_float()) {
+        (true, false) if to.is_signed() => CastOp::FloatToSigned,
+        (true, false) => CastOp::FloatToUnsigned,
+        (false, true) if from.is_signed() => CastOp::SignedToFloat,
+        (false, true) => CastOp::UnsignedToFloat,
+        _ if from.bits() == to.bits() => return None,
+        (true, true) => CastOp::FloatResize,
+        _ if to.bits() < from.bits() => CastOp::Trunc,
+        _ if from.is_signed() => CastOp::Sext,
+        _ => CastOp::Zext,
+    })
 }

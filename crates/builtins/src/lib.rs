@@ -40,6 +40,7 @@
 //! | `*real`, `*number` | `half float double`, and those with the integers |
 //! | `*vector`, `*all` | `2 3 4 8 16`, and those with `1` |
 //! | `*writable`, `*readable` | `global local private generic`, and those with `constant` |
+//! | `*image` | `image2d=2` and its kin, with the width of their coordinates |
 //!
 //! | Text | Becomes |
 //! |---|---|
@@ -54,9 +55,11 @@
 //!
 //! In a body, `#if T: float half`, `#elif`, `#else` and `#endif` choose lines, and nest. They also
 //! test `T.kind` and the like, `FMA` and `RELAXED` (`yes` or `no`), and `TARGET`.
+//! `#if D.bits < T.bits` and `#if M < N` compare numbers.
 //!
 //! `= lanes;` calls the scalar overload on each lane, with a private temporary for each pointer.
-//! Any other `= …;` is one IR operation, spelled as in `src/intrinsic.rs`.
+//! `= convert;` converts each lane as a C cast would. Any other `= …;` is one IR operation,
+//! spelled as in `src/intrinsic.rs`.
 
 mod constants;
 mod index;

@@ -140,8 +140,8 @@ impl Search<'_> {
     }
 }
 
-const SPLAT_COST: u32 = 1_000;
-const POINTER_COST: u32 = 10_000;
+const SPLAT_COST: u32 = 10_000;
+const POINTER_COST: u32 = 100_000;
 
 fn conversion_cost(from: Type, to: Type) -> Option<u32> {
     match (from, to) {
@@ -165,12 +165,11 @@ fn scalar_cost(from: Element, to: Element) -> u32 {
         (false, false) if widens && (to.is_signed() || !from.is_signed()) => 2,
         (false, false) if to.bits() >= from.bits() && !to.is_signed() => 3,
         (false, false) => 40 + (from.bits() - to.bits()) / 8,
-        (false, true) if to == Element::Float => 8,
-        (false, true) if to == Element::Double => 9,
-        (false, true) => 10,
+        (false, true) if to == Element::Float => 60,
+        (false, true) => 61,
         (true, true) if widens => to.bits() / from.bits() * 2,
         (true, true) => 40 + from.bits() / to.bits(),
-        (true, false) => 100,
+        (true, false) => 1_000,
     }
 }
 

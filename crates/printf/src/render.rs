@@ -1,0 +1,143 @@
+//! Formats a print buffer on the host.
+
+use fish_printf::{Arg, printf_c_locale};
+
+use crate::format::{self, Conversion, Count, MAX_FIELD, Piece};
+use crate::{HEADER_BYTES, ItemHeader, ItemKind, used_bytes};
+
+/// The text that a buffer stands for. A kernel may have written anything there: reading stops at
+/// the first record that makes no sense.
+pub fn render(buffer: &[u8]) -> Vec<u8> {
+    let used = buffer.first_chunk().map_or(0, used_bytes).min(buffer.len());
+    let mut records = buffer.get(HEADER_BYTES..used).unwrap_or_default();
+    let mut out = Vec::new();
+    while let Some(items) = read_record(&mut records) {
+        let mut items = items.into_iter();
+        let Some(format) = items.next() else { break };
+        for piece in format::pieces(format.bytes) {
+            match piece {
+                Piece::Text(text) => out.extend_from_slice(text),
+                Piece::Conversion(conversion) => {
+                    if write_conversion(&conversion, &mut items, &mut out).is_none() {
+                        out.extend_from_slice(conversion.spelling);
+                    }
+                }
+            }
+        }
+    }
+    out
+}
+
+struct Item<'a> {
+    header: ItemHeader,
+    bytes: &'a [u8],
+}
+
+fn read_word(rest: &mut &[u8]) -> Option<u32> {
+    Some(u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?))
+}
+
+fn read_record<'a>(rest: &mut &'a [u8]) -> Option<Vec<Item<'a>>> {
+    let count = read_word(rest)?;
+    let read_item = |_| {
+        let header = ItemHeader::from_word(read_word(rest)?)?;
+        let length = (header.lanes * header.lane_bytes) as usize;
+        Some(Item { header, bytes: &rest.split_off(..length.next_multiple_of(4))?[..length] })
+    };
+    (0..count).map(read_item).collect()
+}
+
+/// One lane of a number.
+#[derive(Clone, Copy)]
+struct Lane {
+    is_float: bool,
+    bytes: u32,
+    bits: u64,
+}
+
+impl Item<'_> {
+    fn lanes(&self) -> impl Iterator<Item = Lane> {
+        self.bytes.chunks(self.header.lane_bytes as usize).map(|lane| Lane {
+            is_float: self.header.kind == ItemKind::Float,
+            bytes: self.header.lane_bytes,
+            bits: lane.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)),
+        })
+    }
+}
+
+// A number of the wrong kind for its conversion is undefined: it is converted by value.
+impl Lane {
+    fn float(self) -> f64 {
+        match self.bytes {
+            _ if !self.is_float => self.signed(8) as f64,
+            2 => half::f16::from_bits(self.bits as u16).to_f64(),
+            4 => f32::from_bits(self.bits as u32).into(),
+            _ => f64::from_bits(self.bits),
+        }
+    }
+
+    fn unused_bits(self, most_bytes: u32) -> u32 {
+        64 - 8 * self.bytes.min(most_bytes)
+    }
+
+    fn signed(self, most_bytes: u32) -> i64 {
+        let unused = self.unused_bits(most_bytes);
+        if self.is_float { self.float() as i64 } else { (self.bits << unused) as i64 >> unused }
+    }
+
+    fn unsigned(self, most_bytes: u32) -> u64 {
+        self.signed(most_bytes) as u64 & u64::MAX >> self.unused_bits(most_bytes)
+    }
+}
+
+/// Returns `None` if an argument is missing, or is no string where one is wanted.
+fn write_conversion<'a>(
+    conversion: &Conversion,
+    items: &mut impl Iterator<Item = Item<'a>>,
+    out: &mut Vec<u8>,
+) -> Option<()> {
+    let mut value_of = |count, absent| match count {
+        None => Some(absent),
+        Some(Count::Given(count)) => Some(count as i64),
+        Some(Count::FromArgument) => Some(items.next()?.lanes().next()?.signed(4)),
+    };
+    let width = value_of(conversion.width, 0)?;
+    let precision = usize::try_from(value_of(conversion.precision, -1)?).ok();
+    let to_the_left = width < 0 || conversion.flags.contains(&b'-');
+    let width = (width.unsigned_abs() as usize).min(MAX_FIELD);
+    let item = items.next()?;
+
+    // Text need not be UTF-8, so it is padded here.
+    let mut write_padded = |text: &[u8]| {
+        let padding = vec![b' '; width.saturating_sub(text.len())];
+        out.extend(if to_the_left { [text, &padding] } else { [&padding, text] }.concat());
+    };
+    match conversion.letter {
+        b's' if item.header.kind != ItemKind::Text => return None,
+        b's' => write_padded(&item.bytes[..precision.unwrap_or(usize::MAX).min(item.bytes.len())]),
+        b'c' => write_padded(&[item.lanes().next()?.unsigned(1) as u8]),
+        b'p' => write_padded(format!("{:#x}", item.lanes().next()?.bits).as_bytes()),
+        letter => {
+            let c_format = format!(
+                "%{}{}{}{}{}",
+                conversion.flags.escape_ascii(),
+                if to_the_left { "-" } else { "" },
+                if width > 0 { width.to_string() } else { String::new() },
+                precision.map_or(String::new(), |digits| format!(".{}", digits.min(MAX_FIELD))),
+                char::from(letter),
+            );
+            let mut text = String::new();
+            for (position, lane) in item.lanes().enumerate() {
+                let argument = match letter {
+                    b'd' | b'i' => Arg::SInt(lane.signed(conversion.integer_bytes), 64),
+                    b'o' | b'u' | b'x' | b'X' => Arg::UInt(lane.unsigned(conversion.integer_bytes)),
+                    _ => Arg::Float(lane.float()),
+                };
+                text.push_str(if position > 0 { "," } else { "" });
+                printf_c_locale(&mut text, c_format.as_str(), &mut [argument]).ok()?;
+            }
+            out.extend_from_slice(text.as_bytes());
+        }
+    }
+    Some(())
+}

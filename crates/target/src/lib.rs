@@ -11,10 +11,12 @@
 //! ```
 
 mod features;
+mod gpu;
 mod host;
 mod spelling;
 
 pub use features::Features;
+pub use gpu::{GpuArchitecture, GpuModel, GpuTuning};
 pub use spelling::Error;
 use strum::{Display, EnumString, VariantNames};
 

@@ -1,0 +1,127 @@
+//! Runs a test over many seeds, and reduces the first failure.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::generator::Generator;
+use crate::{Case, Config, Outcome};
+
+/// The most smaller kernels that are tried for one failure.
+const REDUCTION_BUDGET: usize = 400;
+
+/// Requires that `run` leave each seed's arguments as the interpreter does.
+///
+/// # Panics
+///
+/// With a reduced kernel, if `run` gives other bytes, fails or panics.
+pub fn check_seeds(seeds: Range<u64>, config: &Config, run: impl Fn(&Case) -> Outcome) {
+    for seed in seeds_from_environment().unwrap_or(seeds) {
+        let case = Case::new(seed, config);
+        if let Err(message) = check(&case, &run) {
+            let (case, message) = reduce(case, message, config, &run);
+            panic!("\n{case}\nseed {seed} (MANYLANE_SEEDS={seed}) fails: {message}");
+        }
+    }
+}
+
+fn seeds_from_environment() -> Option<Range<u64>> {
+    let text = std::env::var("MANYLANE_SEEDS").ok()?;
+    let number = |text: &str| text.parse().expect("MANYLANE_SEEDS is N or FIRST..END");
+    Some(match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    })
+}
+
+fn check(case: &Case, run: &impl Fn(&Case) -> Outcome) -> Result<(), String> {
+    let expected = case.interpret(&case.module);
+    let expected =
+        expected.unwrap_or_else(|error| panic!("{case}\nthe generator is wrong: {error}"));
+    match catch_unwind(AssertUnwindSafe(|| run(case))) {
+        Ok(Ok(actual)) => case.compare(&expected, &actual),
+        Ok(Err(error)) => Err(format!("{error:?}").replace("\\n", "\n")),
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            Err(format!("panicked: {}", text.or(panic.downcast_ref().copied()).unwrap_or("?")))
+        }
+    }
+}
+
+/// Takes out one part after another, outer ones first, for as long as the case still fails.
+fn reduce(
+    mut case: Case,
+    mut message: String,
+    config: &Config,
+    run: &impl Fn(&Case) -> Outcome,
+) -> (Case, String) {
+    let (mut removed, mut needed) = (BTreeSet::new(), BTreeSet::new());
+    for _ in 0..REDUCTION_BUDGET {
+        let Some(&part) = case.parts.iter().find(|part| !needed.contains(*part)) else { break };
+        removed.insert(part);
+        let smaller = Generator::new(case.seed, config, &removed).finish();
+        match check(&smaller, run) {
+            Err(failure) => (case, message) = (smaller, failure),
+            Ok(()) => {
+                removed.remove(&part);
+                needed.insert(part);
+            }
+        }
+    }
+    (case, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use manylane_ir::{BinaryOp, Module, Op, cfg::Cfg, verify};
+
+    use super::*;
+
+    #[test]
+    fn kernels_have_no_races() {
+        for address_bits in [64, 32] {
+            check_seeds(0..150, &Config { address_bits, ..Config::default() }, |case| {
+                let (mut machine, mut arguments) =
+                    (case.machine(&case.module), case.arguments.clone());
+                machine.backwards = true;
+                machine.launch(case.kernel, &case.range, &mut arguments)?;
+                Ok(arguments)
+            });
+        }
+    }
+
+    #[test]
+    fn kernels_survive_the_text_form() {
+        check_seeds(100..160, &Config::default(), |case| {
+            let text = case.module.to_string();
+            let module: Module = format!("{:#}", *case.module).parse()?;
+            assert_eq!(module.to_string(), text);
+            case.interpret(&verify(module)?)
+        });
+    }
+
+    #[test]
+    fn some_kernels_are_irreducible() {
+        let mut cases = (0..200).map(|seed| Case::new(seed, &Config::default()));
+        assert!(cases.any(|case| !Cfg::new(&case.module.functions[case.kernel]).is_reducible()));
+    }
+
+    #[test]
+    fn a_miscompile_is_found_and_reduced() {
+        let miscompile = |case: &Case| {
+            let mut module = case.module.clone().into_inner();
+            let insts =
+                module.functions.values_mut().flat_map(|function| function.values.values_mut());
+            insts.filter(|inst| inst.op == Op::Binary(BinaryOp::Ashr)).for_each(|inst| {
+                inst.op = Op::Binary(BinaryOp::Lshr);
+            });
+            case.interpret(&verify(module)?)
+        };
+        let config = Config::default();
+        let mut cases = (200..400).map(|seed| Case::new(seed, &config));
+        let case = cases.find(|case| check(case, &miscompile).is_err()).expect("a case notices");
+        let (reduced, message) = reduce(case.clone(), String::new(), &config, &miscompile);
+        assert!(message.contains("are wrong"), "{message}");
+        assert!(reduced.parts.len() < case.parts.len() / 2, "{reduced}");
+    }
+}

@@ -1,0 +1,48 @@
+//! AArch64, with NEON.
+
+use manylane_target::{Features, Os, Target};
+
+use super::{Halves, Isa, VECTOR_PASSES};
+use crate::llvm::{Attribute, Description, Val};
+use crate::registers::Emitter;
+
+pub struct Arm;
+
+impl Isa for Arm {
+    fn describe(&self, target: &Target) -> Description {
+        let mut features = "+neon".to_owned();
+        for (feature, name) in
+            [(Features::ARM_FP16, ",+fullfp16"), (Features::ARM_DOT_PROD, ",+dotprod")]
+        {
+            if target.has(feature) {
+                features += name;
+            }
+        }
+        Description {
+            triple: match target.os {
+                Os::Android => c"aarch64-unknown-linux-android",
+                Os::Osx => c"arm64-apple-macosx11.0",
+                Os::Windows => c"aarch64-pc-windows-msvc",
+                _ => c"aarch64-unknown-linux-gnu",
+            },
+            cpu: "generic".to_owned(),
+            features,
+            passes: VECTOR_PASSES,
+            only_text: false,
+        }
+    }
+
+    fn halves(&self, target: &Target) -> Halves {
+        if target.has(Features::ARM_FP16) { Halves::Arithmetic } else { Halves::Conversions }
+    }
+
+    fn prepare_function(&self, e: &Emitter, function: Val) {
+        if matches!(e.target.os, Os::Linux | Os::Android) {
+            e.llvm.add_attribute(function, None, Attribute::Text("probe-stack", "inline-asm"));
+        }
+    }
+
+    fn has_integer_masks(&self, _: &Target) -> bool {
+        true
+    }
+}

@@ -1,0 +1,100 @@
+//! What differs from one instruction set to the next.
+
+mod arm;
+mod hexagon;
+mod x86;
+
+use std::ffi::CStr;
+
+use manylane_ir::{AddressSpace, BinaryOp, CastOp, Ordering, Scope, Type, UnaryOp};
+use manylane_target::{Arch, Target};
+
+use crate::llvm::{Atomicity, Description, Val};
+use crate::registers::{Emitter, Parts, Reg};
+
+/// The passes for code that has been through our own optimizer and vectorizer. `instcombine` is not
+/// among them: it would turn masks back into booleans.
+const VECTOR_PASSES: [&CStr; 2] = [c"early-cse<memssa>,loop-mssa(licm),adce", c""];
+
+/// What a machine does with half-precision floats.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Halves {
+    Nothing,
+    /// It converts them to and from singles.
+    Conversions,
+    Arithmetic,
+}
+
+/// The memory accesses under a mask that are single instructions.
+#[derive(Clone, Copy, Default)]
+pub struct MaskedAccess {
+    pub contiguous: bool,
+    pub gather: bool,
+    pub scatter: bool,
+}
+
+/// An instruction set. A method that returns an `Option` may offer a better way to do an operation,
+/// and must if LLVM gets the usual way wrong.
+pub trait Isa: Sync {
+    fn describe(&self, target: &Target) -> Description;
+
+    fn halves(&self, target: &Target) -> Halves;
+
+    /// Gives a function that is being defined the attributes that this machine needs.
+    fn prepare_function(&self, _: &Emitter, _function: Val) {}
+
+    fn address_space(&self, _: AddressSpace) -> u32 {
+        0
+    }
+
+    /// How many lanes of this width make one part of a vector.
+    fn register_lanes(&self, target: &Target, bits: u32) -> u16 {
+        (target.vector_bytes() * 8 / bits) as u16
+    }
+
+    /// Whether a boolean vector is held as integers of all ones or all zeros.
+    fn has_integer_masks(&self, target: &Target) -> bool;
+
+    fn masked_access(&self, _: &Target, _lane_bits: u32) -> MaskedAccess {
+        MaskedAccess::default()
+    }
+
+    /// On a CPU, a whole work-group is one thread.
+    fn atomicity(&self, ordering: Ordering, scope: Scope) -> Atomicity {
+        Atomicity { ordering, scope: if scope <= Scope::WorkGroup { "singlethread" } else { "" } }
+    }
+
+    fn unary<'a>(&self, _: &Emitter<'a>, _: UnaryOp, _: Reg<'a>) -> Option<Reg<'a>> {
+        None
+    }
+
+    fn binary<'a>(&self, _: &Emitter<'a>, _: BinaryOp, _: Reg<'a>, _: Reg<'a>) -> Option<Reg<'a>> {
+        None
+    }
+
+    fn cast<'a>(&self, _: &Emitter<'a>, _: CastOp, _: Reg<'a>, _to: Type) -> Option<Reg<'a>> {
+        None
+    }
+
+    fn reduce<'a>(&self, _: &Emitter<'a>, _: BinaryOp, _: Reg<'a>) -> Option<Reg<'a>> {
+        None
+    }
+
+    fn mask_bits<'a>(&self, _: &Emitter<'a>, _mask: Reg<'a>, _to: Type) -> Option<Reg<'a>> {
+        None
+    }
+
+    /// Looks lanes up in a table of full registers. The indices are `i32`s, parted like the table,
+    /// and count modulo its length.
+    fn permute<'a>(&self, _: &Emitter<'a>, _table: &[Reg<'a>], _: &[Reg<'a>]) -> Option<Parts<'a>> {
+        None
+    }
+}
+
+pub fn of(target: &Target) -> &'static dyn Isa {
+    match target.arch {
+        Arch::X86 => &x86::X86,
+        Arch::Arm => &arm::Arm,
+        _ => &hexagon::Hexagon,
+    }
+}

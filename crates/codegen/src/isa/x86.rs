@@ -1,0 +1,135 @@
+//! x86-64, with SSE4.2, AVX2 or AVX-512.
+
+use manylane_ir::{BinaryOp, CastOp, Type, UnaryOp};
+use manylane_target::{Features, Os, Target};
+
+use super::{Halves, Isa, MaskedAccess, VECTOR_PASSES};
+use crate::llvm::{Attribute, Description, Val};
+use crate::registers::{Emitter, Parts, Reg};
+
+pub struct X86;
+
+impl Isa for X86 {
+    fn describe(&self, target: &Target) -> Description {
+        const FEATURES: [(Features, &str); 6] = [
+            (Features::AVX, "+avx"),
+            (Features::F16C, "+f16c"),
+            (Features::FMA, "+fma"),
+            // Even a slow gather beats LLVM's substitute, which branches on each lane.
+            (Features::AVX2, "+avx2,+bmi,+bmi2,+lzcnt,+movbe,+fast-gather"),
+            (Features::AVX512, "+avx512f,+avx512cd,+avx512bw,+avx512dq,+avx512vl"),
+            (
+                Features::AVX512_ICELAKE,
+                "+avx512vbmi,+avx512vbmi2,+avx512vnni,+avx512vpopcntdq,+avx512bitalg,+gfni",
+            ),
+        ];
+        let features = FEATURES.iter().filter(|(feature, _)| target.has(*feature));
+        Description {
+            triple: match target.os {
+                Os::Android => c"x86_64-unknown-linux-android",
+                Os::Osx => c"x86_64-apple-macosx11.0",
+                Os::Windows => c"x86_64-pc-windows-msvc",
+                _ => c"x86_64-unknown-linux-gnu",
+            },
+            cpu: "x86-64-v2".to_owned(),
+            features: features.map(|(_, names)| *names).collect::<Vec<_>>().join(","),
+            passes: VECTOR_PASSES,
+            only_text: false,
+        }
+    }
+
+    fn halves(&self, target: &Target) -> Halves {
+        if target.has(Features::F16C) { Halves::Conversions } else { Halves::Nothing }
+    }
+
+    fn prepare_function(&self, e: &Emitter, function: Val) {
+        let usual = if e.target.has(Features::AVX2) { "skylake" } else { "generic" };
+        for (key, value) in [
+            ("tune-cpu", e.target.model.as_deref().unwrap_or(usual)),
+            ("prefer-vector-width", "512"),
+            ("probe-stack", "inline-asm"),
+        ] {
+            e.llvm.add_attribute(function, None, Attribute::Text(key, value));
+        }
+    }
+
+    fn has_integer_masks(&self, target: &Target) -> bool {
+        !target.has_mask_registers()
+    }
+
+    fn masked_access(&self, target: &Target, lane_bits: u32) -> MaskedAccess {
+        MaskedAccess {
+            contiguous: target.has_masked_loads(lane_bits),
+            gather: target.has(Features::AVX2) && lane_bits >= 32,
+            scatter: target.has(Features::AVX512) && lane_bits >= 32,
+        }
+    }
+
+    fn unary<'a>(&self, e: &Emitter<'a>, op: UnaryOp, x: Reg<'a>) -> Option<Reg<'a>> {
+        let name = match op {
+            UnaryOp::RsqrtEstimate => "rsqrt",
+            UnaryOp::RecipEstimate => "rcp",
+            _ => return None,
+        };
+        // One instruction serves every width, scalars too, so that all give the same bits.
+        let full = e.fit(x, x.lanes().next_power_of_two().max(4));
+        let bits = full.lanes() * 32;
+        let estimate = if e.target.has(Features::AVX512) {
+            let all = e.int(Type::int(full.lanes().max(8).into()), -1);
+            e.intrinsic(&format!("x86.avx512.{name}14.ps.{bits}"), full.ty, &[full, full, all])
+        } else if bits == 256 {
+            e.intrinsic(&format!("x86.avx.{name}.ps.256"), full.ty, &[full])
+        } else {
+            e.intrinsic(&format!("x86.sse.{name}.ps"), full.ty, &[full])
+        };
+        Some(e.fit(estimate, x.lanes()))
+    }
+
+    fn permute<'a>(
+        &self,
+        e: &Emitter<'a>,
+        table: &[Reg<'a>],
+        indices: &[Reg<'a>],
+    ) -> Option<Parts<'a>> {
+        let fits = table.len() <= 4 && !table[0].ty.is_ptr() && table[0].ty.bits() >= 32;
+        fits.then(|| indices.iter().map(|&indices| look_up(e, table, indices)).collect())
+    }
+}
+
+/// Permutes each register of the table, and chooses among them by the upper bits of the indices.
+fn look_up<'a>(e: &Emitter<'a>, table: &[Reg<'a>], indices: Reg<'a>) -> Reg<'a> {
+    let first = table[0];
+    let indices = e.resize(indices, e.int_type(first.ty), false);
+    if table.len() == 1 {
+        return permute_register(e, first, indices);
+    }
+    let (low, high) = table.split_at(table.len() / 2);
+    let bit = (low.len() * usize::from(first.lanes())).ilog2();
+    let is_high = e.binary_imm(BinaryOp::Shl, indices, (first.ty.bits() - 1 - bit).into());
+    e.select(e.truth(is_high), look_up(e, high, indices), look_up(e, low, indices))
+}
+
+fn permute_register<'a>(e: &Emitter<'a>, x: Reg<'a>, indices: Reg<'a>) -> Reg<'a> {
+    let bytes = e.bytes(x.ty) as u16;
+    let (name, unit) = match (bytes, x.ty.bits()) {
+        (64, 64) => ("x86.avx512.permvar.di.512", Type::I64),
+        (64, _) => ("x86.avx512.permvar.si.512", Type::I32),
+        (32, _) => ("x86.avx2.permd", Type::I32),
+        _ => ("x86.ssse3.pshuf.b.128", Type::I8),
+    };
+    let units = unit.with_lanes(bytes * 8 / unit.bits() as u16);
+    let per_lane = u64::from(units.lanes / x.lanes());
+    let indices = if per_lane == 1 {
+        indices
+    } else {
+        // Lane `i` is the units from `i * per_lane` on.
+        let first = e.binary_imm(BinaryOp::And, indices, i64::from(x.lanes()) - 1);
+        let first = e.binary_imm(BinaryOp::Shl, first, per_lane.ilog2().into());
+        let lanes = 0..u64::from(units.lanes);
+        let repeated = lanes.clone().map(|lane| (lane - lane % per_lane) as u32);
+        let steps: Vec<_> = lanes.map(|lane| lane % per_lane).collect();
+        let repeated = e.pick(&[e.bitcast(first, units)], repeated);
+        e.binary(BinaryOp::Or, repeated, e.constant_lanes(unit, &steps))
+    };
+    e.cast(CastOp::Bitcast, e.intrinsic(name, units, &[e.bitcast(x, units), indices]), x.ty)
+}

@@ -1,0 +1,71 @@
+//! The back end: verified IR to machine code, through LLVM.
+//!
+//! LLVM is asked to select instructions and allocate registers, and little else. What it does badly
+//! or differently from our IR is settled before it sees the program:
+//!
+//! - `lower` walks a module. It holds each vector as *parts* that fill one register, and each
+//!   boolean vector as masks as wide as the lanes that it was computed from.
+//! - `registers` spells each operation on one part, free of poison, traps and library calls.
+//! - `isa` has a module for each instruction set, which overrides what it has a better way for.
+//! - `llvm` is the only module that calls LLVM.
+
+mod isa;
+mod llvm;
+mod lower;
+mod registers;
+
+use manylane_ir::Verified;
+use manylane_target::Target;
+
+/// What to make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Emit {
+    /// LLVM's IR as text, as it goes to instruction selection.
+    Llvm,
+    /// Assembly text; for NVIDIA, PTX.
+    Asm,
+    /// A relocatable, position-independent object; for NVIDIA, PTX.
+    ///
+    /// Besides what the module imports, a CPU object may call `memcpy`, `memmove` and `memset`,
+    /// and `fma` and `fmaf` if the target has no such instruction.
+    Object,
+}
+
+/// How hard to try. Results are the same at every level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Level {
+    /// The shortest compile time, for code that is huge or hardly runs.
+    Minimal,
+    Quick,
+    Full,
+}
+
+/// Why no code was made.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("`{function}` uses {what}, which the target {target} lacks")]
+    Unsupported { function: String, what: String, target: String },
+    #[error("the module has {module}-bit pointers, and the target {target} has not")]
+    AddressBits { module: u32, target: String },
+    #[error("LLVM failed: {0}")]
+    Llvm(String),
+}
+
+/// Compiles a module. Its exported functions and globals keep their names.
+///
+/// LLVM recurses deeply: call this on a large stack.
+pub fn emit(
+    module: &Verified,
+    target: &Target,
+    emit: Emit,
+    level: Level,
+) -> Result<Vec<u8>, Error> {
+    if module.address_bits != target.address_bits() {
+        return Err(Error::AddressBits { module: module.address_bits, target: target.to_string() });
+    }
+    let isa = isa::of(target);
+    let machine = llvm::Machine::new(isa.describe(target), level)?;
+    let unit = llvm::Unit::new(&machine);
+    lower::module(module, &registers::Emitter::new(&unit, target, isa))?;
+    machine.compile(unit, emit)
+}

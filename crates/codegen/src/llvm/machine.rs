@@ -1,0 +1,229 @@
+//! Running LLVM's passes and code generator, without ever letting them end the process.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::ptr::null_mut;
+use std::sync::{Mutex, Once, PoisonError};
+
+use llvm_sys::LLVMDiagnosticSeverity;
+use llvm_sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
+use llvm_sys::core::*;
+use llvm_sys::error::{LLVMConsumeError, LLVMErrorRef};
+use llvm_sys::prelude::*;
+use llvm_sys::support::LLVMParseCommandLineOptions;
+use llvm_sys::target::*;
+use llvm_sys::target_machine::*;
+use llvm_sys::transforms::pass_builder::{
+    LLVMCreatePassBuilderOptions, LLVMDisposePassBuilderOptions, LLVMPassBuilderOptionsRef,
+};
+
+use super::{Unit, take_message};
+use crate::{Emit, Error, Level};
+
+// Declared again because a fatal error unwinds through them.
+unsafe extern "C-unwind" {
+    fn LLVMInstallFatalErrorHandler(handler: extern "C-unwind" fn(*const c_char));
+    fn LLVMRunPasses(
+        module: LLVMModuleRef,
+        passes: *const c_char,
+        machine: LLVMTargetMachineRef,
+        options: LLVMPassBuilderOptionsRef,
+    ) -> LLVMErrorRef;
+    fn LLVMTargetMachineEmitToMemoryBuffer(
+        machine: LLVMTargetMachineRef,
+        module: LLVMModuleRef,
+        kind: LLVMCodeGenFileType,
+        message: *mut *mut c_char,
+        buffer: *mut LLVMMemoryBufferRef,
+    ) -> LLVMBool;
+}
+
+/// A machine in LLVM's terms.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Description {
+    pub triple: &'static CStr,
+    pub cpu: String,
+    pub features: String,
+    /// The passes that run at [`Level::Full`], and at the lower levels.
+    pub passes: [&'static CStr; 2],
+    /// Whether the machine's "objects" are assembly text.
+    pub only_text: bool,
+}
+
+/// A code generator. Making one and warming it up takes a millisecond, so a few are kept.
+pub struct Machine {
+    raw: LLVMTargetMachineRef,
+    description: Description,
+    level: Level,
+}
+
+// SAFETY: a target machine belongs to no thread, and `Machine` is not `Sync`.
+unsafe impl Send for Machine {}
+
+static IDLE: Mutex<Vec<Machine>> = Mutex::new(Vec::new());
+const MOST_IDLE: usize = 8;
+
+impl Machine {
+    pub fn new(description: Description, level: Level) -> Result<Machine, Error> {
+        let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(found) =
+            idle.iter().position(|m| m.description == description && m.level == level)
+        {
+            return Ok(idle.remove(found));
+        }
+        drop(idle);
+
+        initialize();
+        let (triple, mut target, mut message) =
+            (description.triple.as_ptr(), null_mut(), null_mut());
+        if ffi!(LLVMGetTargetFromTriple(triple, &mut target, &mut message)) != 0 {
+            return Err(Error::Llvm(take_message(message)));
+        }
+        let text = |text: &str| CString::new(text).map_err(|error| Error::Llvm(error.to_string()));
+        let (cpu, features) = (text(&description.cpu)?, text(&description.features)?);
+        let raw = ffi!(LLVMCreateTargetMachine(
+            target,
+            triple,
+            cpu.as_ptr(),
+            features.as_ptr(),
+            match level {
+                Level::Minimal => LLVMCodeGenOptLevel::LLVMCodeGenLevelNone,
+                Level::Quick => LLVMCodeGenOptLevel::LLVMCodeGenLevelLess,
+                Level::Full => LLVMCodeGenOptLevel::LLVMCodeGenLevelDefault,
+            },
+            LLVMRelocMode::LLVMRelocPIC,
+            LLVMCodeModel::LLVMCodeModelDefault
+        ));
+        // The fast selector cannot do vectors, and what it hands back is compiled piece by piece.
+        ffi!(LLVMSetTargetMachineFastISel(raw, 0));
+        ffi!(LLVMSetTargetMachineGlobalISel(raw, 0));
+        Ok(Machine { raw, description, level })
+    }
+
+    pub(super) fn configure(&self, module: LLVMModuleRef) {
+        let layout = ffi!(LLVMCreateTargetDataLayout(self.raw));
+        ffi!(LLVMSetModuleDataLayout(module, layout));
+        ffi!(LLVMDisposeTargetData(layout));
+        ffi!(LLVMSetTarget(module, self.description.triple.as_ptr()));
+    }
+
+    pub fn compile(self, unit: Unit, emit: Emit) -> Result<Vec<u8>, Error> {
+        let errors = RefCell::new(String::new());
+        let sink = std::ptr::from_ref(&errors).cast_mut().cast();
+        ffi!(LLVMContextSetDiagnosticHandler(unit.context, Some(on_diagnostic), sink));
+
+        // After a fatal error both are in an unknown state, and are leaked.
+        let both = ManuallyDrop::new((self, unit));
+        let result = match catch_unwind(AssertUnwindSafe(|| both.0.run(&both.1, emit))) {
+            Ok(result) => result,
+            Err(payload) => match payload.downcast::<Fatal>() {
+                Ok(fatal) => return Err(Error::Llvm(fatal.0)),
+                Err(payload) => resume_unwind(payload),
+            },
+        };
+        let (machine, unit) = ManuallyDrop::into_inner(both);
+        drop(unit);
+        let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
+        if idle.len() == MOST_IDLE {
+            idle.remove(0);
+        }
+        idle.push(machine);
+
+        let errors = errors.into_inner();
+        if errors.is_empty() { result.map_err(Error::Llvm) } else { Err(Error::Llvm(errors)) }
+    }
+
+    fn run(&self, unit: &Unit, emit: Emit) -> Result<Vec<u8>, String> {
+        let mut message = null_mut();
+        let action = LLVMVerifierFailureAction::LLVMReturnStatusAction;
+        let is_broken = ffi!(LLVMVerifyModule(unit.module, action, &mut message)) != 0;
+        let complaint = take_message(message);
+        if is_broken {
+            return Err(complaint);
+        }
+        self.run_passes(unit, self.description.passes[usize::from(self.level != Level::Full)]);
+        let kind = match emit {
+            Emit::Llvm => return Ok(unit.text().into_bytes()),
+            Emit::Object if !self.description.only_text => LLVMCodeGenFileType::LLVMObjectFile,
+            _ => LLVMCodeGenFileType::LLVMAssemblyFile,
+        };
+        let (module, mut buffer) = (unit.module, null_mut());
+        if ffi!(LLVMTargetMachineEmitToMemoryBuffer(
+            self.raw,
+            module,
+            kind,
+            &mut message,
+            &mut buffer
+        )) != 0
+        {
+            return Err(take_message(message));
+        }
+        let (start, size) = (ffi!(LLVMGetBufferStart(buffer)), ffi!(LLVMGetBufferSize(buffer)));
+        let bytes = ffi!(std::slice::from_raw_parts(start.cast(), size)).to_vec();
+        ffi!(LLVMDisposeMemoryBuffer(buffer));
+        Ok(bytes)
+    }
+
+    fn run_passes(&self, unit: &Unit, passes: &CStr) {
+        if passes.is_empty() {
+            return;
+        }
+        let options = ffi!(LLVMCreatePassBuilderOptions());
+        let error = ffi!(LLVMRunPasses(unit.module, passes.as_ptr(), self.raw, options));
+        ffi!(LLVMDisposePassBuilderOptions(options));
+        if !error.is_null() {
+            ffi!(LLVMConsumeError(error));
+            panic!("LLVM does not know the passes {passes:?}");
+        }
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        ffi!(LLVMDisposeTargetMachine(self.raw));
+    }
+}
+
+/// What [`on_fatal_error`] unwinds with.
+struct Fatal(String);
+
+/// LLVM ends the process if this returns.
+extern "C-unwind" fn on_fatal_error(reason: *const c_char) {
+    resume_unwind(Box::new(Fatal(ffi!(CStr::from_ptr(reason)).to_string_lossy().into_owned())));
+}
+
+/// Keeps errors, after which LLVM would exit, and drops warnings, which it would print.
+extern "C" fn on_diagnostic(diagnostic: LLVMDiagnosticInfoRef, sink: *mut c_void) {
+    if ffi!(LLVMGetDiagInfoSeverity(diagnostic)) == LLVMDiagnosticSeverity::LLVMDSError {
+        // SAFETY: `compile` passed this, and drops the context that calls us before it.
+        let errors = unsafe { &*sink.cast::<RefCell<String>>() };
+        errors.borrow_mut().push_str(&take_message(ffi!(LLVMGetDiagInfoDescription(diagnostic))));
+    }
+}
+
+fn initialize() {
+    const OPTIONS: [&CStr; 2] = [c"manylane", c"-hexagon-small-data-threshold=0"];
+    const INITIALIZERS: &[unsafe extern "C" fn()] = &[
+        LLVMInitializeX86TargetInfo,
+        LLVMInitializeX86Target,
+        LLVMInitializeX86TargetMC,
+        LLVMInitializeX86AsmPrinter,
+        LLVMInitializeAArch64TargetInfo,
+        LLVMInitializeAArch64Target,
+        LLVMInitializeAArch64TargetMC,
+        LLVMInitializeAArch64AsmPrinter,
+        LLVMInitializeHexagonTargetInfo,
+        LLVMInitializeHexagonTarget,
+        LLVMInitializeHexagonTargetMC,
+        LLVMInitializeHexagonAsmPrinter,
+    ];
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        ffi!(LLVMInstallFatalErrorHandler(on_fatal_error));
+        INITIALIZERS.iter().for_each(|initializer| ffi!(initializer()));
+        let options = OPTIONS.map(CStr::as_ptr);
+        ffi!(LLVMParseCommandLineOptions(options.len() as i32, options.as_ptr(), c"".as_ptr()));
+    });
+}

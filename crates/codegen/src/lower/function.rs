@@ -1,0 +1,126 @@
+//! Blocks and the edges between them.
+
+use manylane_ir::{
+    Block, Edge, FuncId, Function, Module, Op, PrimaryMap, SecondaryMap, Slot, Terminator, Value,
+    cfg,
+};
+
+use super::Symbols;
+use super::shapes::Shapes;
+use crate::Error;
+use crate::llvm::Label;
+use crate::registers::{Emitter, Parts, Reg};
+
+/// The state of one function's translation.
+pub struct Lowering<'a, 'f> {
+    pub e: &'f Emitter<'a>,
+    pub symbols: &'f Symbols<'a>,
+    pub function: &'f Function,
+    pub shapes: Shapes,
+    pub values: SecondaryMap<Value, Parts<'a>>,
+    pub slots: PrimaryMap<Slot, Option<Reg<'a>>>,
+    labels: SecondaryMap<Block, Option<Label<'a>>>,
+}
+
+impl<'a, 'f> Lowering<'a, 'f> {
+    pub fn run(
+        e: &'f Emitter<'a>,
+        module: &'f Module,
+        symbols: &'f Symbols<'a>,
+        id: FuncId,
+    ) -> Result<(), Error> {
+        let function = &module.functions[id];
+        let order = cfg::reverse_postorder(function);
+        let mut lowering = Lowering {
+            e,
+            symbols,
+            function,
+            shapes: Shapes::new(e, function, &order),
+            values: SecondaryMap::new(),
+            slots: function.slots.values().map(|_| None).collect(),
+            labels: SecondaryMap::new(),
+        };
+        order.iter().for_each(|&block| lowering.open(id, block));
+        for &block in &order {
+            e.llvm.switch_to(lowering.label(block));
+            for &value in &function[block].insts {
+                lowering.values[value] = lowering.instruction(value)?;
+            }
+            lowering.terminator(&function[block].terminator);
+        }
+        Ok(())
+    }
+
+    pub fn unsupported(&self, op: &Op) -> Error {
+        let (function, target) = (self.function.name.clone(), self.e.target.to_string());
+        Error::Unsupported { function, what: format!("{op:?}"), target }
+    }
+
+    fn label(&self, block: Block) -> Label<'a> {
+        self.labels[block].expect("the block is reachable")
+    }
+
+    /// Makes a block and its parameters.
+    fn open(&mut self, id: FuncId, block: Block) {
+        let (e, declared) = (self.e, self.symbols.functions[id]);
+        let label = e.llvm.append_block(declared);
+        self.labels[block] = Some(label);
+        e.llvm.switch_to(label);
+        for (index, &param) in self.function[block].params.iter().enumerate() {
+            self.values[param] = if block == Function::ENTRY {
+                self.received(param, declared.param(index))
+            } else {
+                let parts = self.shape(param).parts();
+                parts.map(|(_, ty)| Reg::new(e.llvm.phi(e.ty(ty)), ty)).collect()
+            };
+        }
+    }
+
+    fn terminator(&self, terminator: &Terminator) {
+        let llvm = self.e.llvm;
+        let operand = terminator.operand().map(|value| self.passed(value));
+        let targets: Vec<_> =
+            terminator.edges().iter().map(|edge| self.edge(terminator, edge)).collect();
+        match (terminator, operand) {
+            (Terminator::Jump(_), _) => llvm.jump(targets[0]),
+            (Terminator::Branch { edges, .. }, Some(condition)) => {
+                let branch = llvm.branch(condition, targets[0], targets[1]);
+                let cold = edges.each_ref().map(|edge| self.function[edge.block].cold);
+                if cold[0] != cold[1] {
+                    let weights = cold.map(|is_cold| if is_cold { 1 } else { 2000 });
+                    llvm.add_metadata(branch, "prof", Some("branch_weights"), &weights);
+                }
+            }
+            (Terminator::Switch { cases, .. }, Some(value)) => {
+                llvm.switch(value, cases, &targets, targets[cases.len()]);
+            }
+            (Terminator::Return(_), result) => llvm.ret(result),
+            _ => llvm.unreachable(),
+        }
+    }
+
+    /// Passes an edge's arguments, and yields the block to jump to.
+    fn edge(&self, terminator: &Terminator, edge: &Edge) -> Label<'a> {
+        let llvm = self.e.llvm;
+        let (from, target) = (llvm.current_block(), self.label(edge.block));
+        // A phi has one value for each predecessor, so edges that may share one get a block each.
+        let may_share = match terminator.edges() {
+            [_] => false,
+            [a, b] => a.block == b.block,
+            _ => true,
+        };
+        let detour = (may_share && !edge.args.is_empty()).then(|| llvm.insert_block());
+        llvm.switch_to(detour.unwrap_or(from));
+        for (&param, &arg) in self.function[edge.block].params.iter().zip(&edge.args) {
+            let shape = self.shape(param);
+            for (phi, part) in self.values[param].iter().zip(self.get(arg, shape)) {
+                llvm.add_incoming(phi.val, part.val, llvm.current_block());
+            }
+        }
+        if detour.is_some() {
+            llvm.jump(target);
+            llvm.switch_to(from);
+        }
+        detour.unwrap_or(target)
+    }
+}

@@ -1,0 +1,236 @@
+//! Spreads each instruction over the parts of its operands.
+
+use manylane_ir::{BinaryOp, CastOp, Comparison, Inst, Op, Slot, Type, UnaryOp, Value};
+use smallvec::smallvec;
+
+use super::function::Lowering;
+use super::shapes::Shape;
+use super::signature;
+use crate::Error;
+use crate::llvm::{Ty, Val};
+use crate::registers::{Parts, Reg};
+
+impl<'a> Lowering<'a, '_> {
+    pub fn instruction(&mut self, value: Value) -> Result<Parts<'a>, Error> {
+        let (e, function) = (self.e, self.function);
+        let Inst { op, ty, args, .. } = &function[value];
+        let shape = self.shape(value);
+        let one = |val| smallvec![Reg::new(val, *ty)];
+        Ok(match *op {
+            _ if self.is_deferred(value) => Parts::new(),
+            Op::Unary(op) => self.each([args[0]], shape, |[x]| e.unary(op, x)),
+            Op::Binary(op) => self.each([args[0], args[1]], shape, |[x, y]| e.binary(op, x, y)),
+            Op::Fma => self.each([args[0], args[1], args[2]], shape, |[x, y, z]| e.fma(x, y, z)),
+            Op::Compare(comparison) => self.compare(comparison, [args[0], args[1]], shape),
+            Op::Select => self.select(args[0], [args[1], args[2]], shape),
+            Op::Cast(op) => self.cast(op, args[0], shape),
+
+            Op::Splat => self.splat(args[0], shape),
+            Op::Concat => e.regroup(&self.sequence(args, shape), shape.part_lanes),
+            Op::Extract => smallvec![self.natural(value, self.extract(args[0], args[1]))],
+            Op::Insert => self.insert(args[0], args[1], args[2], shape),
+            Op::Shuffle(ref picks) => {
+                let sources = self.sequence(args, shape);
+                let parts = picks.chunks(shape.part_lanes.into());
+                parts.map(|picks| e.pick(&sources, picks.iter().map(|&pick| pick.into()))).collect()
+            }
+            Op::Permute => self.permute(args[0], args[1], shape),
+            Op::Reduce(op) => smallvec![self.reduce(op, args[0])],
+            Op::MaskBits => smallvec![self.mask_bits(&self.parts(args[0]), *ty)],
+
+            Op::SlotAddress(slot) => smallvec![self.slot(slot)],
+            Op::GlobalAddress(global) => one(self.symbols.globals[global]),
+            Op::FunctionAddress(callee) => one(self.symbols.functions[callee]),
+            Op::PtrAdd => {
+                let offsets = self.in_parts_of(args[1], shape.part_lanes);
+                let pointers =
+                    self.get(args[0], shape).into_iter().zip(offsets.into_iter().cycle());
+                pointers.map(|(pointer, offset)| e.ptr_add(pointer, offset)).collect()
+            }
+            Op::Load(access) => self.load(self.scalar(args[0]), shape, access),
+            Op::Store(access) => self.store(self.scalar(args[0]), &self.parts(args[1]), access),
+            Op::MaskedLoad(access) => {
+                self.masked_load(self.scalar(args[0]), args[1], shape, access)
+            }
+            Op::MaskedStore(access) => {
+                self.masked_store(self.scalar(args[0]), args[1], args[2], access)
+            }
+            Op::Gather(access) => self.gather(args[0], args[1], shape, access),
+            Op::Scatter(access) => self.scatter(args[0], args[1], args[2], access),
+            Op::Copy(access) => self.bulk("memmove", args, access),
+            Op::Fill(access) => self.bulk("memset", args, access),
+            Op::Prefetch => self.prefetch(self.scalar(args[0])),
+            Op::Atomic(atomic) => self.atomic(atomic, args, *ty),
+            Op::Fence(ordering, scope) => {
+                e.llvm.fence(e.isa.atomicity(ordering, scope));
+                Parts::new()
+            }
+
+            Op::Call(callee) => {
+                let callee = self.symbols.functions[callee];
+                self.call(value, callee.value_type(), callee, args)
+            }
+            Op::CallIndirect => {
+                let signature = signature(e, args[1..].iter().map(|&arg| self.ty(arg)), *ty);
+                self.call(value, signature, self.scalar(args[0]).val, &args[1..])
+            }
+            _ => return Err(self.unsupported(op)),
+        })
+    }
+
+    /// Applies a function to the matching parts of operands that have one shape.
+    fn each<const N: usize>(
+        &self,
+        operands: [Value; N],
+        shape: Shape,
+        mut apply: impl FnMut([Reg<'a>; N]) -> Reg<'a>,
+    ) -> Parts<'a> {
+        let operands = operands.map(|operand| self.get(operand, shape));
+        (0..operands[0].len())
+            .map(|part| apply(operands.each_ref().map(|parts| parts[part])))
+            .collect()
+    }
+
+    /// The parts of several values one after another, held like `shape`.
+    fn sequence(&self, values: &[Value], shape: Shape) -> Parts<'a> {
+        let like = |value| Shape { held: self.ty(value).with_element(shape.held), ..shape };
+        values.iter().flat_map(|&value| self.get(value, like(value))).collect()
+    }
+
+    fn compare(&self, comparison: Comparison, operands: [Value; 2], shape: Shape) -> Parts<'a> {
+        let ty = self.ty(operands[0]);
+        let from = if ty.is_bool() { shape } else { Shape { held: ty, ..shape } };
+        self.each(operands, from, |[x, y]| {
+            self.e.resize(self.e.compare(comparison, x, y), shape.held, true)
+        })
+    }
+
+    fn select(&self, condition: Value, arms: [Value; 2], shape: Shape) -> Parts<'a> {
+        let conditions = match self.uniform_scalar(condition) {
+            Some(scalar) if scalar == condition => self.parts(scalar),
+            _ => self.conditions(condition, shape),
+        };
+        let mut conditions = conditions.into_iter().cycle();
+        self.each(arms, shape, |[x, y]| self.e.select(conditions.next().expect("it cycles"), x, y))
+    }
+
+    fn cast(&self, op: CastOp, source: Value, shape: Shape) -> Parts<'a> {
+        let (e, from, to) = (self.e, self.ty(source), shape.held);
+        if from.is_bool() && from.is_vector() {
+            let masks = Shape { held: Shape::mask(e, to.lanes, to.bits()).held, ..shape };
+            return self.each([source], masks, |[mask]| match op {
+                CastOp::Zext if !mask.ty.is_bool() => e.binary_imm(BinaryOp::And, mask, 1),
+                _ => e.resize(mask, to, op == CastOp::Sext),
+            });
+        }
+        if op == CastOp::Bitcast {
+            let part_lanes = (u32::from(shape.part_lanes) * to.bits() / from.bits()).max(1) as u16;
+            let parts = self.in_parts_of(source, part_lanes).into_iter();
+            let cast = |part: Reg<'a>| to.with_lanes((e.bytes(part.ty) * 8 / to.bits()) as u16);
+            let parts: Parts = parts.map(|part| e.bitcast(part, cast(part))).collect();
+            return e.regroup(&parts, shape.part_lanes);
+        }
+        let parts = self.in_parts_of(source, shape.part_lanes).into_iter();
+        parts.map(|part| e.cast(op, part, part.ty.with_element(to))).collect()
+    }
+
+    /// An index that LLVM cannot turn into poison.
+    fn index_within(&self, index: Value, vector: Value) -> Val<'a> {
+        let last = i64::from(self.ty(vector).lanes) - 1;
+        self.e.binary_imm(BinaryOp::Umin, self.scalar(index), last).val
+    }
+
+    fn constant_index(&self, index: Value, vector: Value) -> Option<u16> {
+        let last = u64::from(self.ty(vector).lanes) - 1;
+        self.function.as_constant(index).map(|index| index.min(last) as u16)
+    }
+
+    fn extract(&self, vector: Value, index: Value) -> Reg<'a> {
+        let parts = self.parts(vector);
+        if let Some(lane) = self.constant_index(index, vector) {
+            return self.e.pick(&parts, std::iter::once(lane.into()));
+        }
+        let whole = self.e.join(&parts);
+        Reg::new(
+            self.e.llvm.extract(whole.val, self.index_within(index, vector)),
+            whole.ty.element(),
+        )
+    }
+
+    fn insert(&self, vector: Value, index: Value, scalar: Value, shape: Shape) -> Parts<'a> {
+        let (e, mut parts, scalar) = (self.e, self.get(vector, shape), self.lane_of(scalar, shape));
+        if let Some(lane) = self.constant_index(index, vector) {
+            let part = &mut parts[usize::from(lane / shape.part_lanes)];
+            *part = e.insert(*part, (lane % shape.part_lanes).into(), scalar);
+            return parts;
+        }
+        let whole = e.join(&parts);
+        let whole =
+            whole.like(e.llvm.insert(whole.val, self.index_within(index, vector), scalar.val));
+        e.regroup(&[whole], shape.part_lanes)
+    }
+
+    fn permute(&self, vector: Value, indices: Value, shape: Shape) -> Parts<'a> {
+        let e = self.e;
+        let held =
+            if shape.held.is_bool() { shape.held.with_element(Type::I32) } else { shape.held };
+        let table_shape = Shape::standard(e, held);
+        let table = self.get(vector, table_shape);
+        let indices = self.in_parts_of(indices, table_shape.part_lanes);
+        let is_full = held.lanes >= table_shape.part_lanes;
+        let direct = is_full.then(|| e.isa.permute(e, &table, &indices)).flatten();
+        self.reshape(&direct.unwrap_or_else(|| self.permute_in_memory(&table, &indices)), shape)
+    }
+
+    pub fn reduce(&self, op: BinaryOp, vector: Value) -> Reg<'a> {
+        let e = self.e;
+        let parts = self.parts(vector);
+        let by_size = parts.chunk_by(|a, b| a.ty == b.ty).map(|alike| {
+            let combined = alike.iter().copied().reduce(|a, b| e.binary(op, a, b));
+            let combined = combined.expect("a chunk is not empty");
+            if self.ty(vector).is_bool() {
+                self.reduce_mask(op, combined)
+            } else {
+                e.reduce(op, combined)
+            }
+        });
+        by_size.reduce(|a, b| e.binary(op, a, b)).expect("a value has lanes")
+    }
+
+    fn reduce_mask(&self, op: BinaryOp, mask: Reg<'a>) -> Reg<'a> {
+        let e = self.e;
+        if mask.lanes() > 64 || mask.lanes() == 1 {
+            return e.truth(e.reduce(op, mask));
+        }
+        let bits = e.mask_bits(mask, if mask.lanes() > 32 { Type::I64 } else { Type::I32 });
+        match op {
+            BinaryOp::And => {
+                e.compare_imm(Comparison::Eq, bits, (u64::MAX >> (64 - mask.lanes())) as i64)
+            }
+            BinaryOp::Or => e.compare_imm(Comparison::Ne, bits, 0),
+            _ => {
+                let parity = e.binary_imm(BinaryOp::And, e.unary(UnaryOp::Popcount, bits), 1);
+                e.compare_imm(Comparison::Ne, parity, 0)
+            }
+        }
+    }
+
+    pub fn mask_bits(&self, masks: &[Reg<'a>], ty: Type) -> Reg<'a> {
+        let e = self.e;
+        let from_the_top = masks.iter().rev().map(|&mask| (e.mask_bits(mask, ty), mask.lanes()));
+        let joined = from_the_top.reduce(|(high, _), (low, lanes)| {
+            (e.binary(BinaryOp::Or, e.binary_imm(BinaryOp::Shl, high, lanes.into()), low), 0)
+        });
+        joined.expect("a value has lanes").0
+    }
+
+    fn slot(&mut self, slot: Slot) -> Reg<'a> {
+        let data = self.function.slots[slot];
+        *self.slots[slot].get_or_insert_with(|| self.e.stack_slot(data.size.max(1), data.align))
+    }
+
+    fn call(&self, value: Value, signature: Ty<'a>, callee: Val<'a>, args: &[Value]) -> Parts<'a> {
+        let args: Vec<_> = args.iter().map(|&arg| self.passed(arg)).collect();
+        self.received(value, self.e.llvm.call(signature, callee, &args))
+    }
+}

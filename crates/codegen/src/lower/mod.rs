@@ -1,0 +1,149 @@
+//! From a module of IR to a module of LLVM's.
+
+mod atomics;
+mod function;
+mod instructions;
+mod masked;
+mod memory;
+mod shapes;
+mod values;
+
+use manylane_ir::{
+    AddressSpace, FuncId, Function, Global, GlobalData, Module, Op, Ordering, PrimaryMap, Type,
+};
+
+use self::function::Lowering;
+use crate::Error;
+use crate::llvm::{Attribute, Linkage, Ty, Val};
+use crate::registers::Emitter;
+
+/// What a module's functions and globals became.
+struct Symbols<'a> {
+    functions: PrimaryMap<FuncId, Val<'a>>,
+    globals: PrimaryMap<Global, Val<'a>>,
+}
+
+pub fn module<'a>(module: &Module, e: &Emitter<'a>) -> Result<(), Error> {
+    let functions = module.functions.values().map(|function| declare(e, function)).collect();
+    let globals = module.globals.values().map(|global| {
+        let fields = pieces(e, global).into_iter().map(|piece| piece.ty(e, module));
+        let ty = e.llvm.struct_type(&fields.collect::<Vec<_>>());
+        let (name, linkage) = symbol(&global.name, global.exported || global.imported);
+        e.llvm
+            .add_global(&name, ty, e.isa.address_space(global.space), linkage)
+            .aligned(global.align)
+    });
+    let symbols = Symbols { functions, globals: globals.collect() };
+
+    for (id, global) in module.globals.iter().filter(|(_, global)| !global.imported) {
+        let fields = pieces(e, global).into_iter().map(|piece| piece.value(e, &symbols));
+        let contents = e.llvm.const_struct(&fields.collect::<Vec<_>>());
+        symbols.globals[id].define(contents, global.space == AddressSpace::Constant);
+    }
+    let is_solitary = !module.functions.values().any(may_synchronize);
+    for (id, function) in module.functions.iter().filter(|(_, function)| !function.imported) {
+        describe_pointers(e, function, symbols.functions[id], is_solitary);
+        Lowering::run(e, module, &symbols, id)?;
+    }
+    Ok(())
+}
+
+/// LLVM gives meaning to names such as `memcpy` and `llvm.…`, so private ones get a prefix.
+fn symbol(name: &str, is_external: bool) -> (String, Linkage) {
+    if is_external {
+        (name.to_owned(), Linkage::External)
+    } else {
+        (format!("ml_{name}"), Linkage::Internal)
+    }
+}
+
+fn signature<'a>(e: &Emitter<'a>, params: impl Iterator<Item = Type>, result: Type) -> Ty<'a> {
+    let whole = |ty| e.ty(shapes::Shape::standard(e, ty).held);
+    whole(result).function_of(&params.map(whole).collect::<Vec<_>>())
+}
+
+fn declare<'a>(e: &Emitter<'a>, function: &Function) -> Val<'a> {
+    let params = function.params().iter().map(|&param| function.ty(param));
+    let (name, linkage) = symbol(&function.name, function.exported || function.imported);
+    let declared = e.llvm.add_function(&name, signature(e, params, function.result), linkage);
+    e.llvm.add_attribute(declared, None, Attribute::Flag("nounwind"));
+    if !function.imported {
+        e.isa.prepare_function(e, declared);
+    }
+    declared
+}
+
+/// Whether another thread's writes may rightly become visible while this function runs.
+fn may_synchronize(function: &Function) -> bool {
+    function.imported
+        || function.instructions().any(|value| match function[value].op {
+            Op::Barrier(_) | Op::Collective(..) | Op::Fence(..) | Op::CallIndirect => true,
+            Op::Atomic(atomic) => atomic.ordering != Ordering::Relaxed,
+            ref op => op.access().is_some_and(|access| access.volatile),
+        })
+}
+
+/// `noalias` also promises that no other thread changes what the function reads, which a distinct
+/// pointer only does where nothing synchronizes.
+fn describe_pointers(e: &Emitter, function: &Function, declared: Val, is_solitary: bool) {
+    for (index, &param) in function.params().iter().enumerate() {
+        let (ty, facts) = (function.ty(param), function.pointer_facts[param]);
+        if !ty.is_ptr() || ty.is_vector() {
+            continue;
+        }
+        if facts.distinct && is_solitary {
+            e.llvm.add_attribute(declared, Some(index), Attribute::Flag("noalias"));
+        }
+        if facts.align_log2 > 0 {
+            let align = 1 << facts.align_log2.min(12);
+            e.llvm.add_attribute(declared, Some(index), Attribute::Int("align", align));
+        }
+    }
+}
+
+/// A stretch of a global's first contents.
+enum Piece<'m> {
+    Bytes(&'m [u8]),
+    Zeros(u64),
+    Address(Global, i64),
+}
+
+fn pieces<'m>(e: &Emitter, global: &'m GlobalData) -> Vec<Piece<'m>> {
+    let mut pieces = Vec::new();
+    let data = |pieces: &mut Vec<_>, start: u64, end: u64| {
+        let given = |offset: u64| global.initial.len().min(offset as usize);
+        let bytes = &global.initial[given(start)..given(end)];
+        pieces.extend([Piece::Bytes(bytes), Piece::Zeros(end - start - bytes.len() as u64)]);
+    };
+    let mut relocations = global.relocations.clone();
+    relocations.sort_by_key(|relocation| relocation.offset);
+    let mut done = 0;
+    for relocation in relocations {
+        data(&mut pieces, done, relocation.offset);
+        pieces.push(Piece::Address(relocation.target, relocation.addend));
+        done = relocation.offset + u64::from(e.target.address_bits() / 8);
+    }
+    data(&mut pieces, done, global.size.max(1));
+    pieces.retain(|piece| !matches!(piece, Piece::Bytes([]) | Piece::Zeros(0)));
+    pieces
+}
+
+impl Piece<'_> {
+    fn ty<'a>(&self, e: &Emitter<'a>, module: &Module) -> Ty<'a> {
+        match *self {
+            Piece::Bytes(bytes) => e.llvm.bytes_type(bytes.len() as u64),
+            Piece::Zeros(size) => e.llvm.bytes_type(size),
+            Piece::Address(target, _) => e.ty(Type::ptr(module.globals[target].space)),
+        }
+    }
+
+    fn value<'a>(&self, e: &Emitter<'a>, symbols: &Symbols<'a>) -> Val<'a> {
+        match *self {
+            Piece::Bytes(bytes) => e.llvm.const_bytes(bytes),
+            Piece::Zeros(size) => e.llvm.bytes_type(size).zero(),
+            Piece::Address(target, addend) => {
+                e.llvm.offset(symbols.globals[target], e.int(e.size_type(), addend).val)
+            }
+        }
+    }
+}

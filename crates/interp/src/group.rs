@@ -24,6 +24,13 @@ struct Join {
     arrived: Bundle,
 }
 
+impl Join {
+    fn release(&mut self) -> Bundle {
+        self.arrived.threads.sort_unstable();
+        Bundle { threads: std::mem::take(&mut self.arrived.threads), join: self.arrived.join }
+    }
+}
+
 struct Group<'a, 'm> {
     machine: &'a mut Machine<'m>,
     threads: Vec<Thread<'m>>,
@@ -63,10 +70,17 @@ impl<'m> Group<'_, 'm> {
             self.ready.reverse();
         }
         self.joins.clear();
-        while let Some(bundle) = self.ready.pop() {
+        while let Some(bundle) = self.ready.pop().or_else(|| self.stop_waiting()) {
             self.advance(bundle)?;
         }
         Ok(())
+    }
+
+    /// Lets threads go on from a join that the rest will not reach before a work-group barrier.
+    /// They must be on their way to return, or to that barrier.
+    fn stop_waiting(&mut self) -> Option<Bundle> {
+        let join = self.joins.iter_mut().rfind(|join| !join.arrived.threads.is_empty())?;
+        Some(join.release())
     }
 
     /// Runs a bundle until it ends, splits or has to wait.
@@ -130,13 +144,11 @@ impl<'m> Group<'_, 'm> {
     }
 
     fn arrive(&mut self, join: usize, threads: &[usize]) {
-        let Join { missing, arrived, .. } = &mut self.joins[join];
-        arrived.threads.extend(threads);
-        *missing -= threads.len();
-        if *missing == 0 {
-            arrived.threads.sort_unstable();
-            let threads = std::mem::take(&mut arrived.threads);
-            self.ready.push(Bundle { threads, join: arrived.join });
+        let join = &mut self.joins[join];
+        join.arrived.threads.extend(threads);
+        join.missing -= threads.len();
+        if join.missing == 0 {
+            self.ready.push(join.release());
         }
     }
 

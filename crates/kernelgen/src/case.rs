@@ -53,7 +53,7 @@ impl Case {
         &self,
         module: &Verified,
         function: FuncId,
-        granule: [u32; 3],
+        granule: Option<[u32; 3]>,
         scratch_bytes: u64,
     ) -> Outcome {
         let (entry, mut arguments) = (self.entry(granule, scratch_bytes), self.arguments.clone());
@@ -61,10 +61,12 @@ impl Case {
         Ok(arguments)
     }
 
-    /// How to call the compiled kernel, on tiles of a size that the seed chooses.
-    pub fn entry(&self, granule: [u32; 3], scratch_bytes: u64) -> Entry<'_> {
+    /// How to call the compiled kernel, on tiles of a size that the seed chooses. No granule means
+    /// whole work-groups.
+    pub fn entry(&self, granule: Option<[u32; 3]>, scratch_bytes: u64) -> Entry<'_> {
         let mut rng = Rng::with_seed(self.seed);
-        let tile = granule.map(|granule| u64::from(granule) * [1, 2, 3, 1000][rng.usize(..4)]);
+        let granule = granule.map_or(self.range.local_size, |granule| granule.map(u64::from));
+        let tile = granule.map(|granule| granule * [1, 2, 3, 1000][rng.usize(..4)]);
         Entry { kernel: self.interface(), tile, scratch_bytes }
     }
 

@@ -28,17 +28,18 @@ impl Builtin {
     /// What a call of this overload does.
     pub fn body(&self) -> Body {
         let mut text = String::new();
-        match self.family.body.strip_prefix('=') {
-            None => self.write_chosen_lines(&mut text),
+        let mut chosen = String::new();
+        self.write_chosen_lines(&mut chosen);
+        match chosen.trim_end().strip_prefix('=') {
+            None => text = chosen,
             Some(" lanes;") => self.write_lane_calls(&mut text),
             Some(" convert;") => match intrinsic::conversion(self.params[0], self.result) {
                 Some(cast) => return Body::Op(Op::Cast(cast)),
                 None => text = format!("{{ return as_{}(x); }}", self.result),
             },
             Some(operation) => {
-                template::expand(operation, &|name| self.word(name), &mut text);
-                let op = intrinsic::parse(&text);
-                return Body::Op(op.unwrap_or_else(|| panic!("`{text}` is not an operation")));
+                let op = intrinsic::parse(operation);
+                return Body::Op(op.unwrap_or_else(|| panic!("`{operation}` is not an operation")));
             }
         }
         let params = self.params.iter().zip(self.family.params);

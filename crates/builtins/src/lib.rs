@@ -50,6 +50,7 @@
 //! | `$R` | the type of a comparison of two `$V` |
 //! | `${T.signed}`, `${T.unsigned}`, `${T.wide}` | related scalar types |
 //! | `${T.bits}`, `${T.bytes}`, `${T.min}`, `${T.max}` | numbers |
+//! | `${T.mantissa}`, `${T.bias}` | a float's stored fraction bits, and its exponent's bias |
 //! | `${T.kind}` | `s`, `u` or `f` |
 //! | `FLT_MAX`, … | the value of that [`constant`] |
 //!

@@ -50,6 +50,12 @@ pub fn split(text: &str, separator: u8) -> (&str, &str) {
 }
 
 fn type_attribute(name: &str, attribute: &str) -> &'static str {
+    let floats = [("half", "10", "15"), ("float", "23", "127"), ("double", "52", "1023")];
+    match (floats.iter().find(|row| row.0 == name), attribute) {
+        (Some(&(_, mantissa, _)), "mantissa") => return mantissa,
+        (Some(&(_, _, bias)), "bias") => return bias,
+        _ => {}
+    }
     const COLUMNS: [&str; 8] =
         ["kind", "bits", "bytes", "signed", "unsigned", "wide", "min", "max"];
     let row = match name {

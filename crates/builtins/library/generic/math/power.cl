@@ -1,0 +1,40 @@
+// Powers, as e^(y log(x)) with the exponent in twice the precision.
+
+@ T: float double; N: 1
+// x^(y + y_low), by the rules of `powr`.
+$T __ml_power($T x, $T y, $T y_low) {
+    $T2 logarithm = __ml_log_pair(x);
+    $T exponent = y * logarithm.x;
+    $T tail = mad(y_low, logarithm.x, mad(y, logarithm.y, __ml_product_error(y, logarithm.x)));
+    return __ml_exp(exponent, fabs(exponent) < 1000 ? tail : 0, ($T)-0.0f);
+}
+
+$T powr($T x, $T y) {
+#if T: double
+    return __ml_power(x, y, ($T)0);
+#elif RELAXED: yes
+    return native_powr(x, y);
+#else
+    return __ml_power(x, y, ($T)0);
+#endif
+}
+
+$T pow($T x, $T y) {
+    $T a = fabs(x), result = powr(a, y);
+    bool whole = rint(y) == y, odd = whole & (rint(0.5f * y) != 0.5f * y);
+    result = __ml_flip_sign((a == 1) & whole ? 1 : result, odd ? as_$U(x) : 0);
+    result = (x < 0) & (a < INFINITY) & !whole ? NAN : result;
+    return (x == 1) | (y == 0) ? 1 : result;
+}
+
+$T pown($T x, int n) {
+    $T y = n, y_low = ($T)(n & ~255) - y + ($T)(n & 255);
+    $T result = __ml_flip_sign(__ml_power(fabs(x), y, y_low), n & 1 ? as_$U(x) : 0);
+    return n == 0 ? 1 : result;
+}
+
+$T rootn($T x, int n) {
+    $T y = 1 / ($T)n, y_low = __ml_residual(($T)1, y, ($T)n) * y;
+    $T result = __ml_power(n & 1 ? fabs(x) : x, y, y_low);
+    return n == 0 ? NAN : __ml_flip_sign(result, n & 1 ? as_$U(x) : 0);
+}

@@ -18,7 +18,7 @@ pub fn parse(text: &str) -> Option<Op> {
         ["reduce", op] => Op::Reduce(arithmetic(op)?),
         ["load", align] => Op::Load(Access::aligned(align.parse().ok()?)),
         ["store", align] => Op::Store(Access::aligned(align.parse().ok()?)),
-        ["prefetch"] => Op::Prefetch,
+        ["native", name] => Op::Native(name.into()),
         ["query", query] => Op::Query(query.parse().ok()?, 0),
         ["query", query, dimension] => Op::Query(query.parse().ok()?, dimension.parse().ok()?),
         ["image", field] => Op::Image(field.parse().ok()?),

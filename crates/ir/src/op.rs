@@ -117,6 +117,9 @@ pub enum Op {
     /// `[format, arguments…]`: OpenCL's `printf`, yielding an `i32`. The format is a constant
     /// pointer. Scalar arguments have had C's default promotions, and vectors have not.
     Print,
+    /// `[arguments…]`: an instruction that one target defines, with any effect. Only that target's
+    /// overrides of the built-in library write it, and only its back end reads it.
+    Native(Arc<str>),
 }
 
 /// How memory is accessed.
@@ -416,7 +419,7 @@ impl Op {
     pub fn has_effect(&self) -> bool {
         match self {
             Op::Prefetch | Op::Atomic(_) | Op::Fence(..) | Op::Barrier(_) | Op::Print => true,
-            Op::Call(_) | Op::CallIndirect | Op::CallLanes { .. } => true,
+            Op::Call(_) | Op::CallIndirect | Op::CallLanes { .. } | Op::Native(_) => true,
             _ => self.access().is_some() && !self.is_plain_read(),
         }
     }

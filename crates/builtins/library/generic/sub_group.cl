@@ -29,7 +29,7 @@ int sub_group_elect(void) { return get_sub_group_local_id() == __ml_first_active
 
 @ T: *number
 int sub_group_non_uniform_all_equal($T x) {
-    return sub_group_all(x == sub_group_broadcast_first(x));
+    return sub_group_non_uniform_all(x == sub_group_broadcast_first(x));
 }
 
 // Broadcasts and shuffles
@@ -37,11 +37,14 @@ int sub_group_non_uniform_all_equal($T x) {
 @ T: *number; N: *vector; G: sub_group sub_group_non_uniform; F: xor=^ up=- down=+
 $T ${G}_broadcast($T x, uint id) = collective sub_group broadcast;
 $V ${G}_broadcast($V x, uint id) = lanes;
-$T sub_group_broadcast_first($T x) { return sub_group_broadcast(x, __ml_first_active()); }
 $T sub_group_shuffle($T x, uint id) = collective sub_group shuffle;
 
+$T sub_group_broadcast_first($T x) {
+    return sub_group_non_uniform_broadcast(x, __ml_first_active());
+}
+
 $T sub_group_shuffle_$F($T x, uint by) {
-    return sub_group_shuffle(x, (get_sub_group_local_id() ${F.value} by) & (__ml_capacity() - 1));
+    return sub_group_shuffle(x, get_sub_group_local_id() ${F.value} by);
 }
 
 $T sub_group_rotate($T x, int by) {

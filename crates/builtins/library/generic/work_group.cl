@@ -18,5 +18,5 @@ $T work_group_broadcast($T x, size_t id_x, size_t id_y, size_t id_z) {
 $T work_group_${KIND}_$OP($T x) = collective work_group $KIND $OP;
 int work_group_${KIND}_logical_$OP(int x) { return work_group_${KIND}_$OP(x != 0) & 1; }
 
-@ F: all=and any=or
-int work_group_$F(int predicate) { return work_group_reduce_${F.value}(predicate != 0); }
+@ F: all=min any=max
+int work_group_$F(int predicate) { return work_group_reduce_${F.value}((uint)(predicate != 0)); }

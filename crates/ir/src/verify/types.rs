@@ -150,6 +150,7 @@ fn fits(module: &Module, op: &Op, args: &[Type], ty: Type) -> bool {
         (Op::Collective(collective, scope), _) => {
             is_group(*scope) && !ty.is_vector() && collective_fits(*collective, *scope, args, ty)
         }
+        (Op::Native(_), _) => true,
         (Op::Print, [CONSTANT, ..]) => ty == Type::I32,
         _ => false,
     }

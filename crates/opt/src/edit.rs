@@ -1,0 +1,150 @@
+//! Small edits and surveys that several passes share.
+
+use manylane_ir::cfg::{Cfg, Loops};
+use manylane_ir::{Block, Edge, Function, SecondaryMap, Terminator, Value};
+
+/// Values that stand for others, gathered so that all uses are rewritten in one sweep.
+#[derive(Default)]
+pub struct Replacements {
+    by: SecondaryMap<Value, Option<Value>>,
+    any: bool,
+}
+
+impl Replacements {
+    pub fn insert(&mut self, old: Value, new: Value) {
+        let new = self.resolve(new);
+        if old != new {
+            self.by[old] = Some(new);
+            self.any = true;
+        }
+    }
+
+    pub fn contains(&self, value: Value) -> bool {
+        self.by[value].is_some()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.any
+    }
+
+    /// The end of the chain of replacements that starts at `value`.
+    pub fn resolve(&mut self, mut value: Value) -> Value {
+        while let Some(next) = self.by[value] {
+            if let Some(further) = self.by[next] {
+                self.by[value] = Some(further);
+            }
+            value = next;
+        }
+        value
+    }
+
+    /// Rewrites every use, and says whether anything was replaced.
+    pub fn apply(mut self, function: &mut Function) -> bool {
+        if self.any {
+            function.map_uses(|value| self.resolve(value));
+        }
+        self.any
+    }
+}
+
+/// The block that defines each value. Constants have none.
+pub fn homes(function: &Function, cfg: &Cfg) -> SecondaryMap<Value, Option<Block>> {
+    let mut homes = SecondaryMap::with_capacity(function.values.len());
+    for &block in &cfg.order {
+        for &value in function[block].params.iter().chain(&function[block].insts) {
+            homes[value] = Some(block);
+        }
+    }
+    homes
+}
+
+/// The edges of `from` that lead to `to`.
+pub(crate) fn edges_to(function: &Function, from: Block, to: Block) -> impl Iterator<Item = &Edge> {
+    function[from].terminator.edges().iter().filter(move |edge| edge.block == to)
+}
+
+/// The block that a single edge leads from, if no other leads to `block`.
+pub(crate) fn sole_predecessor(function: &Function, cfg: &Cfg, block: Block) -> Option<Block> {
+    match *cfg.predecessors(block) {
+        [from] if edges_to(function, from, block).nth(1).is_none() => Some(from),
+        _ => None,
+    }
+}
+
+/// Puts a new block on the edges from `sources` to `target`.
+pub(crate) fn interpose(function: &mut Function, sources: &[Block], target: Block) -> Block {
+    let between = function.add_block();
+    let params = function[target].params.clone();
+    let args =
+        params.iter().map(|&param| function.add_param(between, function.ty(param))).collect();
+    function[between].terminator = Terminator::Jump(Edge { block: target, args });
+    function[between].span = function[target].span;
+    function[between].cold = function[target].cold;
+    for &source in sources {
+        let edges = function[source].terminator.edges_mut().iter_mut();
+        edges.filter(|edge| edge.block == target).for_each(|edge| edge.block = between);
+    }
+    between
+}
+
+/// Gives each loop a preheader: one block that enters it, by a jump. That block is then the
+/// header's immediate dominator. Returns the function's new shape.
+pub fn make_preheaders(function: &mut Function) -> (Cfg, Loops) {
+    let cfg = Cfg::new(function);
+    let loops = Loops::new(&cfg);
+    let before = function.blocks.len();
+    for data in loops.all.values() {
+        let entries = cfg.predecessors(data.header).iter().copied();
+        let entries: Vec<Block> = entries.filter(|&b| !cfg.dominates(data.header, b)).collect();
+        if !matches!(*entries, [only] if matches!(function[only].terminator, Terminator::Jump(_))) {
+            interpose(function, &entries, data.header);
+        }
+    }
+    if function.blocks.len() == before {
+        return (cfg, loops);
+    }
+    let cfg = Cfg::new(function);
+    let loops = Loops::new(&cfg);
+    (cfg, loops)
+}
+
+/// The reachable blocks in preorder of the dominator tree. As in reverse postorder, a block comes
+/// before its successors except along back edges.
+pub(crate) fn dominator_preorder(cfg: &Cfg) -> Vec<Block> {
+    let mut order = Vec::with_capacity(cfg.order.len());
+    let mut stack = vec![Function::ENTRY];
+    while let Some(block) = stack.pop() {
+        order.push(block);
+        stack.extend(cfg.dominated(block).iter().rev());
+    }
+    order
+}
+
+/// Whether an edge leads back to `block` from no earlier in the order.
+pub(crate) fn is_cycle_entry(cfg: &Cfg, block: Block) -> bool {
+    cfg.predecessors(block).last().is_some_and(|&from| cfg.position(from) >= cfg.position(block))
+}
+
+/// Removes the parameters of `blocks` that `keep` refuses, and their arguments.
+pub(crate) fn retain_params(
+    function: &mut Function,
+    blocks: &[Block],
+    keep: impl Fn(Value) -> bool,
+) {
+    for &block in blocks {
+        let mut terminator = std::mem::take(&mut function[block].terminator);
+        for edge in terminator.edges_mut() {
+            let mut params = function[edge.block].params.iter();
+            edge.args.retain(|_| params.next().is_some_and(|&param| keep(param)));
+        }
+        function[block].terminator = terminator;
+    }
+    for &block in blocks.iter().filter(|&&block| block != Function::ENTRY) {
+        function[block].params.retain(|&param| keep(param));
+    }
+}
+
+/// The alignment of an address `offset` bytes past one that has `align`.
+pub(crate) fn align_at(align: u32, offset: i64) -> u32 {
+    1 << (offset | i64::from(align)).trailing_zeros()
+}

@@ -1,0 +1,162 @@
+//! Rules for comparisons.
+
+use manylane_ir::Comparison::{self, *};
+use manylane_ir::{BinaryOp, CastOp, Op, Type, Value, eval};
+
+use super::{Folder, constant_offset};
+
+/// The comparison that holds exactly when this one does not, if there is one.
+pub(crate) fn negation(
+    relation: Comparison,
+    x: Value,
+    y: Value,
+) -> Option<(Comparison, Value, Value)> {
+    Some(match relation {
+        Eq => (Ne, x, y),
+        Ne => (Eq, x, y),
+        Feq => (Fne, x, y),
+        Fne => (Feq, x, y),
+        Slt => (Sle, y, x),
+        Sle => (Slt, y, x),
+        Ult => (Ule, y, x),
+        Ule => (Ult, y, x),
+        Flt | Fle => return None,
+    })
+}
+
+impl Folder<'_> {
+    pub(super) fn fold_compare(
+        &mut self,
+        relation: Comparison,
+        ty: Type,
+        x: Value,
+        y: Value,
+    ) -> Option<Value> {
+        let operands = self.ty(x);
+        if let Some(value) = self.fold_choice_compare(relation, ty, x, y) {
+            return Some(value);
+        }
+        if operands.is_float() {
+            let mut casts = [x, y].into_iter().filter_map(|side| self.as_cast(side));
+            let narrow = self.ty(casts.find(|&(op, _)| op == CastOp::FloatResize)?.1);
+            let (x, y) = (self.as_narrower_float(x, narrow)?, self.as_narrower_float(y, narrow)?);
+            return (narrow.bits() < operands.bits()).then(|| self.compare(relation, x, y));
+        }
+        if x == y {
+            return Some(self.constant(ty, matches!(relation, Eq | Sle | Ule).into()));
+        }
+        if operands.is_ptr() {
+            return self.fold_pointer_compare(relation, ty, x, y);
+        }
+        if operands.is_bool() && matches!(relation, Eq | Ne) {
+            let differ = self.binary(BinaryOp::Xor, x, y);
+            return Some(if relation == Ne { differ } else { self.not(differ) });
+        }
+        let ones = operands.wrap(u64::MAX);
+        let (left, right) = (self.as_constant(x), self.as_constant(y));
+        match relation {
+            Ult if right == Some(0) || left == Some(ones) => Some(self.constant(ty, 0)),
+            Ule if left == Some(0) || right == Some(ones) => Some(self.constant(ty, 1)),
+            Ult if left == Some(0) => Some(self.compare(Ne, y, x)),
+            Ule if right == Some(0) => Some(self.compare(Eq, x, y)),
+            Eq | Ne
+                if let Some(c) = right
+                    && let Some(value) = self.fold_equality(relation, ty, x, c) =>
+            {
+                Some(value)
+            }
+            _ => self.fold_extended_compare(relation, x, y),
+        }
+    }
+
+    /// Compares a constant with something that is one of two constants.
+    fn fold_choice_compare(
+        &mut self,
+        relation: Comparison,
+        ty: Type,
+        x: Value,
+        y: Value,
+    ) -> Option<Value> {
+        let (choice, c) = match (self.as_constant(x), self.as_constant(y)) {
+            (_, Some(c)) => (x, c),
+            (Some(c), _) => (y, c),
+            _ => return None,
+        };
+        let operands = self.ty(x);
+        let (condition, arms) = match self.as_flag(choice) {
+            Some((flag, signed)) => (flag, [if signed { operands.wrap(u64::MAX) } else { 1 }, 0]),
+            None => {
+                let (condition, a, b) = self.as_select(choice)?;
+                (condition, [self.as_constant(a)?, self.as_constant(b)?])
+            }
+        };
+        let [if_true, if_false] = arms.map(|arm| {
+            let (x, y) = if choice == x { (arm, c) } else { (c, arm) };
+            self.constant(ty, eval::compare(relation, operands, x, y).into())
+        });
+        Some(self.select(condition, if_true, if_false))
+    }
+
+    fn fold_equality(&mut self, relation: Comparison, ty: Type, x: Value, c: u64) -> Option<Value> {
+        if c & !self.possible_bits(x, 3) != 0 {
+            return Some(self.constant(ty, (relation == Ne).into()));
+        }
+        let inst = &self.function[x];
+        let (Op::Binary(op), &[a, b]) = (&inst.op, &inst.args[..]) else { return None };
+        match (*op, self.as_constant(b)) {
+            (BinaryOp::Add, Some(d)) => Some(self.compare_imm(relation, a, c.wrapping_sub(d))),
+            (BinaryOp::Xor, Some(d)) => Some(self.compare_imm(relation, a, c ^ d)),
+            (BinaryOp::Sub | BinaryOp::Xor, _) if c == 0 => Some(self.compare(relation, a, b)),
+            (BinaryOp::Srem, Some(d)) if c == 0 && d.is_power_of_two() => {
+                let low = self.binary_imm(BinaryOp::And, a, d - 1);
+                Some(self.compare_imm(relation, low, 0))
+            }
+            _ => None,
+        }
+    }
+
+    /// Compares values before they were extended.
+    fn fold_extended_compare(&mut self, relation: Comparison, x: Value, y: Value) -> Option<Value> {
+        let (inner, signed) = self.as_extension(x).or(self.as_extension(y))?;
+        let (narrow, wide) = (self.ty(inner), self.ty(x));
+        let mut narrowed = |side: Value| match self.as_extension(side) {
+            Some((side, also)) => (also == signed && self.ty(side) == narrow).then_some(side),
+            None => {
+                let raw = self.as_constant(side)?;
+                let op = if signed { CastOp::Sext } else { CastOp::Zext };
+                let fits = eval::cast(op, narrow, wide, narrow.wrap(raw)) == raw;
+                fits.then(|| self.constant(narrow, raw))
+            }
+        };
+        let (x, y) = (narrowed(x)?, narrowed(y)?);
+        let relation = match relation {
+            Slt if !signed => Ult,
+            Sle if !signed => Ule,
+            same => same,
+        };
+        (!narrow.is_bool() || matches!(relation, Eq | Ne)).then(|| self.compare(relation, x, y))
+    }
+
+    fn fold_pointer_compare(
+        &mut self,
+        relation: Comparison,
+        ty: Type,
+        x: Value,
+        y: Value,
+    ) -> Option<Value> {
+        let ((base, a), (other, b)) =
+            (constant_offset(self.function, x), constant_offset(self.function, y));
+        let is_object = matches!(self.function[base].op, Op::SlotAddress(_) | Op::GlobalAddress(_));
+        let holds = match relation {
+            Eq | Ne if is_object && a == 0 && self.as_constant(y) == Some(0) => relation == Ne,
+            _ if base != other || ty.is_vector() => return None,
+            Eq | Ne => {
+                (self.context.size_type().wrap(a.wrapping_sub(b) as u64) == 0) == (relation == Eq)
+            }
+            Ult if is_object && a >= 0 && b >= 0 => a < b,
+            Ule if is_object && a >= 0 && b >= 0 => a <= b,
+            _ => return None,
+        };
+        Some(self.constant(ty, holds.into()))
+    }
+}

@@ -1,0 +1,104 @@
+//! Operations on constants, and on vectors whose lanes are all alike.
+
+use manylane_ir::{Args, BinaryOp, CastOp, Function, Op, Type, UnaryOp, Value, eval};
+
+use super::Folder;
+
+/// Whether each lane of the result depends on that lane of the operands alone. A scalar operand of
+/// a vector operation counts for every lane.
+pub(crate) fn is_lanewise(function: &Function, op: &Op, ty: Type, args: &[Value]) -> bool {
+    match op {
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Fma | Op::Select | Op::PtrAdd => true,
+        Op::Cast(_) => function.ty(args[0]).lanes == ty.lanes,
+        _ => false,
+    }
+}
+
+/// One lane of an arithmetic operation whose first operand has type `from`.
+pub(crate) fn evaluate(op: &Op, from: Type, to: Type, args: &[u64]) -> Option<u64> {
+    Some(match *op {
+        Op::Unary(UnaryOp::RsqrtEstimate | UnaryOp::RecipEstimate) => return None,
+        Op::Unary(op) => eval::unary(op, to, args[0]),
+        Op::Binary(op) => eval::binary(op, to, args[0], args[1]),
+        Op::Compare(relation) => eval::compare(relation, from, args[0], args[1]).into(),
+        Op::Fma => eval::fma(to, args[0], args[1], args[2]),
+        Op::Select => args[if args[0] != 0 { 1 } else { 2 }],
+        Op::Cast(op) => eval::cast(op, from, to, args[0]),
+        _ => return None,
+    })
+}
+
+/// The constant that loading `ty` from `bytes` gives. Bytes past the end are zero.
+pub(crate) fn constant_from_bytes(
+    function: &mut Function,
+    ty: Type,
+    address_bits: u32,
+    bytes: &[u8],
+) -> Value {
+    let width = ty.element().bytes(address_bits) as usize;
+    let lane = |index: usize| {
+        let bytes = bytes.iter().skip(index * width).take(width);
+        bytes.rev().fold(0, |raw, &byte| raw << 8 | u64::from(byte))
+    };
+    let lanes: Vec<u64> = (0..usize::from(ty.lanes)).map(lane).collect();
+    function.constant_lanes(ty, &lanes)
+}
+
+impl Folder<'_> {
+    pub(super) fn fold_constants(&mut self, op: &Op, ty: Type, args: &[Value]) -> Option<Value> {
+        // These reach every value as one operand does.
+        let onto = matches!(
+            op,
+            Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Xor)
+                | Op::Unary(UnaryOp::Not | UnaryOp::Fneg)
+                | Op::Cast(CastOp::Trunc | CastOp::Bitcast | CastOp::IntToPtr | CastOp::PtrToInt)
+                | Op::Cast(CastOp::Space)
+        );
+        if onto && args.iter().any(|&arg| self.is_undef(arg)) {
+            return Some(self.function.undef(ty));
+        }
+        if !args.iter().all(|&arg| self.is_floating(arg)) || *op == Op::Select && !ty.is_vector() {
+            return None;
+        }
+        let function = &*self.function;
+        let from = function.ty(args[0]).element();
+        let lane = |index: usize| {
+            let mut raws = [0; 3];
+            for (raw, &arg) in raws.iter_mut().zip(args) {
+                *raw = function.constant_lane(arg, index).unwrap_or(0);
+            }
+            evaluate(op, from, ty.element(), &raws)
+        };
+        if !args.iter().any(|&arg| matches!(function[arg].op, Op::ConstLanes(_))) {
+            let raw = lane(0)?;
+            return Some(self.constant(ty, raw));
+        }
+        let lanes = (0..usize::from(ty.lanes)).map(lane).collect::<Option<Vec<u64>>>()?;
+        Some(self.function.constant_lanes(ty, &lanes))
+    }
+
+    /// A `Bitcast` of a constant to another number of lanes.
+    pub(super) fn regroup_constant(&mut self, x: Value, to: Type) -> Option<Value> {
+        let from = self.ty(x);
+        let mut bytes = Vec::new();
+        for lane in 0..usize::from(from.lanes) {
+            let raw = self.function.constant_lane(x, lane)?;
+            bytes.extend_from_slice(&raw.to_le_bytes()[..from.bits() as usize / 8]);
+        }
+        Some(constant_from_bytes(self.function, to, self.context.address_bits, &bytes))
+    }
+
+    /// Does once what would be done alike in every lane.
+    pub(super) fn fold_splats(&mut self, op: &Op, ty: Type, args: &[Value]) -> Option<Value> {
+        let is_alike = |&arg: &Value| {
+            !self.ty(arg).is_vector() || matches!(self.function[arg].op, Op::Splat | Op::Const(_))
+        };
+        // Vector code holds booleans as masks, and a mask is dear to make from a scalar.
+        if !ty.is_vector() || matches!(op, Op::Compare(_)) || !args.iter().all(is_alike) {
+            return None;
+        }
+        let scalars: Args = args.iter().map(|&arg| self.extract(arg, 0)).collect();
+        let scalar = self.emit(op.clone(), ty.element(), &scalars);
+        Some(self.splat(scalar, ty.lanes))
+    }
+}

@@ -1,0 +1,390 @@
+//! A builder that simplifies each instruction as it is written, and reuses equal ones.
+//!
+//! The rules look only at the definitions of operands. They leave code in these forms: a constant
+//! is the right operand, subtracting a constant is adding its negation, multiplying by a power of
+//! two is shifting, and constants are the last to be added to a pointer.
+
+mod cast;
+mod compare;
+mod constant;
+mod float;
+mod integer;
+mod memory;
+mod select;
+mod vector;
+
+use manylane_ir::cfg::Cfg;
+use manylane_ir::{
+    Args, BinaryOp, Block, CastOp, Comparison, Function, Op, Query, Span, Terminator, Type,
+    UnaryOp, Value,
+};
+use rustc_hash::FxHashMap;
+
+use crate::Context;
+pub(crate) use compare::negation;
+pub(crate) use constant::{constant_from_bytes, is_lanewise};
+pub(crate) use memory::constant_offset;
+
+/// How deeply one rule may call on others.
+const MAX_DEPTH: u32 = 12;
+
+/// Appends instructions to a block, like [`manylane_ir::Builder`], but folds them first.
+pub struct Folder<'a> {
+    pub function: &'a mut Function,
+    /// Where instructions go.
+    pub block: Block,
+    /// The place that new instructions are given.
+    pub span: Span,
+    context: Context<'a>,
+    cfg: Option<&'a Cfg>,
+    available: FxHashMap<(Op, Type, Args), (Value, Block)>,
+    depth: u32,
+}
+
+impl<'a> Folder<'a> {
+    /// A folder that reuses only what it has put in the same block.
+    pub fn new(function: &'a mut Function, context: &Context<'a>) -> Folder<'a> {
+        Folder {
+            function,
+            block: Function::ENTRY,
+            span: Span::NONE,
+            context: *context,
+            cfg: None,
+            available: FxHashMap::default(),
+            depth: 0,
+        }
+    }
+
+    /// A folder that also reuses what it has put in dominating blocks.
+    pub fn with_dominators(
+        function: &'a mut Function,
+        context: &Context<'a>,
+        cfg: &'a Cfg,
+    ) -> Folder<'a> {
+        let mut folder = Folder::new(function, context);
+        folder.available.reserve(cfg.order.iter().map(|&b| folder.function[b].insts.len()).sum());
+        folder.cfg = Some(cfg);
+        folder
+    }
+
+    /// Moves to `block` and empties it. The caller [places](Folder::place) what it wants to keep.
+    pub fn restart(&mut self, block: Block) -> Vec<Value> {
+        self.block = block;
+        let room = Vec::with_capacity(self.function[block].insts.len());
+        std::mem::replace(&mut self.function[block].insts, room)
+    }
+
+    /// Appends an instruction that is already defined, or returns a value that does as well.
+    pub fn place(&mut self, inst: Value) -> Value {
+        let data = self.function[inst].clone();
+        self.span = data.span;
+        self.append(data.op, data.ty, data.args, Some(inst))
+    }
+
+    /// The value of any instruction, appended only if it must be.
+    pub fn emit(&mut self, op: Op, ty: Type, args: &[Value]) -> Value {
+        if op.is_floating() {
+            return self.function.floating(op, ty);
+        }
+        self.append(op, ty, args.into(), None)
+    }
+
+    fn append(&mut self, op: Op, ty: Type, mut args: Args, defined: Option<Value>) -> Value {
+        let commutes = match op {
+            Op::Binary(op) => op.is_commutative(),
+            Op::Compare(relation) => {
+                matches!(
+                    relation,
+                    Comparison::Eq | Comparison::Ne | Comparison::Feq | Comparison::Fne
+                )
+            }
+            Op::Fma => true,
+            _ => false,
+        };
+        if commutes && self.is_floating(args[0]) && !self.is_floating(args[1]) {
+            args.swap(0, 1);
+            defined.inspect(|&inst| self.function[inst].args.swap(0, 1));
+        }
+        if self.depth < MAX_DEPTH {
+            self.depth += 1;
+            let simpler = self.simplify(&op, ty, &args);
+            self.depth -= 1;
+            if let Some(value) = simpler {
+                return value;
+            }
+        }
+
+        let key = op.is_pure().then(|| {
+            let mut args = args.clone();
+            if commutes && args[0] > args[1] {
+                args.swap(0, 1);
+            }
+            (op.clone(), ty, args)
+        });
+        let entry = key.map(|key| self.available.entry(key));
+        if let Some(std::collections::hash_map::Entry::Occupied(found)) = &entry {
+            let (value, home) = *found.get();
+            if home == self.block || self.cfg.is_some_and(|cfg| cfg.dominates(home, self.block)) {
+                return value;
+            }
+        }
+        let value = defined.unwrap_or_else(|| self.function.add_value(op, ty, &args, self.span));
+        self.function[self.block].insts.push(value);
+        if let Some(entry) = entry {
+            entry.insert_entry((value, self.block));
+        }
+        value
+    }
+
+    fn simplify(&mut self, op: &Op, ty: Type, args: &[Value]) -> Option<Value> {
+        if is_lanewise(self.function, op, ty, args) {
+            let folded = self.fold_constants(op, ty, args);
+            if let Some(value) = folded.or_else(|| self.fold_splats(op, ty, args)) {
+                return Some(value);
+            }
+        }
+        match *op {
+            Op::Unary(op) => self.fold_unary(op, ty, args[0]),
+            Op::Binary(op) if op.is_float() => self.fold_float(op, ty, args[0], args[1]),
+            Op::Binary(op) => self.fold_integer(op, ty, args[0], args[1]),
+            Op::Compare(relation) => self.fold_compare(relation, ty, args[0], args[1]),
+            Op::Fma => self.fold_fma(ty, args[0], args[1], args[2]),
+            Op::Select => self.fold_select(ty, args[0], args[1], args[2]),
+            Op::Cast(op) => self.fold_cast(op, ty, args[0]),
+            Op::Query(query, dimension) => self.fold_query(query, dimension, ty),
+            Op::Splat | Op::Concat | Op::Extract | Op::Insert | Op::Shuffle(_) => {
+                self.fold_lanes(op, ty, args)
+            }
+            Op::Permute | Op::Reduce(_) | Op::MaskBits => self.fold_lanes(op, ty, args),
+            _ => self.fold_memory(op, ty, args),
+        }
+    }
+
+    fn fold_query(&mut self, query: Query, dimension: u8, ty: Type) -> Option<Value> {
+        let context = self.context;
+        let (local, global) = (context.local_size(dimension), context.global_size(dimension));
+        let groups =
+            if global == Some(1) { global } else { global.zip(local).map(|(g, l)| g.div_ceil(l)) };
+        let zero_offset = context.has_zero_offset(dimension);
+        let known = match query {
+            Query::LocalSize if context.facts.uniform_groups || local == Some(1) => {
+                return Some(self.emit(Op::Query(Query::EnqueuedLocalSize, dimension), ty, &[]));
+            }
+            Query::EnqueuedLocalSize => local,
+            Query::GlobalSize => global,
+            Query::GroupCount => groups,
+            Query::GlobalOffset => zero_offset.then_some(0),
+            Query::LocalId => (local == Some(1)).then_some(0),
+            Query::GroupId => (groups == Some(1)).then_some(0),
+            Query::GlobalId => (global == Some(1) && zero_offset).then_some(0),
+            Query::Dimensions => context.facts.dimensions.map(u64::from),
+            _ => None,
+        };
+        Some(self.constant(ty, known?))
+    }
+
+    /// Decides a branch or switch if it can.
+    pub fn fold_terminator(&mut self, terminator: Terminator) -> Terminator {
+        match terminator {
+            Terminator::Branch { condition, edges: [then, otherwise] } => {
+                match self.function[condition].op {
+                    Op::Const(0) | Op::Undef => Terminator::Jump(otherwise),
+                    Op::Const(_) => Terminator::Jump(then),
+                    _ if then == otherwise => Terminator::Jump(then),
+                    Op::Unary(UnaryOp::Not) => {
+                        let condition = self.function[condition].args[0];
+                        Terminator::Branch { condition, edges: [otherwise, then] }
+                    }
+                    _ => Terminator::Branch { condition, edges: [then, otherwise] },
+                }
+            }
+            Terminator::Switch { value, cases, mut edges } => {
+                if let Some(raw) = self.function.as_constant(value) {
+                    let taken = cases.iter().position(|&case| case == raw).unwrap_or(cases.len());
+                    return Terminator::Jump(edges.swap_remove(taken));
+                }
+                if edges.iter().all(|edge| *edge == edges[0]) {
+                    return Terminator::Jump(edges.swap_remove(0));
+                }
+                Terminator::Switch { value, cases, edges }
+            }
+            other => other,
+        }
+    }
+
+    pub fn ty(&self, value: Value) -> Type {
+        self.function.ty(value)
+    }
+
+    /// The constant with the low bits of `raw` in every lane.
+    pub fn constant(&mut self, ty: Type, raw: u64) -> Value {
+        self.function.constant(ty, raw)
+    }
+
+    pub fn unary(&mut self, op: UnaryOp, x: Value) -> Value {
+        self.emit(Op::Unary(op), self.ty(x), &[x])
+    }
+
+    pub fn not(&mut self, x: Value) -> Value {
+        self.unary(UnaryOp::Not, x)
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, x: Value, y: Value) -> Value {
+        self.emit(Op::Binary(op), self.ty(x), &[x, y])
+    }
+
+    /// An operation whose right operand is the constant with these bits.
+    pub fn binary_imm(&mut self, op: BinaryOp, x: Value, raw: u64) -> Value {
+        let y = self.constant(self.ty(x), raw);
+        self.binary(op, x, y)
+    }
+
+    pub fn compare(&mut self, relation: Comparison, x: Value, y: Value) -> Value {
+        self.emit(Op::Compare(relation), self.ty(x).with_element(Type::BOOL), &[x, y])
+    }
+
+    pub fn compare_imm(&mut self, relation: Comparison, x: Value, raw: u64) -> Value {
+        let y = self.constant(self.ty(x), raw);
+        self.compare(relation, x, y)
+    }
+
+    pub fn select(&mut self, condition: Value, if_true: Value, if_false: Value) -> Value {
+        self.emit(Op::Select, self.ty(if_true), &[condition, if_true, if_false])
+    }
+
+    pub fn cast(&mut self, op: CastOp, x: Value, to: Type) -> Value {
+        self.emit(Op::Cast(op), to, &[x])
+    }
+
+    /// Extends or truncates each lane of an integer or boolean to `element`'s width.
+    pub fn resize(&mut self, x: Value, element: Type, signed: bool) -> Value {
+        let from = self.ty(x);
+        let op = match from.bits().cmp(&element.bits()) {
+            std::cmp::Ordering::Equal => return x,
+            std::cmp::Ordering::Greater => CastOp::Trunc,
+            std::cmp::Ordering::Less if signed => CastOp::Sext,
+            std::cmp::Ordering::Less => CastOp::Zext,
+        };
+        self.cast(op, x, from.with_element(element))
+    }
+
+    /// The same bytes as another type of the same size, pointers included.
+    pub fn reinterpret(&mut self, mut x: Value, to: Type) -> Value {
+        let (from, size_type) = (self.ty(x), self.context.size_type());
+        if from == to {
+            return x;
+        }
+        if from.is_ptr() {
+            x = self.cast(CastOp::PtrToInt, x, from.with_element(size_type));
+        }
+        if to.is_ptr() {
+            x = self.cast(CastOp::Bitcast, x, to.with_element(size_type));
+            return self.cast(CastOp::IntToPtr, x, to);
+        }
+        self.cast(CastOp::Bitcast, x, to)
+    }
+
+    /// `scalar` in each of `lanes` lanes, which may be 1.
+    pub fn splat(&mut self, scalar: Value, lanes: u16) -> Value {
+        self.emit(Op::Splat, self.ty(scalar).with_lanes(lanes), &[scalar])
+    }
+
+    /// The lanes of one or more parts, in order.
+    pub fn concat(&mut self, parts: &[Value]) -> Value {
+        let lanes = parts.iter().map(|&part| self.ty(part).lanes).sum();
+        self.emit(Op::Concat, self.ty(parts[0]).with_lanes(lanes), parts)
+    }
+
+    /// One lane of a vector, or a scalar itself.
+    pub fn extract(&mut self, vector: Value, lane: u16) -> Value {
+        if !self.ty(vector).is_vector() {
+            return vector;
+        }
+        let index = self.constant(Type::I32, lane.into());
+        self.emit(Op::Extract, self.ty(vector).element(), &[vector, index])
+    }
+
+    /// A vector with one lane replaced, or `scalar` in place of a scalar.
+    pub fn insert(&mut self, vector: Value, lane: u16, scalar: Value) -> Value {
+        if !self.ty(vector).is_vector() {
+            return scalar;
+        }
+        let index = self.constant(Type::I32, lane.into());
+        self.emit(Op::Insert, self.ty(vector), &[vector, index, scalar])
+    }
+
+    pub fn ptr_add(&mut self, pointer: Value, offset: Value) -> Value {
+        self.emit(Op::PtrAdd, self.ty(offset).with_element(self.ty(pointer)), &[pointer, offset])
+    }
+
+    /// Moves a pointer by a constant number of bytes.
+    pub fn ptr_add_imm(&mut self, pointer: Value, bytes: i64) -> Value {
+        let ty = if i32::try_from(bytes).is_ok() { Type::I32 } else { self.context.size_type() };
+        let offset = self.constant(self.ty(pointer).with_element(ty), bytes as u64);
+        self.ptr_add(pointer, offset)
+    }
+
+    pub(crate) fn context(&self) -> &Context<'a> {
+        &self.context
+    }
+
+    fn is_floating(&self, value: Value) -> bool {
+        self.function[value].op.is_floating()
+    }
+
+    fn is_undef(&self, value: Value) -> bool {
+        self.function[value].op == Op::Undef
+    }
+
+    pub(crate) fn as_constant(&self, value: Value) -> Option<u64> {
+        self.function.as_constant(value)
+    }
+
+    pub(crate) fn as_unary(&self, value: Value, op: UnaryOp) -> Option<Value> {
+        let inst = &self.function[value];
+        matches!(inst.op, Op::Unary(found) if found == op).then(|| inst.args[0])
+    }
+
+    pub(crate) fn as_binary(&self, value: Value, op: BinaryOp) -> Option<(Value, Value)> {
+        let inst = &self.function[value];
+        matches!(inst.op, Op::Binary(found) if found == op).then(|| (inst.args[0], inst.args[1]))
+    }
+
+    /// The operands of `op` with a constant on the right.
+    pub(crate) fn as_binary_imm(&self, value: Value, op: BinaryOp) -> Option<(Value, u64)> {
+        let (x, y) = self.as_binary(value, op)?;
+        Some((x, self.as_constant(y)?))
+    }
+
+    pub(crate) fn as_cast(&self, value: Value) -> Option<(CastOp, Value)> {
+        let inst = &self.function[value];
+        if let Op::Cast(op) = inst.op { Some((op, inst.args[0])) } else { None }
+    }
+
+    /// The narrower value that this one extends, and whether it does so by its sign.
+    pub(crate) fn as_extension(&self, value: Value) -> Option<(Value, bool)> {
+        match self.as_cast(value)? {
+            (CastOp::Sext, x) => Some((x, true)),
+            (CastOp::Zext, x) => Some((x, false)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn as_compare(&self, value: Value) -> Option<(Comparison, Value, Value)> {
+        let inst = &self.function[value];
+        if let Op::Compare(op) = inst.op { Some((op, inst.args[0], inst.args[1])) } else { None }
+    }
+
+    pub(crate) fn as_select(&self, value: Value) -> Option<(Value, Value, Value)> {
+        let inst = &self.function[value];
+        (inst.op == Op::Select).then(|| (inst.args[0], inst.args[1], inst.args[2]))
+    }
+
+    /// Whether one is plainly the `Not` of the other.
+    fn are_opposite(&self, x: Value, y: Value) -> bool {
+        if let (Some((p, a, b)), Some(other)) = (self.as_compare(x), self.as_compare(y)) {
+            return negation(p, a, b).is_some_and(|negated| negated == other);
+        }
+        self.as_unary(x, UnaryOp::Not) == Some(y) || self.as_unary(y, UnaryOp::Not) == Some(x)
+    }
+}

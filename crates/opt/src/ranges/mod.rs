@@ -1,0 +1,332 @@
+//! Finds the values that each integer can have.
+//!
+//! The analysis sweeps the function, starting each loop from what enters it, and widens a
+//! parameter's bounds while they move. A last sweep takes back what the loop's tests rule out.
+
+mod range;
+
+use manylane_ir::cfg::Cfg;
+use manylane_ir::{
+    BinaryOp, Block, Collective, Comparison, Function, ImageField, NEAR_LIMIT, Op, Query,
+    SecondaryMap, Terminator, Type, Value, abi,
+};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::Context;
+use crate::clean::implied;
+use crate::edit::{is_cycle_entry, sole_predecessor};
+use crate::fold::negation;
+pub use range::Range;
+
+/// After so many sweeps, a parameter that still moves may be anything.
+const PATIENT_SWEEPS: u32 = 5;
+/// After so many, all parameters of loops may.
+const MAX_SWEEPS: u32 = 10;
+/// The most comparisons that are remembered of one value.
+const MAX_CONSTRAINTS: usize = 12;
+
+/// The [`Range`] of every integer, boolean and pointer in a function, from launch facts, the steps
+/// of loops, and the branches that lead to each block. It outlives edits that keep the meaning of
+/// values and blocks; of newer ones it knows nothing.
+pub struct Ranges {
+    cfg: Cfg,
+    ranges: SecondaryMap<Value, Option<Range>>,
+    constraints: FxHashMap<Value, SmallVec<[(Block, Constraint); 2]>>,
+}
+
+/// A comparison that a value is known to satisfy.
+#[derive(Clone, Copy)]
+struct Constraint {
+    relation: Comparison,
+    other: Value,
+    is_left: bool,
+}
+
+impl Ranges {
+    pub fn new(function: &Function, context: &Context) -> Ranges {
+        let cfg = Cfg::new(function);
+        let mut constraints = FxHashMap::<Value, SmallVec<_>>::default();
+        for &block in &cfg.order {
+            let Some(from) = sole_predecessor(function, &cfg, block) else { continue };
+            let index = function.successors(from).position(|next| next == block).unwrap_or(0);
+            for (value, constraint) in edge_constraints(function, from, index) {
+                let list = constraints.entry(value).or_default();
+                if list.len() < MAX_CONSTRAINTS {
+                    list.push((block, constraint));
+                }
+            }
+        }
+        let mut this =
+            Ranges { cfg, ranges: SecondaryMap::with_capacity(function.values.len()), constraints };
+        for &param in function.params() {
+            let zeros = function.pointer_facts[param].align_log2;
+            this.ranges[param] = Some(Range::full(function.ty(param)).with_zeros(zeros.into()));
+        }
+
+        let has_cycles = this.cfg.order.iter().any(|&block| is_cycle_entry(&this.cfg, block));
+        for sweep in 0.. {
+            let moved = this.sweep(function, context, |ty, old, new| match old {
+                _ if sweep >= MAX_SWEEPS => Range::full(ty),
+                Some(old) if sweep < PATIENT_SWEEPS => old.widened(new),
+                Some(old) if old.union(new) == old => old,
+                Some(_) => Range::full(ty),
+                None => new,
+            });
+            if !moved {
+                break;
+            }
+        }
+        if has_cycles {
+            this.sweep(function, context, |_, old, new| {
+                old.map_or(new, |old| old.intersection(new))
+            });
+        }
+        this
+    }
+
+    /// The shape of the function that was analysed.
+    pub fn cfg(&self) -> &Cfg {
+        &self.cfg
+    }
+
+    /// The range of a value wherever it is used.
+    pub fn of(&self, function: &Function, value: Value) -> Range {
+        self.known(function, value).unwrap_or_else(|| Range::full(function.ty(value)))
+    }
+
+    /// The range of a value in one block, given the branches that lead there.
+    pub fn at(&self, function: &Function, value: Value, block: Block) -> Range {
+        let mut range = self.of(function, value);
+        for &(from, constraint) in self.constraints.get(&value).into_iter().flatten() {
+            if self.cfg.dominates(from, block) {
+                range = self.constrain(function, range, constraint);
+            }
+        }
+        range
+    }
+
+    /// The outcome in `block` of an integer comparison, if ranges or earlier branches settle it.
+    pub fn compare(
+        &self,
+        function: &Function,
+        relation: Comparison,
+        x: Value,
+        y: Value,
+        block: Block,
+    ) -> Option<bool> {
+        use Comparison::*;
+        let holds = |(relation, x, y): (Comparison, Value, Value)| {
+            self.constraints.get(&x).into_iter().flatten().any(|&(from, known)| {
+                let follows = match (known.relation, relation) {
+                    (Slt | Ult | Ne, Ne) | (Eq, Eq | Sle | Ule) => true,
+                    (Slt, Slt | Sle) | (Ult, Ult | Ule) | (Sle, Sle) | (Ule, Ule) => known.is_left,
+                    _ => false,
+                };
+                follows && known.other == y && self.cfg.dominates(from, block)
+            })
+        };
+        let by_ranges = self.at(function, x, block).compare(relation, self.at(function, y, block));
+        by_ranges
+            .or_else(|| holds((relation, x, y)).then_some(true))
+            .or_else(|| holds(negation(relation, x, y)?).then_some(false))
+    }
+
+    /// Tells the analysis of a value made since.
+    pub fn learn(&mut self, value: Value, range: Range) {
+        self.ranges[value] = Some(range);
+    }
+
+    fn known(&self, function: &Function, value: Value) -> Option<Range> {
+        let ty = function.ty(value);
+        match &function[value].op {
+            Op::Const(raw) if !ty.is_ptr() => Some(Range::constant(ty, *raw)),
+            Op::ConstLanes(lanes) if !ty.is_ptr() => {
+                lanes.iter().map(|&raw| Range::constant(ty, raw)).reduce(Range::union)
+            }
+            op if op.is_floating() => Some(Range::full(ty)),
+            _ => self.ranges[value],
+        }
+    }
+
+    fn constrain(&self, function: &Function, range: Range, constraint: Constraint) -> Range {
+        range.given(constraint.relation, self.of(function, constraint.other), constraint.is_left)
+    }
+
+    /// Recomputes every range. `settle` picks that of a parameter of a cycle, from its type, its
+    /// last range and what its edges now pass. Says whether one of those moved.
+    fn sweep(
+        &mut self,
+        function: &Function,
+        context: &Context,
+        settle: impl Fn(Type, Option<Range>, Range) -> Range,
+    ) -> bool {
+        let mut moved = false;
+        for position in 0..self.cfg.order.len() {
+            let block = self.cfg.order[position];
+            let params = &function[block].params;
+            if block != Function::ENTRY && !params.is_empty() {
+                let is_cyclic = is_cycle_entry(&self.cfg, block);
+                for (&param, passed) in params.iter().zip(self.passed_to(function, block)) {
+                    let (ty, old) = (function.ty(param), self.ranges[param]);
+                    let passed = passed.unwrap_or_else(|| Range::full(ty));
+                    let new = if is_cyclic { settle(ty, old, passed) } else { passed };
+                    moved |= is_cyclic && old != Some(new);
+                    self.ranges[param] = Some(new);
+                }
+            }
+            for &inst in &function[block].insts {
+                self.ranges[inst] = Some(self.evaluate(function, context, inst, block));
+            }
+        }
+        moved
+    }
+
+    /// What the edges pass to each parameter, leaving out values that no sweep has reached yet.
+    fn passed_to(&self, function: &Function, block: Block) -> SmallVec<[Option<Range>; 4]> {
+        let mut passed: SmallVec<[Option<Range>; 4]> =
+            smallvec::smallvec![None; function[block].params.len()];
+        for &from in self.cfg.predecessors(block) {
+            let edges = function[from].terminator.edges().iter().enumerate();
+            for (index, edge) in edges.filter(|(_, edge)| edge.block == block) {
+                let constraints = edge_constraints(function, from, index);
+                for (all, &arg) in passed.iter_mut().zip(&edge.args) {
+                    if self.known(function, arg).is_none() {
+                        continue;
+                    }
+                    let on_edge = constraints.iter().filter(|&&(value, _)| value == arg);
+                    let range = on_edge
+                        .fold(self.at(function, arg, from), |range, &(_, constraint)| {
+                            self.constrain(function, range, constraint)
+                        });
+                    *all = Some(all.map_or(range, |all| all.union(range)));
+                }
+            }
+        }
+        passed
+    }
+
+    /// The range of an instruction in `block`, from those of its operands.
+    pub fn evaluate(
+        &self,
+        function: &Function,
+        context: &Context,
+        inst: Value,
+        block: Block,
+    ) -> Range {
+        let data = &function[inst];
+        let (ty, full) = (data.ty, Range::full(data.ty));
+        if ty.is_float() || ty == Type::VOID {
+            return full;
+        }
+        let arg = |index: usize| self.at(function, data.args[index], block);
+        let from_floats = data.args.first().is_some_and(|&x| function.ty(x).is_float());
+        let aligned = |align: u32| full.with_zeros(align.trailing_zeros());
+        match data.op {
+            _ if from_floats => full,
+            Op::Unary(op) => arg(0).unary(op),
+            Op::Binary(op) => arg(0).binary(op, arg(1)),
+            Op::Cast(op) => arg(0).cast(op, ty),
+            Op::Compare(relation) if function.ty(data.args[0]).is_int() => {
+                let outcome = self.compare(function, relation, data.args[0], data.args[1], block);
+                outcome.map_or(full, |holds| Range::constant(ty, holds.into()))
+            }
+            Op::Select => {
+                let arm = |index: usize, outcome: bool| {
+                    let constraints = condition_constraints(function, data.args[0], outcome);
+                    let on_arm =
+                        constraints.into_iter().filter(|&(value, _)| value == data.args[index]);
+                    on_arm.fold(arg(index), |range, (_, constraint)| {
+                        self.constrain(function, range, constraint)
+                    })
+                };
+                arm(1, true).union(arm(2, false))
+            }
+            Op::Splat | Op::Permute => arg(0),
+            Op::Extract | Op::Insert if arg(1).umax >= function.ty(data.args[0]).lanes.into() => {
+                full
+            }
+            Op::Extract => arg(0),
+            Op::Insert => arg(0).union(arg(2)),
+            Op::Concat | Op::Shuffle(_) => (1..data.args.len()).map(arg).fold(arg(0), Range::union),
+            Op::Reduce(op) | Op::Collective(Collective::Reduce(op), _)
+                if matches!(
+                    op,
+                    BinaryOp::Smin | BinaryOp::Smax | BinaryOp::Umin | BinaryOp::Umax
+                ) =>
+            {
+                arg(0)
+            }
+            Op::SlotAddress(slot) => aligned(function.slots[slot].align),
+            Op::GlobalAddress(global) => {
+                context.global(global).map_or(full, |data| aligned(data.align))
+            }
+            Op::PtrAdd => full.with_zeros(arg(0).zeros.min(arg(1).zeros).into()),
+            Op::Query(query, dimension) => query_range(context, query, dimension, ty),
+            Op::Image(ImageField::Width | ImageField::Height | ImageField::Depth) => {
+                Range::between(ty, 1, i32::MAX.into())
+            }
+            _ => full,
+        }
+    }
+}
+
+fn query_range(context: &Context, query: Query, dimension: u8, ty: Type) -> Range {
+    let full = Range::full(ty);
+    let grid = if context.facts.small_grid { NEAR_LIMIT } else { full.umax };
+    let local = context.local_size(dimension);
+    let global = context.global_size(dimension).unwrap_or(grid);
+    let groups = global.div_ceil(local.unwrap_or(1));
+    let most_local = local.unwrap_or(abi::MAX_GROUP_SIZE.into());
+    let sizes = |most: u64| Range::between(ty, 1, most.into());
+    let ids = |count: u64| Range::between(ty, 0, i128::from(count) - 1);
+    match query {
+        Query::GlobalId if context.has_zero_offset(dimension) => ids(global),
+        Query::GlobalId | Query::GlobalOffset => ids(grid),
+        Query::LocalId => ids(most_local),
+        Query::GroupId => ids(groups),
+        Query::GlobalSize if context.facts.uniform_groups => {
+            sizes(global).with_zeros(local.map_or(0, u64::trailing_zeros))
+        }
+        Query::GlobalSize => sizes(global),
+        Query::LocalSize | Query::EnqueuedLocalSize => sizes(most_local),
+        Query::GroupCount => sizes(groups),
+        Query::Dimensions => sizes(3),
+        Query::SubGroupCapacity => sizes(abi::MAX_GROUP_SIZE.into()),
+        Query::PrintBuffer | Query::ProgramData => full,
+    }
+}
+
+type Constraints = SmallVec<[(Value, Constraint); 4]>;
+
+/// What is known along one edge of `from`.
+fn edge_constraints(function: &Function, from: Block, index: usize) -> Constraints {
+    match function[from].terminator {
+        Terminator::Branch { condition, .. } => {
+            condition_constraints(function, condition, index == 0)
+        }
+        _ => Constraints::new(),
+    }
+}
+
+fn condition_constraints(function: &Function, condition: Value, outcome: bool) -> Constraints {
+    let mut constraints = Constraints::new();
+    for (value, outcome) in implied(function, condition, outcome) {
+        if let Op::Compare(relation) = function[value].op
+            && let [x, y] = function[value].args[..]
+            && function.ty(x).is_int()
+            && let Some((relation, x, y)) =
+                if outcome { Some((relation, x, y)) } else { negation(relation, x, y) }
+        {
+            let sides = [(x, y, true), (y, x, false)]
+                .into_iter()
+                .filter(|&(value, ..)| !function[value].op.is_floating());
+            constraints.extend(
+                sides.map(|(value, other, is_left)| {
+                    (value, Constraint { relation, other, is_left })
+                }),
+            );
+        }
+    }
+    constraints
+}

@@ -1,0 +1,351 @@
+//! Sets of integers, and what each operation makes of them.
+
+use manylane_ir::{BinaryOp, CastOp, Comparison, Type, UnaryOp};
+
+/// What an integer may be, in every lane. Bounds are inclusive. A boolean is a 1-bit integer, and
+/// of a pointer only the low zero bits are known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Range {
+    pub smin: i64,
+    pub smax: i64,
+    pub umin: u64,
+    pub umax: u64,
+    /// So many low bits are zero.
+    pub zeros: u8,
+    bits: u8,
+}
+
+type Interval = (i128, i128);
+
+impl Range {
+    /// Any value of the type.
+    pub fn full(ty: Type) -> Range {
+        Range::any(ty.lane_bits(64).max(1) as u8)
+    }
+
+    fn any(bits: u8) -> Range {
+        let umax = u64::MAX >> (64 - bits);
+        let smax = (umax >> 1) as i64;
+        Range { smin: !smax, smax, umin: 0, umax, zeros: 0, bits }
+    }
+
+    pub fn constant(ty: Type, raw: u64) -> Range {
+        let (bits, signed) = (ty.lane_bits(64) as u8, ty.signed(raw));
+        let zeros = bits.min(raw.trailing_zeros() as u8);
+        Range { smin: signed, smax: signed, umin: raw, umax: raw, zeros, bits }
+    }
+
+    /// The numbers from `low` to `high`, wrapped to the type.
+    pub fn between(ty: Type, low: i128, high: i128) -> Range {
+        Range::full(ty).wrapping((low, high))
+    }
+
+    pub fn as_constant(self) -> Option<u64> {
+        (self.umin == self.umax).then_some(self.umin)
+    }
+
+    pub fn is_non_negative(self) -> bool {
+        self.smin >= 0
+    }
+
+    /// Whether truncating to `bits` and extending by the sign changes nothing.
+    pub fn fits_signed(self, bits: u32) -> bool {
+        let narrow = Range::any(bits as u8);
+        narrow.smin <= self.smin && self.smax <= narrow.smax
+    }
+
+    /// Whether truncating to `bits` and extending with zeros changes nothing.
+    pub fn fits_unsigned(self, bits: u32) -> bool {
+        self.umax <= Range::any(bits as u8).umax
+    }
+
+    /// Whether the signed or the unsigned reading fits in `bits`.
+    pub fn fits(self, bits: u32, signed: bool) -> bool {
+        if signed { self.fits_signed(bits) } else { self.fits_unsigned(bits) }
+    }
+
+    /// Whether `self op other`, an `Add`, `Sub`, `Mul` or `Shl`, never wraps in this reading.
+    pub fn is_exact(self, op: BinaryOp, other: Range, signed: bool) -> bool {
+        let limits = Range::any(self.bits).interval(signed);
+        self.unwrapped(op, other, signed)
+            .is_some_and(|(low, high)| limits.0 <= low && high <= limits.1)
+    }
+
+    /// The bits that may be set.
+    pub fn possible_bits(self) -> u64 {
+        let below_top = u64::MAX.checked_shr(self.umax.leading_zeros()).unwrap_or(0);
+        below_top & u64::MAX.checked_shl(self.zeros.into()).unwrap_or(0)
+    }
+
+    pub fn union(self, other: Range) -> Range {
+        Range {
+            smin: self.smin.min(other.smin),
+            smax: self.smax.max(other.smax),
+            umin: self.umin.min(other.umin),
+            umax: self.umax.max(other.umax),
+            zeros: self.zeros.min(other.zeros),
+            bits: self.bits,
+        }
+    }
+
+    /// The values in both. If there are none the code is dead, and `self` serves.
+    pub fn intersection(self, other: Range) -> Range {
+        let mut both = Range {
+            smin: self.smin.max(other.smin),
+            smax: self.smax.min(other.smax),
+            umin: self.umin.max(other.umin),
+            umax: self.umax.min(other.umax),
+            zeros: self.zeros.max(other.zeros),
+            bits: self.bits,
+        };
+        let any = Range::any(self.bits);
+        let sign = any.smax as u64 + 1;
+        // Within one half of the circle, each reading bounds the other.
+        if both.smin >= 0 || both.umax < sign {
+            both.umin = both.umin.max(both.smin.max(0) as u64);
+            both.umax = both.umax.min(both.smax.max(0) as u64);
+            (both.smin, both.smax) = (both.umin as i64, both.umax as i64);
+        } else if both.smax < 0 || both.umin >= sign {
+            both.umin = both.umin.max(both.smin as u64 & any.umax).max(sign);
+            both.umax = both.umax.min(both.smax.min(-1) as u64 & any.umax);
+            (both.smin, both.smax) = (both.umin as i64 | any.smin, both.umax as i64 | any.smin);
+        }
+        let multiples = u64::MAX << both.zeros.min(self.bits - 1);
+        both.umax &= multiples;
+        both.smax &= multiples as i64;
+        if both.smin > both.smax || both.umin > both.umax { self } else { both }
+    }
+
+    pub(super) fn with_zeros(self, zeros: u32) -> Range {
+        let zeros = zeros.min(self.bits.into()) as u8;
+        if zeros <= self.zeros { self } else { self.intersection(Range { zeros, ..self }) }
+    }
+
+    /// `newer`, with each bound that has moved past this one's pushed to its next limit.
+    pub(super) fn widened(self, newer: Range) -> Range {
+        let (any, mut wide) = (Range::any(self.bits), self.union(newer));
+        if wide.smin < self.smin {
+            wide.smin = if wide.smin >= 0 {
+                0
+            } else if wide.smin == -1 {
+                -1
+            } else {
+                any.smin
+            };
+        }
+        if wide.smax > self.smax {
+            wide.smax = any.smax;
+        }
+        if wide.umin < self.umin {
+            wide.umin = 0;
+        }
+        if wide.umax > self.umax {
+            wide.umax = if wide.is_non_negative() { any.smax as u64 } else { any.umax };
+        }
+        wide
+    }
+
+    fn interval(self, signed: bool) -> Interval {
+        if signed {
+            (self.smin.into(), self.smax.into())
+        } else {
+            (self.umin.into(), self.umax.into())
+        }
+    }
+
+    /// The numbers of an interval, wrapped to this range's width.
+    fn wrapping(self, (low, high): Interval) -> Range {
+        let mut range = Range::any(self.bits);
+        let Some(span) = high.checked_sub(low).and_then(|span| u64::try_from(span).ok()) else {
+            return range;
+        };
+        let unused = 64 - self.bits;
+        let (umin, smin) = (low as u64 & range.umax, (low as i64) << unused >> unused);
+        if let Some(umax) = umin.checked_add(span).filter(|&umax| umax <= range.umax) {
+            (range.umin, range.umax) = (umin, umax);
+        }
+        if let Some(smax) = smin.checked_add_unsigned(span).filter(|&smax| smax <= range.smax) {
+            (range.smin, range.smax) = (smin, smax);
+        }
+        range
+    }
+
+    /// The shift counts that this range stands for.
+    fn counts(self) -> (u32, u32) {
+        let bits = u64::from(self.bits);
+        if self.umax < bits { (self.umin as u32, self.umax as u32) } else { (0, bits as u32 - 1) }
+    }
+
+    fn unwrapped(self, op: BinaryOp, other: Range, signed: bool) -> Option<Interval> {
+        let ((a, b), (c, d)) = (self.interval(signed), other.interval(signed));
+        match op {
+            BinaryOp::Add => Some((a + c, b + d)),
+            BinaryOp::Sub => Some((a - d, b - c)),
+            // Past this, a product may not fit even in an `i128`.
+            BinaryOp::Mul if signed || b.min(d) <= i64::MAX.into() => {
+                Some(corners((a, b), (c, d), |x, y| x * y))
+            }
+            BinaryOp::Shl => {
+                let (least, most) = other.counts();
+                Some(corners((a, b), (least.into(), most.into()), |x, count| x << count))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn binary(self, op: BinaryOp, other: Range) -> Range {
+        use BinaryOp::*;
+        let any = Range::any(self.bits);
+        let signed = matches!(
+            op,
+            Sdiv | Srem
+                | Ashr
+                | Smin
+                | Smax
+                | SaddSat
+                | SsubSat
+                | SmulHigh
+                | SavgDown
+                | SavgUp
+                | SabsDiff
+        );
+        let (x @ (a, b), y @ (c, d)) = (self.interval(signed), other.interval(signed));
+        let (least, most) = other.counts();
+        let limits = any.interval(signed);
+        let saturated =
+            |(low, high): Interval| (low.clamp(limits.0, limits.1), high.clamp(limits.0, limits.1));
+        let (shared_zeros, summed_zeros) =
+            (self.zeros.min(other.zeros).into(), u32::from(self.zeros + other.zeros));
+        let (interval, zeros) = match op {
+            Add | Sub | Mul | Shl => {
+                let reading =
+                    |signed| self.unwrapped(op, other, signed).map_or(any, |i| any.wrapping(i));
+                let zeros = match op {
+                    Mul => summed_zeros,
+                    Shl => u32::from(self.zeros) + least,
+                    _ => shared_zeros,
+                };
+                return reading(true).intersection(reading(false)).with_zeros(zeros);
+            }
+            And => ((0, b.min(d)), self.zeros.max(other.zeros).into()),
+            Or | Xor => {
+                let high = i128::from(self.possible_bits() | other.possible_bits()).min(b + d);
+                ((if op == Or { a.max(c) } else { 0 }, high), shared_zeros)
+            }
+            Lshr | Ashr => {
+                let shifted = corners(x, (least.into(), most.into()), |x, count| x >> count);
+                (shifted, u32::from(self.zeros).saturating_sub(most))
+            }
+            Udiv | Sdiv if c > 0 => (corners(x, y, |x, y| x / y), 0),
+            Urem | Srem if c > 0 => ((a.max(1 - d).min(0), b.min(d - 1).max(0)), 0),
+            Smin | Umin => ((a.min(c), b.min(d)), shared_zeros),
+            Smax | Umax => ((a.max(c), b.max(d)), shared_zeros),
+            SaddSat | UaddSat => (saturated((a + c, b + d)), 0),
+            SsubSat | UsubSat => (saturated((a - d, b - c)), 0),
+            SavgDown | UavgDown | SavgUp | UavgUp => (((a + c) >> 1, (b + d + 1) >> 1), 0),
+            SabsDiff | UabsDiff => ((0, (b - c).max(d - a)), 0),
+            SmulHigh | UmulHigh if let Some((low, high)) = self.unwrapped(Mul, other, signed) => {
+                ((low >> self.bits, high >> self.bits), 0)
+            }
+            _ => return any,
+        };
+        any.wrapping(interval).with_zeros(zeros)
+    }
+
+    pub fn unary(self, op: UnaryOp) -> Range {
+        let (low, high) = self.interval(true);
+        match op {
+            UnaryOp::Not => self.wrapping((!high, !low)),
+            UnaryOp::Abs => self.wrapping((0, high.max(-low))),
+            UnaryOp::Clz | UnaryOp::Ctz | UnaryOp::Popcount => self.wrapping((0, self.bits.into())),
+            _ => Range::any(self.bits),
+        }
+    }
+
+    pub fn cast(self, op: CastOp, to: Type) -> Range {
+        let any = Range::full(to);
+        let (signed, unsigned) = (self.interval(true), self.interval(false));
+        let clamped = |(low, high): Interval, to_signed| {
+            let (least, most) = any.interval(to_signed);
+            any.wrapping((low.clamp(least, most), high.clamp(least, most)))
+        };
+        match op {
+            CastOp::Trunc => any
+                .wrapping(signed)
+                .intersection(any.wrapping(unsigned))
+                .with_zeros(self.zeros.into()),
+            CastOp::Sext => any.wrapping(signed).with_zeros(self.zeros.into()),
+            CastOp::Zext => any.wrapping(unsigned).with_zeros(self.zeros.into()),
+            CastOp::SatSigned => clamped(signed, true),
+            CastOp::SatUnsigned => clamped(unsigned, false),
+            CastOp::SatSignedToUnsigned => clamped(signed, false),
+            CastOp::PtrToInt | CastOp::IntToPtr | CastOp::Space => {
+                any.with_zeros(self.zeros.into())
+            }
+            _ => any,
+        }
+    }
+
+    /// The outcome of an integer comparison, if the ranges settle it.
+    pub fn compare(self, relation: Comparison, other: Range) -> Option<bool> {
+        use Comparison::*;
+        let signed = matches!(relation, Slt | Sle);
+        let ((a, b), (c, d)) = (self.interval(signed), other.interval(signed));
+        let (always, never) = match relation {
+            Slt | Ult => (b < c, a >= d),
+            Sle | Ule => (b <= c, a > d),
+            Eq => {
+                let has_stray_bits = |x: Range, y: Range| {
+                    x.as_constant().is_some_and(|raw| raw & !y.possible_bits() != 0)
+                };
+                let apart = b < c || d < a || self.smax < other.smin || other.smax < self.smin;
+                (
+                    a == d && b == c,
+                    apart || has_stray_bits(self, other) || has_stray_bits(other, self),
+                )
+            }
+            Ne => return self.compare(Eq, other).map(|equal| !equal),
+            _ => return None,
+        };
+        (always != never).then_some(always)
+    }
+
+    /// What is left once `self relation other` is known, or with `is_left` false, the reverse.
+    pub fn given(self, relation: Comparison, other: Range, is_left: bool) -> Range {
+        use Comparison::*;
+        match relation {
+            Eq => self.intersection(other),
+            Ne if other.as_constant().is_some() => {
+                [true, false].into_iter().fold(self, |range, signed| {
+                    let ((low, high), (excluded, _)) =
+                        (range.interval(signed), other.interval(signed));
+                    range.within((
+                        low + i128::from(low == excluded),
+                        high - i128::from(high == excluded),
+                    ))
+                })
+            }
+            Slt | Sle | Ult | Ule => {
+                let signed = matches!(relation, Slt | Sle);
+                let gap = i128::from(matches!(relation, Slt | Ult));
+                let ((low, high), (least, most)) = (self.interval(signed), other.interval(signed));
+                self.within(if is_left {
+                    (low, high.min(most - gap))
+                } else {
+                    (low.max(least + gap), high)
+                })
+            }
+            _ => self,
+        }
+    }
+
+    fn within(self, interval: Interval) -> Range {
+        self.intersection(self.wrapping(interval))
+    }
+}
+
+/// The extremes of a function that is monotonic in each operand.
+fn corners(x: Interval, y: Interval, apply: impl Fn(i128, i128) -> i128) -> Interval {
+    let all = [apply(x.0, y.0), apply(x.0, y.1), apply(x.1, y.0), apply(x.1, y.1)];
+    all.into_iter().fold((all[0], all[0]), |(low, high), value| (low.min(value), high.max(value)))
+}

@@ -1,0 +1,133 @@
+//! Gives every cycle a single entry.
+
+use manylane_ir::cfg::{Cfg, reverse_postorder};
+use manylane_ir::{
+    Block, Builder, Comparison, Edge, EntitySet, Function, SecondaryMap, Type, Value,
+};
+use rustc_hash::FxHashSet;
+
+use crate::repair_ssa;
+
+/// Routes all edges to the entries of a cycle that has several through one new header, which is
+/// told where to go on. No code is copied, so convergent operations are safe.
+pub fn make_reducible(function: &mut Function) {
+    if Cfg::new(function).is_reducible() {
+        return;
+    }
+    let order = reverse_postorder(function);
+    let mut sources = SecondaryMap::<Block, Vec<Block>>::new();
+    for &block in &order {
+        function.successors(block).for_each(|next| sources[next].push(block));
+    }
+    let mut regions = vec![order];
+    while let Some(region) = regions.pop() {
+        for mut cycle in cycles(function, &sources, &region) {
+            let inside: FxHashSet<Block> = cycle.iter().copied().collect();
+            let is_entry =
+                |&block: &Block| sources[block].iter().any(|from| !inside.contains(from));
+            let entries: Vec<Block> = cycle.iter().copied().filter(is_entry).collect();
+            // What is left without the header holds the inner cycles.
+            match *entries {
+                [header] => cycle.retain(|&block| block != header),
+                _ => add_header(function, &mut sources, &entries),
+            }
+            regions.push(cycle);
+        }
+    }
+    repair_ssa(function);
+}
+
+/// The strongly connected parts of `region` with more than one block, by Kosaraju's method.
+fn cycles(
+    function: &Function,
+    sources: &SecondaryMap<Block, Vec<Block>>,
+    region: &[Block],
+) -> Vec<Vec<Block>> {
+    let mut unvisited: FxHashSet<Block> = region.iter().copied().collect();
+    let mut unassigned = unvisited.clone();
+    let mut finished = Vec::new();
+    for &root in region {
+        if !unvisited.remove(&root) {
+            continue;
+        }
+        let mut stack = vec![(root, function.successors(root))];
+        while let Some((block, successors)) = stack.last_mut() {
+            match successors.find(|next| unvisited.remove(next)) {
+                Some(next) => stack.push((next, function.successors(next))),
+                None => {
+                    finished.push(*block);
+                    stack.pop();
+                }
+            }
+        }
+    }
+    let mut cycles = Vec::new();
+    for &root in finished.iter().rev() {
+        if !unassigned.remove(&root) {
+            continue;
+        }
+        let (mut cycle, mut next) = (vec![root], 0);
+        while let Some(&block) = cycle.get(next) {
+            cycle.extend(sources[block].iter().filter(|from| unassigned.remove(from)));
+            next += 1;
+        }
+        if cycle.len() > 1 {
+            cycles.push(cycle);
+        }
+    }
+    cycles
+}
+
+fn add_header(
+    function: &mut Function,
+    sources: &mut SecondaryMap<Block, Vec<Block>>,
+    entries: &[Block],
+) {
+    let header = function.add_block();
+    let selector = function.add_param(header, Type::I32);
+    let onward: Vec<Edge> = entries
+        .iter()
+        .map(|&entry| {
+            let params = function[entry].params.clone();
+            let args = params.iter().map(|&param| function.add_param(header, function.ty(param)));
+            Edge { block: entry, args: args.collect() }
+        })
+        .collect();
+    let params = function[header].params.clone();
+    let blanks: Vec<Value> =
+        params.iter().map(|&param| function.undef(function.ty(param))).collect();
+
+    let mut first_arg = 1;
+    for (index, &entry) in entries.iter().enumerate() {
+        let number = function.constant(Type::I32, index as u64);
+        let mut redirected = EntitySet::new();
+        for from in
+            std::mem::take(&mut sources[entry]).into_iter().filter(|&b| redirected.insert(b))
+        {
+            for edge in
+                function[from].terminator.edges_mut().iter_mut().filter(|e| e.block == entry)
+            {
+                let mut routed = Edge::new(header, &blanks);
+                routed.args[0] = number;
+                routed.args[first_arg..][..edge.args.len()].copy_from_slice(&edge.args);
+                *edge = routed;
+            }
+        }
+        first_arg += onward[index].args.len();
+        sources[entry] = vec![header];
+    }
+
+    let mut builder = Builder::new(function, header);
+    builder.span = builder.function[entries[0]].span;
+    let (last, others) = onward.split_last().expect("the cycle has several entries");
+    for (index, edge) in others.iter().enumerate() {
+        let rest = if index + 1 == others.len() {
+            last.clone()
+        } else {
+            builder.function.add_block().into()
+        };
+        let is_chosen = builder.compare_imm(Comparison::Eq, selector, index as i64);
+        builder.branch(is_chosen, edge.clone(), rest.clone());
+        builder.block = rest.block;
+    }
+}

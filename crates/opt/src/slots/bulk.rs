@@ -1,0 +1,102 @@
+//! Takes apart the copies and fills that touch a slot about to be promoted.
+
+use manylane_ir::{Access, BinaryOp, Block, Function, Op, Type, Value};
+
+use super::layout::{self, Piece};
+use super::survey::Survey;
+use crate::edit::align_at;
+use crate::{Context, Folder};
+
+/// Replaces them with loads and stores of the types that the slots are otherwise accessed by.
+/// Says whether there were any.
+pub(super) fn expand(
+    function: &mut Function,
+    order: &[Block],
+    survey: &mut Survey,
+    context: &Context,
+) -> bool {
+    let mut folder = Folder::new(function, context);
+    let mut expanded = false;
+    for &block in order {
+        for inst in folder.restart(block) {
+            let data = &folder.function[inst];
+            if matches!(data.op, Op::Copy(_) | Op::Fill(_))
+                && data.args.iter().any(|&arg| survey.promoted(arg).is_some())
+            {
+                expand_one(&mut folder, survey, inst);
+                expanded = true;
+            } else {
+                folder.function[block].insts.push(inst);
+            }
+        }
+    }
+    expanded
+}
+
+fn expand_one(folder: &mut Folder, survey: &mut Survey, inst: Value) {
+    let data = folder.function[inst].clone();
+    let (Some(access), &[destination, source, length]) = (data.op.access(), &data.args[..]) else {
+        unreachable!("a copy or fill has three operands");
+    };
+    let length = folder.as_constant(length).expect("any other length pins the slot") as u32;
+    let pieces = choose_pieces(survey, [destination, source], length, folder.context());
+    let at = |folder: &mut Folder, pointer: Value, piece: &Piece| {
+        let offset = piece.start.into();
+        (
+            folder.ptr_add_imm(pointer, offset),
+            Access { align: align_at(access.align, offset), ..access },
+        )
+    };
+    folder.span = data.span;
+    // The ranges may overlap, so all is read before anything is written.
+    let read = |piece: &Piece| match data.op {
+        Op::Fill(_) => repeat_byte(folder, source, piece.ty),
+        _ => {
+            let (pointer, access) = at(folder, source, piece);
+            folder.emit(Op::Load(access), piece.ty, &[pointer])
+        }
+    };
+    let values: Vec<Value> = pieces.iter().map(read).collect();
+    for (piece, value) in pieces.iter().zip(values) {
+        let (pointer, access) = at(folder, destination, piece);
+        folder.emit(Op::Store(access), Type::VOID, &[pointer, value]);
+    }
+    // The next copy from the destination follows these types.
+    if let Some(place) = survey.promoted(destination) {
+        let accesses = &mut survey.usage[place.slot].accesses;
+        accesses.extend(pieces.iter().map(|piece| (place.offset as u32 + piece.start, piece.ty)));
+        accesses.sort_unstable();
+        accesses.dedup();
+    }
+}
+
+fn choose_pieces(
+    survey: &Survey,
+    pointers: [Value; 2],
+    length: u32,
+    context: &Context,
+) -> Vec<Piece> {
+    let accesses =
+        pointers.into_iter().filter_map(|pointer| survey.promoted(pointer)).flat_map(|place| {
+            survey.usage[place.slot].accesses.iter().filter_map(move |&(offset, ty)| {
+                let start = offset.checked_sub(place.offset as u32)?;
+                (start + context.bytes(ty) <= length).then_some((start, ty))
+            })
+        });
+    let (mut pieces, mut end) = (Vec::new(), 0);
+    for piece in layout::cut(accesses, context) {
+        layout::fill(&mut pieces, end..piece.start, Type::I32, context);
+        pieces.push(piece);
+        end = piece.end;
+    }
+    layout::fill(&mut pieces, end..length, Type::I32, context);
+    pieces
+}
+
+fn repeat_byte(folder: &mut Folder, byte: Value, ty: Type) -> Value {
+    let int = Type::int(ty.lane_bits(folder.context().address_bits));
+    let wide = folder.resize(byte, int, false);
+    let repeated = folder.binary_imm(BinaryOp::Mul, wide, u64::MAX / 0xff);
+    let lane = folder.reinterpret(repeated, ty.element());
+    folder.splat(lane, ty.lanes)
+}

@@ -1,0 +1,245 @@
+//! Promotes slots to SSA values: scalars, vectors, structs, unions and arrays alike.
+
+mod bulk;
+mod layout;
+mod survey;
+
+use std::ops::Range;
+
+use manylane_ir::cfg::Cfg;
+use manylane_ir::{Args, BinaryOp, Block, Function, Op, SecondaryMap, Slot, Type, Value};
+
+use crate::edit::{Replacements, dominator_preorder};
+use crate::ssa::{Renamer, Variable};
+use crate::{Context, Folder, remove_dead_code};
+use layout::Piece;
+use survey::{Place, Survey};
+
+/// Promoting a pointer frees what it points to. This many levels of that are followed.
+const MAX_ROUNDS: usize = 6;
+
+/// Replaces with values each slot that is only loaded, stored, copied and filled, at constant
+/// offsets. Says whether there was one.
+pub fn promote_slots(function: &mut Function, context: &Context) -> bool {
+    if function.slots.is_empty() {
+        return false;
+    }
+    let mut promoted = false;
+    for _ in 0..MAX_ROUNDS {
+        let cfg = Cfg::new(function);
+        let mut survey = Survey::new(function, &cfg.order, context);
+        if !function.slots.keys().any(|slot| survey.is_promotable(slot)) {
+            break;
+        }
+        if bulk::expand(function, &cfg.order, &mut survey, context) {
+            survey = Survey::new(function, &cfg.order, context);
+        }
+        rewrite(function, &cfg, &survey, context);
+        promoted = true;
+        if !survey.holders.iter().any(|&slot| survey.is_promotable(slot)) {
+            remove_dead_code(function);
+            break;
+        }
+        crate::clean_up(function, context);
+    }
+    promoted
+}
+
+/// The pieces of all promoted slots. A piece's index is that of its variable.
+struct Pieces {
+    all: Vec<Piece>,
+    of_slot: SecondaryMap<Slot, Range<usize>>,
+}
+
+impl Pieces {
+    fn overlapping(&self, place: Place, bytes: u32) -> Range<usize> {
+        let (own, start) = (&self.of_slot[place.slot], place.offset as u32);
+        let found = layout::overlapping(&self.all[own.clone()], start..start + bytes);
+        own.start + found.start..own.start + found.end
+    }
+}
+
+/// The place and type of a load or store of a promoted slot, and the value if it is a store.
+fn as_access(
+    function: &Function,
+    survey: &Survey,
+    inst: Value,
+) -> Option<(Place, Type, Option<Value>)> {
+    let data = &function[inst];
+    match data.op {
+        Op::Load(_) => Some((survey.promoted(data.args[0])?, data.ty, None)),
+        Op::Store(_) => {
+            Some((survey.promoted(data.args[0])?, function.ty(data.args[1]), Some(data.args[1])))
+        }
+        _ => None,
+    }
+}
+
+fn rewrite(function: &mut Function, cfg: &Cfg, survey: &Survey, context: &Context) {
+    let mut pieces = Pieces { all: Vec::new(), of_slot: SecondaryMap::new() };
+    for slot in function.slots.keys().filter(|&slot| survey.is_promotable(slot)) {
+        let first = pieces.all.len();
+        pieces.all.extend(layout::cut(survey.usage[slot].accesses.iter().copied(), context));
+        pieces.of_slot[slot] = first..pieces.all.len();
+    }
+    let variables = find_variables(function, &cfg.order, survey, &pieces, context);
+    let renamer = Renamer::new(function, cfg, &variables);
+    let mut memory = Memory { folder: Folder::new(function, context), renamer, pieces };
+    let mut replacements = Replacements::default();
+    for block in dominator_preorder(cfg) {
+        memory.renamer.enter(block);
+        for inst in memory.folder.restart(block) {
+            let function = &mut *memory.folder.function;
+            // The survey speaks of the old operands.
+            let access = as_access(function, survey, inst);
+            function[inst].args.iter_mut().for_each(|arg| *arg = replacements.resolve(*arg));
+            memory.folder.span = function[inst].span;
+            match access {
+                Some((place, _, Some(value))) => memory.store(place, replacements.resolve(value)),
+                Some((place, ty, None)) => replacements.insert(inst, memory.load(place, ty)),
+                None => function[block].insts.push(inst),
+            }
+        }
+        let function = &mut *memory.folder.function;
+        function[block]
+            .terminator
+            .values_mut()
+            .for_each(|value| *value = replacements.resolve(*value));
+        memory.renamer.leave(function, block);
+    }
+}
+
+fn find_variables(
+    function: &Function,
+    order: &[Block],
+    survey: &Survey,
+    pieces: &Pieces,
+    context: &Context,
+) -> Vec<Variable> {
+    let mut variables: Vec<Variable> = pieces
+        .all
+        .iter()
+        .map(|piece| Variable { ty: piece.ty, writers: Default::default() })
+        .collect();
+    let mut crosses_blocks = vec![false; variables.len()];
+    for &block in order {
+        for (place, ty, stored) in
+            function[block].insts.iter().filter_map(|&inst| as_access(function, survey, inst))
+        {
+            for index in pieces.overlapping(place, context.bytes(ty)) {
+                let writers = &mut variables[index].writers;
+                if writers.last() != Some(&block) {
+                    crosses_blocks[index] |= stored.is_none()
+                        || ty != pieces.all[index].ty
+                        || place.offset != pieces.all[index].start.into();
+                    writers.extend(stored.map(|_| block));
+                }
+            }
+        }
+    }
+    for (variable, _) in variables.iter_mut().zip(crosses_blocks).filter(|(_, crosses)| !crosses) {
+        variable.writers.clear();
+    }
+    variables
+}
+
+/// Loads and stores that act on variables.
+struct Memory<'a> {
+    folder: Folder<'a>,
+    renamer: Renamer<'a>,
+    pieces: Pieces,
+}
+
+/// One lane of a piece.
+struct Cell {
+    variable: usize,
+    lane: u16,
+    start: u32,
+    bytes: u32,
+}
+
+impl Memory<'_> {
+    fn load(&mut self, place: Place, ty: Type) -> Value {
+        if let Some(variable) = self.exact_piece(place, ty) {
+            return self.folder.reinterpret(self.renamer.read(variable), ty);
+        }
+        let bytes = self.folder.context().bytes(ty.element());
+        let lane = |lane: u16| {
+            let place =
+                Place { offset: place.offset + i64::from(u32::from(lane) * bytes), ..place };
+            let mut gathered = self.folder.constant(Type::int(bytes * 8), 0);
+            for cell in self.cells(place, bytes) {
+                let held = self.folder.extract(self.renamer.read(cell.variable), cell.lane);
+                let moved = self.align(held, cell.start, place.offset as u32, bytes);
+                gathered = self.folder.binary(BinaryOp::Or, gathered, moved);
+            }
+            self.folder.reinterpret(gathered, ty.element())
+        };
+        let lanes: Args = (0..ty.lanes).map(lane).collect();
+        self.folder.concat(&lanes)
+    }
+
+    fn store(&mut self, place: Place, value: Value) {
+        let ty = self.folder.ty(value);
+        if let Some(variable) = self.exact_piece(place, ty) {
+            let value = self.folder.reinterpret(value, self.pieces.all[variable].ty);
+            return self.renamer.write(variable, value);
+        }
+        let bytes = self.folder.context().bytes(ty.element());
+        let ones = self.folder.constant(Type::int(bytes * 8), u64::MAX);
+        for lane in 0..ty.lanes {
+            let start = place.offset as u32 + u32::from(lane) * bytes;
+            let scalar = self.folder.extract(value, lane);
+            for cell in self.cells(Place { offset: start.into(), ..place }, bytes) {
+                let (moved, mask) = (
+                    self.align(scalar, start, cell.start, cell.bytes),
+                    self.align(ones, start, cell.start, cell.bytes),
+                );
+                let (folder, whole) = (&mut self.folder, self.renamer.read(cell.variable));
+                let old = folder.extract(whole, cell.lane);
+                let (old_bits, others) =
+                    (folder.reinterpret(old, folder.ty(mask)), folder.not(mask));
+                let kept = folder.binary(BinaryOp::And, old_bits, others);
+                let merged = folder.binary(BinaryOp::Or, kept, moved);
+                let merged = folder.reinterpret(merged, folder.ty(old));
+                self.renamer.write(cell.variable, folder.insert(whole, cell.lane, merged));
+            }
+        }
+    }
+
+    fn exact_piece(&self, place: Place, ty: Type) -> Option<usize> {
+        let bytes = self.folder.context().bytes(ty);
+        let index = self.pieces.overlapping(place, bytes).start;
+        let piece = self.pieces.all[index];
+        (i64::from(piece.start) == place.offset && piece.end - piece.start == bytes)
+            .then_some(index)
+    }
+
+    fn cells(&self, place: Place, length: u32) -> Vec<Cell> {
+        let (first, end) = (place.offset as u32, place.offset as u32 + length);
+        let cells_of = |variable: usize| {
+            let piece = self.pieces.all[variable];
+            let bytes = self.folder.context().bytes(piece.ty.element());
+            let lanes = first.saturating_sub(piece.start) / bytes
+                ..(end.min(piece.end) - piece.start).div_ceil(bytes);
+            lanes.map(move |lane| Cell {
+                variable,
+                lane: lane as u16,
+                start: piece.start + lane * bytes,
+                bytes,
+            })
+        };
+        self.pieces.overlapping(place, length).flat_map(cells_of).collect()
+    }
+
+    /// The integer of `bytes` bytes at offset `to`, were `scalar` at `from` with zeros around it.
+    fn align(&mut self, scalar: Value, from: u32, to: u32, bytes: u32) -> Value {
+        let folder = &mut self.folder;
+        let bits =
+            folder.reinterpret(scalar, Type::int(folder.context().bytes(folder.ty(scalar)) * 8));
+        let lowered =
+            folder.binary_imm(BinaryOp::Lshr, bits, u64::from(to.saturating_sub(from)) * 8);
+        let resized = folder.resize(lowered, Type::int(bytes * 8), false);
+        folder.binary_imm(BinaryOp::Shl, resized, u64::from(from.saturating_sub(to)) * 8)
+    }
+}

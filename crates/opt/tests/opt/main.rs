@@ -1,0 +1,3 @@
+//! Each pass on IR text, and all of them against the interpreter.
+
+mod random;

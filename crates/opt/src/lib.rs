@@ -6,6 +6,7 @@
 //! work-items that reached them.
 
 mod clean;
+mod collectives;
 mod context;
 mod edit;
 mod fold;
@@ -19,6 +20,7 @@ mod ssa;
 mod switches;
 
 pub use clean::{clean_up, remove_dead_code};
+pub use collectives::{Warps, expand_collectives};
 pub use context::Context;
 pub use edit::{Replacements, homes, make_preheaders};
 pub use fold::Folder;

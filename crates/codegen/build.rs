@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::process::Command;
 
-const COMPONENTS: [&str; 7] = ["passes", "x86", "aarch64", "hexagon", "nvptx", "amdgpu", "spirv"];
+const COMPONENTS: [&str; 6] = ["passes", "x86", "aarch64", "hexagon", "nvptx", "amdgpu"];
 
 fn output(program: &str, args: &[&str]) -> Option<String> {
     let output = Command::new(program).args(args).output().ok()?;

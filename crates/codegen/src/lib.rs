@@ -8,14 +8,17 @@
 //! - `registers` spells each operation on one part, free of poison, traps and library calls.
 //! - `isa` has a module for each instruction set, which overrides what it has a better way for.
 //! - `llvm` is the only module that calls LLVM.
+//!
+//! SPIR-V is the exception: `spirv` writes it without LLVM.
 
 mod isa;
 mod llvm;
 mod lower;
 mod registers;
+mod spirv;
 
 use manylane_ir::Verified;
-use manylane_target::Target;
+use manylane_target::{Arch, Target};
 
 /// What to make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +50,8 @@ pub enum Error {
     Unsupported { function: String, what: String, target: String },
     #[error("the module has {module}-bit pointers, and the target {target} has not")]
     AddressBits { module: u32, target: String },
+    #[error("the target {target} has no text form: emit an object")]
+    OnlyObjects { target: String },
     #[error("LLVM failed: {0}")]
     Llvm(String),
 }
@@ -62,6 +67,9 @@ pub fn emit(
 ) -> Result<Vec<u8>, Error> {
     if module.address_bits != target.address_bits() {
         return Err(Error::AddressBits { module: module.address_bits, target: target.to_string() });
+    }
+    if target.arch == Arch::Spirv {
+        return spirv::emit(module, target, emit);
     }
     let isa = isa::of(target);
     let machine = llvm::Machine::new(isa.describe(target), level)?;

@@ -1,12 +1,14 @@
 //! What differs from one instruction set to the next.
 
+mod amdgcn;
 mod arm;
 mod hexagon;
+mod r600;
 mod x86;
 
 use std::ffi::CStr;
 
-use manylane_ir::{AddressSpace, BinaryOp, CastOp, Ordering, Scope, Type, UnaryOp};
+use manylane_ir::{AddressSpace, BinaryOp, CastOp, Function, Op, Ordering, Scope, Type, UnaryOp};
 use manylane_target::{Arch, Target};
 
 use crate::llvm::{Atomicity, Description, Val};
@@ -15,6 +17,9 @@ use crate::registers::{Emitter, Parts, Reg};
 /// The passes for code that has been through our own optimizer and vectorizer. `instcombine` is not
 /// among them: it would turn masks back into booleans.
 const VECTOR_PASSES: [&CStr; 2] = [c"early-cse<memssa>,loop-mssa(licm),adce", c""];
+
+/// A GPU's kernels have not been through our vectorizer, and have no masks to preserve.
+const GPU_PASSES: [&CStr; 2] = [c"default<O2>", c"default<O1>"];
 
 /// What a machine does with half-precision floats.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,6 +50,20 @@ pub trait Isa: Sync {
 
     fn address_space(&self, _: AddressSpace) -> u32 {
         0
+    }
+
+    /// Where variables and a kernel's parameters point, if pointers are held in another space.
+    fn storage_space(&self, space: AddressSpace) -> u32 {
+        self.address_space(space)
+    }
+
+    /// On a GPU, makes an entry point of a kernel's declaration.
+    fn prepare_kernel(&self, _: &Emitter, _kernel: &Function, _declared: Val) {}
+
+    /// On a GPU, an operation that concerns other work-items or the launch: a query, barrier,
+    /// shuffle, ballot, `PointsInto` or `Native`. `None` means that the machine lacks it.
+    fn work_item_op<'a>(&self, _: &Emitter<'a>, _: &Op, _: Type, _: &[Reg<'a>]) -> Option<Reg<'a>> {
+        None
     }
 
     /// How many lanes of this width make one part of a vector.
@@ -95,6 +114,8 @@ pub fn of(target: &Target) -> &'static dyn Isa {
     match target.arch {
         Arch::X86 => &x86::X86,
         Arch::Arm => &arm::Arm,
+        Arch::Amdgcn => &amdgcn::Amdgcn,
+        Arch::R600 => &r600::R600,
         _ => &hexagon::Hexagon,
     }
 }

@@ -218,6 +218,10 @@ fn initialize() {
         LLVMInitializeHexagonTarget,
         LLVMInitializeHexagonTargetMC,
         LLVMInitializeHexagonAsmPrinter,
+        LLVMInitializeAMDGPUTargetInfo,
+        LLVMInitializeAMDGPUTarget,
+        LLVMInitializeAMDGPUTargetMC,
+        LLVMInitializeAMDGPUAsmPrinter,
     ];
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {

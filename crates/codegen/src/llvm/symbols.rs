@@ -19,6 +19,13 @@ pub enum Attribute<'s> {
     Flag(&'s str),
     Int(&'s str, u64),
     Text(&'s str, &'s str),
+    Type(&'s str, Ty<'s>),
+}
+
+fn attribute_kind(name: &str) -> u32 {
+    let kind = ffi!(LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len()));
+    assert_ne!(kind, 0, "LLVM has no attribute `{name}`");
+    kind
 }
 
 impl Unit {
@@ -49,9 +56,10 @@ impl Unit {
         match attribute {
             Attribute::Flag(name) => self.attribute(Attribute::Int(name, 0)),
             Attribute::Int(name, value) => {
-                let kind = ffi!(LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len()));
-                assert_ne!(kind, 0, "LLVM has no attribute `{name}`");
-                ffi!(LLVMCreateEnumAttribute(self.context, kind, value))
+                ffi!(LLVMCreateEnumAttribute(self.context, attribute_kind(name), value))
+            }
+            Attribute::Type(name, ty) => {
+                ffi!(LLVMCreateTypeAttribute(self.context, attribute_kind(name), ty.0))
             }
             Attribute::Text(key, value) => ffi!(LLVMCreateStringAttribute(
                 self.context,
@@ -104,6 +112,11 @@ impl<'a> Val<'a> {
     pub fn param(self, index: usize) -> Val<'a> {
         assert!(index < ffi!(LLVMCountParams(self.0)) as usize);
         Val::new(ffi!(LLVMGetParam(self.0, index as u32)))
+    }
+
+    /// Gives this function the calling convention that LLVM knows by this number.
+    pub fn set_convention(self, number: u32) {
+        ffi!(LLVMSetFunctionCallConv(self.0, number));
     }
 
     /// Gives this global its contents.

@@ -68,7 +68,7 @@ impl<'a, 'f> Lowering<'a, 'f> {
         e.llvm.switch_to(label);
         for (index, &param) in self.function[block].params.iter().enumerate() {
             self.values[param] = if block == Function::ENTRY {
-                self.received(param, declared.param(index))
+                self.received(param, e.held(declared.param(index), self.function.ty(param)))
             } else {
                 let parts = self.shape(param).parts();
                 parts.map(|(_, ty)| Reg::new(e.llvm.phi(e.ty(ty)), ty)).collect()

@@ -39,7 +39,7 @@ impl<'a> Lowering<'a, '_> {
             Op::MaskBits => smallvec![self.mask_bits(&self.parts(args[0]), *ty)],
 
             Op::SlotAddress(slot) => smallvec![self.slot(slot)],
-            Op::GlobalAddress(global) => one(self.symbols.globals[global]),
+            Op::GlobalAddress(global) => one(e.held(self.symbols.globals[global], *ty)),
             Op::FunctionAddress(callee) => one(self.symbols.functions[callee]),
             Op::PtrAdd => {
                 let offsets = self.in_parts_of(args[1], shape.part_lanes);
@@ -74,7 +74,11 @@ impl<'a> Lowering<'a, '_> {
                 let signature = signature(e, args[1..].iter().map(|&arg| self.ty(arg)), *ty);
                 self.call(value, signature, self.scalar(args[0]).val, &args[1..])
             }
-            _ => return Err(self.unsupported(op)),
+            _ => {
+                let args: Parts = args.iter().map(|&arg| e.join(&self.parts(arg))).collect();
+                let result = e.isa.work_item_op(e, op, *ty, &args);
+                self.received(value, result.ok_or_else(|| self.unsupported(op))?.val)
+            }
         })
     }
 

@@ -30,14 +30,17 @@ pub fn module<'a>(module: &Module, e: &Emitter<'a>) -> Result<(), Error> {
         let ty = e.llvm.struct_type(&fields.collect::<Vec<_>>());
         let (name, linkage) = symbol(&global.name, global.exported || global.imported);
         e.llvm
-            .add_global(&name, ty, e.isa.address_space(global.space), linkage)
+            .add_global(&name, ty, e.isa.storage_space(global.space), linkage)
             .aligned(global.align)
     });
     let symbols = Symbols { functions, globals: globals.collect() };
 
     for (id, global) in module.globals.iter().filter(|(_, global)| !global.imported) {
         let fields = pieces(e, global).into_iter().map(|piece| piece.value(e, &symbols));
-        let contents = e.llvm.const_struct(&fields.collect::<Vec<_>>());
+        let contents = match global.space {
+            AddressSpace::Local => symbols.globals[id].value_type().poison(),
+            _ => e.llvm.const_struct(&fields.collect::<Vec<_>>()),
+        };
         symbols.globals[id].define(contents, global.space == AddressSpace::Constant);
     }
     let is_solitary = !module.functions.values().any(may_synchronize);
@@ -62,10 +65,26 @@ fn signature<'a>(e: &Emitter<'a>, params: impl Iterator<Item = Type>, result: Ty
     whole(result).function_of(&params.map(whole).collect::<Vec<_>>())
 }
 
+fn entry_point_signature<'a>(e: &Emitter<'a>, params: impl Iterator<Item = Type>) -> Ty<'a> {
+    let passed = |ty: Type| match ty.space() {
+        Some(space) => e.llvm.pointer_type(e.isa.storage_space(space)),
+        None => e.ty(ty),
+    };
+    e.llvm.void_type().function_of(&params.map(passed).collect::<Vec<_>>())
+}
+
 fn declare<'a>(e: &Emitter<'a>, function: &Function) -> Val<'a> {
     let params = function.params().iter().map(|&param| function.ty(param));
     let (name, linkage) = symbol(&function.name, function.exported || function.imported);
-    let declared = e.llvm.add_function(&name, signature(e, params, function.result), linkage);
+    let is_entry_point = e.target.is_gpu() && function.kernel.is_some();
+    let ty = match is_entry_point {
+        true => entry_point_signature(e, params),
+        false => signature(e, params, function.result),
+    };
+    let declared = e.llvm.add_function(&name, ty, linkage);
+    if is_entry_point {
+        e.isa.prepare_kernel(e, function, declared);
+    }
     e.llvm.add_attribute(declared, None, Attribute::Flag("nounwind"));
     if !function.imported {
         e.isa.prepare_function(e, declared);

@@ -159,6 +159,14 @@ impl<'a> Emitter<'a> {
         self.ptr_add(pointer, self.int(self.size_type(), bytes.into()))
     }
 
+    /// A variable's address or a parameter, in the form that values of type `ty` are held in.
+    pub fn held(&self, val: Val<'a>, ty: Type) -> Val<'a> {
+        match ty.is_ptr() && !ty.is_vector() {
+            true => self.llvm.cast(Opcode::LLVMAddrSpaceCast, val, self.ty(ty)),
+            false => val,
+        }
+    }
+
     pub fn stack_slot(&self, size: u32, align: u32) -> Reg<'a> {
         let (slot, ty) =
             (self.llvm.stack_slot(size.into(), align), Type::ptr(AddressSpace::Private));

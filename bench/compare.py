@@ -1,0 +1,144 @@
+"""Times OpenCL drivers side by side, and prints Markdown tables.
+
+The first driver is the subject: each ratio is the best peer's figure over its own. Every driver
+runs in a process of its own with empty caches, in turn, for several rounds, and the best round
+counts. A kernel's time is a median, from enqueue to finish. Its results are checked against NumPy.
+"""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import suites
+from drivers import Driver
+from table import Table
+
+SUITES = ("core", "wide")
+PARTS = (*SUITES, "start", "transfers")
+
+
+def turns(options: argparse.Namespace) -> Iterator[tuple[Driver, Path]]:
+    """Each driver in each round, with an empty cache."""
+    for driver in options.drivers * options.rounds:
+        with TemporaryDirectory() as cache:
+            yield driver, Path(cache)
+
+
+def new_table(options: argparse.Namespace, title: str) -> Table:
+    return Table(title, [driver.name for driver in options.drivers])
+
+
+def time_suite(options: argparse.Namespace, suite: str) -> list[Table]:
+    runs, builds = (new_table(options, f"{suite}: {what}, ms") for what in ("run", "cold build"))
+    kernels = [
+        path for path in suites.kernels(suite) if not options.only or path.stem in options.only
+    ]
+    with TemporaryDirectory() as store:
+        for driver, cache in turns(options):
+            left = kernels
+            while left:
+                arguments = [options.device, options.scale, store, *left]
+                results, last_words = driver.run("time_kernels.py", arguments, cache)
+                # A kernel that ended the process has no result, and the rest get a new process.
+                results.append({"error": f"the process ended: {last_words}"})
+                for kernel, result in zip(left, results, strict=False):
+                    if "error" in result:
+                        runs.fail(kernel.stem, driver.name, result["error"])
+                    else:
+                        runs.record(kernel.stem, driver.name, result["run"] * 1e3)
+                        builds.record(kernel.stem, driver.name, result["build"] * 1e3)
+                left = left[len(results) :]
+    return [runs, builds] if kernels else []
+
+
+def time_start(options: argparse.Namespace) -> list[Table]:
+    times, memory = (
+        new_table(options, "process to first result, ms"),
+        new_table(options, "peak memory, MiB"),
+    )
+    for driver, cache in turns(options):
+        for lines, state in (
+            (1, "cold"),
+            (1, "cached"),
+            (1000, "cold"),
+            (1000, "cached"),
+            (10000, "cold"),
+        ):
+            row = f"{lines:,} line{'s' * (lines > 1)}, {state}"
+            results, last_words = driver.run("time_start.py", [options.device, lines], cache)
+            for table, key in ((times, "ms"), (memory, "mib")):
+                if results:
+                    table.record(row, driver.name, results[0][key])
+                else:
+                    table.fail(row, driver.name, last_words)
+    return [times, memory]
+
+
+def time_transfers(options: argparse.Namespace) -> list[Table]:
+    table = new_table(options, "transfers, ms")
+    for driver, cache in turns(options):
+        results, last_words = driver.run("time_transfers.py", [options.device], cache)
+        for result in results[:-1]:
+            table.record(result["name"], driver.name, result["value"])
+        if results[-1:] != [{"done": True}]:
+            table.fail("all sizes", driver.name, last_words)
+    return [table]
+
+
+def parse_driver(text: str) -> Driver:
+    name, path = text.split("=", 1)
+    if not Path(path).exists():
+        raise argparse.ArgumentTypeError(f"{path} does not exist")
+    return Driver(name, Path(path))
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "drivers",
+        nargs="+",
+        type=parse_driver,
+        metavar="NAME=PATH",
+        help="a library or conda prefix",
+    )
+    add("--part", action="append", choices=PARTS, help="what to measure; may repeat (default: all)")
+    add("--only", type=lambda text: text.split(","), metavar="A,B", help="time only these kernels")
+    add(
+        "--scale",
+        type=float,
+        default=1,
+        help="the side of each problem: 0.25 is small, 4 suits a GPU",
+    )
+    add("--device", default="cpu", choices=["cpu", "gpu"])
+    add("--rounds", type=int, default=2)
+    add("--chart", type=Path, metavar="FILE", help="draw the kernels' ratios, as .svg or .png")
+    options = parser.parse_intermixed_args()
+    known = {path.stem for suite in SUITES for path in suites.kernels(suite)}
+    if unknown := set(options.only or ()) - known:
+        parser.error(f"there is no kernel named {', '.join(sorted(unknown))}")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    others = {"start": time_start, "transfers": time_transfers}
+    failed, charted = False, []
+    for part in options.part or (SUITES if options.only else PARTS):
+        tables = time_suite(options, part) if part in SUITES else others[part](options)
+        charted += [table for table in tables[:1] if part in SUITES and table.ratios()]
+        for table in tables:
+            print(table.markdown(), flush=True)
+            failed |= table.subject_failed()
+    if options.chart and charted:
+        import chart  # Matplotlib is slow to load.
+
+        chart.draw(charted, options.chart)
+        print(f"The chart is in {options.chart}.")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

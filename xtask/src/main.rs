@@ -1,0 +1,59 @@
+//! The project's chores. Each installs the system packages that it needs, and says so.
+
+mod bench;
+mod setup;
+mod test;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Manylane's chores")]
+enum Task {
+    /// Build, run a kernel that draws a picture, and print its time.
+    Demo,
+    /// Check formatting and lints, and run every test.
+    Test,
+    /// Time Manylane beside PoCL and Intel's runtime. `--help` lists the options.
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let sh = Shell::new()?;
+    sh.change_dir(
+        Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace"),
+    );
+    match task {
+        Task::Demo => demo(&sh),
+        Task::Test => test::run(&sh),
+        Task::Bench { options } => bench::run(&sh, &options),
+    }
+}
+
+fn target_dir(sh: &Shell) -> PathBuf {
+    sh.current_dir().join(sh.var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// Builds the driver and the command, and returns their folder.
+fn build_release(sh: &Shell) -> Result<PathBuf> {
+    setup::install(sh, setup::TO_BUILD)?;
+    cmd!(sh, "cargo build --release --locked -p manylane -p manylane-opencl").run()?;
+    Ok(target_dir(sh).join("release"))
+}
+
+fn demo(sh: &Shell) -> Result<()> {
+    let command = build_release(sh)?.join("manylane");
+    let [fractal, edges] = ["fractal.png", "edges.png"].map(|name| target_dir(sh).join(name));
+    let [fractal, edges] = [fractal, edges].map(|path| path.display().to_string());
+    cmd!(sh, "{command} run examples/fractal.cl out:{fractal}:1920x1080 500 --repeat 20").run()?;
+    cmd!(sh, "{command} run examples/edges.cl {fractal} out:{edges} --repeat 20").run()?;
+    Ok(())
+}

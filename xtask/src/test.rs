@@ -1,0 +1,26 @@
+//! All that CI checks, quickest first.
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{setup, target_dir};
+
+pub fn run(sh: &Shell) -> Result<()> {
+    setup::install(
+        sh,
+        &[setup::TO_BUILD, setup::FOR_PYTHON, setup::LOADER, setup::TO_TEST].concat(),
+    )?;
+    let tools =
+        setup::python_environment(sh, &target_dir(sh).join("tools"), "xtask/requirements.txt")?;
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "{tools}/ruff format --check").run()?;
+    cmd!(sh, "{tools}/ruff check").run()?;
+    cmd!(sh, "{tools}/mypy").run()?;
+    cmd!(sh, "cargo clippy --workspace --all-targets --locked -- -D warnings").run()?;
+
+    // Tests neither read nor fill the user's cache of compiled kernels.
+    let cache = sh.create_temp_dir()?;
+    let _cache = sh.push_env("XDG_CACHE_HOME", cache.path());
+    cmd!(sh, "cargo test --workspace --locked --no-fail-fast").run()?;
+    Ok(())
+}

@@ -8,6 +8,10 @@ pub enum DeviceKind {
     Accelerator,
 }
 
+impl DeviceKind {
+    pub const ALL: [DeviceKind; 3] = [DeviceKind::Cpu, DeviceKind::Gpu, DeviceKind::Accelerator];
+}
+
 /// How far a device shares virtual memory with the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sharing {

@@ -99,6 +99,13 @@ pub trait Stream: Any + Send + Sync {
     }
 }
 
+impl dyn Stream + '_ {
+    /// Waits for all the work given so far.
+    pub fn synchronize(&self) -> Result<()> {
+        self.fences().map_or(Ok(()), |fences| fences.insert(false)?.wait())
+    }
+}
+
 /// The means to learn how far an asynchronous [`Stream`] has come. Any thread may use them.
 pub trait Fences: Send + Sync {
     /// Marks the end of the work given so far.
@@ -107,6 +114,8 @@ pub trait Fences: Send + Sync {
 
 /// A point in a [`Stream`].
 pub trait Fence: Send + Sync {
+    fn is_reached(&self) -> bool;
+
     /// Waits until the stream has come this far. A long wait sleeps.
     fn wait(&self) -> Result<()>;
 

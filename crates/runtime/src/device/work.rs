@@ -97,6 +97,13 @@ pub struct Transfer {
     pub extent: [usize; 3],
 }
 
+impl Transfer {
+    /// A copy of consecutive bytes.
+    pub fn flat(to: Place, from: Place, size: usize) -> Transfer {
+        Transfer { to: Strided::flat(to), from: Strided::flat(from), extent: [size, 1, 1] }
+    }
+}
+
 /// A box in which each row is to repeat a pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fill<'a> {

@@ -1,0 +1,215 @@
+//! Checking and making one launch of a kernel.
+
+use std::time::{Duration, Instant};
+
+use manylane_ir::{AddressSpace, ImageAccess, ParamKind};
+use smallvec::SmallVec;
+
+use super::print::PrintBuffer;
+use crate::device::{Argument, Grid, Launch, Reach};
+use crate::kernel::Placed;
+use crate::memory::{Side, Site, Use};
+use crate::{Arg, Buffer, Context, Device, Kernel, Result, ensure};
+
+/// A launch that takes no longer than this is not worth handing to another thread.
+const QUICK: Duration = Duration::from_micros(100);
+
+/// The work-items of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NdRange {
+    dimensions: u8,
+    offset: [u64; 3],
+    global_size: [u64; 3],
+    local_size: Option<[u64; 3]>,
+}
+
+impl NdRange {
+    /// A range of one, two or three dimensions, whose groups the device chooses.
+    pub fn new(global_size: &[usize]) -> Result<NdRange> {
+        let count = global_size.len();
+        ensure!((1..=3).contains(&count), InvalidWorkDimension, "a range has 1 to 3 dimensions");
+        let global_size = pad(global_size, 1);
+        Ok(NdRange { dimensions: count as u8, offset: [0; 3], global_size, local_size: None })
+    }
+
+    pub fn with_local_size(self, local_size: &[usize]) -> Result<NdRange> {
+        self.check_dimensions(local_size)?;
+        Ok(NdRange { local_size: Some(pad(local_size, 1)), ..self })
+    }
+
+    pub fn with_offset(self, offset: &[usize]) -> Result<NdRange> {
+        self.check_dimensions(offset)?;
+        Ok(NdRange { offset: pad(offset, 0), ..self })
+    }
+
+    fn check_dimensions(&self, sizes: &[usize]) -> Result<()> {
+        let (wanted, given) = (usize::from(self.dimensions), sizes.len());
+        ensure!(
+            wanted == given,
+            InvalidWorkDimension,
+            "the range has {wanted} dimensions, not {given}"
+        );
+        Ok(())
+    }
+
+    /// Checks the range against a kernel and its device, and settles the local size.
+    fn grid(&self, device: &Device, kernel: &Kernel, placed: &Placed) -> Result<Grid> {
+        let NdRange { dimensions, offset, global_size, .. } = *self;
+        let info = device.info();
+        let largest = u64::MAX >> (64 - placed.address_bits);
+        let items = global_size.iter().try_fold(1, |items: u64, &size| items.checked_mul(size));
+        ensure!(
+            items.is_some() && global_size.iter().all(|&size| size <= largest),
+            InvalidGlobalSize,
+            "the global size {global_size:?} is too large"
+        );
+        ensure!(
+            (0..3).all(|n| offset[n] <= largest - global_size[n]),
+            InvalidGlobalOffset,
+            "the global offset {offset:?} is too large"
+        );
+
+        let interface = placed.interface();
+        let required = interface.required_group_size.map(|size| size.map(u64::from));
+        let Some(local_size) = self.local_size.or(required) else {
+            let local_size = placed.code.choose_local_size(global_size.map(|size| size.max(1)));
+            return Ok(Grid { dimensions, offset, global_size, local_size, free_local_size: true });
+        };
+        let name = kernel.name();
+        ensure!(
+            required.is_none_or(|required| required == local_size),
+            InvalidWorkGroupSize,
+            "`{name}` requires another local size than {local_size:?}"
+        );
+        let group = local_size.iter().fold(1, |group: u64, &size| group.saturating_mul(size));
+        let sides = info.max_item_sizes;
+        let most = placed.limits.max_group_size;
+        ensure!(
+            (1..=most.into()).contains(&group),
+            InvalidWorkGroupSize,
+            "a group of `{name}` holds 1 to {most} work-items, not {local_size:?}"
+        );
+        ensure!(
+            (0..3).all(|n| local_size[n] <= sides[n].into()),
+            InvalidWorkItemSize,
+            "the local size is at most {sides:?}, not {local_size:?}"
+        );
+        ensure!(
+            !interface.uniform_groups
+                || (0..3).all(|n| global_size[n].is_multiple_of(local_size[n])),
+            InvalidWorkGroupSize,
+            "the local size {local_size:?} does not divide the global size {global_size:?}"
+        );
+        Ok(Grid { dimensions, offset, global_size, local_size, free_local_size: false })
+    }
+}
+
+fn pad(sizes: &[usize], missing: u64) -> [u64; 3] {
+    std::array::from_fn(|n| sizes.get(n).map_or(missing, |&size| size as u64))
+}
+
+/// A kernel with its arguments and work-items.
+pub(super) struct KernelRun {
+    kernel: Kernel,
+    /// The device's place in the context.
+    device: usize,
+    args: Vec<Arg>,
+    grid: Grid,
+}
+
+impl KernelRun {
+    /// `None` if there are no work-items.
+    pub fn new(
+        device: &Device,
+        kernel: &Kernel,
+        args: Vec<Arg>,
+        range: &NdRange,
+    ) -> Result<Option<KernelRun>> {
+        let index = kernel.context().index_of(device)?;
+        let placed = kernel.placed(index)?;
+        let (name, wanted, given) = (kernel.name(), kernel.params().len(), args.len());
+        ensure!(
+            wanted == given,
+            MissingArguments,
+            "`{name}` takes {wanted} arguments, not {given}"
+        );
+        args.iter().enumerate().try_for_each(|(n, arg)| kernel.check_argument(n, arg))?;
+        let grid = range.grid(device, kernel, placed)?;
+        let (local, most) = (placed.local_memory(&args), device.info().local_memory);
+        ensure!(
+            local <= most,
+            OutOfResources,
+            "`{name}` needs {local} bytes of local memory, and the device has {most}"
+        );
+        let run = KernelRun { kernel: kernel.clone(), device: index, args, grid };
+        Ok((run.items() > 0).then_some(run))
+    }
+
+    fn items(&self) -> u64 {
+        self.grid.global_size.iter().product()
+    }
+
+    pub fn check_belongs(&self, context: &Context, device: &Device) -> Result<()> {
+        context.check_same(self.kernel.context())?;
+        let same = context.devices()[self.device] == *device;
+        ensure!(same, InvalidDevice, "the launch was made for another device");
+        Ok(())
+    }
+
+    /// Judges by the last launch. One that uses shared memory may be waiting for the host, so the
+    /// host's thread never runs it unasked.
+    pub fn is_quick(&self) -> bool {
+        self.kernel.placed(self.device).is_ok_and(|placed| self.items() <= placed.quick_items())
+            && !self.args.iter().filter_map(Arg::memory).any(Buffer::is_shared)
+    }
+
+    /// # Safety
+    /// `self` is kept until the stream has done the work.
+    pub unsafe fn submit(&self, site: Site) -> Result<()> {
+        let began = Instant::now();
+        let placed = self.kernel.placed(self.device)?;
+        let params = placed.interface().params.iter();
+        let resolve = |(arg, param): (_, &manylane_ir::KernelParam)| resolve(site, arg, param.kind);
+        let arguments: SmallVec<[_; 8]> =
+            self.args.iter().zip(params).map(resolve).collect::<Result<_>>()?;
+        let printer =
+            placed.prints.then(|| PrintBuffer::new(self.kernel.context(), site)).transpose()?;
+        let print_buffer = printer.as_ref().map_or(0, PrintBuffer::address);
+        let launch = Launch { grid: self.grid, arguments: &arguments, print_buffer };
+        // SAFETY: `self` keeps the arguments alive, and `emit` waits before its buffer goes.
+        unsafe { placed.code.launch(site.stream, &launch)? };
+        if let Some(printer) = printer {
+            printer.emit(site)?;
+        }
+        placed.set_quick_items(if began.elapsed() <= QUICK { self.items() } else { 0 });
+        Ok(())
+    }
+}
+
+/// Brings an argument's memory to the device.
+fn resolve<'a>(site: Site, arg: &'a Arg, kind: ParamKind) -> Result<Argument<'a>> {
+    let usage = match kind {
+        ParamKind::Buffer(AddressSpace::Constant) | ParamKind::Image(_, ImageAccess::ReadOnly) => {
+            Use::Read
+        }
+        _ => Use::Update,
+    };
+    let reach = |buffer: &Buffer| {
+        let start = buffer.acquire(site, Side::Device, 0..buffer.size(), usage)?.address();
+        Ok(Reach { start, end: start + buffer.size() as u64, escapes: buffer.is_shared() })
+    };
+    Ok(match arg {
+        Arg::Bytes(bytes) => Argument::Bytes(bytes),
+        Arg::Null => Argument::Pointer(0, Reach::default()),
+        Arg::Pointer(buffer, offset) => {
+            let reach = reach(buffer)?;
+            Argument::Pointer(reach.start + *offset as u64, reach)
+        }
+        Arg::Local(size) => Argument::Local(*size as u64),
+        Arg::Image(image) => {
+            let reach = reach(image.pixels())?;
+            Argument::Image(image.layout().descriptor(reach.start), reach)
+        }
+        Arg::Sampler(bits) => Argument::Bytes(&bits.0),
+    })
+}

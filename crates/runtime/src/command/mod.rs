@@ -1,0 +1,190 @@
+//! What a queue can be asked to do. A command has been checked by the time it exists.
+#![allow(unsafe_code)]
+
+mod launch;
+mod print;
+mod region;
+
+use smallvec::SmallVec;
+
+use self::launch::KernelRun;
+pub use self::launch::NdRange;
+pub use self::print::PRINT_BUFFER_SIZE;
+pub use self::region::Region;
+use self::region::join_rows;
+use crate::device::{Fill, Transfer};
+use crate::memory::{Side, Site, Use};
+use crate::{Arg, Buffer, Context, Device, Kernel, Result, ensure};
+
+/// A copy or fill of this many bytes takes about as long as waking a thread.
+const QUICK_BYTES: usize = 256 << 10;
+
+/// One piece of work for a [`Queue`](crate::Queue). It keeps alive all that it uses.
+pub struct Command(Work);
+
+type HostFunction = Box<dyn FnOnce(&[*mut u8]) + Send>;
+
+enum Work {
+    Nothing,
+    Copy {
+        from: Region,
+        to: Region,
+    },
+    Fill {
+        to: Region,
+        pattern: SmallVec<[u8; 16]>,
+    },
+    Launch(KernelRun),
+    Map(Region, Use),
+    Unmap(Region, Use),
+    Migrate(Vec<Buffer>, Side, Use),
+    /// The function is gone once it has been called.
+    Call(Vec<Buffer>, Option<HostFunction>),
+}
+
+impl Command {
+    /// Does nothing, once the events that it waits for have finished.
+    pub fn nothing() -> Command {
+        Command(Work::Nothing)
+    }
+
+    /// Copies between two boxes of one extent.
+    pub fn copy(from: Region, to: Region) -> Result<Command> {
+        let (source, target) = (from.extent(), to.extent());
+        ensure!(source == target, InvalidValue, "cannot copy {source:?} bytes to {target:?}");
+        ensure!(!from.overlaps(&to), CopyOverlap, "the source and the destination overlap");
+        Ok(Command(Work::Copy { from, to }))
+    }
+
+    /// Repeats `pattern` along each row.
+    pub fn fill(to: Region, pattern: &[u8]) -> Result<Command> {
+        Command::check_pattern(pattern.len(), to.extent()[0])?;
+        Ok(Command(Work::Fill { to, pattern: pattern.into() }))
+    }
+
+    /// Checks that a pattern of `size` bytes can fill a row of `row` bytes.
+    pub fn check_pattern(size: usize, row: usize) -> Result<()> {
+        ensure!(
+            size.is_power_of_two() && size <= 128 && row.is_multiple_of(size),
+            InvalidValue,
+            "a pattern is a power of two up to 128 bytes that divides {row}, not {size} bytes"
+        );
+        Ok(())
+    }
+
+    /// Runs `kernel` on `device` for each work-item of `range`.
+    ///
+    /// The arguments are checked against the parameters. What the kernel does with its pointers
+    /// is, as in any OpenCL program, its author's affair.
+    pub fn launch(
+        device: &Device,
+        kernel: &Kernel,
+        args: Vec<Arg>,
+        range: &NdRange,
+    ) -> Result<Command> {
+        Ok(Command(
+            KernelRun::new(device, kernel, args, range)?.map_or(Work::Nothing, Work::Launch),
+        ))
+    }
+
+    /// Lets the host use the bytes at [`Region::host_pointer`].
+    pub fn map(region: Region, usage: Use) -> Command {
+        Command(Work::Map(region, usage))
+    }
+
+    /// Ends the mapping that was made with the same arguments.
+    pub fn unmap(region: Region, usage: Use) -> Command {
+        Command(Work::Unmap(region, usage))
+    }
+
+    /// Moves buffers to the host or to the queue's device ahead of need, with or without their
+    /// contents.
+    pub fn migrate(buffers: Vec<Buffer>, to_host: bool, discard: bool) -> Command {
+        let side = if to_host { Side::Host } else { Side::Device };
+        Command(Work::Migrate(buffers, side, if discard { Use::Overwrite } else { Use::Read }))
+    }
+
+    /// Calls `function` on the host, with the address of each buffer.
+    pub fn call(
+        buffers: Vec<Buffer>,
+        function: impl FnOnce(&[*mut u8]) + Send + 'static,
+    ) -> Command {
+        Command(Work::Call(buffers, Some(Box::new(function))))
+    }
+
+    pub(crate) fn check_belongs(&self, context: &Context, device: &Device) -> Result<()> {
+        let check = |buffer: &Buffer| context.check_same(buffer.context());
+        match &self.0 {
+            Work::Nothing => Ok(()),
+            Work::Copy { from, to } => {
+                from.buffer().into_iter().chain(to.buffer()).try_for_each(check)
+            }
+            Work::Fill { to: region, .. } | Work::Map(region, _) | Work::Unmap(region, _) => {
+                region.buffer().map_or(Ok(()), check)
+            }
+            Work::Migrate(buffers, ..) | Work::Call(buffers, _) => {
+                buffers.iter().try_for_each(check)
+            }
+            Work::Launch(run) => run.check_belongs(context, device),
+        }
+    }
+
+    /// Whether giving this to the device takes less time than handing it to another thread.
+    pub(crate) fn is_quick(&self, device: &Device, asynchronous: bool) -> bool {
+        match &self.0 {
+            Work::Nothing => true,
+            Work::Copy { to, .. } | Work::Fill { to, .. } => {
+                asynchronous || to.size() <= QUICK_BYTES
+            }
+            Work::Launch(run) => asynchronous || run.is_quick(),
+            Work::Map(..) | Work::Unmap(..) | Work::Migrate(..) => device.uses_host_memory(),
+            Work::Call(..) => false,
+        }
+    }
+
+    /// Gives the work to a stream.
+    ///
+    /// # Safety
+    /// The command is kept until the stream has done the work.
+    pub(crate) unsafe fn submit(&mut self, site: Site) -> Result<()> {
+        match &mut self.0 {
+            Work::Nothing => Ok(()),
+            Work::Copy { from, to } => {
+                let source = from.acquire(site, Side::Device, Use::Read)?;
+                let target = to.acquire(site, Side::Device, Use::Overwrite)?;
+                let (extent, [from, to]) = join_rows(to.extent(), [source, target]);
+                // SAFETY: the regions are in bounds and apart, and the command keeps them alive.
+                unsafe { site.stream.copy(&Transfer { to, from, extent }) }
+            }
+            Work::Fill { to, pattern } => {
+                let target = to.acquire(site, Side::Device, Use::Overwrite)?;
+                let (extent, [to]) = join_rows(to.extent(), [target]);
+                // SAFETY: the region is in bounds, and the command keeps it alive.
+                unsafe { site.stream.fill(&Fill { to, extent, pattern }) }
+            }
+            // SAFETY: the caller keeps the command.
+            Work::Launch(run) => unsafe { run.submit(site) },
+            Work::Map(region, usage) => region.acquire(site, Side::Host, *usage).map(drop),
+            Work::Unmap(_, Use::Read) => Ok(()),
+            Work::Unmap(region, _) => {
+                region.acquire(site, Side::Host, Use::Overwrite)?;
+                region.acquire(site, Side::Device, Use::Read).map(drop)
+            }
+            Work::Migrate(buffers, side, usage) => buffers.iter().try_for_each(|buffer| {
+                buffer.acquire(site, *side, 0..buffer.size(), *usage).map(drop)
+            }),
+            Work::Call(buffers, function) => {
+                let address = |buffer: &Buffer| {
+                    let place = buffer.acquire(site, Side::Host, 0..buffer.size(), Use::Update)?;
+                    Ok(place.address() as *mut u8)
+                };
+                let addresses = buffers.iter().map(address).collect::<Result<Vec<_>>>()?;
+                site.stream.synchronize()?;
+                if let Some(function) = function.take() {
+                    function(&addresses);
+                }
+                Ok(())
+            }
+        }
+    }
+}

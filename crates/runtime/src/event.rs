@@ -1,0 +1,224 @@
+//! The progress of commands.
+
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
+
+use strum::FromRepr;
+
+use crate::queue::Scheduler;
+use crate::sync::{contain, lock};
+use crate::{Context, Error, Result, ensure, process};
+
+/// How far a command has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, FromRepr)]
+#[repr(u8)]
+pub enum Stage {
+    Queued,
+    Submitted,
+    Running,
+    /// Complete, or failed.
+    Finished,
+}
+
+/// The progress of a command, or a signal that the application gives itself.
+#[derive(Clone)]
+pub struct Event(Arc<Inner>);
+
+struct Inner {
+    stage: AtomicU8,
+    error: OnceLock<Box<Error>>,
+    /// When each stage began, if the queue keeps times.
+    times: Option<[AtomicU64; 4]>,
+    watchers: Mutex<Watchers>,
+    finished: Condvar,
+    /// `None` for a user event.
+    queue: Option<Weak<Scheduler>>,
+    context: Context,
+}
+
+#[derive(Default)]
+struct Watchers {
+    sleepers: usize,
+    callbacks: Vec<(Stage, Callback)>,
+}
+
+type Callback = Box<dyn FnOnce(&Event) + Send>;
+
+/// Callbacks whose stage has been reached. They may call anything, so they run outside all locks.
+#[must_use]
+#[derive(Default)]
+pub(crate) struct Due(Vec<(Event, Callback)>);
+
+impl Due {
+    pub fn append(&mut self, mut other: Due) {
+        self.0.append(&mut other.0);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn call(self) {
+        for (event, callback) in self.0 {
+            let called = contain(|| {
+                callback(&event);
+                Ok(())
+            });
+            called.unwrap_or_else(|error| process::warn(&error));
+        }
+    }
+}
+
+impl Event {
+    /// An event that [`Event::signal`] finishes.
+    pub fn user(context: &Context) -> Event {
+        Event::new(context, None, Stage::Submitted, false)
+    }
+
+    pub(crate) fn new(
+        context: &Context,
+        queue: Option<Weak<Scheduler>>,
+        stage: Stage,
+        timed: bool,
+    ) -> Event {
+        Event(Arc::new(Inner {
+            stage: AtomicU8::new(stage as u8),
+            error: OnceLock::new(),
+            times: timed.then(|| [process::now(); 4].map(AtomicU64::new)),
+            watchers: Mutex::default(),
+            finished: Condvar::new(),
+            queue,
+            context: context.clone(),
+        }))
+    }
+
+    /// Finishes a user event. An error fails the commands that wait for it.
+    pub fn signal(&self, outcome: Result<()>) -> Result<()> {
+        ensure!(self.0.queue.is_none(), InvalidEvent, "only a user event can be signalled");
+        let watchers = lock(&self.0.watchers);
+        ensure!(!self.is_finished(), InvalidOperation, "the event has been signalled already");
+        self.enter(watchers, Stage::Finished, outcome).call();
+        Ok(())
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    pub fn stage(&self) -> Stage {
+        Stage::from_repr(self.0.stage.load(Ordering::Acquire)).unwrap_or(Stage::Finished)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.stage() == Stage::Finished
+    }
+
+    /// Why the command failed, if it has.
+    pub fn error(&self) -> Option<&Error> {
+        self.is_finished().then(|| self.0.error.get().map(Box::as_ref)).flatten()
+    }
+
+    /// When `stage` began, by [`process::now`]. Known for complete commands of profiling queues.
+    pub fn time(&self, stage: Stage) -> Option<u64> {
+        let times = self.0.times.as_ref().filter(|_| self.is_finished() && self.error().is_none());
+        // A device's clock is not quite the host's, but no stage begins before the one before it.
+        times?[..=stage as usize].iter().map(|time| time.load(Ordering::Relaxed)).max()
+    }
+
+    /// Waits for the command, doing its work and the work before it on this thread if no other
+    /// has begun.
+    pub fn wait(&self) -> Result<()> {
+        if !self.is_finished() {
+            if let Some(queue) = self.scheduler() {
+                queue.work_toward(self);
+            }
+            self.sleep();
+        }
+        self.error().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    fn sleep(&self) {
+        if self.is_finished() {
+            return;
+        }
+        let mut watchers = lock(&self.0.watchers);
+        watchers.sleepers += 1;
+        let woken = self.0.finished.wait_while(watchers, |_| !self.is_finished());
+        woken.unwrap_or_else(PoisonError::into_inner).sleepers -= 1;
+    }
+
+    /// Has the command begun as soon as it can, though no thread waits for it.
+    pub fn hasten(&self) {
+        if let Some(queue) = self.scheduler().filter(|_| !self.is_finished()) {
+            queue.flush();
+        }
+    }
+
+    /// Calls `callback` once the event has reached `stage`: now, or on the thread that takes it
+    /// there.
+    pub fn on_stage(&self, stage: Stage, callback: impl FnOnce(&Event) + Send + 'static) {
+        let mut watchers = lock(&self.0.watchers);
+        if self.stage() >= stage {
+            drop(watchers);
+            return callback(self);
+        }
+        watchers.callbacks.push((stage, Box::new(callback)));
+        drop(watchers);
+        self.hasten();
+    }
+
+    fn scheduler(&self) -> Option<Arc<Scheduler>> {
+        self.0.queue.as_ref()?.upgrade()
+    }
+
+    pub(crate) fn is_of(&self, queue: &Scheduler) -> bool {
+        self.0.queue.as_ref().is_some_and(|own| std::ptr::eq(own.as_ptr(), queue))
+    }
+
+    /// Notes when a stage began, if times are kept.
+    pub(crate) fn stamp(&self, stage: Stage, time: impl FnOnce() -> u64) {
+        if let Some(times) = &self.0.times {
+            times[stage as usize].store(time(), Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn start(&self) -> Due {
+        self.stamp(Stage::Submitted, process::now);
+        self.enter(lock(&self.0.watchers), Stage::Running, Ok(()))
+    }
+
+    pub(crate) fn finish(&self, outcome: Result<()>) -> Due {
+        self.enter(lock(&self.0.watchers), Stage::Finished, outcome)
+    }
+
+    /// Fails the command in the child of a `fork`, where the thread that ran it does not exist.
+    /// That thread may hold the lock, so nobody is told.
+    pub(crate) fn abandon(&self, error: Error) {
+        self.0.error.get_or_init(|| Box::new(error));
+        self.0.stage.store(Stage::Finished as u8, Ordering::Release);
+    }
+
+    fn enter(
+        &self,
+        mut watchers: std::sync::MutexGuard<Watchers>,
+        stage: Stage,
+        outcome: Result<()>,
+    ) -> Due {
+        if let Err(error) = outcome {
+            self.0.error.get_or_init(|| Box::new(error));
+        }
+        self.0.stage.store(stage as u8, Ordering::Release);
+        if stage == Stage::Finished && watchers.sleepers > 0 {
+            self.0.finished.notify_all();
+        }
+        watchers.callbacks.sort_by_key(|&(awaited, _)| awaited);
+        let due = watchers.callbacks.partition_point(|&(awaited, _)| awaited <= stage);
+        Due(watchers.callbacks.drain(..due).map(|(_, callback)| (self.clone(), callback)).collect())
+    }
+}
+
+impl PartialEq for Event {
+    fn eq(&self, other: &Event) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}

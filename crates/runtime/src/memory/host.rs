@@ -1,0 +1,66 @@
+//! Allocations in the host's memory.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use manylane_ir::abi::BLOCK_ALIGN;
+
+use crate::device::Allocation;
+use crate::{Result, ensure};
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Below this, an allocation is too small to crowd a cache set.
+const STAGGER_FROM: usize = 64 << 10;
+
+/// Zeroed bytes from C's allocator, which recycles memory where `mmap` would fault it in anew.
+pub struct HostBytes {
+    block: usize,
+    start: usize,
+}
+
+impl HostBytes {
+    pub fn new(size: usize) -> Result<HostBytes> {
+        let huge = size >= HUGE_PAGE;
+        let align = if huge { HUGE_PAGE } else { BLOCK_ALIGN as usize };
+        let stagger = if size >= STAGGER_FROM { next_stagger() } else { 0 };
+        let used = (stagger + size).next_multiple_of(align);
+        // SAFETY: `calloc` takes any size.
+        let block = unsafe { libc::calloc(used + align, 1) } as usize;
+        ensure!(block != 0, OutOfHostMemory, "the host has no room for {size} bytes");
+        let aligned = block.next_multiple_of(align);
+        if huge {
+            // SAFETY: the pages lie within the block, and the advice leaves their contents alone.
+            unsafe { libc::madvise(aligned as *mut _, used, libc::MADV_HUGEPAGE) };
+        }
+        Ok(HostBytes { block, start: aligned + stagger })
+    }
+}
+
+/// Kernels walk several buffers in step. Were they aligned alike, their elements would share cache
+/// sets, and loads would seem to depend on unrelated stores.
+fn next_stagger() -> usize {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    COUNT.fetch_add(1, Ordering::Relaxed) % 8 * (4096 + 512)
+}
+
+impl Allocation for HostBytes {
+    fn address(&self) -> u64 {
+        self.start as u64
+    }
+}
+
+impl Drop for HostBytes {
+    fn drop(&mut self) {
+        // SAFETY: the block came from `calloc`, and only this frees it.
+        unsafe { libc::free(self.block as *mut _) };
+    }
+}
+
+/// Memory that the application owns.
+pub struct Borrowed(pub usize);
+
+impl Allocation for Borrowed {
+    fn address(&self) -> u64 {
+        self.0 as u64
+    }
+}

@@ -1,0 +1,193 @@
+//! Buffers: ranges of bytes that follow their users from device to device.
+#![allow(unsafe_code)]
+
+mod host;
+mod residency;
+mod storage;
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::{Arc, Weak};
+
+use manylane_ir::abi::BLOCK_ALIGN;
+
+pub use self::residency::Use;
+use self::storage::Storage;
+pub(crate) use self::storage::{Side, Site};
+use crate::device::{Place, Sharing, Transfer};
+use crate::sync::DropHooks;
+use crate::{Context, Result, ensure};
+
+/// Memory that kernels read and write. A clone is another name for the same bytes.
+#[derive(Clone)]
+pub struct Buffer(Arc<View>);
+
+/// A [`Buffer`] that does not keep its memory alive.
+#[derive(Clone)]
+pub struct WeakBuffer(Weak<View>);
+
+// The order of the fields is the order of events: a view's hooks run before its parent's, and
+// before the context can go.
+struct View {
+    hooks: DropHooks,
+    storage: Arc<Storage>,
+    range: Range<usize>,
+    _parent: Option<Buffer>,
+}
+
+impl Buffer {
+    /// A buffer whose contents are unspecified.
+    pub fn new(context: &Context, size: usize) -> Result<Buffer> {
+        Ok(Buffer::whole(Storage::new(context, size, false)?))
+    }
+
+    /// Like [`Buffer::new`], for a buffer that will often be mapped.
+    pub fn pinned(context: &Context, size: usize) -> Result<Buffer> {
+        Ok(Buffer::whole(Storage::new(context, size, true)?))
+    }
+
+    pub fn from_bytes(context: &Context, bytes: &[u8]) -> Result<Buffer> {
+        let buffer = Buffer::new(context, bytes.len())?;
+        buffer.initialize(bytes)?;
+        Ok(buffer)
+    }
+
+    /// A buffer that lives in the caller's memory, or is cached from it.
+    ///
+    /// # Safety
+    /// The memory stays valid until the hooks of [`Buffer::on_drop`] run, and the caller leaves
+    /// it alone while a command uses it.
+    pub unsafe fn over(context: &Context, data: NonNull<u8>, size: usize) -> Result<Buffer> {
+        let address = data.as_ptr() as usize;
+        match Buffer::find_shared(context, address) {
+            Some((shared, offset)) => shared.view(offset, size),
+            None => Ok(Buffer::whole(Storage::borrowed(context, address, size)?)),
+        }
+    }
+
+    /// Shared virtual memory: [`Buffer::host_pointer`] is its address on every device too.
+    pub fn shared(context: &Context, size: usize, sharing: Sharing) -> Result<Buffer> {
+        let able = context.devices().iter().all(|device| device.info().sharing >= sharing);
+        ensure!(able, InvalidOperation, "a device of the context cannot share memory so closely");
+        let buffer = Buffer::whole(Storage::shared(context, size)?);
+        let address = buffer.host_pointer()? as usize;
+        context.shared().insert(address, buffer.downgrade());
+        let context = context.clone();
+        buffer.on_drop(move || drop(context.shared().remove(&address)));
+        Ok(buffer)
+    }
+
+    /// The shared allocation that holds `address` or ends there, and the offset there.
+    pub fn find_shared(context: &Context, address: usize) -> Option<(Buffer, usize)> {
+        let below = context.shared().range(..=address).next_back().map(|(&a, b)| (a, b.clone()));
+        let (start, buffer) = below?;
+        let buffer = buffer.upgrade()?;
+        (address - start <= buffer.size()).then_some((buffer, address - start))
+    }
+
+    fn whole(storage: Storage) -> Buffer {
+        let (range, hooks) = (0..storage.size(), DropHooks::default());
+        Buffer(Arc::new(View { hooks, storage: Arc::new(storage), range, _parent: None }))
+    }
+
+    /// A part of this buffer, which starts at a multiple of [`BLOCK_ALIGN`].
+    pub fn sub_buffer(&self, offset: usize, size: usize) -> Result<Buffer> {
+        let part = self.view(offset, size)?;
+        ensure!(
+            offset.is_multiple_of(BLOCK_ALIGN as usize),
+            MisalignedSubBuffer,
+            "a sub-buffer starts at a multiple of {BLOCK_ALIGN} bytes, not at {offset}"
+        );
+        Ok(part)
+    }
+
+    /// A part of this buffer, with drop hooks of its own.
+    pub(crate) fn view(&self, offset: usize, size: usize) -> Result<Buffer> {
+        ensure!(size > 0, InvalidBufferSize, "a buffer cannot be empty");
+        let range = self.locate(self.check_range(offset, size)?);
+        let (hooks, storage) = (DropHooks::default(), self.0.storage.clone());
+        Ok(Buffer(Arc::new(View { hooks, storage, range, _parent: Some(self.clone()) })))
+    }
+
+    /// Gives the start of a buffer that no command uses yet its first contents.
+    pub fn initialize(&self, bytes: &[u8]) -> Result<()> {
+        let range = self.check_range(0, bytes.len())?;
+        Site::temporary(&self.context().devices()[0], |site| {
+            let to = self.acquire(site, Side::Device, range, Use::Overwrite)?;
+            let from = Place::Host(bytes.as_ptr() as u64);
+            // SAFETY: both ranges were checked, and `temporary` waits for the copy.
+            unsafe { site.stream.copy(&Transfer::flat(to, from, bytes.len())) }
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.range.len()
+    }
+
+    pub fn context(&self) -> &Context {
+        self.0.storage.context()
+    }
+
+    /// Whether this lies in shared virtual memory.
+    pub fn is_shared(&self) -> bool {
+        self.0.storage.is_shared()
+    }
+
+    /// Where the host sees the bytes while they are mapped.
+    pub fn host_pointer(&self) -> Result<*mut u8> {
+        Ok((self.0.storage.host_address()? + self.0.range.start as u64) as *mut u8)
+    }
+
+    /// Calls `hook` once no name and no command holds the buffer, the latest hook first.
+    pub fn on_drop(&self, hook: impl FnOnce() + Send + 'static) {
+        self.0.hooks.push(hook);
+    }
+
+    pub fn downgrade(&self) -> WeakBuffer {
+        WeakBuffer(Arc::downgrade(&self.0))
+    }
+
+    pub(crate) fn check_range(&self, offset: usize, size: usize) -> Result<Range<usize>> {
+        let total = self.size();
+        ensure!(
+            offset <= total && size <= total - offset,
+            InvalidValue,
+            "{size} bytes at offset {offset} do not fit in a buffer of {total}"
+        );
+        Ok(offset..offset + size)
+    }
+
+    /// Where `range` lies in the storage.
+    fn locate(&self, range: Range<usize>) -> Range<usize> {
+        self.0.range.start + range.start..self.0.range.start + range.end
+    }
+
+    /// If the two are views of one storage, where each starts in it.
+    pub(crate) fn starts_beside(&self, other: &Buffer) -> Option<[usize; 2]> {
+        let same = Arc::ptr_eq(&self.0.storage, &other.0.storage);
+        same.then_some([self.0.range.start, other.0.range.start])
+    }
+
+    /// Brings a checked range to the host or to the site's device, and says where it starts there.
+    pub(crate) fn acquire(
+        &self,
+        site: Site,
+        side: Side,
+        range: Range<usize>,
+        usage: Use,
+    ) -> Result<Place> {
+        self.0.storage.acquire(site, side, self.locate(range), usage)
+    }
+}
+
+impl PartialEq for Buffer {
+    fn eq(&self, other: &Buffer) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl WeakBuffer {
+    pub fn upgrade(&self) -> Option<Buffer> {
+        self.0.upgrade().map(Buffer)
+    }
+}

@@ -1,0 +1,189 @@
+//! The copies of one allocation, in the host's memory and in those of devices.
+
+use std::ops::Range;
+use std::sync::{Mutex, OnceLock};
+
+use super::host::{Borrowed, HostBytes};
+use super::residency::{Residency, Use};
+use crate::device::{Allocation, DeviceMemory, Place, Stream, Transfer};
+use crate::sync::lock;
+use crate::{Context, Device, Result, ensure};
+
+/// A device, and the stream on which a command is being run.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub device: &'a Device,
+    pub stream: &'a dyn Stream,
+}
+
+impl Site<'_> {
+    /// Runs `work` to its end on a stream that belongs to no queue.
+    pub fn temporary(device: &Device, work: impl FnOnce(Site) -> Result<()>) -> Result<()> {
+        let stream = device.driver().stream()?;
+        work(Site { device, stream: &*stream }).and(stream.synchronize())
+    }
+}
+
+/// Who needs the bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Host,
+    Device,
+}
+
+/// Memory 0 is the host's, and memory `n + 1` is that of the context's device `n`.
+const HOST: usize = 0;
+
+pub struct Storage {
+    size: usize,
+    shared: bool,
+    host: OnceLock<Box<dyn Allocation>>,
+    /// `None` if every device uses the host's copy.
+    copies: Option<Mutex<Copies>>,
+    context: Context,
+}
+
+struct Copies {
+    residency: Residency,
+    /// One for each device of the context.
+    allocations: Vec<Option<Box<dyn Allocation>>>,
+}
+
+impl Storage {
+    pub fn new(context: &Context, size: usize, pinned: bool) -> Result<Storage> {
+        let storage = Storage::unallocated(context, size, None)?;
+        let memory = own_memory(context).filter(|_| pinned);
+        if let Some(pinned) = memory.and_then(|memory| memory.allocate_pinned(size)) {
+            storage.host.get_or_init(|| pinned);
+        }
+        // Where the home of the bytes is certain, a lack of room is reported now.
+        match (&storage.copies, context.devices()) {
+            (None, _) => _ = storage.host_address()?,
+            (Some(copies), [_]) => _ = storage.place(&mut lock(copies).allocations, 1)?,
+            _ => {}
+        }
+        Ok(storage)
+    }
+
+    pub fn borrowed(context: &Context, address: usize, size: usize) -> Result<Storage> {
+        let storage = Storage::unallocated(context, size, Some(HOST))?;
+        storage.host.get_or_init(|| Box::new(Borrowed(address)));
+        Ok(storage)
+    }
+
+    pub fn shared(context: &Context, size: usize) -> Result<Storage> {
+        let storage = Storage::unallocated(context, size, None)?;
+        let bytes = match own_memory(context) {
+            Some(memory) => memory.allocate_shared(size)?,
+            None => Box::new(HostBytes::new(size)?),
+        };
+        Ok(Storage { shared: true, host: bytes.into(), copies: None, ..storage })
+    }
+
+    fn unallocated(context: &Context, size: usize, holder: Option<usize>) -> Result<Storage> {
+        let devices = context.devices();
+        let most = devices.iter().map(|device| device.info().max_allocation).max().unwrap_or(0);
+        ensure!(
+            (1..=most).contains(&(size as u64)),
+            InvalidBufferSize,
+            "a buffer holds 1 to {most} bytes, not {size}"
+        );
+        let copies = own_memory(context).map(|_| {
+            let allocations = devices.iter().map(|_| None).collect();
+            Mutex::new(Copies { residency: Residency::new(size, holder), allocations })
+        });
+        Ok(Storage { size, shared: false, host: OnceLock::new(), copies, context: context.clone() })
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub fn host_address(&self) -> Result<u64> {
+        if let Some(bytes) = self.host.get() {
+            return Ok(bytes.address());
+        }
+        let bytes = HostBytes::new(self.size)?;
+        Ok(self.host.get_or_init(|| Box::new(bytes)).address())
+    }
+
+    /// Makes `range` current on one side, and says where it starts there.
+    pub fn acquire(
+        &self,
+        site: Site,
+        side: Side,
+        range: Range<usize>,
+        usage: Use,
+    ) -> Result<Place> {
+        let start = range.start;
+        let Some(copies) = &self.copies else {
+            return Ok(Place::Host(self.host_address()?).offset(start));
+        };
+        let memory = match side {
+            Side::Device if !site.device.uses_host_memory() => {
+                self.context.index_of(site.device)? + 1
+            }
+            _ => HOST,
+        };
+        let Copies { residency, allocations } = &mut *lock(copies);
+        let place = self.place(allocations, memory)?;
+        residency.bring(range, memory, usage, |holder, run| {
+            // Devices exchange bytes through the host.
+            let stops = [(holder, HOST), (HOST, memory)];
+            let mut moves = stops.into_iter().filter(|(from, to)| from != to);
+            moves.try_for_each(|(from, to)| self.transfer(site, allocations, from, to, &run))
+        })?;
+        Ok(place.offset(start))
+    }
+
+    /// Copies between the host and one device, and waits: other queues may look as soon as the
+    /// residency says that the bytes are there.
+    fn transfer(
+        &self,
+        site: Site,
+        allocations: &mut [Option<Box<dyn Allocation>>],
+        from: usize,
+        to: usize,
+        run: &Range<usize>,
+    ) -> Result<()> {
+        let source = self.place(allocations, from)?.offset(run.start);
+        let transfer =
+            Transfer::flat(self.place(allocations, to)?.offset(run.start), source, run.len());
+        // SAFETY: the run lies within both allocations, and each branch below waits for the copy.
+        let copy = |site: Site| unsafe { site.stream.copy(&transfer) };
+        let device = &self.context.devices()[from.max(to) - 1];
+        if device == site.device {
+            copy(site).and(site.stream.synchronize())
+        } else {
+            Site::temporary(device, copy)
+        }
+    }
+
+    /// The start of the copy in `memory`, which is allocated when first asked for.
+    fn place(
+        &self,
+        allocations: &mut [Option<Box<dyn Allocation>>],
+        memory: usize,
+    ) -> Result<Place> {
+        let own = memory.checked_sub(1).and_then(|n| self.context.devices()[n].driver().memory());
+        let Some(own) = own else { return Ok(Place::Host(self.host_address()?)) };
+        let allocation = match &mut allocations[memory - 1] {
+            Some(allocation) => allocation,
+            vacant => vacant.insert(own.allocate(self.size)?),
+        };
+        Ok(Place::Device(allocation.address()))
+    }
+}
+
+/// The memory of the first device that has its own.
+fn own_memory(context: &Context) -> Option<&dyn DeviceMemory> {
+    context.devices().iter().find_map(|device| device.driver().memory())
+}

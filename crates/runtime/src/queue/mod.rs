@@ -1,0 +1,146 @@
+//! Queues of commands.
+//!
+//! A command runs on the first of three threads to come by: the one that enqueues it, if the
+//! queue is idle and the command is quick; one that waits for it; or the queue's worker. So the
+//! usual enqueue-then-wait crosses no thread.
+#![allow(unsafe_code)]
+
+mod fork;
+mod scheduler;
+mod worker;
+
+use std::sync::Arc;
+
+pub(crate) use self::scheduler::Scheduler;
+use self::scheduler::{Request, Scope};
+use crate::{
+    Arg, Command, Context, Device, ErrorKind, Event, Kernel, NdRange, Region, Result, ensure,
+};
+
+/// How a queue behaves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QueueOptions {
+    /// A command that waits for an event does not hold up later ones.
+    pub out_of_order: bool,
+    /// Events record their times.
+    pub profiling: bool,
+}
+
+/// Commands for one device. When the last clone goes, those that remain are still run.
+#[derive(Clone)]
+pub struct Queue(Arc<Owner>);
+
+struct Owner(Arc<Scheduler>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl Queue {
+    pub fn new(context: &Context, device: &Device, options: QueueOptions) -> Result<Queue> {
+        context.index_of(device)?;
+        let scheduler = Scheduler::new(context, device, options)?;
+        fork::watch(&scheduler);
+        Ok(Queue(Arc::new(Owner(scheduler))))
+    }
+
+    fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.0.0
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.scheduler().context
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.scheduler().device
+    }
+
+    pub fn options(&self) -> QueueOptions {
+        self.scheduler().options
+    }
+
+    /// Runs `command` once the events in `after` have finished. If one of them fails, so does this.
+    pub fn enqueue(&self, command: Command, after: &[Event]) -> Result<Event> {
+        self.scheduler().add(Request { command, after, scope: Scope::Alone, awaited: false })
+    }
+
+    /// Like [`Queue::enqueue`], but returns once the event has finished, well or badly.
+    pub fn run(&self, command: Command, after: &[Event]) -> Result<Event> {
+        let request = Request { command, after, scope: Scope::Alone, awaited: true };
+        let event = self.scheduler().add(request)?;
+        if let Err(error) = event.wait() {
+            self.scheduler().forget_failure(&error);
+        }
+        Ok(event)
+    }
+
+    /// An event that finishes after those in `after`, or after all earlier commands if there are
+    /// none.
+    pub fn marker(&self, after: &[Event]) -> Result<Event> {
+        let command = Command::nothing();
+        self.scheduler().add(Request { command, after, scope: Scope::Marker, awaited: false })
+    }
+
+    /// A marker that later commands wait for.
+    pub fn barrier(&self, after: &[Event]) -> Result<Event> {
+        let command = Command::nothing();
+        self.scheduler().add(Request { command, after, scope: Scope::Barrier, awaited: false })
+    }
+
+    /// Has commands begin now. Otherwise one that nothing waits for begins within two milliseconds.
+    pub fn flush(&self) {
+        self.scheduler().flush();
+    }
+
+    /// Runs on this thread the commands that can run now and that no other thread has taken on.
+    pub fn run_ready(&self) {
+        self.scheduler().run_ready(None);
+    }
+
+    /// Waits for all commands, and reports the first that the device has failed since the last call.
+    pub fn finish(&self) -> Result<()> {
+        if let Some(last) = self.scheduler().last_event()? {
+            // A failure that the application caused through a user event is its own to find.
+            last.wait()
+                .or_else(|error| match error.kind {
+                    ErrorKind::DependencyFailed => Ok(()),
+                    _ => Err(error),
+                })
+                .inspect_err(|error| self.scheduler().forget_failure(error))?;
+        }
+        self.scheduler().take_failure()
+    }
+
+    /// Enqueues a kernel. See [`Command::launch`].
+    pub fn launch(&self, kernel: &Kernel, args: Vec<Arg>, range: &NdRange) -> Result<Event> {
+        self.enqueue(Command::launch(self.device(), kernel, args, range)?, &[])
+    }
+
+    /// Copies a region into `bytes`, row after row, and waits.
+    pub fn read(&self, from: Region, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the bytes are borrowed until the copy has finished.
+        let to = unsafe { packed_like(&from, bytes.as_mut_ptr(), bytes.len())? };
+        self.run(Command::copy(from, to)?, &[])?.wait()
+    }
+
+    /// Copies `bytes` into a region, row after row, and waits.
+    pub fn write(&self, to: Region, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the bytes are borrowed until the copy has finished, and it only reads them.
+        let from = unsafe { packed_like(&to, bytes.as_ptr(), bytes.len())? };
+        self.run(Command::copy(from, to)?, &[])?.wait()
+    }
+}
+
+/// The host's bytes as a box of `other`'s extent.
+///
+/// # Safety
+/// As for [`Region::host`], for `size` bytes.
+unsafe fn packed_like(other: &Region, data: *const u8, size: usize) -> Result<Region> {
+    let (extent, wanted) = (other.extent(), other.size());
+    ensure!(size == wanted, InvalidValue, "the region holds {wanted} bytes, not {size}");
+    // SAFETY: a box without gaps takes exactly `size` bytes.
+    unsafe { Region::host(data, extent, Region::tight_pitches(extent)) }
+}

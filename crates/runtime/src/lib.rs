@@ -4,6 +4,7 @@
 //! yields [`Kernel`]s. A [`Queue`] runs [`Command`]s on one device, and an [`Event`] follows each.
 //! Every object is a counted reference that any thread may use, and it keeps alive what it needs.
 
+pub mod cache;
 mod command;
 mod context;
 pub mod device;

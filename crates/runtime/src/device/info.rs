@@ -27,6 +27,7 @@ pub enum Sharing {
 #[derive(Clone, Debug)]
 pub struct DeviceInfo {
     pub kind: DeviceKind,
+    pub target: manylane_target::Target,
     pub name: String,
     /// The hardware maker's PCI id, or 0.
     pub vendor_id: u32,

@@ -6,6 +6,8 @@
 //! floating-point mode.
 #![allow(unsafe_code)]
 
+pub mod cpu;
+pub mod facts;
 mod info;
 mod work;
 

@@ -1,0 +1,68 @@
+//! The OpenCL C that each target has.
+
+use manylane_clc::Dialect;
+use manylane_target::{Arch, Target};
+
+const EXTENSIONS: &[&str] = &[
+    "cl_khr_byte_addressable_store",
+    "cl_khr_global_int32_base_atomics",
+    "cl_khr_global_int32_extended_atomics",
+    "cl_khr_local_int32_base_atomics",
+    "cl_khr_local_int32_extended_atomics",
+    "cl_khr_int64_base_atomics",
+    "cl_khr_int64_extended_atomics",
+    "cl_khr_fp64",
+    "cl_khr_fp16",
+    "cl_khr_3d_image_writes",
+    "cl_khr_extended_bit_ops",
+    "cl_khr_integer_dot_product",
+    "cl_khr_work_group_uniform_arithmetic",
+    "cl_khr_subgroup_extended_types",
+    "cl_khr_subgroup_non_uniform_vote",
+    "cl_khr_subgroup_ballot",
+    "cl_khr_subgroup_non_uniform_arithmetic",
+    "cl_khr_subgroup_shuffle",
+    "cl_khr_subgroup_shuffle_relative",
+];
+
+const FEATURES: &[&str] = &[
+    "__opencl_c_int64",
+    "__opencl_c_fp64",
+    "__opencl_c_images",
+    "__opencl_c_read_write_images",
+    "__opencl_c_3d_image_writes",
+    "__opencl_c_atomic_order_acq_rel",
+    "__opencl_c_atomic_order_seq_cst",
+    "__opencl_c_atomic_scope_device",
+    "__opencl_c_atomic_scope_all_devices",
+    "__opencl_c_generic_address_space",
+    "__opencl_c_program_scope_global_variables",
+    "__opencl_c_subgroups",
+    "__opencl_c_work_group_collective_functions",
+    "__opencl_c_integer_dot_product_input_4x8bit",
+    "__opencl_c_integer_dot_product_input_4x8bit_packed",
+];
+
+/// The data model, extensions and features of a target.
+pub fn dialect(target: &Target) -> Dialect {
+    // Each word rules out the names that hold it.
+    let (flavour, lacks): (&str, &[&str]) = match target.arch {
+        Arch::X86 | Arch::Arm => ("cpu", &[]),
+        Arch::Hexagon => ("hexagon", &["fp64", "fp16", "image", "all_devices"]),
+        Arch::Nvptx => ("nvptx", &[]),
+        Arch::Amdgcn => ("amdgpu", &[]),
+        Arch::R600 => ("amdgpu", &["fp64", "fp16", "khr_int64", "subgroup", "generic"]),
+        Arch::Spirv => ("spirv", &[]),
+    };
+    let offered = |names: &[&str]| {
+        let kept = names.iter().filter(|name| !lacks.iter().any(|word| name.contains(word)));
+        kept.map(|&name| name.to_owned()).collect()
+    };
+    Dialect {
+        address_bits: target.address_bits(),
+        extensions: offered(EXTENSIONS),
+        features: offered(FEATURES),
+        has_fma: target.has_fma(),
+        flavour: flavour.to_owned(),
+    }
+}

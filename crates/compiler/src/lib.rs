@@ -1,0 +1,51 @@
+//! The compiler as a whole: which passes run, in what order, and on which thread.
+//!
+//! The front half ([`build`], [`link`]) makes a module and reports what is wrong with the source.
+//! The back half ([`compile_kernel`], [`compile_module`]) makes machine code. Any thread may call
+//! either: see [`on_compiler_thread`].
+//!
+//! `MANYLANE_TRACE` lists, with commas, what to print on standard error: `time` for how long each
+//! pass takes, `ir` for the IR after each pass that changes it, the name of a pass for the IR after
+//! that one, and `llvm` or `asm`. `verify` checks the IR after each pass, as debug builds do.
+
+mod dialect;
+mod float_mode;
+mod passes;
+mod pending;
+mod source;
+mod thread;
+mod trace;
+mod variables;
+
+pub use manylane_clc::{Dialect, LinkOptions, Options};
+pub use manylane_codegen::Emit;
+pub use pending::clc::Output;
+pub use pending::simd::{Effort, Gang, Remark};
+
+pub use self::dialect::dialect;
+pub use self::float_mode::StandardFloatMode;
+pub use self::passes::{
+    CompiledKernel, Format, KernelOptions, compile_kernel, compile_module, extract_kernel,
+};
+pub use self::source::{Built, build, link};
+pub use self::thread::{on_compiler_thread, spawn_compiler_thread};
+pub use self::variables::ProgramData;
+
+/// Why nothing was made.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The build options make no sense.
+    #[error("{0}")]
+    Options(String),
+    /// The program is wrong or beyond a limit. This is the build log.
+    #[error("{0}")]
+    Program(String),
+    /// The process is exiting, or can start no thread.
+    #[error("the compiler cannot run: {0}")]
+    Unavailable(String),
+    /// A fault of ours.
+    #[error("internal compiler error: {0}")]
+    Internal(String),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;

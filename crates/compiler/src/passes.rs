@@ -1,0 +1,167 @@
+//! The back half: the passes from a module to machine code, in order.
+
+use crate::pending::opt;
+use crate::pending::simd::{self as simd, Effort, Gang, Remark};
+use manylane_codegen::{Emit, Level};
+use manylane_ir::{FuncId, LaunchFacts, Module};
+use manylane_target::Target;
+
+use crate::trace::{self, Passes};
+use crate::{Error, ProgramData, Result, on_compiler_thread};
+
+/// What to make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Our own IR, as it would go to the code generator.
+    Ir,
+    Code(Emit),
+}
+
+/// How to compile a kernel. No choice here changes a result.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelOptions {
+    pub effort: Effort,
+    /// Overrides the vectorizer's choice.
+    pub gang: Option<Gang>,
+    pub format: Format,
+}
+
+impl KernelOptions {
+    /// For an object.
+    pub fn new(effort: Effort) -> KernelOptions {
+        KernelOptions { effort, gang: None, format: Format::Code(Emit::Object) }
+    }
+}
+
+/// One kernel, for launches that agree with some facts.
+#[derive(Clone, Debug)]
+pub struct CompiledKernel {
+    /// On a GPU, `symbol` in it is the kernel. Elsewhere it is an
+    /// [`abi::KernelEntry`](manylane_ir::abi::KernelEntry), which the other fields describe.
+    pub output: Vec<u8>,
+    pub symbol: String,
+    /// What the bounds of a tile are multiples of; `None` for whole work-groups.
+    pub granule: Option<[u32; 3]>,
+    pub scratch_bytes: u64,
+    /// No less than the code takes of the stack.
+    pub stack_bytes: u64,
+    pub gang: Option<Gang>,
+    pub remarks: Vec<Remark>,
+}
+
+/// One kernel of a linked program and all that it reaches, with the program's variables where
+/// [`ProgramData`] puts them. The kernel's code depends on nothing else in the program.
+pub fn extract_kernel(program: &Module, kernel: FuncId) -> (Module, FuncId) {
+    let data = ProgramData::of(program);
+    if data.size == 0 {
+        return opt::extract_kernel(program, kernel);
+    }
+    let mut program = program.clone();
+    data.lower(&mut program);
+    opt::extract_kernel(&program, kernel)
+}
+
+/// Compiles the kernel of this name in a linked program.
+pub fn compile_kernel(
+    program: &Module,
+    name: &str,
+    facts: &LaunchFacts,
+    target: &Target,
+    options: KernelOptions,
+) -> Result<CompiledKernel> {
+    let Some((kernel, ..)) = program.kernels().find(|(_, function, _)| function.name == name)
+    else {
+        return Err(Error::Program(format!("error: there is no kernel named `{name}`\n")));
+    };
+    on_compiler_thread(|| {
+        let (module, kernel) = extract_kernel(program, kernel);
+        let mut passes = Passes::new(name, module)?;
+        let scalar = opt::Options { narrow: !target.is_gpu(), ..opt::Options::default() };
+        passes.try_run("optimize", |module| {
+            opt::optimize(module, Some(kernel), facts, &scalar).map_err(beyond_limit)
+        })?;
+        // After inlining, so that formats are literals.
+        passes.run("printf", manylane_printf::lower)?;
+
+        let mut compiled = CompiledKernel {
+            output: Vec::new(),
+            symbol: name.to_owned(),
+            granule: None,
+            scratch_bytes: 0,
+            stack_bytes: 0,
+            gang: None,
+            remarks: Vec::new(),
+        };
+        if !target.is_gpu() {
+            let vector = simd::Options { effort: options.effort, gang: options.gang };
+            let vectorized = passes.try_run("vectorize", |module| {
+                simd::vectorize_kernel(module, kernel, facts, target, &vector).map_err(beyond_limit)
+            })?;
+            let entry = passes.run("prune", |module| {
+                let entry;
+                (*module, entry) = opt::extract_kernel(module, vectorized.entry);
+                entry
+            })?;
+            compiled.symbol.clone_from(&passes.module.functions[entry].name);
+            compiled.granule = vectorized.granule;
+            compiled.scratch_bytes = vectorized.scratch_bytes;
+            compiled.gang = Some(vectorized.gang);
+            compiled.remarks = vectorized.remarks;
+        }
+        let slot_bytes = slot_bytes(&passes.module);
+        compiled.output = generate(passes, target, options.format, options.effort)?;
+        // An instruction of over four bytes fills each spill slot, which has at most a register.
+        let spill_bytes = compiled.output.len() as u64 * u64::from(target.vector_bytes()) / 4;
+        compiled.stack_bytes = slot_bytes + spill_bytes;
+        Ok(compiled)
+    })
+}
+
+/// Compiles the exported functions of a module that has no kernels, such as a pipeline.
+pub fn compile_module(module: Module, target: &Target, format: Format) -> Result<Vec<u8>> {
+    on_compiler_thread(|| {
+        let facts = LaunchFacts::default();
+        let mut passes = Passes::new("module", module)?;
+        let options = opt::Options { narrow: !target.is_gpu(), ..opt::Options::default() };
+        passes.try_run("optimize", |module| {
+            opt::optimize(module, None, &facts, &options).map_err(beyond_limit)
+        })?;
+        passes.try_run("vectorize", |module| {
+            simd::vectorize_lanes(module, target).map_err(beyond_limit)
+        })?;
+        generate(passes, target, format, Effort::Full)
+    })
+}
+
+fn beyond_limit(error: impl std::fmt::Display) -> Error {
+    Error::Program(format!("error: {error}\n"))
+}
+
+fn slot_bytes(module: &Module) -> u64 {
+    let slots = module.functions.values().flat_map(|function| function.slots.values());
+    slots.map(|slot| u64::from(slot.size) + u64::from(slot.align)).sum()
+}
+
+fn generate(passes: Passes, target: &Target, format: Format, effort: Effort) -> Result<Vec<u8>> {
+    let subject = passes.subject.clone();
+    let module = passes.finish()?;
+    let Format::Code(emit) = format else { return Ok(module.to_string().into_bytes()) };
+    let level = match effort {
+        Effort::Quick => Level::Quick,
+        Effort::Full => Level::Full,
+    };
+    let generate = |emit| {
+        manylane_codegen::emit(&module, target, emit, level).map_err(|error| match error {
+            manylane_codegen::Error::Llvm(_) => Error::Internal(error.to_string()),
+            _ => beyond_limit(error),
+        })
+    };
+    for (word, emit) in [("llvm", Emit::Llvm), ("asm", Emit::Asm)] {
+        if trace::wants(word) {
+            trace::show(&subject, word, &String::from_utf8_lossy(&generate(emit)?));
+        }
+    }
+    let output = trace::timed(&subject, "generate", || generate(emit));
+    crate::thread::watch_exit();
+    output
+}

@@ -1,0 +1,74 @@
+//! What a [`KernelEntry`](abi::KernelEntry) is told of its launch.
+
+use manylane_ir::abi::{self, ArgumentLayout, BLOCK_ALIGN, ImageDescriptor};
+use smallvec::{SmallVec, smallvec};
+
+use crate::device::{Argument, Launch};
+
+#[derive(Clone, Copy)]
+#[repr(C, align(128))]
+struct Line([u8; BLOCK_ALIGN as usize]);
+
+/// The arguments and the description of a launch, for one compiled kernel.
+pub struct Invocation {
+    block: SmallVec<[Line; 2]>,
+    pub launch: abi::Launch,
+}
+
+impl Invocation {
+    /// `scratch_bytes` is what the code asks for; the local memory of parameters follows it.
+    pub fn new(
+        layout: &ArgumentLayout,
+        launch: &Launch,
+        scratch_bytes: u64,
+        program_data: u64,
+    ) -> Invocation {
+        let mut block: SmallVec<[Line; 2]> =
+            smallvec![Line([0; _]); layout.size.div_ceil(BLOCK_ALIGN) as usize];
+        // SAFETY: lines are bytes, without padding.
+        let bytes: &mut [u8] = unsafe {
+            std::slice::from_raw_parts_mut(block.as_mut_ptr().cast(), size_of_val(&*block))
+        };
+        let mut scratch_size = scratch_bytes;
+        for (argument, &offset) in launch.arguments.iter().zip(&layout.offsets) {
+            let mut put =
+                |value: &[u8]| bytes[offset as usize..][..value.len()].copy_from_slice(value);
+            match *argument {
+                Argument::Bytes(value) => put(value),
+                Argument::Pointer(address, _) => put(&address.to_le_bytes()),
+                Argument::Local(size) => {
+                    let start = scratch_size.next_multiple_of(BLOCK_ALIGN.into());
+                    scratch_size = start + size;
+                    put(&start.to_le_bytes());
+                }
+                Argument::Image(image, _) => {
+                    // SAFETY: a descriptor is integers, without padding.
+                    put(&unsafe {
+                        std::mem::transmute::<ImageDescriptor, [u8; size_of::<ImageDescriptor>()]>(
+                            image,
+                        )
+                    });
+                }
+            }
+        }
+        let grid = &launch.grid;
+        let launch = abi::Launch {
+            global_size: grid.global_size,
+            global_offset: grid.offset,
+            local_size: grid.local_size,
+            group_count: [0, 1, 2]
+                .map(|axis| grid.global_size[axis].div_ceil(grid.local_size[axis])),
+            dimensions: grid.dimensions.into(),
+            print_buffer: launch.print_buffer,
+            program_data,
+            scratch_size,
+        };
+        Invocation { block, launch }
+    }
+
+    /// The argument block, aligned to [`BLOCK_ALIGN`].
+    pub fn arguments(&self) -> &[u8] {
+        // SAFETY: lines are bytes, without padding.
+        unsafe { std::slice::from_raw_parts(self.block.as_ptr().cast(), size_of_val(&*self.block)) }
+    }
+}

@@ -1,0 +1,196 @@
+//! Puts a relocatable object into executable memory.
+
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::Write as _;
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::LazyLock;
+
+use memmap2::MmapMut;
+use object::read::elf::{ElfFile64, ElfSection64};
+use object::{
+    Architecture, Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget,
+    SectionFlags, SymbolKind, elf,
+};
+use rustix::mm::{MprotectFlags, mprotect};
+
+use crate::{Error, ErrorKind, Result, bail, ensure};
+
+type Elf<'a> = ElfFile64<'a>;
+
+/// `jmp [rip + 2]` and padding, for the address that follows. A stub is also that address's entry
+/// in the global offset table.
+const STUB_JUMP: [u8; 8] = [0xff, 0x25, 2, 0, 0, 0, 0xcc, 0xcc];
+const STUB_BYTES: usize = 16;
+
+/// Machine code in this process. Dropping it frees the code.
+pub struct Code {
+    memory: MmapMut,
+    /// The exported names, with their offsets.
+    exports: Vec<(String, usize)>,
+}
+
+/// Where each thing goes. Stubs come first, then code and constants, then variables.
+struct Layout {
+    sections: Vec<Option<usize>>,
+    variables_start: usize,
+    size: usize,
+}
+
+fn refuse(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::OutOfResources, format!("machine code could not be loaded: {cause}"))
+}
+
+impl Code {
+    /// Loads an object that was compiled for the host. `resolve` gives the address of each import,
+    /// but for those of the C library that the code generator may add.
+    pub fn load(object: &[u8], resolve: &dyn Fn(&str) -> Option<usize>) -> Result<Code> {
+        let file = Elf::parse(object).map_err(refuse)?;
+        let is_native = cfg!(target_arch = "x86_64") && file.architecture() == Architecture::X86_64;
+        ensure!(is_native, OutOfResources, "only x86-64 code runs in this process");
+        let layout = Layout::of(&file);
+        let mut memory = MmapMut::map_anon(layout.size).map_err(refuse)?;
+        let base = memory.as_ptr() as usize;
+
+        let mut addresses = vec![0; file.elf_symbol_table().len()];
+        let (mut exports, mut functions) = (Vec::new(), Vec::new());
+        for symbol in file.symbols() {
+            let name = symbol.name().map_err(refuse)?;
+            let address = match symbol.section_index() {
+                Some(section) => {
+                    base + layout.sections[section.0].unwrap_or(0) + symbol.address() as usize
+                }
+                None if !symbol.is_undefined() => continue,
+                None => (library_function(name).or_else(|| resolve(name)))
+                    .ok_or_else(|| refuse(format_args!("`{name}` is not defined")))?,
+            };
+            addresses[symbol.index().0] = address;
+            let stub = &mut memory[symbol.index().0 * STUB_BYTES..][..STUB_BYTES];
+            stub.copy_from_slice([STUB_JUMP, address.to_le_bytes()].as_flattened());
+            if symbol.is_global() && symbol.is_definition() {
+                exports.push((name.to_owned(), address - base));
+            }
+            if symbol.kind() == SymbolKind::Text {
+                functions.push((address, symbol.size(), name));
+            }
+        }
+        for section in file.sections() {
+            if let Some(start) = layout.sections[section.index().0] {
+                let data = section.data().map_err(refuse)?;
+                memory[start..][..data.len()].copy_from_slice(data);
+                relocate(&section, start, &addresses, &mut memory)?;
+            }
+        }
+        let executable = MprotectFlags::READ | MprotectFlags::EXEC;
+        // SAFETY: these are whole pages of our own mapping, which nothing writes from now on.
+        unsafe { mprotect(memory.as_mut_ptr().cast(), layout.variables_start, executable) }
+            .map_err(refuse)?;
+        tell_profiler(&functions);
+        Ok(Code { memory, exports })
+    }
+
+    /// The address of an exported function or variable, which is valid while `self` lives.
+    pub fn symbol(&self, name: &str) -> Option<*const u8> {
+        let (_, offset) = self.exports.iter().find(|(exported, _)| exported == name)?;
+        Some(self.memory.as_ptr().wrapping_add(*offset))
+    }
+}
+
+impl Layout {
+    fn of(file: &Elf) -> Layout {
+        let mut sections = vec![None; file.elf_section_table().len()];
+        let mut place = |mut end: usize, wanted: u32| {
+            for section in file.sections() {
+                let SectionFlags::Elf { sh_flags } = section.flags() else { continue };
+                if sh_flags as u32 & (elf::SHF_ALLOC | elf::SHF_WRITE) == wanted {
+                    let start = end.next_multiple_of(section.align().max(1) as usize);
+                    sections[section.index().0] = Some(start);
+                    end = start + section.size() as usize;
+                }
+            }
+            end.next_multiple_of(rustix::param::page_size())
+        };
+        let variables_start = place(file.elf_symbol_table().len() * STUB_BYTES, elf::SHF_ALLOC);
+        let size = place(variables_start, elf::SHF_ALLOC | elf::SHF_WRITE);
+        Layout { sections, variables_start, size }
+    }
+}
+
+fn relocate(
+    section: &ElfSection64,
+    start: usize,
+    addresses: &[usize],
+    memory: &mut [u8],
+) -> Result<()> {
+    let base = memory.as_ptr() as usize;
+    for (offset, relocation) in section.relocations() {
+        let (RelocationTarget::Symbol(symbol), RelocationFlags::Elf { r_type }) =
+            (relocation.target(), relocation.flags())
+        else {
+            bail!(OutOfResources, "a relocation has no symbol");
+        };
+        let (place, stub) = (start + offset as usize, base + symbol.0 * STUB_BYTES);
+        let plus_addend = |target: usize| (target as i64).wrapping_add(relocation.addend());
+        let distance =
+            |target| i32::try_from(plus_addend(target).wrapping_sub((base + place) as i64));
+        let address = addresses[symbol.0];
+        let distance = match r_type {
+            elf::R_X86_64_64 => {
+                memory[place..][..8].copy_from_slice(&plus_addend(address).to_le_bytes());
+                continue;
+            }
+            elf::R_X86_64_PC32 => distance(address),
+            elf::R_X86_64_PLT32 => distance(address).or_else(|_| distance(stub)),
+            elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX => {
+                distance(stub + STUB_JUMP.len())
+            }
+            _ => return Err(refuse(format_args!("relocation {r_type} is unknown"))),
+        };
+        memory[place..][..4].copy_from_slice(&distance.map_err(refuse)?.to_le_bytes());
+    }
+    Ok(())
+}
+
+/// See [`Emit::Object`](manylane_compiler::Emit::Object).
+fn library_function(name: &str) -> Option<usize> {
+    extern "C" fn fmaf(x: f32, y: f32, z: f32) -> f32 {
+        x.mul_add(y, z)
+    }
+    extern "C" fn fma(x: f64, y: f64, z: f64) -> f64 {
+        x.mul_add(y, z)
+    }
+    let function = match name {
+        "memcpy" => libc::memcpy as *const (),
+        "memmove" => libc::memmove as *const (),
+        "memset" => libc::memset as *const (),
+        "fmaf" => fmaf as *const (),
+        "fma" => fma as *const (),
+        _ => return None,
+    };
+    Some(function as usize)
+}
+
+/// Names functions in the file where `perf` looks for them, if it started this process (it sets
+/// `PERF_BUILDID_DIR`) or `MANYLANE_PERF` is set.
+fn tell_profiler(functions: &[(usize, u64, &str)]) {
+    static IS_PROFILED: LazyLock<bool> = LazyLock::new(|| {
+        ["PERF_BUILDID_DIR", "MANYLANE_PERF"]
+            .into_iter()
+            .any(|name| std::env::var_os(name).is_some())
+    });
+    if !*IS_PROFILED {
+        return;
+    }
+    let mut lines = String::new();
+    for (address, size, name) in functions {
+        _ = writeln!(lines, "{address:x} {size:x} {}", name.escape_debug());
+    }
+    let path = format!("/tmp/perf-{}.map", std::process::id());
+    let file = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(libc::O_NOFOLLOW)
+        .open(path);
+    _ = file.and_then(|mut file| file.write_all(lines.as_bytes()));
+}

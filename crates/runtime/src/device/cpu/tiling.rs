@@ -1,0 +1,104 @@
+//! Cuts a launch into boxes for threads to take, and chooses a local size where none is given.
+
+use manylane_ir::abi::Tile;
+
+/// Boxes that cover a launch, numbered with x varying fastest.
+pub struct Tiling {
+    global_size: [u64; 3],
+    tile_size: [u64; 3],
+    counts: [u64; 3],
+}
+
+impl Tiling {
+    /// About `wanted` tiles, whose bounds are multiples of `granule`. Rows are cut last, because
+    /// long ones stream through the cache and have few edges.
+    pub fn new(global_size: [u64; 3], granule: [u64; 3], mut wanted: u64) -> Tiling {
+        let mut tiling = Tiling { global_size, tile_size: global_size, counts: [1; 3] };
+        for axis in (0..3).rev() {
+            if wanted > 1 {
+                let granules = global_size[axis].div_ceil(granule[axis]);
+                tiling.tile_size[axis] = (granules / wanted).max(1) * granule[axis];
+                tiling.counts[axis] = global_size[axis].div_ceil(tiling.tile_size[axis]);
+                wanted = wanted.div_ceil(tiling.counts[axis]);
+            }
+        }
+        tiling
+    }
+
+    pub fn count(&self) -> usize {
+        self.counts.iter().product::<u64>() as usize
+    }
+
+    pub fn tile(&self, index: usize) -> Tile {
+        let mut rest = index as u64;
+        let mut tile = Tile { start: [0; 3], end: self.global_size };
+        for axis in (0..3).filter(|&axis| self.counts[axis] > 1) {
+            tile.start[axis] = rest % self.counts[axis] * self.tile_size[axis];
+            tile.end[axis] =
+                tile.end[axis].min(tile.start[axis].saturating_add(self.tile_size[axis]));
+            rest /= self.counts[axis];
+        }
+        tile
+    }
+
+    /// Whether code with this granule can run the tiles.
+    pub fn suits(&self, granule: [u64; 3]) -> bool {
+        (0..3).all(|axis| {
+            self.counts[axis] == 1 || self.tile_size[axis].is_multiple_of(granule[axis])
+        })
+    }
+}
+
+/// A local size that divides the global size, fills vectors along x, and leaves groups for each
+/// thread. Kernels that leave the choice to us have often only seen GPUs, so it is small.
+pub fn choose_local_size(global_size: [u64; 3], threads: u64) -> [u64; 3] {
+    const WIDEST_GANG: u64 = 64;
+    const MOST_ITEMS: u64 = 256;
+    let items = global_size.iter().fold(1, |items, &size| size.saturating_mul(items));
+    let mut room = (items / (4 * threads)).clamp(WIDEST_GANG, MOST_ITEMS);
+    global_size.map(|size| {
+        let divisors = (1..=room.min(size)).rev().filter(|&divisor| size.is_multiple_of(divisor));
+        let whole_vectors = divisors.clone().find(|divisor| divisor.is_multiple_of(16));
+        let chosen = whole_vectors.or(divisors.clone().next()).unwrap_or(1);
+        room /= chosen;
+        chosen
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tiles_cover_each_work_item_once_and_keep_to_the_granule() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let global = [random.u64(1..200), random.u64(1..12), random.u64(1..5)];
+            let granule = [random.u64(1..40), random.u64(1..5), random.u64(1..3)];
+            let tiling = Tiling::new(global, granule, random.u64(1..100));
+            assert!(tiling.suits(granule));
+            let mut runs = vec![0; global.iter().product::<u64>() as usize];
+            for Tile { start, end } in (0..tiling.count()).map(|index| tiling.tile(index)) {
+                assert!(
+                    (0..3).all(|axis| start[axis] < end[axis] && start[axis] % granule[axis] == 0)
+                );
+                for z in start[2]..end[2] {
+                    for y in start[1]..end[1] {
+                        let row = (z * global[1] + y) * global[0];
+                        (start[0]..end[0]).for_each(|x| runs[(row + x) as usize] += 1);
+                    }
+                }
+            }
+            assert!(runs.iter().all(|&runs| runs == 1));
+        }
+    }
+
+    #[test]
+    fn local_sizes_divide_and_prefer_whole_vectors() {
+        assert_eq!(choose_local_size([1 << 20, 1, 1], 2), [256, 1, 1]);
+        assert_eq!(choose_local_size([1920, 1080, 1], 2), [240, 1, 1]);
+        assert_eq!(choose_local_size([8, 1000, 3], 2), [8, 25, 1]);
+        assert_eq!(choose_local_size([1009, 1, 1], 2), [1, 1, 1]);
+        assert_eq!(choose_local_size([256, 1, 1], 2), [64, 1, 1]);
+    }
+}

@@ -11,10 +11,10 @@ pub mod device;
 mod error;
 mod event;
 mod image;
-#[expect(dead_code, reason = "programs, which make kernels, need the compiler")]
 mod kernel;
 mod memory;
 pub mod process;
+mod program;
 mod queue;
 pub mod sync;
 
@@ -28,4 +28,5 @@ pub use image::{
 };
 pub use kernel::{Arg, Kernel, KernelResources};
 pub use memory::{Buffer, Use, WeakBuffer};
+pub use program::{Binary, BinaryKind, BuildReport, BuildStatus, Program};
 pub use queue::{Queue, QueueOptions};

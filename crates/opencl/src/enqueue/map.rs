@@ -1,0 +1,121 @@
+//! Mapping and migrating memory objects (§5.2.4, §5.3.6, §5.5.2, §5.5.4).
+
+use runtime::{Command, Region, Use};
+
+use super::transfer::{Triple, pixels};
+use super::{Order, check_context};
+use crate::image::has_slices;
+use crate::prelude::*;
+
+pub fn usage(flags: cl_map_flags) -> Result<Use> {
+    const BOTH: cl_map_flags = CL_MAP_READ | CL_MAP_WRITE;
+    Ok(match flags {
+        CL_MAP_READ => Use::Read,
+        0 | CL_MAP_WRITE | BOTH => Use::Update,
+        CL_MAP_WRITE_INVALIDATE_REGION => Use::Overwrite,
+        _ => bail!(InvalidValue, "the map flags {flags:#x} do not go together"),
+    })
+}
+
+fn map(
+    queue: &Ref<Queue>,
+    memory: &Memory,
+    kind: cl_command_type,
+    blocking: cl_bool,
+    flags: cl_map_flags,
+    region: Region,
+    order: Order,
+) -> Result<Address> {
+    let usage = usage(flags)?;
+    memory.check_host_access(flags & CL_MAP_READ != 0, flags & !CL_MAP_READ != 0)?;
+    let pointer = Address(region.host_pointer()? as usize);
+    order.submit(queue, kind, blocking, Command::map(region.clone(), usage))?;
+    lock(&memory.mappings).push((pointer, region, usage));
+    Ok(pointer)
+}
+
+pub fn buffer(
+    queue: Ref<Queue>,
+    memory: Ref<Memory>,
+    blocking: cl_bool,
+    flags: cl_map_flags,
+    offset: usize,
+    size: usize,
+    count: cl_uint,
+    events: In<Handle>,
+    event: Out<Address>,
+) -> Result<Address> {
+    let buffer = memory.buffer()?;
+    check_context(&queue, &memory)?;
+    let (region, order) = (Region::new(buffer, offset, size)?, Order::new(count, events, event)?);
+    map(&queue, &memory, CL_COMMAND_MAP_BUFFER, blocking, flags, region, order)
+}
+
+pub fn image(
+    queue: Ref<Queue>,
+    memory: Ref<Memory>,
+    blocking: cl_bool,
+    flags: cl_map_flags,
+    origin: Triple,
+    extent: Triple,
+    row_pitch: Out<usize>,
+    slice_pitch: Out<usize>,
+    count: cl_uint,
+    events: In<Handle>,
+    event: Out<Address>,
+) -> Result<Address> {
+    let (image, region) = pixels(&queue, &memory, origin, extent)?;
+    let (layout, order) = (image.layout(), Order::new(count, events, event)?);
+    let sliced = has_slices(layout.kind);
+    ensure!(
+        !(row_pitch.is_null() || sliced && slice_pitch.is_null()),
+        InvalidValue,
+        "a pitch has nowhere to go"
+    );
+    row_pitch.write(layout.row_pitch);
+    slice_pitch.write(if sliced { layout.slice_pitch } else { 0 });
+    map(&queue, &memory, CL_COMMAND_MAP_IMAGE, blocking, flags, region, order)
+}
+
+pub fn unmap(queue: Ref<Queue>, memory: Ref<Memory>, pointer: Address, order: Order) -> Result<()> {
+    check_context(&queue, &memory)?;
+    let mut mappings = lock(&memory.mappings);
+    let Some(index) = mappings.iter().rposition(|mapping| mapping.0 == pointer) else {
+        bail!(InvalidValue, "the object is not mapped at this address");
+    };
+    let mapping = mappings.remove(index);
+    drop(mappings);
+    let command = Command::unmap(mapping.1.clone(), mapping.2);
+    order
+        .enqueue(&queue, CL_COMMAND_UNMAP_MEM_OBJECT, command)
+        .inspect_err(|_| lock(&memory.mappings).push(mapping))
+}
+
+/// Whether a migration is to the host, and whether it drops the contents.
+pub fn migration(flags: cl_mem_migration_flags) -> Result<(bool, bool)> {
+    let (to_host, discard) = (CL_MIGRATE_MEM_OBJECT_HOST, CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED);
+    ensure!(
+        flags & !(to_host | discard) == 0,
+        InvalidValue,
+        "{flags:#x} is not a set of migration flags"
+    );
+    Ok((flags & to_host != 0, flags & discard != 0))
+}
+
+pub fn migrate(
+    queue: Ref<Queue>,
+    count: cl_uint,
+    objects: In<Handle>,
+    flags: cl_mem_migration_flags,
+    order: Order,
+) -> Result<()> {
+    let objects = objects.filled(count, "the list of objects")?.iter();
+    let buffers =
+        objects.map(|handle| Ok(handle.get::<Memory>()?.bytes().clone())).collect::<Result<_>>()?;
+    let (to_host, discard) = migration(flags)?;
+    order.enqueue(
+        &queue,
+        CL_COMMAND_MIGRATE_MEM_OBJECTS,
+        Command::migrate(buffers, to_host, discard),
+    )
+}

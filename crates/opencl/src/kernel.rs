@@ -1,0 +1,340 @@
+//! Kernel objects (§5.9).
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+
+use manylane_ir::{AddressSpace, ImageAccess, ParamKind};
+use runtime::device::Sharing;
+use runtime::{Arg, Buffer, WeakBuffer, WeakImage};
+
+use crate::abi::unknown_query;
+use crate::prelude::*;
+use crate::program::Program;
+use crate::sampler::Sampler;
+
+pub struct Kernel {
+    pub inner: runtime::Kernel,
+    settings: Mutex<Vec<Setting>>,
+    program: Ref<Program>,
+}
+
+/// An argument between `clSetKernelArg` and a launch. A kernel does not keep memory alive.
+#[derive(Clone)]
+enum Setting {
+    Unset,
+    Plain(Arg),
+    Pointer(WeakBuffer, usize),
+    Image(WeakImage),
+}
+
+impl Kind for Kernel {
+    const INVALID: ErrorKind = ErrorKind::InvalidKernel;
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        self.program.kernels.fetch_sub(1, Ordering::Release);
+    }
+}
+
+impl Kernel {
+    fn create(program: &Ref<Program>, inner: runtime::Kernel) -> Ref<Kernel> {
+        let settings = Mutex::new(vec![Setting::Unset; inner.params().len()]);
+        program.kernels.fetch_add(1, Ordering::Relaxed);
+        Ref::new(Kernel { inner, settings, program: program.clone() })
+    }
+
+    /// The arguments as they are now.
+    pub fn arguments(&self) -> Result<Vec<Arg>> {
+        let settings = lock(&self.settings);
+        let mut args = Vec::with_capacity(settings.len());
+        for (index, setting) in settings.iter().enumerate() {
+            let name = self.inner.name();
+            let arg = match setting {
+                Setting::Unset => {
+                    bail!(MissingArguments, "argument {index} of `{name}` has not been set")
+                }
+                Setting::Plain(arg) => Some(arg.clone()),
+                Setting::Pointer(buffer, offset) => {
+                    buffer.upgrade().map(|buffer| Arg::Pointer(buffer, *offset))
+                }
+                Setting::Image(image) => image.upgrade().map(Arg::Image),
+            };
+            let Some(arg) = arg else {
+                bail!(MissingArguments, "argument {index} of `{name}` has been released")
+            };
+            args.push(arg);
+        }
+        Ok(args)
+    }
+
+    fn set(&self, index: usize, arg: Arg) -> Result<()> {
+        self.inner.check_argument(index, &arg)?;
+        lock(&self.settings)[index] = match arg {
+            Arg::Pointer(buffer, offset) => Setting::Pointer(buffer.downgrade(), offset),
+            Arg::Image(image) => Setting::Image(image.downgrade()),
+            plain => Setting::Plain(plain),
+        };
+        Ok(())
+    }
+
+    /// The device that a query is about. It may go unnamed if there is only one.
+    fn device(&self, named: Option<Ref<Device>>) -> Result<runtime::Device> {
+        match (named, self.program.inner.devices().as_slice()) {
+            (Some(device), devices) if devices.contains(&device.inner) => Ok(device.inner.clone()),
+            (None, [only]) => Ok(only.clone()),
+            _ => bail!(InvalidDevice, "the query names none of the kernel's devices"),
+        }
+    }
+
+    fn check_sharing(&self) -> Result<()> {
+        let any = self
+            .inner
+            .context()
+            .devices()
+            .iter()
+            .any(|device| device.info().sharing != Sharing::None);
+        ensure!(any, InvalidOperation, "no device of the context shares memory");
+        Ok(())
+    }
+}
+
+pub fn create(program: Ref<Program>, name: In<u8>) -> Result<Address> {
+    ensure!(!name.is_null(), InvalidValue, "the name is null");
+    Ok(Kernel::create(&program, program.inner.kernel(&name.text())?).give())
+}
+
+pub fn create_all(
+    program: Ref<Program>,
+    room: cl_uint,
+    out: Out<Address>,
+    count: Out<cl_uint>,
+) -> Result<()> {
+    let names = program.inner.kernel_names()?;
+    if !out.is_null() {
+        ensure!(
+            names.len() <= room as usize,
+            InvalidValue,
+            "the program has {} kernels",
+            names.len()
+        );
+        let kernels =
+            names.iter().map(|name| program.inner.kernel(name)).collect::<Result<Vec<_>>>()?;
+        out.write_all(kernels.into_iter().map(|kernel| Kernel::create(&program, kernel).give()));
+    }
+    count.write(names.len() as cl_uint);
+    Ok(())
+}
+
+pub fn clone(kernel: Ref<Kernel>) -> Result<Address> {
+    let copy = Kernel::create(&kernel.program, kernel.inner.clone());
+    lock(&copy.settings).clone_from(&lock(&kernel.settings));
+    Ok(copy.give())
+}
+
+pub fn set_argument(kernel: Ref<Kernel>, index: cl_uint, size: usize, value: In<u8>) -> Result<()> {
+    let index = index as usize;
+    let check_size = |wanted: usize| {
+        ensure!(
+            size == wanted,
+            InvalidArgumentSize,
+            "argument {index} takes {wanted} bytes, not {size}"
+        );
+        Ok(())
+    };
+    let null = || Error::new(ErrorKind::InvalidArgumentValue, format!("argument {index} is null"));
+    let handle = || check_size(size_of::<Handle>()).map(|()| value.cast::<Handle>().read());
+    let arg = match kernel.inner.param(index)?.kind {
+        ParamKind::Value { size: wanted } | ParamKind::Aggregate { size: wanted, .. } => {
+            check_size(wanted as usize)?;
+            Arg::bytes(value.slice(size).ok_or_else(null)?)
+        }
+        ParamKind::Buffer(_) => match handle()?.filter(|handle| !handle.is_null()) {
+            Some(handle) => handle.get::<Memory>()?.buffer()?.into(),
+            None => Arg::Null,
+        },
+        ParamKind::Local => {
+            ensure!(
+                value.is_null(),
+                InvalidArgumentValue,
+                "argument {index} is local memory, which has no value"
+            );
+            Arg::Local(size)
+        }
+        ParamKind::Image(_, access) => {
+            let memory = handle()?.ok_or_else(null)?.get::<Memory>()?;
+            let forbidden = match access {
+                ImageAccess::ReadOnly => CL_MEM_WRITE_ONLY,
+                ImageAccess::WriteOnly => CL_MEM_READ_ONLY,
+                ImageAccess::ReadWrite => CL_MEM_WRITE_ONLY | CL_MEM_READ_ONLY,
+            };
+            let image = memory.image()?;
+            ensure!(
+                !memory.origin.flags.has(forbidden),
+                InvalidArgumentValue,
+                "the image's flags forbid {access} use"
+            );
+            image.into()
+        }
+        ParamKind::Sampler => {
+            let sampler = handle()?.ok_or_else(null)?.get::<Sampler>()?;
+            ensure!(
+                sampler.context == kernel.program.context,
+                InvalidSampler,
+                "the sampler belongs to another context"
+            );
+            sampler.inner.into()
+        }
+    };
+    kernel.set(index, arg)
+}
+
+pub fn set_shared_argument(kernel: Ref<Kernel>, index: cl_uint, pointer: Address) -> Result<()> {
+    kernel.check_sharing()?;
+    let takes_pointer = matches!(kernel.inner.param(index as usize)?.kind, ParamKind::Buffer(_));
+    let arg = match Buffer::find_shared(kernel.inner.context(), pointer.0) {
+        Some((buffer, offset)) if takes_pointer => Arg::Pointer(buffer, offset),
+        None if takes_pointer && pointer.is_null() => Arg::Null,
+        _ => bail!(InvalidArgumentValue, "argument {index} is no pointer into a shared allocation"),
+    };
+    kernel.set(index as usize, arg)
+}
+
+/// Every shared allocation is always within a kernel's reach, so there is nothing to remember.
+pub fn set_execution_info(
+    kernel: Ref<Kernel>,
+    name: cl_kernel_exec_info,
+    size: usize,
+    value: In<u8>,
+) -> Result<()> {
+    kernel.check_sharing()?;
+    match name {
+        CL_KERNEL_EXEC_INFO_SVM_PTRS => {
+            let is_list =
+                size.is_multiple_of(size_of::<usize>()) && (size == 0 || !value.is_null());
+            ensure!(is_list, InvalidValue, "the value is not a list of pointers");
+        }
+        CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM => {
+            ensure!(size == size_of::<cl_bool>(), InvalidValue, "the value is not a boolean");
+            let wanted = value.cast::<cl_bool>().require("the value")? != CL_FALSE;
+            ensure!(!wanted, InvalidOperation, "kernels reach only memory from clSVMAlloc");
+        }
+        _ => bail!(InvalidValue, "{name:#x} is not a setting of kernels"),
+    }
+    Ok(())
+}
+
+pub fn info(kernel: Ref<Kernel>, name: cl_kernel_info, reply: Reply) -> Result<()> {
+    match name {
+        CL_KERNEL_FUNCTION_NAME => reply.text(kernel.inner.name()),
+        CL_KERNEL_NUM_ARGS => reply.value(kernel.inner.params().len() as cl_uint),
+        CL_KERNEL_REFERENCE_COUNT => reply.value(kernel.references()),
+        CL_KERNEL_CONTEXT => reply.value(kernel.program.context.handle()),
+        CL_KERNEL_PROGRAM => reply.value(kernel.program.handle()),
+        CL_KERNEL_ATTRIBUTES => reply.text(&kernel.inner.interface().attributes),
+        _ => unknown_query(name),
+    }
+}
+
+pub fn argument_info(
+    kernel: Ref<Kernel>,
+    index: cl_uint,
+    name: cl_kernel_arg_info,
+    reply: Reply,
+) -> Result<()> {
+    let param = kernel.inner.param(index as usize)?;
+    let bit = |is_set: bool, bit: cl_kernel_arg_type_qualifier| if is_set { bit } else { 0 };
+    match name {
+        CL_KERNEL_ARG_NAME => reply.text(&param.name),
+        CL_KERNEL_ARG_TYPE_NAME => reply.text(&param.type_name),
+        CL_KERNEL_ARG_ADDRESS_QUALIFIER => reply.value(match param.kind {
+            ParamKind::Buffer(AddressSpace::Constant) => CL_KERNEL_ARG_ADDRESS_CONSTANT,
+            ParamKind::Buffer(_) | ParamKind::Image(..) => CL_KERNEL_ARG_ADDRESS_GLOBAL,
+            ParamKind::Local => CL_KERNEL_ARG_ADDRESS_LOCAL,
+            _ => CL_KERNEL_ARG_ADDRESS_PRIVATE,
+        }),
+        CL_KERNEL_ARG_ACCESS_QUALIFIER => reply.value(match param.kind {
+            ParamKind::Image(_, ImageAccess::ReadOnly) => CL_KERNEL_ARG_ACCESS_READ_ONLY,
+            ParamKind::Image(_, ImageAccess::WriteOnly) => CL_KERNEL_ARG_ACCESS_WRITE_ONLY,
+            ParamKind::Image(_, ImageAccess::ReadWrite) => CL_KERNEL_ARG_ACCESS_READ_WRITE,
+            _ => CL_KERNEL_ARG_ACCESS_NONE,
+        }),
+        CL_KERNEL_ARG_TYPE_QUALIFIER => reply.value(
+            bit(
+                param.is_const || param.kind == ParamKind::Buffer(AddressSpace::Constant),
+                CL_KERNEL_ARG_TYPE_CONST,
+            ) | bit(param.is_volatile, CL_KERNEL_ARG_TYPE_VOLATILE)
+                | bit(param.is_restrict, CL_KERNEL_ARG_TYPE_RESTRICT),
+        ),
+        _ => unknown_query(name),
+    }
+}
+
+pub fn group_info(
+    kernel: Ref<Kernel>,
+    device: Option<Ref<Device>>,
+    name: cl_kernel_work_group_info,
+    reply: Reply,
+) -> Result<()> {
+    let resources = kernel.inner.resources(&kernel.device(device)?)?;
+    let required = kernel.inner.interface().required_group_size;
+    match name {
+        CL_KERNEL_WORK_GROUP_SIZE => reply.value(resources.limits.max_group_size as usize),
+        CL_KERNEL_COMPILE_WORK_GROUP_SIZE => {
+            reply.list(&required.unwrap_or_default().map(|size| size as usize))
+        }
+        CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE => {
+            reply.value(resources.limits.preferred_multiple as usize)
+        }
+        CL_KERNEL_PRIVATE_MEM_SIZE => reply.value(resources.private_memory),
+        CL_KERNEL_LOCAL_MEM_SIZE => {
+            let add = |total: u64, setting: &Setting| match *setting {
+                Setting::Plain(Arg::Local(size)) => total.saturating_add(size as u64),
+                _ => total,
+            };
+            reply.value(lock(&kernel.settings).iter().fold(resources.local_memory, add))
+        }
+        _ => unknown_query(name),
+    }
+}
+
+pub fn sub_group_info(
+    kernel: Ref<Kernel>,
+    device: Option<Ref<Device>>,
+    name: cl_kernel_sub_group_info,
+    input_size: usize,
+    input: In<u8>,
+    reply: Reply,
+) -> Result<()> {
+    const WORD: usize = size_of::<usize>();
+    let device = kernel.device(device)?;
+    let width = device.info().sub_group_size as usize;
+    let most = kernel.inner.resources(&device)?.limits.max_group_size as usize;
+    let words = |size: usize| {
+        ensure!(
+            [WORD, 2 * WORD, 3 * WORD].contains(&size),
+            InvalidValue,
+            "{size} bytes are not 1 to 3 sizes"
+        );
+        Ok(size / WORD)
+    };
+    let product = || {
+        let sizes = input.cast::<usize>();
+        let sizes = sizes.filled(words(input_size)? as u32, "the input")?;
+        Ok(sizes.iter().fold(1, |product: usize, &size| product.saturating_mul(size)))
+    };
+    match name {
+        CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE => reply.value(product()?.min(width)),
+        CL_KERNEL_SUB_GROUP_COUNT_FOR_NDRANGE => reply.value(product()?.div_ceil(width)),
+        CL_KERNEL_LOCAL_SIZE_FOR_SUB_GROUP_COUNT => {
+            ensure!(input_size == WORD, InvalidValue, "the input is one size");
+            let size = product()?.saturating_mul(width);
+            let sizes = if (1..=most).contains(&size) { [size, 1, 1] } else { [0; 3] };
+            let count = words(reply.room()).unwrap_or(3);
+            reply.list(&sizes[..count])
+        }
+        CL_KERNEL_MAX_NUM_SUB_GROUPS => reply.value(most.div_ceil(width)),
+        CL_KERNEL_COMPILE_NUM_SUB_GROUPS => reply.value(0_usize),
+        _ => unknown_query(name),
+    }
+}

@@ -1,0 +1,161 @@
+//! Shared virtual memory (§5.6).
+
+use manylane_ir::abi::BLOCK_ALIGN;
+use runtime::device::Sharing;
+use runtime::{Buffer, Command, Region};
+
+use crate::enqueue::transfer::{host_region, pattern};
+use crate::enqueue::{Order, map};
+use crate::memory::Flags;
+use crate::prelude::*;
+
+type Free = Option<unsafe extern "C" fn(cl_command_queue, cl_uint, *mut *mut c_void, *mut c_void)>;
+
+pub fn allocate(
+    context: Ref<Context>,
+    flags: cl_svm_mem_flags,
+    size: usize,
+    align: cl_uint,
+) -> Result<Address> {
+    const FINE: cl_svm_mem_flags = CL_MEM_SVM_FINE_GRAIN_BUFFER;
+    let sharing = match flags & !Flags::KERNEL_ACCESS {
+        0 => Sharing::Coarse,
+        rest if rest & !CL_MEM_SVM_ATOMICS == FINE => Sharing::Fine,
+        _ => bail!(InvalidValue, "the flags {flags:#x} do not go together"),
+    };
+    Flags::new(flags & Flags::KERNEL_ACCESS)?;
+    ensure!(
+        align == 0 || align.is_power_of_two() && align <= BLOCK_ALIGN,
+        InvalidValue,
+        "an alignment is a power of two up to {BLOCK_ALIGN}, not {align}"
+    );
+    let buffer = Buffer::shared(&context.inner, size, sharing)?;
+    let address = buffer.host_pointer()? as usize;
+    lock(&context.shared).insert(address, buffer);
+    Ok(Address(address))
+}
+
+/// Commands that use the memory keep it until they have finished.
+pub fn free(context: &Ref<Context>, pointer: Address) -> Result<()> {
+    let freed = lock(&context.shared).remove(&pointer.0);
+    ensure!(
+        freed.is_some() || pointer.is_null(),
+        InvalidValue,
+        "not the start of a shared allocation"
+    );
+    Ok(())
+}
+
+pub fn check_support(device: &runtime::Device) -> Result<()> {
+    ensure!(
+        device.info().sharing != Sharing::None,
+        InvalidOperation,
+        "the device shares no memory"
+    );
+    Ok(())
+}
+
+/// `size` bytes of shared memory, or else of the application's own.
+fn region(queue: &Queue, pointer: Address, size: usize) -> Result<Region> {
+    match Buffer::find_shared(queue.inner.context(), pointer.0) {
+        Some((buffer, offset)) => Region::new(&buffer, offset, size),
+        None => host_region(pointer, [size, 1, 1], [size; 2]),
+    }
+}
+
+pub fn enqueue_free(
+    queue: Ref<Queue>,
+    count: cl_uint,
+    pointers: In<Address>,
+    callback: Free,
+    data: Address,
+    order: Order,
+) -> Result<()> {
+    check_support(queue.inner.device())?;
+    let mut pointers = pointers.list(count, "the list of pointers")?.to_vec();
+    let owner = queue.clone();
+    let command = Command::call(Vec::new(), move |_| match callback {
+        // SAFETY: the application gave the function for these arguments.
+        Some(callback) => unsafe {
+            callback(owner.handle().as_ptr(), count, pointers.as_mut_ptr().cast(), data.as_ptr())
+        },
+        None => {
+            pointers.iter().for_each(|&pointer| free(&owner.context, pointer).unwrap_or_default())
+        }
+    });
+    order.enqueue(&queue, CL_COMMAND_SVM_FREE, command)
+}
+
+pub fn copy(
+    queue: Ref<Queue>,
+    blocking: cl_bool,
+    to: Address,
+    from: Address,
+    size: usize,
+    order: Order,
+) -> Result<()> {
+    check_support(queue.inner.device())?;
+    let command = match size {
+        0 => Command::nothing(),
+        _ => Command::copy(region(&queue, from, size)?, region(&queue, to, size)?)?,
+    };
+    order.submit(&queue, CL_COMMAND_SVM_MEMCPY, blocking, command)
+}
+
+pub fn fill(
+    queue: Ref<Queue>,
+    to: Address,
+    value: In<u8>,
+    value_size: usize,
+    size: usize,
+    order: Order,
+) -> Result<()> {
+    check_support(queue.inner.device())?;
+    let pattern = pattern(&value, value_size, to.0, size)?;
+    let command = match size {
+        0 => Command::nothing(),
+        _ => Command::fill(region(&queue, to, size)?, pattern)?,
+    };
+    order.enqueue(&queue, CL_COMMAND_SVM_MEMFILL, command)
+}
+
+// The memory has one address and one value everywhere, so the rest only order the host's accesses.
+
+pub fn map(
+    queue: Ref<Queue>,
+    blocking: cl_bool,
+    flags: cl_map_flags,
+    pointer: Address,
+    size: usize,
+    order: Order,
+) -> Result<()> {
+    check_support(queue.inner.device())?;
+    map::usage(flags)?;
+    region(&queue, pointer, size)?;
+    order.submit(&queue, CL_COMMAND_SVM_MAP, blocking, Command::nothing())
+}
+
+pub fn unmap(queue: Ref<Queue>, pointer: Address, order: Order) -> Result<()> {
+    check_support(queue.inner.device())?;
+    ensure!(!pointer.is_null(), InvalidValue, "the pointer is null");
+    order.enqueue(&queue, CL_COMMAND_SVM_UNMAP, Command::nothing())
+}
+
+pub fn migrate(
+    queue: Ref<Queue>,
+    count: cl_uint,
+    pointers: In<Address>,
+    sizes: In<usize>,
+    flags: cl_mem_migration_flags,
+    order: Order,
+) -> Result<()> {
+    check_support(queue.inner.device())?;
+    map::migration(flags)?;
+    for (index, pointer) in pointers.filled(count, "the list of pointers")?.iter().enumerate() {
+        let size = sizes.slice(count as usize).map_or(0, |sizes| sizes[index]);
+        let found = Buffer::find_shared(queue.inner.context(), pointer.0);
+        let fits = found.is_some_and(|(buffer, offset)| size <= buffer.size() - offset);
+        ensure!(fits, InvalidValue, "range {index} lies in no shared allocation");
+    }
+    order.enqueue(&queue, CL_COMMAND_SVM_MIGRATE_MEM, Command::nothing())
+}

@@ -1,0 +1,175 @@
+use crate::harness::*;
+
+fn image(
+    rig: &Rig,
+    order: u32,
+    channel: u32,
+    image_type: u32,
+    [width, height, depth]: [usize; 3],
+) -> Result<cl_mem, cl_int> {
+    let format = cl_image_format { image_channel_order: order, image_channel_data_type: channel };
+    let shape = cl_image_desc {
+        image_type,
+        image_width: width,
+        image_height: height,
+        image_depth: depth,
+        image_array_size: depth,
+        image_row_pitch: 0,
+        image_slice_pitch: 0,
+        num_mip_levels: 0,
+        num_samples: 0,
+        buffer: null_mut(),
+    };
+    create!(clCreateImage(rig.context, 0, &raw const format, &raw const shape, null_mut()))
+}
+
+fn read(rig: &Rig, image: cl_mem, extent: [usize; 3]) -> Vec<u8> {
+    let pixel = query!(usize, clGetImageInfo(image, CL_IMAGE_ELEMENT_SIZE))[0];
+    let mut bytes = vec![0; pixel * extent.iter().product::<usize>()];
+    let data = bytes.as_mut_ptr().cast();
+    ok!(clEnqueueReadImage(
+        rig.queue,
+        image,
+        CL_TRUE,
+        [0; 3].as_ptr(),
+        extent.as_ptr(),
+        0,
+        0,
+        data,
+        0,
+        null(),
+        null_mut()
+    ));
+    bytes
+}
+
+#[test]
+fn wrong_images_get_the_specified_codes() {
+    let rig = Rig::new();
+    for (order, channel, kind, extent, code) in [
+        (CL_BGRA, CL_FLOAT, CL_MEM_OBJECT_IMAGE2D, [1; 3], CL_INVALID_IMAGE_FORMAT_DESCRIPTOR),
+        (CL_Rx, CL_FLOAT, CL_MEM_OBJECT_IMAGE2D, [1; 3], CL_IMAGE_FORMAT_NOT_SUPPORTED),
+        (CL_R, CL_FLOAT, CL_MEM_OBJECT_BUFFER, [1; 3], CL_INVALID_IMAGE_DESCRIPTOR),
+        (CL_R, CL_FLOAT, CL_MEM_OBJECT_IMAGE1D_BUFFER, [1; 3], CL_INVALID_IMAGE_DESCRIPTOR),
+        (CL_R, CL_FLOAT, CL_MEM_OBJECT_IMAGE3D, [1, 1, usize::MAX], CL_INVALID_IMAGE_SIZE),
+    ] {
+        assert_eq!(image(&rig, order, channel, kind, extent), Err(code));
+    }
+}
+
+#[test]
+fn fills_convert_their_colour() {
+    let rig = Rig::new();
+    let floats = [1.5_f32, 0.5, -1.0, 0.25].map(f32::to_bits);
+    let integers = [300, -300, 5, 6].map(i32::cast_unsigned);
+    let cases: [(_, _, _, &[u8]); 7] = [
+        (CL_BGRA, CL_UNORM_INT8, floats, &[0, 128, 255, 64]),
+        (CL_sRGBA, CL_UNORM_INT8, floats, &[255, 188, 0, 64]),
+        (CL_ARGB, CL_SNORM_INT8, floats, &[32, 127, 64, 0x81]),
+        (CL_RGB, CL_UNORM_SHORT_565, floats, &[0x00, 0xfc]),
+        (CL_A, CL_HALF_FLOAT, floats, &[0x00, 0x34]),
+        (CL_RG, CL_SIGNED_INT8, integers, &[127, 0x80]),
+        (CL_RA, CL_UNSIGNED_INT8, integers, &[255, 6]),
+    ];
+    for (order, channel, color, pixel) in cases {
+        let image = image(&rig, order, channel, CL_MEM_OBJECT_IMAGE3D, [3, 2, 2]).unwrap();
+        let (color, extent) = (color.as_ptr().cast(), [3, 2, 2]);
+        ok!(clEnqueueFillImage(
+            rig.queue,
+            image,
+            color,
+            [0; 3].as_ptr(),
+            extent.as_ptr(),
+            0,
+            null(),
+            null_mut()
+        ));
+        assert_eq!(read(&rig, image, extent), pixel.repeat(12), "order {order:#x}");
+    }
+}
+
+#[test]
+fn the_layers_of_a_1d_array_are_copied_as_rows() {
+    let rig = Rig::new();
+    let bytes = |kind, extent| image(&rig, CL_R, CL_UNSIGNED_INT8, kind, extent).unwrap();
+    let (array, flat) =
+        (bytes(CL_MEM_OBJECT_IMAGE1D_ARRAY, [3, 0, 3]), bytes(CL_MEM_OBJECT_IMAGE2D, [2, 2, 0]));
+    let (zero, data) = ([0; 3], [1_u8, 2, 3, 4, 5, 6, 7, 8, 9]);
+    ok!(clEnqueueWriteImage(
+        rig.queue,
+        array,
+        CL_TRUE,
+        zero.as_ptr(),
+        [3, 3, 1].as_ptr(),
+        0,
+        0,
+        data.as_ptr().cast(),
+        0,
+        null(),
+        null_mut()
+    ));
+    ok!(clEnqueueCopyImage(
+        rig.queue,
+        array,
+        flat,
+        [1, 1, 0].as_ptr(),
+        zero.as_ptr(),
+        [2, 2, 1].as_ptr(),
+        0,
+        null(),
+        null_mut()
+    ));
+    assert_eq!(read(&rig, flat, [2, 2, 1]), [5, 6, 8, 9]);
+    ok!(clEnqueueCopyImage(
+        rig.queue,
+        flat,
+        array,
+        zero.as_ptr(),
+        zero.as_ptr(),
+        [2, 2, 1].as_ptr(),
+        0,
+        null(),
+        null_mut()
+    ));
+    assert_eq!(read(&rig, array, [3, 3, 1]), [5, 6, 3, 8, 9, 6, 7, 8, 9]);
+}
+
+#[test]
+#[ignore = "needs the compiler's passes"]
+fn a_kernel_samples_an_image() {
+    let rig = Rig::new();
+    let image = image(&rig, CL_R, CL_UNSIGNED_INT8, CL_MEM_OBJECT_IMAGE2D, [2, 1, 0]).unwrap();
+    let data = [10_u8, 20];
+    ok!(clEnqueueWriteImage(
+        rig.queue,
+        image,
+        CL_TRUE,
+        [0; 3].as_ptr(),
+        [2, 1, 1].as_ptr(),
+        0,
+        0,
+        data.as_ptr().cast(),
+        0,
+        null(),
+        null_mut()
+    ));
+    let sampler = create!(clCreateSampler(
+        rig.context,
+        CL_FALSE,
+        CL_ADDRESS_CLAMP_TO_EDGE,
+        CL_FILTER_NEAREST
+    ))
+    .unwrap();
+    let kernel = rig.kernel(
+        "kernel void k(global uint *out, read_only image2d_t image, sampler_t sampler) {
+            int x = get_global_id(0);
+            out[x] = read_imageui(image, sampler, (int2)(x - 1, 0)).x;
+        }",
+    );
+    assert_eq!(
+        (set(kernel, 1, &sampler), set(kernel, 2, &image)),
+        (CL_INVALID_MEM_OBJECT, CL_INVALID_SAMPLER)
+    );
+    assert_eq!((set(kernel, 1, &image), set(kernel, 2, &sampler)), (CL_SUCCESS, CL_SUCCESS));
+    assert_eq!(rig.results(kernel, 4), [10, 10, 20, 20]);
+}

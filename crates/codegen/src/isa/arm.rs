@@ -1,10 +1,11 @@
 //! AArch64, with NEON.
 
+use manylane_ir::{BinaryOp, Comparison};
 use manylane_target::{Features, Os, Target};
 
 use super::{Halves, Isa, VECTOR_PASSES};
 use crate::llvm::{Attribute, Description, Val};
-use crate::registers::Emitter;
+use crate::registers::{Emitter, Reg};
 
 pub struct Arm;
 
@@ -44,5 +45,15 @@ impl Isa for Arm {
 
     fn has_integer_masks(&self, _: &Target) -> bool {
         true
+    }
+
+    /// LLVM would turn the usual spelling into `fminnm`, which lets a signalling NaN through.
+    fn binary<'a>(&self, e: &Emitter<'a>, op: BinaryOp, x: Reg<'a>, y: Reg<'a>) -> Option<Reg<'a>> {
+        let y_wins = match op {
+            BinaryOp::Fmin => e.compare(Comparison::Flt, y, x),
+            BinaryOp::Fmax => e.compare(Comparison::Flt, x, y),
+            _ => return None,
+        };
+        Some(e.select(e.binary(BinaryOp::Or, y_wins, e.compare(Comparison::Fne, x, x)), y, x))
     }
 }

@@ -8,7 +8,9 @@ mod x86;
 
 use std::ffi::CStr;
 
-use manylane_ir::{AddressSpace, BinaryOp, CastOp, Function, Op, Ordering, Scope, Type, UnaryOp};
+use manylane_ir::{
+    Access, AddressSpace, BinaryOp, CastOp, Function, Op, Ordering, Scope, Type, UnaryOp,
+};
 use manylane_target::{Arch, Target};
 
 use crate::llvm::{Atomicity, Description, Val};
@@ -73,6 +75,11 @@ pub trait Isa: Sync {
 
     /// Whether a boolean vector is held as integers of all ones or all zeros.
     fn has_integer_masks(&self, target: &Target) -> bool;
+
+    /// As much of what an access promises as is worth relying on.
+    fn trusted(&self, access: Access) -> Access {
+        access
+    }
 
     fn masked_access(&self, _: &Target, _lane_bits: u32) -> MaskedAccess {
         MaskedAccess::default()

@@ -1,6 +1,6 @@
 //! x86-64, with SSE4.2, AVX2 or AVX-512.
 
-use manylane_ir::{BinaryOp, CastOp, Type, UnaryOp};
+use manylane_ir::{Access, BinaryOp, CastOp, Type, UnaryOp};
 use manylane_target::{Features, Os, Target};
 
 use super::{Halves, Isa, MaskedAccess, VECTOR_PASSES};
@@ -55,6 +55,12 @@ impl Isa for X86 {
 
     fn has_integer_masks(&self, target: &Target) -> bool {
         !target.has_mask_registers()
+    }
+
+    /// Real kernels cast misaligned pointers to vector types. An aligned move would fault on
+    /// those, and is no faster.
+    fn trusted(&self, access: Access) -> Access {
+        if access.streaming { access } else { Access { align: access.align.min(8), ..access } }
     }
 
     fn masked_access(&self, target: &Target, lane_bits: u32) -> MaskedAccess {

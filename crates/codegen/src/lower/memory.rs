@@ -20,6 +20,7 @@ impl<'a> Lowering<'a, '_> {
         types: impl Iterator<Item = Type>,
         access: Access,
     ) -> impl Iterator<Item = (Type, Reg<'a>, Access)> {
+        let access = self.e.isa.trusted(access);
         types.scan(0, move |end, ty| {
             let offset = std::mem::replace(end, *end + self.e.bytes(ty));
             Some((ty, self.e.ptr_add_imm(pointer, offset), further(access, offset)))
@@ -38,8 +39,14 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub fn store(&self, pointer: Reg<'a>, parts: &[Reg<'a>], access: Access) -> Parts<'a> {
+        // LLVM 22 miscompiles some stores of three lanes on ARM, and would split them anyway.
+        let mut parts = Parts::from(parts);
+        while let Some(&odd) = parts.last().filter(|last| !last.lanes().is_power_of_two()) {
+            parts.pop();
+            parts.extend(self.e.regroup(&[odd], 1 << odd.lanes().ilog2()));
+        }
         let places = self.places(pointer, parts.iter().map(|part| part.ty), access);
-        for ((_, pointer, access), part) in places.zip(parts) {
+        for ((_, pointer, access), part) in places.zip(&parts) {
             self.e.llvm.store(pointer.val, part.val, access);
         }
         Parts::new()

@@ -1,0 +1,228 @@
+//! The cases. Operands keep clear of what the IR leaves unspecified.
+
+use manylane_ir::{
+    Access, Atomic, AtomicOp, BinaryOp, CastOp, Comparison, Op, Ordering, Scope, Type, UnaryOp,
+    Value, eval,
+};
+use strum::IntoEnumIterator;
+
+use crate::suite::{Case, FLOATS, INTS, Suite};
+
+pub fn add_all(suite: &mut Suite) {
+    let numbers = || INTS.into_iter().chain(FLOATS);
+    for element in numbers().chain([Type::BOOL]) {
+        unary(suite, element);
+        binary(suite, element);
+        lanes(suite, element);
+    }
+    for element in numbers() {
+        numbers().for_each(|to| casts(suite, element, to));
+        memory(suite, element);
+    }
+    [Type::I32, Type::I64, Type::F32].into_iter().for_each(|element| atomics(suite, element));
+}
+
+fn unary(suite: &mut Suite, element: Type) {
+    use UnaryOp::*;
+    for op in UnaryOp::iter() {
+        let is_estimate = matches!(op, RsqrtEstimate | RecipEstimate);
+        let applies = match op {
+            Not => !element.is_float(),
+            Abs | Clz | Ctz | Popcount => element.is_int(),
+            _ => element.is_float() && (element == Type::F32 || !is_estimate),
+        };
+        if applies {
+            suite.add(element, 1, |case, ty| {
+                let is_tame = |raw| (1e-30..1e30).contains(&eval::float_from_bits(ty, raw));
+                let x = case.operand_where(ty, |raw| !is_estimate || is_tame(raw));
+                case.tolerance = if is_estimate { 1.5 / 4096.0 } else { 0.0 };
+                case.keep_op(Op::Unary(op), ty, &[x]);
+            });
+        }
+    }
+}
+
+fn binary(suite: &mut Suite, element: Type) {
+    use BinaryOp::*;
+    let applies = |op: &BinaryOp| match element {
+        Type::BOOL => matches!(op, And | Or | Xor),
+        _ => op.is_float() == element.is_float(),
+    };
+    for op in BinaryOp::iter().filter(applies) {
+        suite.add(element, 1, |case, ty| {
+            let divides = matches!(op, Sdiv | Udiv | Srem | Urem);
+            let overflows = |raw: u64| matches!(op, Sdiv | Srem) && raw == 1 << (ty.bits() - 1);
+            let x = case.operand_where(ty, |raw| !overflows(raw));
+            let y = case.operand_where(ty, |raw| !divides || raw != 0);
+            case.keep_op(Op::Binary(op), ty, &[x, y]);
+            if divides {
+                unspecified_division(case, op, ty);
+            } else if op.is_associative() && ty.is_vector() {
+                case.keep_op(Op::Reduce(op), element, &[x]);
+            }
+        });
+    }
+    let is_float = |comparison| comparison >= Comparison::Feq;
+    for comparison in
+        Comparison::iter().filter(|&comparison| is_float(comparison) == element.is_float())
+    {
+        suite.add(element, 1, |case, ty| {
+            let [x, y] = [ty; 2].map(|ty| case.operand(ty));
+            case.keep_op(Op::Compare(comparison), ty.with_element(Type::BOOL), &[x, y]);
+        });
+    }
+    if element.is_float() {
+        suite.add(element, 1, |case, ty| {
+            let operands = [ty; 3].map(|ty| case.operand(ty));
+            case.keep_op(Op::Fma, ty, &operands);
+        });
+    }
+}
+
+/// Any result will do, but the program must go on.
+fn unspecified_division(case: &mut Case, op: BinaryOp, ty: Type) {
+    let x = case.opaque(ty, &[1 << (ty.bits() - 1); 2]);
+    let y = case.opaque(ty, &[0, ty.wrap(u64::MAX)]);
+    for lane in 0..2 {
+        let [x, y] = [x, y].map(|pair| case.b.extract(pair, lane));
+        let (result, unwatched) = (case.b.binary(op, x, y), case.place(ty, &[0]));
+        case.b.store(unwatched, result, 1);
+    }
+}
+
+fn casts(suite: &mut Suite, from: Type, element: Type) {
+    use CastOp::*;
+    let ops: &[CastOp] = match (from.is_float(), element.is_float()) {
+        _ if from == element => &[],
+        (true, true) => &[FloatResize],
+        (true, false) => &[FloatToSigned, FloatToUnsigned],
+        (false, true) => &[SignedToFloat, UnsignedToFloat],
+        _ if from.bits() < element.bits() => &[Sext, Zext],
+        _ => &[Trunc, SatSigned, SatUnsigned, SatSignedToUnsigned],
+    };
+    for &op in ops {
+        suite.add(if from.bits() > element.bits() { from } else { element }, 1, |case, ty| {
+            let limit = 2f64.powi(element.bits() as i32);
+            let x = case.operand_where(ty.with_element(from), |raw| match op {
+                FloatToSigned => eval::float_from_bits(from, raw).abs() < limit / 2.0,
+                FloatToUnsigned => (-0.9..limit).contains(&eval::float_from_bits(from, raw)),
+                _ => true,
+            });
+            case.keep_op(Op::Cast(op), ty.with_element(element), &[x]);
+        });
+    }
+    if from != element && suite.random.bool() {
+        suite.add(from, 8, |case, ty| {
+            let x = case.operand(ty);
+            let to = element.with_lanes((ty.bytes(64) * 8 / element.bits()) as u16);
+            case.keep_op(Op::Cast(Bitcast), to, &[x]);
+        });
+    }
+}
+
+fn lanes(suite: &mut Suite, element: Type) {
+    suite.add(element, 1, |case, ty| {
+        let [x, y] = [ty; 2].map(|ty| case.operand(ty));
+        for lanes in [1, ty.lanes] {
+            let condition = case.operand(Type::BOOL.with_lanes(lanes));
+            case.keep_op(Op::Select, ty, &[condition, x, y]);
+        }
+    });
+    suite.add(element, 2, |case, ty| {
+        let [x, y, scalar] = [ty, ty, element].map(|ty| case.operand(ty));
+        let index = case.operand_where(Type::I32, |raw| raw < ty.lanes.into());
+        case.keep_op(Op::Extract, element, &[x, index]);
+        case.keep_op(Op::Insert, ty, &[x, index, scalar]);
+        let joined = case.b.concat(&[x, y, scalar, x]);
+        case.keep(joined);
+        if ty.is_bool() && ty.lanes <= 64 {
+            case.keep_op(Op::MaskBits, Type::I64, &[x]);
+        }
+    });
+    for stride in [0, 1, 2, 3, 4] {
+        suite.add(element, 2, |case, ty| {
+            let sources = [ty; 2].map(|ty| case.operand(ty));
+            let (all, first) = (2 * ty.lanes, case.random.u16(0..ty.lanes));
+            let pick = |lane| {
+                if stride == 0 { case.random.u16(0..all) } else { (first + lane * stride) % all }
+            };
+            let picks: Vec<_> = (0..all / stride.max(1)).map(pick).collect();
+            let picked = case.b.shuffle(&sources, picks);
+            case.keep(picked);
+        });
+    }
+    for _ in 0..3 {
+        suite.add(element, 2, |case, ty| {
+            let ty = ty.with_lanes(ty.lanes.next_power_of_two());
+            let [x, indices] = [ty, ty.with_element(Type::I32)].map(|ty| case.operand(ty));
+            case.keep_op(Op::Permute, ty, &[x, indices]);
+        });
+    }
+}
+
+fn memory(suite: &mut Suite, element: Type) {
+    let access = Access::aligned(element.bits() / 8);
+    let keep_lanes_that_are_on = |case: &mut Case, op, ty, [address, mask]: [Value; 2]| {
+        let (loaded, zero) = (case.b.emit(op, ty, &[address, mask]), case.b.int(ty, 0));
+        case.keep_op(Op::Select, ty, &[mask, loaded, zero]);
+    };
+    for _ in 0..2 {
+        suite.add(element, 2, |case, ty| {
+            let (address, value) = (case.watched(ty), case.operand(ty));
+            let mask = case.operand(ty.with_element(Type::BOOL));
+            keep_lanes_that_are_on(case, Op::MaskedLoad(access), ty, [address, mask]);
+            case.b.effect(Op::MaskedStore(access), &[address, value, mask]);
+        });
+        suite.add(element, 2, |case, ty| {
+            let (table, value) = (case.watched(ty.with_lanes(20)), case.operand(ty));
+            let mask = case.operand(ty.with_element(Type::BOOL));
+            let offsets: Vec<_> =
+                (0..ty.lanes).map(|_| case.random.u64(0..19) * u64::from(access.align)).collect();
+            let offsets = case.opaque(Type::I32, &offsets);
+            let mut addresses = case.b.ptr_add(table, offsets);
+            for _ in 0..case.random.u8(0..3) {
+                addresses = case.b.ptr_add_imm(addresses, access.align.into());
+                addresses = case.b.ptr_add_imm(addresses, -i64::from(access.align));
+            }
+            keep_lanes_that_are_on(case, Op::Gather(access), ty, [addresses, mask]);
+            case.b.effect(Op::Scatter(access), &[addresses, value, mask]);
+        });
+    }
+    // Lanes that are off touch nothing, not even the page at null.
+    suite.add(element, 2, |case, ty| {
+        let table = case.watched(ty);
+        let nowhere = case.b.int(case.b.ty(table), 0);
+        let off = case.opaque(Type::BOOL, &vec![0; ty.lanes.into()]);
+        keep_lanes_that_are_on(case, Op::MaskedLoad(access), ty, [nowhere, off]);
+        let addresses = case.b.splat(nowhere, ty.lanes);
+        keep_lanes_that_are_on(case, Op::Gather(access), ty, [addresses, off]);
+    });
+}
+
+fn atomics(suite: &mut Suite, element: Type) {
+    use BinaryOp::*;
+    let updates: &[_] = if element.is_float() {
+        &[Fadd]
+    } else {
+        &[Add, Sub, And, Or, Xor, Smin, Smax, Umin, Umax]
+    };
+    let mut ops = vec![AtomicOp::Store, AtomicOp::Load, AtomicOp::Exchange];
+    ops.extend(updates.iter().map(|&op| AtomicOp::Update(op)));
+    ops.extend(element.is_int().then_some(AtomicOp::CompareExchange));
+    for op in ops {
+        suite.add(element, 1, |case, _| {
+            let ordering = case.random.choice(Ordering::iter()).unwrap();
+            let atomic = Op::Atomic(Atomic { op, ordering, scope: Scope::Device });
+            let (address, value) = (case.watched(element), case.operand(element));
+            let present = case.b.load(element, address, 1);
+            match op {
+                AtomicOp::Store => case.b.effect(atomic, &[address, value]),
+                AtomicOp::Load => case.keep_op(atomic, element, &[address]),
+                AtomicOp::CompareExchange => {
+                    case.keep_op(atomic, element, &[address, present, value])
+                }
+                _ => case.keep_op(atomic, element, &[address, value]),
+            }
+        });
+    }
+}

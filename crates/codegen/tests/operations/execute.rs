@@ -1,0 +1,53 @@
+//! Links an object into a program that calls `run` and prints `memory`, and runs it.
+
+use std::path::Path;
+use std::process::Command;
+
+use manylane_target::{Arch, Target};
+
+const HOSTED: &str = "
+    #include <stdio.h>
+    extern char memory[];
+    void run(void);
+    int main(void) { run(); return fwrite(memory, SIZE, 1, stdout) != 1; }
+";
+
+const ARM: &str = "
+    .globl _start
+    _start: bl run
+    mov x0, 1; ldr x1, =memory; ldr x2, =SIZE; mov x8, 64; svc 0
+    mov x0, 0; mov x8, 93; svc 0
+";
+
+fn output_of(directory: &Path, command: &str) -> Vec<u8> {
+    let mut words = command.split(' ');
+    let program = words.next().unwrap();
+    let output = Command::new(program).args(words).current_dir(directory).output();
+    let output = output.unwrap_or_else(|error| panic!("{program}: {error}"));
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "`{command}`: {}\n{complaint}", output.status);
+    output.stdout
+}
+
+/// `None` if this machine cannot run the code.
+pub fn run(object: &[u8], target: &Target, size: usize) -> Option<Vec<u8>> {
+    let directory = tempfile::tempdir().unwrap();
+    let (directory, size) = (directory.path(), size.to_string());
+    let write = |name, text: &str| {
+        std::fs::write(directory.join(name), text.replace("SIZE", &size)).unwrap()
+    };
+    std::fs::write(directory.join("cases.o"), object).unwrap();
+    if target.runs_on_host() {
+        write("main.c", HOSTED);
+        output_of(directory, "cc main.c cases.o -lm -o program");
+        return Some(output_of(directory, "env ./program"));
+    }
+    let (name, start) = match target.arch {
+        Arch::Arm => ("aarch64", ARM),
+        _ => return None,
+    };
+    write("start.s", start);
+    output_of(directory, &format!("llvm-mc-22 -triple={name} -filetype=obj start.s -o start.o"));
+    output_of(directory, "ld.lld-22 start.o cases.o -o program");
+    Some(output_of(directory, &format!("qemu-{name} program")))
+}

@@ -1,0 +1,95 @@
+//! Each operation, at many types and lane counts, must give what the interpreter gives.
+//!
+//! `MANYLANE_TEST_SEEDS=N` tries more than one set of lane counts and operands.
+
+mod cases;
+mod execute;
+mod suite;
+
+use manylane_codegen::{Emit, Error, Level, emit};
+use manylane_target::Target;
+
+use self::suite::Suite;
+
+fn check(target: &str, first_seed: u64, level: Level) {
+    let target: Target = target.parse().unwrap();
+    let count = std::env::var("MANYLANE_TEST_SEEDS").map_or(1, |count| count.parse().unwrap());
+    for seed in first_seed..first_seed + count {
+        let mut suite = Suite::new(target.address_bits(), seed);
+        cases::add_all(&mut suite);
+        let (module, expectation) = suite.finish();
+        let object = emit(&module, &target, Emit::Object, level).unwrap();
+        match execute::run(&object, &target, expectation.size()) {
+            Some(memory) => expectation.check(&module, &memory, seed),
+            None => eprintln!("compiled but not run: this machine lacks {target}"),
+        }
+    }
+}
+
+#[test]
+fn sse42() {
+    check("x86-64-linux", 1000, Level::Quick);
+}
+
+#[test]
+fn avx2() {
+    check("x86-64-linux-avx2", 2000, Level::Full);
+}
+
+#[test]
+fn avx512() {
+    check("x86-64-linux-avx512", 3000, Level::Quick);
+}
+
+#[test]
+fn neon() {
+    check("arm-64-linux", 4000, Level::Quick);
+}
+
+fn assembly(text: &str, target: &str) -> Result<String, Error> {
+    let module = manylane_ir::verify(text.parse().unwrap()).unwrap();
+    let bytes = emit(&module, &target.parse().unwrap(), Emit::Asm, Level::Full)?;
+    Ok(String::from_utf8(bytes).unwrap())
+}
+
+#[test]
+fn masks_cross_blocks_unpacked() {
+    let text = "export fn @escape(p: ptr.global) {
+        start:
+            x: f32x32 = load.4 p
+            jump step(x, boolx32 1)
+        step(z: f32x32, on: boolx32):
+            square = fmul z, z
+            next = select on, square, z
+            small = flt next, f32x32 4.0
+            still = and on, small
+            any = reduce.or still
+            branch any, step(next, still), done
+        done:
+            store.4 p, next
+            return
+        }";
+    let code = assembly(text, "x86-64-linux-avx2").unwrap();
+    assert!(!["pack", "pmov", "psll", "pshuf"].iter().any(|name| code.contains(name)), "{code}");
+}
+
+#[test]
+fn gathers_keep_32_bit_offsets() {
+    let text = "export fn @look_up(table: ptr.global, p: ptr.global) {
+        start:
+            offsets: i32x16 = load.4 p
+            places = ptr_add table, offsets
+            jump fetch
+        fetch:
+            x: f32x16 = gather.4 places, boolx16 1
+            store.4 p, x
+            return
+        }";
+    assert_eq!(assembly(text, "x86-64-linux-avx2").unwrap().matches("vgatherdps").count(), 2);
+}
+
+#[test]
+fn what_the_vectorizer_should_have_removed_is_an_error() {
+    let text = "export fn @wait() { start: \n barrier.work_group \n return \n }";
+    assert!(matches!(assembly(text, "x86-64-linux"), Err(Error::Unsupported { .. })));
+}

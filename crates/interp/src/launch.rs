@@ -215,6 +215,7 @@ impl Machine<'_> {
             (Query::SubGroupCapacity, _) => self.sub_group_size.into(),
             (Query::PrintBuffer, _) => self.print_buffer,
             (Query::ProgramData, _) => self.program_data,
+            (Query::Lane, _) => bail!("only the vectorizer has lanes"),
             (_, None) => bail!("there is no work-item to ask about"),
             (Query::GlobalId, Some(WorkItem { range, group_id, local_id })) => {
                 range.offset[d] + group_id[d] * range.local_size[d] + local_id[d]

@@ -323,6 +323,10 @@ keywords! {
         PrintBuffer,
         /// A global pointer to the memory that holds the program's variables.
         ProgramData,
+        /// A work-item's place in its gang, an `i32`: its lane (0), its row (1), or its number
+        /// among those that share scratch memory (2). Only the vectorizer writes this, between its
+        /// own steps.
+        Lane,
     }
 
     /// A field of an image. `Data` is a global pointer, pitches are as wide as a pointer, and the

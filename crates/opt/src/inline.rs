@@ -14,6 +14,22 @@ pub fn inline_call(caller: &mut Function, call: Value, callee: &Function, contex
     inline_where(caller, context, |_, inst| (inst == call).then_some((callee, &cfg)));
 }
 
+/// Appends to `block` what `callee` does with `args`. Returns the block where that ends, which is
+/// left without a terminator, and the result.
+pub fn append_body(
+    caller: &mut Function,
+    block: Block,
+    callee: &Function,
+    args: &[Value],
+    context: &Context,
+) -> (Block, Value) {
+    let site = caller.add_value(Op::CallIndirect, callee.result, args, manylane_ir::Span::NONE);
+    let mut folder = Folder::new(caller, context);
+    folder.block = block;
+    let result = copy_body(&mut folder, site, callee, &Cfg::new(callee));
+    (folder.block, result)
+}
+
 /// Inlines each call for which `choose` gives a body. Calls within those bodies stay.
 pub(crate) fn inline_where<'a>(
     caller: &mut Function,

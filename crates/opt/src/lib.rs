@@ -25,7 +25,7 @@ pub use context::Context;
 pub use edit::{Replacements, homes, make_preheaders};
 pub use fold::Folder;
 pub use hoist::hoist_invariants;
-pub use inline::inline_call;
+pub use inline::{append_body, inline_call};
 pub use ranges::{Range, Ranges};
 pub use reducible::make_reducible;
 pub use slots::promote_slots;

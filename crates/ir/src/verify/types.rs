@@ -136,6 +136,7 @@ fn fits(module: &Module, op: &Op, args: &[Type], ty: Type) -> bool {
         (Op::Query(query, dimension), []) => match query {
             Query::Dimensions | Query::SubGroupCapacity => *dimension == 0 && ty == Type::I32,
             Query::PrintBuffer | Query::ProgramData => *dimension == 0 && ty == GLOBAL,
+            Query::Lane => *dimension < 3 && ty == Type::I32,
             _ => *dimension < 3 && ty == size,
         },
         (Op::Image(field), &[CONSTANT]) => match field {

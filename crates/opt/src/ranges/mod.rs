@@ -293,7 +293,7 @@ fn query_range(context: &Context, query: Query, dimension: u8, ty: Type) -> Rang
         Query::GroupCount => sizes(groups),
         Query::Dimensions => sizes(3),
         Query::SubGroupCapacity => sizes(abi::MAX_GROUP_SIZE.into()),
-        Query::PrintBuffer | Query::ProgramData => full,
+        Query::PrintBuffer | Query::ProgramData | Query::Lane => full,
     }
 }
 

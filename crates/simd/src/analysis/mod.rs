@@ -1,0 +1,13 @@
+//! What differs among the work-items of a gang, and what that does to control flow.
+
+mod divergence;
+mod order;
+mod origins;
+mod rules;
+mod shape;
+
+pub use divergence::Divergence;
+pub use order::Order;
+pub use origins::{Origin, Origins};
+pub use rules::{Rules, View};
+pub use shape::{Shape, Step};

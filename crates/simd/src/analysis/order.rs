@@ -1,0 +1,54 @@
+//! The order in which a gang visits blocks when its work-items part ways.
+
+use manylane_ir::cfg::{Cfg, Loop, Loops};
+use manylane_ir::{Block, Function, SecondaryMap};
+
+/// A topological order of a reducible function in which each loop, and each block with those that
+/// it dominates, is one unbroken run. Deferring a block then never breaks dominance (Moll and Hack,
+/// "Partial control-flow linearization", 2018).
+pub struct Order {
+    pub loops: Loops,
+    pub blocks: Vec<Block>,
+    position: SecondaryMap<Block, u32>,
+    parent: SecondaryMap<Block, Option<Block>>,
+}
+
+impl Order {
+    pub fn new(function: &Function) -> Order {
+        let cfg = Cfg::new(function);
+        let loops = Loops::new(&cfg);
+        let mut parent = SecondaryMap::new();
+        let mut children = SecondaryMap::<Block, Vec<(bool, Block)>>::new();
+        for &block in &cfg.order {
+            let Some(dominator) = cfg.dominator(block) else { continue };
+            // A block after a loop hangs from that loop's header, behind the loop's body.
+            let left = loops.around(dominator).take_while(|&id| !loops.contains(id, block)).last();
+            let above = left.map_or(dominator, |id| loops[id].header);
+            parent[block] = Some(above);
+            children[above].push((left.is_some(), block));
+        }
+        let (mut blocks, mut position) = (Vec::new(), SecondaryMap::new());
+        let mut stack = vec![Function::ENTRY];
+        while let Some(block) = stack.pop() {
+            position[block] = blocks.len() as u32;
+            blocks.push(block);
+            children[block].sort_by_key(|&(after_loop, _)| after_loop);
+            stack.extend(children[block].iter().rev().map(|&(_, child)| child));
+        }
+        Order { loops, blocks, position, parent }
+    }
+
+    pub fn position(&self, block: Block) -> u32 {
+        self.position[block]
+    }
+
+    /// The dominator whose run this block belongs to.
+    pub fn parent(&self, block: Block) -> Option<Block> {
+        self.parent[block]
+    }
+
+    /// The loop that an edge repeats.
+    pub fn repeated_by(&self, from: Block, to: Block) -> Option<Loop> {
+        self.loops.headed_by(to).filter(|_| self.position(to) <= self.position(from))
+    }
+}

@@ -1,0 +1,86 @@
+//! How a value changes from one work-item of a gang to the next.
+
+use manylane_ir::Type;
+
+/// The difference between neighbours along one axis, in the value's own wrapping arithmetic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    By(i64),
+    /// The same between all neighbours, but not known until the code runs.
+    Affine,
+    Varying,
+}
+
+impl Step {
+    pub const UNIFORM: Step = Step::By(0);
+
+    pub fn is_uniform(self) -> bool {
+        self == Step::UNIFORM
+    }
+
+    /// The step, if it is known and not zero.
+    pub fn stride(self) -> Option<i64> {
+        match self {
+            Step::By(stride) if stride != 0 => Some(stride),
+            _ => None,
+        }
+    }
+
+    /// The step of a value that is `self` on some runs and `other` on the rest.
+    pub fn join(self, other: Step) -> Step {
+        match (self, other) {
+            _ if self == other => self,
+            (Step::Varying, _) | (_, Step::Varying) => Step::Varying,
+            _ => Step::Affine,
+        }
+    }
+
+    pub fn plus(self, other: Step, ty: Type) -> Step {
+        match (self, other) {
+            (Step::By(a), Step::By(b)) => Step::By(a.wrapping_add(b)).times(1, ty),
+            _ => self.join(other).join(Step::Affine),
+        }
+    }
+
+    pub fn times(self, factor: i64, ty: Type) -> Step {
+        match self {
+            Step::By(step) => Step::By(ty.signed(step.wrapping_mul(factor) as u64)),
+            _ => self,
+        }
+    }
+
+    /// The step after an operation that keeps nothing but sameness.
+    pub fn scrambled(self) -> Step {
+        if self.is_uniform() { self } else { Step::Varying }
+    }
+}
+
+/// A value's steps along the lanes and the rows of a gang.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub lanes: Step,
+    pub rows: Step,
+    /// The low bits that are zero in the first lane of every row.
+    pub zeros: u32,
+}
+
+impl Shape {
+    pub const UNIFORM: Shape = Shape { lanes: Step::UNIFORM, rows: Step::UNIFORM, zeros: 0 };
+    pub const VARYING: Shape = Shape { lanes: Step::Varying, rows: Step::Varying, zeros: 0 };
+
+    pub fn is_uniform(self) -> bool {
+        self.lanes.is_uniform() && self.rows.is_uniform()
+    }
+
+    pub fn join(self, other: Shape) -> Shape {
+        let zeros = self.zeros.min(other.zeros);
+        Shape { lanes: self.lanes.join(other.lanes), rows: self.rows.join(other.rows), zeros }
+    }
+
+    /// If a row's values differ in their low bits alone, counting up from zero: how many bits.
+    pub fn counting_bits(self, lanes: u16) -> Option<u32> {
+        let stride = u64::try_from(self.lanes.stride()?).ok()?;
+        let bits = 64 - stride.checked_mul(u64::from(lanes - 1))?.leading_zeros();
+        (bits <= self.zeros).then_some(bits)
+    }
+}

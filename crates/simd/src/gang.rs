@@ -1,0 +1,152 @@
+//! From one work-item's code to a gang's: the steps, in order.
+
+use std::fmt;
+
+use manylane_ir::{Builder, Function, LaunchFacts, Module, Op, Query, Type, Value};
+use manylane_target::Target;
+
+use crate::analysis::{Divergence, Order, Origins, Rules, View};
+use crate::{Cause, Remark, RemarkKind, linearize, prepare, widen};
+
+/// The work-items that run as one stream of code. Both numbers are powers of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Gang {
+    /// Neighbours that share vectors, which may be several registers long.
+    pub lanes: u16,
+    /// Runs of lanes whose instructions are interleaved, and that share what they can.
+    pub rows: u16,
+}
+
+impl Gang {
+    pub fn items(self) -> u32 {
+        u32::from(self.lanes) * u32::from(self.rows)
+    }
+}
+
+impl fmt::Display for Gang {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.rows {
+            1 => write!(f, "{} lanes", self.lanes),
+            rows => write!(f, "{} lanes by {rows} rows", self.lanes),
+        }
+    }
+}
+
+/// What every step may need to know.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub module: &'a Module,
+    pub target: &'a Target,
+    pub facts: &'a LaunchFacts,
+}
+
+impl<'a> Setting<'a> {
+    pub fn context(&self) -> manylane_opt::Context<'a> {
+        manylane_opt::Context::new(self.module.address_bits, self.facts)
+    }
+
+    pub fn clean_up(&self, function: &mut Function) {
+        self.verify(function);
+        manylane_opt::clean_up(function, &self.context());
+    }
+
+    /// Leaves only scalars, but for what calls and parameters need.
+    pub fn split_vectors(&self, function: &mut Function) {
+        manylane_opt::split_vectors(function, &self.context());
+        manylane_opt::promote_slots(function, &self.context());
+        self.clean_up(function);
+    }
+
+    /// Tidies a function that gangs have been put into.
+    pub fn finish(&self, function: &mut Function) {
+        self.verify(function);
+        manylane_opt::promote_slots(function, &self.context());
+        self.clean_up(function);
+        manylane_opt::hoist_invariants(function);
+        self.clean_up(function);
+    }
+
+    /// Appends what `callee` does with `args`.
+    pub fn append(&self, b: &mut Builder, callee: &Function, args: &[Value]) -> Value {
+        let result;
+        (b.block, result) =
+            manylane_opt::append_body(b.function, b.block, callee, args, &self.context());
+        result
+    }
+
+    /// Appends a query that has a dimension, as an integer of type `ty`.
+    pub fn ask(&self, b: &mut Builder, query: Query, dimension: u8, ty: Type) -> Value {
+        let mut folder = manylane_opt::Folder::new(b.function, &self.context());
+        folder.block = b.block;
+        let answer = folder.emit(Op::Query(query, dimension), self.module.size_type(), &[]);
+        folder.resize(answer, ty, false)
+    }
+
+    pub fn verify(&self, function: &Function) {
+        if cfg!(debug_assertions)
+            && let Err(error) = manylane_ir::verify_function(self.module, function)
+        {
+            panic!("the vectorizer wrote invalid IR: {error}\n{function:#}");
+        }
+    }
+
+    pub fn rules<'o>(&self, gang: Gang, view: View, origins: &'o Origins) -> Rules<'o> {
+        Rules { gang, view, origins, address_bits: self.module.address_bits, hopeful: false }
+    }
+
+    /// Vectorizes a function whose parameters are uniform, and whose work-items differ by
+    /// [`Query::Lane`] alone.
+    pub fn vectorize(&self, mut function: Function, gang: Gang) -> (Function, Vec<Remark>) {
+        prepare::normalize(&mut function);
+        let (order, origins) = (Order::new(&function), Origins::new(&function));
+        let rules = self.rules(gang, View::Gang, &origins);
+        let divergence = Divergence::new(&function, &order, rules);
+        let mut remarks = divergence_remarks(&function, &order, &divergence);
+        if gang.lanes > 1 {
+            let hopes = Divergence::new(&function, &order, Rules { hopeful: true, ..rules });
+            prepare::permute_exchanges(&mut function, &order, &divergence, gang);
+            prepare::regroup_accesses(&mut function, &order, &hopes, &origins);
+        }
+        let masks = linearize::linearize(&mut function, &order, &divergence);
+        self.verify(&function);
+
+        let origins = Origins::new(&function);
+        let rules = self.rules(gang, View::Gang, &origins);
+        let (wide, memory_remarks) = widen::widen(&function, &masks, rules, self.target);
+        self.verify(&wide);
+        remarks.extend(memory_remarks);
+        (wide, remarks)
+    }
+}
+
+fn divergence_remarks(function: &Function, order: &Order, divergence: &Divergence) -> Vec<Remark> {
+    let divergent = order.blocks.iter().filter(|&&b| divergence.branch_diverges(function, b));
+    let remark = |&block: &manylane_ir::Block| {
+        let condition = function[block].terminator.operand()?;
+        let cause = cause_of(function, divergence, condition);
+        let leaves = |id| function.successors(block).any(|next| !order.loops.contains(id, next));
+        let kind = match order.loops.innermost(block).is_some_and(leaves) {
+            true => RemarkKind::DivergentLoop(cause),
+            false => RemarkKind::DivergentBranch(cause),
+        };
+        Some(Remark { span: function[block].span, kind })
+    };
+    divergent.filter_map(remark).collect()
+}
+
+/// Follows operands that are not uniform back to where the difference began.
+fn cause_of(function: &Function, divergence: &Divergence, mut value: Value) -> Cause {
+    loop {
+        let inst = &function[value];
+        let differs = |&&arg: &&Value| !divergence.shape(arg).is_uniform();
+        match (&inst.op, inst.args.iter().find(differs)) {
+            (Op::Param, _) if divergence.shape(value).lanes.stride().is_none() => {
+                return Cause::Paths;
+            }
+            (Op::Param | Op::Query(..), _) => return Cause::Id,
+            (Op::Load(_), _) => return Cause::Load(inst.span),
+            (op, Some(&arg)) if op.is_pure() => value = arg,
+            _ => return Cause::Result(inst.span),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! From a kernel, which describes one work-item, to a function that runs a tile of them.
+
+mod collective;
+mod cost;
+mod crossing;
+mod entry;
+mod extent;
+mod frame;
+mod groups;
+mod ids;
+mod plan;
+mod regions;
+mod sweep;
+
+use manylane_ir::{Builder, FuncId, Function, LaunchFacts, Module, Type, Value};
+use manylane_target::Target;
+
+use crate::gang::Setting;
+use crate::{Error, Options, Vectorized, edit, prepare, remarks};
+use frame::Frame;
+use plan::Space;
+use sweep::Sweep;
+
+/// Replaces a kernel by an [`abi::KernelEntry`](manylane_ir::abi::KernelEntry) of the same name.
+///
+/// `Print`, `Image` and program variables must have been lowered. Every function that holds a
+/// query, a barrier, a collective, `PointsInto` or a local variable must have been inlined.
+pub fn vectorize_kernel(
+    module: &mut Module,
+    kernel: FuncId,
+    facts: &LaunchFacts,
+    target: &Target,
+    options: &Options,
+) -> Result<Vectorized, Error> {
+    let setting = Setting { module, target, facts };
+    let mut function = module.functions[kernel].clone();
+    let interface = function.kernel.take().expect("the function is a kernel");
+    ids::simplify_single_item_groups(&mut function, &setting);
+    let (mut function, plan) = plan::choose(function, &setting, options);
+
+    prepare::spread_slots(&mut function, plan.private_copies(&setting), module.address_bits)?;
+    let mut frame = Frame::take_memory_of(&mut function, module);
+    setting.clean_up(&mut function);
+    let regions = match plan.space {
+        Space::Grid => None,
+        _ => Some(regions::cut(&mut function, &mut frame, &setting)?),
+    };
+
+    let mut body = edit::with_params_of(&function, Type::VOID);
+    body.name.push_str(".tile");
+    let shared = body.params().to_vec();
+    let launch = entry::add_launch_params(&mut body);
+    let mut b = Builder::new(&mut body, Function::ENTRY);
+    let mut sweep = Sweep { plan: &plan, setting: &setting, remarks: Vec::new() };
+    let bounds = entry::tile_bounds(&mut b, launch, plan.index);
+    let group_ids: Option<[Value; 3]> = match regions {
+        Some(regions) => Some(groups::run(&mut b, &mut sweep, regions, &shared, bounds)),
+        None => {
+            sweep.run(&mut b, function, &shared, bounds, false);
+            None
+        }
+    };
+    b.ret(None);
+    entry::answer_queries(&mut body, launch, group_ids, &setting);
+    setting.finish(&mut body);
+
+    let remarks = remarks::tidy(sweep.remarks);
+    let layout = frame.layout()?;
+    let body = module.functions.push(body);
+    module.functions[kernel] = entry::build(module, kernel, body, &interface, &layout);
+    let (granule, scratch_bytes) = (plan.granule(), layout.bytes);
+    Ok(Vectorized { entry: kernel, granule, scratch_bytes, gang: plan.gang, remarks })
+}

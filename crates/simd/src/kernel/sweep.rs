@@ -1,0 +1,213 @@
+//! The loops that run one region for each gang in a box of work-items.
+
+use manylane_ir::{BinaryOp, Builder, Comparison, Function, Type, Value};
+
+use super::ids;
+use super::plan::Plan;
+use crate::analysis::{Origins, View};
+use crate::edit::counted_loop;
+use crate::gang::Setting;
+use crate::{Gang, Remark, prepare};
+
+/// The start and the end along each dimension. The box is not empty.
+pub type Bounds = [[Value; 2]; 3];
+
+pub struct Sweep<'a> {
+    pub plan: &'a Plan,
+    pub setting: &'a Setting<'a>,
+    pub remarks: Vec<Remark>,
+}
+
+/// The code for one region.
+struct Versions {
+    /// For whole gangs. It may return false, having done nothing.
+    wide: Option<Function>,
+    /// For whatever that leaves.
+    edge: Option<Function>,
+}
+
+impl Sweep<'_> {
+    /// Appends the loops. With `is_shortened`, the box may end at any edge gang.
+    pub fn run(
+        &mut self,
+        b: &mut Builder,
+        region: Function,
+        args: &[Value],
+        bounds: Bounds,
+        is_shortened: bool,
+    ) {
+        let versions = self.versions(region, is_shortened);
+        let plan = self.plan;
+        let [across, down, planes] = plan.axes.map(|axis| bounds[usize::from(axis)]);
+        counted_loop(b, planes, 1, |b, plane| {
+            let call = Call { setting: self.setting, args, plane };
+            let Some(wide) = &versions.wide else {
+                let edge = versions.edge.as_ref().expect("a region has a version");
+                return call.edge_gangs(b, edge, plan.edge_lanes, across, down);
+            };
+            let [width, height] = plan.span();
+            let units = in_units(b, across, plan.gang.lanes);
+            counted_loop(b, down, plan.band, |b, top| {
+                counted_loop(b, units, width / u32::from(plan.gang.lanes), |b, unit| {
+                    let gang = |b: &mut Builder, y| {
+                        call.whole_gang(
+                            b,
+                            wide,
+                            versions.edge.as_ref(),
+                            plan,
+                            [unit, y],
+                            [across[1], down[1]],
+                        );
+                    };
+                    if plan.band == height {
+                        return gang(b, top);
+                    }
+                    let band = clipped(b, top, plan.band, down[1]);
+                    counted_loop(b, band, height, gang);
+                });
+            });
+        });
+    }
+
+    fn versions(&mut self, region: Function, is_shortened: bool) -> Versions {
+        let (plan, setting) = (self.plan, self.setting);
+        let edge_gang = Gang { lanes: plan.edge_lanes, rows: 1 };
+        let bound = |mut function, gang, has_tail| {
+            ids::bind(&mut function, plan, gang, has_tail, setting);
+            setting.clean_up(&mut function);
+            function
+        };
+        let (mut wide, mut needs_edge) = (None, true);
+        let does_nothing = !region.instructions().any(|inst| region[inst].op.has_effect());
+        if !does_nothing && plan.has_room() && (plan.gang != edge_gang || plan.assumes_interior) {
+            let mut function = bound(region.clone(), plan.gang, false);
+            if plan.assumes_interior {
+                let origins = Origins::new(&function);
+                let rules = setting.rules(plan.gang, View::Gang, &origins);
+                self.remarks.extend(prepare::assume_interior(
+                    &mut function,
+                    rules,
+                    plan.has_short_rows(),
+                ));
+            }
+            let may_give_up = function.result != Type::VOID;
+            if may_give_up {
+                setting.clean_up(&mut function);
+            }
+            if may_give_up || plan.gang != edge_gang {
+                let (function, remarks) = setting.vectorize(function, plan.gang);
+                self.remarks.extend(remarks);
+                needs_edge = may_give_up || is_shortened || !plan.is_covered_by(plan.span());
+                wide = Some(function);
+            }
+        }
+        let edge = needs_edge.then(|| {
+            let has_tail = !plan.is_covered_by([plan.edge_lanes.into(), 1]);
+            let (function, remarks) =
+                setting.vectorize(bound(region, edge_gang, has_tail), edge_gang);
+            if wide.is_none() {
+                self.remarks.extend(remarks);
+            }
+            function
+        });
+        Versions { wide, edge }
+    }
+}
+
+/// What all gangs of one plane are called with.
+struct Call<'a> {
+    setting: &'a Setting<'a>,
+    args: &'a [Value],
+    plane: Value,
+}
+
+impl Call<'_> {
+    fn gang(
+        &self,
+        b: &mut Builder,
+        version: &Function,
+        [unit, y]: [Value; 2],
+        left: Value,
+    ) -> Value {
+        self.setting.append(b, version, &[self.args, &[unit, y, self.plane, left]].concat())
+    }
+
+    fn whole_gang(
+        &self,
+        b: &mut Builder,
+        wide: &Function,
+        edge: Option<&Function>,
+        plan: &Plan,
+        [unit, y]: [Value; 2],
+        ends: [Value; 2],
+    ) {
+        let all = b.int(Type::I32, plan.gang.lanes.into());
+        let Some(edge) = edge else {
+            self.gang(b, wide, [unit, y], all);
+            return;
+        };
+        let starts = [b.binary_imm(BinaryOp::Mul, unit, plan.gang.lanes.into()), y];
+        let [attempt, fallback, done] = [(); 3].map(|()| b.function.add_block());
+        b.function[fallback].cold = true;
+        let mut fits = b.int(Type::BOOL, 1);
+        for (axis, span) in plan.span().into_iter().enumerate() {
+            if !plan.divides(axis, span) || axis == 0 && plan.has_barriers {
+                let end = b.binary_imm(BinaryOp::Add, starts[axis], span.into());
+                let inside = b.compare(Comparison::Ule, end, ends[axis]);
+                fits = b.binary(BinaryOp::And, fits, inside);
+            }
+        }
+        b.branch(fits, attempt, fallback);
+
+        b.block = attempt;
+        let ran = self.gang(b, wide, [unit, y], all);
+        let ran = if wide.result == Type::VOID { b.int(Type::BOOL, 1) } else { ran };
+        b.branch(ran, done, fallback);
+
+        b.block = fallback;
+        let first_new = b.function.blocks.len();
+        let [across, down] =
+            [0, 1].map(|axis| clipped(b, starts[axis], plan.span()[axis], ends[axis]));
+        self.edge_gangs(b, edge, plan.edge_lanes, across, down);
+        b.function.blocks.values_mut().skip(first_new).for_each(|block| block.cold = true);
+        b.jump(done, &[]);
+        b.block = done;
+    }
+
+    fn edge_gangs(
+        &self,
+        b: &mut Builder,
+        edge: &Function,
+        lanes: u16,
+        across: [Value; 2],
+        down: [Value; 2],
+    ) {
+        let units = in_units(b, across, lanes);
+        counted_loop(b, down, 1, |b, y| {
+            counted_loop(b, units, 1, |b, unit| {
+                let x = b.binary_imm(BinaryOp::Mul, unit, lanes.into());
+                let left = b.binary(BinaryOp::Sub, across[1], x);
+                let left = b.binary_imm(BinaryOp::Umin, left, lanes.into());
+                let left = b.resize(left, Type::I32, false);
+                self.gang(b, edge, [unit, y], left);
+            });
+        });
+    }
+}
+
+/// The range of `length` from `start`, as far as it lies before `end`.
+fn clipped(b: &mut Builder, start: Value, length: u32, end: Value) -> [Value; 2] {
+    let own_end = b.binary_imm(BinaryOp::Add, start, length.into());
+    [start, b.binary(BinaryOp::Umin, own_end, end)]
+}
+
+/// The multiples of `lanes` that a range touches.
+fn in_units(b: &mut Builder, [start, end]: [Value; 2], lanes: u16) -> [Value; 2] {
+    [(start, 0), (end, lanes - 1)].map(|(bound, rounding)| match b.function.as_signed(bound) {
+        Some(known) => b.int(b.ty(bound), (known + i64::from(rounding)) / i64::from(lanes)),
+        None => {
+            let rounded = b.binary_imm(BinaryOp::Add, bound, rounding.into());
+            b.binary_imm(BinaryOp::Lshr, rounded, lanes.ilog2().into())
+        }
+    })
+}

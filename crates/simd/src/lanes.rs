@@ -1,0 +1,112 @@
+//! `CallLanes`, the vector loops of pipelines.
+
+use manylane_ir::cfg::reverse_postorder;
+use manylane_ir::{
+    Args, Builder, Comparison, Function, LaunchFacts, Module, Op, Query, Type, Value,
+};
+use manylane_target::Target;
+
+use crate::analysis::{Origins, View};
+use crate::edit::{rewrite, split_block, with_params_of};
+use crate::gang::Setting;
+use crate::{Error, Gang, Remark, prepare, remarks};
+
+/// Replaces each `CallLanes` by vector code, in place.
+///
+/// Addresses are cheapest where the callee's pointer parameters are known to be near, by its own
+/// facts or by the caller's.
+pub fn vectorize_lanes(module: &mut Module, target: &Target) -> Result<Vec<Remark>, Error> {
+    let facts = LaunchFacts::default();
+    let is_call =
+        |function: &Function, inst: Value| matches!(function[inst].op, Op::CallLanes { .. });
+    let mut all_remarks = Vec::new();
+    for id in module.functions.keys() {
+        let original = &module.functions[id];
+        if !original.instructions().any(|inst| is_call(original, inst)) {
+            continue;
+        }
+        let setting = Setting { module, target, facts: &facts };
+        let (mut caller, origins) = (original.clone(), Origins::new(original));
+        for block in reverse_postorder(&caller) {
+            while let Some(index) = caller[block].insts.iter().rposition(|&i| is_call(&caller, i)) {
+                let rest = split_block(&mut caller, block, index + 1);
+                let call = caller[block].insts.pop().expect("the call was found there");
+                let mut b = Builder::new(&mut caller, block);
+                all_remarks.extend(expand(&mut b, call, &origins, &setting)?);
+                b.jump(rest, &[]);
+            }
+        }
+        setting.finish(&mut caller);
+        module.functions[id] = caller;
+    }
+    Ok(remarks::tidy(all_remarks))
+}
+
+fn expand(
+    b: &mut Builder,
+    call: Value,
+    origins: &Origins,
+    setting: &Setting,
+) -> Result<Vec<Remark>, Error> {
+    let call = b.function[call].clone();
+    let Op::CallLanes { callee, lanes } = call.op else { unreachable!("the caller checked") };
+    let gang = Gang { lanes: lanes.next_power_of_two(), rows: 1 };
+    let callee = &setting.module.functions[callee];
+
+    // The count takes the place of the lane's number among the parameters.
+    let mut function = with_params_of(callee, Type::VOID);
+    let mut args = Args::from(function.params());
+    for (param, &actual) in args.iter_mut().zip(&call.args) {
+        function.pointer_facts[*param].near |= origins.is_near(actual);
+        if b.function[actual].op.is_floating() {
+            *param = function.floating(b.function[actual].op.clone(), b.ty(actual));
+        }
+    }
+    let [work, done] = [(); 2].map(|()| function.add_block());
+    let mut own = Builder::new(&mut function, Function::ENTRY);
+    let lane = own.emit(Op::Query(Query::Lane, 0), Type::I32, &[]);
+    let count = std::mem::replace(&mut args[0], lane);
+    match own.function.as_constant(count) == Some(gang.lanes.into()) {
+        true => own.jump(work, &[]),
+        false => {
+            let is_on = own.compare(Comparison::Ult, lane, count);
+            own.branch(is_on, work, done);
+        }
+    }
+    own.block = work;
+    setting.append(&mut own, callee, &args);
+    own.jump(done, &[]);
+    own.block = done;
+    own.ret(None);
+
+    prepare::expand_small_copies(&mut function);
+    setting.split_vectors(&mut function);
+    prepare::simplify_addresses(&mut function, setting);
+    setting.clean_up(&mut function);
+    if !function.slots.is_empty() {
+        prepare::spread_slots(&mut function, gang.items(), setting.module.address_bits)?;
+        rewrite(&mut function, |b, inst| {
+            let is_item = b.function[inst].op == Op::Query(Query::Lane, 2);
+            is_item.then(|| b.emit(Op::Query(Query::Lane, 0), Type::I32, &[]))
+        });
+    }
+
+    let (mut interior, origins) = (function.clone(), Origins::new(&function));
+    let rules = setting.rules(gang, View::Gang, &origins);
+    let mut remarks = prepare::assume_interior(&mut interior, rules, false);
+    let done = b.function.add_block();
+    if !remarks.is_empty() {
+        setting.clean_up(&mut interior);
+        let (interior, more) = setting.vectorize(interior, gang);
+        remarks.extend(more);
+        let (ran, edge) = (setting.append(b, &interior, &call.args), b.function.add_block());
+        b.function[edge].cold = true;
+        b.branch(ran, done, edge);
+        b.block = edge;
+    }
+    let (general, more) = setting.vectorize(function, gang);
+    setting.append(b, &general, &call.args);
+    b.jump(done, &[]);
+    b.block = done;
+    Ok(if remarks.is_empty() { more } else { remarks })
+}

@@ -1,0 +1,17 @@
+//! Rewrites of scalar code that make good vector code easy to write.
+
+mod addresses;
+mod bulk;
+mod exchanges;
+mod interior;
+mod normalize;
+mod private;
+mod regroup;
+
+pub use addresses::simplify_addresses;
+pub use bulk::expand_small_copies;
+pub use exchanges::permute_exchanges;
+pub use interior::assume_interior;
+pub use normalize::normalize;
+pub use private::spread_slots;
+pub use regroup::regroup_accesses;

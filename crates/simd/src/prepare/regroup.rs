@@ -1,0 +1,211 @@
+//! Joins a work-item's accesses to neighbouring scalars, where its neighbours' lie further away.
+//!
+//! The fields of a struct or the components of a vector then reach memory together, as whole
+//! vectors that are shuffled, and not as one gather each.
+
+use manylane_ir::{Access, BinaryOp, Block, Builder, CastOp, Function, Op, Type, Value};
+use rustc_hash::FxHashMap;
+
+use crate::analysis::{Divergence, Order, Origins};
+use crate::edit::{peel_offset, rewrite};
+
+const MOST_COMPONENTS: i64 = 16;
+
+/// The most unused elements between two loads of one group.
+const WIDEST_GAP: i64 = 2;
+
+/// The most runs that are followed at once, which keeps the work linear.
+const MOST_OPEN_RUNS: usize = 64;
+
+#[derive(Clone, Copy)]
+struct Member {
+    inst: Value,
+    position: usize,
+    offset: i64,
+}
+
+/// Loads, or stores, of one size from one base, that may all be made at one moment.
+#[derive(Clone)]
+struct Run {
+    base: Value,
+    bytes: i64,
+    stores: bool,
+    members: Vec<Member>,
+}
+
+pub fn regroup_accesses(
+    function: &mut Function,
+    order: &Order,
+    shapes: &Divergence,
+    origins: &Origins,
+) {
+    let runs = order.blocks.iter().flat_map(|&block| find_runs(function, block, shapes, origins));
+    let groups: Vec<Run> = runs.flat_map(|run| split_into_groups(run, shapes)).collect();
+    if groups.is_empty() {
+        return;
+    }
+    let mut group_of = FxHashMap::default();
+    for (index, group) in groups.iter().enumerate() {
+        group_of.extend(group.members.iter().map(|member| (member.inst, (index, *member))));
+    }
+    let mut loaded = vec![None; groups.len()];
+    rewrite(function, |b, inst| {
+        let &(index, member) = group_of.get(&inst)?;
+        let group = &groups[index];
+        // The base may itself be a load that has been replaced.
+        let start = |b: &mut Builder| {
+            let (base, _) = peel_offset(b.function, b.function[inst].args[0]);
+            b.ptr_add_imm(base, group.members[0].offset)
+        };
+        if group.stores {
+            if group.members.iter().all(|other| other.position <= member.position) {
+                let start = start(b);
+                group.store(b, start);
+            }
+            return Some(inst);
+        }
+        let whole = *loaded[index].get_or_insert_with(|| {
+            let start = start(b);
+            b.emit(Op::Load(group.access(b.function)), group.whole_type(b.function), &[start])
+        });
+        Some(group.component(b, whole, member))
+    });
+}
+
+fn find_runs(
+    function: &Function,
+    block: Block,
+    shapes: &Divergence,
+    origins: &Origins,
+) -> Vec<Run> {
+    let (mut open, mut closed) = (Vec::<Run>::new(), Vec::new());
+    for (position, &inst) in function[block].insts.iter().enumerate() {
+        let stores = match function[inst].op {
+            Op::Load(access) if !access.volatile => false,
+            Op::Store(access) if !access.volatile => true,
+            ref op if op.is_pure() => continue,
+            _ => {
+                closed.append(&mut open);
+                continue;
+            }
+        };
+        let (base, offset) = peel_offset(function, function[inst].args[0]);
+        let ty = moved_type(function, inst);
+        let bytes = i64::from(ty.bytes(64));
+        let is_own = |run: &Run| run.base == base && run.bytes == bytes && run.stores == stores;
+        let conflicts = |run: &mut Run| {
+            let overlaps = |member: &Member| member.offset.abs_diff(offset) < bytes as u64;
+            match is_own(run) && !ty.is_vector() && !ty.is_ptr() {
+                true => stores && run.members.iter().any(overlaps),
+                false => (stores || run.stores) && !origins.are_apart(function, run.base, base),
+            }
+        };
+        closed.extend(open.extract_if(.., conflicts));
+        let step = shapes.shape(base).lanes;
+        let is_close =
+            step.is_uniform() || step.stride().is_some_and(|s| s.unsigned_abs() <= bytes as u64);
+        if is_close || ty.is_vector() || ty.is_ptr() {
+            continue;
+        }
+        let member = Member { inst, position, offset };
+        match open.iter_mut().find(|run| is_own(run)) {
+            Some(run) => run.members.push(member),
+            None => open.push(Run { base, bytes, stores, members: vec![member] }),
+        }
+        if open.len() > MOST_OPEN_RUNS {
+            closed.push(open.remove(0));
+        }
+    }
+    closed.append(&mut open);
+    closed
+}
+
+/// The parts of a run that one access can serve, each in the order of its offsets.
+fn split_into_groups(mut run: Run, shapes: &Divergence) -> Vec<Run> {
+    let stride = shapes.shape(run.base).lanes.stride().map_or(i64::MAX, i64::saturating_abs);
+    let reach = stride.min(MOST_COMPONENTS * run.bytes) - run.bytes;
+    let step = if run.stores { run.bytes } else { run.bytes * (WIDEST_GAP + 1) };
+    let mut members = std::mem::take(&mut run.members);
+    members.sort_by_key(|member| member.offset);
+    let mut groups = Vec::<Run>::new();
+    for member in members {
+        let fits = |group: &&mut Run| {
+            let distance = |index: usize| member.offset.saturating_sub(group.members[index].offset);
+            distance(0) <= reach
+                && distance(0) % run.bytes == 0
+                && distance(group.members.len() - 1) <= step
+        };
+        match groups.last_mut().filter(fits) {
+            Some(group) => group.members.push(member),
+            None => groups.push(Run { members: vec![member], ..run.clone() }),
+        }
+    }
+    groups.retain(|group| group.components() > 1);
+    groups
+}
+
+fn moved_type(function: &Function, inst: Value) -> Type {
+    function.ty(*function[inst].args.get(1).unwrap_or(&inst))
+}
+
+impl Run {
+    fn index(&self, member: Member) -> u16 {
+        ((member.offset - self.members[0].offset) / self.bytes) as u16
+    }
+
+    fn components(&self) -> u16 {
+        self.index(self.members[self.members.len() - 1]) + 1
+    }
+
+    fn access(&self, function: &Function) -> Access {
+        let own = function[self.members[0].inst].op.access();
+        own.expect("members are loads and stores")
+    }
+
+    /// Narrow components that fill an integer travel as one: shifts are cheaper than shuffles.
+    fn whole_type(&self, function: &Function) -> Type {
+        match self.bytes * i64::from(self.components()) {
+            total @ (2 | 4) => Type::int(total as u32 * 8),
+            _ => moved_type(function, self.members[0].inst).with_lanes(self.components()),
+        }
+    }
+
+    fn bit_position(&self, member: Member) -> i64 {
+        i64::from(self.index(member)) * self.bytes * 8
+    }
+
+    fn component(&self, b: &mut Builder, whole: Value, member: Member) -> Value {
+        let part = if b.ty(whole).is_vector() {
+            b.extract(whole, self.index(member))
+        } else {
+            let shifted = b.binary_imm(BinaryOp::Lshr, whole, self.bit_position(member));
+            b.resize(shifted, Type::int(self.bytes as u32 * 8), false)
+        };
+        reinterpret(b, part, b.ty(member.inst))
+    }
+
+    fn store(&self, b: &mut Builder, start: Value) {
+        let ty = self.whole_type(b.function);
+        let part = |&member: &Member| {
+            let value = b.function[member.inst].args[1];
+            if ty.is_vector() {
+                return reinterpret(b, value, ty.element());
+            }
+            let bits = reinterpret(b, value, Type::int(self.bytes as u32 * 8));
+            let bits = b.resize(bits, ty, false);
+            b.binary_imm(BinaryOp::Shl, bits, self.bit_position(member))
+        };
+        let parts: Vec<Value> = self.members.iter().map(part).collect();
+        let whole = match ty.is_vector() {
+            true => b.concat(&parts),
+            false => {
+                parts[1..].iter().fold(parts[0], |all, &part| b.binary(BinaryOp::Or, all, part))
+            }
+        };
+        b.effect(Op::Store(self.access(b.function)), &[start, whole]);
+    }
+}
+
+fn reinterpret(b: &mut Builder, value: Value, ty: Type) -> Value {
+    if b.ty(value) == ty { value } else { b.cast(CastOp::Bitcast, value, ty) }
+}

@@ -1,0 +1,114 @@
+//! What the vectorizer tells users about their code.
+
+use std::fmt;
+
+use manylane_ir::Span;
+
+/// What became of one place in the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Remark {
+    pub span: Span,
+    pub kind: RemarkKind,
+}
+
+/// The subject of a [`Remark`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RemarkKind {
+    Memory(Direction, MemoryForm),
+    DivergentBranch(Cause),
+    DivergentLoop(Cause),
+    /// A test or clamp that gangs away from the edge do without.
+    Interior,
+    CombinedAtomic,
+    OneLaneAtATime,
+}
+
+/// Which way data moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Direction {
+    Load,
+    Store,
+}
+
+/// How a gang reaches memory, from cheapest to dearest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MemoryForm {
+    /// One access serves all lanes.
+    Scalar,
+    Vector,
+    /// A vector access where a test finds the addresses in a row, and otherwise one a lane.
+    TestedVector,
+    /// Vector accesses and shuffles.
+    Shuffled,
+    /// A gather or a scatter.
+    PerLane,
+}
+
+/// Why work-items disagree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Id,
+    /// Each loaded its own value here.
+    Load(Span),
+    /// Each has its own result of the atomic, call or collective here.
+    Result(Span),
+    /// They came by different paths, or round a loop a different number of times.
+    Paths,
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.kind.fmt(f)
+    }
+}
+
+impl fmt::Display for RemarkKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            RemarkKind::Memory(direction, form) => {
+                let (access, per_lane) = match direction {
+                    Direction::Load => ("load", "gather"),
+                    Direction::Store => ("store", "scatter"),
+                };
+                match form {
+                    MemoryForm::Scalar => write!(f, "one {access} for all lanes"),
+                    MemoryForm::Vector => write!(f, "vector {access}"),
+                    MemoryForm::TestedVector => {
+                        write!(f, "vector {access} where the addresses allow, else a {per_lane}")
+                    }
+                    MemoryForm::Shuffled => write!(f, "vector {access}s and shuffles"),
+                    MemoryForm::PerLane => f.write_str(per_lane),
+                }
+            }
+            RemarkKind::DivergentBranch(cause) => {
+                write!(f, "branch diverges: it depends on {cause}")
+            }
+            RemarkKind::DivergentLoop(cause) => {
+                write!(f, "loop diverges: its end depends on {cause}")
+            }
+            RemarkKind::Interior => f.write_str("settled once a gang, away from the edges"),
+            RemarkKind::CombinedAtomic => f.write_str("one atomic for all lanes"),
+            RemarkKind::OneLaneAtATime => f.write_str("runs one lane at a time"),
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Cause::Id => f.write_str("the work-item's id"),
+            Cause::Load(span) if span.line == 0 => f.write_str("a value from before a barrier"),
+            Cause::Load(span) => write!(f, "the load on line {}", span.line),
+            Cause::Result(span) => write!(f, "the result on line {}", span.line),
+            Cause::Paths => f.write_str("a variable that work-items set differently"),
+        }
+    }
+}
+
+/// Puts remarks in source order, and drops repeats and those on code that users did not write.
+pub(crate) fn tidy(mut remarks: Vec<Remark>) -> Vec<Remark> {
+    remarks.retain(|remark| remark.span.line != 0);
+    remarks.sort_unstable();
+    remarks.dedup();
+    remarks
+}

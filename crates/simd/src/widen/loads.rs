@@ -1,0 +1,196 @@
+//! Loads, in the cheapest form that their addresses and mask allow.
+
+use manylane_ir::{Access, Op, Type, Value};
+use smallvec::{SmallVec, smallvec};
+
+use super::forms::{Form, On, Values};
+use super::places::{Layout, Place};
+use super::{Widener, transposes};
+use crate::{Direction, MemoryForm, RemarkKind};
+
+impl Widener<'_> {
+    pub(super) fn load(&mut self, value: Value, access: Access) -> SmallVec<[Form; 1]> {
+        let (pointer, ty) = (self.scalar[value].args[0], self.scalar.ty(value));
+        let place = Place { pointer, row: 0, ty, access };
+        let copies = self.copies(value);
+        if self.shapes.shape(pointer).lanes.is_uniform() {
+            self.remark(RemarkKind::Memory(Direction::Load, MemoryForm::Scalar));
+            let load = |row| {
+                let pointer = self.safe_address(Place { row, ..place }, copies == 1);
+                Form::Same(self.b.emit(Op::Load(access), ty, &[pointer]))
+            };
+            return (0..copies).map(load).collect();
+        }
+        if let Some(all_rows) = self.across_rows(place) {
+            let rows = self.load_row(all_rows, On::All);
+            return rows.into_iter().map(|row| Form::Wide(smallvec![row])).collect();
+        }
+        let load = |row| {
+            let on = if copies == 1 { self.on_in_any_row() } else { self.on(row) };
+            Form::Wide(self.load_row(Place { row, ..place }, on))
+        };
+        (0..copies).map(load).collect()
+    }
+
+    /// The lanes that are on in some row.
+    pub(super) fn on_in_any_row(&mut self) -> On {
+        match self.mask {
+            Some(mask) if self.copies(mask.value) > 1 => {
+                let rows = 0..self.gang.rows;
+                let any = self.combine_rows(manylane_ir::BinaryOp::Or, mask.value, rows);
+                if self.b.ty(any).is_vector() { On::Some(any) } else { On::Together(any) }
+            }
+            _ => self.on(0),
+        }
+    }
+
+    fn load_row(&mut self, place: Place, on: On) -> Values {
+        let layout = self.layout(place);
+        let hope = self.hoped_step(place).filter(|_| layout == Layout::Scattered);
+        let contiguous = |this: &mut Self| this.load_as(Layout::Contiguous, place, on);
+        let scattered = |this: &mut Self| this.load_as(Layout::Scattered, place, on);
+        let (form, values) = match hope {
+            Some(step) if step == self.element_bytes(place.ty) => {
+                let holds = self.has_step(place, step);
+                (MemoryForm::TestedVector, self.either(holds, contiguous, scattered))
+            }
+            Some(0) if matches!(on, On::All) => {
+                let holds = self.has_step(place, 0);
+                let one = |this: &mut Self| {
+                    let scalar = this.load_piece(place, 0, 0, 1);
+                    smallvec![this.b.splat(scalar, this.gang.lanes)]
+                };
+                (MemoryForm::TestedVector, self.either(holds, one, scattered))
+            }
+            _ => (memory_form(layout, place.ty), self.load_as(layout, place, on)),
+        };
+        self.remark(RemarkKind::Memory(Direction::Load, form));
+        values
+    }
+
+    fn load_as(&mut self, layout: Layout, place: Place, on: On) -> Values {
+        let is_one_instruction = matches!(layout, Layout::Contiguous | Layout::Scattered)
+            && !place.ty.is_vector()
+            && self.has_masked_access(place.ty);
+        if is_one_instruction && !matches!(on, On::All) {
+            return self.load_masked(layout, place, on);
+        }
+        self.by_mask(
+            on,
+            |this| this.load_unmasked(layout, place),
+            |this| this.load_masked(layout, place, on),
+        )
+    }
+
+    fn load_masked(&mut self, layout: Layout, place: Place, on: On) -> Values {
+        let wide = place.ty.with_lanes(self.gang.lanes);
+        if let On::Together(_) = on
+            && !self.has_masked_access(place.ty)
+        {
+            // Not all are on, so none is.
+            return Values::from_elem(self.b.function.undef(wide), place.ty.lanes.into());
+        }
+        if !self.has_masked_access(place.ty) || place.ty.is_vector() {
+            let load = |this: &mut Self, args: &[Value]| {
+                this.b.emit(Op::Load(place.access), place.ty, args)
+            };
+            return self.each_lane(&[place.pointer], place.row, on, place.ty, load);
+        }
+        let mask = self.mask_vector(on);
+        let (op, address) = match layout {
+            Layout::Contiguous => (Op::MaskedLoad(place.access), self.address(place, 0, 0)),
+            _ => (Op::Gather(place.access), self.addresses(place, 0)),
+        };
+        smallvec![self.b.emit(op, wide, &[address, mask])]
+    }
+
+    fn load_unmasked(&mut self, layout: Layout, place: Place) -> Values {
+        let lanes = self.gang.lanes;
+        let wide = place.ty.with_lanes(lanes);
+        match layout {
+            Layout::Contiguous => {
+                let (address, access) = (self.address(place, 0, 0), self.row_access(place));
+                smallvec![self.b.emit(Op::Load(access), wide, &[address])]
+            }
+            Layout::Reversed => {
+                let backward = self.load_piece(place, lanes - 1, 0, lanes);
+                smallvec![self.reversed(backward)]
+            }
+            Layout::Dense { stride } => self.load_dense(place, stride),
+            Layout::Scattered if !place.ty.is_vector() && self.target.has_fast_gather() => {
+                let (addresses, all) = (self.addresses(place, 0), self.mask_vector(On::All));
+                smallvec![self.b.emit(Op::Gather(place.access), wide, &[addresses, all])]
+            }
+            Layout::Strided | Layout::Scattered => {
+                let block = self.block_lanes(place.ty);
+                let starts = (0..place.ty.lanes).step_by(block.into());
+                starts.flat_map(|start| self.load_pieces(place, start)).collect()
+            }
+        }
+    }
+
+    /// Loads everything from the first lane's address to the last one's, and takes it apart.
+    fn load_dense(&mut self, place: Place, stride: u16) -> Values {
+        let block = self.block_lanes(place.ty);
+        let last = self.gang.lanes / block * stride - 1;
+        let gap = stride - place.ty.lanes;
+        let mut piece = |index: u16| {
+            let start = i64::from(index) * i64::from(block);
+            if index < last || gap == 0 {
+                return self.load_piece(place, 0, start, block);
+            }
+            // The gap after the last lane may lie outside the object.
+            let early = self.load_piece(place, 0, start - i64::from(gap), block);
+            self.b.shuffle(&[early], (0..block).map(|lane| (lane + gap) % block))
+        };
+        let pieces: Vec<Value> = (0..=last).map(&mut piece).collect();
+        let mixed = (0..usize::from(stride)).map(|first| {
+            let own: Vec<_> = pieces[first..].iter().copied().step_by(stride.into()).collect();
+            self.b.concat(&own)
+        });
+        let mixed = mixed.collect();
+        let mut components = transposes::separate(&mut self.b, mixed, block);
+        components.truncate(place.ty.lanes.into());
+        components
+    }
+
+    /// Loads up to a block of components, from `start` on, with one load for each lane.
+    fn load_pieces(&mut self, place: Place, start: u16) -> Values {
+        let (lanes, block) = (self.gang.lanes, self.block_lanes(place.ty));
+        let count = block.min(place.ty.lanes - start);
+        let padded = count.next_power_of_two();
+        // Padding that reaches no further than the next lane's address is inside the object.
+        let reach = i64::from(start + padded) * self.element_bytes(place.ty);
+        let may_pad = self.shapes.shape(place.pointer).lanes.stride().is_some_and(|s| s >= reach);
+        let mut piece = |lane: u16| {
+            if count == padded || may_pad && lane + 1 < lanes {
+                return self.load_piece(place, lane, start.into(), padded);
+            }
+            let exact = self.load_piece(place, lane, start.into(), count);
+            self.b.shuffle(&[exact], (0..padded).map(|index| index.min(count - 1)))
+        };
+        let pieces: Vec<Value> = (0..lanes).map(&mut piece).collect();
+        let mixed = (0..padded).map(|index| {
+            let own = transposes::lanes_of_mixed(index, padded, block, lanes);
+            self.b.concat(&own.map(|lane| pieces[usize::from(lane)]).collect::<Vec<_>>())
+        });
+        let mixed = mixed.collect();
+        let mut components = transposes::separate(&mut self.b, mixed, block);
+        components.truncate(count.into());
+        components
+    }
+
+    /// Loads `count` elements, starting `offset` elements after a lane's address.
+    fn load_piece(&mut self, place: Place, lane: u16, offset: i64, count: u16) -> Value {
+        let (address, access) = (self.address(place, lane, offset), self.piece_access(place));
+        self.b.emit(Op::Load(access), place.ty.with_lanes(count), &[address])
+    }
+}
+
+pub(super) fn memory_form(layout: Layout, ty: Type) -> MemoryForm {
+    match layout {
+        Layout::Contiguous => MemoryForm::Vector,
+        Layout::Strided | Layout::Scattered if !ty.is_vector() => MemoryForm::PerLane,
+        _ => MemoryForm::Shuffled,
+    }
+}

@@ -1,0 +1,277 @@
+//! Turns linearized scalar code into the vector code of one gang.
+//!
+//! Each value is computed once for each row along which it differs, in the cheapest form that its
+//! shape allows: one scalar, a first lane and a step, or a vector.
+
+mod atomics;
+mod collectives;
+mod forms;
+mod loads;
+mod places;
+mod serial;
+mod stores;
+mod transposes;
+
+use manylane_ir::{
+    Args, BinaryOp, Block, Builder, CastOp, Function, Inst, Op, Query, Scope, SecondaryMap, Slot,
+    Terminator, Type, UnaryOp, Value,
+};
+use manylane_target::Target;
+use smallvec::SmallVec;
+
+pub use collectives::{reduce_lanes, scan_lanes};
+use forms::{Form, Values};
+
+use crate::analysis::{Divergence, Order, Rules, Step};
+use crate::linearize::{Mask, Masks};
+use crate::{Gang, Remark, RemarkKind};
+
+/// Returns the gang's function, which has the scalar one's parameters, and remarks on it.
+pub fn widen(
+    scalar: &Function,
+    masks: &Masks,
+    rules: Rules,
+    target: &Target,
+) -> (Function, Vec<Remark>) {
+    let order = Order::new(scalar);
+    let mut wide = crate::edit::with_params_of(scalar, scalar.result);
+    wide.slots = scalar.slots.clone();
+    let mut widener = Widener {
+        b: Builder::new(&mut wide, Function::ENTRY),
+        scalar,
+        shapes: Divergence::new(scalar, &order, rules),
+        hopes: Divergence::new(scalar, &order, Rules { hopeful: true, ..rules }),
+        gang: rules.gang,
+        target,
+        forms: SecondaryMap::with_capacity(scalar.values.len()),
+        blocks: SecondaryMap::new(),
+        mask: None,
+        spare: None,
+        remarks: Vec::new(),
+    };
+    widener.declare_blocks(&order.blocks);
+    for &block in &order.blocks {
+        widener.b.block = widener.blocks[block].expect("every block was declared");
+        widener.mask = masks[block];
+        scalar[block].insts.iter().for_each(|&value| widener.instruction(value));
+        widener.terminator(block);
+    }
+    let remarks = widener.remarks;
+    (wide, remarks)
+}
+
+struct Widener<'a> {
+    b: Builder<'a>,
+    scalar: &'a Function,
+    shapes: Divergence,
+    hopes: Divergence,
+    gang: Gang,
+    target: &'a Target,
+    /// For each scalar value, one form if all rows agree, or else one a row.
+    forms: SecondaryMap<Value, SmallVec<[Form; 1]>>,
+    blocks: SecondaryMap<Block, Option<Block>>,
+    /// That of the block being widened.
+    mask: Option<Mask>,
+    /// Memory that stands in for an address when no work-item is on.
+    spare: Option<Slot>,
+    remarks: Vec<Remark>,
+}
+
+impl Widener<'_> {
+    fn declare_blocks(&mut self, blocks: &[Block]) {
+        self.blocks[Function::ENTRY] = Some(Function::ENTRY);
+        for (&param, &wide) in self.scalar.params().iter().zip(self.b.function.params()) {
+            self.forms[param].push(Form::Same(wide));
+        }
+        for &block in &blocks[1..] {
+            let wide = self.b.function.add_block();
+            self.b.function[wide].cold = self.scalar[block].cold;
+            self.b.function[wide].unroll = self.scalar[block].unroll;
+            self.blocks[block] = Some(wide);
+            for &param in &self.scalar[block].params {
+                for _ in 0..self.copies(param) {
+                    let form = self.declare(wide, param);
+                    self.forms[param].push(form);
+                }
+            }
+        }
+    }
+
+    fn terminator(&mut self, block: Block) {
+        let scalar = self.scalar;
+        self.b.span = scalar[block].span;
+        let mut terminator = scalar[block].terminator.clone();
+        for edge in terminator.edges_mut() {
+            let mut args = Args::new();
+            for (&param, &arg) in scalar[edge.block].params.iter().zip(&edge.args) {
+                for row in 0..self.copies(param) {
+                    args.extend(self.pass(arg, row, param));
+                }
+            }
+            edge.args = args;
+            edge.block = self.blocks[edge.block].expect("every block was declared");
+        }
+        if let Terminator::Branch { condition: value, .. } | Terminator::Return(Some(value)) =
+            &mut terminator
+        {
+            *value = self.agreed(*value);
+        }
+        self.b.terminate(terminator);
+    }
+
+    /// A boolean that was uniform before linearization, though it may not look so now.
+    fn agreed(&mut self, condition: Value) -> Value {
+        if self.shapes.shape(condition).is_uniform() {
+            return self.lane(condition, 0, 0);
+        }
+        let mut any = self.b.int(Type::BOOL, 0);
+        for row in 0..self.gang.rows {
+            let votes = self.contributions(BinaryOp::Or, condition, row);
+            let vote = reduce_lanes(&mut self.b, BinaryOp::Or, votes);
+            any = self.b.binary(BinaryOp::Or, any, vote);
+        }
+        any
+    }
+
+    fn instruction(&mut self, value: Value) {
+        let inst = &self.scalar[value];
+        self.b.span = inst.span;
+        self.forms[value] = match inst.op {
+            // A gang runs in step, and its whole work-group on one thread.
+            Op::Barrier(_) => return,
+            Op::Fence(_, scope) if scope <= Scope::WorkGroup => return,
+            Op::Fence(..) => return self.b.effect(inst.op.clone(), &[]),
+            Op::Load(access) if !access.volatile => self.load(value, access),
+            Op::Store(access) if !access.volatile => return self.store(value, access),
+            Op::Prefetch => {
+                for row in 0..self.copies(value) {
+                    let pointer = self.lane(inst.args[0], row, 0);
+                    self.b.effect(Op::Prefetch, &[pointer]);
+                }
+                return;
+            }
+            Op::Collective(kind, scope) => self.collective(value, kind, scope),
+            Op::Atomic(atomic) => {
+                (0..self.gang.rows).map(|row| self.atomic(value, atomic, row)).collect()
+            }
+            _ if inst.op.is_pure() => {
+                (0..self.copies(value)).map(|row| self.pure(value, row)).collect()
+            }
+            _ => {
+                self.remark(RemarkKind::OneLaneAtATime);
+                (0..self.gang.rows).map(|row| self.serialize(value, row)).collect()
+            }
+        };
+    }
+
+    fn pure(&mut self, value: Value, row: u16) -> Form {
+        let inst = &self.scalar[value];
+        let step = self.shapes.shape(value).lanes;
+        if step == Step::Varying {
+            return Form::Wide(self.vectorized(inst, row));
+        }
+        let first = match inst.op {
+            Op::Query(Query::Lane, axis) => self.b.int(Type::I32, i64::from(row) * i64::from(axis)),
+            _ => {
+                let args: Args = inst.args.iter().map(|&arg| self.lane(arg, row, 0)).collect();
+                self.b.emit(inst.op.clone(), inst.ty, &args)
+            }
+        };
+        match step {
+            Step::UNIFORM => Form::Same(first),
+            Step::By(step) => {
+                Form::Linear { first, step: self.b.int(self.step_type(inst.ty), step) }
+            }
+            _ => Form::Linear { first, step: self.affine_step(inst, row) },
+        }
+    }
+
+    /// The step of an instruction that [`Rules`] found to be affine.
+    fn affine_step(&mut self, inst: &Inst, row: u16) -> Value {
+        let ty = self.step_type(inst.ty);
+        let step = |this: &mut Self, index: usize| {
+            let step = this.step(inst.args[index], row);
+            this.b.resize(step, ty, true)
+        };
+        match inst.op {
+            Op::Binary(op @ (BinaryOp::Mul | BinaryOp::Shl)) => {
+                let moving = usize::from(self.shapes.shape(inst.args[0]).lanes.is_uniform());
+                let (step, factor) = (step(self, moving), self.lane(inst.args[1 - moving], row, 0));
+                self.b.binary(op, step, factor)
+            }
+            Op::Binary(BinaryOp::Sub) => {
+                let (x, y) = (step(self, 0), step(self, 1));
+                self.b.binary(BinaryOp::Sub, x, y)
+            }
+            Op::Binary(BinaryOp::Add) | Op::PtrAdd => {
+                let (x, y) = (step(self, 0), step(self, 1));
+                self.b.binary(BinaryOp::Add, x, y)
+            }
+            Op::Unary(UnaryOp::Not) => {
+                let step = step(self, 0);
+                self.b.binary_imm(BinaryOp::Mul, step, -1)
+            }
+            Op::Select => {
+                let (condition, x, y) =
+                    (self.lane(inst.args[0], row, 0), step(self, 1), step(self, 2));
+                self.b.select(condition, x, y)
+            }
+            Op::Cast(CastOp::Trunc | CastOp::PtrToInt | CastOp::IntToPtr | CastOp::Space) => {
+                step(self, 0)
+            }
+            _ => unreachable!("{:?} is never affine", inst.op),
+        }
+    }
+
+    /// A pure instruction on whole vectors: one vector for each component of its type.
+    fn vectorized(&mut self, inst: &Inst, row: u16) -> Values {
+        let components = |this: &mut Self| -> Values {
+            inst.args.iter().flat_map(|&arg| this.components(arg, row)).collect()
+        };
+        match inst.op {
+            Op::Concat => components(self),
+            Op::Extract => {
+                let index = self.scalar.as_constant(inst.args[1]).expect("vectors were split");
+                let all = self.components(inst.args[0], row);
+                Values::from_elem(all[index as usize % all.len()], 1)
+            }
+            _ => {
+                let keeps_scalar = matches!(inst.op, Op::PtrAdd | Op::Select)
+                    && self.shapes.shape(inst.args[0]).lanes.is_uniform();
+                let args: Args = (inst.args.iter().enumerate())
+                    .map(|(index, &arg)| match index {
+                        0 if keeps_scalar => self.lane(arg, row, 0),
+                        _ => self.vector(arg, row),
+                    })
+                    .collect();
+                assert!(!inst.ty.is_vector(), "vectors were split");
+                let wide = self.b.emit(inst.op.clone(), inst.ty.with_lanes(self.gang.lanes), &args);
+                Values::from_elem(wide, 1)
+            }
+        }
+    }
+
+    /// Ends the block with a test, builds both outcomes, and merges what they yield.
+    fn either(
+        &mut self,
+        condition: Value,
+        likely: impl FnOnce(&mut Self) -> Values,
+        unlikely: impl FnOnce(&mut Self) -> Values,
+    ) -> Values {
+        let [then, otherwise, join] = [(); 3].map(|()| self.b.function.add_block());
+        self.b.function[otherwise].cold = true;
+        self.b.branch(condition, then, otherwise);
+        self.b.block = then;
+        let values = likely(self);
+        self.b.jump(join, &values);
+        self.b.block = otherwise;
+        let values = unlikely(self);
+        self.b.jump(join, &values);
+        self.b.block = join;
+        values.iter().map(|&value| self.b.function.add_param(join, self.b.ty(value))).collect()
+    }
+
+    fn remark(&mut self, kind: RemarkKind) {
+        self.remarks.push(Remark { span: self.b.span, kind });
+    }
+}

@@ -1,0 +1,226 @@
+//! How a gang's addresses lie in memory: what loads and stores have in common.
+
+use manylane_ir::{Access, BinaryOp, CastOp, Comparison, Op, SlotData, Type, UnaryOp, Value};
+
+use super::Widener;
+use super::forms::{On, Values};
+use crate::analysis::Step;
+
+/// The largest access that scalar code makes: a `long16`.
+const SPARE: SlotData = SlotData { size: 128, align: 128 };
+
+/// One row's access to memory.
+#[derive(Clone, Copy)]
+pub struct Place {
+    /// The address, in the scalar code.
+    pub pointer: Value,
+    pub row: u16,
+    /// What one work-item moves.
+    pub ty: Type,
+    pub access: Access,
+}
+
+/// How the addresses of neighbouring lanes relate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Layout {
+    /// Consecutive scalars.
+    Contiguous,
+    /// Consecutive scalars, descending.
+    Reversed,
+    /// So few elements apart that several lanes share a block of a register.
+    Dense {
+        stride: u16,
+    },
+    /// Any other constant or affine stride.
+    Strided,
+    Scattered,
+}
+
+impl Widener<'_> {
+    pub(super) fn element_bytes(&self, ty: Type) -> i64 {
+        ty.element().bytes(self.target.address_bits()).into()
+    }
+
+    /// The elements in the part of a register within which shuffles are cheap.
+    pub(super) fn block_lanes(&self, ty: Type) -> u16 {
+        let bytes = match self.target.arch {
+            manylane_target::Arch::Hexagon => self.target.vector_bytes(),
+            _ => 16,
+        };
+        self.gang.lanes.min((i64::from(bytes) / self.element_bytes(ty)) as u16)
+    }
+
+    pub(super) fn layout(&self, place: Place) -> Layout {
+        let bytes = self.element_bytes(place.ty);
+        let (components, block) =
+            (i64::from(place.ty.lanes), i64::from(self.block_lanes(place.ty)));
+        match self.shapes.shape(place.pointer).lanes {
+            Step::By(step) if step == bytes && components == 1 => Layout::Contiguous,
+            Step::By(step) if step == -bytes && components == 1 => Layout::Reversed,
+            Step::By(step)
+                if step % bytes == 0 && (components..block).contains(&(step / bytes)) =>
+            {
+                match (step / bytes) as u16 {
+                    stride if stride <= 4 || stride.is_power_of_two() => Layout::Dense { stride },
+                    _ => Layout::Strided,
+                }
+            }
+            Step::Varying if self.parts_vary(place.pointer) => Layout::Scattered,
+            _ => Layout::Strided,
+        }
+    }
+
+    /// Whether an address needs vectors to be computed.
+    fn parts_vary(&self, value: Value) -> bool {
+        let inst = &self.scalar[value];
+        self.shapes.shape(value).lanes == Step::Varying
+            && (inst.op != Op::PtrAdd || inst.args.iter().any(|&arg| self.parts_vary(arg)))
+    }
+
+    /// The access of all rows as one, where it is the rows and not the lanes that are consecutive.
+    pub(super) fn across_rows(&self, place: Place) -> Option<Place> {
+        let consecutive = Step::By(self.element_bytes(place.ty));
+        let shape = self.shapes.shape(place.pointer);
+        let fits = self.mask.is_none() && !place.ty.is_vector() && shape.rows == consecutive;
+        let helps = !shape.lanes.is_uniform()
+            && !matches!(self.layout(place), Layout::Contiguous | Layout::Reversed);
+        (fits && helps).then(|| Place { ty: place.ty.with_lanes(self.gang.rows), ..place })
+    }
+
+    /// The address of a lane's component.
+    pub(super) fn address(&mut self, place: Place, lane: u16, component: i64) -> Value {
+        let pointer = self.lane(place.pointer, place.row, lane);
+        self.b.ptr_add_imm(pointer, component * self.element_bytes(place.ty))
+    }
+
+    /// The terms of a chain of `PtrAdd`s: its start, if that is uniform, with the uniform offsets
+    /// added, and the one offset that differs among lanes.
+    fn base_and_offset(&mut self, place: Place) -> Option<(Value, Value)> {
+        let is_uniform = |value| self.shapes.shape(value).lanes.is_uniform();
+        let (mut start, mut offsets) = (place.pointer, Vec::new());
+        while !is_uniform(start) && self.scalar[start].op == Op::PtrAdd {
+            offsets.push(self.scalar[start].args[1]);
+            start = self.scalar[start].args[0];
+        }
+        let (uniform, moving): (Vec<_>, Vec<_>) = offsets.iter().partition(|&&v| is_uniform(v));
+        let (true, &[moving]) = (is_uniform(start), moving.as_slice()) else { return None };
+        let mut base = self.lane(start, place.row, 0);
+        for &offset in uniform.iter().rev() {
+            let offset = self.lane(offset, place.row, 0);
+            base = self.b.ptr_add(base, offset);
+        }
+        Some((base, self.vector(moving, place.row)))
+    }
+
+    /// The addresses of one component in all lanes.
+    pub(super) fn addresses(&mut self, place: Place, component: i64) -> Value {
+        let bytes = component * self.element_bytes(place.ty);
+        match self.base_and_offset(place) {
+            Some((base, offsets)) => {
+                let base = self.b.ptr_add_imm(base, bytes);
+                self.b.ptr_add(base, offsets)
+            }
+            None => {
+                let pointers = self.vector(place.pointer, place.row);
+                self.b.ptr_add_imm(pointers, bytes)
+            }
+        }
+    }
+
+    /// The step that scattered addresses of scalars probably have.
+    pub(super) fn hoped_step(&self, place: Place) -> Option<i64> {
+        match self.hopes.shape(place.pointer).lanes {
+            Step::By(step) if !place.ty.is_vector() => Some(step),
+            _ => None,
+        }
+    }
+
+    /// Tests whether the addresses of all lanes, on or off, are `step` bytes apart.
+    pub(super) fn has_step(&mut self, place: Place, step: i64) -> Value {
+        let numbers = match self.base_and_offset(place) {
+            Some((_, offsets)) => offsets,
+            None => {
+                let pointers = self.vector(place.pointer, place.row);
+                let ty = self.step_type(self.b.ty(pointers)).with_lanes(self.gang.lanes);
+                self.b.cast(CastOp::PtrToInt, pointers, ty)
+            }
+        };
+        let (first, ramp) = (self.b.extract(numbers, 0), self.ramp(self.b.ty(numbers), step));
+        // Saturating, because a 32-bit offset that wraps is not next to its neighbour.
+        let last = self.b.binary_imm(BinaryOp::SaddSat, first, step * i64::from(self.gang.lanes));
+        let start = self.b.binary_imm(BinaryOp::Sub, last, step * i64::from(self.gang.lanes));
+        let expected = self.advance(start, ramp);
+        let equal = self.b.compare(Comparison::Eq, numbers, expected);
+        self.b.emit(Op::Reduce(BinaryOp::And), Type::BOOL, &[equal])
+    }
+
+    /// The access of a whole row of consecutive scalars, as aligned as it is known to be.
+    pub(super) fn row_access(&self, place: Place) -> Access {
+        let known = 1 << self.shapes.shape(place.pointer).zeros.min(7);
+        let bytes = self.element_bytes(place.ty) as u32 * u32::from(self.gang.lanes);
+        let align = place.access.align.max(bytes.min(known));
+        let streaming = place.access.streaming && align >= self.target.vector_bytes();
+        Access { align, streaming, ..place.access }
+    }
+
+    /// The access of a piece that may start at any of the place's elements.
+    pub(super) fn piece_access(&self, place: Place) -> Access {
+        Access::aligned(place.access.align.min(self.element_bytes(place.ty) as u32))
+    }
+
+    /// The address of a row whose lanes all agree on it, or spare memory if no one needs it. With
+    /// `shared`, the access serves every row.
+    pub(super) fn safe_address(&mut self, place: Place, shared: bool) -> Value {
+        let pointer = self.lane(place.pointer, place.row, 0);
+        let Some(mask) = self.mask else { return pointer };
+        let shared = shared || self.copies(mask.value) == 1;
+        if shared && mask.never_empty {
+            return pointer;
+        }
+        let rows = if shared { 0..self.copies(mask.value) } else { place.row..place.row + 1 };
+        let needed = self.combine_booleans(BinaryOp::Or, mask.value, rows);
+        let slot = *self.spare.get_or_insert_with(|| self.b.function.slots.push(SPARE));
+        let spare = self.b.slot_address(slot);
+        let spare = crate::edit::as_pointer(&mut self.b, spare, self.scalar.ty(place.pointer));
+        self.b.select(needed, pointer, spare)
+    }
+
+    /// Builds `unmasked` for when all lanes are on, and `masked` for when they may not be.
+    pub(super) fn by_mask(
+        &mut self,
+        on: On,
+        unmasked: impl FnOnce(&mut Self) -> Values,
+        masked: impl FnOnce(&mut Self) -> Values,
+    ) -> Values {
+        let all = match on {
+            On::All => return unmasked(self),
+            On::Together(all) => all,
+            On::Some(mask) => self.b.emit(Op::Reduce(BinaryOp::And), Type::BOOL, &[mask]),
+        };
+        self.either(all, unmasked, masked)
+    }
+
+    /// The number of the lowest lane that is on, or any lane if none is.
+    pub(super) fn first_lane_on(&mut self, on: On) -> Value {
+        let On::Some(mask) = on else { return self.b.int(Type::I32, 0) };
+        let lanes = self.gang.lanes;
+        if lanes <= 32 {
+            let bits = self.b.emit(Op::MaskBits, Type::I32, &[mask]);
+            let first = self.b.unary(UnaryOp::Ctz, bits);
+            return self.b.binary_imm(BinaryOp::And, first, i64::from(lanes - 1));
+        }
+        let (numbers, ty) = (self.ramp(Type::I16, 1), Type::I16.with_lanes(lanes));
+        let last = self.b.int(ty, i64::from(lanes - 1));
+        let candidates = self.b.select(mask, numbers, last);
+        let first = self.b.emit(Op::Reduce(BinaryOp::Umin), Type::I16, &[candidates]);
+        self.b.resize(first, Type::I32, false)
+    }
+
+    pub(super) fn reversed(&mut self, vector: Value) -> Value {
+        self.b.shuffle(&[vector], (0..self.gang.lanes).rev())
+    }
+
+    pub(super) fn has_masked_access(&self, ty: Type) -> bool {
+        self.target.has_masked_loads(ty.lane_bits(self.target.address_bits()))
+    }
+}

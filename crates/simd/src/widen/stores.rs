@@ -1,0 +1,149 @@
+//! Stores, in the cheapest form that their addresses and mask allow.
+
+use manylane_ir::{Access, Op, Type, Value};
+
+use super::forms::{On, Values};
+use super::loads::memory_form;
+use super::places::{Layout, Place};
+use super::{Widener, transposes};
+use crate::{Direction, MemoryForm, RemarkKind};
+
+impl Widener<'_> {
+    pub(super) fn store(&mut self, store: Value, access: Access) {
+        let (pointer, value) = (self.scalar[store].args[0], self.scalar[store].args[1]);
+        let place = Place { pointer, row: 0, ty: self.scalar.ty(value), access };
+        let copies = self.copies(store);
+        if self.shapes.shape(pointer).lanes.is_uniform() {
+            self.remark(RemarkKind::Memory(Direction::Store, MemoryForm::Scalar));
+            for row in 0..copies {
+                let address = self.safe_address(Place { row, ..place }, copies == 1);
+                let value = self.of_a_lane_that_is_on(value, row, copies == 1);
+                self.b.effect(Op::Store(Access { streaming: false, ..access }), &[address, value]);
+            }
+        } else if let Some(all_rows) = self.across_rows(place) {
+            let rows: Values = (0..self.gang.rows).map(|row| self.vector(value, row)).collect();
+            self.remark(RemarkKind::Memory(Direction::Store, MemoryForm::Shuffled));
+            self.store_unmasked(self.layout(all_rows), all_rows, &rows);
+        } else {
+            for row in 0..copies {
+                let on = if copies == 1 { self.on_in_any_row() } else { self.on(row) };
+                self.store_row(Place { row, ..place }, value, on);
+            }
+        }
+    }
+
+    /// What some work-item that is on holds. With `shared`, it may be in any row.
+    pub(super) fn of_a_lane_that_is_on(&mut self, value: Value, row: u16, shared: bool) -> Value {
+        if self.mask.is_none() || self.shapes.shape(value).lanes.is_uniform() {
+            return self.lane(value, row, 0);
+        }
+        let on = if shared { self.on_in_any_row() } else { self.on(row) };
+        let lane = self.first_lane_on(on);
+        let (components, ty) = (self.components(value, row), self.scalar.ty(value).element());
+        let extract = |component| self.b.emit(Op::Extract, ty, &[component, lane]);
+        let parts: Values = components.into_iter().map(extract).collect();
+        self.b.concat(&parts)
+    }
+
+    fn store_row(&mut self, place: Place, value: Value, on: On) {
+        let layout = self.layout(place);
+        let bytes = self.element_bytes(place.ty);
+        let form = if layout == Layout::Scattered && self.hoped_step(place) == Some(bytes) {
+            let holds = self.has_step(place, bytes);
+            self.either(
+                holds,
+                |this| this.store_as(Layout::Contiguous, place, value, on),
+                |this| this.store_each_lane(place, value, on),
+            );
+            MemoryForm::TestedVector
+        } else {
+            self.store_as(layout, place, value, on);
+            memory_form(layout, place.ty)
+        };
+        self.remark(RemarkKind::Memory(Direction::Store, form));
+    }
+
+    fn store_as(&mut self, layout: Layout, place: Place, value: Value, on: On) -> Values {
+        let components = self.components(value, place.row);
+        let has_instruction = layout == Layout::Contiguous && self.has_masked_access(place.ty);
+        let masked = |this: &mut Self| match on {
+            On::Some(mask) if has_instruction => {
+                let (address, access) = (this.address(place, 0, 0), this.piece_access(place));
+                this.b.effect(Op::MaskedStore(access), &[address, components[0], mask]);
+                Values::new()
+            }
+            On::Some(_) => this.store_each_lane(place, value, on),
+            _ => Values::new(),
+        };
+        // Without mask registers, a masked store costs many times what the test does.
+        let is_cheap = has_instruction && self.target.has_mask_registers();
+        if is_cheap && matches!(on, On::Some(_)) {
+            return masked(self);
+        }
+        self.by_mask(on, |this| this.store_unmasked(layout, place, &components), masked)
+    }
+
+    fn store_each_lane(&mut self, place: Place, value: Value, on: On) -> Values {
+        let store = Op::Store(Access::aligned(place.access.align));
+        let store = |this: &mut Self, args: &[Value]| this.b.emit(store.clone(), Type::VOID, args);
+        self.each_lane(&[place.pointer, value], place.row, on, Type::VOID, store)
+    }
+
+    fn store_unmasked(&mut self, layout: Layout, place: Place, components: &[Value]) -> Values {
+        let (lanes, block) = (self.gang.lanes, self.block_lanes(place.ty));
+        match layout {
+            Layout::Contiguous => {
+                let (address, access) = (self.address(place, 0, 0), self.row_access(place));
+                self.b.effect(Op::Store(access), &[address, components[0]]);
+            }
+            Layout::Reversed => {
+                let backward = self.reversed(components[0]);
+                self.store_piece(place, lanes - 1, 0, backward);
+            }
+            Layout::Dense { stride } if stride == place.ty.lanes => {
+                let mixed = transposes::mix(&mut self.b, components.into(), block);
+                for index in 0..lanes / block * stride {
+                    let first = index / stride * block;
+                    let source = mixed[usize::from(index % stride)];
+                    let piece = self.b.shuffle(&[source], first..first + block);
+                    self.store_piece(place, 0, i64::from(index) * i64::from(block), piece);
+                }
+            }
+            _ => {
+                let chunks = components.chunks(block.into());
+                let pieces: Vec<_> =
+                    chunks.map(|chunk| self.pieces_by_lane(chunk, block)).collect();
+                // Lane by lane, so that each cache line is finished before the next is begun.
+                for lane in 0..lanes {
+                    for (index, chunk) in pieces.iter().enumerate() {
+                        let offset = index as i64 * i64::from(block);
+                        self.store_piece(place, lane, offset, chunk[usize::from(lane)]);
+                    }
+                }
+            }
+        }
+        Values::new()
+    }
+
+    /// Regroups up to a block of components into a small vector for each lane.
+    fn pieces_by_lane(&mut self, components: &[Value], block: u16) -> Vec<Value> {
+        let (lanes, count) = (self.gang.lanes, components.len() as u16);
+        let padded = count.next_power_of_two();
+        let mut sources = Values::from(components);
+        sources.resize(padded.into(), components[components.len() - 1]);
+        let mut pieces = vec![components[0]; lanes.into()];
+        for (index, vector) in (0..).zip(transposes::mix(&mut self.b, sources, block)) {
+            for (slot, lane) in (0..).zip(transposes::lanes_of_mixed(index, padded, block, lanes)) {
+                let first: u16 = slot * padded;
+                pieces[usize::from(lane)] = self.b.shuffle(&[vector], first..first + count);
+            }
+        }
+        pieces
+    }
+
+    /// Stores a scalar or vector `offset` elements after a lane's address.
+    fn store_piece(&mut self, place: Place, lane: u16, offset: i64, piece: Value) {
+        let (address, access) = (self.address(place, lane, offset), self.piece_access(place));
+        self.b.effect(Op::Store(access), &[address, piece]);
+    }
+}

@@ -1,0 +1,3 @@
+//! The vectorizer's output, interpreted, against the scalar kernel.
+
+mod random;

@@ -15,8 +15,19 @@ const REDUCTION_BUDGET: usize = 400;
 /// # Panics
 ///
 /// With a reduced kernel, if `run` gives other bytes, fails or panics.
-pub fn check_seeds(seeds: Range<u64>, config: &Config, run: impl Fn(&Case) -> Outcome) {
-    for seed in seeds_from_environment().unwrap_or(seeds) {
+pub fn check_seeds(
+    seeds: impl IntoIterator<Item = u64>,
+    config: &Config,
+    run: impl Fn(&Case) -> Outcome,
+) {
+    let chosen = seeds_from_environment();
+    let seeds: Vec<u64> =
+        chosen.clone().map_or_else(|| seeds.into_iter().collect(), Range::collect);
+    for seed in seeds {
+        if chosen.is_some() {
+            // With `--nocapture`, this names the seed of a crash.
+            println!("seed {seed}");
+        }
         let case = Case::new(seed, config);
         if let Err(message) = check(&case, &run) {
             let (case, message) = reduce(case, message, config, &run);

@@ -1,0 +1,99 @@
+//! NumPy's `.npy` files. The lanes of a vector are the last axis.
+
+use anyhow::{Context, Result, bail, ensure};
+use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
+use strum::VariantArray;
+
+use super::array::{Array, Wanted};
+use crate::number::{Number, Scalar, with_rust_type};
+
+pub const MAGIC: &[u8] = b"\x93NUMPY";
+
+fn numpy_name(scalar: Scalar) -> String {
+    let kind = match scalar {
+        _ if scalar.is_float() => "float",
+        Scalar::Uchar | Scalar::Ushort | Scalar::Uint | Scalar::Ulong => "uint",
+        _ => "int",
+    };
+    format!("{kind}{}", scalar.size() * 8)
+}
+
+/// The scalar, and whether it is big-endian.
+fn scalar_of(dtype: &DType) -> Option<(Scalar, bool)> {
+    let DType::Plain(plain) = dtype else { return None };
+    let kind = match plain.type_char() {
+        TypeChar::Float => "float",
+        TypeChar::Int => "int",
+        TypeChar::Uint | TypeChar::Bool => "uint",
+        _ => return None,
+    };
+    let name = format!("{kind}{}", plain.size_field().checked_mul(8)?);
+    let scalar = Scalar::VARIANTS.iter().find(|&&scalar| numpy_name(scalar) == name)?;
+    Some((*scalar, plain.endianness() == Endianness::Big))
+}
+
+pub fn decode(mut data: &[u8], wanted: Wanted) -> Result<Array> {
+    let header = NpyHeader::from_reader(&mut data).context("the .npy header is damaged")?;
+    let (dtype, mut shape) =
+        (header.dtype(), header.shape().iter().map(|&n| n as usize).collect::<Vec<_>>());
+    let (scalar, big_endian) = scalar_of(&dtype)
+        .with_context(|| format!("its type, {}, is not a plain number", dtype.descr()))?;
+    let size = shape.iter().try_fold(scalar.size(), |size, &n| size.checked_mul(n));
+    let data = size.and_then(|size| data.get(..size)).context("the file is cut short")?;
+    ensure!(!data.is_empty(), "the array is empty");
+
+    let mut bytes = match header.order() {
+        Order::C => data.to_vec(),
+        Order::Fortran => to_row_major(data, &shape, scalar.size()),
+    };
+    if big_endian {
+        bytes.chunks_exact_mut(scalar.size()).for_each(<[u8]>::reverse);
+    }
+    let lanes = match wanted {
+        Wanted::Named(number) | Wanted::Declared(number) if !number.scalar.is_like(scalar) => {
+            let (found, needed) = (numpy_name(scalar), numpy_name(number.scalar));
+            bail!(
+                "the array holds {found}, and {number} needs {needed}: save it with .astype(np.{needed})"
+            );
+        }
+        Wanted::Named(number) | Wanted::Declared(number) => number.lanes,
+        Wanted::Pixels(dimensions) => shape.get(dimensions).copied().unwrap_or(1),
+        Wanted::Anything => 1,
+    };
+    let last = shape.pop().unwrap_or(1);
+    ensure!(
+        last.is_multiple_of(lanes),
+        "its last axis is {last} long, and the kernel's vectors take {lanes}"
+    );
+    let drops_axis =
+        lanes > 1 || matches!(wanted, Wanted::Pixels(dimensions) if shape.len() == dimensions);
+    if last != lanes || !drops_axis || shape.is_empty() {
+        shape.push(last / lanes);
+    }
+    shape.reverse();
+    Ok(Array { element: Number { scalar, lanes }, extent: shape, bytes })
+}
+
+fn to_row_major(data: &[u8], shape: &[usize], size: usize) -> Vec<u8> {
+    let place = |mut index: usize| {
+        shape.iter().rev().fold(0, |place, &length| {
+            let along = index % length;
+            index /= length;
+            place * length + along
+        })
+    };
+    (0..data.len() / size).flat_map(|index| &data[place(index) * size..][..size]).copied().collect()
+}
+
+pub fn encode(array: &Array) -> Result<Vec<u8>> {
+    let lanes = Some(array.element.lanes).filter(|&lanes| lanes > 1);
+    let shape: Vec<u64> = array.extent.iter().rev().chain(&lanes).map(|&n| n as u64).collect();
+    let mut file = Vec::new();
+    with_rust_type!(array.element.scalar, T => {
+        let mut writer = WriteOptions::new().default_dtype().shape(&shape).writer(&mut file).begin_nd()?;
+        let numbers = array.bytes.chunks_exact(size_of::<T>());
+        writer.extend(numbers.map(|bytes| T::from_le_bytes(bytes.try_into().expect("the chunk is a T"))))?;
+        writer.finish()?;
+    });
+    Ok(file)
+}

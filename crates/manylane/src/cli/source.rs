@@ -1,0 +1,82 @@
+//! The source file and its build options, which several subcommands take.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use manylane_clc::options::quote;
+use manylane_ir::Module;
+use manylane_target::Target;
+
+#[derive(clap::Args)]
+pub struct Source {
+    /// The OpenCL C source
+    #[arg(value_name = "FILE.cl")]
+    pub path: PathBuf,
+    /// The kernel, if the file has several
+    #[arg(short, long, value_name = "NAME")]
+    pub kernel: Option<String>,
+    /// Define a macro
+    #[arg(short = 'D', value_name = "NAME[=VALUE]")]
+    defines: Vec<String>,
+    /// Look for headers here, after the source's folder
+    #[arg(short = 'I', value_name = "DIR")]
+    include_dirs: Vec<PathBuf>,
+    /// Further options, as for clBuildProgram
+    #[arg(long, allow_hyphen_values = true, default_value = "-cl-std=CL3.0")]
+    options: String,
+}
+
+impl Source {
+    /// The file's text, marked so that messages name the file.
+    pub fn text(&self) -> Result<Vec<u8>> {
+        let name = quote(&self.path.to_string_lossy().replace(char::is_control, " "));
+        let text = super::read_file(&self.path)?;
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        Ok([format!("#line 1 {name}\n").as_bytes(), text].concat())
+    }
+
+    pub fn options(&self) -> Result<String> {
+        let folder = self.path.parent().filter(|folder| *folder != Path::new(""));
+        let mut words = Vec::new();
+        for dir in folder.into_iter().chain(self.include_dirs.iter().map(PathBuf::as_path)) {
+            words.extend([
+                "-I",
+                dir.to_str().with_context(|| format!("{} is not UTF-8", dir.display()))?,
+            ]);
+        }
+        words.extend(self.defines.iter().flat_map(|define| ["-D", define]));
+        Ok(words.into_iter().map(|word| quote(word) + " ").collect::<String>() + &self.options)
+    }
+
+    /// Runs the front end for any target, and shows its warnings.
+    pub fn build(&self, target: &Target) -> Result<Module> {
+        let output = manylane_compiler::Output::Executable;
+        let built = manylane_compiler::build(&self.text()?, &self.options()?, &[], target, output)?;
+        eprint!("{}", built.log);
+        Ok(built.module)
+    }
+
+    /// Of the file's kernels, the one that was named, or else all.
+    pub fn select<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<Vec<&'a str>> {
+        let (names, file) = (names.into_iter().collect::<Vec<_>>(), self.path.display());
+        match &self.kernel {
+            _ if names.is_empty() => bail!("{file} has no kernel"),
+            None => Ok(names),
+            Some(wanted) => match names.iter().find(|name| *name == wanted) {
+                Some(name) => Ok(vec![name]),
+                None => bail!("{file} has no kernel `{wanted}`, only {}", names.join(", ")),
+            },
+        }
+    }
+
+    pub fn select_one<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<&'a str> {
+        match self.select(names)?[..] {
+            [only] => Ok(only),
+            ref several => bail!("choose one of {} with --kernel", several.join(", ")),
+        }
+    }
+}
+
+pub fn kernel_names(module: &Module) -> impl Iterator<Item = &str> {
+    module.kernels().map(|(_, function, _)| function.name.as_str())
+}

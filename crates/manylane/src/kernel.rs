@@ -1,0 +1,159 @@
+//! Launching kernels: over which work-items, and with which arguments.
+
+use bytemuck::{Pod, bytes_of};
+use manylane_ir::KernelParam;
+use manylane_runtime::{self as runtime, Arg, NdRange, ensure};
+
+use crate::number::{Number, Scalar};
+use crate::{Buffer, Context, Image, Result, Sampler};
+
+/// The work-items of a launch, in one, two or three dimensions. An array of sizes converts to it.
+#[derive(Clone, Debug)]
+pub struct Grid(Result<NdRange>);
+
+impl Grid {
+    /// So many work-items along x, y and z, in groups that the device chooses.
+    pub fn new(size: impl AsRef<[usize]>) -> Grid {
+        Grid(NdRange::new(size.as_ref()))
+    }
+
+    /// Sets the size of a work-group.
+    pub fn local(self, size: impl AsRef<[usize]>) -> Grid {
+        Grid(self.0.and_then(|range| range.with_local_size(size.as_ref())))
+    }
+
+    /// Sets the first global id.
+    pub fn offset(self, offset: impl AsRef<[usize]>) -> Grid {
+        Grid(self.0.and_then(|range| range.with_offset(offset.as_ref())))
+    }
+}
+
+impl<const DIMENSIONS: usize> From<[usize; DIMENSIONS]> for Grid {
+    fn from(size: [usize; DIMENSIONS]) -> Grid {
+        Grid::new(size)
+    }
+}
+
+/// What a kernel's parameter can be given: a number, an array for a vector, a [`Buffer`], an
+/// [`Image`], a [`Sampler`], [`Local`] memory, or the [`Bytes`] of a struct.
+pub trait Argument {
+    fn to_arg(&self, param: &KernelParam) -> Result<Arg>;
+}
+
+/// So many bytes of local memory for each work-group.
+#[derive(Clone, Copy, Debug)]
+pub struct Local(pub usize);
+
+/// Any plain value, passed as it lies in memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Bytes<T>(pub T);
+
+/// Refuses an `f64` for a `float`, or an `i32` for one. Only the built-in types can be told apart.
+fn check_scalar<T: 'static>(param: &KernelParam) -> Result<()> {
+    if let (Some(given), Some(wanted)) = (Scalar::of::<T>(), Number::named(&param.type_name)) {
+        let (ty, name, rust) = (&param.type_name, &param.name, std::any::type_name::<T>());
+        ensure!(
+            given.is_like(wanted.scalar),
+            InvalidArgumentValue,
+            "`{ty} {name}` cannot take {rust}"
+        );
+    }
+    Ok(())
+}
+
+macro_rules! number_arguments {
+    ($($ty:ty)*) => {$(
+        impl Argument for $ty {
+            fn to_arg(&self, param: &KernelParam) -> Result<Arg> {
+                [*self].to_arg(param)
+            }
+        }
+    )*};
+}
+number_arguments!(i8 u8 i16 u16 i32 u32 i64 u64 f32 f64);
+
+impl<T: Pod, const LANES: usize> Argument for [T; LANES] {
+    fn to_arg(&self, param: &KernelParam) -> Result<Arg> {
+        check_scalar::<T>(param)?;
+        let mut bytes = bytes_of(self).to_vec();
+        if LANES == 3 && Number::named(&param.type_name).is_some_and(|number| number.lanes == 3) {
+            bytes.resize(4 * size_of::<T>(), 0);
+        }
+        Ok(Arg::bytes(&bytes))
+    }
+}
+
+impl<T: Pod> Argument for Bytes<T> {
+    fn to_arg(&self, _: &KernelParam) -> Result<Arg> {
+        Ok(Arg::bytes(bytes_of(&self.0)))
+    }
+}
+
+impl<T: Pod> Argument for Buffer<T> {
+    fn to_arg(&self, param: &KernelParam) -> Result<Arg> {
+        check_scalar::<T>(param).map(|()| self.raw().into())
+    }
+}
+
+impl Argument for Image {
+    fn to_arg(&self, _: &KernelParam) -> Result<Arg> {
+        Ok(self.raw().into())
+    }
+}
+
+impl Argument for Sampler {
+    fn to_arg(&self, _: &KernelParam) -> Result<Arg> {
+        Ok((*self).into())
+    }
+}
+
+impl Argument for Local {
+    fn to_arg(&self, _: &KernelParam) -> Result<Arg> {
+        Ok(Arg::Local(self.0))
+    }
+}
+
+impl Argument for Arg {
+    fn to_arg(&self, _: &KernelParam) -> Result<Arg> {
+        Ok(self.clone())
+    }
+}
+
+/// One kernel of a [`Program`](crate::Program). Any number of threads may launch it.
+#[derive(Clone)]
+pub struct Kernel {
+    context: Context,
+    raw: runtime::Kernel,
+}
+
+impl Kernel {
+    pub(crate) fn new(context: Context, raw: runtime::Kernel) -> Kernel {
+        Kernel { context, raw }
+    }
+
+    pub fn name(&self) -> &str {
+        self.raw.name()
+    }
+
+    pub fn params(&self) -> &[KernelParam] {
+        self.raw.params()
+    }
+
+    /// Enqueues a run. Reading a buffer, or [`Context::finish`], waits for it.
+    pub fn launch(&self, grid: impl Into<Grid>, arguments: &[&dyn Argument]) -> Result<()> {
+        let (name, wanted, given) = (self.name(), self.params().len(), arguments.len());
+        ensure!(
+            wanted == given,
+            MissingArguments,
+            "`{name}` takes {wanted} arguments, not {given}"
+        );
+        let args =
+            arguments.iter().zip(self.params()).map(|(argument, param)| argument.to_arg(param));
+        self.context.queue().launch(&self.raw, args.collect::<Result<_>>()?, &grid.into().0?)?;
+        Ok(())
+    }
+
+    pub fn raw(&self) -> &runtime::Kernel {
+        &self.raw
+    }
+}

@@ -1,0 +1,6 @@
+//! OpenCL C in, results out, on the CPU device. Each topic is a module, and shares [`harness`].
+
+mod api;
+mod command;
+mod harness;
+mod random;

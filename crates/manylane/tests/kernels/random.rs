@@ -1,0 +1,122 @@
+//! Random kernels: the interpreter against machine code, for each x86 level and several gangs.
+//!
+//! Each test has seeds of its own. `MANYLANE_SEEDS=1000..2000` runs others.
+#![allow(unsafe_code)]
+
+use std::io::Write;
+use std::ops::Range;
+
+use manylane::runtime::device::cpu::Code;
+use manylane_compiler::{CompiledKernel, Effort, Format, Gang, KernelOptions, compile_kernel};
+use manylane_ir::LaunchFacts;
+use manylane_ir::abi::{BLOCK_ALIGN, KernelEntry};
+use manylane_kernelgen::{Argument, Case, Config, Outcome, check_seeds};
+use manylane_target::Target;
+use memmap2::MmapMut;
+
+#[test]
+fn sse42() {
+    check("x86-64-linux-sse42", (0..12).chain(100..118));
+}
+
+#[test]
+fn avx2() {
+    check("x86-64-linux-avx2", (12..30).chain(200..230));
+}
+
+#[test]
+fn avx512() {
+    check("x86-64-linux-avx512", (30..40).chain(300..315));
+}
+
+fn check(target: &str, seeds: impl IntoIterator<Item = u64>) {
+    let target: Target = target.parse().unwrap();
+    let native = target.runs_on_host();
+    if !native {
+        // Straight to the stream, which the test runner does not capture.
+        let note = format!(
+            "note: this host lacks {target}: its code is compiled, and its vector IR is interpreted\n"
+        );
+        std::io::stderr().write_all(note.as_bytes()).unwrap();
+    }
+    let config = Config { sub_group_size: target.sub_group_size(), ..Config::default() };
+    check_seeds(seeds, &config, |case| {
+        let (facts, options) = variant(case);
+        let compile =
+            |options| compile_kernel(&case.module, Case::KERNEL, &facts, &target, options);
+        let compiled = compile(options)?;
+        if native {
+            return execute(case, &compiled);
+        }
+        let CompiledKernel { output, symbol, granule, scratch_bytes, .. } =
+            compile(KernelOptions { format: Format::Ir, ..options })?;
+        let module = manylane_ir::verify(String::from_utf8(output)?.parse()?)?;
+        let entry = module.find_function(&symbol).ok_or("there is no entry")?;
+        case.interpret_entry(&module, entry, granule, scratch_bytes)
+    });
+}
+
+/// The facts and the gang follow from the seed, so that each mixture comes up.
+fn variant(case: &Case) -> (LaunchFacts, KernelOptions) {
+    let mut rng = fastrand::Rng::with_seed(case.seed + 1);
+    let facts = match rng.u8(..3) {
+        0 => LaunchFacts::default(),
+        1 => case.some_facts(),
+        _ => case.facts(),
+    };
+    let gangs = [(1, 1), (4, 1), (8, 1), (16, 1), (32, 1), (4, 2), (8, 4)];
+    let gang = gangs.get(rng.usize(..gangs.len() + 4)).map(|&(lanes, rows)| Gang { lanes, rows });
+    let effort = if rng.u8(..3) == 0 { Effort::Quick } else { Effort::Full };
+    (facts, KernelOptions { gang, ..KernelOptions::new(effort) })
+}
+
+/// Aligned memory between two margins, which show a stray store.
+struct Fenced {
+    pages: MmapMut,
+    inside: Range<usize>,
+}
+
+impl Fenced {
+    const MARGIN: usize = 65 * BLOCK_ALIGN as usize;
+    const PATTERN: u8 = 0xa7;
+
+    fn new(size: usize, contents: &[u8]) -> Fenced {
+        let mut pages = MmapMut::map_anon(size + 2 * Fenced::MARGIN).unwrap();
+        pages.fill(Fenced::PATTERN);
+        pages[Fenced::MARGIN..][..contents.len()].copy_from_slice(contents);
+        Fenced { pages, inside: Fenced::MARGIN..Fenced::MARGIN + size }
+    }
+
+    fn pointer(&mut self) -> *mut u8 {
+        self.pages.as_mut_ptr().wrapping_add(self.inside.start)
+    }
+
+    fn contents(&self) -> Result<Vec<u8>, &'static str> {
+        let mut margins =
+            self.pages[..self.inside.start].iter().chain(&self.pages[self.inside.end..]);
+        let intact = margins.all(|&byte| byte == Fenced::PATTERN);
+        intact.then(|| self.pages[self.inside.clone()].into()).ok_or("a store went out of bounds")
+    }
+}
+
+fn execute(case: &Case, compiled: &CompiledKernel) -> Outcome {
+    let code = Code::load(&compiled.output, &|_| None)?;
+    let address = code.symbol(&compiled.symbol).ok_or("there is no entry")?;
+    // SAFETY: the compiler gives the symbol this signature.
+    let function: KernelEntry = unsafe { std::mem::transmute(address) };
+
+    let contents = case.arguments.iter().map(Argument::bytes);
+    let mut buffers: Vec<Fenced> = contents.map(|bytes| Fenced::new(bytes.len(), bytes)).collect();
+    let addresses: Vec<u64> = buffers.iter_mut().map(|buffer| buffer.pointer() as u64).collect();
+    let entry = case.entry(compiled.granule, compiled.scratch_bytes);
+    let (block, launch) = entry.prepare(&case.range, &case.arguments, &addresses);
+    let mut block = Fenced::new(block.len(), &block);
+    let mut scratch = Fenced::new(launch.scratch_size as usize, &[]);
+    for tile in entry.tiles(&case.range) {
+        // SAFETY: the memory is as `KernelEntry` asks, and the interpreter has run this launch
+        // without a stray access. If the compiler is wrong, a crash fails the test.
+        unsafe { function(block.pointer(), &launch, &tile, scratch.pointer()) };
+    }
+    scratch.contents()?;
+    buffers.iter().map(|buffer| Ok(Argument::Buffer(buffer.contents()?))).collect()
+}

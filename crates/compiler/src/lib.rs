@@ -19,8 +19,8 @@ mod variables;
 
 pub use manylane_clc::{Dialect, LinkOptions, Options};
 pub use manylane_codegen::Emit;
+pub use manylane_simd::{Effort, Gang, Remark};
 pub use pending::clc::Output;
-pub use pending::simd::{Effort, Gang, Remark};
 
 pub use self::dialect::dialect;
 pub use self::float_mode::StandardFloatMode;

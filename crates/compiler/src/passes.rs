@@ -1,9 +1,9 @@
 //! The back half: the passes from a module to machine code, in order.
 
 use crate::pending::opt;
-use crate::pending::simd::{self as simd, Effort, Gang, Remark};
 use manylane_codegen::{Emit, Level};
 use manylane_ir::{FuncId, LaunchFacts, Module};
+use manylane_simd::{self as simd, Effort, Gang, Remark};
 use manylane_target::Target;
 
 use crate::trace::{self, Passes};

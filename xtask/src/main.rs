@@ -1,6 +1,7 @@
 //! The project's chores. Each installs the system packages that it needs, and says so.
 
 mod bench;
+mod dist;
 mod setup;
 mod test;
 
@@ -17,6 +18,8 @@ enum Task {
     Demo,
     /// Check formatting and lints, and run every test.
     Test,
+    /// Make a .deb and a tarball in target/dist.
+    Dist,
     /// Time Manylane beside PoCL and Intel's runtime. `--help` lists the options.
     #[command(disable_help_flag = true)]
     Bench {
@@ -34,6 +37,7 @@ fn main() -> Result<()> {
     match task {
         Task::Demo => demo(&sh),
         Task::Test => test::run(&sh),
+        Task::Dist => dist::run(&sh),
         Task::Bench { options } => bench::run(&sh, &options),
     }
 }

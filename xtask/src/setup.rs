@@ -27,6 +27,9 @@ pub const TO_TEST: &[Package] = &[
     ("spirv-tools", "command -v spirv-val"),
 ];
 
+pub const TO_PACK: &[Package] =
+    &[("dpkg-dev", "command -v dpkg-shlibdeps"), ("xz-utils", "command -v xz")];
+
 fn passes(sh: &Shell, test: &str) -> bool {
     cmd!(sh, "sh -c {test}").quiet().ignore_stdout().ignore_stderr().run().is_ok()
 }

@@ -27,7 +27,9 @@ impl Emitter<'_, '_> {
             Query::GlobalOffset => BuiltIn::GlobalOffset,
             Query::Dimensions => return self.load_input(BuiltIn::WorkDim, Type::I32),
             Query::SubGroupCapacity => return self.load_input(BuiltIn::SubgroupMaxSize, Type::I32),
-            Query::PrintBuffer | Query::ProgramData => return unsupported(format!("`{query}`")),
+            Query::PrintBuffer | Query::ProgramData | Query::Lane => {
+                return unsupported(format!("`{query}`"));
+            }
         };
         let all = self.load_input(built_in, Type::I64.with_lanes(3))?;
         self.op(Op::CompositeExtract, Type::I64, &[all, dimension.into()])

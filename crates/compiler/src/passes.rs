@@ -1,8 +1,8 @@
 //! The back half: the passes from a module to machine code, in order.
 
-use crate::pending::opt;
 use manylane_codegen::{Emit, Level};
 use manylane_ir::{FuncId, LaunchFacts, Module};
+use manylane_opt as opt;
 use manylane_simd::{self as simd, Effort, Gang, Remark};
 use manylane_target::Target;
 

@@ -33,23 +33,3 @@ pub mod clc {
         Err(super::MISSING)
     }
 }
-
-pub mod opt {
-    use manylane_ir::{FuncId, LaunchFacts, Module};
-    #[derive(Default)]
-    pub struct Options {
-        pub narrow: bool,
-        pub inline_all: bool,
-    }
-    pub fn extract_kernel(module: &Module, kernel: FuncId) -> (Module, FuncId) {
-        (module.clone(), kernel)
-    }
-    pub fn optimize(
-        _: &mut Module,
-        _: Option<FuncId>,
-        _: &LaunchFacts,
-        _: &Options,
-    ) -> Result<(), &'static str> {
-        Err(super::MISSING)
-    }
-}

@@ -1,6 +1,8 @@
 //! What a pass knows beyond the function in front of it.
 
-use manylane_ir::{Global, GlobalData, LaunchFacts, PrimaryMap, Type};
+use manylane_ir::{
+    ArgumentFacts, Function, Global, GlobalData, LaunchFacts, PrimaryMap, Type, Value,
+};
 
 /// The surroundings of a function.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +30,12 @@ impl<'a> Context<'a> {
 
     pub(crate) fn global(&self, global: Global) -> Option<&'a GlobalData> {
         self.globals?.get(global)
+    }
+
+    /// What is known of `value`, if it is a parameter of the kernel.
+    pub(crate) fn argument(&self, function: &Function, value: Value) -> Option<&'a ArgumentFacts> {
+        function.kernel.as_ref()?;
+        self.facts.arguments.get(function.params().iter().position(|&param| param == value)?)
     }
 
     /// The bytes that a load or store of `ty` touches.

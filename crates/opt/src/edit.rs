@@ -1,7 +1,11 @@
 //! Small edits and surveys that several passes share.
 
-use manylane_ir::cfg::{Cfg, Loops};
-use manylane_ir::{Block, Edge, Function, SecondaryMap, Terminator, Value};
+use manylane_ir::cfg::{Cfg, Loop, Loops, reverse_postorder};
+use manylane_ir::{
+    Block, Edge, EntitySet, Function, Op, Query, Scope, SecondaryMap, Terminator, Value,
+};
+
+use crate::{Context, Folder};
 
 /// Values that stand for others, gathered so that all uses are rewritten in one sweep.
 #[derive(Default)]
@@ -147,4 +151,115 @@ pub(crate) fn retain_params(
 /// The alignment of an address `offset` bytes past one that has `align`.
 pub(crate) fn align_at(align: u32, offset: i64) -> u32 {
     1 << (offset | i64::from(align)).trailing_zeros()
+}
+
+/// Puts a new empty block on one edge. The edge's arguments move to the block's jump.
+pub(crate) fn split_edge(function: &mut Function, from: Block, index: usize) -> Block {
+    let between = function.add_block();
+    let edge = std::mem::replace(&mut function[from].terminator.edges_mut()[index], between.into());
+    function[between].span = function[from].span;
+    function[between].terminator = Terminator::Jump(edge);
+    between
+}
+
+/// The edges that leave a loop, each as a block and an index.
+pub(crate) fn loop_exits(function: &Function, loops: &Loops, id: Loop) -> Vec<(Block, usize)> {
+    let edges = |&from: &Block| {
+        function.successors(from).enumerate().map(move |(index, to)| (from, index, to))
+    };
+    let all = loops[id].blocks.iter().flat_map(edges);
+    all.filter(|&(_, _, to)| !loops.contains(id, to))
+        .map(|(from, index, _)| (from, index))
+        .collect()
+}
+
+/// The number of instructions and blocks that the entry reaches.
+pub fn size(function: &Function) -> usize {
+    reverse_postorder(function).into_iter().map(|block| function[block].insts.len() + 1).sum()
+}
+
+/// Whether it matters which work-items of a sub-group share a path. If so, no pass may part or
+/// join paths.
+pub(crate) fn has_sub_group_operations(function: &Function, order: &[Block]) -> bool {
+    let mut ops =
+        order.iter().flat_map(|&block| &function[block].insts).map(|&inst| &function[inst].op);
+    ops.any(|op| matches!(op, Op::Barrier(scope) | Op::Collective(_, scope) if *scope != Scope::WorkGroup))
+}
+
+/// Visits each instruction with a folder at its place, and replaces it with what `visit` returns,
+/// if anything. `visit` is given the instruction, with its operands already replaced, and those
+/// that it had before, which are the ones that an earlier analysis knows.
+pub(crate) fn rewrite(
+    function: &mut Function,
+    cfg: &Cfg,
+    context: &Context,
+    mut visit: impl FnMut(&mut Folder, Value, &[Value]) -> Option<Value>,
+) -> bool {
+    let mut folder = Folder::with_dominators(function, context, cfg);
+    let mut replacements = Replacements::default();
+    for block in dominator_preorder(cfg) {
+        for inst in folder.restart(block) {
+            let data = &mut folder.function[inst];
+            let (old, span) = (data.args.clone(), data.span);
+            data.args.iter_mut().for_each(|arg| *arg = replacements.resolve(*arg));
+            let is_changed = data.args != old;
+            folder.span = span;
+            let value = match visit(&mut folder, inst, &old) {
+                Some(value) => value,
+                None if is_changed => folder.place(inst),
+                None => {
+                    folder.function[block].insts.push(inst);
+                    continue;
+                }
+            };
+            replacements.insert(inst, value);
+        }
+        let values = folder.function[block].terminator.values_mut();
+        values.for_each(|value| *value = replacements.resolve(*value));
+    }
+    !replacements.is_empty()
+}
+
+/// The values that depend on one for which `is_source` holds, through operands and edges, and
+/// those values themselves.
+pub(crate) fn dependents(
+    function: &Function,
+    cfg: &Cfg,
+    is_source: impl Fn(Value) -> bool,
+) -> EntitySet<Value> {
+    /// Past this many sweeps, every parameter is taken to depend on a source.
+    const MAX_SWEEPS: usize = 6;
+    let mut found = EntitySet::with_capacity(function.values.len());
+    found.extend(function.params().iter().copied().filter(|&param| is_source(param)));
+    for sweep in 0.. {
+        let mut again = false;
+        for &block in &cfg.order {
+            for &inst in &function[block].insts {
+                if is_source(inst) || function[inst].args.iter().any(|&arg| found.contains(arg)) {
+                    found.insert(inst);
+                }
+            }
+            for edge in function[block].terminator.edges() {
+                for (&param, &arg) in function[edge.block].params.iter().zip(&edge.args) {
+                    if (found.contains(arg) || sweep >= MAX_SWEEPS) && found.insert(param) {
+                        again |= cfg.position(edge.block) <= cfg.position(block);
+                    }
+                }
+            }
+        }
+        if !again {
+            break;
+        }
+    }
+    found
+}
+
+/// The values that may differ between work-items, as far as the flow of data shows.
+pub(crate) fn varying(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
+    dependents(function, cfg, |value| match function[value].op {
+        Op::Param => function.kernel.is_none(),
+        Op::Query(query, _) => matches!(query, Query::GlobalId | Query::LocalId),
+        Op::SlotAddress(_) | Op::Atomic(_) | Op::Collective(..) => true,
+        _ => false,
+    })
 }

@@ -1,10 +1,10 @@
 //! Replaces calls with the bodies of their callees.
 
 use manylane_ir::cfg::{Cfg, reverse_postorder};
-use manylane_ir::{Args, Block, Edge, Function, Op, SecondaryMap, Slot, Terminator, Type, Value};
+use manylane_ir::{Block, Edge, Function, Op, Span, Terminator, Type, Value};
 
-use crate::clean::Incoming;
-use crate::edit::{Replacements, is_cycle_entry};
+use crate::copy::{Border, Copier};
+use crate::edit::Replacements;
 use crate::{Context, Folder};
 
 /// Replaces one `Call` in `caller` with the body of `callee`. Only what the arguments leave
@@ -23,10 +23,9 @@ pub fn append_body(
     args: &[Value],
     context: &Context,
 ) -> (Block, Value) {
-    let site = caller.add_value(Op::CallIndirect, callee.result, args, manylane_ir::Span::NONE);
     let mut folder = Folder::new(caller, context);
     folder.block = block;
-    let result = copy_body(&mut folder, site, callee, &Cfg::new(callee));
+    let result = copy_body(&mut folder, callee, &Cfg::new(callee), args, Span::NONE);
     (folder.block, result)
 }
 
@@ -47,7 +46,10 @@ pub(crate) fn inline_where<'a>(
             folder.function[inst].args.iter_mut().for_each(|arg| *arg = replacements.resolve(*arg));
             let is_call = matches!(folder.function[inst].op, Op::Call(_));
             let value = match is_call.then(|| choose(folder.function, inst)).flatten() {
-                Some((callee, cfg)) => copy_body(&mut folder, inst, callee, cfg),
+                Some((callee, cfg)) => {
+                    let call = folder.function[inst].clone();
+                    copy_body(&mut folder, callee, cfg, &call.args, call.span)
+                }
                 None => folder.place(inst),
             };
             replacements.insert(inst, value);
@@ -59,95 +61,27 @@ pub(crate) fn inline_where<'a>(
 }
 
 /// Appends the body at the folder's place, leaves the folder after it, and returns the result.
-fn copy_body(folder: &mut Folder, call: Value, callee: &Function, cfg: &Cfg) -> Value {
-    let site = folder.function[call].clone();
+fn copy_body(
+    folder: &mut Folder,
+    callee: &Function,
+    cfg: &Cfg,
+    args: &[Value],
+    span: Span,
+) -> Value {
     let is_cold = folder.function[folder.block].cold;
-    let mut values = SecondaryMap::<Value, Option<Value>>::with_capacity(callee.values.len());
-    let mut slots = SecondaryMap::<Slot, Option<Slot>>::new();
-    let mut blocks = SecondaryMap::<Block, Option<Block>>::new();
-    let mut incoming = SecondaryMap::<Value, Incoming>::new();
-    let mut returns = Vec::new();
-    for (&param, &arg) in callee.params().iter().zip(&site.args) {
-        values[param] = Some(arg);
+    let returns = Copier::new(callee, cfg, Some(span)).copy(folder, &cfg.order, args);
+    let function = &mut *folder.function;
+    let nothing = function.undef(callee.result);
+    if let [only] = &returns[..] {
+        folder.block = only.block;
+        return std::mem::take(&mut function[only.block].terminator).operand().unwrap_or(nothing);
     }
-    blocks[Function::ENTRY] = Some(folder.block);
-    // Otherwise the first edge to a block may come from a later one, so nothing is left out.
-    let can_prune = cfg.is_reducible();
-
-    let copy_of =
-        |function: &mut Function, blocks: &mut SecondaryMap<Block, Option<Block>>, block: Block| {
-            *blocks[block].get_or_insert_with(|| {
-                let (copy, data) = (function.add_block(), &callee[block]);
-                for &param in &data.params {
-                    function.add_param(copy, callee.ty(param));
-                }
-                function[copy].unroll = data.unroll;
-                function[copy].cold = data.cold || is_cold;
-                copy
-            })
-        };
-    let look_up =
-        |function: &mut Function, values: &SecondaryMap<Value, Option<Value>>, value: Value| {
-            values[value]
-                .unwrap_or_else(|| function.floating(callee[value].op.clone(), callee.ty(value)))
-        };
-
-    for &block in &cfg.order {
-        if can_prune && blocks[block].is_none() {
-            continue;
-        }
-        let data = &callee[block];
-        folder.block = copy_of(folder.function, &mut blocks, block);
-        if block != Function::ENTRY {
-            for (&param, &copy) in data.params.iter().zip(&folder.function[folder.block].params) {
-                values[param] = Some(match incoming[param] {
-                    Incoming::Always(value) if !is_cycle_entry(cfg, block) => value,
-                    _ => copy,
-                });
-            }
-        }
-        for &inst in &data.insts {
-            let old = &callee[inst];
-            let args: Args =
-                old.args.iter().map(|&arg| look_up(folder.function, &values, arg)).collect();
-            let op = match old.op {
-                Op::SlotAddress(slot) => Op::SlotAddress(
-                    *slots[slot]
-                        .get_or_insert_with(|| folder.function.slots.push(callee.slots[slot])),
-                ),
-                ref other => other.clone(),
-            };
-            folder.span = old.span.or(site.span);
-            values[inst] = Some(folder.emit(op, old.ty, &args));
-        }
-        let mut terminator = data.terminator.clone();
-        terminator
-            .values_mut()
-            .for_each(|value| *value = look_up(folder.function, &values, *value));
-        let mut terminator = folder.fold_terminator(terminator);
-        for edge in terminator.edges_mut() {
-            for (&param, &arg) in callee[edge.block].params.iter().zip(&edge.args) {
-                incoming[param].meet(arg);
-            }
-            edge.block = copy_of(folder.function, &mut blocks, edge.block);
-        }
-        folder.function[folder.block].span = data.span.or(site.span);
-        match terminator {
-            Terminator::Return(value) => returns.push((folder.block, value)),
-            other => folder.function[folder.block].terminator = other,
-        }
-    }
-
-    let nothing = folder.function.undef(site.ty);
-    if let [(block, value)] = returns[..] {
-        folder.block = block;
-        return value.unwrap_or(nothing);
-    }
-    let after = folder.function.add_block();
-    folder.function[after].cold = is_cold;
+    let after = function.add_block();
+    function[after].cold = is_cold;
     folder.block = after;
-    for (block, value) in returns {
-        folder.function[block].terminator = Terminator::Jump(Edge::new(after, value.as_slice()));
+    for Border { block, .. } in returns {
+        let result = function[block].terminator.operand();
+        function[block].terminator = Terminator::Jump(Edge::new(after, result.as_slice()));
     }
-    if site.ty == Type::VOID { nothing } else { folder.function.add_param(after, site.ty) }
+    if callee.result == Type::VOID { nothing } else { function.add_param(after, callee.result) }
 }

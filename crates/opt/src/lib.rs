@@ -1,34 +1,62 @@
 //! The target-independent optimizer: what the vectorizer needs done before it, and after it.
 //!
+//! [`optimize`] runs the passes in order.
+//!
 //! Each pass takes valid IR to valid IR, and can be run and tested alone. Passes leave dead code
 //! behind for [`clean_up`]. None recurses without a bound, and none lets hash order reach its
 //! output. Loops keep the shape that the source gave them, and convergent operations stay with the
 //! work-items that reached them.
 
+mod calls;
 mod clean;
 mod collectives;
+mod constants;
 mod context;
+mod copy;
 mod edit;
+mod extract;
 mod fold;
 mod hoist;
+mod if_convert;
 mod inline;
+mod memory;
+mod narrow;
+mod passes;
+mod range_fold;
 mod ranges;
+mod reassociate;
 mod reducible;
 mod slots;
+mod spaces;
+mod specialize;
 mod split_vectors;
 mod ssa;
 mod switches;
+mod thread;
+mod unroll;
 
+pub use calls::{MAX_INLINED_INSTRUCTIONS, inline};
 pub use clean::{clean_up, remove_dead_code};
 pub use collectives::{Warps, expand_collectives};
 pub use context::Context;
-pub use edit::{Replacements, homes, make_preheaders};
+pub use edit::{Replacements, homes, make_preheaders, size};
+pub use extract::extract_kernel;
 pub use fold::Folder;
 pub use hoist::hoist_invariants;
+pub use if_convert::convert_branches;
 pub use inline::{append_body, inline_call};
+pub use memory::{forward_loads, promote_in_loops, remove_dead_stores};
+pub use narrow::narrow_integers;
+pub use passes::{Error, Options, optimize, optimize_function};
+pub use range_fold::fold_ranges;
 pub use ranges::{Range, Ranges};
+pub use reassociate::reassociate;
 pub use reducible::make_reducible;
 pub use slots::promote_slots;
+pub use spaces::infer_address_spaces;
+pub use specialize::{lower_images, specialize};
 pub use split_vectors::split_vectors;
 pub use ssa::repair_ssa;
 pub use switches::lower_switches;
+pub use thread::thread_jumps;
+pub use unroll::{MAX_UNROLLED_INSTRUCTIONS, unroll_loops};

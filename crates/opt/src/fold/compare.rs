@@ -118,17 +118,8 @@ impl Folder<'_> {
     /// Compares values before they were extended.
     fn fold_extended_compare(&mut self, relation: Comparison, x: Value, y: Value) -> Option<Value> {
         let (inner, signed) = self.as_extension(x).or(self.as_extension(y))?;
-        let (narrow, wide) = (self.ty(inner), self.ty(x));
-        let mut narrowed = |side: Value| match self.as_extension(side) {
-            Some((side, also)) => (also == signed && self.ty(side) == narrow).then_some(side),
-            None => {
-                let raw = self.as_constant(side)?;
-                let op = if signed { CastOp::Sext } else { CastOp::Zext };
-                let fits = eval::cast(op, narrow, wide, narrow.wrap(raw)) == raw;
-                fits.then(|| self.constant(narrow, raw))
-            }
-        };
-        let (x, y) = (narrowed(x)?, narrowed(y)?);
+        let narrow = self.ty(inner);
+        let (x, y) = (self.unextended(x, narrow, signed)?, self.unextended(y, narrow, signed)?);
         let relation = match relation {
             Slt if !signed => Ult,
             Sle if !signed => Ule,

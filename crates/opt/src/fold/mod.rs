@@ -9,20 +9,21 @@ mod compare;
 mod constant;
 mod float;
 mod integer;
+mod launch;
 mod memory;
 mod select;
 mod vector;
+mod widened;
 
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{
-    Args, BinaryOp, Block, CastOp, Comparison, Function, Op, Query, Span, Terminator, Type,
-    UnaryOp, Value,
+    Args, BinaryOp, Block, CastOp, Comparison, Function, Op, Span, Terminator, Type, UnaryOp, Value,
 };
 use rustc_hash::FxHashMap;
 
 use crate::Context;
 pub(crate) use compare::negation;
-pub(crate) use constant::{constant_from_bytes, is_lanewise};
+pub(crate) use constant::{constant_from_bytes, evaluate, is_lanewise};
 pub(crate) use memory::constant_offset;
 
 /// How deeply one rule may call on others.
@@ -143,7 +144,11 @@ impl<'a> Folder<'a> {
                 return Some(value);
             }
         }
+        if let Some(value) = self.fold_widened(op, ty, args) {
+            return Some(value);
+        }
         match *op {
+            Op::Image(field) => self.fold_image(field, ty, args[0]),
             Op::Unary(op) => self.fold_unary(op, ty, args[0]),
             Op::Binary(op) if op.is_float() => self.fold_float(op, ty, args[0], args[1]),
             Op::Binary(op) => self.fold_integer(op, ty, args[0], args[1]),
@@ -158,29 +163,6 @@ impl<'a> Folder<'a> {
             Op::Permute | Op::Reduce(_) | Op::MaskBits => self.fold_lanes(op, ty, args),
             _ => self.fold_memory(op, ty, args),
         }
-    }
-
-    fn fold_query(&mut self, query: Query, dimension: u8, ty: Type) -> Option<Value> {
-        let context = self.context;
-        let (local, global) = (context.local_size(dimension), context.global_size(dimension));
-        let groups =
-            if global == Some(1) { global } else { global.zip(local).map(|(g, l)| g.div_ceil(l)) };
-        let zero_offset = context.has_zero_offset(dimension);
-        let known = match query {
-            Query::LocalSize if context.facts.uniform_groups || local == Some(1) => {
-                return Some(self.emit(Op::Query(Query::EnqueuedLocalSize, dimension), ty, &[]));
-            }
-            Query::EnqueuedLocalSize => local,
-            Query::GlobalSize => global,
-            Query::GroupCount => groups,
-            Query::GlobalOffset => zero_offset.then_some(0),
-            Query::LocalId => (local == Some(1)).then_some(0),
-            Query::GroupId => (groups == Some(1)).then_some(0),
-            Query::GlobalId => (global == Some(1) && zero_offset).then_some(0),
-            Query::Dimensions => context.facts.dimensions.map(u64::from),
-            _ => None,
-        };
-        Some(self.constant(ty, known?))
     }
 
     /// Decides a branch or switch if it can.

@@ -132,11 +132,6 @@ impl Ranges {
             .or_else(|| holds(negation(relation, x, y)?).then_some(false))
     }
 
-    /// Tells the analysis of a value made since.
-    pub fn learn(&mut self, value: Value, range: Range) {
-        self.ranges[value] = Some(range);
-    }
-
     fn known(&self, function: &Function, value: Value) -> Option<Range> {
         let ty = function.ty(value);
         match &function[value].op {
@@ -207,13 +202,7 @@ impl Ranges {
     }
 
     /// The range of an instruction in `block`, from those of its operands.
-    pub fn evaluate(
-        &self,
-        function: &Function,
-        context: &Context,
-        inst: Value,
-        block: Block,
-    ) -> Range {
+    fn evaluate(&self, function: &Function, context: &Context, inst: Value, block: Block) -> Range {
         let data = &function[inst];
         let (ty, full) = (data.ty, Range::full(data.ty));
         if ty.is_float() || ty == Type::VOID {
@@ -266,7 +255,7 @@ impl Ranges {
             Op::Image(ImageField::Width | ImageField::Height | ImageField::Depth) => {
                 Range::between(ty, 1, i32::MAX.into())
             }
-            _ => full,
+            _ => full.with_zeros(function.pointer_facts[inst].align_log2.into()),
         }
     }
 }

@@ -45,6 +45,17 @@ pub fn promote_slots(function: &mut Function, context: &Context) -> bool {
     promoted
 }
 
+/// Forgets the slots that nothing names, so that no later stage makes room for them.
+pub(crate) fn drop_unused_slots(function: &mut Function) {
+    let old = std::mem::take(&mut function.slots);
+    let mut renumbered = SecondaryMap::<Slot, Option<Slot>>::new();
+    for inst in function.instructions().collect::<Vec<_>>() {
+        if let Op::SlotAddress(slot) = &mut function.values[inst].op {
+            *slot = *renumbered[*slot].get_or_insert_with(|| function.slots.push(old[*slot]));
+        }
+    }
+}
+
 /// The pieces of all promoted slots. A piece's index is that of its variable.
 struct Pieces {
     all: Vec<Piece>,

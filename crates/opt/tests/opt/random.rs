@@ -10,6 +10,16 @@ type Pass = fn(&mut Function, &Context);
 const PASSES: &[(&str, Pass)] = &[
     ("clean_up", clean_up),
     ("promote_slots", |function, context| _ = promote_slots(function, context)),
+    ("infer_address_spaces", |function, context| _ = infer_address_spaces(function, context)),
+    ("unroll_loops", |function, context| _ = unroll_loops(function, context)),
+    ("convert_branches", |function, context| _ = convert_branches(function, context)),
+    ("fold_ranges", |function, context| _ = fold_ranges(function, context)),
+    ("reassociate", |function, context| _ = reassociate(function, context)),
+    ("forward_loads", |function, context| _ = forward_loads(function, context)),
+    ("remove_dead_stores", |function, context| _ = remove_dead_stores(function, context)),
+    ("promote_in_loops", |function, context| _ = promote_in_loops(function, context)),
+    ("thread_jumps", |function, _| _ = thread_jumps(function)),
+    ("narrow_integers", |function, context| _ = narrow_integers(function, context, 8)),
     ("split_vectors", split_vectors),
     ("lower_switches", |function, _| lower_switches(function)),
     ("hoist_invariants", |function, _| hoist_invariants(function)),
@@ -24,7 +34,9 @@ fn passes_in_any_order() {
     check_seeds(0..150, &Config::default(), |case| {
         let mut random = fastrand::Rng::with_seed(case.seed);
         let mut module = case.module.clone().into_inner();
-        let (facts, globals) = (case.some_facts(), module.globals.clone());
+        let facts = case.some_facts();
+        specialize(&mut module, case.kernel, &facts);
+        let globals = module.globals.clone();
         let context = Context::new(module.address_bits, &facts).with_globals(&globals);
         let kernel = &mut module.functions[case.kernel];
         for call in kernel.instructions().collect::<Vec<_>>() {
@@ -42,4 +54,23 @@ fn passes_in_any_order() {
         }
         case.interpret(&verify(module)?)
     });
+}
+
+fn check_whole_list(seeds: std::ops::Range<u64>, config: &Config) {
+    check_seeds(seeds, config, |case| {
+        let facts = if case.seed % 2 == 0 { case.facts() } else { case.some_facts() };
+        let (mut module, kernel) = extract_kernel(&case.module, case.kernel);
+        optimize(&mut module, Some(kernel), &facts, &Options::default())?;
+        case.interpret(&verify(module)?)
+    });
+}
+
+#[test]
+fn passes_in_their_order() {
+    check_whole_list(0..200, &Config::default());
+}
+
+#[test]
+fn passes_with_narrow_pointers() {
+    check_whole_list(200..250, &Config { address_bits: 32, ..Config::default() });
 }

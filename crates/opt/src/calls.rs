@@ -1,0 +1,136 @@
+//! Decides which calls are inlined, and inlines them from the leaves up.
+
+use manylane_ir::cfg::Cfg;
+use manylane_ir::{
+    AddressSpace, EntitySet, FuncId, Function, Inlining, LaunchFacts, Module, Op, SecondaryMap,
+    Type,
+};
+
+use crate::edit::size;
+use crate::inline::inline_where;
+use crate::{Context, Error, Options, clean_up, promote_slots};
+
+/// The most instructions that inlining may add to a module.
+pub const MAX_INLINED_INSTRUCTIONS: usize = 1_000_000;
+/// A function of up to this size is inlined wherever it is called.
+const SMALL: usize = 250;
+/// A larger one is inlined if its copies beyond the first add no more than this.
+const MAX_GROWTH: usize = 4000;
+
+/// A function that is ready to be copied into its callers.
+#[derive(Clone)]
+struct Body {
+    cfg: Cfg,
+    size: usize,
+}
+
+/// Inlines throughout a module, and promotes and cleans each function before its callers see it.
+///
+/// A function that asks about its work-item, waits for others, or names an image or local memory is
+/// always inlined. Others stay calls if the source says so, or if they are large and much used.
+pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Result<(), Error> {
+    let mut callees = SecondaryMap::<FuncId, Vec<FuncId>>::new();
+    let mut calls = SecondaryMap::<FuncId, usize>::new();
+    for (id, function) in module.functions.iter() {
+        callees[id] = callees_of(function).collect();
+        callees[id].iter().for_each(|&callee| calls[callee] += 1);
+    }
+    let context = Context::new(module.address_bits, facts).with_globals(&module.globals);
+    let mut bodies = SecondaryMap::<FuncId, Option<Body>>::new();
+    let mut added = 0usize;
+    for id in callees_first(module, &callees)? {
+        if module.functions[id].imported {
+            continue;
+        }
+        let mut function =
+            std::mem::replace(&mut module.functions[id], Function::new("", &[], Type::VOID));
+        if !callees[id].is_empty() {
+            // Constant arguments then show, and calls that cannot happen go.
+            simplify(&mut function, &context);
+            added += callees_of(&function)
+                .filter_map(|callee| bodies[callee].as_ref())
+                .map(|body| body.size)
+                .sum::<usize>();
+            if added > MAX_INLINED_INSTRUCTIONS {
+                return Err(Error::TooLarge { function: function.name });
+            }
+            inline_where(&mut function, &context, |caller, call| {
+                let Op::Call(callee) = caller[call].op else { return None };
+                Some((&module.functions[callee], &bodies[callee].as_ref()?.cfg))
+            });
+        }
+        simplify(&mut function, &context);
+        let size = size(&function);
+        let is_wanted = match function.inlining {
+            Inlining::Never => false,
+            Inlining::Always | Inlining::Auto if size <= SMALL => true,
+            Inlining::Always => size * calls[id].saturating_sub(1) <= 10 * MAX_GROWTH,
+            Inlining::Auto => size * calls[id].saturating_sub(1) <= MAX_GROWTH,
+        };
+        if calls[id] > 0
+            && (is_wanted || options.inline_all || needs_its_kernel(&function, &context))
+        {
+            bodies[id] = Some(Body { cfg: Cfg::new(&function), size });
+        }
+        module.functions[id] = function;
+    }
+    Ok(())
+}
+
+fn simplify(function: &mut Function, context: &Context) {
+    promote_slots(function, context);
+    clean_up(function, context);
+    // Folding makes more offsets constant.
+    if promote_slots(function, context) {
+        clean_up(function, context);
+    }
+}
+
+fn callees_of(function: &Function) -> impl Iterator<Item = FuncId> {
+    function.instructions().filter_map(|inst| match function[inst].op {
+        Op::Call(callee) => Some(callee),
+        _ => None,
+    })
+}
+
+fn needs_its_kernel(function: &Function, context: &Context) -> bool {
+    function.instructions().any(|inst| match function[inst].op {
+        Op::Query(..) | Op::Image(_) | Op::PointsInto(_) | Op::Print => true,
+        Op::GlobalAddress(global) => {
+            context.global(global).is_some_and(|data| data.space == AddressSpace::Local)
+        }
+        ref op => op.is_convergent(),
+    })
+}
+
+fn callees_first(
+    module: &Module,
+    callees: &SecondaryMap<FuncId, Vec<FuncId>>,
+) -> Result<Vec<FuncId>, Error> {
+    let mut order = Vec::with_capacity(module.functions.len());
+    let (mut entered, mut finished) = (EntitySet::new(), EntitySet::new());
+    for root in module.functions.keys() {
+        if !entered.insert(root) {
+            continue;
+        }
+        let mut stack = vec![(root, callees[root].iter())];
+        while let Some((id, rest)) = stack.last_mut() {
+            match rest.find(|&&callee| !finished.contains(callee)) {
+                Some(&callee) if entered.insert(callee) => {
+                    stack.push((callee, callees[callee].iter()))
+                }
+                Some(&callee) => {
+                    return Err(Error::Recursion {
+                        function: module.functions[callee].name.clone(),
+                    });
+                }
+                None => {
+                    finished.insert(*id);
+                    order.push(*id);
+                    stack.pop();
+                }
+            }
+        }
+    }
+    Ok(order)
+}

@@ -1,0 +1,350 @@
+//! Keeps a location in a register while a loop runs, if its address is invariant.
+
+use manylane_ir::cfg::{Cfg, Loop, Loops};
+use manylane_ir::{
+    Access, Args, Block, Builder, Comparison, EntitySet, Function, Op, SecondaryMap, SlotData,
+    Terminator, Type, Value,
+};
+use rustc_hash::FxHashMap;
+
+use super::alias::{Aliases, Effects, Location};
+use crate::edit::{homes, loop_exits, make_preheaders, split_edge};
+use crate::hoist::preheader;
+use crate::{Context, promote_slots};
+
+/// The most pairs of accesses that are compared for one loop.
+const MAX_PAIRS: usize = 1 << 16;
+/// The most locations that are kept for one loop.
+const MAX_KEPT: usize = 64;
+/// The longest header that is repeated to test whether its loop runs.
+const MAX_GUARD: usize = 16;
+
+#[derive(Clone, Copy)]
+struct Touch {
+    inst: Value,
+    block: Block,
+    effects: Effects,
+}
+
+/// The loads and stores of one invariant address in a loop.
+struct Group {
+    pointer: Value,
+    ty: Type,
+    location: Location,
+    touches: Vec<Touch>,
+    /// It may be loaded only if the loop's body will run.
+    needs_guard: bool,
+    /// It may be stored even if the loop did not store it.
+    is_owned: bool,
+}
+
+struct Plan {
+    id: Loop,
+    exits: Vec<(Block, usize)>,
+    leaves_if_true: bool,
+    groups: Vec<Group>,
+}
+
+/// Loads before a loop what it would load each time round, and stores after it what it would store
+/// each time. No access is made that the loop might not have made, unless it is known to be safe.
+/// Addresses must have been hoisted. Says whether anything changed.
+pub fn promote_in_loops(function: &mut Function, context: &Context) -> bool {
+    let (cfg, loops) = make_preheaders(function);
+    if loops.all.is_empty() {
+        return false;
+    }
+    let mut planner = Planner::new(function, &cfg, &loops, context);
+    let plans: Vec<Plan> = loops.all.keys().rev().filter_map(|id| planner.plan(id)).collect();
+    if plans.is_empty() {
+        return false;
+    }
+    let fill = |plan: &Plan| load_cells(function, plan, preheader(&cfg, &loops, plan.id), context);
+    let cells: Vec<Vec<Cell>> = plans.iter().map(fill).collect();
+    for (plan, cells) in plans.iter().zip(cells).filter(|(_, cells)| !cells.is_empty()) {
+        // An edge that leaves two loops is split twice.
+        for &(from, index) in &plan.exits {
+            let exit = split_edge(function, from, index);
+            write_back(function, exit, &cells);
+        }
+    }
+    promote_slots(function, context);
+    true
+}
+
+/// The plain accesses of the whole function, by address.
+struct Accesses<'a> {
+    cfg: &'a Cfg,
+    by_address: FxHashMap<(Value, i64), Vec<Touch>>,
+    has_opaque: bool,
+}
+
+impl Accesses<'_> {
+    /// Those that cover `location` and have certainly run by the end of `block`.
+    fn preceding(&self, location: &Location, block: Block) -> impl Iterator<Item = &Touch> {
+        let all =
+            self.by_address.get(&(location.base, location.offset)).into_iter().flatten().take(8);
+        all.filter(move |touch| {
+            let touched = touch.effects.reads.or(touch.effects.writes);
+            self.cfg.dominates(touch.block, block)
+                && touched.is_some_and(|touched| touched.contains(location).is_some())
+        })
+    }
+
+    /// Whether storing the value that `location` holds after `block` can race with nothing.
+    fn is_owned(&self, location: &Location, block: Block) -> bool {
+        location.is_own()
+            || !self.has_opaque
+                && self.preceding(location, block).any(|touch| touch.effects.writes.is_some())
+    }
+}
+
+struct Planner<'a> {
+    function: &'a Function,
+    loops: &'a Loops,
+    aliases: Aliases<'a>,
+    homes: SecondaryMap<Value, Option<Block>>,
+    touches: SecondaryMap<Block, Vec<Touch>>,
+    before: Accesses<'a>,
+    taken: EntitySet<Value>,
+}
+
+impl<'a> Planner<'a> {
+    fn new(
+        function: &'a Function,
+        cfg: &'a Cfg,
+        loops: &'a Loops,
+        context: &Context<'a>,
+    ) -> Planner<'a> {
+        let mut aliases = Aliases::new(function, cfg, context);
+        let mut touches = SecondaryMap::<Block, Vec<Touch>>::new();
+        let mut before = Accesses { cfg, by_address: FxHashMap::default(), has_opaque: false };
+        for &block in &cfg.order {
+            for &inst in &function[block].insts {
+                let touch = Touch { inst, block, effects: aliases.effects(function, inst) };
+                let location = touch.effects.reads.or(touch.effects.writes);
+                before.has_opaque |= touch.effects.is_opaque;
+                if let (Op::Load(_) | Op::Store(_), Some(location)) = (&function[inst].op, location)
+                {
+                    before
+                        .by_address
+                        .entry((location.base, location.offset))
+                        .or_default()
+                        .push(touch);
+                }
+                if location.is_some() || touch.effects.is_opaque {
+                    touches[block].push(touch);
+                }
+            }
+        }
+        Planner {
+            function,
+            loops,
+            aliases,
+            homes: homes(function, cfg),
+            touches,
+            before,
+            taken: EntitySet::new(),
+        }
+    }
+
+    fn plan(&mut self, id: Loop) -> Option<Plan> {
+        let all = self.loops[id].blocks.iter().flat_map(|&block| &self.touches[block]);
+        let all: Vec<Touch> =
+            all.copied().filter(|touch| !self.taken.contains(touch.inst)).collect();
+        // Across a barrier, a register would be memory too.
+        if all.iter().any(|touch| self.function[touch.inst].op.is_convergent()) {
+            return None;
+        }
+        let exits = loop_exits(self.function, self.loops, id);
+        let mut groups = Vec::new();
+        for group in
+            self.groups(id, &all).into_iter().take(MAX_KEPT.min(MAX_PAIRS / all.len().max(1)))
+        {
+            let is_stored = group.touches.iter().any(|touch| touch.effects.writes.is_some());
+            let is_loaded = group.touches.iter().any(|touch| touch.effects.reads.is_some());
+            let interferes = |other: &Touch| {
+                (other.effects.may_write(&group.location)
+                    || is_stored && other.effects.may_read(&group.location))
+                    && group.touches.iter().all(|own| own.inst != other.inst)
+            };
+            if is_loaded
+                && !all.iter().any(interferes)
+                && let Some(needs_guard) = self.needs_guard(id, &group, &exits)
+            {
+                self.taken.extend(group.touches.iter().map(|touch| touch.inst));
+                let entry = preheader(self.before.cfg, self.loops, id);
+                let is_owned = !needs_guard && self.before.is_owned(&group.location, entry);
+                groups.push(Group { needs_guard, is_owned, ..group });
+            }
+        }
+        let leaves_if_true = exits.contains(&(self.loops[id].header, 0));
+        (!groups.is_empty()).then_some(Plan { id, exits, leaves_if_true, groups })
+    }
+
+    fn groups(&self, id: Loop, all: &[Touch]) -> Vec<Group> {
+        let mut groups: Vec<Group> = Vec::new();
+        let mut indices = FxHashMap::default();
+        for &touch in all.iter().filter(|touch| !touch.effects.is_opaque) {
+            let data = &self.function[touch.inst];
+            let (ty, location) = match (&data.op, touch.effects.reads.or(touch.effects.writes)) {
+                (Op::Load(_), Some(location)) => (data.ty, location),
+                (Op::Store(_), Some(location)) => (self.function.ty(data.args[1]), location),
+                _ => continue,
+            };
+            let pointer = data.args[0];
+            if self.homes[pointer].is_some_and(|home| !self.loops.contains(id, home)) {
+                let index = *indices.entry((pointer, ty)).or_insert_with(|| {
+                    groups.push(Group {
+                        pointer,
+                        ty,
+                        location,
+                        touches: Vec::new(),
+                        needs_guard: true,
+                        is_owned: false,
+                    });
+                    groups.len() - 1
+                });
+                groups[index].touches.push(touch);
+            }
+        }
+        groups
+    }
+
+    /// Whether the first load must wait for the header's test, or `None` if even that is too soon.
+    fn needs_guard(&self, id: Loop, group: &Group, exits: &[(Block, usize)]) -> Option<bool> {
+        let (cfg, data) = (self.before.cfg, &self.loops[id]);
+        let entry = preheader(cfg, self.loops, id);
+        // Whether the first time round makes the access, unless it leaves at once by `excused`.
+        let is_certain = |excused: Option<Block>| {
+            let ends = exits
+                .iter()
+                .map(|&(from, _)| from)
+                .filter(|&from| Some(from) != excused)
+                .chain(data.latches.iter().copied());
+            group
+                .touches
+                .iter()
+                .any(|touch| ends.clone().all(|end| cfg.dominates(touch.block, end)))
+        };
+        if self.aliases.is_readable(self.function, &group.location)
+            || self.before.preceding(&group.location, entry).next().is_some()
+            || is_certain(None)
+        {
+            return Some(false);
+        }
+        let header = &self.function[data.header];
+        let is_repeatable = header.insts.len() <= MAX_GUARD
+            && header.insts.iter().all(|&inst| self.function[inst].op.is_pure())
+            && matches!(header.terminator, Terminator::Branch { .. })
+            && exits.iter().filter(|&&(from, _)| from == data.header).count() == 1;
+        (is_repeatable && is_certain(Some(data.header))).then_some(true)
+    }
+}
+
+/// A slot that stands in for a location that the loop stores to.
+struct Cell {
+    pointer: Value,
+    ty: Type,
+    access: Access,
+    address: Value,
+    /// A slot that says whether the loop has stored, unless it is safe to store anyway.
+    dirty: Option<Value>,
+}
+
+fn add_slot(builder: &mut Builder, size: u32) -> Value {
+    let slot = builder.function.slots.push(SlotData { size, align: 1 });
+    builder.slot_address(slot)
+}
+
+/// Points the groups' accesses at new slots, and fills those at the end of `entry`.
+fn load_cells(function: &mut Function, plan: &Plan, entry: Block, context: &Context) -> Vec<Cell> {
+    let mut builder = Builder::new(function, entry);
+    let (mut cells, mut guarded) = (Vec::new(), Vec::new());
+    for group in &plan.groups {
+        let insts = || group.touches.iter().map(|touch| touch.inst);
+        builder.span = builder.function[group.touches[0].inst].span;
+        let aligns = insts()
+            .filter_map(|inst| builder.function[inst].op.access())
+            .map(|access| access.align);
+        let access = Access::aligned(aligns.min().unwrap_or(1));
+        let address = add_slot(&mut builder, context.bytes(group.ty));
+        insts().for_each(|inst| builder.function[inst].args[0] = address);
+        let mut cell = Cell { pointer: group.pointer, ty: group.ty, access, address, dirty: None };
+        if group.needs_guard {
+            guarded.push((cell.pointer, cell.ty, access, address));
+        } else {
+            let value = builder.emit(Op::Load(access), cell.ty, &[cell.pointer]);
+            builder.store(address, value, 1);
+        }
+        let stores: Vec<&Touch> =
+            group.touches.iter().filter(|touch| touch.effects.writes.is_some()).collect();
+        if stores.is_empty() {
+            continue;
+        }
+        if !group.is_owned {
+            let (dirty, clean, set) =
+                (add_slot(&mut builder, 4), builder.int(Type::I32, 0), builder.int(Type::I32, 1));
+            builder.store(dirty, clean, 1);
+            stores
+                .iter()
+                .for_each(|touch| Builder::new(builder.function, touch.block).store(dirty, set, 1));
+            cell.dirty = Some(dirty);
+        }
+        cells.push(cell);
+    }
+    if !guarded.is_empty() {
+        let (body, onward) = guard(&mut builder, plan);
+        builder.block = body;
+        for (pointer, ty, access, address) in guarded {
+            let value = builder.emit(Op::Load(access), ty, &[pointer]);
+            builder.store(address, value, 1);
+        }
+        builder.jump(onward, &[]);
+    }
+    cells
+}
+
+/// Repeats the header's first test at the end of the preheader. Returns an empty block that runs
+/// only if the body will, and the block that it must go on to.
+fn guard(builder: &mut Builder, plan: &Plan) -> (Block, Block) {
+    let enter = std::mem::take(&mut builder.function[builder.block].terminator);
+    let edge = &enter.edges()[0];
+    let header = builder.function[edge.block].clone();
+    let mut first: FxHashMap<Value, Value> =
+        header.params.iter().copied().zip(edge.args.iter().copied()).collect();
+    for &inst in &header.insts {
+        let data = builder.function[inst].clone();
+        let args: Args = data.args.iter().map(|arg| *first.get(arg).unwrap_or(arg)).collect();
+        first.insert(inst, builder.emit(data.op, data.ty, &args));
+    }
+    let condition = header.terminator.operand().expect("the header branches");
+    let (body, onward) = (builder.function.add_block(), builder.function.add_block());
+    let [then, otherwise] = if plan.leaves_if_true { [onward, body] } else { [body, onward] };
+    builder.span = header.span;
+    builder.branch(*first.get(&condition).unwrap_or(&condition), then, otherwise);
+    builder.function[onward].terminator = enter;
+    (body, onward)
+}
+
+fn write_back(function: &mut Function, exit: Block, cells: &[Cell]) {
+    let leave = std::mem::take(&mut function[exit].terminator);
+    let mut builder = Builder::new(function, exit);
+    for cell in cells {
+        builder.span = builder.function[cell.address].span;
+        let mut after = None;
+        if let Some(dirty) = cell.dirty {
+            let (store, next) = (builder.function.add_block(), builder.function.add_block());
+            let flag = builder.load(Type::I32, dirty, 1);
+            let is_dirty = builder.compare_imm(Comparison::Ne, flag, 0);
+            builder.branch(is_dirty, store, next);
+            (builder.block, after) = (store, Some(next));
+        }
+        let value = builder.load(cell.ty, cell.address, 1);
+        builder.effect(Op::Store(cell.access), &[cell.pointer, value]);
+        if let Some(next) = after {
+            builder.jump(next, &[]);
+            builder.block = next;
+        }
+    }
+    builder.terminate(leave);
+}

@@ -1,0 +1,115 @@
+//! The order of the passes.
+
+use manylane_ir::{EntityRef, FuncId, Function, LaunchFacts, Module};
+
+use crate::extract::prune;
+use crate::slots::drop_unused_slots;
+use crate::*;
+
+/// The deepest nest of loops that is unrolled.
+const MAX_UNROLL_ROUNDS: usize = 8;
+
+/// What differs between targets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// Whether lanes of 8 and 16 bits are faster than wider ones, as they are in vector registers.
+    pub narrow: bool,
+    /// Leave no call to a function that has a body.
+    pub inline_all: bool,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { narrow: true, inline_all: false }
+    }
+}
+
+/// Why a module cannot be optimized.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("'{function}' calls itself, and recursion is not supported")]
+    Recursion { function: String },
+    #[error(
+        "inlining into '{function}' passes the limit of {MAX_INLINED_INSTRUCTIONS} instructions"
+    )]
+    TooLarge { function: String },
+}
+
+/// Optimizes a module for the launches of `kernel` that `facts` describe, or with no kernel, for any
+/// use of its kernels and exported functions. No [`Op::Image`](manylane_ir::Op::Image) is left.
+///
+/// What is no longer needed is dropped, so numbers change, except that of `kernel`.
+pub fn optimize(
+    module: &mut Module,
+    kernel: Option<FuncId>,
+    facts: &LaunchFacts,
+    options: &Options,
+) -> Result<(), Error> {
+    let is_root = |&(id, function): &(FuncId, &Function)| match kernel {
+        Some(kernel) => id <= kernel,
+        None => !function.imported && (function.exported || function.kernel.is_some()),
+    };
+    let roots: Vec<FuncId> = module.functions.iter().filter(is_root).map(|(id, _)| id).collect();
+    let first = || (0..roots.len()).map(FuncId::new);
+    prune(module, roots.iter().copied());
+    if let Some(kernel) = kernel {
+        specialize(module, kernel, facts);
+    }
+    inline(module, facts, options)?;
+    prune(module, first());
+    let context = Context::new(module.address_bits, facts).with_globals(&module.globals);
+    for function in module.functions.values_mut().filter(|function| !function.imported) {
+        optimize_function(function, &context, options);
+    }
+    prune(module, first());
+    Ok(())
+}
+
+/// Runs every pass that works within one function, which should be clean.
+pub fn optimize_function(function: &mut Function, context: &Context, options: &Options) {
+    let clean_if = |function: &mut Function, changed: bool| {
+        if changed {
+            clean_up(function, context);
+        }
+        changed
+    };
+    // Runs passes, and cleans up if any of them did something.
+    macro_rules! step {
+        ($($pass:expr),+) => {{
+            let changed = $($pass)|+;
+            clean_if(function, changed)
+        }};
+    }
+
+    lower_images(function, context);
+    step!(infer_address_spaces(function, context));
+    // Unrolling makes indices constant, and promotion then makes more counts constant.
+    for _ in 0..MAX_UNROLL_ROUNDS {
+        if !step!(unroll_loops(function, context)) {
+            break;
+        }
+        if step!(promote_slots(function, context)) {
+            step!(infer_address_spaces(function, context));
+        }
+    }
+    // Selects first: threading would part the paths that they join.
+    step!(convert_branches(function, context));
+    if step!(thread_jumps(function)) {
+        step!(convert_branches(function, context));
+    }
+    // Before sums are regrouped, while they are still the values that branches tested.
+    step!(fold_ranges(function, context));
+    step!(narrow_integers(function, context, if options.narrow { 8 } else { 32 }));
+    step!(reassociate(function, context));
+    if step!(forward_loads(function, context), remove_dead_stores(function, context)) {
+        step!(promote_slots(function, context), convert_branches(function, context));
+    }
+    hoist_invariants(function);
+    // What depends on a hoisted load can follow it.
+    if step!(promote_in_loops(function, context)) {
+        step!(forward_loads(function, context), reassociate(function, context));
+        hoist_invariants(function);
+    }
+    clean_up(function, context);
+    drop_unused_slots(function);
+}

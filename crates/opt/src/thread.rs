@@ -1,0 +1,67 @@
+//! Sends an edge past a branch whose outcome the edge's arguments settle.
+
+use manylane_ir::cfg::Cfg;
+use manylane_ir::{Edge, Function, Terminator, Value};
+
+use crate::constants::Constants;
+use crate::edit::{has_sub_group_operations, is_cycle_entry};
+use crate::ssa::repair_with_copies;
+
+/// The longest block that is looked into.
+const MAX_INSTRUCTIONS: usize = 6;
+
+/// Redirects each edge whose constant arguments decide all that its target does. No code is copied,
+/// and no edge passes the header of a loop. Says whether there was one.
+pub fn thread_jumps(function: &mut Function) -> bool {
+    let cfg = Cfg::new(function);
+    if has_sub_group_operations(function, &cfg.order) {
+        return false;
+    }
+    let mut copies = Vec::new();
+    for &block in &cfg.order {
+        let data = &function[block];
+        let is_decision = data.terminator.edges().len() > 1 && !data.params.is_empty();
+        if !is_decision || data.insts.len() > MAX_INSTRUCTIONS || is_cycle_entry(&cfg, block) {
+            continue;
+        }
+        for &from in cfg.predecessors(block) {
+            for index in 0..function[from].terminator.edges().len() {
+                let edge = function[from].terminator.edges()[index].clone();
+                if let Some(bypass) =
+                    (edge.block == block).then(|| bypass(function, edge, &mut copies)).flatten()
+                {
+                    function[from].terminator.edges_mut()[index] = bypass;
+                }
+            }
+        }
+    }
+    if !copies.is_empty() {
+        repair_with_copies(function, &copies);
+    }
+    !copies.is_empty()
+}
+
+/// An edge to a new block, whose parameters stand for the values of the block passed by.
+fn bypass(
+    function: &mut Function,
+    mut edge: Edge,
+    copies: &mut Vec<(Value, Value)>,
+) -> Option<Edge> {
+    let passed = function[edge.block].clone();
+    let mut constants = Constants::default();
+    for (&param, &arg) in passed.params.iter().zip(&edge.args) {
+        constants.set(param, constants.get(function, arg));
+    }
+    for &inst in &passed.insts {
+        let raw = constants.evaluate(function, inst)?;
+        edge.args.push(function.constant(function.ty(inst), raw));
+    }
+    let [onward] = constants.edges(function, &passed.terminator) else { return None };
+    let between = function.add_block();
+    for &value in passed.params.iter().chain(&passed.insts) {
+        copies.push((value, function.add_param(between, function.ty(value))));
+    }
+    function[between].terminator = Terminator::Jump(onward.clone());
+    function[between].span = passed.span;
+    Some(Edge { block: between, ..edge })
+}

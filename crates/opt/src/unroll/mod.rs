@@ -1,0 +1,225 @@
+//! Unrolls loops fully, when constants decide how often they run.
+
+mod simulate;
+
+use manylane_ir::cfg::{Cfg, Loop, Loops};
+use manylane_ir::{
+    Args, Block, Edge, EntitySet, Function, Op, SecondaryMap, Slot, Terminator, Unroll, Value,
+};
+
+use crate::clean::Incoming;
+use crate::copy::Copier;
+use crate::edit::{dependents, homes, loop_exits, make_preheaders, size, split_edge};
+use crate::hoist::preheader;
+use crate::ssa::repair_with_copies;
+use crate::{Context, Folder};
+
+/// The most instructions that an ordinary loop may become.
+const BUDGET: usize = 320;
+/// The same, for a loop whose counter indexes an array or vector that could then live in registers.
+const PROMOTING_BUDGET: usize = 4000;
+/// The same, for a loop that the source asks to have unrolled.
+const HINTED_BUDGET: usize = 40_000;
+/// No loop is unrolled that would make its function larger than this.
+pub const MAX_UNROLLED_INSTRUCTIONS: usize = 200_000;
+/// The largest array that is worth keeping in registers, or spilling from them.
+const MAX_PROMOTED_BYTES: u32 = 1024;
+
+/// Unrolls the innermost loops that can be and are worth it, and says whether there was one. Outer
+/// loops may qualify once the function has been cleaned.
+pub fn unroll_loops(function: &mut Function, context: &Context) -> bool {
+    let (cfg, loops) = make_preheaders(function);
+    let chosen = choose(function, &cfg, &loops);
+    if chosen.is_empty() {
+        return false;
+    }
+    close_exits(function, &cfg, &loops, chosen.iter().map(|&(id, _)| id));
+
+    let snapshot = function.clone();
+    let new_cfg = Cfg::new(&snapshot);
+    let mut copier = Copier::new(&snapshot, &new_cfg, None);
+    let mut folder = Folder::new(function, context);
+    for (id, trips) in chosen {
+        folder.block = preheader(&cfg, &loops, id);
+        let region = &loops[id].blocks;
+        for _ in 0..trips {
+            let Terminator::Jump(enter) =
+                std::mem::take(&mut folder.function[folder.block].terminator)
+            else {
+                unreachable!("each copy is entered by a jump");
+            };
+            let borders = copier.copy(&mut folder, region, &enter.args);
+            let mut back_edges = Vec::new();
+            for border in borders {
+                let edges = folder.function[border.block].terminator.edges();
+                let to_header =
+                    border.edges.into_iter().filter(|&index| edges[index].block == region[0]);
+                back_edges.extend(to_header.map(|index| (border.block, index)));
+            }
+            if back_edges.is_empty() {
+                break;
+            }
+            folder.block = gather(folder.function, &back_edges, region[0]);
+        }
+    }
+    true
+}
+
+/// A block that `back_edges` all pass, and that then jumps to the header.
+fn gather(function: &mut Function, back_edges: &[(Block, usize)], header: Block) -> Block {
+    if let [(from, _)] = *back_edges
+        && matches!(function[from].terminator, Terminator::Jump(_))
+        && !function[from].cold
+    {
+        return from;
+    }
+    let latch = function.add_block();
+    function[latch].cold = function[header].cold;
+    let mut incoming = vec![Incoming::Nothing; function[header].params.len()];
+    for &(from, index) in back_edges {
+        let edge = &mut function[from].terminator.edges_mut()[index];
+        edge.block = latch;
+        incoming.iter_mut().zip(&edge.args).for_each(|(all, &arg)| all.meet(arg));
+    }
+    let pass_on = |(index, incoming)| {
+        let param = function.add_param(latch, function.ty(function[header].params[index]));
+        if let Incoming::Always(value) = incoming { value } else { param }
+    };
+    let args: Args = incoming.into_iter().enumerate().map(pass_on).collect();
+    function[latch].terminator = Terminator::Jump(Edge { block: header, args });
+    latch
+}
+
+/// Loops of which none holds another, each with the number of times that its header runs.
+fn choose(function: &Function, cfg: &Cfg, loops: &Loops) -> Vec<(Loop, usize)> {
+    if loops.all.is_empty() {
+        return Vec::new();
+    }
+    let indexing = promoting_instructions(function, cfg);
+    let mut room = MAX_UNROLLED_INSTRUCTIONS.saturating_sub(size(function));
+    let (mut chosen, mut waiting, mut outer) = (Vec::new(), EntitySet::new(), EntitySet::new());
+    for (id, data) in loops.all.iter() {
+        outer.extend(data.parent);
+        if waiting.contains(id) {
+            waiting.extend(data.parent);
+            continue;
+        }
+        let insts = || data.blocks.iter().flat_map(|&block| &function[block].insts);
+        // Each barrier, or inner loop, that is copied costs the vectorizer far more than its size.
+        let is_simple = || {
+            !outer.contains(id) && !insts().any(|&inst| matches!(function[inst].op, Op::Barrier(_)))
+        };
+        let (budget, most_trips) = match function[data.header].unroll {
+            Unroll::Never | Unroll::By(1) => continue,
+            Unroll::Fully => (HINTED_BUDGET, usize::MAX),
+            Unroll::By(count) => (HINTED_BUDGET, count as usize + 1),
+            Unroll::Auto if insts().any(|&inst| indexing.contains(inst)) => {
+                (PROMOTING_BUDGET, usize::MAX)
+            }
+            Unroll::Auto if is_simple() && !function[data.header].cold => (BUDGET, usize::MAX),
+            // Even so, a loop that runs once is no loop.
+            Unroll::Auto => (HINTED_BUDGET, 2),
+        };
+        let enter = &function[preheader(cfg, loops, id)].terminator.edges()[0];
+        if let Some(run) =
+            simulate::run(function, cfg, data, &enter.args, budget.min(room), most_trips)
+        {
+            room -= run.cost;
+            chosen.push((id, run.trips));
+            waiting.extend(data.parent);
+        }
+    }
+    chosen
+}
+
+/// The instructions that index a vector or small slot by a value that only counters decide, where
+/// nothing else stands in the way of keeping it in registers.
+fn promoting_instructions(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
+    let dynamic = dependents(function, cfg, |value| {
+        let data = &function[value];
+        !data.op.is_pure() || data.args.is_empty()
+    });
+    let mut slots = SecondaryMap::<Value, Option<Slot>>::new();
+    let (mut hopeless, mut indexing) = (EntitySet::new(), Vec::new());
+    for &inst in cfg.order.iter().flat_map(|&block| &function[block].insts) {
+        let data = &function[inst];
+        match data.op {
+            Op::SlotAddress(slot) if function.slots[slot].size <= MAX_PROMOTED_BYTES => {
+                slots[inst] = Some(slot)
+            }
+            Op::Cast(_) if data.ty.is_ptr() => slots[inst] = slots[data.args[0]],
+            Op::PtrAdd | Op::Extract | Op::Insert => {
+                let (slot, index) = (slots[data.args[0]], data.args[1]);
+                slots[inst] = slot;
+                if dynamic.contains(index) {
+                    hopeless.extend(slot);
+                } else if !function[index].op.is_floating()
+                    && (slot.is_some() || data.op != Op::PtrAdd)
+                {
+                    indexing.push(inst);
+                }
+            }
+            Op::Call(_) | Op::Select => {
+                hopeless.extend(data.args.iter().filter_map(|&arg| slots[arg]))
+            }
+            _ => {}
+        }
+    }
+    let mut hopeful = EntitySet::new();
+    hopeful.extend(
+        indexing
+            .into_iter()
+            .filter(|&inst| slots[inst].is_none_or(|slot| !hopeless.contains(slot))),
+    );
+    hopeful
+}
+
+/// Makes each value that outlives one of the loops leave it as an argument of an edge, so that each
+/// copy of the body can pass its own.
+fn close_exits(
+    function: &mut Function,
+    cfg: &Cfg,
+    loops: &Loops,
+    chosen: impl Iterator<Item = Loop> + Clone,
+) {
+    let homes = homes(function, cfg);
+    let mut owners = SecondaryMap::<Block, Option<Loop>>::new();
+    for id in chosen.clone() {
+        loops[id].blocks.iter().for_each(|&block| owners[block] = Some(id));
+    }
+    let mut outliving = SecondaryMap::<Loop, Vec<(Value, Block)>>::new();
+    let mut seen = EntitySet::new();
+    for &block in &cfg.order {
+        let data = &function[block];
+        let operands = data.insts.iter().flat_map(|&inst| function[inst].args.iter().copied());
+        let own = operands.chain(data.terminator.operand()).map(|value| (value, block));
+        let passed = data
+            .terminator
+            .edges()
+            .iter()
+            .flat_map(|edge| edge.args.iter().map(|&arg| (arg, edge.block)));
+        for (value, user) in own.chain(passed) {
+            if let Some(home) = homes[value]
+                && let Some(id) = owners[home]
+                && (owners[block] != Some(id) || owners[user] != Some(id))
+                && seen.insert(value)
+            {
+                outliving[id].push((value, home));
+            }
+        }
+    }
+    let mut copies = Vec::new();
+    for id in chosen.filter(|&id| !outliving[id].is_empty()) {
+        for (from, index) in loop_exits(function, loops, id) {
+            let exit = split_edge(function, from, index);
+            for &(value, _) in outliving[id].iter().filter(|&&(_, home)| cfg.dominates(home, from))
+            {
+                copies.push((value, function.add_param(exit, function.ty(value))));
+                function[from].terminator.edges_mut()[index].args.push(value);
+            }
+        }
+    }
+    if !copies.is_empty() {
+        repair_with_copies(function, &copies);
+    }
+}

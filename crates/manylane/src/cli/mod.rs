@@ -2,6 +2,7 @@
 
 mod compile;
 mod devices;
+mod explain;
 mod install;
 mod run;
 mod source;
@@ -22,6 +23,7 @@ enum Command {
     Devices,
     Run(run::Options),
     Compile(compile::Options),
+    Explain(explain::Options),
     Install(install::Options),
 }
 
@@ -32,6 +34,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, driver: Option<PathBu
         Ok(Command::Devices) => devices::main(),
         Ok(Command::Run(options)) => run::main(&options),
         Ok(Command::Compile(options)) => compile::main(&options),
+        Ok(Command::Explain(options)) => explain::main(&options),
         Ok(Command::Install(options)) => install::main(&options, driver),
         Err(usage) => {
             // There is nowhere left to report a failure to print.

@@ -16,7 +16,7 @@ use memmap2::MmapMut;
 
 #[test]
 fn sse42() {
-    check("x86-64-linux-sse42", (0..12).chain(100..118));
+    check("x86-64-linux-sse41", (0..12).chain(100..118));
 }
 
 #[test]

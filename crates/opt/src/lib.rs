@@ -59,4 +59,4 @@ pub use split_vectors::split_vectors;
 pub use ssa::repair_ssa;
 pub use switches::lower_switches;
 pub use thread::thread_jumps;
-pub use unroll::{MAX_UNROLLED_INSTRUCTIONS, unroll_loops};
+pub use unroll::{MAX_UNROLLED_INSTRUCTIONS, unroll_counted, unroll_loops};

@@ -1,5 +1,6 @@
 //! Unrolls loops fully, when constants decide how often they run.
 
+mod counted;
 mod simulate;
 
 use manylane_ir::cfg::{Cfg, Loop, Loops};
@@ -13,6 +14,7 @@ use crate::edit::{dependents, homes, loop_exits, make_preheaders, size, split_ed
 use crate::hoist::preheader;
 use crate::ssa::repair_with_copies;
 use crate::{Context, Folder};
+pub use counted::unroll_counted;
 
 /// The most instructions that an ordinary loop may become.
 const BUDGET: usize = 320;
@@ -41,28 +43,29 @@ pub fn unroll_loops(function: &mut Function, context: &Context) -> bool {
     let mut folder = Folder::new(function, context);
     for (id, trips) in chosen {
         folder.block = preheader(&cfg, &loops, id);
-        let region = &loops[id].blocks;
         for _ in 0..trips {
-            let Terminator::Jump(enter) =
-                std::mem::take(&mut folder.function[folder.block].terminator)
-            else {
-                unreachable!("each copy is entered by a jump");
-            };
-            let borders = copier.copy(&mut folder, region, &enter.args);
-            let mut back_edges = Vec::new();
-            for border in borders {
-                let edges = folder.function[border.block].terminator.edges();
-                let to_header =
-                    border.edges.into_iter().filter(|&index| edges[index].block == region[0]);
-                back_edges.extend(to_header.map(|index| (border.block, index)));
-            }
-            if back_edges.is_empty() {
+            if !copy_once(&mut folder, &mut copier, &loops[id].blocks) {
                 break;
             }
-            folder.block = gather(folder.function, &back_edges, region[0]);
         }
     }
     true
+}
+
+/// Replaces the jump from the folder's block to the header of `region` with one trip round it. Says
+/// whether there may be another, and if so leaves the folder in a block that jumps to the header.
+fn copy_once(folder: &mut Folder, copier: &mut Copier, region: &[Block]) -> bool {
+    let enter = std::mem::take(&mut folder.function[folder.block].terminator);
+    let mut back_edges = Vec::new();
+    for border in copier.copy(folder, region, &enter.edges()[0].args) {
+        let edges = folder.function[border.block].terminator.edges();
+        let to_header = border.edges.into_iter().filter(|&index| edges[index].block == region[0]);
+        back_edges.extend(to_header.map(|index| (border.block, index)));
+    }
+    if !back_edges.is_empty() {
+        folder.block = gather(folder.function, &back_edges, region[0]);
+    }
+    !back_edges.is_empty()
 }
 
 /// A block that `back_edges` all pass, and that then jumps to the header.

@@ -1,6 +1,8 @@
 //! Random kernels give the same bytes after any order of passes.
 
-use manylane_ir::cfg::Cfg;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use manylane_ir::cfg::{Cfg, Loops};
 use manylane_ir::{Function, Op, verify};
 use manylane_kernelgen::{Config, check_seeds};
 use manylane_opt::*;
@@ -73,4 +75,24 @@ fn passes_in_their_order() {
 #[test]
 fn passes_with_narrow_pointers() {
     check_whole_list(200..250, &Config { address_bits: 32, ..Config::default() });
+}
+
+#[test]
+fn counted_loops_unrolled_by_a_factor() {
+    let unrolled = AtomicUsize::new(0);
+    check_seeds(0..150, &Config::default(), |case| {
+        let (mut module, facts) = (case.module.clone().into_inner(), case.facts());
+        let context = Context::new(module.address_bits, &facts);
+        for function in module.functions.values_mut() {
+            promote_slots(function, &context);
+            clean_up(function, &context);
+            for data in Loops::new(&Cfg::new(function)).all.values().take(3) {
+                let done =
+                    unroll_counted(function, &context, data.header, 2 + case.seed as u32 % 3);
+                unrolled.fetch_add(done.into(), Ordering::Relaxed);
+            }
+        }
+        case.interpret(&verify(module)?)
+    });
+    assert!(unrolled.into_inner() > 0);
 }

@@ -1,0 +1,141 @@
+//! Ranges, narrowing, and the operations that C has no operator for.
+
+use expect_test::expect;
+
+use crate::check;
+
+#[test]
+fn a_branch_settles_later_tests_and_divisions() {
+    check(
+        "
+        export fn @f(x: i32) -> i32 {
+        start:
+            small = ult x, i32 100
+            branch small, inside, outside
+        inside:
+            limited = smin x, i32 200
+            quarter = sdiv limited, i32 4
+            return quarter
+        outside:
+            return x
+        }",
+        expect![[r#"
+            export fn @f(v0: i32) -> i32 {
+            b0:
+                v1: bool = ult v0, i32 100
+                branch v1, b1, b2
+            b1:
+                v2: i32 = lshr v0, i32 2
+                return v2
+            b2:
+                return v0
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn a_clamped_sum_of_bytes_saturates() {
+    check(
+        "
+        export fn @f(a: i8, b: i8) -> i8 {
+        start:
+            x: i32 = zext a
+            y: i32 = zext b
+            sum = add x, y
+            over = slt i32 255, sum
+            clamped = select over, i32 255, sum
+            result: i8 = trunc clamped
+            return result
+        }",
+        expect![[r#"
+            export fn @f(v0: i8, v1: i8) -> i8 {
+            b0:
+                v2: i8 = uadd_sat v0, v1
+                return v2
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn averages_and_distances_are_found() {
+    check(
+        "
+        export fn @f(a: i8, b: i8) -> i8 {
+        start:
+            x: i32 = zext a
+            y: i32 = zext b
+            sum = add x, y
+            rounded = add sum, i32 1
+            mean = sdiv rounded, i32 2
+            difference = sub x, y
+            distance = abs difference
+            both = xor mean, distance
+            result: i8 = trunc both
+            return result
+        }",
+        expect![[r#"
+            export fn @f(v0: i8, v1: i8) -> i8 {
+            b0:
+                v2: i8 = uavg_up v0, v1
+                v3: i8 = uabs_diff v0, v1
+                v4: i8 = xor v2, v3
+                return v4
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn a_weighted_sum_of_bytes_takes_sixteen_bits() {
+    check(
+        "
+        export fn @f(a: i8, b: i8) -> i8 {
+        start:
+            x: i32 = zext a
+            y: i32 = zext b
+            p = mul x, i32 77
+            q = mul y, i32 179
+            sum = add p, q
+            scaled = ashr sum, i32 8
+            result: i8 = trunc scaled
+            return result
+        }",
+        expect![[r#"
+            export fn @f(v0: i8, v1: i8) -> i8 {
+            b0:
+                v2: i16 = zext v0
+                v3: i16 = mul v2, i16 77
+                v4: i16 = zext v1
+                v5: i16 = mul v4, i16 179
+                v6: i16 = add v3, v5
+                v7: i16 = lshr v6, i16 8
+                v8: i8 = trunc v7
+                return v8
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn two_shifts_rotate() {
+    check(
+        "
+        export fn @f(x: i32, n: i32) -> i32 {
+        start:
+            rest = sub i32 32, n
+            high = shl x, n
+            low = lshr x, rest
+            both = or high, low
+            return both
+        }",
+        expect![[r#"
+            export fn @f(v0: i32, v1: i32) -> i32 {
+            b0:
+                v2: i32 = rotate_left v0, v1
+                return v2
+            }
+        "#]],
+    );
+}

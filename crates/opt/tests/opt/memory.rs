@@ -1,0 +1,199 @@
+//! Slots, address spaces, loads and stores.
+
+use expect_test::expect;
+
+use crate::check;
+
+#[test]
+fn a_union_is_read_by_shifts() {
+    check(
+        "
+        export fn @f(x: f32) -> i8 {
+            slot0: size 4 align 4
+        start:
+            whole = slot_address slot0
+            store.4 whole, x
+            top = ptr_add whole, i32 3
+            byte: i8 = load.1 top
+            return byte
+        }",
+        expect![[r#"
+            export fn @f(v0: f32) -> i8 {
+            b0:
+                v1: i32 = bitcast v0
+                v2: i32 = lshr v1, i32 24
+                v3: i8 = trunc v2
+                return v3
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn copying_a_struct_reads_only_what_is_used() {
+    check(
+        "
+        global @table constant size 8 align 4 = \"0100000002000000\"
+        export fn @f(p: ptr.global) -> i32 {
+            slot0: size 64 align 4
+        start:
+            own = slot_address slot0
+            copy.4 own, p, i64 64
+            constants = global_address @table
+            copy.4 own, constants, i64 8
+            second = ptr_add own, i32 4
+            far = ptr_add own, i32 40
+            x: i32 = load.4 second
+            y: i32 = load.4 far
+            sum = add x, y
+            return sum
+        }",
+        expect![[r#"
+            export fn @f(v0: ptr.global) -> i32 {
+            b0:
+                v1: ptr.global = ptr_add v0, i32 40
+                v2: i32 = load.4 v1
+                v3: i32 = add v2, i32 2
+                return v3
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn generic_pointers_get_their_space() {
+    check(
+        "
+        export fn @f(p: ptr.local, c: bool) -> bool {
+        start:
+            generic: ptr.generic = space p
+            next = ptr_add generic, i32 4
+            either = select c, generic, next
+            store.4 either, i32 1
+            is_global: bool = points_into.global either
+            return is_global
+        }",
+        expect![[r#"
+            export fn @f(v0: ptr.local, v1: bool) -> bool {
+            b0:
+                v2: ptr.local = ptr_add v0, i32 4
+                v3: ptr.local = select v1, v0, v2
+                store.4 v3, i32 1
+                return false
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn loads_pass_stores_to_other_places_only() {
+    check(
+        "
+        export kernel fn @f(a: ptr.global {distinct}, b: ptr.global, c: ptr.global) {
+        start:
+            x: i32 = load.4 a
+            y: i32 = load.4 b
+            store.4 c, y
+            neighbour = ptr_add c, i32 4
+            store.4 neighbour, x
+            x_again: i32 = load.4 a
+            y_again: i32 = load.4 b
+            sum = add x_again, y_again
+            store.4 a, i32 0
+            store.4 a, sum
+            return
+        }",
+        expect![[r#"
+            export kernel fn @f(v0: ptr.global {distinct}, v1: ptr.global, v2: ptr.global) {
+            b0:
+                v3: i32 = load.4 v0
+                v4: i32 = load.4 v1
+                store.4 v2, v4
+                v5: ptr.global = ptr_add v2, i32 4
+                store.4 v5, v3
+                v6: i32 = load.4 v1
+                v7: i32 = add v3, v6
+                store.4 v0, v7
+                return
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn nothing_shared_passes_a_barrier() {
+    check(
+        "
+        export kernel fn @f(a: ptr.local, out: ptr.global) {
+        start:
+            store.4 a, i32 1
+            barrier.work_group
+            x: i32 = load.4 a
+            store.4 out, x
+            return
+        }",
+        expect![[r#"
+            export kernel fn @f(v0: ptr.local, v1: ptr.global) {
+            b0:
+                store.4 v0, i32 1
+                barrier.work_group
+                v2: i32 = load.4 v0
+                store.4 v1, v2
+                return
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn an_accumulator_in_memory_is_touched_only_if_the_loop_runs() {
+    check(
+        "
+        export kernel fn @f(y: ptr.global {distinct}, x: ptr.global, n: i32) {
+        start:
+            jump head(i32 0)
+        head(i: i32):
+            more = slt i, n
+            branch more, body, done
+        body:
+            place = ptr_add x, i
+            term: i8 = load.1 place
+            old: i8 = load.1 y
+            new = add old, term
+            store.1 y, new
+            next = add i, i32 1
+            jump head(next)
+        done:
+            return
+        }",
+        expect![[r#"
+            export kernel fn @f(v0: ptr.global {distinct}, v1: ptr.global, v2: i32) {
+            b0:
+                v3: bool = slt i32 0, v2
+                branch v3, b1, b2(i8 undef)
+            b1:
+                v4: i8 = load.1 v0
+                jump b2(v4)
+            b2(v5: i8):
+                jump b3(i32 0, v5, i32 0)
+            b3(v6: i32, v7: i8, v8: i32):
+                v9: bool = slt v6, v2
+                branch v9, b4, b5
+            b4:
+                v10: ptr.global = ptr_add v1, v6
+                v11: i8 = load.1 v10
+                v12: i8 = add v7, v11
+                v13: i32 = add v6, i32 1
+                jump b3(v13, v12, i32 1)
+            b5:
+                v14: bool = ne v8, i32 0
+                branch v14, b6, b7
+            b6:
+                store.1 v0, v7
+                jump b7
+            b7:
+                return
+            }
+        "#]],
+    );
+}

@@ -1,5 +1,9 @@
 //! What a device's OpenCL C differs in.
 
+use manylane_builtins::{Config, Flavour};
+
+use crate::Options;
+
 /// The data model and optional features of one device.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Dialect {
@@ -11,11 +15,17 @@ pub struct Dialect {
     pub features: Vec<String>,
     /// Whether a fused multiply-add is as fast as a multiplication, so that `a * b + c` is fused.
     pub has_fma: bool,
-    /// Which target's overrides of the built-in library apply: `generic` for none.
-    pub flavour: String,
+    /// Which target's overrides of the built-in library apply.
+    pub flavour: Flavour,
 }
 
 impl Dialect {
+    /// What the built-in library needs to know of the device and the options.
+    pub fn builtins_config(&self, options: &Options) -> Config {
+        let Dialect { address_bits, flavour, has_fma, .. } = *self;
+        Config { address_bits, flavour, has_fma, relaxed_math: options.fast_relaxed_math }
+    }
+
     /// Whether the device has this extension or feature.
     pub fn has(&self, name: &str) -> bool {
         self.extensions.iter().chain(&self.features).any(|known| known == name)

@@ -1,6 +1,6 @@
 //! The OpenCL C that each target has.
 
-use manylane_clc::Dialect;
+use manylane_clc::{Dialect, Flavour};
 use manylane_target::{Arch, Target};
 
 const EXTENSIONS: &[&str] = &[
@@ -46,13 +46,13 @@ const FEATURES: &[&str] = &[
 /// The data model, extensions and features of a target.
 pub fn dialect(target: &Target) -> Dialect {
     // Each word rules out the names that hold it.
-    let (flavour, lacks): (&str, &[&str]) = match target.arch {
-        Arch::X86 | Arch::Arm => ("cpu", &[]),
-        Arch::Hexagon => ("hexagon", &["fp64", "fp16", "image", "all_devices"]),
-        Arch::Nvptx => ("nvptx", &[]),
-        Arch::Amdgcn => ("amdgpu", &[]),
-        Arch::R600 => ("amdgpu", &["fp64", "fp16", "khr_int64", "subgroup", "generic"]),
-        Arch::Spirv => ("spirv", &[]),
+    let (flavour, lacks): (Flavour, &[&str]) = match target.arch {
+        Arch::X86 | Arch::Arm => (Flavour::Cpu, &[]),
+        Arch::Hexagon => (Flavour::Hexagon, &["fp64", "fp16", "image", "all_devices"]),
+        Arch::Nvptx => (Flavour::Nvptx, &[]),
+        Arch::Amdgcn => (Flavour::Amdgpu, &[]),
+        Arch::R600 => (Flavour::Amdgpu, &["fp64", "fp16", "khr_int64", "subgroup", "generic"]),
+        Arch::Spirv => (Flavour::Spirv, &[]),
     };
     let offered = |names: &[&str]| {
         let kept = names.iter().filter(|name| !lacks.iter().any(|word| name.contains(word)));
@@ -63,6 +63,6 @@ pub fn dialect(target: &Target) -> Dialect {
         extensions: offered(EXTENSIONS),
         features: offered(FEATURES),
         has_fma: target.has_fma(),
-        flavour: flavour.to_owned(),
+        flavour,
     }
 }

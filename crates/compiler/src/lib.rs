@@ -11,16 +11,15 @@
 mod dialect;
 mod float_mode;
 mod passes;
-mod pending;
 mod source;
 mod thread;
 mod trace;
 mod variables;
 
+pub use manylane_clc::Output;
 pub use manylane_clc::{Dialect, LinkOptions, Options};
 pub use manylane_codegen::Emit;
 pub use manylane_simd::{Effort, Gang, Remark};
-pub use pending::clc::Output;
 
 pub use self::dialect::dialect;
 pub use self::float_mode::StandardFloatMode;

@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::pending::clc::{self, Output};
 use manylane_clc::preprocess::MAX_TEXT_BYTES;
-use manylane_clc::{Includes, Options};
+use manylane_clc::{Includes, Options, Output};
 use manylane_ir::Module;
 use manylane_target::Target;
 
@@ -39,8 +38,9 @@ pub fn build(
             manylane_clc::preprocess(source, &options, &dialect, &Headers(headers))
         });
         let text = preprocessed.to_string();
-        let compiled =
-            timed("source", "compile", || clc::compile(preprocessed, &options, &dialect, output));
+        let compiled = timed("source", "compile", || {
+            manylane_clc::compile(preprocessed, &options, &dialect, output)
+        });
         let compiled = compiled.map_err(|failure| Error::Program(failure.log))?;
         Ok(Built { module: compiled.module, log: compiled.log, text })
     })
@@ -50,9 +50,9 @@ pub fn build(
 pub fn link(objects: Vec<Module>, output: Output) -> Result<Module> {
     on_compiler_thread(|| {
         let refuse = |error| Error::Program(format!("error: {error}\n"));
-        let module = clc::link(objects).map_err(refuse)?;
+        let module = manylane_ir::link(objects).map_err(refuse)?;
         if output == Output::Executable {
-            clc::check_complete(&module).map_err(refuse)?;
+            manylane_ir::link::check_complete(&module).map_err(refuse)?;
         }
         Ok(module)
     })

@@ -54,6 +54,7 @@ pub mod cfg;
 pub mod eval;
 mod facts;
 mod function;
+pub mod link;
 mod module;
 mod op;
 pub mod text;
@@ -67,6 +68,7 @@ pub use function::{
     Args, Block, BlockData, Edge, Function, Inlining, Inst, Slot, SlotData, Terminator, Unroll,
     Value,
 };
+pub use link::{LinkError, link};
 pub use module::{
     FuncId, Global, GlobalData, ImageAccess, ImageKind, Kernel, KernelParam, Module, ParamKind,
     Relocation, Span,

@@ -33,7 +33,7 @@ fn run(source: impl AsRef<[u8]>, options: &str) -> Preprocessed {
         extensions: vec!["cl_khr_fp64".into()],
         features: vec!["__opencl_c_images".into()],
         has_fma: true,
-        flavour: "generic".into(),
+        flavour: Default::default(),
     };
     preprocess(source.as_ref(), &Options::parse(options).unwrap(), &dialect, &Headers)
 }

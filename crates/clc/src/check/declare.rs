@@ -1,0 +1,324 @@
+//! Declarations of typedefs and variables.
+
+use manylane_ir::{AddressSpace, Inlining, Unroll};
+
+use super::{Checker, Meaning};
+use crate::lex::Symbol;
+use crate::source::Span;
+use crate::tree::{
+    Definition, ExprId, ExprKind, Initializer, Part, Statement, Storage, UNSAFE_TO_SPECULATE,
+    Variable, VariableId,
+};
+use crate::types::{Qualified, Type};
+
+/// The most bytes that the initializers of a program's static objects may reach, in all.
+pub const MAX_STATIC_BYTES: u64 = 256 << 20;
+
+/// What `__attribute__` has said of a declaration, type or loop.
+#[derive(Clone, Default)]
+pub struct Attributes {
+    pub align: Option<u32>,
+    pub packed: bool,
+    pub overloadable: bool,
+    pub inlining: Inlining,
+    pub unroll: Unroll,
+    pub vector: Option<VectorExtent>,
+    pub required_group_size: Option<[u32; 3]>,
+    /// Those that `CL_KERNEL_ATTRIBUTES` reports.
+    pub reported: Vec<String>,
+}
+
+/// The size of the vector that an attribute makes of a scalar.
+#[derive(Clone, Copy)]
+pub enum VectorExtent {
+    Lanes(u32),
+    Bytes(u32),
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum StorageClass {
+    #[default]
+    Plain,
+    Typedef,
+    Extern,
+    Static,
+}
+
+/// The typedef name or enum tag that a type was written with.
+#[derive(Clone, Copy)]
+pub enum Alias {
+    Typedef(Symbol),
+    Enum(Symbol),
+}
+
+/// Specifiers and one declarator.
+#[derive(Clone)]
+pub struct Declaration {
+    /// [`Symbol::EMPTY`] if the declarator is abstract.
+    pub name: Symbol,
+    pub span: Span,
+    /// For a function, what it returns.
+    pub ty: Qualified,
+    /// Present on a function.
+    pub params: Option<Vec<Declaration>>,
+    pub storage: StorageClass,
+    pub is_inline: bool,
+    pub is_kernel: bool,
+    pub attributes: Attributes,
+    /// The type that the specifiers gave, and how they named it.
+    pub base: (Type, Option<Alias>),
+}
+
+impl Checker {
+    pub fn declare_typedef(&mut self, declaration: &Declaration) {
+        let &Declaration { name, span, mut ty, .. } = declaration;
+        if declaration.params.is_some() {
+            self.error(span, "OpenCL C has no function types");
+            ty = Type::Error.into();
+        }
+        if let Some(align) = declaration.attributes.align {
+            ty.qualifiers.align_log = Some(align.ilog2() as u8);
+        }
+        if let Type::Record(id) = ty.ty {
+            let record = &mut self.program.types.records[id];
+            record.name.get_or_insert_with(|| self.session.symbols[name].to_owned());
+        }
+        let earlier = self.names.ordinary.find_here(name).map(|binding| binding.meaning);
+        if !matches!(earlier, Some(Meaning::Typedef(same)) if same == ty) {
+            self.bind(name, Meaning::Typedef(ty), span);
+        }
+    }
+
+    pub(super) fn add_variable(
+        &mut self,
+        name: Symbol,
+        span: Span,
+        ty: Qualified,
+        storage: Storage,
+    ) -> VariableId {
+        let (align, needs_memory) = (self.program.types.align_of(ty), ty.qualifiers.is_volatile);
+        self.program.variables.push(Variable {
+            name,
+            span,
+            ty,
+            align,
+            storage,
+            constant: None,
+            needs_memory,
+        })
+    }
+
+    /// Brings a variable into scope, ahead of its initializer.
+    pub fn declare_variable(&mut self, declaration: &Declaration) -> VariableId {
+        let &Declaration { name, span, mut ty, storage: class, .. } = declaration;
+        let has_linkage = self.function.is_none() || class == StorageClass::Extern;
+        match self.space_of(declaration) {
+            Ok(space) => ty.qualifiers.space = Some(space),
+            Err(message) => {
+                self.reject(span, &[ty.ty], message);
+                ty = Type::Error.into();
+            }
+        }
+        let id = match self.names.linked.get(&name) {
+            Some(&earlier) if has_linkage => self.redeclare_variable(earlier, ty, span),
+            _ if ty.qualifiers.space() == AddressSpace::Private && !has_linkage => {
+                let id = self.add_variable(name, span, ty, Storage::Automatic);
+                self.names.unskipped.push(id);
+                id
+            }
+            _ => {
+                let exported = has_linkage && class != StorageClass::Static;
+                self.add_variable(
+                    name,
+                    span,
+                    ty,
+                    Storage::Static { exported, definition: Definition::Elsewhere },
+                )
+            }
+        };
+        let variable = &mut self.program.variables[id];
+        variable.align = variable.align.max(declaration.attributes.align.unwrap_or(1));
+        if let Storage::Static { definition: definition @ Definition::Elsewhere, .. } =
+            &mut variable.storage
+            && class != StorageClass::Extern
+        {
+            *definition = Definition::Tentative;
+        }
+        if has_linkage {
+            self.names.linked.insert(name, id);
+        }
+        let earlier = self.names.ordinary.find_here(name).map(|binding| binding.meaning);
+        if !matches!(earlier, Some(Meaning::Variable(same)) if same == id) {
+            self.bind(name, Meaning::Variable(id), span);
+        }
+        id
+    }
+
+    fn redeclare_variable(&mut self, id: VariableId, ty: Qualified, span: Span) -> VariableId {
+        let Variable { ty: known, span: earlier, .. } = self.program.variables[id];
+        if known.qualifiers.space != ty.qualifiers.space || !self.pointees_agree(known.ty, ty.ty) {
+            if known.ty != Type::Error && ty.ty != Type::Error {
+                self.conflict(span, "this variable was declared with another type", earlier);
+            }
+        } else if self.program.types.layout(known.ty).is_none() {
+            self.program.variables[id].ty = ty;
+        }
+        id
+    }
+
+    /// Where a variable lives (OpenCL C 3.0, 6.7).
+    fn space_of(&self, declaration: &Declaration) -> Result<AddressSpace, &'static str> {
+        use AddressSpace::*;
+        let Qualified { ty, qualifiers } = declaration.ty;
+        let is_static = self.function.is_none() || declaration.storage != StorageClass::Plain;
+        let in_kernel = self.function.is_some_and(|id| self.program.functions[id].kernel.is_some());
+        match (ty, qualifiers.space) {
+            _ if declaration.is_kernel || declaration.is_inline => {
+                Err("only a function can be 'kernel' or 'inline'")
+            }
+            (Type::Void, _) => Err("a variable cannot be 'void'"),
+            (Type::Image(..), _) if !self.language.is_library => {
+                Err("only a parameter can be an image")
+            }
+            (Type::Sampler, Some(Global | Local)) => {
+                Err("a sampler cannot be in global or local memory")
+            }
+            (Type::Sampler, None) if is_static => Ok(Constant),
+            (Type::Event, space) if is_static || space.is_some_and(|space| space != Private) => {
+                Err("an event must be a private variable of a function")
+            }
+            (_, Some(Constant)) => Ok(Constant),
+            (_, None | Some(Global)) if is_static && self.language.has_global_variables => {
+                Ok(Global)
+            }
+            _ if is_static && self.language.has_global_variables => {
+                Err("a static or program-scope variable must be 'global' or 'constant'")
+            }
+            _ if is_static => {
+                Err("before OpenCL C 2.0, a static or program-scope variable must be 'constant'")
+            }
+            (_, None | Some(Private)) => Ok(Private),
+            (_, Some(Local)) if in_kernel => Ok(Local),
+            (_, Some(Local)) => Err("only a kernel can declare a variable in local memory"),
+            (_, Some(Global | Generic)) => {
+                Err("a function's variable cannot be 'global' or 'generic'")
+            }
+        }
+    }
+
+    /// Finishes a variable's declaration. An initializer comes with the type that it completes.
+    pub fn define_variable(
+        &mut self,
+        id: VariableId,
+        initializer: Option<(Initializer, Type)>,
+        span: Span,
+    ) -> Option<Statement> {
+        let variable = &mut self.program.variables[id];
+        let initializer = initializer.map(|(initializer, ty)| {
+            variable.ty.ty = ty;
+            initializer
+        });
+        let Qualified { ty, qualifiers } = variable.ty;
+        let problem = match (&variable.storage, initializer) {
+            (Storage::Static { definition: Definition::Elsewhere, .. }, None) => return None,
+            _ if self.program.types.layout(ty).is_none() => "the variable's type is incomplete",
+            (Storage::Automatic, initializer) => {
+                if let Some([(_, Part::Value(value))]) =
+                    initializer.as_ref().map(|all| &all.parts[..])
+                    && qualifiers.is_const
+                    && !qualifiers.is_volatile
+                    && !ty.is_aggregate()
+                    && self.program.is_constant(*value)
+                {
+                    self.program.variables[id].constant = Some(*value);
+                }
+                self.require_half(ty, span);
+                return Some(Statement::Declare(id, initializer.map(Box::new)));
+            }
+            (Storage::Static { definition: Definition::Initialized(_), .. }, None) => return None,
+            (Storage::Static { definition: Definition::Initialized(_), .. }, Some(_)) => {
+                "this variable is already defined"
+            }
+            (_, None) if qualifiers.space() == AddressSpace::Constant => {
+                "a 'constant' variable needs an initializer"
+            }
+            (_, None) => return None,
+            (_, Some(_)) if qualifiers.space() == AddressSpace::Local => {
+                "a 'local' variable cannot have an initializer"
+            }
+            (_, Some(initializer)) => {
+                self.initialize_static(id, &initializer, span);
+                return None;
+            }
+        };
+        self.reject(span, &[ty], problem);
+        None
+    }
+
+    fn initialize_static(&mut self, id: VariableId, initializer: &Initializer, span: Span) {
+        let reach =
+            initializer.parts.iter().map(|(offset, part)| offset + self.program.size_of_part(part));
+        self.static_bytes += reach.max().unwrap_or(0);
+        if self.static_bytes > MAX_STATIC_BYTES {
+            return self.error(
+                span,
+                format!("the program's initialized data exceeds {MAX_STATIC_BYTES} bytes"),
+            );
+        }
+        let data = self.program.evaluate(initializer).unwrap_or_else(|span| {
+            self.error(span, "this initializer is not a constant");
+            Default::default()
+        });
+        if let Storage::Static { definition, .. } = &mut self.program.variables[id].storage {
+            *definition = Definition::Initialized(data);
+        }
+    }
+
+    /// `(type){initializer}`
+    pub fn compound_literal(
+        &mut self,
+        mut ty: Qualified,
+        initializer: Initializer,
+        span: Span,
+    ) -> ExprId {
+        use AddressSpace::{Constant, Global, Private};
+        if self.program.types.layout(ty.ty).is_none() {
+            return self.reject(span, &[], format!("'{}' is incomplete", self.spell(ty.ty)));
+        }
+        let space = match ty.qualifiers.space {
+            Some(Constant) => Constant,
+            _ if self.function.is_some() => Private,
+            _ if self.language.has_global_variables && !ty.qualifiers.is_const => Global,
+            _ => Constant,
+        };
+        ty.qualifiers.space = Some(space);
+        if space == Private {
+            let id = self.add_variable(Symbol::EMPTY, span, ty, Storage::Automatic);
+            return self.place(
+                ExprKind::Literal(id, Box::new(initializer)),
+                ty,
+                span,
+                UNSAFE_TO_SPECULATE,
+            );
+        }
+        let storage = Storage::Static { exported: false, definition: Definition::Tentative };
+        let id = self.add_variable(Symbol::EMPTY, span, ty, storage);
+        self.initialize_static(id, &initializer, span);
+        self.variable(id, span)
+    }
+
+    /// GNU C's `value ?: otherwise`, which evaluates `value` once.
+    pub fn value_or(&mut self, value: ExprId, otherwise: ExprId, span: Span) -> ExprId {
+        let value = self.rvalue(value);
+        let ty = self.ty(value);
+        if self.program.is_constant(value) || self.program.types.layout(ty).is_none() {
+            return self.conditional(value, [value, otherwise], span);
+        }
+        let id = self.add_variable(Symbol::EMPTY, span, ty.into(), Storage::Automatic);
+        let [condition, value_again] = [self.variable(id, span), self.variable(id, span)];
+        let result = self.conditional(condition, [value_again, otherwise], span);
+        let initializer = Initializer { parts: vec![(0, Part::Value(value))] };
+        let statements = vec![Statement::Declare(id, Some(Box::new(initializer)))];
+        self.node(ExprKind::Block(statements, Some(result)), self.ty(result), span)
+    }
+}

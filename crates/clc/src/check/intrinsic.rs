@@ -1,0 +1,118 @@
+//! The built-in functions that no prototype can describe: `as_type`, `printf`, and those of GNU C
+//! and Clang that real programs use.
+
+use manylane_builtins as builtins;
+use manylane_ir::{AddressSpace, Op};
+
+use super::Checker;
+use crate::lex::Symbol;
+use crate::source::Span;
+use crate::tree::{ExprId, ExprKind};
+use crate::types::{Element, Qualified, Type};
+
+impl Checker {
+    /// A call, on rvalues, of a name that the program has not declared.
+    pub(super) fn call_undeclared(
+        &mut self,
+        name: Symbol,
+        arguments: &[ExprId],
+        span: Span,
+    ) -> ExprId {
+        if let Some(call) = self.call_builtin(name, arguments, false, span) {
+            return call;
+        }
+        let text = self.session.symbols.shared(name);
+        let bits = self.config.address_bits;
+        let target = text.strip_prefix("as_").and_then(|name| builtins::Type::named(name, bits));
+        if let (Some(builtins::Type::Number(to)), &[operand]) = (target, arguments) {
+            return self.reinterpret(operand, Type::Number(to), span);
+        }
+        match (&*text, arguments) {
+            ("printf", &[format, ref values @ ..]) => self.print(format, values, span),
+            ("__builtin_expect", &[value, expected]) => match self.program.integer(expected) {
+                Some(expected)
+                    if self.ty(value).is_integer() && !self.program.is_constant(value) =>
+                {
+                    let value = self.promote(value);
+                    self.node(ExprKind::Expected(value, expected != 0), self.ty(value), span)
+                }
+                _ => value,
+            },
+            ("__builtin_assume", [_]) | ("__builtin_unreachable", []) => {
+                self.node(ExprKind::Block(Vec::new(), None), Type::Void, span)
+            }
+            ("__builtin_constant_p", &[value]) => {
+                self.constant(Type::INT, self.program.is_constant(value).into(), span)
+            }
+            ("__builtin_inff" | "__builtin_huge_valf", []) => {
+                self.constant(Type::FLOAT, f32::INFINITY.to_bits().into(), span)
+            }
+            ("__builtin_inf" | "__builtin_huge_val", []) => {
+                self.constant(Type::DOUBLE, f64::INFINITY.to_bits(), span)
+            }
+            ("__builtin_nanf", [_]) => self.constant(Type::FLOAT, 0x7fc0_0000, span),
+            ("__builtin_nan", [_]) => self.constant(Type::DOUBLE, 0x7ff8 << 48, span),
+            ("__builtin_shufflevector", &[a, b, ref picks @ ..]) => {
+                self.shuffle_vectors([a, b], picks, span)
+            }
+            _ if self.is_builtin(name) || target.is_some() || &*text == "printf" => {
+                let call = self.spell_call(name, arguments.iter().map(|&id| self.ty(id)));
+                self.reject(span, &[], format!("no overload fits '{call}'"))
+            }
+            _ => self.undeclared(name, span),
+        }
+    }
+
+    fn print(&mut self, format: ExprId, values: &[ExprId], span: Span) -> ExprId {
+        let text =
+            self.program.types.pointer_to(Qualified::in_space(Type::CHAR, AddressSpace::Constant));
+        let mut operands = vec![self.convert(format, text)];
+        let widest = if self.language.has_double { Element::Double } else { Element::Float };
+        for &value in values {
+            operands.push(match self.ty(value) {
+                ty if ty.as_scalar().is_some_and(Element::is_float) => {
+                    self.convert_lanes(value, widest)
+                }
+                Type::Number(_) | Type::Pointer(_) => self.promote(value),
+                ty => self.reject(
+                    self.span(value),
+                    &[],
+                    format!("'{}' cannot be printed", self.spell(ty)),
+                ),
+            });
+        }
+        self.op(Op::Print, Type::INT, &operands, span)
+    }
+
+    fn shuffle_vectors(&mut self, sources: [ExprId; 2], picks: &[ExprId], span: Span) -> ExprId {
+        let shuffle = || {
+            let vector = self.ty(sources[0]).as_vector()?;
+            (self.ty(sources[1]) == Type::Number(vector)).then_some(())?;
+            matches!(picks.len(), 2..=4 | 8 | 16).then_some(())?;
+            // Any lane will do for -1.
+            let lane = |&id| u16::try_from(self.program.integer(id)?.max(0)).ok();
+            let lanes =
+                picks.iter().map(|id| lane(id).filter(|&lane| lane < 2 * u16::from(vector.lanes)));
+            Some((lanes.collect::<Option<_>>()?, Type::vector(vector.element, picks.len() as u8)))
+        };
+        match shuffle() {
+            Some((lanes, ty)) => self.op(Op::Shuffle(lanes), ty, &sources, span),
+            None => self.reject(
+                span,
+                &[],
+                "this takes two vectors of one type, and constant lane numbers",
+            ),
+        }
+    }
+
+    /// `__builtin_convertvector(operand, to)`
+    pub fn convert_vector(&mut self, operand: ExprId, to: Type, span: Span) -> ExprId {
+        let operand = self.rvalue(operand);
+        match (self.ty(operand).as_vector(), to.as_vector()) {
+            (Some(from), Some(to)) if from.lanes == to.lanes => {
+                self.convert_lanes(operand, to.element)
+            }
+            _ => self.reject(span, &[self.ty(operand), to], "this takes vectors of one width"),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Calls into the built-in library, whose bodies are parsed only when they are needed.
+
+use manylane_builtins::{self as builtins, Body, Builtin, Pointer};
+use manylane_ir::{Inlining, Op};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Checker, Language, Names};
+use crate::lex::Symbol;
+use crate::source::Span;
+use crate::tree::{ExprId, ExprKind, Function, FunctionId, Origin};
+use crate::types::{Qualified, Qualifiers, Type};
+
+type Types = SmallVec<[builtins::Type; 4]>;
+
+/// What has been looked up in the library so far.
+#[derive(Default)]
+pub struct Library {
+    /// By the types of a call's arguments.
+    calls: FxHashMap<(Symbol, Types), Option<Overload>>,
+    /// By [`Builtin::symbol`].
+    overloads: FxHashMap<Symbol, Overload>,
+    /// The names that bodies see, none of which are the program's.
+    names: Names,
+}
+
+#[derive(Clone)]
+pub struct Overload {
+    /// This holds the signature, and is called unless there is an operation.
+    pub function: FunctionId,
+    op: Option<Op>,
+}
+
+impl Checker {
+    /// Runs `read` as if on a file of the library.
+    pub fn in_library<T>(&mut self, read: impl FnOnce(&mut Checker) -> T) -> T {
+        let language = std::mem::replace(&mut self.language, Language::LIBRARY);
+        std::mem::swap(&mut self.names, &mut self.library.names);
+        let result = read(self);
+        std::mem::swap(&mut self.names, &mut self.library.names);
+        self.language = language;
+        result
+    }
+
+    /// Whether the library has a function of this name that this source may call.
+    pub(super) fn is_builtin(&self, name: Symbol) -> bool {
+        let name = &self.session.symbols[name];
+        builtins::is_builtin(name) && (self.language.is_library || !name.starts_with("__ml_"))
+    }
+
+    /// The call, if some overload takes these rvalues; with `exactly`, as they are.
+    pub(super) fn call_builtin(
+        &mut self,
+        name: Symbol,
+        arguments: &[ExprId],
+        exactly: bool,
+        span: Span,
+    ) -> Option<ExprId> {
+        let types: SmallVec<[Type; 4]> = arguments.iter().map(|&id| self.ty(id)).collect();
+        let Overload { function, op } = self.resolve_builtin(name, &types, exactly)?;
+        let Function { ref params, mut result, .. } = self.program.functions[function];
+        let params = params.clone();
+        let convert = |(&id, to): (&ExprId, Type)| match to {
+            Type::Pointer(_) => self.repoint(id, to),
+            _ => self.convert(id, to),
+        };
+        let converted: Box<[ExprId]> = arguments.iter().zip(params).map(convert).collect();
+        if converted.iter().any(|&id| self.ty(id) == Type::Error) {
+            return Some(self.invalid(span));
+        }
+        // `to_global` and its kin keep what their argument points to.
+        let pointee = |ty| self.program.types.pointee(ty);
+        if let (Some(to), Some(from)) = (pointee(result), types.first().copied().and_then(pointee))
+        {
+            let qualifiers = Qualifiers { space: to.qualifiers.space, ..from.qualifiers };
+            result = self.program.types.pointer_to(Qualified { qualifiers, ..from });
+        }
+        Some(match op {
+            Some(op) => self.op(op, result, &converted, span),
+            None => self.node(ExprKind::Call(function, converted), result, span),
+        })
+    }
+
+    fn resolve_builtin(&mut self, name: Symbol, types: &[Type], exactly: bool) -> Option<Overload> {
+        self.is_builtin(name).then_some(())?;
+        let key = (name, types.iter().map(|&ty| self.export_type(ty)).collect::<Option<Types>>()?);
+        let overload = self.library.calls.get(&key).cloned().unwrap_or_else(|| {
+            let builtin = builtins::resolve(&self.session.symbols[name], &key.1, &self.config);
+            let overload = builtin.ok().map(|builtin| self.declare_builtin(&builtin));
+            self.library.calls.insert(key, overload.clone());
+            overload
+        })?;
+        let params = &self.program.functions[overload.function].params;
+        let agree = |(&a, &b): (&Type, &Type)| a == b || a.is_pointer();
+        (!exactly || params.iter().zip(types).all(agree)).then_some(overload)
+    }
+
+    pub fn declare_builtin(&mut self, builtin: &Builtin) -> Overload {
+        let name = self.session.symbols.intern(&builtin.symbol());
+        if let Some(known) = self.library.overloads.get(&name) {
+            return known.clone();
+        }
+        let body = builtin.body();
+        let op = if let Body::Op(op) = &body { Some(op.clone()) } else { None };
+        let function = Function {
+            name,
+            span: Span::NONE,
+            result: self.program.types.import(builtin.result),
+            params: builtin.params.iter().map(|&ty| self.program.types.import(ty)).collect(),
+            is_overloadable: false,
+            is_static: true,
+            is_inline_only: true,
+            inlining: Inlining::Auto,
+            kernel: None,
+            origin: Origin::Library(body),
+            body: None,
+        };
+        let overload = Overload { function: self.program.functions.push(function), op };
+        self.library.overloads.insert(name, overload.clone());
+        overload
+    }
+
+    /// Gives the library's body to each function that the program declares as the library does,
+    /// and does not define.
+    pub fn adopt_builtin_prototypes(&mut self) {
+        for id in self.program.functions.keys() {
+            let function = &self.program.functions[id];
+            if function.body.is_some() || !matches!(function.origin, Origin::Program) {
+                continue;
+            }
+            let (name, params, result) = (function.name, function.params.clone(), function.result);
+            let Some(overload) = self.resolve_builtin(name, &params, true) else { continue };
+            let builtin = &self.program.functions[overload.function];
+            let lower = |&ty: &Type| self.program.types.lowered(ty);
+            if builtin.result == result
+                && builtin.params.iter().map(lower).eq(params.iter().map(lower))
+            {
+                self.program.functions[id].origin = Origin::Prototype(overload.function);
+            }
+        }
+    }
+
+    fn export_type(&self, ty: Type) -> Option<builtins::Type> {
+        Some(match ty {
+            Type::Number(number) => builtins::Type::Number(number),
+            Type::Image(kind, access) => builtins::Type::Image(kind, access),
+            Type::Sampler => builtins::Type::Sampler,
+            Type::Event => builtins::Type::Event,
+            _ => {
+                let Qualified { ty, qualifiers } = self.program.types.pointee(ty)?;
+                let (space, pointee) = (qualifiers.space(), ty.number());
+                builtins::Type::Pointer(Pointer {
+                    space,
+                    pointee,
+                    is_const: false,
+                    is_volatile: false,
+                })
+            }
+        })
+    }
+}

@@ -1,0 +1,233 @@
+//! Constant evaluation: operations on constants, addresses, and the bytes of static objects.
+//!
+//! Each operation is folded as it is built, so an arithmetic constant expression is one node.
+
+use manylane_ir::{BinaryOp, CastOp, Op, eval};
+use smallvec::SmallVec;
+
+use crate::source::Span;
+use crate::tree::{
+    Data, Definition, ExprId, ExprKind, Initializer, Part, Program, Storage, VariableId,
+};
+use crate::types::Type;
+
+/// The bits of each lane of a constant.
+pub type Lanes = SmallVec<[u64; 16]>;
+
+/// A constant address: so many bytes into a variable, or past null.
+pub struct Address {
+    pub base: Option<VariableId>,
+    pub offset: i64,
+}
+
+impl ExprKind {
+    pub fn from_lanes(lanes: &[u64]) -> ExprKind {
+        if lanes.iter().all(|&lane| lane == lanes[0]) {
+            ExprKind::Constant(lanes[0])
+        } else {
+            ExprKind::Lanes(lanes.into())
+        }
+    }
+}
+
+impl Program {
+    pub fn is_constant(&self, id: ExprId) -> bool {
+        matches!(self[id].kind, ExprKind::Constant(_) | ExprKind::Lanes(_))
+    }
+
+    /// The value of an integer constant expression.
+    pub fn integer(&self, id: ExprId) -> Option<i128> {
+        let (&ExprKind::Constant(bits), ty) = (&self[id].kind, self[id].ty) else { return None };
+        let element = ty.as_scalar().filter(|element| !element.is_float())?;
+        Some(if element.is_signed() {
+            self.types.lowered(ty).signed(bits).into()
+        } else {
+            bits.into()
+        })
+    }
+
+    fn lanes(&self, id: ExprId) -> Option<Lanes> {
+        match &self[id].kind {
+            ExprKind::Constant(bits) => {
+                Some(Lanes::from_elem(*bits, self.types.lowered(self[id].ty).lanes.into()))
+            }
+            ExprKind::Lanes(lanes) => Some(lanes[..].into()),
+            _ => None,
+        }
+    }
+
+    /// The result of an operation whose operands are all constants.
+    pub fn fold(&self, op: &Op, ty: Type, operands: &[ExprId]) -> Option<Lanes> {
+        if !operands.iter().all(|&operand| self.is_constant(operand)) {
+            return None;
+        }
+        let (from, to) = (self.types.lowered(self[*operands.first()?].ty), self.types.lowered(ty));
+        let values: SmallVec<[Lanes; 3]> =
+            operands.iter().filter_map(|&id| self.lanes(id)).collect();
+        let x = &values[0];
+        let each = |lane: &dyn Fn(usize) -> u64| (0..usize::from(to.lanes)).map(lane).collect();
+        Some(match *op {
+            Op::Unary(op) if op < manylane_ir::UnaryOp::RsqrtEstimate => {
+                each(&|i| eval::unary(op, from, x[i]))
+            }
+            Op::Binary(BinaryOp::Sdiv | BinaryOp::Udiv | BinaryOp::Srem | BinaryOp::Urem)
+                if values[1].contains(&0) =>
+            {
+                return None;
+            }
+            Op::Binary(op) => each(&|i| eval::binary(op, from, x[i], values[1][i])),
+            Op::Compare(test) => each(&|i| eval::compare(test, from, x[i], values[1][i]).into()),
+            Op::Fma => each(&|i| eval::fma(from, x[i], values[1][i], values[2][i])),
+            Op::Select => each(&|i| values[if x[i % x.len()] != 0 { 1 } else { 2 }][i]),
+            Op::Cast(CastOp::Bitcast) => decode(&self.encode(operands[0])?, to.bits(), to.lanes),
+            Op::Cast(op) => each(&|i| eval::cast(op, from.element(), to.element(), x[i])),
+            Op::Splat => each(&|_| x[0]),
+            Op::Concat => values.iter().flatten().copied().collect(),
+            Op::Extract => Lanes::from_elem(*x.get(values[1][0] as usize)?, 1),
+            Op::Shuffle(ref picks) => {
+                let joined: Vec<u64> = values.iter().flatten().copied().collect();
+                each(&|i| joined[usize::from(picks[i])])
+            }
+            _ => return None,
+        })
+    }
+
+    /// A constant as it lies in memory.
+    fn encode(&self, id: ExprId) -> Option<SmallVec<[u8; 32]>> {
+        let width = self.lane_bits(self[id].ty) as usize / 8;
+        let bytes = |lane: u64| lane.to_le_bytes().into_iter().take(width);
+        Some(self.lanes(id)?.into_iter().flat_map(bytes).collect())
+    }
+
+    /// The width of one lane in memory.
+    fn lane_bits(&self, ty: Type) -> u32 {
+        self.types.lowered(ty).lane_bits(self.types.address_bits).max(8)
+    }
+
+    /// Where an lvalue lies, or where a pointer points, if that is known before the program runs.
+    /// The variable may be automatic.
+    pub fn address(&self, mut id: ExprId) -> Option<Address> {
+        const MAX_STEPS: usize = 256;
+        let mut offset = 0i64;
+        for _ in 0..MAX_STEPS {
+            let (inner, step) = match self[id].kind {
+                ExprKind::Variable(base) => return Some(Address { base: Some(base), offset }),
+                ExprKind::Constant(bits) => {
+                    return Some(Address { base: None, offset: offset.wrapping_add(bits as i64) });
+                }
+                ExprKind::Dereference(inner) | ExprKind::AddressOf(inner) => (inner, 0),
+                ExprKind::Retype(inner) => (inner, 0),
+                ExprKind::Member(inner, bytes) => (inner, bytes as i64),
+                ExprKind::Element(inner, bytes) => (inner, self.integer(bytes)? as i64),
+                ExprKind::Op(Op::Cast(CastOp::Space), ref operands) => (operands[0], 0),
+                ExprKind::Op(Op::PtrAdd, ref operands) => {
+                    (operands[0], self.integer(operands[1])? as i64)
+                }
+                _ => return None,
+            };
+            (id, offset) = (inner, offset.wrapping_add(step));
+        }
+        None
+    }
+
+    /// The data that an lvalue lies in, and at what offset, if nothing ever changes it.
+    fn fixed_data(&self, place: ExprId) -> Option<(&Data, u64)> {
+        let Address { base, offset } = self.address(place)?;
+        let variable = &self.variables[base?];
+        let Storage::Static { definition: Definition::Initialized(data), .. } = &variable.storage
+        else {
+            return None;
+        };
+        let offset = u64::try_from(offset).ok()?;
+        let end = offset + self.types.size_of(self[place].ty);
+        let qualifiers = variable.ty.qualifiers;
+        (qualifiers.is_read_only() && !qualifiers.is_volatile).then_some(())?;
+        (end <= self.types.size_of(variable.ty.ty)).then_some((data, offset))
+    }
+
+    /// The number or sampler that an lvalue always holds.
+    pub fn read(&self, place: ExprId) -> Option<Lanes> {
+        let ty = self[place].ty;
+        if let ExprKind::Variable(variable) = self[place].kind
+            && let Some(constant) = self.variables[variable].constant
+        {
+            return self.lanes(constant);
+        }
+        matches!(ty, Type::Number(_) | Type::Sampler).then_some(())?;
+        let (data, offset) = self.fixed_data(place)?;
+        let lowered = self.types.lowered(ty);
+        let bytes = data.bytes.get(offset as usize..).unwrap_or_default();
+        let lanes = decode(bytes, self.lane_bits(ty), lowered.lanes);
+        data.addresses.is_empty().then(|| lanes.iter().map(|&lane| lowered.wrap(lane)).collect())
+    }
+
+    /// The bytes that an initializer writes, or the place of a value that is not constant.
+    pub fn evaluate(&self, initializer: &Initializer) -> Result<Data, Span> {
+        let mut data = Data::default();
+        self.write_parts(initializer, 0, &mut data)?;
+        Ok(data)
+    }
+
+    fn write_parts(&self, from: &Initializer, start: u64, data: &mut Data) -> Result<(), Span> {
+        for (offset, part) in &from.parts {
+            match *part {
+                Part::Value(id) => self.write_value(id, start + offset, data)?,
+                Part::Bytes(ref bytes) => data.write(start + offset, bytes),
+                Part::Zeros(size) => data.clear(start + offset, size),
+            }
+        }
+        Ok(())
+    }
+
+    fn write_value(&self, id: ExprId, at: u64, data: &mut Data) -> Result<(), Span> {
+        let (expr, size) = (&self[id], self.types.size_of(self[id].ty));
+        if let Some(bytes) = self.encode(id) {
+            data.write(at, &bytes);
+        } else if let ExprKind::Load(place) = expr.kind {
+            data.clear(at, size);
+            if let ExprKind::Literal(_, parts) = &self[place].kind {
+                return crate::with_stack(|| self.write_parts(parts, at, data));
+            }
+            let (source, offset) = self.fixed_data(place).ok_or(expr.span)?;
+            let bytes = source.bytes.get(offset as usize..).unwrap_or_default();
+            data.write(at, &bytes[..bytes.len().min(size as usize)]);
+            let addresses = source.addresses.range(offset..offset + size);
+            data.addresses.extend(addresses.map(|(from, &to)| (from - offset + at, to)));
+        } else if expr.ty != Type::Error {
+            let address = self.address(id).filter(|_| expr.ty.is_pointer()).ok_or(expr.span)?;
+            let Some(base) = address.base else {
+                data.write(at, &address.offset.to_le_bytes()[..size as usize]);
+                return Ok(());
+            };
+            use manylane_ir::AddressSpace::{Constant, Global};
+            if !matches!(self.variables[base].ty.qualifiers.space(), Constant | Global) {
+                return Err(expr.span);
+            }
+            data.write(at, &[0; 8][..size as usize]);
+            data.addresses.insert(at, (base, address.offset));
+        }
+        Ok(())
+    }
+}
+
+impl Data {
+    fn write(&mut self, at: u64, bytes: &[u8]) {
+        self.clear(at, bytes.len() as u64);
+        let (start, end) = (at as usize, at as usize + bytes.len());
+        self.bytes.resize(self.bytes.len().max(end), 0);
+        self.bytes[start..end].copy_from_slice(bytes);
+    }
+
+    fn clear(&mut self, at: u64, size: u64) {
+        let end = self.bytes.len().min((at + size) as usize);
+        self.bytes.get_mut(at as usize..end).unwrap_or_default().fill(0);
+        self.addresses.extract_if(at..at + size, |_, _| true).for_each(drop);
+    }
+}
+
+/// Reads little-endian lanes. Missing bytes are zero.
+fn decode(bytes: &[u8], bits: u32, lanes: u16) -> Lanes {
+    let lane = |chunk: &[u8]| chunk.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
+    let present = bytes.chunks(bits as usize / 8).map(lane);
+    present.chain(std::iter::repeat(0)).take(lanes.into()).collect()
+}

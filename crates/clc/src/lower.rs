@@ -1,0 +1,253 @@
+//! Lowering: a checked program becomes an IR module.
+//!
+//! Functions and variables enter the module when they are first referred to, so what nothing
+//! reaches costs nothing, and that is when the body of a built-in is parsed.
+
+mod body;
+mod expression;
+mod place;
+mod variable;
+
+use std::collections::VecDeque;
+
+use cranelift_entity::SecondaryMap;
+use manylane_ir::{self as ir, AddressSpace, FuncId, Global, GlobalData, Module, Relocation};
+use rustc_hash::FxHashMap;
+
+use crate::Output;
+use crate::check::Checker;
+use crate::diagnostics::Diagnostic;
+use crate::source::Span;
+use crate::tree::{Data, Definition, Function, FunctionId, Origin, Program, Storage, VariableId};
+use crate::types::Type;
+
+/// One IR function that stands for a source function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Instance {
+    function: FunctionId,
+    /// A kernel takes structs from the host in constant memory. If another function calls it, and
+    /// passes them in private memory, it is lowered a second time.
+    is_private_copy: bool,
+}
+
+/// What part of a program has entered a module.
+#[derive(Default)]
+pub struct Unit {
+    functions: FxHashMap<Instance, FuncId>,
+    globals: FxHashMap<VariableId, Global>,
+    /// Declared, and waiting for their bodies.
+    pending_functions: VecDeque<(Instance, FuncId)>,
+    /// Declared, and waiting for their contents.
+    pending_globals: Vec<(Global, Data)>,
+    /// Where each function is defined.
+    spans: SecondaryMap<FuncId, Span>,
+    /// What has been referred to and has no definition, and where first.
+    undefined: Vec<(String, Span)>,
+}
+
+/// Lowers a program that has no errors so far.
+pub fn module(check: &mut Checker, output: Output) -> Module {
+    let (mut unit, mut module) = (Unit::default(), Module::new(check.config.address_bits));
+    for &id in &check.program.definitions {
+        let function = &check.program.functions[id];
+        if function.kernel.is_some() || output == Output::Object && function.is_exported() {
+            unit.declare(
+                check,
+                &mut module,
+                Instance { function: id, is_private_copy: false },
+                Span::NONE,
+            );
+        }
+    }
+    for (id, variable) in &check.program.variables {
+        if let Storage::Static {
+            exported: true,
+            definition: Definition::Tentative | Definition::Initialized(_),
+        } = variable.storage
+            && (output == Output::Object || variable.ty.qualifiers.space() == AddressSpace::Global)
+        {
+            unit.global(check, &mut module, id, Span::NONE);
+        }
+    }
+    unit.complete(check, &mut module);
+    if output == Output::Executable {
+        for (name, span) in &unit.undefined {
+            check.error(*span, format!("'{name}' is declared but never defined"));
+        }
+    }
+    if let Some(cycle) = ir::link::find_recursion(&module) {
+        let message =
+            format!("{}, and OpenCL C has no recursion", ir::link::describe_cycle(&module, &cycle));
+        check.session.diagnostics.report(Diagnostic::error(unit.spans[cycle[0]], message));
+    }
+    module
+}
+
+impl Unit {
+    /// The function that a call at `span` goes to.
+    pub fn callee(
+        &mut self,
+        check: &Checker,
+        module: &mut Module,
+        id: FunctionId,
+        span: Span,
+    ) -> FuncId {
+        let function = &check.program.functions[id];
+        if let Origin::Prototype(builtin) = function.origin {
+            return self.callee(check, module, builtin, span);
+        }
+        let is_private_copy = function.kernel.is_some()
+            && function.body.is_some()
+            && function.params.iter().any(|ty| ty.is_aggregate());
+        self.declare(check, module, Instance { function: id, is_private_copy }, span)
+    }
+
+    fn declare(
+        &mut self,
+        check: &Checker,
+        module: &mut Module,
+        instance: Instance,
+        used_at: Span,
+    ) -> FuncId {
+        if let Some(&known) = self.functions.get(&instance) {
+            return known;
+        }
+        let source = &check.program.functions[instance.function];
+        let kernel = source.kernel.clone().filter(|_| !instance.is_private_copy);
+        let (params, result) = signature(&check.program, source, kernel.is_some());
+        let mut name = linked_name(check, source);
+        if instance.is_private_copy {
+            name.push_str(".called");
+        }
+        let mut function = ir::Function::new(name, &params, result);
+        function.span = check.session.sources.ir_span(source.span, &mut module.files);
+        function.imported = source.body.is_none() && matches!(source.origin, Origin::Program);
+        function.exported = !function.imported && !instance.is_private_copy && source.is_exported();
+        (function.inlining, function.kernel) = (source.inlining, kernel);
+        let is_imported = function.imported;
+        let id = module.functions.push(function);
+        if is_imported {
+            self.undefined.push((check.session.symbols[source.name].to_owned(), used_at));
+        } else {
+            self.pending_functions.push_back((instance, id));
+        }
+        self.functions.insert(instance, id);
+        self.spans[id] = source.span;
+        id
+    }
+
+    /// The global for a static variable that is used at `span`.
+    fn global(
+        &mut self,
+        check: &Checker,
+        module: &mut Module,
+        id: VariableId,
+        span: Span,
+    ) -> Global {
+        if let Some(&known) = self.globals.get(&id) {
+            return known;
+        }
+        let variable = &check.program.variables[id];
+        let (exported, data) = match &variable.storage {
+            Storage::Static { definition: Definition::Elsewhere, .. } => {
+                self.undefined.push((check.session.symbols[variable.name].to_owned(), span));
+                (true, None)
+            }
+            Storage::Static { exported, definition: Definition::Initialized(data) } => {
+                (*exported, Some(data.clone()))
+            }
+            Storage::Static { exported, .. } => (*exported, Some(Data::default())),
+            Storage::Automatic => {
+                unreachable!("automatic variables are lowered with their function")
+            }
+        };
+        let global =
+            self.add_global(check, module, id, variable.ty.qualifiers.space(), exported, data);
+        self.globals.insert(id, global);
+        global
+    }
+
+    /// Without data, the global is imported.
+    fn add_global(
+        &mut self,
+        check: &Checker,
+        module: &mut Module,
+        id: VariableId,
+        space: AddressSpace,
+        is_linked: bool,
+        data: Option<Data>,
+    ) -> Global {
+        let variable = &check.program.variables[id];
+        let name = match &check.session.symbols[variable.name] {
+            name if is_linked => name.to_owned(),
+            "" => format!("literal.{}", module.globals.len()),
+            name => format!("{name}.{}", module.globals.len()),
+        };
+        let global = module.globals.push(GlobalData {
+            name,
+            space,
+            size: check.program.types.size_of(variable.ty.ty),
+            align: variable.align,
+            initial: Vec::new(),
+            relocations: Vec::new(),
+            exported: is_linked && data.is_some(),
+            imported: data.is_none(),
+        });
+        self.pending_globals.extend(data.map(|data| (global, data)));
+        global
+    }
+
+    /// Defines all that has been declared, and all that that refers to.
+    pub fn complete(&mut self, check: &mut Checker, module: &mut Module) {
+        while let Some((instance, id)) = self.pending_functions.pop_front() {
+            let source = &mut check.program.functions[instance.function];
+            if let Origin::Library(manylane_builtins::Body::Source(text)) = &mut source.origin {
+                let text = std::mem::take(text);
+                crate::parse::library_function(check, instance.function, &text);
+            }
+            if check.session.diagnostics.has_errors() {
+                return;
+            }
+            if let Err(span) = body::define(self, check, module, instance.function, id) {
+                let limit = expression::MAX_DEPTH;
+                check.error(span, format!("this expression chains more than {limit} operations"));
+            }
+        }
+        while let Some((global, Data { bytes, addresses })) = self.pending_globals.pop() {
+            let relocate = |(offset, (variable, addend))| Relocation {
+                offset,
+                target: self.global(
+                    check,
+                    module,
+                    variable,
+                    check.program.variables[variable].span,
+                ),
+                addend,
+            };
+            let relocations = addresses.into_iter().map(relocate).collect();
+            (module.globals[global].initial, module.globals[global].relocations) =
+                (bytes, relocations);
+        }
+    }
+}
+
+/// The IR's parameters and result. An aggregate is returned through a first, added parameter.
+fn signature(program: &Program, function: &Function, is_kernel: bool) -> (Vec<ir::Type>, ir::Type) {
+    let lower = |&ty: &Type| match ty.is_aggregate() && is_kernel {
+        true => ir::Type::ptr(AddressSpace::Constant),
+        false => program.types.lowered(ty),
+    };
+    let returned_in_memory = Some(&function.result).filter(|ty| ty.is_aggregate());
+    let params = returned_in_memory.into_iter().chain(&function.params).map(lower).collect();
+    (params, if returned_in_memory.is_some() { ir::Type::VOID } else { lower(&function.result) })
+}
+
+/// An overload's name also spells its parameters, the same in every translation unit.
+fn linked_name(check: &Checker, function: &Function) -> String {
+    let mut name = check.session.symbols[function.name].to_owned();
+    if function.is_overloadable {
+        let params: Vec<_> = function.params.iter().map(|&ty| check.spell(ty)).collect();
+        name = format!("{name}({})", params.join(", "));
+    }
+    name
+}

@@ -1,0 +1,290 @@
+//! Initializers, with designators and elided braces (C99 6.7.8).
+
+use super::{MAX_NESTING, Parser, Reported, Result};
+use crate::lex::{Punct, TokenKind};
+use crate::tree::{ExprId, Initializer, Part};
+use crate::types::{Array, Element, MAX_OBJECT_SIZE, Type};
+
+/// A member or element of an aggregate, which may be one past the last.
+#[derive(Clone, Copy)]
+struct Cursor {
+    aggregate: Type,
+    offset: u64,
+    index: u64,
+}
+
+/// The parts so far, and how far into the object they reach.
+#[derive(Default)]
+struct Parts {
+    initializer: Initializer,
+    reach: u64,
+}
+
+impl Parts {
+    fn push(&mut self, offset: u64, size: u64, part: Part) {
+        self.reach = self.reach.max(offset + size);
+        self.initializer.parts.push((offset, part));
+    }
+
+    /// Starts an object afresh, whatever earlier designators have put in it.
+    fn reset(&mut self, offset: u64, size: u64) {
+        if offset < self.reach {
+            let size = size.min(self.reach - offset);
+            self.push(offset, size, Part::Zeros(size));
+        }
+    }
+}
+
+impl Parser<'_> {
+    /// initializer: assignment | `{` (designation? initializer `,`?)* `}`
+    ///
+    /// Also yields the type, with the length that an array was given.
+    pub(super) fn initializer(&mut self, ty: Type) -> Result<(Initializer, Type)> {
+        let (span, mut parts) = (self.span(), Parts::default());
+        let length = if self.at(Punct::LeftBrace) {
+            self.braced(ty, 0, &mut parts)?
+        } else if self.at_string_for(ty) {
+            self.string_into(ty, 0, &mut parts)?
+        } else {
+            let value = self.assignment()?;
+            self.value_into(value, ty, 0, &mut parts);
+            1
+        };
+        let ty = match self.check.program.types.array(ty) {
+            Some(Array { element, length: None, .. }) => {
+                self.check.array_of(element, Some(length), span)
+            }
+            _ => ty,
+        };
+        Ok((parts.initializer, ty))
+    }
+
+    fn value_into(&mut self, value: ExprId, ty: Type, offset: u64, parts: &mut Parts) {
+        let value = self.check.convert(value, ty);
+        parts.push(offset, self.check.program.types.size_of(ty), Part::Value(value));
+    }
+
+    /// Whether a string comes next that is the whole initializer of a `ty`.
+    fn at_string_for(&self, ty: Type) -> bool {
+        let element =
+            self.check.program.types.array(ty).and_then(|array| array.element.as_scalar());
+        matches!(element, Some(Element::Char | Element::Uchar)) && self.at_whole_string()
+    }
+
+    fn at_whole_string(&self) -> bool {
+        let after =
+            self.tokens[self.position..].iter().find(|token| token.kind != TokenKind::String);
+        self.peek().kind == TokenKind::String
+            && after.is_some_and(|token| !token.is(Punct::LeftBracket))
+    }
+
+    /// Yields the length of the string with its zero.
+    fn string_into(&mut self, ty: Type, offset: u64, parts: &mut Parts) -> Result<u64> {
+        let span = self.span();
+        let mut bytes = self.string()?;
+        let length = bytes.len() as u64 + 1;
+        let room =
+            self.check.program.types.array(ty).and_then(|array| array.length).unwrap_or(length);
+        if length - 1 > room {
+            self.check.warning(span, format!("the string is cut to the array's {room} characters"));
+            bytes.truncate(room as usize);
+        }
+        parts.reset(offset, room);
+        parts.push(offset, bytes.len() as u64, Part::Bytes(bytes));
+        Ok(length)
+    }
+
+    /// Yields the number of elements that the list reaches.
+    fn braced(&mut self, ty: Type, offset: u64, parts: &mut Parts) -> Result<u64> {
+        self.nested(|parser| {
+            let span = parser.next().span;
+            parts.reset(offset, parser.check.program.types.size_of(ty));
+            let mut length = 1;
+            if parser.at_string_for(ty) {
+                length = parser.string_into(ty, offset, parts)?;
+                parser.eat(Punct::Comma);
+            } else if ty.is_aggregate() {
+                length = parser.aggregate_items(ty, offset, parts)?;
+            } else if let Some(vector) = ty.as_vector() {
+                let lanes = parser.vector_items()?;
+                let value = parser.check.vector(vector, &lanes, true, span);
+                parser.value_into(value, ty, offset, parts);
+            } else {
+                parser.scalar_items(ty, offset, parts)?;
+            }
+            parser.expect(Punct::RightBrace)?;
+            Ok(length)
+        })
+    }
+
+    /// Whether another item follows in this list, after `count` of them.
+    fn has_item(&mut self, count: usize) -> bool {
+        (count == 0 || self.eat(Punct::Comma)) && !self.at(Punct::RightBrace)
+    }
+
+    fn at_designator(&self) -> bool {
+        self.at(Punct::Dot) || self.at(Punct::LeftBracket)
+    }
+
+    /// The lanes of a vector. Inner braces, as in the host's `{{1, 2}}`, mean nothing.
+    fn vector_items(&mut self) -> Result<Vec<ExprId>> {
+        let (mut lanes, mut count) = (Vec::new(), 0);
+        while self.has_item(count) {
+            if self.eat(Punct::LeftBrace) {
+                lanes.extend(self.nested(Self::vector_items)?);
+                self.expect(Punct::RightBrace)?;
+            } else {
+                lanes.push(self.assignment()?);
+            }
+            count += 1;
+        }
+        Ok(lanes)
+    }
+
+    fn scalar_items(&mut self, ty: Type, offset: u64, parts: &mut Parts) -> Result<()> {
+        let mut count = 0;
+        while self.has_item(count) {
+            if count > 0 || ty == Type::Error {
+                self.excess_item(ty, count == 1)?;
+            } else if self.at(Punct::LeftBrace) {
+                self.braced(ty, offset, parts)?;
+            } else {
+                let value = self.assignment()?;
+                self.value_into(value, ty, offset, parts);
+            }
+            count += 1;
+        }
+        Ok(())
+    }
+
+    fn excess_item(&mut self, of: Type, warn: bool) -> Result<()> {
+        if of == Type::Error && self.at_designator() {
+            while !self.at_end() && !self.next().is(Punct::Eq) {}
+        } else if of != Type::Error && warn {
+            self.check.warning(
+                self.span(),
+                format!("'{}' has no room for this initializer", self.check.spell(of)),
+            );
+        }
+        self.initializer(Type::Error).map(drop)
+    }
+
+    fn aggregate_items(&mut self, ty: Type, offset: u64, parts: &mut Parts) -> Result<u64> {
+        // The cursors after the first stand for braces that were left out.
+        let mut path = vec![Cursor { aggregate: ty, offset, index: 0 }];
+        let (mut count, mut length, mut has_excess) = (0, 0, false);
+        while self.has_item(count) {
+            count += 1;
+            if self.at_designator() {
+                self.designation(&mut path)?;
+            }
+            while path.len() > 1 && self.target(&path).is_none() {
+                path.pop();
+                self.advance(&mut path);
+            }
+            let Some((inner, offset)) = self.target(&path) else {
+                self.excess_item(ty, !std::mem::replace(&mut has_excess, true))?;
+                continue;
+            };
+            length = length.max(path[0].index + 1);
+            if self.at(Punct::LeftBrace) {
+                self.braced(inner, offset, parts)?;
+            } else {
+                self.unbraced_item(&mut path, inner, offset, parts)?;
+            }
+            self.advance(&mut path);
+        }
+        Ok(length)
+    }
+
+    /// Puts a string or value into the first part of the target that can take it.
+    fn unbraced_item(
+        &mut self,
+        path: &mut Vec<Cursor>,
+        mut ty: Type,
+        mut offset: u64,
+        parts: &mut Parts,
+    ) -> Result<()> {
+        let span = self.span();
+        let value = if self.at_whole_string() { None } else { Some(self.assignment()?) };
+        let value = value.map(|value| self.check.rvalue(value));
+        let given = value.map(|value| self.check.ty(value));
+        while ty.is_aggregate() && given != Some(ty) && given != Some(Type::Error) {
+            if value.is_none() && self.at_string_for(ty) {
+                return self.string_into(ty, offset, parts).map(drop);
+            }
+            path.push(Cursor { aggregate: ty, offset, index: 0 });
+            (ty, offset) =
+                self.target(path).filter(|_| path.len() <= MAX_NESTING).ok_or_else(|| {
+                    self.fail(
+                        span,
+                        format!("'{}' needs braces around its initializer", self.check.spell(ty)),
+                    )
+                })?;
+        }
+        let value = value.map_or_else(|| self.assignment(), Ok)?;
+        self.value_into(value, ty, offset, parts);
+        Ok(())
+    }
+
+    /// The type and offset of what a path leads to.
+    fn target(&self, path: &[Cursor]) -> Option<(Type, u64)> {
+        let Cursor { aggregate, offset, index } = *path.last()?;
+        let types = &self.check.program.types;
+        if let Type::Record(id) = aggregate {
+            let field = types.records[id].fields.get(index as usize)?;
+            // A flexible array has no room in its struct.
+            return types.layout(field.ty.ty).map(|_| (field.ty.ty, offset + field.offset));
+        }
+        let Array { element, length, element_layout } = types.array(aggregate)?;
+        (index < length.unwrap_or(MAX_OBJECT_SIZE))
+            .then(|| (element, offset + index * element_layout.size))
+    }
+
+    fn advance(&self, path: &mut [Cursor]) {
+        let Some(cursor) = path.last_mut() else { return };
+        let records = &self.check.program.types.records;
+        cursor.index = match cursor.aggregate {
+            Type::Record(id) if records[id].is_union => records[id].fields.len() as u64,
+            _ => cursor.index + 1,
+        };
+    }
+
+    /// designation: (`.` name | `[` constant `]`)+ `=`
+    fn designation(&mut self, path: &mut Vec<Cursor>) -> Result<()> {
+        let Cursor { aggregate: mut ty, mut offset, .. } = path[0];
+        path.clear();
+        while self.at_designator() {
+            let (span, outer) = (self.span(), ty);
+            if self.eat(Punct::Dot) {
+                let name = self.name()?;
+                self.check.find_member(ty, name.symbol, name.span).ok_or(Reported)?;
+                // Each anonymous member on the way is a step of its own.
+                while let Type::Record(id) = ty {
+                    let record = &self.check.program.types.records[id];
+                    let index = record.by_name[&name.symbol];
+                    let field = record.fields[index];
+                    path.push(Cursor { aggregate: ty, offset, index: index as u64 });
+                    (ty, offset) = (field.ty.ty, offset + field.offset);
+                    if field.name.is_some() {
+                        break;
+                    }
+                }
+            } else {
+                self.next();
+                let index = self.integer_constant("a designator")?.ok_or(Reported)?;
+                self.expect(Punct::RightBracket)?;
+                let is_array = matches!(ty, Type::Array(_));
+                let index = u64::try_from(index).ok().filter(|_| is_array).unwrap_or(u64::MAX);
+                path.push(Cursor { aggregate: ty, offset, index });
+            }
+            (ty, offset) = self.target(path).ok_or_else(|| {
+                self.fail(
+                    span,
+                    format!("'{}' has no such part to initialize", self.check.spell(outer)),
+                )
+            })?;
+        }
+        self.expect(Punct::Eq)
+    }
+}

@@ -1,0 +1,193 @@
+//! Labels, and the statements that go to them: `switch`, `goto`, `break` and `continue`.
+
+use std::mem;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::keyword::Keyword;
+use super::{Parser, Result};
+use crate::lex::{Punct, Symbol, Token};
+use crate::source::Span;
+use crate::tree::{Label, LabelHints, Statement, VariableId};
+use crate::types::Type;
+
+/// The control flow of the function that is being read.
+#[derive(Default)]
+pub struct Flow {
+    pub statements: Vec<Statement>,
+    pub break_to: Option<Label>,
+    pub continue_to: Option<Label>,
+    switch: Option<Switch>,
+    named: FxHashMap<Symbol, NamedLabel>,
+    /// The position of each `goto`'s name.
+    gotos: Vec<usize>,
+    /// The labels of the statement expression that is being read.
+    enclosed: Vec<Symbol>,
+}
+
+struct NamedLabel {
+    label: Label,
+    defined_at: Option<Span>,
+    /// The tokens that may jump here: no jump enters a statement expression.
+    reach: Range<usize>,
+}
+
+struct Switch {
+    ty: Type,
+    cases: Vec<(u64, Label)>,
+    default: Option<Label>,
+    /// Where each value, and `default`, stands.
+    seen: FxHashMap<Option<u64>, Span>,
+    /// The first variable that is declared within the body.
+    first_variable: VariableId,
+}
+
+impl Parser<'_> {
+    pub(super) fn label(&mut self) -> Label {
+        self.check.program.labels.push(LabelHints::default())
+    }
+
+    pub(super) fn emit(&mut self, statement: Statement) {
+        self.flow.statements.push(statement);
+    }
+
+    /// Checks a function's jumps, and yields its statements.
+    pub(super) fn finish_flow(&mut self) -> Vec<Statement> {
+        let Flow { statements, named, gotos, .. } = mem::take(&mut self.flow);
+        for position in gotos {
+            let Token { symbol, span, .. } = self.tokens[position];
+            if named[&symbol].defined_at.is_none() {
+                self.fail(
+                    span,
+                    format!("there is no label '{}'", &self.check.session.symbols[symbol]),
+                );
+            } else if !named[&symbol].reach.contains(&position) {
+                self.fail(span, "'goto' cannot enter a statement expression");
+            }
+        }
+        statements
+    }
+
+    /// Reads statements into a list of their own, which jumps may leave but not enter.
+    pub(super) fn enclosed<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> (Vec<Statement>, T) {
+        let (start, switch) = (self.position, self.flow.switch.take());
+        let (statements, labels) =
+            (mem::take(&mut self.flow.statements), mem::take(&mut self.flow.enclosed));
+        let result = read(self);
+        self.flow.switch = switch;
+        for name in mem::replace(&mut self.flow.enclosed, labels) {
+            self.named_label(name).reach = start..self.position;
+        }
+        (mem::replace(&mut self.flow.statements, statements), result)
+    }
+
+    /// (name `:` | case constant `:` | default `:`)*
+    ///
+    /// Yields whether there were any.
+    pub(super) fn labels(&mut self) -> Result<bool> {
+        // Cases in a row share a label.
+        let (start, mut shared) = (self.position, None);
+        loop {
+            let span = self.span();
+            if self.eat_keyword(Keyword::Case) {
+                if let Some(value) = self.integer_constant("a case")? {
+                    self.case(Some(value), &mut shared, span);
+                }
+            } else if self.eat_keyword(Keyword::Default) {
+                self.case(None, &mut shared, span);
+            } else if let (Some(name), true) = (self.peek_name(), self.ahead(1).is(Punct::Colon)) {
+                self.next();
+                let named = self.named_label(name);
+                let label = named.label;
+                if let Some(earlier) = named.defined_at.replace(span) {
+                    self.check.conflict(span, "this label is already defined", earlier);
+                }
+                self.flow.enclosed.push(name);
+                self.check.skip_declarations(VariableId::from_u32(0));
+                self.emit(Statement::Label(label));
+            } else {
+                return Ok(self.position > start);
+            }
+            self.expect(Punct::Colon)?;
+        }
+    }
+
+    fn named_label(&mut self, name: Symbol) -> &mut NamedLabel {
+        self.flow.named.entry(name).or_insert_with(|| {
+            let label = self.check.program.labels.push(LabelHints::default());
+            NamedLabel { label, defined_at: None, reach: 0..usize::MAX }
+        })
+    }
+
+    /// Places a `case` with its value, or `default` with none.
+    fn case(&mut self, value: Option<i128>, shared: &mut Option<Label>, span: Span) {
+        let label = *shared.get_or_insert_with(|| {
+            let label = self.label();
+            self.emit(Statement::Label(label));
+            label
+        });
+        let Some(switch) = &mut self.flow.switch else {
+            return self.check.error(span, "this label is not within a 'switch'");
+        };
+        self.check.skip_declarations(switch.first_variable);
+        let bits =
+            value.map(|value| self.check.program.types.lowered(switch.ty).wrap(value as u64));
+        match bits {
+            Some(bits) => switch.cases.push((bits, label)),
+            None => switch.default = Some(label),
+        }
+        if let Some(earlier) = switch.seen.insert(bits, span).filter(|_| switch.ty != Type::Error) {
+            self.check.conflict(span, "the 'switch' already has this case", earlier);
+        }
+    }
+
+    /// switch `(` expression `)` statement
+    pub(super) fn switch(&mut self) -> Result<()> {
+        self.next();
+        let value = self.parenthesized(Self::expression)?;
+        let mut value = self.check.promote(value);
+        let ty = self.check.ty(value);
+        if !ty.is_integer() {
+            let message = format!("'switch' takes an integer, not '{}'", self.check.spell(ty));
+            value = self.check.reject(self.check.span(value), &[ty], message);
+        }
+        // This jump holds the place of the switch until its cases are known.
+        let (exit, position) = (self.label(), self.flow.statements.len());
+        self.emit(Statement::Goto(exit));
+        let (cases, seen, default) = Default::default();
+        let first_variable = self.check.program.variables.next_key();
+        let switch = Switch { ty: self.check.ty(value), cases, seen, default, first_variable };
+        let outer = (self.flow.break_to.replace(exit), self.flow.switch.replace(switch));
+        let result = self.substatement();
+        self.flow.break_to = outer.0;
+        if let Some(Switch { cases, default, .. }) = mem::replace(&mut self.flow.switch, outer.1) {
+            self.flow.statements[position] =
+                Statement::Switch { value, cases, default: default.unwrap_or(exit) };
+        }
+        self.emit(Statement::Label(exit));
+        result
+    }
+
+    /// (break | continue | goto name) `;`
+    pub(super) fn jump(&mut self) -> Result<()> {
+        let keyword = self.keyword;
+        let span = self.next().span;
+        let target = match keyword {
+            Some(Keyword::Break) => {
+                self.flow.break_to.ok_or("'break' is not within a loop or 'switch'")
+            }
+            Some(Keyword::Continue) => {
+                self.flow.continue_to.ok_or("'continue' is not within a loop")
+            }
+            _ => {
+                let name = self.name()?.symbol;
+                self.flow.gotos.push(self.position - 1);
+                Ok(self.named_label(name).label)
+            }
+        };
+        let target = target.map_err(|message| self.fail(span, message))?;
+        self.emit(Statement::Goto(target));
+        self.semicolon()
+    }
+}

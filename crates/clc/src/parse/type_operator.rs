@@ -1,0 +1,125 @@
+//! Operators that take a type: `sizeof`, `vec_step`, `_Generic` and some `__builtin_` names.
+
+use super::keyword::Keyword;
+use super::{Parser, Result};
+use crate::lex::Punct;
+use crate::source::Span;
+use crate::tree::{ExprId, ExprKind};
+use crate::types::{Qualified, Type};
+
+impl Parser<'_> {
+    /// operand: `(` type-name `)` | unary
+    pub(super) fn type_or_operand(&mut self) -> Result<Qualified> {
+        let span = self.span();
+        let operand = if self.at(Punct::LeftParen) && self.starts_type(1) {
+            let ty = self.parenthesized(Self::type_name)?;
+            let is_vector_literal = ty.ty.as_vector().is_some() && self.at(Punct::LeftParen);
+            if !self.at(Punct::LeftBrace) && !is_vector_literal {
+                return Ok(ty);
+            }
+            self.after_type(ty, span)?
+        } else {
+            self.unary()?
+        };
+        let program = &self.check.program;
+        let mut qualifiers = program[operand].qualifiers.unwrap_or_default();
+        if let ExprKind::Variable(id) = program[operand].kind
+            && let variable = &program.variables[id]
+            && variable.align > program.types.align_of(variable.ty)
+        {
+            qualifiers.align_log = Some(variable.align.ilog2() as u8);
+        }
+        Ok(Qualified { ty: program[operand].ty, qualifiers })
+    }
+
+    /// What follows `sizeof`, `_Alignof` or `vec_step`.
+    pub(super) fn measure(&mut self, keyword: Keyword, span: Span) -> Result<ExprId> {
+        let qualified = self.type_or_operand()?;
+        let (ty, types) = (qualified.ty, &self.check.program.types);
+        let layout = types
+            .layout(if ty == Type::Void { Type::CHAR } else { ty })
+            .filter(|_| ty != Type::Error);
+        Ok(match (keyword, layout, ty.number()) {
+            (Keyword::Sizeof, Some(layout), _) => self.check.size(layout.size, span),
+            (Keyword::Alignof, Some(_), _) => {
+                self.check.size(types.align_of(qualified).into(), span)
+            }
+            (_, _, Some(number)) => {
+                self.check.constant(Type::INT, number.lanes.next_power_of_two().into(), span)
+            }
+            _ => self.check.reject(
+                span,
+                &[ty],
+                format!("'{}' cannot be measured", self.check.spell(ty)),
+            ),
+        })
+    }
+
+    /// A primary expression that looks like a call, with a type among its arguments.
+    pub(super) fn call_with_type(&mut self) -> Result<ExprId> {
+        let arguments = match self.keyword {
+            Some(Keyword::AsType) => Self::as_type,
+            Some(Keyword::ConvertVector) => Self::convert_vector,
+            Some(Keyword::Offsetof) => Self::offset_of,
+            Some(Keyword::Generic) => Self::generic_selection,
+            _ => return Err(self.expected("an expression")),
+        };
+        let span = self.next().span;
+        self.parenthesized(|parser| arguments(parser, span))
+    }
+
+    /// assignment `,` type-name
+    fn value_and_type(&mut self) -> Result<(ExprId, Type)> {
+        let value = self.assignment()?;
+        self.expect(Punct::Comma)?;
+        Ok((value, self.type_name()?.ty))
+    }
+
+    fn as_type(&mut self, span: Span) -> Result<ExprId> {
+        self.value_and_type().map(|(value, to)| self.check.reinterpret(value, to, span))
+    }
+
+    fn convert_vector(&mut self, span: Span) -> Result<ExprId> {
+        self.value_and_type().map(|(value, to)| self.check.convert_vector(value, to, span))
+    }
+
+    /// type-name `,` name (`.` name | `[` expression `]`)*
+    fn offset_of(&mut self, span: Span) -> Result<ExprId> {
+        let record = self.type_name()?;
+        self.expect(Punct::Comma)?;
+        let name = self.name()?;
+        let pointer = self.check.pointer_to(record, span);
+        let null = self.check.constant(pointer, 0, span);
+        let object = self.check.dereference(null, span);
+        let member = self.check.member(object, name.symbol, name.span);
+        let part = self.postfix(member)?;
+        let address = self.check.address_of(part, span);
+        Ok(self.check.cast(address, self.check.program.types.size_type(), span))
+    }
+
+    /// assignment (`,` (type-name | default) `:` assignment)+
+    fn generic_selection(&mut self, span: Span) -> Result<ExprId> {
+        let control = self.assignment()?;
+        let control = self.check.rvalue(control);
+        let ty = self.check.ty(control);
+        let (mut chosen, mut default) = (None, None);
+        while self.eat(Punct::Comma) {
+            let case =
+                if self.eat_keyword(Keyword::Default) { None } else { Some(self.type_name()?.ty) };
+            self.expect(Punct::Colon)?;
+            let value = Some(self.assignment()?);
+            match case {
+                Some(case) if case == ty => chosen = value,
+                Some(_) => {}
+                None => default = value,
+            }
+        }
+        Ok(chosen.or(default).unwrap_or_else(|| {
+            self.check.reject(
+                span,
+                &[ty],
+                format!("no association takes '{}'", self.check.spell(ty)),
+            )
+        }))
+    }
+}

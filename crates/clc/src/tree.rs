@@ -1,0 +1,233 @@
+//! A checked program.
+//!
+//! Checking settles every conversion, operator and overload, so an expression is mostly a tree of
+//! IR operations, and a body is a flat list of statements, labels and jumps.
+
+use cranelift_entity::{PrimaryMap, entity_impl};
+use manylane_ir::{Inlining, Kernel, Op, Unroll};
+use smallvec::SmallVec;
+
+use crate::lex::Symbol;
+use crate::source::Span;
+use crate::types::{Qualified, Qualifiers, Type, Types};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ExprId(u32);
+entity_impl!(ExprId, "expr");
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct VariableId(u32);
+entity_impl!(VariableId, "variable");
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FunctionId(u32);
+entity_impl!(FunctionId, "function");
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Label(u32);
+entity_impl!(Label, "label");
+
+/// All that has been parsed: the user's source, and the built-ins that it has called for.
+pub struct Program {
+    pub types: Types,
+    pub exprs: PrimaryMap<ExprId, Expr>,
+    pub variables: PrimaryMap<VariableId, Variable>,
+    pub functions: PrimaryMap<FunctionId, Function>,
+    pub labels: PrimaryMap<Label, LabelHints>,
+    /// The user's functions that have a body, in source order.
+    pub definitions: Vec<FunctionId>,
+}
+
+impl Program {
+    pub fn new(address_bits: u32) -> Program {
+        let (exprs, variables, functions, labels, definitions) = Default::default();
+        let types = Types::new(address_bits);
+        Program { types, exprs, variables, functions, labels, definitions }
+    }
+
+    pub fn size_of_part(&self, part: &Part) -> u64 {
+        match *part {
+            Part::Value(value) => self.types.size_of(self[value].ty),
+            Part::Bytes(ref bytes) => bytes.len() as u64,
+            Part::Zeros(size) => size,
+        }
+    }
+}
+
+impl std::ops::Index<ExprId> for Program {
+    type Output = Expr;
+
+    fn index(&self, id: ExprId) -> &Expr {
+        &self.exprs[id]
+    }
+}
+
+/// The [`Expr::cost`] of what may not run unless the program says so.
+pub const UNSAFE_TO_SPECULATE: u16 = u16::MAX;
+
+pub struct Expr {
+    pub kind: ExprKind,
+    pub ty: Type,
+    pub span: Span,
+    /// Present on an lvalue.
+    pub qualifiers: Option<Qualifiers>,
+    /// About how many instructions it takes to evaluate, or to read for an lvalue.
+    pub cost: u16,
+    /// Sorts the operands of an operation as they stood in the source, with
+    /// [`ExprKind::Current`] last.
+    pub order: u32,
+}
+
+/// The lanes of a vector that a swizzle names. `hi` and `odd` name a fourth lane of three.
+pub type Picks = SmallVec<[u8; 16]>;
+
+pub enum ExprKind {
+    Error,
+    /// These bits in every lane.
+    Constant(u64),
+    /// A vector constant whose lanes differ.
+    Lanes(Box<[u64]>),
+
+    Variable(VariableId),
+    /// A compound literal within a function: the variable, freshly initialized.
+    Literal(VariableId, Box<Initializer>),
+    Dereference(ExprId),
+    /// What lies this many bytes into a struct or union, which need not be an lvalue.
+    Member(ExprId, u64),
+    /// What lies a computed number of bytes into an array.
+    Element(ExprId, ExprId),
+    /// Some lanes of a vector lvalue, which is not itself a swizzle.
+    Swizzle(ExprId, Picks),
+    /// One lane of a vector lvalue, by an `int`.
+    Lane(ExprId, ExprId),
+
+    Load(ExprId),
+    AddressOf(ExprId),
+    /// The same value under another type, or no value if that is `void`.
+    Retype(ExprId),
+    Op(Op, SmallVec<[ExprId; 4]>),
+    Call(FunctionId, Box<[ExprId]>),
+    /// Evaluates only the arm that the `bool` picks.
+    Conditional([ExprId; 3]),
+    /// A value, and whether the source expects it not to be zero.
+    Expected(ExprId, bool),
+    Comma(ExprId, ExprId),
+    Assign(ExprId, ExprId),
+    /// Stores `value`, in which [`ExprKind::Current`] is what `target` holds.
+    Update {
+        target: ExprId,
+        value: ExprId,
+        yields_old: bool,
+    },
+    Current,
+    /// A statement expression, and its value if it has one.
+    Block(Vec<Statement>, Option<ExprId>),
+}
+
+pub enum Statement {
+    Evaluate(ExprId),
+    /// Control has reached the declaration of an automatic variable.
+    Declare(VariableId, Option<Box<Initializer>>),
+    Label(Label),
+    Goto(Label),
+    /// Goes to the first label if the `bool` is true.
+    Branch(ExprId, [Label; 2]),
+    Switch {
+        value: ExprId,
+        cases: Vec<(u64, Label)>,
+        default: Label,
+    },
+    Return(Option<ExprId>, Span),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct LabelHints {
+    pub unroll: Unroll,
+    pub cold: bool,
+}
+
+/// Writes to an object, made in order. What none of them reaches is zero.
+#[derive(Default)]
+pub struct Initializer {
+    pub parts: Vec<(u64, Part)>,
+}
+
+pub enum Part {
+    Value(ExprId),
+    Bytes(Vec<u8>),
+    /// Wipes out this many bytes of earlier parts.
+    Zeros(u64),
+}
+
+pub struct Variable {
+    pub name: Symbol,
+    pub span: Span,
+    pub ty: Qualified,
+    pub align: u32,
+    pub storage: Storage,
+    /// The constant that a `const` automatic variable holds.
+    pub constant: Option<ExprId>,
+    /// Whether it may change after its initialization, or has its address taken, or may be used
+    /// where a jump has skipped its declaration. If not, it needs no memory of its own.
+    pub needs_memory: bool,
+}
+
+pub enum Storage {
+    Automatic,
+    /// One for the program, or one for each work-group if it is in local memory.
+    Static {
+        exported: bool,
+        definition: Definition,
+    },
+}
+
+pub enum Definition {
+    /// Only `extern` declarations have been seen.
+    Elsewhere,
+    /// No initializer has been seen.
+    Tentative,
+    Initialized(Data),
+}
+
+/// The first bytes of an object, and the addresses among them. The rest is zero.
+#[derive(Clone, Default)]
+pub struct Data {
+    pub bytes: Vec<u8>,
+    /// By offset: the variable that is pointed into, and how far.
+    pub addresses: std::collections::BTreeMap<u64, (VariableId, i64)>,
+}
+
+pub struct Function {
+    pub name: Symbol,
+    /// The name in the definition, or else in the first declaration.
+    pub span: Span,
+    pub result: Type,
+    pub params: Vec<Type>,
+    pub is_overloadable: bool,
+    pub is_static: bool,
+    /// Whether every declaration says `inline` and none `extern`, so that no other unit sees it.
+    pub is_inline_only: bool,
+    pub inlining: Inlining,
+    pub kernel: Option<Kernel>,
+    pub origin: Origin,
+    pub body: Option<Body>,
+}
+
+impl Function {
+    pub fn is_exported(&self) -> bool {
+        self.kernel.is_some() || !(self.is_static || self.is_inline_only)
+    }
+}
+
+pub enum Origin {
+    Program,
+    /// The program has only declared what is this function of the library.
+    Prototype(FunctionId),
+    /// The library's text is parsed when the function is first needed.
+    Library(manylane_builtins::Body),
+}
+
+pub struct Body {
+    pub params: Vec<VariableId>,
+    pub statements: Vec<Statement>,
+}

@@ -10,6 +10,7 @@
 
 mod dialect;
 mod float_mode;
+mod foreign;
 mod passes;
 mod source;
 mod thread;
@@ -23,6 +24,7 @@ pub use manylane_simd::{Effort, Gang, Remark};
 
 pub use self::dialect::dialect;
 pub use self::float_mode::StandardFloatMode;
+pub use self::foreign::{compile_foreign, is_foreign};
 pub use self::passes::{
     CompiledKernel, Format, KernelOptions, compile_kernel, compile_module, extract_kernel,
 };

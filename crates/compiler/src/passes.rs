@@ -133,7 +133,7 @@ pub fn compile_module(module: Module, target: &Target, format: Format) -> Result
     })
 }
 
-fn beyond_limit(error: impl std::fmt::Display) -> Error {
+pub(crate) fn beyond_limit(error: impl std::fmt::Display) -> Error {
     Error::Program(format!("error: {error}\n"))
 }
 
@@ -142,7 +142,12 @@ fn slot_bytes(module: &Module) -> u64 {
     slots.map(|slot| u64::from(slot.size) + u64::from(slot.align)).sum()
 }
 
-fn generate(passes: Passes, target: &Target, format: Format, effort: Effort) -> Result<Vec<u8>> {
+pub(crate) fn generate(
+    passes: Passes,
+    target: &Target,
+    format: Format,
+    effort: Effort,
+) -> Result<Vec<u8>> {
     let subject = passes.subject.clone();
     let module = passes.finish()?;
     let Format::Code(emit) = format else { return Ok(module.to_string().into_bytes()) };

@@ -16,11 +16,13 @@ pub struct Options {
     pub narrow: bool,
     /// Leave no call to a function that has a body.
     pub inline_all: bool,
+    /// Leave each `Op::Image`, for a target whose images have no descriptor.
+    pub opaque_images: bool,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { narrow: true, inline_all: false }
+        Options { narrow: true, inline_all: false, opaque_images: false }
     }
 }
 
@@ -36,7 +38,7 @@ pub enum Error {
 }
 
 /// Optimizes a module for the launches of `kernel` that `facts` describe, or with no kernel, for any
-/// use of its kernels and exported functions. No [`Op::Image`](manylane_ir::Op::Image) is left.
+/// use of its kernels and exported functions. Images are lowered to their descriptors.
 ///
 /// What is no longer needed is dropped, so numbers change, except that of `kernel`.
 pub fn optimize(
@@ -81,7 +83,9 @@ pub fn optimize_function(function: &mut Function, context: &Context, options: &O
         }};
     }
 
-    lower_images(function, context);
+    if !options.opaque_images {
+        lower_images(function, context);
+    }
     step!(infer_address_spaces(function, context));
     // Unrolling makes indices constant, and promotion then makes more counts constant.
     for _ in 0..MAX_UNROLL_ROUNDS {

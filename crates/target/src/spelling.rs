@@ -82,6 +82,22 @@ impl Target {
         Ok(Target { model: target.model.clone().or(Target::host().model), ..target })
     }
 
+    /// The plainest target of each instruction set and system.
+    pub fn all() -> impl Iterator<Item = Target> {
+        let arches = Arch::VARIANTS.iter().filter_map(|name| name.parse::<Arch>().ok());
+        arches.flat_map(|arch| {
+            arch.systems().iter().map(move |&os| Target::new(arch, os, Features::empty()))
+        })
+    }
+
+    /// The features and models that may follow this target in a string.
+    pub fn suffixes(&self) -> Vec<String> {
+        let features = self.arch.features().iter_names().map(|(name, _)| name.to_lowercase());
+        let models =
+            self.arch.models().iter().map(|model| format!("{}{model}", self.model_prefix()));
+        features.chain(models).collect()
+    }
+
     fn model_prefix(&self) -> &'static str {
         if self.is_gpu() { "" } else { "tune_" }
     }
@@ -124,9 +140,7 @@ impl Target {
         {
             self.model = Some(model.to_owned());
         } else {
-            let features = features.iter_names().map(|(name, _)| name.to_lowercase());
-            let models = models.iter().map(|model| format!("{}{model}", self.model_prefix()));
-            let known = features.chain(models).collect::<Vec<_>>().join(", ");
+            let known = self.suffixes().join(", ");
             return Err(format!("{} has no `{word}` (it has: {known})", self.arch));
         }
         Ok(())

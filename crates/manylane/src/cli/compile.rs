@@ -4,9 +4,11 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use manylane_compiler::{Effort, Emit, Format, KernelOptions, compile_kernel};
+use manylane_compiler::{
+    Effort, Emit, Format, KernelOptions, compile_foreign, compile_kernel, is_foreign,
+};
 use manylane_ir::LaunchFacts;
-use manylane_target::Target;
+use manylane_target::{Arch, Target};
 
 use super::source::{Source, kernel_names};
 
@@ -34,7 +36,7 @@ enum Product {
     Llvm,
     /// Assembly
     Asm,
-    /// An object file of one kernel
+    /// An object file: of one kernel, but for SPIR-V and AMD GPUs
     Obj,
 }
 
@@ -45,6 +47,7 @@ pub fn main(options: &Options) -> Result<()> {
         Some("ir") => Product::Ir,
         Some("ll") => Product::Llvm,
         Some("o" | "spv") => Product::Obj,
+        _ if target.arch == Arch::Spirv => Product::Obj,
         _ => Product::Asm,
     });
     let format = match product {
@@ -61,6 +64,14 @@ pub fn main(options: &Options) -> Result<()> {
     ensure!(!replaces_source, "the output would replace the source");
 
     let module = source.build(target)?;
+    let write = |bytes: Vec<u8>| match output {
+        Some(path) => super::write_file(path, &bytes),
+        None => super::print(bytes),
+    };
+    if is_foreign(target) {
+        let names = source.select(kernel_names(&module))?;
+        return write(compile_foreign(module.clone(), &names, target, format)?);
+    }
     let names = match product {
         Product::Obj => vec![source.select_one(kernel_names(&module))?],
         _ => source.select(kernel_names(&module))?,
@@ -76,8 +87,5 @@ pub fn main(options: &Options) -> Result<()> {
         }
         bytes.extend(compiled.output);
     }
-    match output {
-        Some(path) => super::write_file(path, &bytes),
-        None => super::print(bytes),
-    }
+    write(bytes)
 }

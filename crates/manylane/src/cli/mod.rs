@@ -6,6 +6,7 @@ mod explain;
 mod install;
 mod run;
 mod source;
+mod targets;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
@@ -24,6 +25,7 @@ enum Command {
     Run(run::Options),
     Compile(compile::Options),
     Explain(explain::Options),
+    Targets(targets::Options),
     Install(install::Options),
 }
 
@@ -35,6 +37,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, driver: Option<PathBu
         Ok(Command::Run(options)) => run::main(&options),
         Ok(Command::Compile(options)) => compile::main(&options),
         Ok(Command::Explain(options)) => explain::main(&options),
+        Ok(Command::Targets(options)) => targets::main(&options),
         Ok(Command::Install(options)) => install::main(&options, driver),
         Err(usage) => {
             // There is nowhere left to report a failure to print.

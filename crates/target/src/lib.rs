@@ -30,12 +30,14 @@ pub enum Arch {
     Arm,
     Hexagon,
     /// NVIDIA GPUs.
+    #[strum(to_string = "nvptx", serialize = "nvptx64")]
     Nvptx,
     /// AMD GPUs since Southern Islands.
     Amdgcn,
     /// Older AMD GPUs.
     R600,
     /// OpenCL's flavour of SPIR-V.
+    #[strum(to_string = "spirv", serialize = "spirv64")]
     Spirv,
 }
 

@@ -6,7 +6,7 @@ use std::fmt;
 use fastrand::Rng;
 use manylane_interp::{Argument, Entry, Machine, NdRange};
 use manylane_ir::abi::BLOCK_ALIGN;
-use manylane_ir::{ArgumentFacts, FuncId, Kernel, LaunchFacts, PointerFacts, Verified};
+use manylane_ir::{ArgumentFacts, FuncId, Kernel, LaunchFacts, NEAR_LIMIT, PointerFacts, Verified};
 
 use crate::Config;
 use crate::generator::Generator;
@@ -21,7 +21,7 @@ pub struct Case {
     pub module: Verified,
     pub kernel: FuncId,
     pub range: NdRange,
-    /// Values, buffers and local memory, as they are before the launch.
+    /// Values, buffers, aliases and local memory, as they are before the launch.
     pub arguments: Vec<Argument>,
     pub sub_group_size: u32,
     /// The statements and expressions that reduction may take out.
@@ -80,14 +80,21 @@ impl Case {
     /// All that is true of the launch, if each buffer is aligned to [`BLOCK_ALIGN`].
     pub fn facts(&self) -> LaunchFacts {
         let NdRange { dimensions, global_size, local_size, offset } = self.range;
-        let pointer = |size: usize| {
+        let aliased = self.arguments.iter().find_map(|argument| match argument {
+            Argument::Alias { argument, .. } => Some(*argument),
+            _ => None,
+        });
+        let pointer = |size: usize, distinct: bool| {
             let (align_log2, size) = (BLOCK_ALIGN.ilog2() as u8, Some(size as u64));
-            ArgumentFacts::Pointer(PointerFacts { align_log2, distinct: true, near: true, size })
+            ArgumentFacts::Pointer(PointerFacts { align_log2, distinct, near: true, size })
         };
-        let arguments = self.arguments.iter().map(|argument| match argument {
+        let arguments = self.arguments.iter().enumerate().map(|(index, argument)| match argument {
             Argument::Value(bytes) => ArgumentFacts::Constant(bytes.clone()),
-            Argument::Buffer(bytes) => pointer(bytes.len()),
-            Argument::Local(size) => pointer(*size),
+            Argument::Buffer(bytes) => pointer(bytes.len(), Some(index) != aliased),
+            Argument::Alias { argument, .. } => {
+                pointer(self.arguments[*argument].bytes().len(), false)
+            }
+            Argument::Local(size) => pointer(*size, true),
             _ => ArgumentFacts::Unknown,
         });
         LaunchFacts {
@@ -96,7 +103,7 @@ impl Case {
             global_size: Some(global_size),
             uniform_groups: (0..3).all(|d| global_size[d].is_multiple_of(local_size[d])),
             zero_offset: offset == [0; 3],
-            small_grid: true,
+            small_grid: (0..3).all(|d| offset[d] + global_size[d] <= NEAR_LIMIT),
             arguments: arguments.collect(),
         }
     }

@@ -15,13 +15,18 @@ impl<'a> Generator<'a> {
     pub fn expression(&mut self, ty: Type, spread: Spread, depth: u32) -> Value {
         let made = self.part(|g| {
             let vectors = g.with(Features::VECTORS, if ty.is_vector() { 4 } else { 1 });
-            let forms: [(u32, Form<'a>); 8] = [
+            let forms: [(u32, Form<'a>); 9] = [
                 (4, |g, ty, spread, _| g.leaf(ty, spread)),
                 (9, Generator::binary),
                 (2, Generator::unary),
                 (2, Generator::selection),
                 (3, Generator::conversion),
                 (1, Generator::gathered),
+                (
+                    4 * u32::from(ty.is_int() && ty.bits() < 32)
+                        + u32::from(ty.element() == Type::I32),
+                    Generator::widened,
+                ),
                 (vectors, Generator::lane_motion),
                 (g.with(Features::FMA, 2 * u32::from(ty.is_float())), Generator::fused),
             ];
@@ -67,6 +72,10 @@ impl<'a> Generator<'a> {
             (7, _) if spread == Spread::Varying => self.load_cell(),
             (8, _) => self.counter_or_zero(spread).0,
             (9, _) => self.literal(ty),
+            (10, _) if spread == Spread::Varying => {
+                let (ty, depth) = (self.int_type(), self.rng.u32(1..4));
+                self.id_arithmetic(ty, depth)
+            }
             _ => self.source(ty, spread),
         };
         self.convert(value, ty)
@@ -166,6 +175,11 @@ impl<'a> Generator<'a> {
                 g.b().compare_imm(relation, bits, 1)
             }
             3..5 if spread == Spread::Varying => g.edge_test(),
+            7 | 8 if spread == Spread::Varying => {
+                let (ty, depth) = (g.int_type(), g.rng.u32(..3));
+                let x = g.id_arithmetic(ty, depth);
+                g.id_comparison(x)
+            }
             5 => {
                 let op = g.pick(&[BinaryOp::And, BinaryOp::Or, BinaryOp::Xor]);
                 let other = spread.min(g.any_spread());

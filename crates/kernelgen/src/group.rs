@@ -74,15 +74,31 @@ impl Generator<'_> {
         }
     }
 
+    /// Whether all groups have one size, a power of two.
+    fn has_regular_groups(&self) -> bool {
+        !self.has(Features::SHORT_GROUPS) && self.grid.group_items().is_power_of_two()
+    }
+
     pub fn load_shared(&mut self, spread: Spread) -> Value {
         let (id, count) = self.local_place();
         let last = self.b().binary_imm(BinaryOp::Sub, count, 1);
-        let index = match self.rng.u32(..5) {
+        let index = match self.rng.u32(..8) {
             0 if spread == Spread::Varying => id,
             1 if spread == Spread::Varying => self.b().binary(BinaryOp::Sub, last, id),
             2 if spread == Spread::Varying => {
                 let next = self.b().binary_imm(BinaryOp::Add, id, 1);
                 self.b().binary(BinaryOp::Smin, next, last)
+            }
+            3 | 4 if spread == Spread::Varying && self.has_regular_groups() => {
+                let any = self.expression(Type::I32, Spread::Uniform, 1);
+                let distance = self.b().binary(BinaryOp::And, any, last);
+                self.b().binary(BinaryOp::Xor, id, distance)
+            }
+            5 if spread == Spread::Varying && self.grid.range.dimensions == 2 => {
+                let [x, y] = [0, 1].map(|dimension| self.ask(Query::LocalId, dimension, Type::I32));
+                let height = self.ask(Query::LocalSize, 1, Type::I32);
+                let column = self.b().binary(BinaryOp::Mul, x, height);
+                self.b().binary(BinaryOp::Add, column, y)
             }
             _ => {
                 let any = self.expression(Type::I32, spread, 1);

@@ -111,7 +111,7 @@ impl Generator<'_> {
         }
     }
 
-    /// Widens an `i32` that is at most `most`.
+    /// Converts an integer that is at most `most`.
     pub fn index_from(&mut self, x: Value, most: u64) -> Index {
         let (ty, signed) = (self.grid.index_type, self.rng.bool());
         Index(self.b().resize(x, ty, signed), most)
@@ -198,7 +198,7 @@ impl Generator<'_> {
     /// An index into an input, made of ids, counters and constants alone.
     pub fn input_index(&mut self, spread: Spread) -> Index {
         let ty = self.grid.index_type;
-        let start = match self.rng.u32(..12) {
+        let start = match self.rng.u32(..15) {
             _ if spread == Spread::Uniform => {
                 let groups = self.grid.range.group_count()[0];
                 Index(self.ask(Query::GroupId, 0, ty), groups - 1)
@@ -222,6 +222,17 @@ impl Generator<'_> {
                 let late = self.shifted(id, 251).0;
                 let byte = self.b().resize(late, Type::I8, false);
                 Index(self.b().resize(byte, ty, false), 255)
+            }
+            6..9 => {
+                let (inner, depth) = (self.pick(&[ty, Type::I32]), self.rng.u32(1..4));
+                let x = self.id_arithmetic(inner, depth);
+                let (op, limit) = self.pick(&[
+                    (BinaryOp::And, 1023),
+                    (BinaryOp::Umin, 300),
+                    (BinaryOp::Urem, 777),
+                ]);
+                let x = self.b().binary_imm(op, x, limit);
+                self.index_from(x, limit as u64)
             }
             5 => {
                 let dimension = self.rng.u8(..self.grid.range.dimensions);

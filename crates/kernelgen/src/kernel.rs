@@ -22,6 +22,10 @@ pub(crate) enum Param {
     Results,
     /// Cells that each belong to one work-item.
     Cells,
+    /// A struct for each work-item.
+    Structs,
+    /// The same buffer.
+    Twin,
     Ints,
     Floats,
     /// The targets of atomics.
@@ -60,8 +64,9 @@ impl Grid {
 /// The memory that the kernel uses.
 pub(crate) struct Resources {
     /// The bytes needed behind each parameter.
-    pub extents: [u64; 10],
+    pub extents: [u64; <Param as strum::VariantArray>::VARIANTS.len()],
     pub cells: Layout,
+    pub struct_size: u32,
     pub extra_type: Type,
     pub shared_type: Type,
     /// Whether the local array is a variable, not a parameter.
@@ -75,7 +80,7 @@ pub(crate) struct Resources {
 }
 
 fn choose_features(rng: &mut Rng, seed: u64, allowed: Features) -> Features {
-    let percent = if seed < 30 { 25 } else { rng.u32(30..80) };
+    let percent = if seed < 30 { 25 } else { rng.u32(20..80) };
     let drawn = Features::all().iter().filter(|_| rng.u32(..100) < percent);
     let mut features = drawn.collect::<Features>() & allowed;
     for rare in [Features::HALF, Features::DIVERGENT_COLLECTIVES, Features::RETURN_BEFORE_BARRIER] {
@@ -100,16 +105,21 @@ fn choose_range(rng: &mut Rng, features: Features) -> NdRange {
         _ => &[1, 2, 3, 4, 8, 17],
     };
     let mut range = NdRange { dimensions: dimensions as u8, ..NdRange::new(&[], &[]) };
-    let mut room = 200;
+    // Now and then, enough for wide gangs to have an interior.
+    let (mut room, more) = if rng.u32(..4) == 0 { (700, 3) } else { (200, 1) };
     for d in 0..dimensions {
-        let local = if d == 0 { widths[rng.usize(..widths.len())] } else { rng.u64(1..=4) };
+        let local = if d == 0 {
+            widths[rng.usize(..widths.len())]
+        } else {
+            [1, 2, 3, 4, 4, 8][rng.usize(..6)]
+        };
         let groups = rng.u64(1..=if d == 0 { 4 + 32 / (local * dimensions as u64) } else { 3 });
-        let groups = groups.min(room / local).max(1);
+        let groups = (groups * more).min(room / local).max(1);
         let short = if features.contains(Features::SHORT_GROUPS) { rng.u64(..local) } else { 0 };
         range.local_size[d] = local;
         range.global_size[d] = local * groups - short;
         if features.contains(Features::OFFSETS) {
-            range.offset[d] = [0, 1, 5, 64, 1000][rng.usize(..5)];
+            range.offset[d] = [0, 1, 5, 64, 1000, 65500, (1 << 31) - 21][rng.usize(..7)];
         }
         room /= range.global_size[d];
     }
@@ -144,7 +154,8 @@ impl<'a> Generator<'a> {
         let index_type = if rng.u32(..3) == 0 { module.size_type() } else { Type::I32 };
         let waits = features.intersects(Features::BARRIERS | Features::GROUP_COLLECTIVES);
         let resources = Resources {
-            extents: [0; 10],
+            extents: Default::default(),
+            struct_size: 1,
             cells: Layout::default(),
             extra_type: Type::I32,
             shared_type: Type::I32,
@@ -170,6 +181,7 @@ impl<'a> Generator<'a> {
         let all = <Param as strum::VariantArray>::VARIANTS.iter();
         let described = all.filter_map(|&param| match param {
             Param::Floats if constants => Some(buffer(param, AddressSpace::Constant)),
+            Param::Twin if !self.has(Features::ALIASING) => None,
             Param::Totals if !self.has(Features::ATOMICS) => None,
             Param::Shared => (self.has(Features::BARRIERS) && !self.resources.shared_is_variable)
                 .then_some((param, Type::ptr(AddressSpace::Local), ParamKind::Local)),
@@ -195,7 +207,8 @@ impl<'a> Generator<'a> {
         let int = |value: u64| Argument::Value((value as i32).to_le_bytes().into());
         let extra = stride_of(self.resources.extra_type) as usize;
         match param {
-            Param::Results | Param::Cells | Param::Ints => {
+            Param::Twin => Argument::Alias { argument: Param::Structs as usize, offset: 0 },
+            Param::Results | Param::Cells | Param::Structs | Param::Ints => {
                 Argument::Buffer(int_bytes(rng).take(extent).collect())
             }
             Param::Floats => Argument::Buffer(float_bytes(rng).take(extent).collect()),
@@ -226,6 +239,7 @@ impl<'a> Generator<'a> {
         self.resources.extra_type = self.any_type();
         self.resources.shared_type = self.any_type();
         self.resources.cells = self.choose_layout();
+        self.resources.struct_size = self.choose_struct_size();
         let mut params = Vec::new();
         for (param, ty, kind) in self.interface() {
             self.body.function.add_param(Function::ENTRY, ty);
@@ -236,7 +250,8 @@ impl<'a> Generator<'a> {
         self.body.function.kernel = Some(Kernel { params, ..Kernel::default() });
         self.body.function.exported = true;
 
-        let size = 2 + self.rng.u32(..=(self.seed / 8).min(22) as u32);
+        let most = self.pick(&[3, 22, 22]);
+        let size = 2 + self.rng.u32(..=(self.seed / 8).min(most) as u32);
         self.declare_variables(1 + size.min(12) / 2);
         let end = self.new_block();
         if self.has(Features::EARLY_RETURN) {

@@ -26,6 +26,8 @@ mod group;
 mod indexing;
 mod kernel;
 mod memory;
+mod pointers;
+mod shapes;
 
 pub use case::{Case, Outcome};
 pub use check::check_seeds;
@@ -66,6 +68,8 @@ bitflags::bitflags! {
         const CONSTANTS = 1 << 21;
         const SHORT_GROUPS = 1 << 22;
         const OFFSETS = 1 << 23;
+        /// Two parameters that point to one buffer.
+        const ALIASING = 1 << 24;
     }
 }
 

@@ -151,7 +151,7 @@ impl Generator<'_> {
         self.b().binary(op, old, value)
     }
 
-    fn update(&mut self, address: Value, value: Value, align: u32) {
+    pub fn update(&mut self, address: Value, value: Value, align: u32) {
         let mixed = self.mix_into(address, value, align);
         let mixed = self.without_nan(mixed);
         self.b().store(address, mixed, align);

@@ -107,7 +107,11 @@ fn execute(case: &Case, compiled: &CompiledKernel) -> Outcome {
 
     let contents = case.arguments.iter().map(Argument::bytes);
     let mut buffers: Vec<Fenced> = contents.map(|bytes| Fenced::new(bytes.len(), bytes)).collect();
-    let addresses: Vec<u64> = buffers.iter_mut().map(|buffer| buffer.pointer() as u64).collect();
+    let addresses = case.arguments.iter().enumerate().map(|(index, argument)| match *argument {
+        Argument::Alias { argument, offset } => buffers[argument].pointer() as u64 + offset,
+        _ => buffers[index].pointer() as u64,
+    });
+    let addresses: Vec<u64> = addresses.collect();
     let entry = case.entry(compiled.granule, compiled.scratch_bytes);
     let (block, launch) = entry.prepare(&case.range, &case.arguments, &addresses);
     let mut block = Fenced::new(block.len(), &block);

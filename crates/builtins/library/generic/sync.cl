@@ -74,7 +74,10 @@ void prefetch(const global void *p, size_t count) {}
 @ A: global local private
 bool __ml_points_into_$A(const generic void *p) = points_into $A;
 $A void *__ml_to_$A(const generic void *p) = cast space;
-$A void *to_$A(const generic void *p) { return __ml_points_into_$A(p) ? __ml_to_$A(p) : 0; }
+
+$A void *to_$A(const generic void *p) {
+    return __ml_points_into_$A(p) ? ($A void *)__ml_to_$A(p) : 0;
+}
 
 cl_mem_fence_flags get_fence(const generic void *p) {
     return __ml_points_into_local(p) ? CLK_LOCAL_MEM_FENCE : CLK_GLOBAL_MEM_FENCE;

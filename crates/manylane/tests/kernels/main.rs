@@ -1,6 +1,7 @@
 //! OpenCL C in, results out, on the CPU device. Each topic is a module, and shares [`harness`].
 
 mod api;
+mod builtins;
 mod command;
 mod harness;
 mod random;

@@ -1,0 +1,99 @@
+//! Image formats, samplers and queries.
+
+use manylane::ChannelOrder::{self, *};
+use manylane::ChannelType::{self, *};
+use manylane::{Addressing, Filter, Sampler};
+
+use crate::harness::{buffer, context, kernel, run};
+
+/// Requires that `colour` be written as `bytes`, and that those be read as `read`.
+#[track_caller]
+fn round_trip(
+    order: ChannelOrder,
+    channel: ChannelType,
+    colour: [f32; 4],
+    bytes: &[u8],
+    read: [f32; 4],
+) {
+    let (suffix, ty) = match channel {
+        I8 | I16 | I32 => ("i", "int"),
+        U8 | U16 | U32 => ("ui", "uint"),
+        _ => ("f", "float"),
+    };
+    let source = format!(
+        "kernel void k(read_write image2d_t image, float4 colour, global float *out) {{
+            write_image{suffix}(image, (int2)(0, 0), convert_{ty}4(colour));
+            write_image{suffix}(image, (int2)(0, 1 << 20), ({ty}4)1);
+            barrier(CLK_IMAGE_MEM_FENCE);
+            vstore4(convert_float4(read_image{suffix}(image, (int2)(0, 0))), 0, out);
+        }}"
+    );
+    let image = context().image(&[1, 1], order, channel, &vec![0u8; bytes.len()]).unwrap();
+    assert_eq!(run::<f32>(&source, [1], &[&image, &colour], 4), read, "{order:?} {channel:?}");
+    assert_eq!(image.to_vec::<u8>().unwrap(), bytes, "{order:?} {channel:?}");
+}
+
+#[test]
+fn formats() {
+    round_trip(Bgra, Unorm8, [2., 0., -1., 1.], &[0, 0, 255, 255], [1., 0., 0., 1.]);
+    round_trip(Argb, I8, [1., -2., 300., 4.], &[4, 1, 254, 127], [1., -2., 127., 4.]);
+    round_trip(Rg, Snorm16, [-2., f32::NAN, 1., 0.], &[0, 128, 0, 0], [-1., 0., 0., 1.]);
+    round_trip(A, U16, [1., 2., 3., 70000.], &[255, 255], [0., 0., 0., 65535.]);
+    round_trip(Luminance, F16, [1.5, 0., 0., 0.], &[0, 0x3e], [1.5, 1.5, 1.5, 1.]);
+    round_trip(Intensity, F32, [2., 0., 0., 0.], &[0, 0, 0, 0x40], [2.; 4]);
+    round_trip(Rgb, Packed565, [1., 0., 1., 0.], &[0x1f, 0xf8], [1., 0., 1., 1.]);
+}
+
+#[test]
+fn srgb_is_decoded() {
+    let pixels: Vec<u8> = (0..=255).flat_map(|level| [level; 4]).collect();
+    let image = context().image(&[256], Srgba, Unorm8, &pixels).unwrap();
+    let source = "kernel void k(image1d_t image, global float2 *out) {
+        int x = get_global_id(0);
+        out[x] = read_imagef(image, x).zw;
+    }";
+    for (level, [blue, alpha]) in run::<[f32; 2]>(source, [256], &[&image], 256).iter().enumerate()
+    {
+        let c = level as f32 / 255.;
+        let linear = if c <= 0.04045 { c / 12.92 } else { ((c + 0.055) / 1.055).powf(2.4) };
+        assert!((blue - linear).abs() < 1e-6 && (alpha - c).abs() < 1e-6, "{level}: {blue}");
+    }
+}
+
+#[test]
+fn samplers() {
+    use Addressing::*;
+    let image = context().image(&[4, 1], R, F32, &[1f32, 2., 4., 8.]).unwrap();
+    let sample = kernel(
+        "kernel void k(image2d_t image, sampler_t sampler, global float *at, global float *out) {
+            out[get_global_id(0)] = read_imagef(image, sampler, (float2)(at[get_global_id(0)], 0.5f)).x;
+        }",
+    );
+    let (at, out) = (buffer(&[-0.375f32, 0., 0.5, 1.125, 1e30]), buffer(&[0f32; 5]));
+    for (addressing, filter, expected) in [
+        (ClampToEdge, Filter::Nearest, [1., 1., 4., 8., 8.]),
+        (Clamp, Filter::Nearest, [0., 1., 4., 0., 0.]),
+        (Repeat, Filter::Nearest, [4., 1., 4., 1., 1.]),
+        (MirroredRepeat, Filter::Nearest, [2., 1., 4., 8., 1.]),
+        (ClampToEdge, Filter::Linear, [1., 1., 3., 8., 8.]),
+        (Clamp, Filter::Linear, [0., 0.5, 3., 0., 0.]),
+        (Repeat, Filter::Linear, [4., 4.5, 3., 1., 4.5]),
+        (MirroredRepeat, Filter::Linear, [2., 1., 3., 8., 1.]),
+    ] {
+        let sampler = Sampler { normalized: true, addressing, filter };
+        sample.launch([5], &[&image, &sampler, &at, &out]).unwrap();
+        assert_eq!(out.to_vec().unwrap(), expected, "{addressing:?} {filter:?}");
+    }
+}
+
+#[test]
+fn volumes_are_filtered_and_measured() {
+    let image = context().image(&[2, 3, 4], R, F32, &std::array::from_fn::<_, 24, _>(|i| i as f32));
+    let source = "kernel void k(image3d_t image, global int4 *out) {
+        float4 colour = read_imagef(image, CLK_ADDRESS_CLAMP | CLK_FILTER_LINEAR, (float4)(1, 2, 3, 0));
+        out[0] = get_image_dim(image);
+        out[1] = (int4)(convert_int2(colour.xw * 2),
+            get_image_channel_order(image) == CLK_R, get_image_channel_data_type(image) == CLK_FLOAT);
+    }";
+    assert_eq!(run::<[i32; 4]>(source, [1], &[&image.unwrap()], 2), [[2, 3, 4, 0], [37, 2, 1, 1]]);
+}

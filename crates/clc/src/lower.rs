@@ -50,13 +50,16 @@ pub fn module(check: &mut Checker, output: Output) -> Module {
     let (mut unit, mut module) = (Unit::default(), Module::new(check.config.address_bits));
     for &id in &check.program.definitions {
         let function = &check.program.functions[id];
-        if function.kernel.is_some() || output == Output::Object && function.is_exported() {
+        if function.kernel.is_some() {
             unit.declare(
                 check,
                 &mut module,
                 Instance { function: id, is_private_copy: false },
                 Span::NONE,
             );
+        }
+        if output == Output::Object && function.is_exported() {
+            unit.callee(check, &mut module, id, Span::NONE);
         }
     }
     for (id, variable) in &check.program.variables {
@@ -96,9 +99,8 @@ impl Unit {
         if let Origin::Prototype(builtin) = function.origin {
             return self.callee(check, module, builtin, span);
         }
-        let is_private_copy = function.kernel.is_some()
-            && function.body.is_some()
-            && function.params.iter().any(|ty| ty.is_aggregate());
+        let is_private_copy =
+            function.kernel.is_some() && function.params.iter().any(|ty| ty.is_aggregate());
         self.declare(check, module, Instance { function: id, is_private_copy }, span)
     }
 
@@ -122,7 +124,7 @@ impl Unit {
         let mut function = ir::Function::new(name, &params, result);
         function.span = check.session.sources.ir_span(source.span, &mut module.files);
         function.imported = source.body.is_none() && matches!(source.origin, Origin::Program);
-        function.exported = !function.imported && !instance.is_private_copy && source.is_exported();
+        function.exported = !function.imported && source.is_exported();
         (function.inlining, function.kernel) = (source.inlining, kernel);
         let is_imported = function.imported;
         let id = module.functions.push(function);

@@ -194,6 +194,9 @@ impl Checker {
             _ if is_static && self.language.has_global_variables => {
                 Err("a static or program-scope variable must be 'global' or 'constant'")
             }
+            _ if is_static && self.language.version >= 200 => {
+                Err("on this device, a static or program-scope variable must be 'constant'")
+            }
             _ if is_static => {
                 Err("before OpenCL C 2.0, a static or program-scope variable must be 'constant'")
             }

@@ -65,6 +65,10 @@ impl Checker {
         let id = self.earlier_declaration(&new, defines).unwrap_or_else(|| {
             let id = self.program.functions.push(new);
             let overloads = self.names.functions.entry(name).or_default();
+            if !attributes.overloadable {
+                // After a clash, later calls go by the latest declaration.
+                overloads.retain(|&other| self.program.functions[other].is_overloadable);
+            }
             if overloads.len() < MAX_OVERLOADS {
                 overloads.push(id);
             } else {

@@ -42,6 +42,10 @@ impl Parser<'_> {
             {
                 id
             }
+            Some(_) if !declares => {
+                self.check.error(span, "the tag belongs to another kind of type");
+                return Ok(Type::Error);
+            }
             _ => {
                 let id = self.check.add_record(is_union, tag.map(|tag| tag.symbol));
                 self.bind_tag(tag, Tag::Record(id));

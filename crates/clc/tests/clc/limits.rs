@@ -1,0 +1,101 @@
+//! Source that is very deep, very long or damaged.
+
+use crate::{compile, module};
+
+fn on_a_small_stack(test: impl FnOnce() + Send + 'static) {
+    std::thread::Builder::new().stack_size(256 << 10).spawn(test).unwrap().join().unwrap();
+}
+
+#[test]
+fn nesting_works_up_to_the_limit_and_is_an_error_past_it() {
+    let shapes = [
+        ("*p = ", "(", "1", ")", ";"),
+        ("*p = ", "- ", "*p", "", ";"),
+        ("*p = ", "(int)", "1", "", ";"),
+        ("*p = ", "p[", "0", "]", ";"),
+        ("*p = ", "abs(", "*p", ")", ";"),
+        ("*p = ", "*p ? ", "1", " : 2", ";"),
+        ("*p = ", "sizeof ", "p", "", ";"),
+        ("*p = ", "({", "1", ";})", ";"),
+        ("", "*p = ", "1", "", ";"),
+        ("", "{", "", "}", ""),
+        ("", "if (*p) ", ";", "", ""),
+        ("", "for (; *p;) ", ";", "", ""),
+        ("int ", "(", "x", ")", ";"),
+        ("int x = ", "{", "1", "}", ";"),
+        ("", "struct { ", "int x;", "} s;", ""),
+        ("", "__typeof__(", "int", ")", " x;"),
+    ];
+    on_a_small_stack(move || {
+        for (before, open, inner, close, after) in shapes {
+            let source = |depth| {
+                let (open, close) = (open.repeat(depth), close.repeat(depth));
+                format!("kernel void k(global int *p) {{ {before}{open}{inner}{close}{after} }}")
+            };
+            module(&source(500), "");
+            let log = compile(&source(3000), "").unwrap_err().log;
+            assert!(log.contains("nested more than 1024 deep"), "{open}: {log}");
+            assert_eq!(log.matches("error:").count(), 1, "{open}: {log}");
+        }
+    });
+}
+
+#[test]
+fn chains_are_not_nesting() {
+    let chains = [
+        ("*p = 1", " + *p", ";"),
+        ("*p = 1", " && *p", ";"),
+        ("*p = ", "*p ? 1 : ", "2;"),
+        ("*p = 1", ", *p = 2", ";"),
+        ("", "if (*p) *p = 1; else ", ";"),
+        ("int4 v = 1; *p = v", ".wzyx", ".x;"),
+    ];
+    on_a_small_stack(move || {
+        for (before, link, after) in chains {
+            module(
+                &format!("kernel void k(global int *p) {{ {before}{}{after} }}", link.repeat(3000)),
+                "",
+            );
+        }
+        let endless =
+            format!("kernel void k(global int *p, int i) {{ *p = i{}; }}", "+i".repeat(100_000));
+        assert!(
+            compile(&endless, "").unwrap_err().log.contains("chains more than 100000 operations")
+        );
+    });
+}
+
+/// Whatever is done to a program, the result is an error or verified IR.
+#[test]
+fn damaged_programs_never_panic() {
+    let source = "typedef struct S { int a [ 2 ] ; union { float3 v ; bool b ; } ; struct S * n ; } T ;
+        enum E { A , B = 4 } ; constant T c [ ] = { [ 1 ] . a = { 1 , B } , 2 } ;
+        constant char * constant s = \"text\" ; constant sampler_t m = 2 ;
+        T f ( T t , global void * p ) { t . v . xy += 1.5f ; return p ? t : c [ t . b ] ; }
+        kernel void k ( global int * p , T t , image2d_t g , uchar4 u ) { local long l [ 4 ] ;
+        for ( int i = 0 ; i < sizeof ( T ) ; i ++ ) { switch ( * p ) { case A : continue ; default : goto e ; } }
+        l [ u . x ] = ( long ) & p [ 1 ] - ( { int x = s [ 2 ] ; x << 1 ; } ) ;
+        e : u = u > 1 ? ( uchar4 ) ( u . lo , 1 , 2 ) : as_uchar4 ( f ( t , 0 ) . a [ 1 ] ) ;
+        do * p ++ = ! t . n && read_imagef ( g , m , ( int2 ) 0 ) . w ; while ( ( void ) 0 , u [ 1 ] -- ) ; }";
+    let words: Vec<_> = source.split_whitespace().collect();
+    module(source, "");
+    let (mut random, mut built) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..2000 {
+        let mut damaged = words.clone();
+        for _ in 0..random.usize(1..3) {
+            let (at, word) = (random.usize(..damaged.len()), words[random.usize(..words.len())]);
+            match random.u8(..4) {
+                0 => _ = damaged.remove(at),
+                1 => damaged.insert(at, word),
+                _ => damaged[at] = word,
+            }
+        }
+        let text = damaged.join(" ");
+        let result = std::panic::catch_unwind(|| compile(&text, "-cl-std=CL3.0"));
+        if let Ok(compiled) = result.unwrap_or_else(|_| panic!("{text}")) {
+            manylane_ir::verify(compiled.module).unwrap_or_else(|error| panic!("{error}\n{text}"));
+            built += 1;
+        }
+    }
+    assert!(built > 20, "only {built} programs reached lowering");
+}

@@ -21,6 +21,10 @@ pub fn run(sh: &Shell) -> Result<()> {
     // Tests neither read nor fill the user's cache of compiled kernels.
     let cache = sh.create_temp_dir()?;
     let _cache = sh.push_env("XDG_CACHE_HOME", cache.path());
+    // The GPU tests look for NVIDIA's assembler on the path.
+    let find = "import nvidia.cuda_nvcc as package; print(package.__path__[0])";
+    let nvcc = cmd!(sh, "{tools}/python -c {find}").quiet().read()?;
+    let _path = sh.push_env("PATH", format!("{nvcc}/bin:{}", sh.var("PATH")?));
     cmd!(sh, "cargo test --workspace --locked --no-fail-fast").run()?;
     Ok(())
 }

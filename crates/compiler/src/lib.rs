@@ -6,11 +6,13 @@
 //!
 //! `MANYLANE_TRACE` lists, with commas, what to print on standard error: `time` for how long each
 //! pass takes, `ir` for the IR after each pass that changes it, the name of a pass for the IR after
-//! that one, and `llvm` or `asm`. `verify` checks the IR after each pass, as debug builds do.
+//! that one, `llvm` or `asm`, and `plans` for the times of a GPU kernel's plans.
+//! `verify` checks the IR after each pass, as debug builds do.
 
 mod dialect;
 mod float_mode;
 mod foreign;
+mod nvptx;
 mod passes;
 mod source;
 mod thread;
@@ -25,12 +27,15 @@ pub use manylane_simd::{Effort, Gang, Remark};
 pub use self::dialect::dialect;
 pub use self::float_mode::StandardFloatMode;
 pub use self::foreign::{compile_foreign, is_foreign};
+pub use self::nvptx::Threads;
 pub use self::passes::{
     CompiledKernel, Format, KernelOptions, compile_kernel, compile_module, extract_kernel,
 };
 pub use self::source::{Built, build, link};
 pub use self::thread::{on_compiler_thread, spawn_compiler_thread};
+pub use self::trace::trace;
 pub use self::variables::ProgramData;
+pub use manylane_opt::ThreadPlan;
 
 /// Why nothing was made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -4,8 +4,9 @@ use manylane_codegen::{Emit, Level};
 use manylane_ir::{FuncId, LaunchFacts, Module};
 use manylane_opt as opt;
 use manylane_simd::{self as simd, Effort, Gang, Remark};
-use manylane_target::Target;
+use manylane_target::{Arch, Target};
 
+use crate::nvptx::{self, Threads};
 use crate::trace::{self, Passes};
 use crate::{Error, ProgramData, Result, on_compiler_thread};
 
@@ -23,13 +24,15 @@ pub struct KernelOptions {
     pub effort: Effort,
     /// Overrides the vectorizer's choice.
     pub gang: Option<Gang>,
+    /// For our own CUDA device, and not for a program that launches the kernel itself.
+    pub threads: Option<Threads>,
     pub format: Format,
 }
 
 impl KernelOptions {
     /// For an object.
     pub fn new(effort: Effort) -> KernelOptions {
-        KernelOptions { effort, gang: None, format: Format::Code(Emit::Object) }
+        KernelOptions { effort, gang: None, threads: None, format: Format::Code(Emit::Object) }
     }
 }
 
@@ -75,6 +78,7 @@ pub fn compile_kernel(
     };
     on_compiler_thread(|| {
         let (module, kernel) = extract_kernel(program, kernel);
+        let observes_groups = target.arch == Arch::Nvptx && module.observes_groups();
         let mut passes = Passes::new(name, module)?;
         let scalar = opt::Options { narrow: !target.is_gpu(), ..opt::Options::default() };
         passes.try_run("optimize", |module| {
@@ -107,6 +111,10 @@ pub fn compile_kernel(
             compiled.scratch_bytes = vectorized.scratch_bytes;
             compiled.gang = Some(vectorized.gang);
             compiled.remarks = vectorized.remarks;
+        }
+        if target.arch == Arch::Nvptx {
+            nvptx::lower(&mut passes, kernel, facts, options.threads, observes_groups)?;
+            compiled.symbol.clone_from(&passes.module.functions[kernel].name);
         }
         let slot_bytes = slot_bytes(&passes.module);
         compiled.output = generate(passes, target, options.format, options.effort)?;

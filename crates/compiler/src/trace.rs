@@ -20,6 +20,13 @@ pub fn show(subject: &str, heading: &str, listing: &str) {
     _ = std::io::stderr().write_all(format!("// {subject}: {heading}\n{listing}").as_bytes());
 }
 
+/// Prints a listing if `MANYLANE_TRACE` holds `word`.
+pub fn trace(word: &str, subject: &str, listing: impl FnOnce() -> String) {
+    if wants(word) {
+        show(subject, word, &listing());
+    }
+}
+
 pub fn timed<T>(subject: &str, step: &str, work: impl FnOnce() -> T) -> T {
     let start = Instant::now();
     let result = work();

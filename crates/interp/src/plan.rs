@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use manylane_ir::cfg::Cfg;
-use manylane_ir::{Block, Function, Op, SecondaryMap, Terminator, Type, Value};
+use manylane_ir::cfg::{Cfg, post_dominators};
+use manylane_ir::{Block, Function, Op, SecondaryMap, Type, Value};
 
 use crate::{UNSPECIFIED, numeric};
 
@@ -38,29 +38,4 @@ impl Plan {
         }
         plan
     }
-}
-
-/// Dominators of the reversed graph, whose entry stands for the return.
-fn post_dominators(function: &Function, cfg: &Cfg) -> SecondaryMap<Block, Option<Block>> {
-    let mirror = |block: Block| Block::from_u32(block.as_u32() + 1);
-    let mut reversed = Function::new("", &[], Type::VOID);
-    let unused = reversed.undef(Type::I32);
-    let fan_out = |targets: &mut dyn Iterator<Item = &Block>| Terminator::Switch {
-        value: unused,
-        cases: Vec::new(),
-        edges: targets.map(|&block| mirror(block).into()).collect(),
-    };
-    let returns = |block: &&Block| matches!(function[**block].terminator, Terminator::Return(_));
-    reversed[Function::ENTRY].terminator = fan_out(&mut cfg.order.iter().filter(returns));
-    for block in function.blocks.keys() {
-        let mirrored = reversed.add_block();
-        reversed[mirrored].terminator = fan_out(&mut cfg.predecessors(block).iter());
-    }
-    let reversed = Cfg::new(&reversed);
-    let mut meeting = SecondaryMap::new();
-    for &block in &cfg.order {
-        let parent = reversed.dominator(mirror(block));
-        meeting[block] = parent.and_then(|b| b.as_u32().checked_sub(1)).map(Block::from_u32);
-    }
-    meeting
 }

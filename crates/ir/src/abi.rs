@@ -94,6 +94,16 @@ pub struct Tile {
     pub end: [u64; 3],
 }
 
+/// The last argument of a kernel that has been mapped to a GPU's threads. The GPU may take several
+/// grids of blocks to run one launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct BlockGrid {
+    pub launch: Launch,
+    /// The work-group that this grid's first block runs.
+    pub first_group: [u64; 3],
+}
+
 /// Where each argument lies in the block that a [`KernelEntry`] receives.
 ///
 /// Values, aggregates, samplers and [`ImageDescriptor`]s lie in the block themselves. A buffer is

@@ -5,7 +5,7 @@
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
 use smallvec::SmallVec;
 
-use crate::{Block, Function};
+use crate::{Block, Function, Terminator, Type};
 
 /// The reachable blocks, each before its successors except along back edges.
 pub fn reverse_postorder(function: &Function) -> Vec<Block> {
@@ -148,6 +148,32 @@ impl Cfg {
             })
         })
     }
+}
+
+/// Each block's immediate post-dominator, where it has one short of the return.
+pub fn post_dominators(function: &Function, cfg: &Cfg) -> SecondaryMap<Block, Option<Block>> {
+    // These are the dominators of the reversed graph, whose entry stands for the return.
+    let mirror = |block: Block| Block::from_u32(block.as_u32() + 1);
+    let mut reversed = Function::new("", &[], Type::VOID);
+    let unused = reversed.undef(Type::I32);
+    let fan_out = |targets: &mut dyn Iterator<Item = &Block>| Terminator::Switch {
+        value: unused,
+        cases: Vec::new(),
+        edges: targets.map(|&block| mirror(block).into()).collect(),
+    };
+    let returns = |block: &&Block| matches!(function[**block].terminator, Terminator::Return(_));
+    reversed[Function::ENTRY].terminator = fan_out(&mut cfg.order.iter().filter(returns));
+    for block in function.blocks.keys() {
+        let mirrored = reversed.add_block();
+        reversed[mirrored].terminator = fan_out(&mut cfg.predecessors(block).iter());
+    }
+    let reversed = Cfg::new(&reversed);
+    let mut meeting = SecondaryMap::new();
+    for &block in &cfg.order {
+        let parent = reversed.dominator(mirror(block));
+        meeting[block] = parent.and_then(|b| b.as_u32().checked_sub(1)).map(Block::from_u32);
+    }
+    meeting
 }
 
 /// A natural loop.

@@ -3,7 +3,7 @@
 use cranelift_entity::{PrimaryMap, entity_impl};
 use strum::{Display, EnumString};
 
-use crate::{AddressSpace, Function, Type};
+use crate::{AddressSpace, Function, Op, Type};
 
 /// A function of a module.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -61,6 +61,25 @@ impl Module {
     pub fn kernels(&self) -> impl Iterator<Item = (FuncId, &Function, &Kernel)> {
         let defined = self.functions.iter().filter(|(_, function)| !function.imported);
         defined.filter_map(|(id, function)| Some((id, function, function.kernel.as_ref()?)))
+    }
+
+    /// Whether the code could tell one local size from another.
+    pub fn observes_groups(&self) -> bool {
+        use crate::Query::*;
+        let asks = |op: &Op| {
+            matches!(
+                op,
+                Op::Query(LocalId | GroupId | LocalSize | EnqueuedLocalSize | GroupCount, _)
+            )
+        };
+        let mut params = self.kernels().flat_map(|(_, _, kernel)| &kernel.params);
+        let mut ops = self
+            .functions
+            .values()
+            .flat_map(|function| function.instructions().map(|value| &function[value].op));
+        params.any(|param| param.kind == ParamKind::Local)
+            || self.globals.values().any(|global| global.space == AddressSpace::Local)
+            || ops.any(|op| op.is_convergent() || asks(op))
     }
 
     pub fn find_function(&self, name: &str) -> Option<FuncId> {

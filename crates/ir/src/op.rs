@@ -324,8 +324,8 @@ keywords! {
         /// A global pointer to the memory that holds the program's variables.
         ProgramData,
         /// A work-item's place in its gang, an `i32`: its lane (0), its row (1), or its number
-        /// among those that share scratch memory (2). Only the vectorizer writes this, between its
-        /// own steps.
+        /// among those that share scratch memory (2). Only the vectorizer, and the pass that deals
+        /// work-items to a GPU's threads, write this, between their own steps.
         Lane,
     }
 

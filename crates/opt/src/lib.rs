@@ -7,6 +7,7 @@
 //! output. Loops keep the shape that the source gave them, and convergent operations stay with the
 //! work-items that reached them.
 
+mod addresses;
 mod calls;
 mod clean;
 mod collectives;
@@ -36,6 +37,9 @@ mod thread;
 mod unroll;
 
 pub use calls::{MAX_INLINED_INSTRUCTIONS, inline};
+mod threads;
+
+pub use addresses::split_addresses;
 pub use clean::{clean_up, remove_dead_code};
 pub use collectives::{Warps, expand_collectives};
 pub use context::Context;
@@ -59,4 +63,5 @@ pub use split_vectors::split_vectors;
 pub use ssa::repair_ssa;
 pub use switches::lower_switches;
 pub use thread::thread_jumps;
+pub use threads::{ThreadPlan, Unfit, map_threads, pool_local_parameters};
 pub use unroll::{MAX_UNROLLED_INSTRUCTIONS, unroll_counted, unroll_loops};

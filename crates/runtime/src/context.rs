@@ -52,7 +52,8 @@ impl Device {
 fn discover(kind: DeviceKind) -> Vec<Arc<dyn Driver>> {
     let opened: Result<Vec<Arc<dyn Driver>>> = match kind {
         DeviceKind::Cpu => crate::device::cpu::open().map(|cpu| vec![cpu]),
-        DeviceKind::Gpu | DeviceKind::Accelerator => Ok(Vec::new()),
+        DeviceKind::Gpu => crate::device::cuda::open_all(),
+        DeviceKind::Accelerator => Ok(Vec::new()),
     };
     // Listing devices has no way to return an error, and a missing device needs an explanation.
     opened.unwrap_or_else(|error| {

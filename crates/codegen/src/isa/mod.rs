@@ -3,6 +3,7 @@
 mod amdgcn;
 mod arm;
 mod hexagon;
+mod nvptx;
 mod r600;
 mod x86;
 
@@ -54,9 +55,14 @@ pub trait Isa: Sync {
         0
     }
 
-    /// Where variables and a kernel's parameters point, if pointers are held in another space.
+    /// Where variables are, if pointers are held in another space.
     fn storage_space(&self, space: AddressSpace) -> u32 {
         self.address_space(space)
+    }
+
+    /// Where a kernel's parameters point, if not where variables are.
+    fn parameter_space(&self, space: AddressSpace) -> u32 {
+        self.storage_space(space)
     }
 
     /// On a GPU, makes an entry point of a kernel's declaration.
@@ -122,6 +128,7 @@ pub fn of(target: &Target) -> &'static dyn Isa {
         Arch::X86 => &x86::X86,
         Arch::Arm => &arm::Arm,
         Arch::Amdgcn => &amdgcn::Amdgcn,
+        Arch::Nvptx => &nvptx::Nvptx,
         Arch::R600 => &r600::R600,
         _ => &hexagon::Hexagon,
     }

@@ -67,7 +67,7 @@ fn signature<'a>(e: &Emitter<'a>, params: impl Iterator<Item = Type>, result: Ty
 
 fn entry_point_signature<'a>(e: &Emitter<'a>, params: impl Iterator<Item = Type>) -> Ty<'a> {
     let passed = |ty: Type| match ty.space() {
-        Some(space) => e.llvm.pointer_type(e.isa.storage_space(space)),
+        Some(space) => e.llvm.pointer_type(e.isa.parameter_space(space)),
         None => e.ty(ty),
     };
     e.llvm.void_type().function_of(&params.map(passed).collect::<Vec<_>>())

@@ -3,5 +3,6 @@
 mod api;
 mod builtins;
 mod command;
+mod gpu;
 mod harness;
 mod random;

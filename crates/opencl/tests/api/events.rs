@@ -104,7 +104,6 @@ fn a_command_that_is_never_flushed_runs() {
 }
 
 #[test]
-#[ignore = "needs the compiler's passes"]
 fn threads_share_one_queue() {
     let rig = Rig::new();
     let kernel = rig.kernel("kernel void k(global uint *count) { *count += 1; }");

@@ -135,7 +135,6 @@ fn the_layers_of_a_1d_array_are_copied_as_rows() {
 }
 
 #[test]
-#[ignore = "needs the compiler's passes"]
 fn a_kernel_samples_an_image() {
     let rig = Rig::new();
     let image = image(&rig, CL_R, CL_UNSIGNED_INT8, CL_MEM_OBJECT_IMAGE2D, [2, 1, 0]).unwrap();

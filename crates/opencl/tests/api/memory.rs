@@ -125,7 +125,6 @@ fn destructors_wait_for_commands_and_run_inside_out() {
 }
 
 #[test]
-#[ignore = "needs the compiler's passes"]
 fn kernels_follow_pointers_in_shared_memory() {
     let rig = Rig::new();
     let allocate = || cl!(clSVMAlloc(rig.context, CL_MEM_SVM_FINE_GRAIN_BUFFER, 16, 0));

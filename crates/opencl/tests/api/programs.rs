@@ -38,7 +38,6 @@ fn link(rig: &Rig, options: &std::ffi::CStr, inputs: &[cl_program]) -> (cl_progr
 }
 
 #[test]
-#[ignore = "needs the compiler's passes"]
 fn a_failed_build_says_why_and_can_be_tried_again() {
     let rig = Rig::new();
     let program = rig.program("kernel void k(global uint *p) { *p = VALUE; }");
@@ -57,7 +56,6 @@ fn a_failed_build_says_why_and_can_be_tried_again() {
 }
 
 #[test]
-#[ignore = "needs the compiler's passes"]
 fn a_binary_builds_again_unless_it_is_damaged() {
     let rig = Rig::new();
     let program =
@@ -76,7 +74,6 @@ fn a_binary_builds_again_unless_it_is_damaged() {
 }
 
 #[test]
-#[ignore = "needs the compiler's passes"]
 fn objects_and_libraries_link_through_binaries() {
     let rig = Rig::new();
     let header = rig.program("uint triple(uint x);");
@@ -113,7 +110,6 @@ fn objects_and_libraries_link_through_binaries() {
 }
 
 #[test]
-#[ignore = "needs the compiler's passes"]
 fn wrong_arguments_and_ranges_get_the_specified_codes() {
     let rig = Rig::new();
     let kernel = rig.kernel(

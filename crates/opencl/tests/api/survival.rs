@@ -42,7 +42,6 @@ fn heap_in_use() -> usize {
 }
 
 #[test]
-#[ignore = "needs the compiler's passes"]
 fn the_child_of_a_fork_uses_old_and_new_objects() {
     alone(|| {
         let rig = Rig::new();
@@ -68,7 +67,6 @@ fn the_child_of_a_fork_uses_old_and_new_objects() {
 }
 
 #[test]
-#[ignore = "needs the compiler's passes"]
 fn exit_does_not_wait_for_commands() {
     alone(|| {
         let rig = Rig::new();
@@ -84,7 +82,6 @@ fn exit_does_not_wait_for_commands() {
 }
 
 #[test]
-#[ignore = "needs the compiler's passes"]
 fn memory_stays_flat_over_launches_and_builds() {
     alone(|| {
         let round = |number: usize| {
@@ -111,7 +108,6 @@ fn memory_stays_flat_over_launches_and_builds() {
 }
 
 #[test]
-#[ignore = "needs the compiler's passes"]
 fn a_thread_with_a_small_stack_builds_and_runs() {
     alone(|| {
         let scenario = || {
@@ -131,7 +127,6 @@ fn a_thread_with_a_small_stack_builds_and_runs() {
 }
 
 #[test]
-#[ignore = "needs the compiler's passes"]
 fn an_idle_driver_wakes_no_thread() {
     alone(|| {
         let wakings = || {

@@ -133,9 +133,12 @@ impl Command {
     pub(crate) fn is_quick(&self, device: &Device, asynchronous: bool) -> bool {
         match &self.0 {
             Work::Nothing => true,
-            Work::Copy { to, .. } | Work::Fill { to, .. } => {
-                asynchronous || to.size() <= QUICK_BYTES
+            // A device's driver may hold the thread until it is done with the host's memory.
+            Work::Copy { to, .. } if asynchronous && to.buffer().is_none() => false,
+            Work::Copy { from, .. } => {
+                from.size() <= QUICK_BYTES || asynchronous && from.buffer().is_some()
             }
+            Work::Fill { to, .. } => asynchronous || to.size() <= QUICK_BYTES,
             Work::Launch(run) => asynchronous || run.is_quick(),
             Work::Map(..) | Work::Unmap(..) | Work::Migrate(..) => device.uses_host_memory(),
             Work::Call(..) => false,

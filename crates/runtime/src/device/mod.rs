@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 pub mod cpu;
+pub mod cuda;
 pub mod facts;
 mod info;
 mod work;

@@ -353,10 +353,10 @@ impl Scheduler {
         (state, event.finish(outcome))
     }
 
-    /// Waits for the first command in flight, and finishes it and any others that are done.
-    pub(super) fn retire_some(self: &Arc<Self>) {
+    /// Finishes the commands in flight that are done, after waiting for the first if told to.
+    pub(super) fn retire_some(self: &Arc<Self>, wait: bool) {
         let first = lock(&self.state).in_flight.front().map(|flight| flight.end.clone());
-        if let Some(fence) = first {
+        if let Some(fence) = first.filter(|fence| wait || fence.is_reached()) {
             self.retire(&fence);
         }
     }

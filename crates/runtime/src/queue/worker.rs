@@ -63,7 +63,7 @@ fn serve(scheduler: &Arc<Scheduler>) {
             if next.is_some() {
                 scheduler.run_ready(None);
             } else {
-                scheduler.retire_some();
+                scheduler.retire_some(urgent);
             }
             state = lock(&scheduler.state);
             state.worker.urgent |= urgent && state.first_in_flight().is_some();

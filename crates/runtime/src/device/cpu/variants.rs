@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use manylane_compiler::{self as compiler, Effort, KernelOptions};
 use manylane_ir::abi::KernelEntry;
-use manylane_ir::{AddressSpace, FuncId, Kernel, LaunchFacts, Module, Op, ParamKind, Query};
+use manylane_ir::{FuncId, Kernel, LaunchFacts, Module};
 use serde::{Deserialize, Serialize};
 
 use super::pool::ReservedCore;
@@ -224,9 +224,8 @@ impl Variants {
     fn extracted(&self) -> &Extracted {
         self.extracted.get_or_init(|| {
             let (module, _) = compiler::extract_kernel(&self.program.module, self.function);
-            let has_local_params =
-                self.interface().params.iter().any(|param| param.kind == ParamKind::Local);
-            let has_groups = has_local_params || mentions_groups(&module);
+
+            let has_groups = module.observes_groups();
             Extracted { digest: Key::of(format!("{module:#}")), module, has_groups }
         })
     }
@@ -284,21 +283,4 @@ impl Variants {
             _code: code,
         })
     }
-}
-
-/// Whether the code could tell one local size from another.
-fn mentions_groups(module: &Module) -> bool {
-    use Query::*;
-    let mut ops = module
-        .functions
-        .values()
-        .flat_map(|function| function.instructions().map(|value| &function[value].op));
-    module.globals.values().any(|global| global.space == AddressSpace::Local)
-        || ops.any(|op| {
-            op.is_convergent()
-                || matches!(
-                    op,
-                    Op::Query(LocalId | GroupId | LocalSize | EnqueuedLocalSize | GroupCount, _)
-                )
-        })
 }

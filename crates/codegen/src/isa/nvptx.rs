@@ -1,0 +1,158 @@
+//! NVIDIA's GPUs, from Volta on, as PTX.
+//!
+//! Every pointer is held as a generic address, from which LLVM infers the narrow ones again. A
+//! work-group is a block, a sub-group is a warp, and the launch has no offset.
+
+use manylane_ir::{
+    AddressSpace, BinaryOp, Collective, Function, Op, Ordering, ParamKind, Query, Scope, Type,
+    UnaryOp,
+};
+use manylane_target::Target;
+
+use super::{GPU_PASSES, Halves, Isa};
+use crate::llvm::{Atomicity, Attribute, Description, Val};
+use crate::registers::{Emitter, Parts, Reg};
+
+pub struct Nvptx;
+
+const KERNEL_CONVENTION: u32 = 71;
+const MAX_GROUP_SIZE: u32 = 1024;
+
+/// The first model with scoped memory orders. The driver compiles its PTX for every later one.
+const OLDEST_MODEL: &str = "sm_70";
+
+fn query<'a>(e: &Emitter<'a>, asked: Query, dimension: u8) -> Option<Reg<'a>> {
+    use BinaryOp::{Add, Mul};
+    let along = |register: &str, axis: u8| {
+        let name = format!("nvvm.read.ptx.sreg.{register}.{}", char::from(b'x' + axis));
+        e.resize(e.intrinsic(&name, Type::I32, &[]), Type::I64, false)
+    };
+    let read = |register| along(register, dimension);
+    Some(match asked {
+        Query::LocalId => read("tid"),
+        Query::GroupId => read("ctaid"),
+        Query::LocalSize | Query::EnqueuedLocalSize => read("ntid"),
+        Query::GroupCount => read("nctaid"),
+        Query::GlobalId => e.binary(Add, e.binary(Mul, read("ctaid"), read("ntid")), read("tid")),
+        Query::GlobalSize => e.binary(Mul, read("nctaid"), read("ntid")),
+        Query::GlobalOffset => e.int(Type::I64, 0),
+        // A grid has three, so this counts up to the last that is longer than 1.
+        Query::Dimensions => (1..3).fold(e.int(Type::I32, 1), |so_far, axis| {
+            let size = e.binary(Mul, along("nctaid", axis), along("ntid", axis));
+            let is_flat = e.compare_imm(manylane_ir::Comparison::Eq, size, 1);
+            e.select(is_flat, so_far, e.int(Type::I32, i64::from(axis) + 1))
+        }),
+        _ => return None,
+    })
+}
+
+impl Isa for Nvptx {
+    fn describe(&self, target: &Target) -> Description {
+        let cpu = target.model.clone().unwrap_or_else(|| OLDEST_MODEL.to_owned());
+        // PTX 8.1 lifts the bound of 4 KiB on parameters. LLVM raises it as far as later models need.
+        let is_recent = cpu.len() > OLDEST_MODEL.len();
+        let features = if is_recent { "" } else { "+ptx81" }.to_owned();
+        Description {
+            triple: c"nvptx64-nvidia-cuda",
+            cpu,
+            features,
+            passes: GPU_PASSES,
+            only_text: true,
+        }
+    }
+
+    fn halves(&self, _: &Target) -> Halves {
+        Halves::Arithmetic
+    }
+
+    fn storage_space(&self, space: AddressSpace) -> u32 {
+        match space {
+            AddressSpace::Global | AddressSpace::Constant => 1,
+            AddressSpace::Local => 3,
+            _ => 0,
+        }
+    }
+
+    fn parameter_space(&self, _: AddressSpace) -> u32 {
+        0
+    }
+
+    fn has_integer_masks(&self, _: &Target) -> bool {
+        false
+    }
+
+    fn atomicity(&self, ordering: Ordering, scope: Scope) -> Atomicity {
+        let scope = match scope {
+            Scope::System => "",
+            Scope::Device => "device",
+            _ => "block",
+        };
+        Atomicity { ordering, scope }
+    }
+
+    fn prepare_kernel(&self, e: &Emitter, kernel: &Function, declared: Val) {
+        declared.set_convention(KERNEL_CONVENTION);
+        let Some(interface) = &kernel.kernel else { return };
+        // This makes the assembler leave enough registers for so many threads.
+        let threads =
+            interface.required_group_size.map_or(MAX_GROUP_SIZE, |size| size.iter().product());
+        e.llvm.add_attribute(declared, None, Attribute::Text("nvvm.maxntid", &threads.to_string()));
+        for (index, param) in interface.params.iter().enumerate() {
+            let (size, align) = match param.kind {
+                ParamKind::Aggregate { size, align } => (size.max(1), align),
+                ParamKind::Image(..) => (size_of::<manylane_ir::abi::ImageDescriptor>() as u32, 8),
+                _ => continue,
+            };
+            let attributes = [
+                Attribute::Type("byval", e.llvm.bytes_type(size.into())),
+                Attribute::Int("align", align.into()),
+                // The kernel only reads it, so each thread needs no copy.
+                Attribute::Text("nvvm.grid_constant", ""),
+            ];
+            attributes
+                .into_iter()
+                .for_each(|attribute| e.llvm.add_attribute(declared, Some(index), attribute));
+        }
+    }
+
+    fn unary<'a>(&self, e: &Emitter<'a>, op: UnaryOp, x: Reg<'a>) -> Option<Reg<'a>> {
+        let name = match op {
+            UnaryOp::RsqrtEstimate => "nvvm.rsqrt.approx.f",
+            UnaryOp::RecipEstimate => "nvvm.rcp.approx.ftz.f",
+            _ => return None,
+        };
+        let lanes =
+            (0..x.lanes().into()).map(|lane| e.intrinsic(name, Type::F32, &[e.extract(x, lane)]));
+        Some(e.join(&lanes.collect::<Parts>()))
+    }
+
+    fn work_item_op<'a>(
+        &self,
+        e: &Emitter<'a>,
+        op: &Op,
+        ty: Type,
+        args: &[Reg<'a>],
+    ) -> Option<Reg<'a>> {
+        let present = || e.intrinsic("nvvm.activemask", Type::I32, &[]);
+        let int = |value| e.int(Type::I32, value);
+        Some(match *op {
+            Op::Query(asked, dimension) => query(e, asked, dimension)?,
+            Op::Barrier(Scope::WorkGroup) => {
+                e.intrinsic("nvvm.barrier.cta.sync.aligned.all", ty, &[int(0)])
+            }
+            Op::Barrier(_) => e.intrinsic("nvvm.bar.warp.sync", ty, &[int(-1)]),
+            Op::Collective(Collective::Ballot, Scope::SubGroup) => e.resize(
+                e.intrinsic("nvvm.vote.ballot.sync", Type::I32, &[present(), args[0]]),
+                ty,
+                false,
+            ),
+            Op::Collective(Collective::Shuffle, Scope::SubGroup) if ty == Type::I32 => {
+                e.intrinsic("nvvm.shfl.sync.idx.i32", ty, &[present(), args[0], args[1], int(31)])
+            }
+            Op::PointsInto(AddressSpace::Global) => e.intrinsic("nvvm.isspacep.global", ty, args),
+            Op::PointsInto(AddressSpace::Local) => e.intrinsic("nvvm.isspacep.shared", ty, args),
+            Op::PointsInto(AddressSpace::Private) => e.intrinsic("nvvm.isspacep.local", ty, args),
+            _ => return None,
+        })
+    }
+}

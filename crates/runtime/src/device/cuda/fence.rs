@@ -1,0 +1,124 @@
+//! Points in a stream, and waiting for them.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUresult, CUstream};
+
+use super::gpu::{Gpu, Raw, check, cu};
+use crate::device::Fence;
+use crate::sync::lock;
+use crate::{Result, bail, process};
+
+/// A wait polls for this long before it starts to sleep.
+const SPIN: Duration = Duration::from_millis(2);
+
+/// CUDA gives the time between two events as a 32-bit float, which is only exact if it is short.
+const EPOCH_NANOSECONDS: u64 = 1_000_000_000;
+
+/// An event of CUDA's that has been recorded.
+pub struct Mark {
+    gpu: &'static Gpu,
+    event: Raw<CUevent>,
+}
+
+impl Mark {
+    pub fn new(gpu: &'static Gpu, stream: CUstream, timed: bool) -> Result<Mark> {
+        let flags = if timed {
+            CUevent_flags::CU_EVENT_DEFAULT
+        } else {
+            CUevent_flags::CU_EVENT_DISABLE_TIMING
+        };
+        let (_entered, mut event) = (gpu.enter()?, null_mut());
+        cu!(cuEventCreate(&raw mut event, flags as u32))?;
+        let mark = Mark { gpu, event: Raw(event) };
+        cu!(cuEventRecord(event, stream))?;
+        Ok(mark)
+    }
+
+    pub fn poll(&self) -> Result<bool> {
+        let _entered = self.gpu.enter()?;
+        // SAFETY: the event is alive.
+        is_done(unsafe { sys::cuEventQuery(self.event.0) })
+    }
+
+    /// The seconds from `earlier` to this. Both are timed, and have been reached.
+    pub fn since(&self, earlier: &Mark) -> Result<f64> {
+        let (_entered, mut milliseconds) = (self.gpu.enter()?, 0.0);
+        cu!(cuEventElapsedTime(&raw mut milliseconds, earlier.event.0, self.event.0))?;
+        Ok(f64::from(milliseconds) * 1e-3)
+    }
+}
+
+impl Drop for Mark {
+    fn drop(&mut self) {
+        self.gpu.release(|_| cu!(cuEventDestroy_v2(self.event.0)));
+    }
+}
+
+/// Reads the status of a query.
+pub fn is_done(status: CUresult) -> Result<bool> {
+    if status == CUresult::CUDA_ERROR_NOT_READY {
+        Ok(false)
+    } else {
+        check("a command", status).map(|()| true)
+    }
+}
+
+/// Waits until `poll` says yes. It then sleeps for a hundredth of the wait so far at a time, so it
+/// is never much late, and a long wait leaves the core free.
+pub fn wait_until(mut poll: impl FnMut() -> Result<bool>) -> Result<()> {
+    let began = Instant::now();
+    while !poll()? {
+        match began.elapsed() {
+            waited if waited < SPIN => std::hint::spin_loop(),
+            waited => std::thread::sleep((waited / 100).min(SPIN)),
+        }
+    }
+    Ok(())
+}
+
+/// A recent mark, and when it was reached by the host's clock.
+pub type Clock = Option<Arc<(Mark, u64)>>;
+
+pub struct CudaFence {
+    mark: Mark,
+    epoch: Clock,
+}
+
+impl CudaFence {
+    pub fn new(gpu: &'static Gpu, stream: CUstream, timed: bool) -> Result<CudaFence> {
+        let epoch = timed.then(|| epoch(gpu)).transpose()?;
+        Ok(CudaFence { mark: Mark::new(gpu, stream, timed)?, epoch })
+    }
+}
+
+fn epoch(gpu: &'static Gpu) -> Result<Arc<(Mark, u64)>> {
+    let mut clock = lock(&gpu.clock);
+    if let Some(recent) =
+        clock.as_ref().filter(|epoch| process::now() - epoch.1 < EPOCH_NANOSECONDS)
+    {
+        return Ok(recent.clone());
+    }
+    let mark = Mark::new(gpu, gpu.enter()?.0.stream.0, true)?;
+    wait_until(|| mark.poll())?;
+    Ok(clock.insert(Arc::new((mark, process::now()))).clone())
+}
+
+impl Fence for CudaFence {
+    fn is_reached(&self) -> bool {
+        self.mark.poll().unwrap_or(true)
+    }
+
+    fn wait(&self) -> Result<()> {
+        wait_until(|| self.mark.poll())
+    }
+
+    fn time(&self) -> Result<u64> {
+        let Some((start, time)) = self.epoch.as_deref() else {
+            bail!(ProfilingInfoNotAvailable, "the fence is not timed");
+        };
+        Ok(time + (self.mark.since(start)? * 1e9) as u64)
+    }
+}

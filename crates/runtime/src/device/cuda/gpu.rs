@@ -1,0 +1,115 @@
+//! One GPU's context, and calls of the CUDA driver.
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+use std::sync::{Mutex, OnceLock};
+
+use cudarc::driver::sys::{self, CUcontext, CUdevice, CUmemoryPool, CUresult, CUstream};
+
+use super::fence::Clock;
+use crate::device::DeviceInfo;
+use crate::{Error, ErrorKind, Result, ensure, process};
+
+/// Calls the CUDA driver, and makes a `Result` of its status.
+macro_rules! cu {
+    ($name:ident($($arg:expr),* $(,)?)) => {{
+        // SAFETY: callers pass live handles, and pointers that are valid for what the call does.
+        let status = unsafe { cudarc::driver::sys::$name($($arg),*) };
+        $crate::device::cuda::gpu::check(stringify!($name), status)
+    }};
+}
+pub(super) use cu;
+
+pub fn check(call: &str, status: CUresult) -> Result<()> {
+    let kind = match status {
+        CUresult::CUDA_SUCCESS => return Ok(()),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::AllocationFailure,
+        _ => ErrorKind::OutOfResources,
+    };
+    let mut text = c"unknown error".as_ptr();
+    // SAFETY: the driver gives a static string, or null for a code that it does not know.
+    let text = unsafe {
+        sys::cuGetErrorString(status, &raw mut text);
+        if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
+    };
+    Err(Error::new(kind, format!("{call} failed on the GPU: {}", text.to_string_lossy())))
+}
+
+/// A handle of the CUDA driver's.
+#[derive(Clone, Copy)]
+pub struct Raw<T>(pub T);
+
+// SAFETY: the driver lets any thread use its handles.
+unsafe impl<T> Send for Raw<*mut T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Raw<*mut T> {}
+
+/// A GPU, which lasts as long as the process.
+pub struct Gpu {
+    pub info: DeviceInfo,
+    pub clock: Mutex<Clock>,
+    device: CUdevice,
+    has_pools: bool,
+    generation: u32,
+    session: OnceLock<Result<Session>>,
+}
+
+/// What is made when the GPU is first used.
+pub struct Session {
+    /// The primary context, which other users of CUDA in the process share.
+    context: Raw<CUcontext>,
+    /// For work that belongs to no queue.
+    pub stream: Raw<CUstream>,
+    pub pool: Option<Raw<CUmemoryPool>>,
+}
+
+/// While this lives, the GPU's context is the thread's current one.
+pub struct Entered(pub &'static Session);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        _ = cu!(cuCtxPopCurrent_v2(null_mut()));
+    }
+}
+
+impl Gpu {
+    pub fn new(device: CUdevice, info: DeviceInfo, has_pools: bool) -> &'static Gpu {
+        let (generation, clock, session) =
+            (process::generation(), Mutex::default(), OnceLock::new());
+        Box::leak(Box::new(Gpu { info, clock, device, has_pools, generation, session }))
+    }
+
+    pub fn enter(&'static self) -> Result<Entered> {
+        ensure!(
+            self.generation == process::generation(),
+            DeviceNotAvailable,
+            "NVIDIA's driver does not work in the child of a fork"
+        );
+        let session = self.session.get_or_init(|| self.start()).as_ref().map_err(Error::clone)?;
+        cu!(cuCtxPushCurrent_v2(session.context.0))?;
+        Ok(Entered(session))
+    }
+
+    /// Frees something. That only fails when the context is lost, and all in it with it.
+    pub fn release(&'static self, free: impl FnOnce(&Session) -> Result<()>) {
+        _ = self.enter().and_then(|entered| free(entered.0));
+    }
+
+    fn start(&self) -> Result<Session> {
+        let mut context = null_mut();
+        cu!(cuDevicePrimaryCtxRetain(&raw mut context, self.device))?;
+        cu!(cuCtxPushCurrent_v2(context))?;
+        let parts = new_stream().and_then(|stream| {
+            Ok((stream, self.has_pools.then(|| super::memory::new_pool(self.device)).transpose()?))
+        });
+        cu!(cuCtxPopCurrent_v2(null_mut()))?;
+        parts.map(|(stream, pool)| Session { context: Raw(context), stream, pool })
+    }
+}
+
+/// A stream that does not wait for the default one.
+pub fn new_stream() -> Result<Raw<CUstream>> {
+    let mut stream = null_mut();
+    cu!(cuStreamCreate(&raw mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
+    Ok(Raw(stream))
+}

@@ -1,0 +1,89 @@
+//! Memory on the GPU, pinned on the host, and shared between them.
+
+use std::ptr::null_mut;
+
+use cudarc::driver::sys::{self, CUdevice, CUmemoryPool};
+
+use super::gpu::{Gpu, Raw, cu};
+use crate::Result;
+use crate::device::{Allocation, DeviceMemory};
+
+/// The freed bytes that a pool keeps. Getting memory from the system takes far longer than a launch.
+const KEPT_BYTES: u64 = 1 << 30;
+
+pub fn new_pool(device: CUdevice) -> Result<Raw<CUmemoryPool>> {
+    let properties = sys::CUmemPoolProps {
+        allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+        handleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+        location: sys::CUmemLocation {
+            type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+            id: device,
+        },
+        win32SecurityAttributes: null_mut(),
+        reserved: [0; _],
+    };
+    let (mut pool, mut kept) = (null_mut(), KEPT_BYTES);
+    cu!(cuMemPoolCreate(&raw mut pool, &raw const properties))?;
+    let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    cu!(cuMemPoolSetAttribute(pool, threshold, (&raw mut kept).cast()))?;
+    Ok(Raw(pool))
+}
+
+struct Block {
+    gpu: &'static Gpu,
+    address: u64,
+    source: Source,
+}
+
+enum Source {
+    Pool,
+    Driver,
+    Host,
+}
+
+impl DeviceMemory for &'static Gpu {
+    fn allocate(&self, size: usize) -> Result<Box<dyn Allocation>> {
+        let (entered, mut address) = (self.enter()?, 0);
+        let Some(pool) = entered.0.pool else {
+            cu!(cuMemAlloc_v2(&raw mut address, size))?;
+            return Ok(Box::new(Block { gpu: self, address, source: Source::Driver }));
+        };
+        cu!(cuMemAllocFromPoolAsync(&raw mut address, size, pool.0, entered.0.stream.0))?;
+        let block = Block { gpu: self, address, source: Source::Pool };
+        cu!(cuStreamSynchronize(entered.0.stream.0))?;
+        Ok(Box::new(block))
+    }
+
+    fn allocate_shared(&self, size: usize) -> Result<Box<dyn Allocation>> {
+        let (_entered, mut address) = (self.enter()?, 0);
+        cu!(cuMemAllocManaged(
+            &raw mut address,
+            size,
+            sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32
+        ))?;
+        Ok(Box::new(Block { gpu: self, address, source: Source::Driver }))
+    }
+
+    fn allocate_pinned(&self, size: usize) -> Option<Box<dyn Allocation>> {
+        let (_entered, mut pointer) = (self.enter().ok()?, null_mut());
+        cu!(cuMemHostAlloc(&raw mut pointer, size, sys::CU_MEMHOSTALLOC_PORTABLE)).ok()?;
+        Some(Box::new(Block { gpu: self, address: pointer as u64, source: Source::Host }))
+    }
+}
+
+impl Allocation for Block {
+    fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for Block {
+    /// The runtime keeps memory until its commands are done, so no stream has to be waited for.
+    fn drop(&mut self) {
+        self.gpu.release(|session| match self.source {
+            Source::Pool => cu!(cuMemFreeAsync(self.address, session.stream.0)),
+            Source::Driver => cu!(cuMemFree_v2(self.address)),
+            Source::Host => cu!(cuMemFreeHost(self.address as *mut _)),
+        });
+    }
+}

@@ -1,0 +1,167 @@
+//! NVIDIA's GPUs, through the CUDA driver, which is loaded if it is there.
+//!
+//! A kernel's first launch runs *plain* code, with a thread for each work-item (`kernel`). If that
+//! takes long, the kernel is compiled in the background under several `plans`, which later launches
+//! try in turn, and the fastest stays (`contest`). One launch may take several `grids`.
+
+mod code;
+mod contest;
+mod fence;
+mod gpu;
+mod grids;
+mod kernel;
+mod memory;
+mod plans;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::CStr;
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::sys::CUdevice_attribute::*;
+use cudarc::driver::sys::{self, CUdevice, CUresult};
+use manylane_compiler::ProgramData;
+use manylane_ir::{FuncId, Module, PrimaryMap};
+use manylane_target::Target;
+
+use self::gpu::{Gpu, check, cu};
+use self::kernel::CudaKernel;
+use self::stream::CudaStream;
+use super::{
+    Allocation, DeviceInfo, DeviceKernel, DeviceKind, DeviceMemory, Driver, Executable, Place,
+    Sharing, Stream, Transfer,
+};
+use crate::{Result, ensure};
+
+const NVIDIA: u32 = 0x10de;
+
+/// CUDA 12.1, the first to take the PTX that we write.
+const OLDEST_DRIVER: i32 = 12_010;
+
+/// What a block may have without asking for more, which is also the most that may be static.
+const LOCAL_MEMORY: u64 = 48 << 10;
+
+/// The GPUs from Volta on. This makes no CUDA context.
+pub fn open_all() -> Result<Vec<Arc<dyn Driver>>> {
+    // SAFETY: loading NVIDIA's library runs only its own initializers.
+    if !unsafe { sys::is_culib_present() } {
+        return Ok(Vec::new());
+    }
+    // SAFETY: the library is there.
+    match unsafe { sys::cuInit(0) } {
+        CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY => return Ok(Vec::new()),
+        status => check("cuInit", status)?,
+    }
+    let (mut version, mut count) = (0, 0);
+    cu!(cuDriverGetVersion(&raw mut version))?;
+    ensure!(
+        version >= OLDEST_DRIVER,
+        DeviceNotAvailable,
+        "NVIDIA GPUs need a driver for CUDA 12.1 or later"
+    );
+    cu!(cuDeviceGetCount(&raw mut count))?;
+    (0..count).filter_map(|ordinal| open(ordinal).transpose()).collect()
+}
+
+fn open(ordinal: i32) -> Result<Option<Arc<dyn Driver>>> {
+    let (mut device, mut memory, mut name): (CUdevice, _, _) = (0, 0, [0_u8; 256]);
+    cu!(cuDeviceGet(&raw mut device, ordinal))?;
+    cu!(cuDeviceTotalMem_v2(&raw mut memory, device))?;
+    cu!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
+    let ask = |attribute| {
+        let mut value = 0;
+        cu!(cuDeviceGetAttribute(&raw mut value, attribute, device)).map(|()| value as u32)
+    };
+    let model = (
+        ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+        ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+    );
+    // The driver compiles the PTX of one model for any later one.
+    let Some((major, minor)) = [(9, 0), (8, 0), (7, 0)].into_iter().find(|&known| known <= model)
+    else {
+        return Ok(None);
+    };
+    let shares = ask(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
+    let info = DeviceInfo {
+        kind: DeviceKind::Gpu,
+        target: Target::cuda(major, minor),
+        name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
+        vendor_id: NVIDIA,
+        compute_units: ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        clock_mhz: ask(CU_DEVICE_ATTRIBUTE_CLOCK_RATE).unwrap_or(0) / 1000,
+        max_group_size: grids::MAX_BLOCK,
+        max_item_sizes: [grids::MAX_BLOCK, grids::MAX_BLOCK, grids::MAX_BLOCK_DEPTH],
+        sub_group_size: grids::WARP,
+        global_memory: memory as u64,
+        max_allocation: memory as u64 / 2,
+        local_memory: LOCAL_MEMORY,
+        cache_size: ask(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
+        cache_line: 128,
+        sharing: if shares { Sharing::Coarse } else { Sharing::None },
+    };
+    let has_pools = ask(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
+    Ok(Some(Arc::new(Cuda(Gpu::new(device, info, has_pools)))))
+}
+
+struct Cuda(&'static Gpu);
+
+impl Driver for Cuda {
+    fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    fn memory(&self) -> Option<&dyn DeviceMemory> {
+        Some(&self.0)
+    }
+
+    fn load(&self, module: Arc<Module>, optimize: bool) -> Result<Arc<dyn Executable>> {
+        let kernels = module.functions.values().map(|_| OnceLock::new()).collect();
+        let variables = self.place_variables(&module)?;
+        let program = Arc::new(Program { gpu: self.0, module, optimize, variables });
+        Ok(Arc::new(Loaded { program, kernels }))
+    }
+
+    fn stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(CudaStream::new(self.0)?))
+    }
+}
+
+impl Cuda {
+    fn place_variables(&self, module: &Module) -> Result<Option<(u64, Box<dyn Allocation>)>> {
+        let layout = ProgramData::of(module);
+        if layout.size == 0 {
+            return Ok(None);
+        }
+        let memory = self.0.allocate((layout.size + u64::from(layout.align)) as usize)?;
+        let address = memory.address().next_multiple_of(layout.align.into());
+        let mut bytes = vec![0; layout.size as usize];
+        layout.initialize(module, &mut bytes, address);
+        let (stream, from) = (self.stream()?, Place::Host(bytes.as_ptr() as u64));
+        // SAFETY: both sides are that large, and the copy is waited for.
+        unsafe { stream.copy(&Transfer::flat(Place::Device(address), from, bytes.len())) }
+            .and(stream.synchronize())?;
+        Ok(Some((address, memory)))
+    }
+}
+
+/// What the kernels of a program share.
+struct Program {
+    gpu: &'static Gpu,
+    module: Arc<Module>,
+    optimize: bool,
+    /// Their address, and the memory that it lies in.
+    variables: Option<(u64, Box<dyn Allocation>)>,
+}
+
+struct Loaded {
+    program: Arc<Program>,
+    kernels: PrimaryMap<FuncId, OnceLock<Arc<CudaKernel>>>,
+}
+
+impl Executable for Loaded {
+    fn kernel(&self, function: FuncId) -> Result<Arc<dyn DeviceKernel>> {
+        let make = || Arc::new(CudaKernel::new(self.program.clone(), function));
+        Ok(self.kernels[function].get_or_init(make).clone())
+    }
+}

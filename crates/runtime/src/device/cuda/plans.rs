@@ -1,0 +1,103 @@
+//! The ways of running a kernel that are worth a trial.
+//!
+//! Which is best depends on what no cost model here knows: the registers that NVIDIA's assembler
+//! will want, the caches, and the data. So these only span the useful shapes, likeliest first.
+
+use manylane_compiler::{ThreadPlan, Threads};
+use manylane_ir::Module;
+use manylane_ir::cfg::{Cfg, Loops};
+
+use super::grids::{self, WARP};
+use crate::device::Grid;
+
+/// A block's width and height, a thread's work-items along x and y, and how far loops are unrolled.
+type Shape = ([u32; 2], [u32; 2], u32);
+
+const LINES: &[Shape] =
+    &[([128, 1], [4, 1], 1), ([128, 1], [16, 1], 1), ([256, 1], [2, 1], 1), ([256, 1], [1, 1], 1)];
+const LOOPING_LINES: &[Shape] =
+    &[([64, 1], [1, 1], 32), ([128, 1], [1, 1], 4), ([64, 1], [2, 1], 8), ([32, 1], [4, 1], 4)];
+
+/// The narrow blocks serve kernels that read along x and write along y.
+const PLANES: &[Shape] = &[
+    ([32, 4], [4, 4], 1),
+    ([8, 16], [4, 4], 1),
+    ([32, 4], [4, 1], 1),
+    ([64, 2], [1, 4], 1),
+    ([64, 2], [2, 8], 1),
+    ([8, 16], [2, 2], 1),
+    ([8, 16], [1, 1], 1),
+    ([32, 8], [1, 1], 1),
+];
+const LOOPING_PLANES: &[Shape] =
+    &[([16, 8], [4, 8], 4), ([16, 16], [4, 4], 4), ([8, 8], [1, 1], 4)];
+
+/// For a kernel with groups: a thread's work-items, whether they are spread, and a block's rounds.
+type Share = ([u32; 2], bool, u32);
+
+const LINE_GROUPS: &[Share] = &[
+    ([4, 1], false, 1),
+    ([8, 1], false, 4),
+    ([4, 1], true, 1),
+    ([8, 1], true, 4),
+    ([4, 1], false, 4),
+    ([2, 1], true, 1),
+    ([1, 1], false, 1),
+];
+const PLANE_GROUPS: &[Share] = &[
+    ([1, 4], false, 1),
+    ([4, 1], false, 1),
+    ([2, 4], false, 1),
+    ([2, 2], false, 1),
+    ([4, 2], false, 4),
+    ([1, 4], false, 4),
+    ([1, 1], false, 1),
+];
+
+pub fn candidates(module: &Module, grid: &Grid, observes_groups: bool) -> Vec<Threads> {
+    let has_loops =
+        module.functions.values().any(|function| !Loops::new(&Cfg::new(function)).all.is_empty());
+    let mut all = Vec::new();
+    if observes_groups {
+        let local = grid.local_size.map(|size| size as u32);
+        let share = |&([x, y], spread, rounds): &Share| {
+            let block = [local[0] / x, local[1] / y, local[2]];
+            let fills_warp = x * y == 1 || block.iter().product::<u32>() >= WARP;
+            let divides = local[0].is_multiple_of(x) && local[1].is_multiple_of(y);
+            (divides && fills_warp).then_some(ThreadPlan {
+                block,
+                items: [x, y, 1],
+                spread,
+                rounds,
+            })
+        };
+        let shares = if local[1] == 1 { LINE_GROUPS } else { PLANE_GROUPS };
+        all.extend(shares.iter().filter_map(share).map(|plan| (plan, 1)));
+        if has_loops {
+            all.extend(
+                [[1, 1], [4, 1]].iter().filter_map(|&items| Some((share(&(items, false, 1))?, 8))),
+            );
+        }
+    } else {
+        let (looping, usual) = if grid.global_size[1] < 16 {
+            (LOOPING_LINES, LINES)
+        } else {
+            (LOOPING_PLANES, PLANES)
+        };
+        let shapes = looping.iter().filter(|_| has_loops).chain(usual);
+        all.extend(shapes.map(|&([width, height], [x, y], unroll)| {
+            (
+                ThreadPlan {
+                    block: [width, height, 1],
+                    items: [x, y, 1],
+                    spread: false,
+                    rounds: 1,
+                },
+                unroll,
+            )
+        }));
+        all.push((ThreadPlan { block: [256, 1, 1], items: [4, 1, 1], spread: true, rounds: 1 }, 1));
+    }
+    all.retain(|(plan, _)| grids::planned(grid, plan).is_some());
+    all.into_iter().map(|(plan, unroll)| Threads { plan: Some(plan), unroll }).collect()
+}

@@ -1,0 +1,117 @@
+//! A CUDA stream, and copies and fills on it.
+
+use std::ptr::null_mut;
+
+use cudarc::driver::sys::{self, CUmemorytype, CUstream};
+
+use super::fence::{CudaFence, is_done, wait_until};
+use super::gpu::{Gpu, Raw, cu, new_stream};
+use crate::Result;
+use crate::device::{Fence, Fences, Fill, Place, Stream, Strided, Transfer};
+
+pub struct CudaStream {
+    gpu: &'static Gpu,
+    pub raw: Raw<CUstream>,
+}
+
+impl CudaStream {
+    pub fn new(gpu: &'static Gpu) -> Result<CudaStream> {
+        let _entered = gpu.enter()?;
+        Ok(CudaStream { gpu, raw: new_stream()? })
+    }
+
+    fn copy_box(&self, &Transfer { to, from, extent }: &Transfer) -> Result<()> {
+        let [width, height, depth] = extent;
+        if extent[1..] == [1, 1] {
+            return cu!(cuMemcpyAsync(to.start.address(), from.start.address(), width, self.raw.0));
+        }
+        let side = |place| match place {
+            Place::Host(address) => (CUmemorytype::CU_MEMORYTYPE_HOST, address as *mut _, 0),
+            Place::Device(address) => (CUmemorytype::CU_MEMORYTYPE_DEVICE, null_mut(), address),
+        };
+        (0..depth).try_for_each(|z| {
+            let (source, target) = (side(from.row(0, z)), side(to.row(0, z)));
+            let slice = sys::CUDA_MEMCPY2D {
+                srcXInBytes: 0,
+                srcY: 0,
+                srcMemoryType: source.0,
+                srcHost: source.1,
+                srcDevice: source.2,
+                srcArray: null_mut(),
+                srcPitch: from.row_pitch.max(width),
+                dstXInBytes: 0,
+                dstY: 0,
+                dstMemoryType: target.0,
+                dstHost: target.1,
+                dstDevice: target.2,
+                dstArray: null_mut(),
+                dstPitch: to.row_pitch.max(width),
+                WidthInBytes: width,
+                Height: height,
+            };
+            cu!(cuMemcpy2DAsync_v2(&raw const slice, self.raw.0))
+        })
+    }
+}
+
+impl Stream for CudaStream {
+    unsafe fn copy(&self, transfer: &Transfer) -> Result<()> {
+        let _entered = self.gpu.enter()?;
+        if let Place::Host(_) = transfer.to.start {
+            // Unless the memory is pinned, the driver would itself wait, and spin while it did.
+            // SAFETY: the stream is alive.
+            wait_until(|| is_done(unsafe { sys::cuStreamQuery(self.raw.0) }))?;
+        }
+        self.copy_box(transfer)
+    }
+
+    /// Writes a word at a time where the pattern allows. Otherwise it writes the pattern once, and
+    /// then doubles what is there.
+    unsafe fn fill(&self, &Fill { to, extent, pattern }: &Fill) -> Result<()> {
+        let (_entered, stream) = (self.gpu.enter()?, self.raw.0);
+        // Shared memory, which is all that a fill meets on the host's side, is the device's too.
+        let (start, [width, ..]) = (to.start.address(), extent);
+        let to = Strided { start: Place::Device(start), ..to };
+        let period = |size: usize| {
+            pattern.chunks(size).all(|chunk| *chunk == pattern[..size.min(pattern.len())])
+        };
+        let word = u32::from_le_bytes(std::array::from_fn(|index| pattern[index % pattern.len()]));
+        let mut done = [width, 1, 1];
+        if period(1) {
+            cu!(cuMemsetD8Async(start, word as u8, width, stream))?;
+        } else if period(4) && start.is_multiple_of(4) && width.is_multiple_of(4) {
+            cu!(cuMemsetD32Async(start, word, width / 4, stream))?;
+        } else {
+            // The driver takes a copy of memory that is not pinned before it returns.
+            let seed = pattern.repeat(width.min(4096) / pattern.len());
+            done[0] = seed.len();
+            cu!(cuMemcpyAsync(start, seed.as_ptr() as u64, seed.len(), stream))?;
+        }
+        for (axis, pitch) in [1, to.row_pitch, to.slice_pitch].into_iter().enumerate() {
+            while done[axis] < extent[axis] {
+                let mut more = done;
+                more[axis] = done[axis].min(extent[axis] - done[axis]);
+                let further = Strided { start: to.start.offset(done[axis] * pitch), ..to };
+                self.copy_box(&Transfer { to: further, from: to, extent: more })?;
+                done[axis] += more[axis];
+            }
+        }
+        Ok(())
+    }
+
+    fn fences(&self) -> Option<&dyn Fences> {
+        Some(self)
+    }
+}
+
+impl Fences for CudaStream {
+    fn insert(&self, timed: bool) -> Result<Box<dyn Fence>> {
+        Ok(Box::new(CudaFence::new(self.gpu, self.raw.0, timed)?))
+    }
+}
+
+impl Drop for CudaStream {
+    fn drop(&mut self) {
+        self.gpu.release(|_| cu!(cuStreamDestroy_v2(self.raw.0)));
+    }
+}

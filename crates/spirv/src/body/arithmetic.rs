@@ -1,0 +1,281 @@
+//! Arithmetic, comparisons and conversions.
+
+use manylane_ir::{self as ir, BinaryOp, CastOp, Comparison, UnaryOp, Value};
+use spirv::Op;
+
+use super::library::{number, rounding_suffix};
+use super::{Body, Expression, Operand, Outcome};
+use crate::binary::Id;
+use crate::{Result, ensure};
+
+fn binary(op: Op) -> Option<BinaryOp> {
+    Some(match op {
+        Op::IAdd => BinaryOp::Add,
+        Op::ISub => BinaryOp::Sub,
+        Op::IMul => BinaryOp::Mul,
+        Op::SDiv => BinaryOp::Sdiv,
+        Op::UDiv => BinaryOp::Udiv,
+        Op::SRem => BinaryOp::Srem,
+        Op::UMod => BinaryOp::Urem,
+        Op::FAdd => BinaryOp::Fadd,
+        Op::FSub => BinaryOp::Fsub,
+        Op::FMul => BinaryOp::Fmul,
+        Op::FDiv => BinaryOp::Fdiv,
+        Op::BitwiseAnd | Op::LogicalAnd => BinaryOp::And,
+        Op::BitwiseOr | Op::LogicalOr => BinaryOp::Or,
+        Op::BitwiseXor | Op::LogicalNotEqual => BinaryOp::Xor,
+        _ => return None,
+    })
+}
+
+fn shift(op: Op) -> Option<BinaryOp> {
+    Some(match op {
+        Op::ShiftLeftLogical => BinaryOp::Shl,
+        Op::ShiftRightLogical => BinaryOp::Lshr,
+        Op::ShiftRightArithmetic => BinaryOp::Ashr,
+        _ => return None,
+    })
+}
+
+/// The comparison, whether its operands are swapped, and whether its result is negated.
+fn comparison(op: Op) -> Option<(Comparison, bool, bool)> {
+    use Comparison::*;
+    Some(match op {
+        Op::IEqual | Op::LogicalEqual | Op::PtrEqual => (Eq, false, false),
+        Op::INotEqual | Op::PtrNotEqual => (Ne, false, false),
+        Op::SLessThan => (Slt, false, false),
+        Op::SLessThanEqual => (Sle, false, false),
+        Op::SGreaterThan => (Slt, true, false),
+        Op::SGreaterThanEqual => (Sle, true, false),
+        Op::ULessThan => (Ult, false, false),
+        Op::ULessThanEqual => (Ule, false, false),
+        Op::UGreaterThan => (Ult, true, false),
+        Op::UGreaterThanEqual => (Ule, true, false),
+        Op::FOrdEqual => (Feq, false, false),
+        Op::FUnordNotEqual => (Fne, false, false),
+        Op::FOrdLessThan => (Flt, false, false),
+        Op::FOrdLessThanEqual => (Fle, false, false),
+        Op::FOrdGreaterThan => (Flt, true, false),
+        Op::FOrdGreaterThanEqual => (Fle, true, false),
+        Op::FUnordLessThan => (Fle, true, true),
+        Op::FUnordLessThanEqual => (Flt, true, true),
+        Op::FUnordGreaterThan => (Fle, false, true),
+        Op::FUnordGreaterThanEqual => (Flt, false, true),
+        _ => return None,
+    })
+}
+
+/// The relational built-in that answers, and whether its result is negated.
+fn relation(op: Op) -> Option<(&'static str, bool)> {
+    Some(match op {
+        Op::IsNan => ("isnan", false),
+        Op::IsInf => ("isinf", false),
+        Op::IsFinite => ("isfinite", false),
+        Op::IsNormal => ("isnormal", false),
+        Op::SignBitSet => ("signbit", false),
+        Op::Ordered => ("isordered", false),
+        Op::Unordered => ("isunordered", false),
+        Op::LessOrGreater | Op::FOrdNotEqual => ("islessgreater", false),
+        Op::FUnordEqual => ("islessgreater", true),
+        _ => return None,
+    })
+}
+
+/// Whether the source and the result of a conversion are signed.
+fn conversion(op: Op) -> Option<(bool, bool)> {
+    Some(match op {
+        Op::SConvert | Op::FConvert | Op::ConvertFToS | Op::ConvertSToF => (true, true),
+        Op::UConvert | Op::ConvertFToU | Op::ConvertUToF => (false, false),
+        Op::SatConvertSToU => (true, false),
+        Op::SatConvertUToS => (false, true),
+        _ => return None,
+    })
+}
+
+impl Body<'_, '_> {
+    pub(super) fn arithmetic(&mut self, expression: &Expression) -> Outcome {
+        let Expression { op, ref ty, operands, .. } = *expression;
+        Ok(Some(match (op, operands) {
+            (_, &[x, y]) if let Some(op) = binary(op) => {
+                let (x, y) = (self.value(x)?, self.value(y)?);
+                self.build().binary(op, x, y)
+            }
+            (_, &[x, count]) if let Some(op) = shift(op) => {
+                let (x, count) = (self.value(x)?, self.integer(count, ty.ir, false)?);
+                self.build().binary(op, x, count)
+            }
+            (_, &[x, y]) if let Some((comparison, swapped, negated)) = comparison(op) => {
+                let (x, y) = if swapped { (y, x) } else { (x, y) };
+                let (x, y) = (self.value(x)?, self.value(y)?);
+                let holds = self.build().compare(comparison, x, y);
+                if negated { self.build().unary(UnaryOp::Not, holds) } else { holds }
+            }
+            _ if let Some((name, negated)) = relation(op) => {
+                let answer = self.call_with_ids(name, operands, true)?;
+                self.build().compare_imm(
+                    if negated { Comparison::Eq } else { Comparison::Ne },
+                    answer,
+                    0,
+                )
+            }
+            (_, &[x]) if let Some(signs) = conversion(op) => self.convert(expression, x, signs)?,
+            (Op::Not | Op::LogicalNot | Op::FNegate, &[x]) => {
+                let x = self.value(x)?;
+                self.build().unary(if op == Op::FNegate { UnaryOp::Fneg } else { UnaryOp::Not }, x)
+            }
+            (Op::SNegate, &[x]) => {
+                let (zero, x) = (self.function.constant(ty.ir, 0), self.value(x)?);
+                self.build().binary(BinaryOp::Sub, zero, x)
+            }
+            (Op::BitCount, &[x]) => {
+                let x = self.value(x)?;
+                let count = self.build().unary(UnaryOp::Popcount, x);
+                self.resize(count, ty.ir, false)?
+            }
+            (Op::Any | Op::All, &[x]) => {
+                let (op, x) =
+                    (if op == Op::Any { BinaryOp::Or } else { BinaryOp::And }, self.value(x)?);
+                self.build().emit(ir::Op::Reduce(op), ty.ir, &[x])
+            }
+            (Op::VectorTimesScalar, &[vector, scalar]) => {
+                let (vector, scalar) = (self.value(vector)?, self.value(scalar)?);
+                let spread = self.build().emit(ir::Op::Splat, ty.ir, &[scalar]);
+                self.build().binary(BinaryOp::Fmul, vector, spread)
+            }
+            (Op::Dot, &[x, y]) => self.dot(x, y)?,
+            (Op::FRem, _) => self.call_with_ids("fmod", operands, true)?,
+            (Op::SMod | Op::FMod, &[x, y]) => self.modulo(x, y, op == Op::FMod)?,
+            (Op::IAddCarry | Op::ISubBorrow | Op::UMulExtended | Op::SMulExtended, &[x, y]) => {
+                self.two_halves(expression, x, y)?
+            }
+            (Op::BitReverse, _) => self.call_with_ids("bit_reverse", operands, false)?,
+            (Op::BitFieldInsert, _) => self.call_with_ids("bitfield_insert", operands, false)?,
+            (Op::BitFieldSExtract, _) => {
+                self.call_with_ids("bitfield_extract_signed", operands, false)?
+            }
+            (Op::BitFieldUExtract, _) => {
+                self.call_with_ids("bitfield_extract_unsigned", operands, false)?
+            }
+            (Op::SDot | Op::UDot | Op::SUDot, &[x, y, ..]) => self.integer_dot(op, ty.ir, x, y)?,
+            (Op::SDotAccSat | Op::UDotAccSat | Op::SUDotAccSat, &[x, y, sum, ..]) => {
+                let (product, sum) = (self.integer_dot(op, ty.ir, x, y)?, self.value(sum)?);
+                let add = if op == Op::UDotAccSat { BinaryOp::UaddSat } else { BinaryOp::SaddSat };
+                self.build().binary(add, product, sum)
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn convert(
+        &mut self,
+        expression: &Expression,
+        x: Id,
+        (from_signed, to_signed): (bool, bool),
+    ) -> Result<Value> {
+        let decorations = self.translator.annotations.of(expression.id);
+        let to = expression.ty.ir;
+        let saturated = to.is_int() && (decorations.saturated || from_signed != to_signed);
+        if saturated || decorations.rounding.is_some() {
+            let rounding = decorations.rounding.map_or(Ok(""), rounding_suffix)?;
+            let name = format!(
+                "convert_{}{}{rounding}",
+                number(to, to_signed)?,
+                if saturated { "_sat" } else { "" }
+            );
+            return self.call_with_ids(&name, &[x], from_signed);
+        }
+        let x = self.value(x)?;
+        let cast = match expression.op {
+            Op::FConvert if self.function.ty(x) == to => return Ok(x),
+            Op::FConvert => CastOp::FloatResize,
+            Op::ConvertFToS => CastOp::FloatToSigned,
+            Op::ConvertFToU => CastOp::FloatToUnsigned,
+            Op::ConvertSToF => CastOp::SignedToFloat,
+            Op::ConvertUToF => CastOp::UnsignedToFloat,
+            _ => return self.resize(x, to, from_signed),
+        };
+        Ok(self.build().cast(cast, x, to))
+    }
+
+    /// The remainder that has the sign of the divisor.
+    fn modulo(&mut self, x: Id, y: Id, float: bool) -> Result<Value> {
+        let (dividend, divisor) = (self.value(x)?, self.value(y)?);
+        let (rest, less, differs, add) = match float {
+            true => (
+                self.call_with_ids("fmod", &[x, y], true)?,
+                Comparison::Flt,
+                Comparison::Fne,
+                BinaryOp::Fadd,
+            ),
+            false => (
+                self.build().binary(BinaryOp::Srem, dividend, divisor),
+                Comparison::Slt,
+                Comparison::Ne,
+                BinaryOp::Add,
+            ),
+        };
+        let mut build = self.build();
+        let negative = [rest, divisor].map(|value| build.compare_imm(less, value, 0));
+        let opposite = build.binary(BinaryOp::Xor, negative[0], negative[1]);
+        let nonzero = build.compare_imm(differs, rest, 0);
+        let (wrong, moved) =
+            (build.binary(BinaryOp::And, opposite, nonzero), build.binary(add, rest, divisor));
+        let result = build.select(wrong, moved, rest);
+        Ok(if float { build.binary(BinaryOp::CopySign, result, divisor) } else { result })
+    }
+
+    fn dot(&mut self, x: Id, y: Id) -> Result<Value> {
+        let (a, b) = (self.value(x)?, self.value(y)?);
+        let lanes = self.function.ty(a).lanes;
+        if lanes <= 4 {
+            return self.call_with_ids("dot", &[x, y], true);
+        }
+        let mut build = self.build();
+        let products = build.binary(BinaryOp::Fmul, a, b);
+        let first = build.extract(products, 0);
+        Ok((1..lanes).fold(first, |sum, lane| {
+            let product = build.extract(products, lane);
+            build.binary(BinaryOp::Fadd, sum, product)
+        }))
+    }
+
+    fn integer_dot(&mut self, op: Op, ty: ir::Type, x: Id, y: Id) -> Result<Value> {
+        let mut widen = |id, signed| {
+            let mut value = self.value(id)?;
+            if self.function.ty(value) == ir::Type::I32 {
+                value = self.reinterpret(value, ir::Type::I8.with_lanes(4))?;
+            }
+            self.resize(value, ty, signed)
+        };
+        let x = widen(x, !matches!(op, Op::UDot | Op::UDotAccSat))?;
+        let y = widen(y, matches!(op, Op::SDot | Op::SDotAccSat))?;
+        let products = self.build().binary(BinaryOp::Mul, x, y);
+        Ok(self.build().emit(ir::Op::Reduce(BinaryOp::Add), ty, &[products]))
+    }
+
+    /// A struct of the low half of a result and the high half, carry or borrow.
+    fn two_halves(&mut self, expression: &Expression, x: Id, y: Id) -> Result<Value> {
+        let (Operand { value: x, ty }, y) = (self.operand(x)?, self.value(y)?);
+        ensure!(ty.ir.is_int(), "expected integers");
+        let mut build = self.build();
+        let low = build.binary(
+            match expression.op {
+                Op::IAddCarry => BinaryOp::Add,
+                Op::ISubBorrow => BinaryOp::Sub,
+                _ => BinaryOp::Mul,
+            },
+            x,
+            y,
+        );
+        let high = match expression.op {
+            Op::UMulExtended => build.binary(BinaryOp::UmulHigh, x, y),
+            Op::SMulExtended => build.binary(BinaryOp::SmulHigh, x, y),
+            op => {
+                let carried =
+                    build.compare(Comparison::Ult, if op == Op::IAddCarry { low } else { x }, y);
+                build.cast(CastOp::Zext, carried, ty.ir)
+            }
+        };
+        self.construct(&expression.ty, &[low, high].map(|value| Operand { value, ty: ty.clone() }))
+    }
+}

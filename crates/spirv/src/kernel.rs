@@ -1,0 +1,108 @@
+//! Entry points. Each becomes a kernel that calls its function, which others may call too.
+
+use manylane_ir::{
+    self as ir, Access, AddressSpace, Builder, Function, Inlining, Kernel, KernelParam, ParamKind,
+    SlotData,
+};
+
+use crate::annotations::GroupSize;
+use crate::binary::Id;
+use crate::body::number;
+use crate::declarations::{Callee, Translator};
+use crate::types::{Kind, Type};
+use crate::{Result, ensure, error};
+
+impl Translator<'_> {
+    pub fn add_kernel(&mut self, id: Id, name: &str) -> Result<()> {
+        self.claim_name(name)?;
+        let declaration = self.functions.get(&id).ok_or_else(|| error!("it has no function"))?;
+        let Callee::Function(callee) = declaration.callee else {
+            return Err(error!("it has no body"));
+        };
+        ensure!(declaration.result.ir == ir::Type::VOID, "it must return nothing");
+        let params = declaration.params.iter().map(|(id, ty)| self.describe(*id, ty));
+        let params = params.collect::<Result<Vec<_>>>()?;
+
+        let mut function = Function::new(name, &[], ir::Type::VOID);
+        let mut builder = Builder::new(&mut function, Function::ENTRY);
+        let mut args = Vec::new();
+        for (param, (_, ty)) in params.iter().zip(&declaration.params) {
+            let ParamKind::Aggregate { size, align } = param.kind else {
+                args.push(builder.function.add_param(Function::ENTRY, ty.ir));
+                continue;
+            };
+            let given =
+                builder.function.add_param(Function::ENTRY, ir::Type::ptr(AddressSpace::Constant));
+            let slot = builder.function.slots.push(SlotData { size, align });
+            let (copy, bytes) =
+                (builder.slot_address(slot), builder.int(self.module.size_type(), size.into()));
+            builder.effect(ir::Op::Copy(Access::aligned(align)), &[copy, given, bytes]);
+            args.push(copy);
+        }
+        builder.effect(ir::Op::Call(callee), &args);
+        builder.ret(None);
+
+        function.exported = true;
+        function.kernel = Some(Kernel {
+            params,
+            required_group_size: self.group_size(id)?,
+            attributes: String::new(),
+            uniform_groups: self.options.uniform_work_group_size,
+        });
+        self.module.functions[callee].inlining = Inlining::Always;
+        self.module.functions.push(function);
+        Ok(())
+    }
+
+    fn group_size(&self, id: Id) -> Result<Option<[u32; 3]>> {
+        let size = match self.annotations.group_sizes.get(&id) {
+            None => return Ok(None),
+            Some(&GroupSize::Literal(size)) => size,
+            Some(&GroupSize::Constants(ids)) => ids
+                .map(|id| self.integer(id).ok().and_then(|size| size.try_into().ok()).unwrap_or(0)),
+        };
+        ensure!(!size.contains(&0), "its work-group size must be positive integers");
+        Ok(Some(size))
+    }
+
+    fn describe(&self, id: Id, ty: &Type) -> Result<KernelParam> {
+        let decorations = self.annotations.of(id);
+        let aggregate = |ty: &Type| ParamKind::Aggregate { size: ty.size, align: ty.align };
+        let pointee_name = || self.pointee_id(ty).map(|pointee| self.type_name(pointee));
+        let (kind, type_name) = match (&ty.kind, ty.ir.space()) {
+            (Kind::Scalar | Kind::Vector { .. }, _) if !ty.ir.is_bool() => {
+                (ParamKind::Value { size: ty.size }, number(ty.ir, true)?.to_string())
+            }
+            (Kind::Struct(_) | Kind::Array { .. }, _) => (aggregate(ty), "struct".into()),
+            (&Kind::Image(kind, access), _) => {
+                (ParamKind::Image(kind, access), format!("{kind}_t"))
+            }
+            (Kind::Sampler, _) => (ParamKind::Sampler, "sampler_t".into()),
+            (_, Some(AddressSpace::Private)) if decorations.by_value => {
+                (aggregate(&*self.pointee(ty)?), pointee_name()?)
+            }
+            (_, Some(AddressSpace::Local)) => (ParamKind::Local, pointee_name()? + "*"),
+            (_, Some(space @ (AddressSpace::Global | AddressSpace::Constant))) => {
+                (ParamKind::Buffer(space), pointee_name()? + "*")
+            }
+            _ => return Err(error!("the host cannot pass the type of %{id}")),
+        };
+        let is_pointer = matches!(kind, ParamKind::Buffer(_) | ParamKind::Local);
+        Ok(KernelParam {
+            name: self.annotations.names.get(&id).cloned().unwrap_or_default(),
+            kind,
+            type_name,
+            is_const: is_pointer
+                && (decorations.read_only || kind == ParamKind::Buffer(AddressSpace::Constant)),
+            is_volatile: is_pointer && decorations.volatile,
+            is_restrict: is_pointer && decorations.restrict,
+        })
+    }
+
+    /// SPIR-V does not say which integers are unsigned.
+    fn type_name(&self, id: Id) -> String {
+        let written = self.annotations.names.get(&id).map(|name| name.replacen('.', " ", 1));
+        let arithmetic = self.ty(id).and_then(|ty| number(ty.ir, true)).map(|ty| ty.to_string());
+        arithmetic.ok().or(written).unwrap_or_else(|| "void".into())
+    }
+}

@@ -1,0 +1,150 @@
+//! What no compiler at hand writes: specialization, aggregate values and damage.
+
+use manylane_spirv::Binary;
+
+use crate::{pipe, run, translate};
+
+/// A module whose kernel runs `code` and stores the integers that `results` names.
+fn assemble(decorations: &str, declarations: &str, code: &str, results: &str) -> Vec<u8> {
+    let results = results.split_whitespace().enumerate();
+    let (indices, stores): (String, String) = results
+        .map(|(i, result)| {
+            let store = format!("%to{i} = OpPtrAccessChain %buffer %out %index{i}\nOpStore %to{i} {result}\n");
+            (format!("%index{i} = OpConstant %int {i}\n"), store)
+        })
+        .unzip();
+    let text = format!(
+        "OpCapability Addresses\nOpCapability Kernel\n%std = OpExtInstImport \"OpenCL.std\"
+         OpMemoryModel Physical64 OpenCL\nOpEntryPoint Kernel %test \"test\"\n{decorations}
+         %void = OpTypeVoid\n%bool = OpTypeBool\n%char = OpTypeInt 8 0\n%int = OpTypeInt 32 0
+         %long = OpTypeInt 64 0\n%float = OpTypeFloat 32\n%pair = OpTypeStruct %int %int
+         %buffer = OpTypePointer CrossWorkgroup %int\n%signature = OpTypeFunction %void %buffer
+         %zero = OpConstant %int 0\n%one = OpConstant %int 1\n%three = OpConstant %int 3
+         {indices}{declarations}
+         %test = OpFunction %void None %signature\n%out = OpFunctionParameter %buffer
+         %entry = OpLabel\n{code}\n{stores}OpReturn\nOpFunctionEnd"
+    );
+    pipe("spirv-as --target-env spv1.4 -o - -", &text)
+}
+
+#[track_caller]
+fn check(module: &[u8], specializations: &[(u32, Vec<u8>)], expected: &[i32]) {
+    let words = run(translate(module, specializations).unwrap(), 1, &vec![0; expected.len()], &[]);
+    assert_eq!(words.into_iter().map(u32::cast_signed).collect::<Vec<_>>(), expected);
+}
+
+fn specialized_module() -> Vec<u8> {
+    assemble(
+        "OpDecorate %count SpecId 7\nOpDecorate %flag SpecId 8",
+        "%count = OpSpecConstant %int 2\n%flag = OpSpecConstantFalse %bool
+         %length = OpSpecConstantOp %int IMul %count %three
+         %chosen = OpSpecConstantOp %int Select %flag %length %one
+         %array = OpTypeArray %long %length\n%arrays = OpTypePointer CrossWorkgroup %array
+         %null = OpConstantNull %arrays\n%end = OpSpecConstantOp %arrays PtrAccessChain %null %one
+         %size = OpSpecConstantOp %int ConvertPtrToU %end
+         %both = OpSpecConstantComposite %pair %count %chosen
+         %changed = OpSpecConstantOp %pair CompositeInsert %size %both 0
+         %first = OpSpecConstantOp %int CompositeExtract %changed 0
+         %pairs = OpTypePointer CrossWorkgroup %pair\n%variable = OpVariable %pairs CrossWorkgroup %changed
+         %inner = OpSpecConstantOp %buffer InBoundsPtrAccessChain %variable %zero %one
+         %pointers = OpTypePointer CrossWorkgroup %buffer\n%held = OpVariable %pointers CrossWorkgroup %inner",
+        "%pointer = OpLoad %buffer %held\n%second = OpLoad %int %pointer",
+        "%first %second",
+    )
+}
+
+#[test]
+fn specialization_reaches_types_and_initializers() {
+    let module = specialized_module();
+    check(&module, &[], &[48, 1]);
+    check(&module, &[(7, vec![9, 0, 0, 0]), (8, vec![2]), (7, vec![5, 0, 0, 0])], &[120, 15]);
+    let binary = Binary::parse(&module).unwrap();
+    assert_eq!([7, 8, 9].map(|id| binary.specialization_size(id)), [Some(4), Some(1), None]);
+    assert!(translate(&module, &[(7, vec![1])]).is_err());
+}
+
+fn swapping_module() -> Vec<u8> {
+    assemble(
+        "",
+        "%a0 = OpConstantComposite %pair %one %three\n%b0 = OpConstantNull %pair
+         %bumps = OpTypeFunction %pair %pair
+         %bump = OpFunction %pair None %bumps\n%p = OpFunctionParameter %pair\n%start = OpLabel
+         %x = OpCompositeExtract %int %p 1\n%y = OpIAdd %int %x %one
+         %q = OpCompositeInsert %pair %y %p 1\nOpReturnValue %q\nOpFunctionEnd",
+        "OpBranch %loop\n%loop = OpLabel
+         %a = OpPhi %pair %a0 %entry %b %loop\n%b = OpPhi %pair %b0 %entry %c %loop
+         %i = OpPhi %int %zero %entry %next %loop
+         %c = OpFunctionCall %pair %bump %a\n%next = OpIAdd %int %i %one
+         %more = OpULessThan %bool %i %three\nOpBranchConditional %more %loop %done
+         %done = OpLabel\n%last = OpSelect %pair %more %a0 %b
+         %r0 = OpCompositeExtract %int %a 1\n%r1 = OpCompositeExtract %int %last 1",
+        "%r0 %r1",
+    )
+}
+
+#[test]
+fn aggregates_keep_their_values_through_phis_and_calls() {
+    check(&swapping_module(), &[], &[1, 5]);
+}
+
+#[test]
+fn operations_that_opencl_c_lacks() {
+    let module = assemble(
+        "OpDecorate %up FPRoundingMode RTP\nOpDecorate %byte SaturatedConversion\nOpDecorate %tight CPacked",
+        "%minus7 = OpConstant %int 0xfffffff9\n%x = OpConstant %float -7.5\n%y = OpConstant %float 2
+         %loose = OpTypeStruct %char %int\n%tight = OpTypeStruct %char %int",
+        "%mod = OpSMod %int %minus7 %three\n%fmod = OpFMod %float %x %y\n%up = OpConvertFToS %int %fmod
+         %carried = OpIAddCarry %pair %minus7 %minus7\n%carry = OpCompositeExtract %int %carried 1
+         %product = OpSMulExtended %pair %minus7 %three\n%high = OpCompositeExtract %int %product 1
+         %byte = OpUConvert %char %minus7\n%wide = OpUConvert %int %byte
+         %before = OpCompositeConstruct %loose %byte %minus7\n%after = OpCopyLogical %tight %before
+         %moved = OpCompositeExtract %int %after 1",
+        "%mod %up %carry %high %wide %moved",
+    );
+    check(&module, &[], &[2, 1, 1, -1, 255, -7]);
+}
+
+#[test]
+fn either_byte_order_is_read() {
+    let swapped: Vec<_> = swapping_module().chunks(4).flat_map(|word| word.iter().rev().copied()).collect();
+    check(&swapped, &[], &[1, 5]);
+}
+
+#[test]
+fn faults_are_named() {
+    let cases = [
+        ("OpCapability Pipes", "", "", "the capability Pipes is not supported"),
+        ("OpExtension \"SPV_X\"", "", "", "the extension SPV_X is not supported"),
+        ("", "%odd = OpTypeInt 24 0", "", "OpenCL has no type of this width"),
+        ("", "%n = OpConstant %long 0x100000000\n%t = OpTypeArray %int %n", "", "4 GiB or more"),
+        ("", "", "%x = OpIAdd %int %one %missing", "is not defined"),
+        ("", "", "%x = OpFAdd %int %one %one", "fadd does not take"),
+        ("", "", "%x = OpIAdd %long %one %one", "the operands make it i32"),
+        ("", "", "%x = OpExtInst %int %std clz %one\nOpReturn", "stands in no block"),
+        ("", "", "OpKill", "OpKill at byte"),
+    ];
+    for (decorations, declarations, code, expected) in cases {
+        let message = translate(&assemble(decorations, declarations, code, ""), &[]).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn damage_is_refused_or_harmless() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for module in [specialized_module(), swapping_module()] {
+        // Cut off before its entry point, it is a valid module of nothing.
+        for length in 100..module.len() {
+            assert!(translate(&module[..length], &[]).is_err(), "cut at {length}");
+        }
+        let mut refused = 0;
+        for _ in 0..2000 {
+            let mut damaged = module.clone();
+            for _ in 0..random.usize(1..4) {
+                damaged[random.usize(..module.len() / 2) * 2] = random.u8(..) >> random.u8(..4);
+            }
+            refused += usize::from(translate(&damaged, &[]).is_err());
+        }
+        assert!(refused > 1000);
+    }
+}

@@ -33,7 +33,7 @@ use crate::source::{Origin, Span};
 /// The most bytes of text: each file as often as it is included, what `#` and `##` make, and the
 /// result, together.
 pub const MAX_TEXT_BYTES: usize = 128 << 20;
-/// The most tokens in a preprocessed program.
+/// The most tokens in a preprocessed program, and the most spellings on the way to it.
 pub const MAX_TOKENS: usize = 1 << 22;
 /// The most tokens in all directives, macro arguments and replacements together.
 pub const MAX_EXPANSION_TOKENS: usize = 1 << 24;
@@ -240,6 +240,9 @@ impl<'a> Preprocessor<'a> {
             return self.stop(span, message);
         };
         self.tokens_left = left;
+        if self.session.symbols.count() > MAX_TOKENS {
+            return self.stop(span, format!("the program has more than {MAX_TOKENS} spellings"));
+        }
         Ok(())
     }
 

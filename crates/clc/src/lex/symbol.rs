@@ -46,6 +46,10 @@ impl Symbols {
         self.by_text.get(text).copied()
     }
 
+    pub fn count(&self) -> usize {
+        self.texts.len()
+    }
+
     /// The text of a symbol, without a borrow of the table.
     pub fn shared(&self, symbol: Symbol) -> Arc<str> {
         self.texts[symbol].clone()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import mpmath as mp  # type: ignore
+import mpmath as mp
 
 mp.mp.prec = 400
 NODES = 120

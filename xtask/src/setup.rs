@@ -21,6 +21,7 @@ pub const FOR_PYTHON: &[Package] = &[("python3-venv", "python3 -c 'import ensure
 pub const LOADER: &[Package] = &[("ocl-icd-libopencl1", "/sbin/ldconfig -p | grep libOpenCL.so.1")];
 
 pub const TO_TEST: &[Package] = &[
+    ("clang-22", "command -v clang-22"),
     ("clinfo", "command -v clinfo"),
     ("lld-22", "command -v ld.lld-22 || command -v ld.lld"),
     ("qemu-user", "command -v qemu-hexagon"),

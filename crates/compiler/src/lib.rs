@@ -31,7 +31,7 @@ pub use self::nvptx::Threads;
 pub use self::passes::{
     CompiledKernel, Format, KernelOptions, compile_kernel, compile_module, extract_kernel,
 };
-pub use self::source::{Built, build, link};
+pub use self::source::{Built, build, build_spirv, link};
 pub use self::thread::{on_compiler_thread, spawn_compiler_thread};
 pub use self::trace::trace;
 pub use self::variables::ProgramData;

@@ -46,6 +46,23 @@ pub fn build(
     })
 }
 
+/// Translates SPIR-V, with the bytes that have been given to its specialization constants.
+pub fn build_spirv(
+    il: &[u8],
+    specializations: &[(u32, Vec<u8>)],
+    options: &str,
+    target: &Target,
+    output: Output,
+) -> Result<Module> {
+    let options = Options::parse(options).map_err(|error| Error::Options(error.to_string()))?;
+    let module = on_compiler_thread(|| {
+        let translate = |binary| manylane_spirv::translate(&binary, specializations, &options, &dialect(target));
+        let module = timed("source", "spirv", || manylane_spirv::Binary::parse(il).and_then(translate));
+        module.map_err(|error| Error::Program(format!("error: {error}\n")))
+    })?;
+    link(vec![module], output)
+}
+
 /// Joins objects into a library, or into an executable in which every symbol is defined.
 pub fn link(objects: Vec<Module>, output: Output) -> Result<Module> {
     on_compiler_thread(|| {

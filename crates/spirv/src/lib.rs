@@ -20,9 +20,6 @@ pub use binary::Binary;
 use manylane_clc::{Dialect, Options};
 use manylane_ir::Module;
 
-/// The versions that devices advertise, as major and minor numbers.
-pub const VERSIONS: [(u32, u32); 5] = [(1, 0), (1, 1), (1, 2), (1, 3), (1, 4)];
-
 /// Why a module was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

@@ -102,6 +102,9 @@ fn translate(
                 headers.iter().map(|(name, text)| (&name[..], &text[..])).collect();
             compiler::build(source, &unit.options, &headers, target, output)
         }
-        Code::Il(..) => Err(compiler::Error::Program("error: SPIR-V cannot be read\n".into())),
+        Code::Il(il, constants) => {
+let module = compiler::build_spirv(il, constants, &unit.options, target, output)?;
+Ok(compiler::Built { module, log: String::new(), text: String::new() })
+}
     }
 }

@@ -74,11 +74,7 @@ impl Program {
 
     /// A program in SPIR-V.
     pub fn from_il(context: &Context, il: &[u8]) -> Result<Program> {
-        ensure!(
-            il.starts_with(&0x0723_0203_u32.to_le_bytes()),
-            InvalidValue,
-            "not a SPIR-V module"
-        );
+        read_il(il)?;
         Ok(Program::new(context, Origin::Il(il.into(), Mutex::default()), |_| {
             Some(Build::default())
         }))
@@ -121,9 +117,13 @@ impl Program {
 
     /// Gives a specialization constant its value for later builds.
     pub fn specialize(&self, id: u32, value: &[u8]) -> Result<()> {
-        let Origin::Il(_, constants) = &self.0.origin else {
+        let Origin::Il(il, constants) = &self.0.origin else {
             bail!(InvalidProgram, "only a program in SPIR-V has specialization constants");
         };
+        let Some(size) = read_il(il)?.specialization_size(id) else {
+            bail!(InvalidSpecializationId, "there is no specialization constant {id}");
+        };
+        ensure!(value.len() == size, InvalidValue, "specialization constant {id} has {size} bytes");
         lock(constants).insert(id, value.into());
         Ok(())
     }
@@ -339,4 +339,8 @@ impl Program {
             self.executables()?.into_iter().map(find).collect::<Result<_>>()?,
         )
     }
+}
+
+fn read_il(il: &[u8]) -> Result<manylane_spirv::Binary> {
+    manylane_spirv::Binary::parse(il).or_else(|why| bail!(InvalidValue, "{why}"))
 }

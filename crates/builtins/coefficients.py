@@ -70,7 +70,9 @@ def fit(spec: Polynomial, form: Format) -> tuple[list[Real], Real]:
     target = [spec.weight(x) * spec.curve(x) for x in nodes]
     columns = [[mp.mpf(spec.weight(x)) for x in nodes]]
     while True:
-        columns.append([term * (x - spec.centre) for term, x in zip(columns[-1], nodes)])
+        columns.append(
+            [term * (x - spec.centre) for term, x in zip(columns[-1], nodes, strict=True)]
+        )
         gram = mp.matrix([[mp.fdot(a, b) for a in columns] for b in columns])
         residual, coefficients = target, []
         for index, column in enumerate(columns):
@@ -80,7 +82,9 @@ def fit(spec: Polynomial, form: Format) -> tuple[list[Real], Real]:
                 moments = [mp.fdot(residual, later) for later in columns[index:]]
                 coefficient = form.round(mp.lu_solve(gram[index:, index:], moments)[0])
             coefficients.append(coefficient)
-            residual = [left - coefficient * term for left, term in zip(residual, column)]
+            residual = [
+                left - coefficient * term for left, term in zip(residual, column, strict=True)
+            ]
         error = max(map(abs, residual)) * 2**form.precision
         if error <= spec.tolerance:
             return coefficients, error

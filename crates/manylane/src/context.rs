@@ -29,14 +29,18 @@ impl Context {
         &self.queue
     }
 
-    /// Compiles OpenCL C. If the source is wrong, the error's message is the build log.
+    /// Compiles OpenCL C or a SPIR-V binary. If the source is wrong, the error's message is the build log.
     pub fn build(&self, source: impl AsRef<[u8]>) -> Result<Program> {
         self.build_with(source, "")
     }
 
     /// Like [`Context::build`], with the options of `clBuildProgram`: `-DN=4 -cl-std=CL3.0`.
     pub fn build_with(&self, source: impl AsRef<[u8]>, options: &str) -> Result<Program> {
-        let program = runtime::Program::from_source(self.queue.context(), source.as_ref());
+        let (context, source) = (self.queue.context(), source.as_ref());
+        let program = match manylane_spirv::is_spirv(source) {
+            true => runtime::Program::from_il(context, source)?,
+            false => runtime::Program::from_source(context, source),
+        };
         program.build(options)?;
         Ok(Program { context: self.clone(), program })
     }

@@ -51,15 +51,19 @@ pub fn string(words: &[u32]) -> Result<(String, &[u32])> {
     Ok((String::from_utf8_lossy(&bytes).into(), rest))
 }
 
+/// Whether some bytes start as SPIR-V does, which no source text can.
+pub fn is_spirv(bytes: &[u8]) -> bool {
+    let magic = spirv::MAGIC_NUMBER;
+    bytes.starts_with(&magic.to_le_bytes()) || bytes.starts_with(&magic.to_be_bytes())
+}
+
 impl Binary {
     /// Reads a module of either byte order.
     pub fn parse(bytes: &[u8]) -> Result<Binary> {
         let (chunks, ragged) = bytes.as_chunks();
-        let read = match chunks.first() {
-            Some(&magic) if u32::from_le_bytes(magic) == spirv::MAGIC_NUMBER => u32::from_le_bytes,
-            Some(&magic) if u32::from_be_bytes(magic) == spirv::MAGIC_NUMBER => u32::from_be_bytes,
-            _ => return Err(error!("this is not a SPIR-V binary")),
-        };
+        ensure!(is_spirv(bytes), "this is not a SPIR-V binary");
+        let little_endian = chunks[0] == spirv::MAGIC_NUMBER.to_le_bytes();
+        let read = if little_endian { u32::from_le_bytes } else { u32::from_be_bytes };
         ensure!(ragged.is_empty() && chunks.len() > HEADER_WORDS, "the module is cut short");
         ensure!(bytes.len() <= MAX_BYTES, "the module is over {} MiB", MAX_BYTES >> 20);
         let words: Vec<_> = chunks.iter().map(|&chunk| read(chunk)).collect();

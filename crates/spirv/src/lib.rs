@@ -16,7 +16,7 @@ mod kernel;
 mod mangling;
 mod types;
 
-pub use binary::Binary;
+pub use binary::{Binary, is_spirv};
 use manylane_clc::{Dialect, Options};
 use manylane_ir::Module;
 

@@ -9,7 +9,7 @@ use manylane_target::Target;
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// The OpenCL C source
+    /// The OpenCL C source, or a SPIR-V binary
     #[arg(value_name = "FILE.cl")]
     pub path: PathBuf,
     /// The kernel, if the file has several
@@ -27,17 +27,10 @@ pub struct Source {
 }
 
 impl Source {
-    /// The file's text, marked so that messages name the file.
-    pub fn text(&self) -> Result<Vec<u8>> {
-        let name = quote(&self.path.to_string_lossy().replace(char::is_control, " "));
-        let text = super::read_file(&self.path)?;
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-        Ok([format!("#line 1 {name}\n").as_bytes(), text].concat())
-    }
-
-    pub fn options(&self) -> Result<String> {
+    fn options(&self) -> Result<String> {
         let folder = self.path.parent().filter(|folder| *folder != Path::new(""));
-        let mut words = Vec::new();
+        let name = self.path.to_string_lossy().replace(char::is_control, " ");
+        let mut words = vec!["-s", &name];
         for dir in folder.into_iter().chain(self.include_dirs.iter().map(PathBuf::as_path)) {
             words.extend([
                 "-I",
@@ -48,10 +41,19 @@ impl Source {
         Ok(words.into_iter().map(|word| quote(word) + " ").collect::<String>() + &self.options)
     }
 
+    /// Builds for a device.
+    pub fn program(&self, context: &crate::Context) -> Result<crate::Program> {
+        Ok(context.build_with(super::read_file(&self.path)?, &self.options()?)?)
+    }
+
     /// Runs the front end for any target, and shows its warnings.
     pub fn build(&self, target: &Target) -> Result<Module> {
         let output = manylane_compiler::Output::Executable;
-        let built = manylane_compiler::build(&self.text()?, &self.options()?, &[], target, output)?;
+        let (bytes, options) = (super::read_file(&self.path)?, self.options()?);
+        if manylane_spirv::is_spirv(&bytes) {
+            return Ok(manylane_compiler::build_spirv(&bytes, &[], &options, target, output)?);
+        }
+        let built = manylane_compiler::build(&bytes, &options, &[], target, output)?;
         eprint!("{}", built.log);
         Ok(built.module)
     }

@@ -58,7 +58,7 @@ pub fn main(options: &Options) -> Result<()> {
     let source = &options.source;
     let context = Context::new(devices::find(&options.device)?)?;
     let start = Instant::now();
-    let program = context.build_with(source.text()?, &source.options()?)?;
+    let program = source.program(&context)?;
     let build_time = start.elapsed();
     eprint!("{}", program.log());
     let kernels = program.kernels()?;

@@ -13,6 +13,6 @@ pub fn dialect(address_bits: u32) -> Dialect {
              __opencl_c_generic_address_space __opencl_c_program_scope_global_variables",
         ),
         has_fma: true,
-        flavour: "cpu".into(),
+        flavour: manylane_clc::Flavour::Cpu,
     }
 }

@@ -56,8 +56,11 @@ pub fn build_spirv(
 ) -> Result<Module> {
     let options = Options::parse(options).map_err(|error| Error::Options(error.to_string()))?;
     let module = on_compiler_thread(|| {
-        let translate = |binary| manylane_spirv::translate(&binary, specializations, &options, &dialect(target));
-        let module = timed("source", "spirv", || manylane_spirv::Binary::parse(il).and_then(translate));
+        let translate = |binary| {
+            manylane_spirv::translate(&binary, specializations, &options, &dialect(target))
+        };
+        let module =
+            timed("source", "spirv", || manylane_spirv::Binary::parse(il).and_then(translate));
         module.map_err(|error| Error::Program(format!("error: {error}\n")))
     })?;
     link(vec![module], output)

@@ -1,45 +1,54 @@
 //! Reads as much of a mangled name (Itanium C++ ABI) as it takes to find a built-in function.
 
-/// The types of the arguments come with the call, but for their signs.
-#[derive(Debug, PartialEq)]
+use manylane_builtins::{Element, Number};
+
+/// A call's operands give most of the types, but neither signs nor, reliably, pointees.
 pub struct Demangled {
     pub name: String,
-    /// For each parameter, whether the integers in it, or that it points to, are signed.
-    pub signed: Vec<bool>,
+    /// For each parameter, the number that it is or points to, if any.
+    pub numbers: Vec<Option<Number>>,
 }
 
 /// The built-in function that a symbol names, if any.
 pub fn built_in(symbol: &str) -> Option<Demangled> {
     let mut rest = symbol.strip_prefix("_Z")?;
     let name = identifier(&mut rest).filter(|name| manylane_builtins::is_builtin(name))?;
-    let (mut signed, mut last_compound, mut compound) = (Vec::new(), true, false);
-    while let Some(letter) = rest.chars().next() {
-        let sign = match letter {
-            '0'..='9' => identifier(&mut rest).map(|_| true)?,
-            // In the prototypes of built-ins, a repeated type is always the latest compound one.
-            'S' => {
-                rest = rest.split_once('_')?.1;
-                last_compound
-            }
-            'P' | 'K' | 'V' | 'U' | 'D' if !rest.starts_with("Dh") => {
-                rest = if letter == 'D' { rest.split_once('_')?.1 } else { &rest[1..] };
-                if letter == 'U' {
-                    identifier(&mut rest)?;
-                }
-                compound = true;
-                continue;
-            }
-            _ => {
-                rest = rest.get(if letter == 'D' { 2 } else { 1 }..)?;
-                !"htjmy".contains(letter)
-            }
-        };
-        if std::mem::take(&mut compound) {
-            last_compound = sign;
+    let (mut numbers, mut repeatable) = (Vec::new(), None);
+    // What has been read of the current parameter.
+    let (mut lanes, mut is_compound) = (1, false);
+    while !rest.is_empty() {
+        if skip(&mut rest, "Dv") {
+            lanes = until_underscore(&mut rest)?.parse().ok()?;
+            is_compound = true;
+        } else if skip(&mut rest, "U") {
+            identifier(&mut rest)?;
+        } else if skip(&mut rest, "P") || skip(&mut rest, "K") || skip(&mut rest, "V") {
+            is_compound = true;
+        } else {
+            let number = if skip(&mut rest, "S") {
+                // In the prototypes of built-ins, a repeated number is the latest compound one.
+                until_underscore(&mut rest).map(|_| repeatable)?
+            } else if identifier(&mut rest).is_some() || skip(&mut rest, "v") {
+                None
+            } else {
+                Some(Number { element: element(&mut rest)?, lanes })
+            };
+            repeatable = number.filter(|_| is_compound).or(repeatable);
+            numbers.push(number);
+            (lanes, is_compound) = (1, false);
         }
-        signed.push(sign);
     }
-    Some(Demangled { name: name.into(), signed })
+    Some(Demangled { name: name.into(), numbers })
+}
+
+fn skip(rest: &mut &str, code: &str) -> bool {
+    rest.strip_prefix(code).map(|after| *rest = after).is_some()
+}
+
+fn until_underscore<'a>(rest: &mut &'a str) -> Option<&'a str> {
+    let before;
+    (before, *rest) = rest.split_once('_')?;
+    Some(before)
 }
 
 /// Reads a length and that many bytes.
@@ -50,18 +59,32 @@ fn identifier<'a>(rest: &mut &'a str) -> Option<&'a str> {
     Some(name)
 }
 
+fn element(rest: &mut &str) -> Option<Element> {
+    use Element::*;
+    let codes = "b c a h s t i j l m Dh f d".split(' ');
+    let elements =
+        [Bool, Char, Char, Uchar, Short, Ushort, Int, Uint, Long, Ulong, Half, Float, Double];
+    codes.zip(elements).find(|(code, _)| skip(rest, code)).map(|(_, element)| element)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn numbers(symbol: &str) -> Option<String> {
+        let text = |number: &Option<Number>| number.map_or("-".into(), |known| known.to_string());
+        Some(built_in(symbol)?.numbers.iter().map(text).collect::<Vec<_>>().join(" "))
+    }
+
     #[test]
-    fn signs_follow_substitutions() {
-        let signs = |symbol| built_in(symbol).map(|found| found.signed);
-        assert_eq!(signs("_Z6selectDv4_jS_Dv4_i"), Some(vec![false, false, true]));
-        assert_eq!(signs("_Z6vload4mPU3AS1KDh"), Some(vec![false, true]));
-        assert_eq!(signs("_Z16atomic_fetch_minPU3AS4VU7_Atomicjj"), Some(vec![false, false]));
-        assert_eq!(signs("_Z15get_image_width14ocl_image2d_ro"), Some(vec![true]));
-        assert_eq!(signs("_Z4minei"), None);
-        assert_eq!(signs("_Z99min"), None);
+    fn parameters_follow_substitutions() {
+        assert_eq!(numbers("_Z6selectDv4_jS_Dv4_i").unwrap(), "uint4 uint4 int4");
+        assert_eq!(numbers("_Z6vload4mPU3AS1KDh").unwrap(), "ulong half");
+        assert_eq!(numbers("_Z16atomic_fetch_minPU3AS4VU7_Atomicjj").unwrap(), "uint uint");
+        assert_eq!(numbers("_Z15get_image_width14ocl_image2d_ro").unwrap(), "-");
+        assert_eq!(
+            [numbers("_Z4minei"), numbers("_Z99min"), numbers("_Z3min3")],
+            [None, None, None]
+        );
     }
 }

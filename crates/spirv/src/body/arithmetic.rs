@@ -133,8 +133,15 @@ impl Body<'_, '_> {
                 self.resize(count, ty.ir, false)?
             }
             (Op::Any | Op::All, &[x]) => {
-                let (op, x) =
-                    (if op == Op::Any { BinaryOp::Or } else { BinaryOp::And }, self.value(x)?);
+                let mut x = self.value(x)?;
+                // Clang 22 passes on the integers of OpenCL C's `any`, whose signs count.
+                if self.function.ty(x).is_int() {
+                    x = self.build().compare_imm(Comparison::Slt, x, 0);
+                }
+                if !self.function.ty(x).is_vector() {
+                    return Ok(Some(x));
+                }
+                let op = if op == Op::Any { BinaryOp::Or } else { BinaryOp::And };
                 self.build().emit(ir::Op::Reduce(op), ty.ir, &[x])
             }
             (Op::VectorTimesScalar, &[vector, scalar]) => {

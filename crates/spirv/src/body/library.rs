@@ -78,10 +78,16 @@ impl Body<'_, '_> {
         ids: &[Id],
         result: &Type,
     ) -> Result<Value> {
-        ensure!(ids.len() <= callee.signed.len(), "'{}' is given too many arguments", callee.name);
-        let arguments =
-            ids.iter().zip(&callee.signed).map(|(&id, &signed)| self.argument(id, signed));
-        let arguments = arguments.collect::<Result<Vec<_>>>()?;
+        ensure!(ids.len() <= callee.numbers.len(), "'{}' is given too many arguments", callee.name);
+        let mut arguments = Vec::new();
+        for (&id, &named) in ids.iter().zip(&callee.numbers) {
+            let mut argument =
+                self.argument(id, named.is_none_or(|number| number.element.is_signed()))?;
+            if let builtins::Type::Pointer(pointer) = &mut argument.1 {
+                pointer.pointee = named;
+            }
+            arguments.push(argument);
+        }
         let value = self.call(&callee.name, &arguments)?;
         self.adapt(value, result.ir, false)
     }
@@ -115,7 +121,8 @@ impl Body<'_, '_> {
         let op = match builtin.body() {
             builtins::Body::Op(op) => op,
             builtins::Body::Source(_) => {
-                ir::Op::Call(translator.library.function(&mut translator.module, &builtin))
+                let function = translator.library.function(&mut translator.module, &builtin);
+                ir::Op::Call(function.map_err(|why| error!("{name}: {why}"))?)
             }
         };
         Ok(translator.resolved.entry(key).or_insert((builtin.into(), op)).clone())

@@ -9,7 +9,9 @@ fn assemble(decorations: &str, declarations: &str, code: &str, results: &str) ->
     let results = results.split_whitespace().enumerate();
     let (indices, stores): (String, String) = results
         .map(|(i, result)| {
-            let store = format!("%to{i} = OpPtrAccessChain %buffer %out %index{i}\nOpStore %to{i} {result}\n");
+            let store = format!(
+                "%to{i} = OpPtrAccessChain %buffer %out %index{i}\nOpStore %to{i} {result}\n"
+            );
             (format!("%index{i} = OpConstant %int {i}\n"), store)
         })
         .unzip();
@@ -106,7 +108,8 @@ fn operations_that_opencl_c_lacks() {
 
 #[test]
 fn either_byte_order_is_read() {
-    let swapped: Vec<_> = swapping_module().chunks(4).flat_map(|word| word.iter().rev().copied()).collect();
+    let swapped: Vec<_> =
+        swapping_module().chunks(4).flat_map(|word| word.iter().rev().copied()).collect();
     check(&swapped, &[], &[1, 5]);
 }
 
@@ -124,7 +127,8 @@ fn faults_are_named() {
         ("", "", "OpKill", "OpKill at byte"),
     ];
     for (decorations, declarations, code, expected) in cases {
-        let message = translate(&assemble(decorations, declarations, code, ""), &[]).unwrap_err().to_string();
+        let message =
+            translate(&assemble(decorations, declarations, code, ""), &[]).unwrap_err().to_string();
         assert!(message.contains(expected), "{message}");
     }
 }

@@ -1,6 +1,6 @@
 //! Kernels that clang has compiled.
 
-use manylane_clc::{NoIncludes, Options};
+use manylane_clc::{NoIncludes, Options, Output};
 use manylane_interp::Argument;
 use manylane_ir::Module;
 use manylane_ir::abi::ImageDescriptor;
@@ -22,8 +22,11 @@ fn check(source: &str, further: &[Argument]) {
     let mut random = fastrand::Rng::with_seed(2);
     let input: Vec<_> = (0..ITEMS * 32).map(|_| random.u32(..) >> random.u8(..32)).collect();
     for module in modules("-x cl -cl-std=CL3.0", source) {
-        let (options, dialect) = (Options::parse("-cl-std=CL3.0").unwrap(), dialect(module.address_bits));
-        let (ours, _) = manylane_clc::compile(source.as_bytes(), &options, &dialect, &NoIncludes).unwrap();
+        let (options, dialect) =
+            (Options::parse("-cl-std=CL3.0").unwrap(), dialect(module.address_bits));
+        let source = manylane_clc::preprocess(source.as_bytes(), &options, &dialect, &NoIncludes);
+        let ours =
+            manylane_clc::compile(source, &options, &dialect, Output::Executable).unwrap().module;
         let [expected, actual] = [ours, module].map(|module| run(module, ITEMS, &input, further));
         assert_ne!(expected, input);
         let differs = (0..input.len()).find(|&at| expected[at] != actual[at]);
@@ -50,7 +53,15 @@ fn groups_and_atomics() {
 fn images() {
     let image = |channel_type| {
         let (width, height, row_pitch, channel_order) = (4, 8, 16, 0x10b5);
-        let descriptor = ImageDescriptor { width, height, depth: 1, row_pitch, channel_order, channel_type, ..Default::default() };
+        let descriptor = ImageDescriptor {
+            width,
+            height,
+            depth: 1,
+            row_pitch,
+            channel_order,
+            channel_type,
+            ..Default::default()
+        };
         Argument::Image(descriptor, (0..128).map(|byte| byte * 2).collect())
     };
     check(include_str!("kernels/images.cl"), &[image(0x10d2), image(0x10d7), image(0x10da)]);
@@ -59,7 +70,8 @@ fn images() {
 #[test]
 fn cpp_for_opencl() {
     let scale = Argument::Value([3_u32, 100].into_iter().flat_map(u32::to_le_bytes).collect());
-    let expected: Vec<_> = (0..16).map(|i| (4 * i + 6) * 3 + 100 + [2, 3, 5, 7][i as usize % 4]).collect();
+    let expected: Vec<_> =
+        (0..16).map(|i| (4 * i + 6) * 3 + 100 + [2, 3, 5, 7][i as usize % 4]).collect();
     for module in modules("-x clcpp -cl-std=CLC++2021", include_str!("kernels/classes.clcpp")) {
         assert_eq!(run(module, 16, &[0; 16], std::slice::from_ref(&scale)), expected);
     }

@@ -35,7 +35,7 @@ fn dialect(address_bits: u32) -> Dialect {
              __opencl_c_atomic_scope_device",
         ),
         has_fma: true,
-        flavour: "generic".into(),
+        flavour: manylane_clc::Flavour::Cpu,
     }
 }
 

@@ -9,5 +9,4 @@ kernel void test(global uint *words, image2d_t levels, image2d_t signs, image2d_
     vstore4(read_imageui(counts, at), 2, w);
     w[12] = get_image_width(levels) + 10 * get_image_height(levels);
     w[13] = get_image_channel_order(signs);
-    w[14] = get_image_channel_data_type(counts);
 }

@@ -5,4 +5,5 @@ mod builtins;
 mod command;
 mod gpu;
 mod harness;
+mod math;
 mod random;

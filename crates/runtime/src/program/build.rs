@@ -103,7 +103,8 @@ fn translate(
             compiler::build(source, &unit.options, &headers, target, output)
         }
         Code::Il(il, constants) => {
-            let module = compiler::build_spirv(il, constants, &unit.options, target, output)?;
+            let constants = Vec::from_iter(constants.clone());
+            let module = compiler::build_spirv(il, &constants, &unit.options, target, output)?;
             Ok(compiler::Built { module, log: String::new(), text: String::new() })
         }
     }

@@ -293,7 +293,7 @@ fn bounds_of_fma() {
 fn all_holds_without_fused_multiply_add() {
     let mut again = std::process::Command::new(std::env::current_exe().unwrap());
     let output =
-        again.arg("math::bounds_of").env("MANYLANE_TARGET", "x86-64-linux-sse42").output().unwrap();
+        again.arg("math::bounds_of").env("MANYLANE_TARGET", "x86-64-linux-sse41").output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && report.contains("bounds_of_fma ... ok"), "{report}");
 }

@@ -53,7 +53,12 @@ impl<'a, 'f> Lowering<'a, 'f> {
 
     pub fn unsupported(&self, op: &Op) -> Error {
         let (function, target) = (self.function.name.clone(), self.e.target.to_string());
-        Error::Unsupported { function, what: format!("{op:?}"), target }
+        let what = match op {
+            Op::Print => "`printf`".to_owned(),
+            Op::Image(_) => "the pixels of an image".to_owned(),
+            _ => format!("the operation `{op}`"),
+        };
+        Error::Unsupported { function, what, target }
     }
 
     fn label(&self, block: Block) -> Label<'a> {

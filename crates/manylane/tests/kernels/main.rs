@@ -7,3 +7,4 @@ mod gpu;
 mod harness;
 mod math;
 mod random;
+mod targets;

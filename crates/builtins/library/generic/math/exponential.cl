@@ -17,14 +17,14 @@ $T2 __ml_exp_reduce($T x) {
     return ($T2)(mad(n, -ln2.y, mad(n, -ln2.x, x)), n);
 }
 
-// e^(x + tail) * 2^n, for a small `tail`, and a small whole `n`.
-$T __ml_exp($T x, $T tail, $T n) {
+// e^x * 2^n, for a small whole `n`.
+$T __ml_exp($T x, $T n) {
     $T2 reduced = __ml_exp_reduce(__ml_saturate(x, __ml_exponent_limit_$T() * ($T)M_LN2));
-    return __ml_scale(__ml_exp_poly(reduced.x + tail), reduced.y + n);
+    return __ml_scale(__ml_exp_poly(reduced.x), reduced.y + n);
 }
 
 // Adding -0 changes nothing, so it costs nothing.
-$T exp($T x) { return __ml_exp(x, ($T)-0.0f, ($T)-0.0f); }
+$T exp($T x) { return __ml_exp(x, ($T)-0.0f); }
 
 $T exp2($T x) {
     x = __ml_saturate(x, __ml_exponent_limit_$T());
@@ -50,12 +50,12 @@ $T expm1($T x) {
 }
 
 $T cosh($T x) {
-    $T rising = __ml_exp(fabs(x), ($T)-0.0f, ($T)-1);
+    $T rising = __ml_exp(fabs(x), ($T)-1);
     return rising + 0.25f / rising;
 }
 
 $T sinh($T x) {
-    $T a = fabs(x), rising = __ml_exp(a, ($T)-0.0f, ($T)-1);
+    $T a = fabs(x), rising = __ml_exp(a, ($T)-1);
     $T small = mad(a * a * a, __ml_sinh_poly(a * a), a);
     return copysign(a < 1 ? small : rising - 0.25f / rising, x);
 }

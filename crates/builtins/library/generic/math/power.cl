@@ -6,7 +6,13 @@ $T __ml_power($T x, $T y, $T y_low) {
     $T2 logarithm = __ml_log_pair(x);
     $T exponent = y * logarithm.x;
     $T tail = mad(y_low, logarithm.x, mad(y, logarithm.y, __ml_product_error(y, logarithm.x)));
-    return __ml_exp(exponent, fabs(exponent) < 1000 ? tail : 0, ($T)-0.0f);
+    $T bounded = __ml_saturate(exponent, __ml_exponent_limit_$T() * ($T)M_LN2);
+
+    // Unlike `exp`, this adds the small terms first, so that a result that can be exact is.
+    $T2 ln2 = __ml_ln2_$T();
+    $T n = rint(bounded * ($T)M_LOG2E), high = mad(n, -ln2.x, bounded);
+    $T low = mad(n, -ln2.y, bounded == exponent ? tail : 0), r = high + low;
+    return __ml_scale(1 + (high + mad(r * r, __ml_expm1_poly(r), low)), n);
 }
 
 $T powr($T x, $T y) {

@@ -21,8 +21,8 @@ pub struct Source {
     /// Look for headers here, after the source's folder
     #[arg(short = 'I', value_name = "DIR")]
     include_dirs: Vec<PathBuf>,
-    /// Further options, as for clBuildProgram
-    #[arg(long, allow_hyphen_values = true, default_value = "-cl-std=CL3.0")]
+    /// Further options, as for clBuildProgram. The language is OpenCL C 3.0 unless they say otherwise
+    #[arg(long, allow_hyphen_values = true, default_value = "", hide_default_value = true)]
     options: String,
 }
 
@@ -30,7 +30,7 @@ impl Source {
     fn options(&self) -> Result<String> {
         let folder = self.path.parent().filter(|folder| *folder != Path::new(""));
         let name = self.path.to_string_lossy().replace(char::is_control, " ");
-        let mut words = vec!["-s", &name];
+        let mut words = vec!["-cl-std=CL3.0", "-s", &name];
         for dir in folder.into_iter().chain(self.include_dirs.iter().map(PathBuf::as_path)) {
             words.extend([
                 "-I",
@@ -48,14 +48,23 @@ impl Source {
 
     /// Runs the front end for any target, and shows its warnings.
     pub fn build(&self, target: &Target) -> Result<Module> {
+        let (module, warnings) = self.module(target)?;
+        eprint!("{warnings}");
+        Ok(module)
+    }
+
+    /// The front end's module and warnings.
+    pub fn module(&self, target: &Target) -> Result<(Module, String)> {
         let output = manylane_compiler::Output::Executable;
         let (bytes, options) = (super::read_file(&self.path)?, self.options()?);
         if manylane_spirv::is_spirv(&bytes) {
-            return Ok(manylane_compiler::build_spirv(&bytes, &[], &options, target, output)?);
+            return Ok((
+                manylane_compiler::build_spirv(&bytes, &[], &options, target, output)?,
+                String::new(),
+            ));
         }
         let built = manylane_compiler::build(&bytes, &options, &[], target, output)?;
-        eprint!("{}", built.log);
-        Ok(built.module)
+        Ok((built.module, built.log))
     }
 
     /// Of the file's kernels, the one that was named, or else all.

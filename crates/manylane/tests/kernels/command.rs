@@ -91,6 +91,14 @@ fn arrays_give_one_result_however_they_were_saved() {
 }
 
 #[test]
+fn a_flat_kernel_covers_a_whole_matrix() {
+    let folder = Folder::with(&SCALE.replace("get_global_linear_id()", "get_global_id(0)"));
+    folder.write_npy("x.npy", "<f4", 'C', "(2, 1, 2, 2)", &[1.0f32; 8]);
+    folder.run("run k.cl x.npy 3 out:y.npy --options -cl-mad-enable");
+    assert_eq!(folder.read_npy("y.npy"), (vec![2, 1, 2, 2], vec![3.0f32; 8]));
+}
+
+#[test]
 fn vectors_typedefs_headers_and_updates() {
     let folder = Folder::with(
         "#include \"step.h\"

@@ -2,13 +2,15 @@
 
 mod argument;
 mod array;
+mod grid;
 mod npy;
 mod picture;
 mod value;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
+use manylane_target::Target;
 
 use self::argument::Given;
 use super::source::Source;
@@ -37,7 +39,7 @@ pub struct Options {
     /// The kernel's arguments: see below
     #[arg(value_name = "ARGUMENT", allow_negative_numbers = true)]
     arguments: Vec<String>,
-    /// The work-items, such as 1920x1080 [default: the size of the first output, or input]
+    /// The work-items, such as 1920x1080 [default: one for each element of the first output, or input]
     #[arg(short, long, value_name = "SIZE")]
     global: Option<Extent>,
     /// The size of a work-group [default: the device's choice]
@@ -66,8 +68,13 @@ pub fn main(options: &Options) -> Result<()> {
 
     let given = read_arguments(&kernel, options)?;
     let sizes = given.iter().filter(|given| given.is_output()).chain(&given);
-    let global = options.global.clone().or_else(|| sizes.filter_map(Given::extent).next());
-    let global = global.context("give the number of work-items with --global")?;
+    let global = match (&options.global, sizes.filter_map(Given::extent).next()) {
+        (Some(global), _) => global.clone(),
+        (None, Some(elements)) => {
+            grid::fit(elements, &source.module(&Target::host())?.0, kernel.name())?
+        }
+        (None, None) => bail!("give the number of work-items with --global"),
+    };
     let mut grid = Grid::new(&global.0);
     if let Some(Extent(local)) = &options.local {
         grid = grid.local(local);

@@ -35,6 +35,12 @@ impl Device {
         Ok(found[0].clone())
     }
 
+    /// The processor again, as a device whose launches fail, with a report on standard error, if
+    /// their kernel strays out of bounds, races, or diverges at a barrier.
+    pub fn checked_cpu() -> Result<Device> {
+        crate::device::cpu::open_in(crate::device::cpu::Mode::Checked).map(Device)
+    }
+
     pub fn info(&self) -> &DeviceInfo {
         self.0.info()
     }

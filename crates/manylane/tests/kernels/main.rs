@@ -2,6 +2,7 @@
 
 mod api;
 mod builtins;
+mod checks;
 mod command;
 mod gpu;
 mod harness;

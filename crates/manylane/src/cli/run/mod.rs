@@ -15,7 +15,7 @@ use manylane_target::Target;
 use self::argument::Given;
 use super::source::Source;
 use super::{Extent, devices};
-use crate::{Argument, Context, Grid, Kernel};
+use crate::{Argument, Context, Device, Grid, Kernel};
 
 const ARGUMENTS: &str = "\
 Give one argument for each of the kernel's parameters, in order:
@@ -51,6 +51,9 @@ pub struct Options {
     /// cpu, gpu, accelerator, or a number from `manylane devices`
     #[arg(short, long, default_value = "cpu")]
     device: String,
+    /// Look for stray accesses, data races and divergent barriers, on the CPU
+    #[arg(long, conflicts_with = "device")]
+    check: bool,
     /// After saving the results, run so many more times and print the median time
     #[arg(long, value_name = "N", default_value_t = 0)]
     repeat: u32,
@@ -58,7 +61,9 @@ pub struct Options {
 
 pub fn main(options: &Options) -> Result<()> {
     let source = &options.source;
-    let context = Context::new(devices::find(&options.device)?)?;
+    let device =
+        if options.check { &Device::checked_cpu()? } else { devices::find(&options.device)? };
+    let context = Context::new(device)?;
     let start = Instant::now();
     let program = source.program(&context)?;
     let build_time = start.elapsed();

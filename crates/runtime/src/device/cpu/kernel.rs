@@ -13,7 +13,7 @@ use memmap2::MmapMut;
 use super::arguments::Invocation;
 use super::pool::{self, Expected, WORTH_SHARING, thread_count};
 use super::tiling::{self, Tiling};
-use super::variants::{Variant, Variants};
+use super::variants::{Needs, Variant, Variants};
 use super::{Program, map_memory};
 use crate::Result;
 use crate::device::{DeviceKernel, Grid, KernelLimits, Launch, Stream};
@@ -119,17 +119,12 @@ impl<'a> Run<'a> {
             variant.needs.scratch_bytes,
             variables,
         );
-        let stack_bytes = variant.needs.stack_bytes as usize + STACK_MARGIN;
-        let better = with_scratch(call.launch.scratch_size, |scratch| {
-            stacker::maybe_grow(stack_bytes, 2 * stack_bytes, || {
-                (1..).zip(&mut *tiles).find_map(|(done, index)| {
-                    let tile = self.tiling.tile(index);
-                    // SAFETY: the tile keeps to the granule, and scratch and stack are as asked for.
-                    unsafe {
-                        (variant.entry)(call.arguments().as_ptr(), &call.launch, &tile, scratch)
-                    };
-                    self.better_variant(variant, done, start)
-                })
+        let better = with_memory(&call, variant.needs, |scratch| {
+            (1..).zip(&mut *tiles).find_map(|(done, index)| {
+                let tile = self.tiling.tile(index);
+                // SAFETY: the tile keeps to the granule, and scratch and stack are as asked for.
+                unsafe { (variant.entry)(call.arguments().as_ptr(), &call.launch, &tile, scratch) };
+                self.better_variant(variant, done, start)
             })
         })?;
         // SAFETY: it admits the launch too.
@@ -152,6 +147,18 @@ impl<'a> Run<'a> {
         };
         self.tiling.suits(granule(full, &self.launch.grid)).then_some(full)
     }
+}
+
+/// Lends the scratch memory that a call needs, on a stack with room for it.
+pub(super) fn with_memory<T>(
+    call: &Invocation,
+    needs: Needs,
+    work: impl FnOnce(*mut u8) -> T,
+) -> Result<T> {
+    let stack_bytes = needs.stack_bytes as usize + STACK_MARGIN;
+    with_scratch(call.launch.scratch_size, |scratch| {
+        stacker::maybe_grow(stack_bytes, 2 * stack_bytes, || work(scratch))
+    })
 }
 
 /// Lends this thread's scratch memory, which is aligned to a page.

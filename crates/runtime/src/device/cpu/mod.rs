@@ -2,9 +2,10 @@
 //!
 //! A kernel is compiled at its first launch, and again, with more effort, when it proves hot
 //! (`variants`). Its code is mapped by `loader`. A launch is cut into tiles (`tiling`), which the
-//! threads of `pool` run (`kernel`).
+//! threads of `pool` run (`kernel`). With checks on, `checked` runs it instead.
 
 mod arguments;
+mod checked;
 mod kernel;
 mod loader;
 mod machine;
@@ -21,6 +22,7 @@ use manylane_ir::{FuncId, Module, PrimaryMap};
 use manylane_target::Target;
 use memmap2::MmapMut;
 
+use self::checked::CheckedKernel;
 use self::kernel::CpuKernel;
 pub use self::loader::Code;
 pub use self::pool::{parallel_for, thread_count};
@@ -30,12 +32,27 @@ use crate::{Error, ErrorKind, Result};
 /// Local memory is ordinary memory, but a group is only quick if its part fits a core's cache.
 const LOCAL_MEMORY: u64 = 256 << 10;
 
-/// Opens the processor, as far as `MANYLANE_TARGET` allows. This starts no thread.
+/// Whether kernels look for their own bugs as they run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Plain,
+    Checked,
+}
+
+/// Opens the processor, as far as `MANYLANE_TARGET` allows, and with checks if `MANYLANE_CHECK`
+/// asks for them. This starts no thread.
 pub fn open() -> Result<Arc<dyn Driver>> {
+    let is_checked =
+        std::env::var_os("MANYLANE_CHECK").is_some_and(|value| !value.is_empty() && value != "0");
+    open_in(if is_checked { Mode::Checked } else { Mode::Plain })
+}
+
+/// Like [`open`], whatever `MANYLANE_CHECK` says.
+pub fn open_in(mode: Mode) -> Result<Arc<dyn Driver>> {
     let target = Target::from_environment();
-    Ok(open_as(
-        target.map_err(|error| Error::new(ErrorKind::DeviceNotAvailable, error.to_string()))?,
-    ))
+    let target =
+        target.map_err(|error| Error::new(ErrorKind::DeviceNotAvailable, error.to_string()))?;
+    Ok(Arc::new(Cpu { info: describe(target), mode }))
 }
 
 /// Opens the processor as one that has only the features of `target`.
@@ -43,9 +60,13 @@ pub fn open() -> Result<Arc<dyn Driver>> {
 /// # Panics
 /// If the host cannot run that target's code.
 pub fn open_as(target: Target) -> Arc<dyn Driver> {
+    Arc::new(Cpu { info: describe(target), mode: Mode::Plain })
+}
+
+fn describe(target: Target) -> DeviceInfo {
     assert!(target.runs_on_host(), "this machine cannot run {target}");
     let (processor, memory) = (machine::processor(), machine::memory_bytes());
-    Arc::new(Cpu(DeviceInfo {
+    DeviceInfo {
         kind: DeviceKind::Cpu,
         name: processor.name,
         vendor_id: processor.vendor_id,
@@ -61,20 +82,29 @@ pub fn open_as(target: Target) -> Arc<dyn Driver> {
         cache_line: 64,
         sharing: Sharing::Fine,
         target: target.without_offload(),
-    }))
+    }
 }
 
-struct Cpu(DeviceInfo);
+struct Cpu {
+    info: DeviceInfo,
+    mode: Mode,
+}
 
 impl Driver for Cpu {
     fn info(&self) -> &DeviceInfo {
-        &self.0
+        &self.info
     }
 
     fn load(&self, module: Arc<Module>, optimize: bool) -> Result<Arc<dyn Executable>> {
         let kernels = module.functions.values().map(|_| OnceLock::new()).collect();
         let variables = Variables::of(&module)?;
-        let program = Program { module, target: self.0.target.clone(), optimize, variables };
+        let program = Program {
+            module,
+            target: self.info.target.clone(),
+            optimize,
+            mode: self.mode,
+            variables,
+        };
         Ok(Arc::new(Loaded { program: Arc::new(program), kernels }))
     }
 
@@ -88,6 +118,7 @@ struct Program {
     module: Arc<Module>,
     target: Target,
     optimize: bool,
+    mode: Mode,
     variables: Variables,
 }
 
@@ -120,12 +151,17 @@ fn map_memory(bytes: u64, purpose: &str) -> Result<MmapMut> {
 
 struct Loaded {
     program: Arc<Program>,
-    kernels: PrimaryMap<FuncId, OnceLock<Arc<CpuKernel>>>,
+    kernels: PrimaryMap<FuncId, OnceLock<Arc<dyn DeviceKernel>>>,
 }
 
 impl Executable for Loaded {
     fn kernel(&self, function: FuncId) -> Result<Arc<dyn DeviceKernel>> {
-        let make = || Arc::new(CpuKernel::new(self.program.clone(), function));
+        let make = || -> Arc<dyn DeviceKernel> {
+            match self.program.mode {
+                Mode::Plain => Arc::new(CpuKernel::new(self.program.clone(), function)),
+                Mode::Checked => Arc::new(CheckedKernel::new(self.program.clone(), function)),
+            }
+        };
         Ok(self.kernels[function].get_or_init(make).clone())
     }
 }

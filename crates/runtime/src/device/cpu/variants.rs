@@ -15,7 +15,7 @@ use manylane_ir::{FuncId, Kernel, LaunchFacts, Module};
 use serde::{Deserialize, Serialize};
 
 use super::pool::ReservedCore;
-use super::{Code, Program};
+use super::{Code, Mode, Program};
 use crate::cache::{Cache, Key};
 use crate::device::{Launch, facts};
 use crate::sync::lock;
@@ -232,7 +232,10 @@ impl Variants {
 
     /// Drops the facts that cannot matter to this kernel.
     fn relevant(&self, facts: LaunchFacts) -> LaunchFacts {
-        if self.extracted().has_groups {
+        // Checks go group by group, and groups known to be of one work-item would run in gangs.
+        let must_keep_groups =
+            self.program.mode == Mode::Checked && facts.local_size == Some([1; 3]);
+        if self.extracted().has_groups && !must_keep_groups {
             return facts;
         }
         LaunchFacts { local_size: None, uniform_groups: false, ..facts }

@@ -1,0 +1,333 @@
+//! Puts checks before a kernel's accesses and around its barriers.
+
+use manylane_ir::cfg::reverse_postorder;
+use manylane_ir::{
+    AddressSpace, AtomicOp, BinaryOp, Block, CastOp, Collective, Comparison, EntitySet, FuncId,
+    Function, Inst, KernelParam, LaunchFacts, Module, Op, Ordering, ParamKind, Query, Scope, Span,
+    Terminator, Type, UnaryOp, Value,
+};
+use manylane_opt::{self as opt, Context, Folder};
+use rustc_hash::FxHashMap;
+
+use crate::plan::{Access, Action, MIXER, Plan, Site, UNKNOWN};
+use crate::pointers::{Pointers, Root, TABLE_ENTRY_BYTES};
+
+/// Inlines all that a kernel calls, and adds the checks. The kernel gains three parameters:
+///
+/// 1. the address of the hook, an `i64`. By the C convention it takes the next parameter and then
+///    the fields of an [`Event`](crate::Event) in order, and returns an `i32` that is 0 to refuse;
+/// 2. an `i64` that means something to the hook;
+/// 3. an aggregate, which is [`Session::table`](crate::Session::table).
+///
+/// The program's variables must have been lowered to [`Query::ProgramData`].
+pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Plan, opt::Error> {
+    let facts = LaunchFacts::default();
+    opt::inline(module, &facts, &opt::Options { inline_all: true, ..opt::Options::default() })?;
+    let mut function = module.functions[kernel].clone();
+    let context = Context::new(module.address_bits, &facts);
+    opt::infer_address_spaces(&mut function, &context);
+    // Whether memory is reached by two names is for the checks to find out.
+    function.pointer_facts.clear();
+
+    let [hook, watcher] = [(); 2].map(|()| function.add_param(Function::ENTRY, Type::I64));
+    let table = function.add_param(Function::ENTRY, Type::ptr(AddressSpace::Constant));
+    let order = reverse_postorder(&function);
+    let original: Vec<Value> = function.instructions().collect();
+    let pointers = Pointers::track(&mut function, module, table, &context);
+    let table_size = (pointers.objects.len().max(1) * TABLE_ENTRY_BYTES) as u32;
+    let kinds = [
+        ParamKind::Value { size: 8 },
+        ParamKind::Value { size: 8 },
+        ParamKind::Aggregate { size: table_size, align: 8 },
+    ];
+    let interface = function.kernel.as_mut().expect("it is a kernel");
+    interface.params.extend(["hook", "watcher", "table"].into_iter().zip(kinds).map(
+        |(name, kind)| KernelParam {
+            name: format!("check.{name}"),
+            kind,
+            type_name: String::new(),
+            is_const: false,
+            is_volatile: false,
+            is_restrict: false,
+        },
+    ));
+
+    let plan =
+        Plan { kernel: function.name.clone(), files: module.files.clone(), ..Plan::default() };
+    let stop = function.add_block();
+    function[stop].terminator = Terminator::Return(None);
+    let mut is_original = EntitySet::new();
+    is_original.extend(original.iter().copied());
+    let follows_unknown = original.iter().any(|&inst| pointers.origins[inst] == Some(UNKNOWN));
+    let mut folder = Folder::new(&mut function, &context);
+    let entry = folder.restart(Function::ENTRY);
+    let (item, group_size) = place_in_group(&mut folder, module.size_type());
+    let hook = folder.resize(hook, module.size_type(), false);
+    let hook = folder.cast(CastOp::IntToPtr, hook, Type::ptr(AddressSpace::Global));
+    let mut checker = Checker {
+        folder,
+        module,
+        pointers,
+        plan,
+        places: FxHashMap::default(),
+        hook,
+        watcher,
+        item,
+        group_size,
+        stop,
+    };
+    if follows_unknown {
+        checker.announce_objects();
+    }
+    checker.folder.function[Function::ENTRY].insts.extend(entry);
+    for block in order {
+        checker.check_block(block, |inst| is_original.contains(inst));
+    }
+    let plan = Plan { objects: checker.pointers.objects, ..checker.plan };
+    module.functions[kernel] = function;
+    Ok(plan)
+}
+
+/// The local linear id and the size of the group, as `i32`s.
+fn place_in_group(folder: &mut Folder, size_type: Type) -> (Value, Value) {
+    let (mut id, mut size) = (folder.constant(Type::I32, 0), folder.constant(Type::I32, 1));
+    for dimension in 0..3 {
+        let [place, length] = [Query::LocalId, Query::LocalSize].map(|query| {
+            let answer = folder.emit(Op::Query(query, dimension), size_type, &[]);
+            folder.resize(answer, Type::I32, false)
+        });
+        let before = folder.binary(BinaryOp::Mul, place, size);
+        id = folder.binary(BinaryOp::Add, id, before);
+        size = folder.binary(BinaryOp::Mul, size, length);
+    }
+    (id, size)
+}
+
+struct Checker<'a> {
+    folder: Folder<'a>,
+    module: &'a Module,
+    pointers: Pointers,
+    plan: Plan,
+    places: FxHashMap<Span, u32>,
+    hook: Value,
+    watcher: Value,
+    item: Value,
+    group_size: Value,
+    /// Where a work-item goes when it is refused.
+    stop: Block,
+}
+
+impl Checker<'_> {
+    fn check_block(&mut self, block: Block, is_original: impl Fn(Value) -> bool) {
+        let insts = self.folder.restart(block);
+        let terminator = std::mem::take(&mut self.folder.function[block].terminator);
+        let span = self.folder.function[block].span;
+        for inst in insts {
+            let data = self.folder.function[inst].clone();
+            self.folder.span = data.span;
+            let is_cut = matches!(
+                data.op,
+                Op::Barrier(Scope::WorkGroup) | Op::Collective(_, Scope::WorkGroup)
+            );
+            if is_cut {
+                self.call(Action::Arrive { is_barrier: matches!(data.op, Op::Barrier(_)) }, None);
+            } else if is_original(inst) {
+                self.check_instruction(&data);
+            }
+            self.folder.function[self.folder.block].insts.push(inst);
+            if is_cut {
+                let answer = self.call(Action::Depart, None);
+                self.obey(answer, None);
+            }
+        }
+        let last = &mut self.folder.function[self.folder.block];
+        (last.terminator, last.span) = (terminator, span);
+    }
+
+    fn check_instruction(&mut self, data: &Inst) {
+        let args = &data.args[..];
+        let size_of = |ty: Type| Some(ty.bytes(self.module.address_bits));
+        let plain = |is_write: bool, bytes| Access {
+            is_read: !is_write,
+            is_write,
+            is_atomic: false,
+            bytes,
+        };
+        match data.op {
+            Op::Load(access) => {
+                self.check_access(args[0], access.align, plain(false, size_of(data.ty)), None)
+            }
+            Op::Store(access) => {
+                let bytes = size_of(self.folder.ty(args[1]));
+                self.check_access(args[0], access.align, plain(true, bytes), Some(args[1]));
+            }
+            Op::Copy(access) | Op::Fill(access) => {
+                if matches!(data.op, Op::Copy(_)) {
+                    self.check_access(args[1], access.align, plain(false, None), Some(args[2]));
+                }
+                self.check_access(args[0], access.align, plain(true, None), Some(args[2]));
+            }
+            Op::Atomic(atomic) => {
+                let bytes = size_of(args.get(1).map_or(data.ty, |&value| self.folder.ty(value)));
+                self.plan.has_fences |= atomic.ordering != Ordering::Relaxed;
+                // Old code has no atomic store, and makes its first write by an exchange.
+                let access = Access {
+                    is_read: !matches!(atomic.op, AtomicOp::Store | AtomicOp::Exchange),
+                    is_write: atomic.op != AtomicOp::Load,
+                    is_atomic: true,
+                    bytes,
+                };
+                self.check_access(args[0], u32::MAX, access, None);
+            }
+            Op::Fence(..) => self.plan.has_fences = true,
+            Op::Barrier(Scope::SubGroup) => self.check_sub_group(),
+            _ => {}
+        }
+    }
+
+    /// `operand` is the value that is stored, or the length of a copy or fill.
+    fn check_access(&mut self, pointer: Value, align: u32, access: Access, operand: Option<Value>) {
+        let at = self.pointers.of(self.folder.function, pointer);
+        let length = match (access.bytes, operand) {
+            (None, Some(length)) => self.folder.resize(length, Type::I64, false),
+            (bytes, _) => self.folder.constant(Type::I64, bytes.unwrap_or(0).into()),
+        };
+        let sizes = self
+            .folder
+            .function
+            .as_constant(length)
+            .map_or(0, |bytes| bytes.trailing_zeros().min(31));
+        self.note_use(pointer, align.min(1 << sizes), access.is_write);
+
+        let last = self.folder.binary_imm(BinaryOp::UsubSat, length, 1);
+        let bound = self.folder.binary(BinaryOp::UsubSat, at.limit, last);
+        let is_allowed = self.folder.compare(Comparison::Ult, at.offset, bound);
+        let onward = match self.folder.function.as_constant(is_allowed) {
+            Some(1) => return,
+            Some(_) => None,
+            None => Some(self.divert_unless(is_allowed)),
+        };
+        let operand = match (access.bytes, operand) {
+            (Some(_), Some(value)) => self.hash(value),
+            _ => length,
+        };
+        let answer = self.call(Action::Access(access), Some([at.object, at.offset, operand]));
+        self.obey(answer, onward);
+    }
+
+    /// Tells each object that `pointer` may point into how it is accessed.
+    fn note_use(&mut self, pointer: Value, grain: u32, is_write: bool) {
+        let space = self.folder.ty(pointer).space();
+        let objects = match self.pointers.origins[pointer] {
+            Some(UNKNOWN) => &mut self.pointers.objects[..],
+            Some(only) => &mut self.pointers.objects[only as usize..=only as usize],
+            None => return,
+        };
+        for object in objects
+            .iter_mut()
+            .filter(|object| space == Some(object.space) || space == Some(AddressSpace::Generic))
+        {
+            object.grain = object.grain.min(grain);
+            object.is_written |= is_write;
+        }
+    }
+
+    /// An `i64` that is the same for equal values, and seldom for others.
+    fn hash(&mut self, mut value: Value) -> Value {
+        let ty = self.folder.ty(value);
+        let bits = ty.lane_bits(self.module.address_bits);
+        let total = bits * u32::from(ty.lanes);
+        let words = if total.is_multiple_of(64) {
+            Type::I64.with_lanes((total / 64) as u16)
+        } else {
+            ty.with_element(Type::int(bits))
+        };
+        value = self.folder.reinterpret(value, words);
+        let mut hash = self.folder.constant(Type::I64, 0);
+        for lane in 0..words.lanes {
+            let word = self.folder.extract(value, lane);
+            let word = self.folder.resize(word, Type::I64, false);
+            let mixed = self.folder.binary_imm(BinaryOp::Mul, hash, MIXER);
+            hash = self.folder.binary(BinaryOp::Add, mixed, word);
+        }
+        hash
+    }
+
+    fn check_sub_group(&mut self) {
+        self.plan.has_sub_group_barriers = true;
+        let folder = &mut self.folder;
+        let yes = folder.constant(Type::BOOL, 1);
+        let present =
+            folder.emit(Op::Collective(Collective::Ballot, Scope::SubGroup), Type::I64, &[yes]);
+        let count = folder.unary(UnaryOp::Popcount, present);
+        let count = folder.resize(count, Type::I32, false);
+        let capacity = folder.emit(Op::Query(Query::SubGroupCapacity, 0), Type::I32, &[]);
+        let place = folder.binary(BinaryOp::Urem, self.item, capacity);
+        let first = folder.binary(BinaryOp::Sub, self.item, place);
+        let rest = folder.binary(BinaryOp::Sub, self.group_size, first);
+        let expected = folder.binary(BinaryOp::Umin, rest, capacity);
+        let is_whole = folder.compare(Comparison::Eq, count, expected);
+        let onward = self.divert_unless(is_whole);
+        let [object, offset] = [Type::I32, Type::I64].map(|ty| self.folder.constant(ty, 0));
+        let answer = self.call(Action::PartOfSubGroup, Some([object, offset, present]));
+        self.obey(answer, Some(onward));
+    }
+
+    fn announce_objects(&mut self) {
+        for number in 0..self.pointers.objects.len() {
+            let space = self.pointers.objects[number].space;
+            let address = match self.pointers.roots[number].clone() {
+                // The host knows where the rest of what can race lies.
+                _ if space != AddressSpace::Local => continue,
+                Root::Param(param) | Root::Pixels(param) => param,
+                Root::Plain(op) => self.folder.emit(op, Type::ptr(space), &[]),
+            };
+            let address = self.folder.reinterpret(address, self.module.size_type());
+            let address = self.folder.resize(address, Type::I64, false);
+            let object = self.folder.constant(Type::I32, number as u64);
+            self.call(Action::Announce, Some([object, address, address]));
+        }
+    }
+
+    /// Goes on in a new block that runs unless `condition` holds. Returns the block that runs if it
+    /// does.
+    fn divert_unless(&mut self, condition: Value) -> Block {
+        let function = &mut *self.folder.function;
+        let [onward, detour] = [(); 2].map(|()| function.add_block());
+        function[onward].cold = function[self.folder.block].cold;
+        function[detour].cold = true;
+        self.branch(condition, onward, detour);
+        self.folder.block = detour;
+        onward
+    }
+
+    /// Stops the work-item if the hook has refused it.
+    fn obey(&mut self, answer: Value, onward: Option<Block>) {
+        let onward = onward.unwrap_or_else(|| self.folder.function.add_block());
+        let is_allowed = self.folder.compare_imm(Comparison::Ne, answer, 0);
+        self.branch(is_allowed, onward, self.stop);
+        self.folder.block = onward;
+    }
+
+    fn branch(&mut self, condition: Value, then: Block, otherwise: Block) {
+        let data = &mut self.folder.function[self.folder.block];
+        data.terminator = Terminator::Branch { condition, edges: [then.into(), otherwise.into()] };
+        data.span = self.folder.span;
+    }
+
+    /// Calls the hook from a new site, perhaps with an object, an offset and an operand.
+    fn call(&mut self, action: Action, details: Option<[Value; 3]>) -> Value {
+        let span = self.folder.span;
+        let place = *self.places.entry(span).or_insert_with(|| {
+            self.plan.places.push(span);
+            self.plan.places.len() as u32 - 1
+        });
+        let site = self.folder.constant(Type::I32, self.plan.sites.len() as u64);
+        self.plan.sites.push(Site { action, place });
+        let [object, offset, operand] = details.unwrap_or_else(|| {
+            [Type::I32, Type::I64, Type::I64].map(|ty| self.folder.constant(ty, 0))
+        });
+        let args = [self.hook, self.watcher, site, self.item, object, offset, operand];
+        self.folder.emit(Op::CallIndirect, Type::I32, &args)
+    }
+}

@@ -1,0 +1,23 @@
+//! Finds bugs in kernels as they run: accesses out of bounds, data races, barriers that only some
+//! work-items reach, and reads of local memory that nothing has written.
+//!
+//! [`instrument`] rewrites a kernel's scalar IR, so its checks are vectorized with it. Each access
+//! compares its offset with a limit. Within the limit it goes ahead. For memory that can race the
+//! limit is 0, and there, as out of bounds and at barriers, the work-item calls the host's hook.
+//!
+//! On the host, a [`Session`] holds what is known of one launch, and each thread has a [`Watcher`]
+//! that answers the hook for one work-group at a time. A work-item that is refused returns at once.
+
+mod instrument;
+mod plan;
+mod pointers;
+mod report;
+mod session;
+mod shadow;
+mod watcher;
+
+pub use instrument::instrument;
+pub use plan::Plan;
+pub use report::Report;
+pub use session::{Extent, Memory, OutOfMemory, Session};
+pub use watcher::{Event, Watcher};

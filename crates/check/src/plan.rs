@@ -1,0 +1,77 @@
+//! What the instrumented code and the host agree on.
+
+use manylane_ir::{AddressSpace, Span};
+
+/// The number of an object that is not known. The offset of a pointer into it is its address.
+pub(crate) const UNKNOWN: u32 = u32::MAX;
+
+/// An odd multiplier that spreads bits, for hashing.
+pub(crate) const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The objects and the checks of an instrumented kernel.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub(crate) kernel: String,
+    pub(crate) files: Vec<String>,
+    pub(crate) objects: Vec<Object>,
+    pub(crate) sites: Vec<Site>,
+    /// The distinct places in the source that sites have.
+    pub(crate) places: Vec<Span>,
+    /// Whether the kernel has the means to order accesses through atomics.
+    pub(crate) has_fences: bool,
+    pub(crate) has_sub_group_barriers: bool,
+}
+
+/// A piece of memory that pointers are derived from.
+#[derive(Clone, Debug)]
+pub(crate) struct Object {
+    /// As a report names it.
+    pub name: String,
+    pub space: AddressSpace,
+    pub source: Source,
+    /// A power of two that divides the offset and size of each access.
+    pub grain: u32,
+    pub is_written: bool,
+}
+
+/// Who knows an object's size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Fixed(u64),
+    /// The launch, which gives it for the parameter with this index.
+    Argument(usize),
+    ProgramVariables,
+}
+
+/// One call of the hook.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Site {
+    pub action: Action,
+    /// An index into [`Plan::places`].
+    pub place: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Access(Access),
+    /// Tells the host an object's address, so that it can follow pointers of unknown origin.
+    Announce,
+    /// Comes before a barrier or collective of the work-group.
+    Arrive {
+        is_barrier: bool,
+    },
+    /// Comes after it.
+    Depart,
+    /// Only some of a sub-group have reached its barrier. The operand has a bit for each that has.
+    PartOfSubGroup,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Access {
+    pub is_read: bool,
+    pub is_write: bool,
+    pub is_atomic: bool,
+    /// `None` for a copy or fill, whose length is the operand. A store's operand is a hash of its
+    /// value.
+    pub bytes: Option<u32>,
+}

@@ -1,0 +1,187 @@
+//! What all threads know of one checked launch.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+
+use manylane_ir::AddressSpace;
+
+use crate::plan::{Plan, Source};
+use crate::report::{Findings, Report};
+use crate::shadow::SharedCell;
+use crate::watcher::Watcher;
+
+/// The work-items of a launch, in each dimension.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    pub dimensions: u8,
+    pub offset: [u64; 3],
+    pub global_size: [u64; 3],
+    pub local_size: [u64; 3],
+    pub sub_group_size: u32,
+}
+
+impl Extent {
+    pub fn group_count(&self) -> u64 {
+        (0..3).map(|axis| self.global_size[axis].div_ceil(self.local_size[axis])).product()
+    }
+
+    /// The global ids, less the offset, of the group with this linear number.
+    pub fn group(&self, mut number: u64) -> [Range<u64>; 3] {
+        [0, 1, 2].map(|axis| {
+            let count = self.global_size[axis].div_ceil(self.local_size[axis]);
+            let start = number % count * self.local_size[axis];
+            number /= count;
+            start..self.global_size[axis].min(start + self.local_size[axis])
+        })
+    }
+
+    pub(crate) fn group_size(&self, number: u64) -> u32 {
+        self.group(number).map(|ids| (ids.end - ids.start) as u32).iter().product()
+    }
+}
+
+/// The memory that an argument gives a kernel.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    /// The addresses that may be reached. Of local memory, only the length matters.
+    pub range: Range<u64>,
+    /// The address that the kernel receives.
+    pub address: u64,
+}
+
+/// The record of a launch's accesses could not be allocated.
+#[derive(Debug, thiserror::Error)]
+#[error("there is no memory to check accesses to {0} bytes")]
+pub struct OutOfMemory(pub u64);
+
+/// Where an object lies in this launch.
+#[derive(Clone, Default)]
+pub(crate) struct Placed {
+    pub start: u64,
+    pub size: u64,
+    /// The region whose cells record accesses, if they can race.
+    pub region: Option<usize>,
+}
+
+/// Global memory that is written, together with all that overlaps it.
+pub(crate) struct Region {
+    pub start: u64,
+    pub grain_log2: u32,
+    pub cells: Box<[SharedCell]>,
+}
+
+/// The state of one launch of an instrumented kernel.
+pub struct Session<'a> {
+    pub(crate) plan: &'a Plan,
+    pub(crate) extent: Extent,
+    pub(crate) objects: Vec<Placed>,
+    pub(crate) regions: Vec<Region>,
+    /// One less than a power of two that the number of watchers does not pass.
+    pub(crate) thread_mask: u64,
+    pub(crate) has_failed: AtomicBool,
+    table: Vec<u8>,
+    watchers: AtomicU64,
+    findings: Mutex<Vec<Findings>>,
+}
+
+impl<'a> Session<'a> {
+    /// `arguments` has an entry for each of the kernel's own parameters. At most `threads` watchers
+    /// may be made.
+    pub fn new(
+        plan: &'a Plan,
+        extent: Extent,
+        arguments: &[Memory],
+        variables: &Memory,
+        threads: usize,
+    ) -> Result<Session<'a>, OutOfMemory> {
+        let memories = plan.objects.iter().map(|object| match object.source {
+            Source::Fixed(size) => Memory { range: 0..size, address: 0 },
+            Source::Argument(index) => arguments[index].clone(),
+            Source::ProgramVariables => variables.clone(),
+        });
+        let memories: Vec<Memory> = memories.collect();
+        let place = |memory: &Memory| Placed {
+            start: memory.range.start,
+            size: memory.range.end - memory.range.start,
+            region: None,
+        };
+        let mut objects: Vec<Placed> = memories.iter().map(place).collect();
+        let regions = make_regions(plan, &mut objects)?;
+        let mut table = Vec::new();
+        for (memory, placed) in memories.iter().zip(&objects) {
+            table.extend(memory.address.wrapping_sub(placed.start).to_le_bytes());
+            table.extend(if placed.region.is_some() { 0 } else { placed.size }.to_le_bytes());
+        }
+        Ok(Session {
+            plan,
+            extent,
+            objects,
+            regions,
+            thread_mask: threads.next_power_of_two() as u64 - 1,
+            has_failed: AtomicBool::new(false),
+            table,
+            watchers: AtomicU64::new(0),
+            findings: Mutex::default(),
+        })
+    }
+
+    /// The kernel's last argument.
+    pub fn table(&self) -> &[u8] {
+        &self.table
+    }
+
+    /// The state of one thread.
+    pub fn watcher(&self) -> Watcher<'_> {
+        let number = self.watchers.fetch_add(1, Relaxed);
+        assert!(number <= self.thread_mask, "there are more watchers than threads");
+        Watcher::new(self, number)
+    }
+
+    pub(crate) fn hand_in(&self, findings: Findings) {
+        self.findings.lock().unwrap_or_else(PoisonError::into_inner).push(findings);
+    }
+
+    /// What the watchers have found, if anything.
+    pub fn finish(self) -> Option<Report> {
+        let findings = self.findings.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Report::new(self.plan, &self.extent, self.thread_mask, &findings)
+    }
+}
+
+fn make_regions(plan: &Plan, objects: &mut [Placed]) -> Result<Vec<Region>, OutOfMemory> {
+    let is_shared = |&number: &usize| {
+        let object = &plan.objects[number];
+        object.space != AddressSpace::Local
+            && !matches!(object.source, Source::Fixed(_))
+            && objects[number].size > 0
+    };
+    let mut shared: Vec<usize> = (0..objects.len()).filter(is_shared).collect();
+    shared.sort_by_key(|&number| objects[number].start);
+    let (mut regions, mut rest) = (Vec::new(), &shared[..]);
+    while let Some(&first) = rest.first() {
+        let (start, mut end, mut count) = (objects[first].start, objects[first].start + 1, 0);
+        while let Some(next) =
+            rest.get(count).map(|&number| &objects[number]).filter(|next| next.start < end)
+        {
+            (end, count) = (end.max(next.start + next.size), count + 1);
+        }
+        let members;
+        (members, rest) = rest.split_at(count);
+        if members.iter().any(|&number| plan.objects[number].is_written) {
+            let grains = members
+                .iter()
+                .map(|&number| u64::from(plan.objects[number].grain) | objects[number].start);
+            let grain_log2 = grains.map(u64::trailing_zeros).min().unwrap_or(0);
+            let cells =
+                bytemuck::try_zeroed_slice_box((end - start).div_ceil(1 << grain_log2) as usize);
+            members.iter().for_each(|&number| objects[number].region = Some(regions.len()));
+            regions.push(Region {
+                start,
+                grain_log2,
+                cells: cells.map_err(|()| OutOfMemory(end - start))?,
+            });
+        }
+    }
+    Ok(regions)
+}

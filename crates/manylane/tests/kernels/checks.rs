@@ -1,0 +1,198 @@
+//! Kernels with bugs, and without, on the CPU device with its checks on.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use manylane::runtime::device::{self, Argument, Launch, Reach, cpu};
+use manylane::{Context, Device, Grid};
+use manylane_kernelgen::{self as kernelgen, Config, Features, check_seeds};
+use memmap2::MmapMut;
+
+use crate::command::Folder;
+use crate::harness::OPTIONS;
+
+/// Runs `body` as two groups of 8, where `a` is 16 ints counting from 0 and `b` is 16 zeros. Returns
+/// `b`, and the error if there was one.
+fn run(body: &str) -> (Vec<i32>, Option<String>) {
+    let source = format!(
+        "kernel void k(global int *a, global int *b, local int *given) {{
+            local int own[8]; int i = get_global_id(0), l = get_local_id(0);
+            {body}
+        }}"
+    );
+    let context = Context::new(&Device::checked_cpu().unwrap()).unwrap();
+    let kernel = context.build_with(&source, OPTIONS).unwrap().kernel("k").unwrap();
+    let a = context.buffer(&(0..16).collect::<Vec<i32>>()).unwrap();
+    let b = context.zeros::<i32>(16).unwrap();
+    let launched = kernel.launch(Grid::new([16]).local([8]), &[&a, &b, &manylane::Local(32)]);
+    let error = launched.and_then(|()| context.finish()).err().map(|error| error.message);
+    (b.to_vec().unwrap(), error)
+}
+
+#[track_caller]
+fn finds(kind: &str, body: &str) {
+    let error = run(body).1.unwrap_or_else(|| panic!("nothing was found in: {body}"));
+    assert!(
+        error.contains(&format!("{kind} in kernel `k`, at ")) && error.contains(":3:"),
+        "{error}"
+    );
+}
+
+#[track_caller]
+fn passes(body: &str, expected: impl Fn(i32) -> i32) {
+    assert_eq!(run(body), ((0..16).map(expected).collect(), None));
+}
+
+#[test]
+fn accesses_out_of_bounds() {
+    finds("out-of-bounds read of global memory", "b[i] = a[i + 1];");
+    finds("out-of-bounds read of global memory", "b[i] = vload4(0, a + i).w;");
+    finds("out-of-bounds write of global memory", "b[i - 1] = 1;");
+    finds("out-of-bounds write of global memory", "(i & 1 ? a : b)[(long)i << 32] = 1;");
+    finds("out-of-bounds write of global memory", "atomic_inc(b + 16);");
+    finds("out-of-bounds write of local memory", "own[l + 1] = 1;");
+    finds("out-of-bounds write of local memory", "given[i] = 1;");
+    finds("out-of-bounds write of private memory", "int p[4] = {0}; p[l] = 1; b[i] = p[a[0]];");
+    finds(
+        "out-of-bounds read of private memory",
+        "int p[4] = {i}; for (int j = 0; j <= 4; j++) b[i] += p[j];",
+    );
+    finds("out-of-bounds read of constant memory", "constant int c[2] = {1, 2}; b[i] = c[l];");
+    finds("write through a null pointer", "*(global int *)(ulong)a[0] = 1;");
+}
+
+#[test]
+fn a_bad_access_is_not_made_and_ends_its_work_item() {
+    let (b, error) = run("b[i] = 1; while (a[i] != 99) i++; b[get_global_id(0)] = 2;");
+    assert_eq!((b, error.is_some()), (vec![1; 16], true));
+    let (b, error) = run("if (i < 2) b[0] = i + 5;");
+    assert_eq!((b[0], error.is_some()), (5, true));
+}
+
+#[test]
+fn races() {
+    finds("data race in global memory", "if (i < 2) b[0] = i;");
+    finds("data race in global memory", "if (l == 0) b[0] += 1;");
+    finds(
+        "data race in global memory",
+        "b[i] = 1; barrier(CLK_GLOBAL_MEM_FENCE); a[i] = b[15 - i];",
+    );
+    finds("data race in global memory", "if (i == 3) b[0] = 9; else atomic_inc(b);");
+    finds("data race in local memory", "own[l] = i; b[i] = own[7 - l];");
+    finds(
+        "data race in local memory",
+        "own[l] = i; barrier(CLK_LOCAL_MEM_FENCE); own[l] = own[0] + 1;",
+    );
+}
+
+#[test]
+fn uninitialized_local_memory() {
+    let kind = "read of uninitialized local memory";
+    finds(kind, "if (l < 7) own[l] = 1; barrier(CLK_LOCAL_MEM_FENCE); b[i] = own[l];");
+    finds(kind, "if (i < 8) given[l] = 1; b[i] = given[l];");
+    finds(kind, "atomic_inc(own);");
+}
+
+#[test]
+fn divergent_barriers() {
+    finds("divergent barrier", "if (l < 7) barrier(CLK_LOCAL_MEM_FENCE);");
+    finds("divergent barrier", "if (l == 0) return; barrier(CLK_LOCAL_MEM_FENCE);");
+    finds(
+        "divergent barrier",
+        "if (l & 1) { b[i] = 1; barrier(0); } else { barrier(0); b[i] = 2; }",
+    );
+    finds("divergent barrier", "for (int j = 0; j <= a[l]; j++) barrier(CLK_LOCAL_MEM_FENCE);");
+    finds("divergent work-group function", "if (l) b[i] = work_group_reduce_add(i);");
+    finds("divergent sub-group barrier", "if (l) sub_group_barrier(CLK_LOCAL_MEM_FENCE);");
+}
+
+#[test]
+fn what_is_ordered_or_harmless_is_not_reported() {
+    passes("own[l] = i; barrier(CLK_LOCAL_MEM_FENCE); b[i] = own[7 - l];", |i| i ^ 7);
+    passes("a[i] *= 2; barrier(CLK_GLOBAL_MEM_FENCE); b[i] = a[i ^ 1];", |i| 2 * (i ^ 1));
+    passes("own[l] = i; sub_group_barrier(CLK_LOCAL_MEM_FENCE); b[i] = own[l ^ 1];", |i| i ^ 1);
+    passes("b[0] = 7;", |i| if i == 0 { 7 } else { 0 });
+    passes("atomic_add(b + l, 3);", |i| if i < 8 { 6 } else { 0 });
+    passes("((global uchar *)b)[i] = 1;", |i| if i < 4 { 0x0101_0101 } else { 0 });
+    passes("local int *p[2] = {own, given}; p[a[0]][l] = i; b[i] = own[l];", |i| i);
+    // The last group to finish adds up what all have written.
+    passes(
+        "if (l == 0) {
+            a[i] = 5;
+            mem_fence(CLK_GLOBAL_MEM_FENCE);
+            if (atomic_inc(a + 1) == 2) b[0] = a[0] + a[8];
+        }",
+        |i| if i == 0 { 10 } else { 0 },
+    );
+}
+
+#[test]
+fn groups_of_one_race_with_each_other() {
+    let context = Context::new(&Device::checked_cpu().unwrap()).unwrap();
+    let source = "kernel void k(global int *b) { b[0] = get_global_id(0); }";
+    let kernel = context.build(source).unwrap().kernel("k").unwrap();
+    let launched = kernel.launch(Grid::new([64]).local([1]), &[&context.zeros::<i32>(1).unwrap()]);
+    assert!(launched.and_then(|()| context.finish()).unwrap_err().message.contains("data race"));
+}
+
+#[test]
+fn the_command_names_the_line_and_the_work_items() {
+    let folder = Folder::with(
+        "kernel void shift(global int *out) {
+    local int tile[4];
+    tile[get_local_id(0)] = 1;
+    out[get_global_id(0) + 1] = tile[0];
+}
+kernel void edge(global int *out) { out[get_global_id(0) + 2] = 1; }",
+    );
+    let line = "run k.cl out:o.npy:4 --local 4 --check --kernel";
+    folder
+        .fails(&format!("{line} shift"), "data race in local memory in kernel `shift`, at k.cl:4:");
+    folder
+        .fails(&format!("{line} shift"), "work-item (0) of group (0) writes there too, at k.cl:3:");
+    folder.fails(
+        &format!("{line} edge"),
+        "  work-item (2) of group (0) writes 4 bytes at offset 16 of `out`, which has 16 bytes
+  this happened 2 times\n",
+    );
+}
+
+#[test]
+fn random_kernels_are_not_reported_and_keep_their_results() {
+    let driver = cpu::open_in(cpu::Mode::Checked).unwrap();
+    let config = Config { sub_group_size: driver.info().sub_group_size, ..Config::default() };
+    check_seeds(0..30, &config.without(Features::RETURN_BEFORE_BARRIER), |case| {
+        let copy = |argument: &kernelgen::Argument| {
+            let mut pages = MmapMut::map_anon(argument.bytes().len() + 1).unwrap();
+            pages[..argument.bytes().len()].copy_from_slice(argument.bytes());
+            pages
+        };
+        let mut memory: Vec<MmapMut> = case.arguments.iter().map(copy).collect();
+        let mut pointer = |index: usize, offset: u64| {
+            let start = memory[index].as_mut_ptr() as u64;
+            let end = start + case.arguments[index].bytes().len() as u64;
+            Argument::Pointer(start + offset, Reach { start, end, escapes: false })
+        };
+        let arguments =
+            case.arguments.iter().enumerate().map(|(index, argument)| match *argument {
+                kernelgen::Argument::Value(ref bytes) => Argument::Bytes(bytes),
+                kernelgen::Argument::Local(size) => Argument::Local(size as u64),
+                kernelgen::Argument::Alias { argument, offset } => pointer(argument, offset),
+                _ => pointer(index, 0),
+            });
+        let kernelgen::NdRange { dimensions, global_size, local_size, offset } = case.range;
+        let grid =
+            device::Grid { dimensions, offset, global_size, local_size, free_local_size: false };
+        let launch = Launch { grid, arguments: &arguments.collect::<Vec<_>>(), print_buffer: 0 };
+        let program = driver.load(Arc::new(case.module.clone().into_inner()), true)?;
+        // SAFETY: the memory outlives the launch, and the interpreter has run it without a fault.
+        unsafe { program.kernel(case.kernel)?.launch(&*driver.stream()?, &launch)? };
+        let mut results = case.arguments.clone();
+        for (result, pages) in results.iter_mut().zip(&memory) {
+            if let kernelgen::Argument::Buffer(bytes) = result {
+                *bytes = pages[..bytes.len()].into();
+            }
+        }
+        Ok(results)
+    });
+}

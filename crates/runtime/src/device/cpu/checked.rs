@@ -1,0 +1,192 @@
+//! Runs a launch with [`manylane_check`]'s checks, one work-group at a time.
+
+use std::io::Write;
+use std::sync::{Arc, OnceLock};
+
+use manylane_check::{Event, Extent, Memory, Plan, Session, Watcher};
+use manylane_compiler::{self as compiler, ProgramData};
+use manylane_ir::FuncId;
+use manylane_ir::abi::{ArgumentLayout, Tile};
+
+use super::arguments::Invocation;
+use super::kernel::{CpuKernel, with_memory};
+use super::pool::{self, Expected, thread_count};
+use super::variants::{Variant, Variants};
+use super::{Mode, Program, Variables};
+use crate::device::{Argument, DeviceKernel, KernelLimits, Launch, Stream};
+use crate::{Error, ErrorKind, Result};
+
+pub struct CheckedKernel {
+    /// Answers what does not depend on checks, so that a program behaves as it does without them.
+    plain: CpuKernel,
+    program: Arc<Program>,
+    function: FuncId,
+    instrumented: OnceLock<Result<Instrumented>>,
+}
+
+struct Instrumented {
+    plan: Plan,
+    variants: Arc<Variants>,
+    layout: ArgumentLayout,
+    variables: Memory,
+}
+
+impl CheckedKernel {
+    pub(super) fn new(program: Arc<Program>, function: FuncId) -> CheckedKernel {
+        let plain = CpuKernel::new(program.clone(), function);
+        CheckedKernel { plain, program, function, instrumented: OnceLock::new() }
+    }
+
+    fn instrument(&self) -> Result<Instrumented> {
+        let Program { module, target, variables, .. } = &*self.program;
+        let made = compiler::on_compiler_thread(|| {
+            let (mut module, kernel) = compiler::extract_kernel(module, self.function);
+            let plan = manylane_check::instrument(&mut module, kernel);
+            Ok((
+                module,
+                kernel,
+                plan.map_err(|error| compiler::Error::Program(format!("error: {error}\n")))?,
+            ))
+        });
+        let (checked, kernel, plan) = made.map_err(out_of_resources)?;
+        let program = Program {
+            module: Arc::new(checked),
+            target: target.clone(),
+            optimize: false,
+            mode: Mode::Checked,
+            variables: Variables::default(),
+        };
+        let variants = Arc::new(Variants::new(Arc::new(program), kernel));
+        let address = variables.address;
+        let variables = Memory { range: address..address + ProgramData::of(module).size, address };
+        Ok(Instrumented {
+            plan,
+            layout: ArgumentLayout::of(variants.interface()),
+            variants,
+            variables,
+        })
+    }
+}
+
+fn out_of_resources(error: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::OutOfResources, error.to_string())
+}
+
+impl DeviceKernel for CheckedKernel {
+    fn limits(&self) -> KernelLimits {
+        self.plain.limits()
+    }
+
+    fn choose_local_size(&self, global_size: [u64; 3]) -> [u64; 3] {
+        self.plain.choose_local_size(global_size)
+    }
+
+    unsafe fn launch(&self, _: &dyn Stream, launch: &Launch) -> Result<()> {
+        let kernel =
+            self.instrumented.get_or_init(|| self.instrument()).as_ref().map_err(Error::clone)?;
+        let grid = &launch.grid;
+        let extent = Extent {
+            dimensions: grid.dimensions,
+            offset: grid.offset,
+            global_size: grid.global_size,
+            local_size: grid.local_size,
+            sub_group_size: self.program.target.sub_group_size(),
+        };
+        let memories: Vec<Memory> = launch.arguments.iter().map(memory).collect();
+        let session =
+            Session::new(&kernel.plan, extent, &memories, &kernel.variables, thread_count())
+                .map_err(out_of_resources)?;
+        let run = Run { kernel, launch, session: &session, extent };
+        let variant = run.with_arguments(0, |launch| kernel.variants.choose(launch))?;
+        // Code that can run without regard to groups has no call of the hook left in it.
+        let count = if variant.needs.granule.is_some() { 1 } else { extent.group_count() };
+        let failure = OnceLock::new();
+        pool::share(count as usize, Expected::Long, &|groups| {
+            // SAFETY: the variant admits the launch, for whose memory our caller vouches.
+            if let Err(error) = unsafe { run.groups(variant, groups) } {
+                _ = failure.set(error);
+            }
+        });
+        if let Some(report) = session.finish() {
+            _ = std::io::stderr().write_all(report.to_string().as_bytes());
+            return Err(out_of_resources(format!("a check failed: {}", report.summary)));
+        }
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+}
+
+fn memory(argument: &Argument) -> Memory {
+    match *argument {
+        Argument::Bytes(_) => Memory::default(),
+        Argument::Pointer(address, reach) => Memory { range: reach.start..reach.end, address },
+        Argument::Image(image, reach) => {
+            Memory { range: reach.start..reach.end, address: image.data }
+        }
+        Argument::Local(size) => Memory { range: 0..size, address: 0 },
+    }
+}
+
+struct Run<'a> {
+    kernel: &'a Instrumented,
+    launch: &'a Launch<'a>,
+    session: &'a Session<'a>,
+    extent: Extent,
+}
+
+impl Run<'_> {
+    /// Lends the launch with the arguments that instrumenting added.
+    fn with_arguments<T>(&self, watcher: u64, work: impl FnOnce(&Launch) -> T) -> T {
+        let (hook, watcher) = ((hook as *const () as u64).to_le_bytes(), watcher.to_le_bytes());
+        let added = [&hook[..], &watcher, self.session.table()].map(Argument::Bytes);
+        let arguments = [self.launch.arguments, &added].concat();
+        work(&Launch { arguments: &arguments, ..*self.launch })
+    }
+
+    /// Runs groups on this thread until there are no more.
+    ///
+    /// # Safety
+    /// The variant admits the launch, whose memory is valid.
+    unsafe fn groups(
+        &self,
+        variant: &Variant,
+        groups: &mut dyn Iterator<Item = usize>,
+    ) -> Result<()> {
+        let mut watcher = self.session.watcher();
+        let watcher = &raw mut watcher;
+        let (needs, variables) = (variant.needs, self.kernel.variables.address);
+        let call = self.with_arguments(watcher as u64, |launch| {
+            Invocation::new(&self.kernel.layout, launch, needs.scratch_bytes, variables)
+        });
+        with_memory(&call, needs, |scratch| {
+            for group in groups {
+                let ids = self.extent.group(group as u64);
+                let tile = match needs.granule {
+                    None => Tile {
+                        start: ids.clone().map(|ids| ids.start),
+                        end: ids.map(|ids| ids.end),
+                    },
+                    Some(_) => Tile { start: [0; 3], end: self.extent.global_size },
+                };
+                // SAFETY: the tile keeps to the granule, and scratch and stack are as asked for.
+                // The watcher is reached by this pointer alone, here and in the hook, by turns.
+                unsafe {
+                    (*watcher).begin_group(group as u64);
+                    (variant.entry)(call.arguments().as_ptr(), &call.launch, &tile, scratch);
+                    (*watcher).end_group();
+                }
+            }
+        })
+    }
+}
+
+/// What instrumented code calls. See [`manylane_check::instrument`].
+extern "C" fn hook(
+    watcher: &mut Watcher,
+    site: u32,
+    item: u32,
+    object: u32,
+    offset: u64,
+    operand: u64,
+) -> u32 {
+    watcher.observe(Event { site, item, object, offset, operand }).into()
+}

@@ -23,6 +23,8 @@ const EXTENSIONS: &[&str] = &[
     "cl_khr_subgroup_non_uniform_arithmetic",
     "cl_khr_subgroup_shuffle",
     "cl_khr_subgroup_shuffle_relative",
+    "cl_khr_subgroup_clustered_reduce",
+    "cl_khr_subgroup_rotate",
 ];
 
 const FEATURES: &[&str] = &[

@@ -78,7 +78,7 @@ int sub_group_inverse_ballot(uint4 ballot) {
 }
 
 uint sub_group_ballot_bit_count(uint4 ballot) {
-    return popcount(__ml_ballot_below(ballot, get_sub_group_size()));
+    return popcount(__ml_ballot_below(ballot, get_max_sub_group_size()));
 }
 
 uint sub_group_ballot_inclusive_scan(uint4 ballot) {
@@ -90,17 +90,17 @@ uint sub_group_ballot_exclusive_scan(uint4 ballot) {
 }
 
 uint sub_group_ballot_find_lsb(uint4 ballot) {
-    return ctz(__ml_ballot_below(ballot, get_sub_group_size()));
+    return ctz(__ml_ballot_below(ballot, get_max_sub_group_size()));
 }
 
 uint sub_group_ballot_find_msb(uint4 ballot) {
-    return 63 - clz(__ml_ballot_below(ballot, get_sub_group_size()));
+    return 63 - clz(__ml_ballot_below(ballot, get_max_sub_group_size()));
 }
 
 @ F: eq=own ge=~below gt=~(below|own) le=(below|own) lt=below
 uint4 get_sub_group_${F}_mask(void) {
     ulong own = 1ul << get_sub_group_local_id(), below = own - 1;
-    return __ml_to_ballot(${F.value} & __ml_bits_below(get_sub_group_size()));
+    return __ml_to_ballot(${F.value} & __ml_bits_below(get_max_sub_group_size()));
 }
 
 // Reductions and scans

@@ -77,3 +77,12 @@ pub fn emit(
     lower::module(module, &registers::Emitter::new(&unit, target, isa))?;
     machine.compile(unit, emit)
 }
+
+/// Makes an object of Hexagon assembly text, for the few lines that the IR cannot express.
+pub fn assemble(text: &str, target: &Target) -> Result<Vec<u8>, Error> {
+    assert_eq!(target.arch, Arch::Hexagon, "no other assembler is linked in");
+    let machine = llvm::Machine::new(isa::of(target).describe(target), Level::Full)?;
+    let unit = llvm::Unit::new(&machine);
+    unit.add_assembly(text);
+    machine.compile(unit, Emit::Object)
+}

@@ -29,7 +29,7 @@ pub use self::float_mode::StandardFloatMode;
 pub use self::foreign::{compile_foreign, is_foreign};
 pub use self::nvptx::Threads;
 pub use self::passes::{
-    CompiledKernel, Format, KernelOptions, compile_kernel, compile_module, extract_kernel,
+    CompiledKernel, Format, KernelOptions, assemble, compile_kernel, compile_module, extract_kernel,
 };
 pub use self::source::{Built, build, build_spirv, link};
 pub use self::thread::{on_compiler_thread, spawn_compiler_thread};

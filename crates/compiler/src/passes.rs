@@ -106,7 +106,10 @@ pub fn compile_kernel(
                 (*module, entry) = opt::extract_kernel(module, vectorized.entry);
                 entry
             })?;
-            compiled.symbol.clone_from(&passes.module.functions[entry].name);
+            if is_library_name(name) {
+                compiled.symbol += "_kernel";
+            }
+            passes.module.functions[entry].name.clone_from(&compiled.symbol);
             compiled.granule = vectorized.granule;
             compiled.scratch_bytes = vectorized.scratch_bytes;
             compiled.gang = Some(vectorized.gang);
@@ -141,8 +144,31 @@ pub fn compile_module(module: Module, target: &Target, format: Format) -> Result
     })
 }
 
+/// Makes an object of Hexagon assembly text.
+pub fn assemble(text: &str, target: &Target) -> Result<Vec<u8>> {
+    on_compiler_thread(|| manylane_codegen::assemble(text, target).map_err(beyond_limit))
+}
+
 pub(crate) fn beyond_limit(error: impl std::fmt::Display) -> Error {
     Error::Program(format!("error: {error}\n"))
+}
+
+/// Whether machine code may call a function of this name, and must not find a kernel instead.
+fn is_library_name(name: &str) -> bool {
+    const NAMES: [&str; 11] = [
+        "memcpy",
+        "memmove",
+        "memset",
+        "malloc",
+        "free",
+        "fmaf",
+        "sqrtf",
+        "floorf",
+        "ceilf",
+        "truncf",
+        "roundevenf",
+    ];
+    NAMES.contains(&name)
 }
 
 fn slot_bytes(module: &Module) -> u64 {

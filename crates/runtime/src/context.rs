@@ -59,7 +59,7 @@ fn discover(kind: DeviceKind) -> Vec<Arc<dyn Driver>> {
     let opened: Result<Vec<Arc<dyn Driver>>> = match kind {
         DeviceKind::Cpu => crate::device::cpu::open().map(|cpu| vec![cpu]),
         DeviceKind::Gpu => crate::device::cuda::open_all(),
-        DeviceKind::Accelerator => Ok(Vec::new()),
+        DeviceKind::Accelerator => crate::device::hexagon::discover(),
     };
     // Listing devices has no way to return an error, and a missing device needs an explanation.
     opened.unwrap_or_else(|error| {

@@ -2,7 +2,7 @@
 
 mod amdgcn;
 mod arm;
-mod hexagon;
+pub mod hexagon;
 mod nvptx;
 mod r600;
 mod x86;
@@ -15,7 +15,7 @@ use manylane_ir::{
 use manylane_target::{Arch, Target};
 
 use crate::llvm::{Atomicity, Description, Val};
-use crate::registers::{Emitter, Parts, Reg};
+use crate::registers::{Emitter, Parts, Pick, Reg};
 
 /// The passes for code that has been through our own optimizer and vectorizer. `instcombine` is not
 /// among them: it would turn masks back into booleans.
@@ -36,7 +36,8 @@ pub enum Halves {
 /// The memory accesses under a mask that are single instructions.
 #[derive(Clone, Copy, Default)]
 pub struct MaskedAccess {
-    pub contiguous: bool,
+    pub load: bool,
+    pub store: bool,
     pub gather: bool,
     pub scatter: bool,
 }
@@ -74,9 +75,9 @@ pub trait Isa: Sync {
         None
     }
 
-    /// How many lanes of this width make one part of a vector.
-    fn register_lanes(&self, target: &Target, bits: u32) -> u16 {
-        (target.vector_bytes() * 8 / bits) as u16
+    /// How many lanes make one part of a vector of this type.
+    fn part_lanes(&self, e: &Emitter, ty: Type) -> u16 {
+        (e.target.vector_bytes() * 8 / e.lane_bits(ty)) as u16
     }
 
     /// Whether a boolean vector is held as integers of all ones or all zeros.
@@ -87,7 +88,8 @@ pub trait Isa: Sync {
         access
     }
 
-    fn masked_access(&self, _: &Target, _lane_bits: u32) -> MaskedAccess {
+    /// For a vector whose lane count is a power of two.
+    fn masked_access(&self, _: &Emitter, _: Type) -> MaskedAccess {
         MaskedAccess::default()
     }
 
@@ -108,6 +110,22 @@ pub trait Isa: Sync {
         None
     }
 
+    /// See [`Emitter::convert`]. The result may be in parts of any size.
+    fn convert<'a>(
+        &self,
+        _: &Emitter<'a>,
+        _: CastOp,
+        _: &[Reg<'a>],
+        _element: Type,
+    ) -> Option<Parts<'a>> {
+        None
+    }
+
+    /// See [`Emitter::pick`]. There are two picks or more.
+    fn pick<'a>(&self, _: &Emitter<'a>, _: &[Reg<'a>], _: &[Pick]) -> Option<Reg<'a>> {
+        None
+    }
+
     fn reduce<'a>(&self, _: &Emitter<'a>, _: BinaryOp, _: Reg<'a>) -> Option<Reg<'a>> {
         None
     }
@@ -118,7 +136,12 @@ pub trait Isa: Sync {
 
     /// Looks lanes up in a table of full registers. The indices are `i32`s, parted like the table,
     /// and count modulo its length.
-    fn permute<'a>(&self, _: &Emitter<'a>, _table: &[Reg<'a>], _: &[Reg<'a>]) -> Option<Parts<'a>> {
+    fn permute<'a>(
+        &self,
+        _: &Emitter<'a>,
+        _table: &[Reg<'a>],
+        _indices: &dyn Fn() -> Parts<'a>,
+    ) -> Option<Parts<'a>> {
         None
     }
 }

@@ -63,9 +63,11 @@ impl Isa for X86 {
         if access.streaming { access } else { Access { align: access.align.min(8), ..access } }
     }
 
-    fn masked_access(&self, target: &Target, lane_bits: u32) -> MaskedAccess {
+    fn masked_access(&self, e: &Emitter, ty: Type) -> MaskedAccess {
+        let (target, lane_bits) = (e.target, e.lane_bits(ty));
         MaskedAccess {
-            contiguous: target.has_masked_loads(lane_bits),
+            load: target.has_masked_loads(lane_bits),
+            store: target.has_masked_loads(lane_bits),
             gather: target.has(Features::AVX2) && lane_bits >= 32,
             scatter: target.has(Features::AVX512) && lane_bits >= 32,
         }
@@ -95,10 +97,10 @@ impl Isa for X86 {
         &self,
         e: &Emitter<'a>,
         table: &[Reg<'a>],
-        indices: &[Reg<'a>],
+        indices: &dyn Fn() -> Parts<'a>,
     ) -> Option<Parts<'a>> {
         let fits = table.len() <= 4 && !table[0].ty.is_ptr() && table[0].ty.bits() >= 32;
-        fits.then(|| indices.iter().map(|&indices| look_up(e, table, indices)).collect())
+        fits.then(|| indices().into_iter().map(|indices| look_up(e, table, indices)).collect())
     }
 }
 

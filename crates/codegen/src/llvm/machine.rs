@@ -40,6 +40,11 @@ unsafe extern "C-unwind" {
     ) -> LLVMBool;
 }
 
+// `llvm-sys` leaves this out.
+unsafe extern "C" {
+    fn LLVMInitializeHexagonAsmParser();
+}
+
 /// A machine in LLVM's terms.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Description {
@@ -222,6 +227,7 @@ fn initialize() {
         LLVMInitializeNVPTXTarget,
         LLVMInitializeNVPTXTargetMC,
         LLVMInitializeNVPTXAsmPrinter,
+        LLVMInitializeHexagonAsmParser,
         LLVMInitializeAMDGPUTargetInfo,
         LLVMInitializeAMDGPUTarget,
         LLVMInitializeAMDGPUTargetMC,

@@ -128,6 +128,11 @@ impl Unit {
         Val::new(ffi!(LLVMConstVector(array(lanes), lanes.len() as u32)))
     }
 
+    /// Adds assembly text, outside any function.
+    pub fn add_assembly(&self, text: &str) {
+        ffi!(LLVMAppendModuleInlineAsm(self.module, text.as_ptr().cast(), text.len()));
+    }
+
     fn text(&self) -> String {
         take_message(ffi!(LLVMPrintModuleToString(self.module)))
     }

@@ -14,6 +14,7 @@ use crate::registers::{Emitter, Parts, Reg};
 /// The state of one function's translation.
 pub struct Lowering<'a, 'f> {
     pub e: &'f Emitter<'a>,
+    pub module: &'f Module,
     pub symbols: &'f Symbols<'a>,
     pub function: &'f Function,
     pub shapes: Shapes,
@@ -33,6 +34,7 @@ impl<'a, 'f> Lowering<'a, 'f> {
         let order = cfg::reverse_postorder(function);
         let mut lowering = Lowering {
             e,
+            module,
             symbols,
             function,
             shapes: Shapes::new(e, function, &order),
@@ -75,8 +77,8 @@ impl<'a, 'f> Lowering<'a, 'f> {
             self.values[param] = if block == Function::ENTRY {
                 self.received(param, e.held(declared.param(index), self.function.ty(param)))
             } else {
-                let parts = self.shape(param).parts();
-                parts.map(|(_, ty)| Reg::new(e.llvm.phi(e.ty(ty)), ty)).collect()
+                let parts = self.own_shape(param).parts();
+                parts.map(|ty| Reg::new(e.llvm.phi(e.ty(ty)), ty)).collect()
             };
         }
     }
@@ -117,7 +119,7 @@ impl<'a, 'f> Lowering<'a, 'f> {
         let detour = (may_share && !edge.args.is_empty()).then(|| llvm.insert_block());
         llvm.switch_to(detour.unwrap_or(from));
         for (&param, &arg) in self.function[edge.block].params.iter().zip(&edge.args) {
-            let shape = self.shape(param);
+            let shape = self.own_shape(param);
             for (phi, part) in self.values[param].iter().zip(self.get(arg, shape)) {
                 llvm.add_incoming(phi.val, part.val, llvm.current_block());
             }

@@ -4,6 +4,7 @@ use manylane_ir::{BinaryOp, CastOp, Comparison, Inst, Op, Slot, Type, UnaryOp, V
 use smallvec::smallvec;
 
 use super::function::Lowering;
+use super::memory::{Spilled, further};
 use super::shapes::Shape;
 use super::signature;
 use crate::Error;
@@ -14,7 +15,10 @@ impl<'a> Lowering<'a, '_> {
     pub fn instruction(&mut self, value: Value) -> Result<Parts<'a>, Error> {
         let (e, function) = (self.e, self.function);
         let Inst { op, ty, args, .. } = &function[value];
-        let shape = self.shape(value);
+        let shape = self.own_shape(value);
+        if let Some(parts) = self.hvx_instruction(value, shape) {
+            return Ok(parts);
+        }
         let one = |val| smallvec![Reg::new(val, *ty)];
         Ok(match *op {
             _ if self.is_deferred(value) => Parts::new(),
@@ -123,25 +127,32 @@ impl<'a> Lowering<'a, '_> {
         if from.is_bool() && from.is_vector() {
             let masks = Shape { held: Shape::mask(e, to.lanes, to.bits()).held, ..shape };
             return self.each([source], masks, |[mask]| match op {
-                CastOp::Zext if !mask.ty.is_bool() => e.binary_imm(BinaryOp::And, mask, 1),
+                CastOp::Zext if !mask.ty.is_bool() => {
+                    e.binary_imm(BinaryOp::And, e.resize(mask, to, true), 1)
+                }
                 _ => e.resize(mask, to, op == CastOp::Sext),
             });
         }
         if op == CastOp::Bitcast {
+            let is_scalars = |shape: Shape| shape.part_lanes == 1 && shape.held.is_vector();
+            let sides = [self.shape(source), shape].map(is_scalars);
+            if sides != [false; 2] && (sides != [true; 2] || from.lanes != to.lanes) {
+                let Spilled { start, access, .. } = self.spill(&self.parts(source));
+                return self.load(start, shape, access);
+            }
             let part_lanes = (u32::from(shape.part_lanes) * to.bits() / from.bits()).max(1) as u16;
             let parts = self.in_parts_of(source, part_lanes).into_iter();
             let cast = |part: Reg<'a>| to.with_lanes((e.bytes(part.ty) * 8 / to.bits()) as u16);
             let parts: Parts = parts.map(|part| e.bitcast(part, cast(part))).collect();
             return e.regroup(&parts, shape.part_lanes);
         }
-        let parts = self.in_parts_of(source, shape.part_lanes).into_iter();
-        parts.map(|part| e.cast(op, part, part.ty.with_element(to))).collect()
+        e.convert(op, &self.parts(source), to, shape.part_lanes)
     }
 
-    /// An index that LLVM cannot turn into poison.
-    fn index_within(&self, index: Value, vector: Value) -> Val<'a> {
+    /// An index that is in range, whatever the program gave.
+    fn index_within(&self, index: Value, vector: Value) -> Reg<'a> {
         let last = i64::from(self.ty(vector).lanes) - 1;
-        self.e.binary_imm(BinaryOp::Umin, self.scalar(index), last).val
+        self.e.binary_imm(BinaryOp::Umin, self.scalar(index), last)
     }
 
     fn constant_index(&self, index: Value, vector: Value) -> Option<u16> {
@@ -154,36 +165,47 @@ impl<'a> Lowering<'a, '_> {
         if let Some(lane) = self.constant_index(index, vector) {
             return self.e.pick(&parts, std::iter::once(lane.into()));
         }
-        let whole = self.e.join(&parts);
-        Reg::new(
-            self.e.llvm.extract(whole.val, self.index_within(index, vector)),
-            whole.ty.element(),
-        )
+        let spilled = self.spill(&self.get(vector, self.storable_shape(vector)));
+        self.spilled_lane(spilled, self.index_within(index, vector))
     }
 
     fn insert(&self, vector: Value, index: Value, scalar: Value, shape: Shape) -> Parts<'a> {
-        let (e, mut parts, scalar) = (self.e, self.get(vector, shape), self.lane_of(scalar, shape));
         if let Some(lane) = self.constant_index(index, vector) {
+            let mut parts = self.get(vector, shape);
             let part = &mut parts[usize::from(lane / shape.part_lanes)];
-            *part = e.insert(*part, (lane % shape.part_lanes).into(), scalar);
+            *part =
+                self.e.insert(*part, (lane % shape.part_lanes).into(), self.lane_of(scalar, shape));
             return parts;
         }
-        let whole = e.join(&parts);
-        let whole =
-            whole.like(e.llvm.insert(whole.val, self.index_within(index, vector), scalar.val));
-        e.regroup(&[whole], shape.part_lanes)
+        let stored = self.storable_shape(vector);
+        let Spilled { start, ty, access } = self.spill(&self.get(vector, stored));
+        let place = self.lane_address(start, ty, self.index_within(index, vector));
+        self.store(
+            place,
+            &[self.lane_of(scalar, stored)],
+            further(access, self.e.bytes(ty.element())),
+        );
+        self.reshape(&self.load(start, stored, access), shape)
+    }
+
+    /// A shape for a vector in which booleans are integers.
+    fn storable_shape(&self, vector: Value) -> Shape {
+        match self.shape(vector).held {
+            held if held.is_bool() => Shape::standard(self.e, held.with_element(Type::I32)),
+            held => Shape::standard(self.e, held),
+        }
     }
 
     fn permute(&self, vector: Value, indices: Value, shape: Shape) -> Parts<'a> {
-        let e = self.e;
-        let held =
-            if shape.held.is_bool() { shape.held.with_element(Type::I32) } else { shape.held };
-        let table_shape = Shape::standard(e, held);
-        let table = self.get(vector, table_shape);
-        let indices = self.in_parts_of(indices, table_shape.part_lanes);
-        let is_full = held.lanes >= table_shape.part_lanes;
-        let direct = is_full.then(|| e.isa.permute(e, &table, &indices)).flatten();
-        self.reshape(&direct.unwrap_or_else(|| self.permute_in_memory(&table, &indices)), shape)
+        let (e, stored) = (self.e, self.storable_shape(vector));
+        let table = self.get(vector, stored);
+        let fills_registers = e.bytes(table[0].ty) == e.target.vector_bytes();
+        let direct = || e.isa.permute(e, &table, &|| self.in_parts_of(indices, stored.part_lanes));
+        let lanes = fills_registers.then(direct).flatten();
+        self.reshape(
+            &lanes.unwrap_or_else(|| self.permute_in_memory(&table, &self.parts(indices))),
+            shape,
+        )
     }
 
     pub fn reduce(&self, op: BinaryOp, vector: Value) -> Reg<'a> {
@@ -203,6 +225,9 @@ impl<'a> Lowering<'a, '_> {
 
     fn reduce_mask(&self, op: BinaryOp, mask: Reg<'a>) -> Reg<'a> {
         let e = self.e;
+        if let Some(lane) = e.isa.reduce(e, op, mask) {
+            return e.truth(lane);
+        }
         if mask.lanes() > 64 || mask.lanes() == 1 {
             return e.truth(e.reduce(op, mask));
         }

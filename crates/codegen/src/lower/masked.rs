@@ -27,12 +27,7 @@ struct Addresses<'a> {
 impl<'a> Lowering<'a, '_> {
     fn support(&self, ty: Type, access: Access) -> MaskedAccess {
         let is_plain = !access.volatile && ty.is_vector() && ty.lanes.is_power_of_two();
-        let bits = self.e.lane_bits(ty);
-        if is_plain {
-            self.e.isa.masked_access(self.e.target, bits)
-        } else {
-            MaskedAccess::default()
-        }
+        if is_plain { self.e.isa.masked_access(self.e, ty) } else { MaskedAccess::default() }
     }
 
     /// Calls one of LLVM's masked intrinsics, whose first pointer operand is the address.
@@ -62,8 +57,8 @@ impl<'a> Lowering<'a, '_> {
         if self.is_all_on(mask) {
             return self.load(pointer, shape, access);
         }
-        if self.support(ty, access).contiguous {
-            let places = self.places(pointer, shape.parts().map(|(_, ty)| ty), access);
+        if self.support(ty, access).load {
+            let places = self.places(pointer, shape.parts(), access);
             let parts =
                 places.zip(self.conditions(mask, shape)).map(|((ty, pointer, access), on)| {
                     self.masked_intrinsic(
@@ -106,7 +101,7 @@ impl<'a> Lowering<'a, '_> {
         if self.is_all_on(mask) {
             return whole();
         }
-        let is_native = self.support(ty, access).contiguous;
+        let is_native = self.support(ty, access).store;
         let partial = || {
             if !is_native {
                 return self.store_active_lanes(mask, &parts, access, |lane| {
@@ -153,13 +148,10 @@ impl<'a> Lowering<'a, '_> {
 
     /// The address of each lane in turn.
     fn each_address(&self, addresses: &Addresses<'a>) -> impl Iterator<Item = Reg<'a>> {
-        self.each_lane(&addresses.lanes).map(|lane| self.resolve(addresses.base, lane))
-    }
-
-    fn each_lane(&self, parts: &[Reg<'a>]) -> impl Iterator<Item = Reg<'a>> {
-        parts.iter().flat_map(move |&part| {
-            (0..part.lanes().into()).map(move |lane| self.e.extract(part, lane))
-        })
+        self.e
+            .regroup(&addresses.lanes, 1)
+            .into_iter()
+            .map(|lane| self.resolve(addresses.base, lane))
     }
 
     pub fn gather(&self, pointers: Value, mask: Value, shape: Shape, access: Access) -> Parts<'a> {
@@ -227,8 +219,10 @@ impl<'a> Lowering<'a, '_> {
     pub fn scatter(&self, pointers: Value, value: Value, mask: Value, access: Access) -> Parts<'a> {
         let (shape, parts) = (self.shape(value), self.parts(value));
         let access = further(access, self.e.bytes(shape.held.element()));
-        let addresses = self.addresses(pointers, shape.part_lanes);
-        if self.support(shape.held, access).scatter {
+        let is_native = self.support(shape.held, access).scatter;
+        let words = Shape::standard(self.e, shape.held.with_element(Type::I32));
+        let addresses = self.addresses(pointers, if is_native { shape } else { words }.part_lanes);
+        if is_native {
             let masked = parts.into_iter().zip(self.conditions(mask, shape));
             for (&lanes, (part, on)) in addresses.lanes.iter().zip(masked) {
                 let pointers = self.resolve(addresses.base, lanes);
@@ -242,7 +236,7 @@ impl<'a> Lowering<'a, '_> {
             return Parts::new();
         }
         if self.is_all_on(mask) {
-            for (address, lane) in self.each_address(&addresses).zip(self.each_lane(&parts)) {
+            for (address, lane) in self.each_address(&addresses).zip(self.e.regroup(&parts, 1)) {
                 self.store(address, &[lane], access);
             }
             return Parts::new();
@@ -260,7 +254,7 @@ impl<'a> Lowering<'a, '_> {
         access: Access,
         address_of: impl Fn(Reg<'a>) -> Reg<'a>,
     ) -> Parts<'a> {
-        let zeros: Parts = shape.parts().map(|(_, ty)| self.e.constant(ty, 0)).collect();
+        let zeros: Parts = shape.parts().map(|ty| self.e.constant(ty, 0)).collect();
         let (result, element) = (self.spill(&zeros), shape.held.element());
         self.for_active_lanes(mask, |lane| {
             let loaded = self.load_part(element, address_of(lane), access);
@@ -288,9 +282,12 @@ impl<'a> Lowering<'a, '_> {
     /// Runs `body` on the number of each lane that is on, in order.
     fn for_active_lanes(&self, mask: Value, body: impl Fn(Reg<'a>)) {
         let (e, word) = (self.e, self.e.size_type());
-        let part_lanes = self.shape(mask).part_lanes.min(word.bits() as u16);
-        let masks = self.in_parts_of(mask, part_lanes);
-        let chunks = masks.chunks((word.bits() / u32::from(part_lanes)) as usize);
+        let shape = match self.shape(mask) {
+            own if u32::from(own.part_lanes) <= word.bits() => own,
+            own => Shape::mask(e, own.held.lanes, 32),
+        };
+        let masks = self.get(mask, shape);
+        let chunks = masks.chunks((word.bits() / u32::from(shape.part_lanes)) as usize);
         for (first, masks) in (0..).step_by(word.bits() as usize).zip(chunks) {
             let bits = self.mask_bits(masks, word);
             let any = |bits| e.compare_imm(Comparison::Ne, bits, 0);

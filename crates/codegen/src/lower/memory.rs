@@ -34,7 +34,7 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub fn load(&self, pointer: Reg<'a>, shape: Shape, access: Access) -> Parts<'a> {
-        let places = self.places(pointer, shape.parts().map(|(_, ty)| ty), access);
+        let places = self.places(pointer, shape.parts(), access);
         places.map(|(ty, pointer, access)| self.load_part(ty, pointer, access)).collect()
     }
 
@@ -74,12 +74,11 @@ impl<'a> Lowering<'a, '_> {
 
     pub fn permute_in_memory(&self, table: &[Reg<'a>], indices: &[Reg<'a>]) -> Parts<'a> {
         let (e, table) = (self.e, self.spill(table));
-        let parts = indices.iter().map(|&indices| {
-            let indices = e.binary_imm(BinaryOp::And, indices, i64::from(table.ty.lanes) - 1);
-            let lanes = (0..indices.lanes().into()).map(|lane| e.extract(indices, lane));
-            e.join(&lanes.map(|index| self.spilled_lane(table, index)).collect::<Parts>())
-        });
-        parts.collect()
+        let within = |&indices: &Reg<'a>| {
+            e.binary_imm(BinaryOp::And, indices, i64::from(table.ty.lanes) - 1)
+        };
+        let indices = e.regroup(&indices.iter().map(within).collect::<Parts>(), 1);
+        indices.into_iter().map(|index| self.spilled_lane(table, index)).collect()
     }
 
     /// Calls `llvm.memmove` or `llvm.memset`.

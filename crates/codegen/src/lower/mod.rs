@@ -2,6 +2,7 @@
 
 mod atomics;
 mod function;
+mod hvx;
 mod instructions;
 mod masked;
 mod memory;

@@ -4,6 +4,7 @@
 //! at each use. So each is given a width, that of the lanes that it was computed from.
 
 use manylane_ir::{Block, CastOp, Function, Op, SecondaryMap, Type, Value};
+use manylane_target::Arch;
 
 use crate::registers::Emitter;
 
@@ -14,6 +15,9 @@ pub struct Shape {
     pub held: Type,
     /// The lanes in each part but the last.
     pub part_lanes: u16,
+    /// 1 if the lanes are in order. Otherwise each run of this many parts has been dealt its lanes
+    /// like cards, which is how HVX widens.
+    pub deal: u16,
 }
 
 impl Shape {
@@ -25,21 +29,27 @@ impl Shape {
         }
         Shape {
             held: ty,
-            part_lanes: if ty.is_vector() { e.lanes_for(e.lane_bits(ty)) } else { 1 },
+            part_lanes: if ty.is_vector() { e.isa.part_lanes(e, ty) } else { 1 },
+            deal: 1,
         }
     }
 
     /// The shape of a mask that goes with lanes of this width.
     pub fn mask(e: &Emitter, lanes: u16, bits: u32) -> Shape {
-        let element = if e.isa.has_integer_masks(e.target) { Type::int(bits) } else { Type::BOOL };
-        Shape { held: element.with_lanes(lanes), part_lanes: e.lanes_for(bits) }
+        let part_lanes = e.isa.part_lanes(e, Type::int(bits).with_lanes(lanes));
+        let element = match part_lanes {
+            _ if !e.isa.has_integer_masks(e.target) => Type::BOOL,
+            1 => Type::I32,
+            _ => Type::int(bits),
+        };
+        Shape { held: element.with_lanes(lanes), part_lanes, deal: 1 }
     }
 
-    /// The first lane and the type of each part.
-    pub fn parts(self) -> impl Iterator<Item = (u16, Type)> {
-        let Shape { held, part_lanes } = self;
+    /// The type of each part.
+    pub fn parts(self) -> impl Iterator<Item = Type> {
+        let Shape { held, part_lanes, .. } = self;
         let starts = (0..held.lanes).step_by(part_lanes.into());
-        starts.map(move |start| (start, held.with_lanes(part_lanes.min(held.lanes - start))))
+        starts.map(move |start| held.with_lanes(part_lanes.min(held.lanes - start)))
     }
 }
 
@@ -50,25 +60,46 @@ pub fn is_mask(ty: Type) -> bool {
 /// The widths of masks, from the one that is most worth keeping when two meet.
 const WIDTHS: [u8; 4] = [32, 16, 8, 64];
 
-/// For each value that has one, the lane width whose registers it is parted like.
-pub struct Shapes(SecondaryMap<Value, Option<u8>>);
+/// The choices for one function.
+#[derive(Default)]
+pub struct Shapes {
+    /// For each value that has one, the lane width whose registers it is parted like.
+    widths: SecondaryMap<Value, Option<u8>>,
+    /// See [`Shape::deal`]. 0 means 1.
+    pub deals: SecondaryMap<Value, u16>,
+    pub use_counts: SecondaryMap<Value, u32>,
+}
 
 impl Shapes {
     pub fn new(e: &Emitter, function: &Function, order: &[Block]) -> Shapes {
-        let mut shapes = Shapes(SecondaryMap::new());
+        let mut shapes = Shapes::default();
+        for data in order.iter().map(|&block| &function[block]) {
+            let operands =
+                data.insts.iter().flat_map(|&value| function[value].args.iter().copied());
+            operands
+                .chain(data.terminator.values())
+                .for_each(|value| shapes.use_counts[value] += 1);
+        }
         // Any choice is correct, and two rounds carry a width around a loop.
         for _ in 0..2 {
             order.iter().for_each(|&block| shapes.spread_mask_widths(e, function, block));
         }
-        shapes.narrow_loads(function, order);
+        if e.target.arch == Arch::Hexagon {
+            shapes.choose_deals(e, function, order);
+        } else {
+            shapes.narrow_loads(function, order);
+        }
         shapes
     }
 
+    /// The shape of a value, with its lanes in order.
     pub fn of(&self, e: &Emitter, function: &Function, value: Value) -> Shape {
         let ty = function.ty(value);
-        match self.0[value] {
+        match self.widths[value] {
             Some(bits) if is_mask(ty) => Shape::mask(e, ty.lanes, bits.into()),
-            Some(bits) => Shape { held: ty, part_lanes: e.lanes_for(bits.into()) },
+            Some(bits) => {
+                Shape { held: ty, ..Shape::standard(e, ty.with_element(Type::int(bits.into()))) }
+            }
             None => Shape::standard(e, ty),
         }
     }
@@ -78,7 +109,10 @@ impl Shapes {
             let inst = &function[value];
             match inst.op {
                 Op::Compare(_) if !function.ty(inst.args[0]).is_bool() => {
-                    self.0[value] = Some(e.lane_bits(function.ty(inst.args[0])) as u8);
+                    let ty = function.ty(inst.args[0]);
+                    // Where a vector is held as scalars, so is a mask of 64-bit lanes.
+                    let is_scalars = e.isa.part_lanes(e, ty) == 1;
+                    self.widths[value] = Some(if is_scalars { 64 } else { e.lane_bits(ty) as u8 });
                 }
                 _ => inst.args.iter().for_each(|&arg| self.meet(function, value, arg)),
             }
@@ -92,29 +126,25 @@ impl Shapes {
 
     fn meet(&mut self, function: &Function, value: Value, source: Value) {
         if is_mask(function.ty(source)) {
-            let both = [self.0[value], self.0[source]];
-            self.0[value] = WIDTHS.into_iter().find(|&width| both.contains(&Some(width)));
+            let both = [self.widths[value], self.widths[source]];
+            self.widths[value] = WIDTHS.into_iter().find(|&width| both.contains(&Some(width)));
         }
     }
 
     /// A load that is only widened is made in the pieces that the widening takes, since one
     /// instruction does both.
     fn narrow_loads(&mut self, function: &Function, order: &[Block]) {
-        let mut uses = SecondaryMap::<Value, u32>::new();
-        let insts = || order.iter().flat_map(|&block| &function[block].insts);
-        let operands = insts().flat_map(|&value| function[value].args.iter().copied());
-        let ends = order.iter().flat_map(|&block| function[block].terminator.values());
-        operands.chain(ends).for_each(|value| uses[value] += 1);
-        for inst in insts().map(|&value| &function[value]) {
+        let insts = order.iter().flat_map(|&block| &function[block].insts);
+        for inst in insts.map(|&value| &function[value]) {
             use CastOp::*;
             if let Op::Cast(Sext | Zext | SignedToFloat | UnsignedToFloat | FloatResize) = inst.op
                 && let source = inst.args[0]
                 && matches!(function[source].op, Op::Load(_))
-                && uses[source] == 1
+                && self.use_counts[source] == 1
                 && inst.ty.is_vector()
                 && inst.ty.bits() > function.ty(source).bits()
             {
-                self.0[source] = Some(inst.ty.bits() as u8);
+                self.widths[source] = Some(inst.ty.bits() as u8);
             }
         }
     }

@@ -12,6 +12,12 @@ impl<'a> Lowering<'a, '_> {
         self.function.ty(value)
     }
 
+    /// The shape that a value is made in.
+    pub fn own_shape(&self, value: Value) -> Shape {
+        Shape { deal: self.shapes.deals[value].max(1), ..self.shape(value) }
+    }
+
+    /// That shape, with the lanes in order.
     pub fn shape(&self, value: Value) -> Shape {
         self.shapes.of(self.e, self.function, value)
     }
@@ -40,10 +46,11 @@ impl<'a> Lowering<'a, '_> {
         let lane = |raw: u64| if inst.ty.is_bool() { raw.wrapping_neg() } else { raw };
         let types = shape.parts();
         match &inst.op {
-            Op::Undef => types.map(|(_, ty)| e.constant(ty, 0)).collect(),
-            Op::Const(raw) => types.map(|(_, ty)| e.constant(ty, lane(*raw))).collect(),
+            Op::Undef => types.map(|ty| e.constant(ty, 0)).collect(),
+            Op::Const(raw) => types.map(|ty| e.constant(ty, lane(*raw))).collect(),
             Op::ConstLanes(lanes) => {
-                let lanes: Vec<_> = lanes.iter().map(|&raw| lane(raw)).collect();
+                let order = (0..lanes.len()).map(|place| shape.lane_at(place));
+                let lanes: Vec<_> = order.map(|index| lane(lanes[index])).collect();
                 let parts = lanes.chunks(shape.part_lanes.into());
                 parts.map(|lanes| e.constant_lanes(shape.held, lanes)).collect()
             }
@@ -53,7 +60,11 @@ impl<'a> Lowering<'a, '_> {
                 let offsets = self.in_parts_of(inst.args[1], shape.part_lanes);
                 offsets.into_iter().map(|offsets| e.ptr_add(self.scalar(base), offsets)).collect()
             }
-            _ => self.reshape(&self.values[value], shape),
+            Op::Splat => self.reshape(&self.values[value], shape),
+            _ if shape.deal == 1 && self.shapes.deals[value] <= 1 => {
+                self.reshape(&self.values[value], shape)
+            }
+            _ => self.deal_again(&self.values[value], self.own_shape(value), shape),
         }
     }
 
@@ -61,26 +72,27 @@ impl<'a> Lowering<'a, '_> {
         let full =
             self.e.splat(self.lane_of(scalar, shape), shape.part_lanes.min(shape.held.lanes));
         let part = |ty: Type| if ty == full.ty { full } else { self.e.fit(full, ty.lanes) };
-        shape.parts().map(|(_, ty)| part(ty)).collect()
+        shape.parts().map(part).collect()
     }
 
     /// Regroups lanes, and gives masks the shape's width.
     pub fn reshape(&self, parts: &[Reg<'a>], shape: Shape) -> Parts<'a> {
         let e = self.e;
-        let mut parts = e.regroup(parts, shape.part_lanes);
-        for part in parts.iter_mut().filter(|part| part.ty.scalar != shape.held.scalar) {
-            let to = part.ty.with_element(shape.held);
-            *part = match (part.ty.bits(), to.bits()) {
-                (_, 1) => e.truth(*part),
-                // Saturating changes no mask, and is the one way that x86 packs lanes.
-                (from, bits) if bits < from && from < 64 => e.cast(CastOp::SatSigned, *part, to),
-                _ => e.resize(*part, to, true),
-            };
+        let regrouped = || e.regroup(parts, shape.part_lanes);
+        if parts[0].ty.scalar == shape.held.scalar {
+            return regrouped();
         }
-        parts
+        let op = match (parts[0].ty.bits(), shape.held.bits()) {
+            (_, 1) => return regrouped().into_iter().map(|mask| e.truth(mask)).collect(),
+            (from, to) if from < to => CastOp::Sext,
+            (64, _) => CastOp::Trunc,
+            // Saturating changes no mask, and is the one way that x86 packs lanes.
+            _ => CastOp::SatSigned,
+        };
+        e.convert(op, parts, shape.held, shape.part_lanes)
     }
 
-    /// A value in the parts that it was made in.
+    /// A value's lanes in order, in parts of its usual size.
     pub fn parts(&self, value: Value) -> Parts<'a> {
         self.get(value, self.shape(value))
     }
@@ -95,7 +107,7 @@ impl<'a> Lowering<'a, '_> {
 
     /// A scalar as one lane of a vector of this shape.
     pub fn lane_of(&self, scalar: Value, shape: Shape) -> Reg<'a> {
-        self.get(scalar, Shape { held: shape.held.element(), part_lanes: 1 })[0]
+        self.get(scalar, Shape { held: shape.held.element(), part_lanes: 1, deal: 1 })[0]
     }
 
     /// A value in any form, but with true booleans for a mask.

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use manylane_ir::BinaryOp::*;
 use manylane_ir::{CastOp, Comparison, Scalar, Type, UnaryOp};
 
-use super::{Emitter, Reg};
+use super::{Emitter, Parts, Reg};
 use crate::isa::Halves;
 use crate::llvm::Opcode::*;
 
@@ -47,6 +47,15 @@ impl<'a> Emitter<'a> {
             IntToPtr => plain(LLVMIntToPtr, x),
             Space => plain(LLVMAddrSpaceCast, x),
         }
+    }
+
+    /// Casts each lane to `element`, and yields parts of `lanes` lanes.
+    pub fn convert(&self, op: CastOp, parts: &[Reg<'a>], element: Type, lanes: u16) -> Parts<'a> {
+        if let Some(converted) = self.isa.convert(self, op, parts, element) {
+            return self.regroup(&converted, lanes);
+        }
+        let parts = self.regroup(parts, lanes).into_iter();
+        parts.map(|part| self.cast(op, part, part.ty.with_element(element))).collect()
     }
 
     pub fn bitcast(&self, x: Reg<'a>, to: Type) -> Reg<'a> {

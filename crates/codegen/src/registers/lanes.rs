@@ -7,10 +7,10 @@ use super::{Emitter, Parts, Reg};
 use crate::llvm::Opcode;
 
 /// A lane of one of several registers.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Pick {
-    part: usize,
-    lane: u32,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pick {
+    pub part: usize,
+    pub lane: u32,
 }
 
 impl<'a> Emitter<'a> {
@@ -79,6 +79,12 @@ impl<'a> Emitter<'a> {
             return parts.into();
         }
         let total: u32 = parts.iter().map(|part| u32::from(part.lanes())).sum();
+        if lanes == 1 {
+            let each = |&part: &Reg<'a>| {
+                (0..part.lanes().into()).map(move |lane| self.extract(part, lane))
+            };
+            return parts.iter().flat_map(each).collect();
+        }
         let starts = (0..total).step_by(lanes.into());
         starts.map(|start| self.pick(parts, start..total.min(start + u32::from(lanes)))).collect()
     }
@@ -93,10 +99,10 @@ impl<'a> Emitter<'a> {
         let ends: SmallVec<[u32; 8]> = ends.collect();
         let picks = lanes.map(|lane| {
             let part = ends.partition_point(|&end| end <= lane);
-            Some(Pick { part, lane: lane + u32::from(parts[part].lanes()) - ends[part] })
+            Pick { part, lane: lane + u32::from(parts[part].lanes()) - ends[part] }
         });
         let picks: Vec<_> = picks.collect();
-        let mut used: SmallVec<[usize; 8]> = picks.iter().flatten().map(|pick| pick.part).collect();
+        let mut used: SmallVec<[usize; 8]> = picks.iter().map(|pick| pick.part).collect();
         used.sort_unstable();
         used.dedup();
         let first = parts[used[0]];
@@ -105,7 +111,10 @@ impl<'a> Emitter<'a> {
         {
             return self.splat(self.extract(first, 0), picks.len() as u16);
         }
-        self.gather_picks(parts, &used, &picks)
+        let special = (picks.len() > 1).then(|| self.isa.pick(self, parts, &picks)).flatten();
+        special.unwrap_or_else(|| {
+            self.gather_picks(parts, &used, &picks.into_iter().map(Some).collect::<Vec<_>>())
+        })
     }
 
     /// Fills the lanes that have a pick, all of which come from the parts in `used`.
@@ -137,7 +146,7 @@ impl<'a> Emitter<'a> {
         let (front, back) = picks.split_at(picks.len() / 2);
         // A concatenation stays one, so that LLVM sees through it.
         if front.len() == back.len()
-            && front.len() > 1
+            && front.len() >= first.lanes().max(2).into()
             && front.iter().flatten().all(is_left)
             && !back.iter().flatten().any(is_left)
         {

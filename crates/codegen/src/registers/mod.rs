@@ -12,6 +12,7 @@ use manylane_ir::{AddressSpace, BinaryOp, Comparison, Scalar, Type, eval};
 use manylane_target::Target;
 use smallvec::SmallVec;
 
+pub use self::lanes::Pick;
 use crate::isa::{Halves, Isa};
 use crate::llvm::{Opcode, Ty, Unit, Val};
 
@@ -62,11 +63,6 @@ impl<'a> Emitter<'a> {
 
     pub fn bytes(&self, ty: Type) -> u32 {
         ty.bytes(self.target.address_bits())
-    }
-
-    /// How many lanes of this width fill a register.
-    pub fn lanes_for(&self, bits: u32) -> u16 {
-        self.isa.register_lanes(self.target, bits)
     }
 
     /// The integers of the same shape.

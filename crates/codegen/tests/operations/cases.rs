@@ -1,8 +1,8 @@
 //! The cases. Operands keep clear of what the IR leaves unspecified.
 
 use manylane_ir::{
-    Access, Atomic, AtomicOp, BinaryOp, CastOp, Comparison, Op, Ordering, Scope, Type, UnaryOp,
-    Value, eval,
+    Access, Atomic, AtomicOp, BinaryOp, CastOp, Comparison, Op, Ordering, Scope, SlotData, Type,
+    UnaryOp, Value, eval,
 };
 use strum::IntoEnumIterator;
 
@@ -19,6 +19,8 @@ pub fn add_all(suite: &mut Suite) {
         numbers().for_each(|to| casts(suite, element, to));
         memory(suite, element);
     }
+    (0..60).for_each(|_| fixed_point(suite));
+    suite.add(Type::I8, 128, table_look_up);
     [Type::I32, Type::I64, Type::F32].into_iter().for_each(|element| atomics(suite, element));
 }
 
@@ -71,7 +73,8 @@ fn binary(suite: &mut Suite, element: Type) {
             case.keep_op(Op::Compare(comparison), ty.with_element(Type::BOOL), &[x, y]);
         });
     }
-    if element.is_float() {
+    // The simulator's library has no fused operation on doubles.
+    if element.is_float() && (element != Type::F64 || suite.address_bits() == 64) {
         suite.add(element, 1, |case, ty| {
             let operands = [ty; 3].map(|ty| case.operand(ty));
             case.keep_op(Op::Fma, ty, &operands);
@@ -118,6 +121,57 @@ fn casts(suite: &mut Suite, from: Type, element: Type) {
             case.keep_op(Op::Cast(Bitcast), to, &[x]);
         });
     }
+}
+
+/// Widens, sums products, and narrows, as image filters do. Targets select these steps together.
+fn fixed_point(suite: &mut Suite) {
+    use {BinaryOp::*, CastOp::*};
+    let source = suite.random.choice([Type::I8, Type::I8, Type::I16]).unwrap();
+    suite.add(source, 1024 / source.bits() as u16, |case, narrow| {
+        let wide = narrow.with_element(Type::int(32.min(source.bits() << case.random.u32(1..3))));
+        let widened = |case: &mut Case| {
+            let x = case.operand(narrow);
+            match case.random.u8(0..8) {
+                0 => case.operand(wide),
+                choice => case.b.resize(x, wide, choice < 3),
+            }
+        };
+        let mut total = widened(case);
+        for _ in 0..case.random.u8(1..6) {
+            let (x, y, factor) = (widened(case), widened(case), case.random.i64(-300..300));
+            let term = match case.random.u8(0..6) {
+                0 => case.b.binary(Mul, x, y),
+                1 => case.b.binary_imm(Shl, x, factor & 7),
+                2 | 3 => case.b.binary_imm(Mul, x, factor / 2),
+                _ => x,
+            };
+            total = match case.random.choice([Add, Add, Add, Add, Sub, Smax, Or]).unwrap() {
+                Or => {
+                    let is_less = case.b.compare(Comparison::Slt, term, y);
+                    case.b.select(is_less, total, term)
+                }
+                op => case.b.binary(op, total, term),
+            };
+        }
+        case.keep(total);
+        let shift = case.random.choice([Lshr, Ashr]).unwrap();
+        let scaled = case.b.binary_imm(shift, total, case.random.choice([0, 3, 7, 8, 16]).unwrap());
+        let op = case.random.choice([Trunc, SatSigned, SatUnsigned, SatSignedToUnsigned]).unwrap();
+        let result = narrow.with_element(Type::int(wide.bits() / 2));
+        case.keep_op(Op::Cast(op), result, &[scaled]);
+        case.keep_op(Op::Cast(op), narrow, &[scaled]);
+    });
+}
+
+fn table_look_up(case: &mut Case, ty: Type) {
+    let slot = case.b.function.slots.push(SlotData { size: 256, align: 1 });
+    let (table, contents) = (case.b.slot_address(slot), case.operand(ty.with_lanes(256)));
+    case.b.store(table, contents, 1);
+    let indices = case.operand(ty);
+    let offsets = case.b.resize(indices, Type::I32, false);
+    let (addresses, on) =
+        (case.b.ptr_add(table, offsets), case.b.int(ty.with_element(Type::BOOL), 1));
+    case.keep_op(Op::Gather(Access::aligned(1)), ty, &[addresses, on]);
 }
 
 fn lanes(suite: &mut Suite, element: Type) {

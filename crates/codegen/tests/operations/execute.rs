@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::process::Command;
 
+use manylane_runtime::device::hexagon::{Simulator, Transport};
 use manylane_target::{Arch, Target};
 
 const HOSTED: &str = "
     #include <stdio.h>
     extern char memory[];
-    void run(void);
+    void *run(void);
     int main(void) { run(); return fwrite(memory, SIZE, 1, stdout) != 1; }
 ";
 
@@ -29,8 +30,22 @@ fn output_of(directory: &Path, command: &str) -> Vec<u8> {
     output.stdout
 }
 
+fn simulate(object: &[u8], size: usize) -> Vec<u8> {
+    let simulator = Simulator::shared().unwrap();
+    let run = simulator.load(object, "run").unwrap();
+    #[expect(unsafe_code)]
+    // SAFETY: `run` yields the address of its own `size` bytes, and no one else knows of them.
+    unsafe {
+        let memory = simulator.host_address(run.call([0; 4]).unwrap().into());
+        std::slice::from_raw_parts(memory, size).to_vec()
+    }
+}
+
 /// `None` if this machine cannot run the code.
 pub fn run(object: &[u8], target: &Target, size: usize) -> Option<Vec<u8>> {
+    if target.arch == Arch::Hexagon {
+        return Some(simulate(object, size));
+    }
     let directory = tempfile::tempdir().unwrap();
     let (directory, size) = (directory.path(), size.to_string());
     let write = |name, text: &str| {

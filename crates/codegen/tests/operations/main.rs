@@ -46,6 +46,16 @@ fn neon() {
     check("arm-64-linux", 4000, Level::Quick);
 }
 
+#[test]
+fn hvx() {
+    check("hexagon-32-noos-hvx", 5000, Level::Full);
+}
+
+#[test]
+fn hvx_v65() {
+    check("hexagon-32-noos-hvx_v65", 6000, Level::Full);
+}
+
 fn assembly(text: &str, target: &str) -> Result<String, Error> {
     let module = manylane_ir::verify(text.parse().unwrap()).unwrap();
     let bytes = emit(&module, &target.parse().unwrap(), Emit::Asm, Level::Full)?;

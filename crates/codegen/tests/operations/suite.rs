@@ -43,9 +43,13 @@ impl Suite {
         Suite { random, module, memory: Vec::new(), outcomes: Vec::new() }
     }
 
+    pub fn address_bits(&self) -> u32 {
+        self.module.address_bits
+    }
+
     /// Adds a case, which is given `element` at some number of lanes that is `least` or more.
     pub fn add(&mut self, element: Type, least: u16, write: impl FnOnce(&mut Case, Type)) {
-        let counts = [1, 2, 3, 4, 8, 16, 24, 32, 64, 128].into_iter();
+        let counts = [1, 2, 3, 4, 8, 16, 24, 32, 64, 128, 256].into_iter();
         let counts =
             counts.filter(|&lanes| lanes >= least && u32::from(lanes) * element.bits() <= 2048);
         let ty = element.with_lanes(self.random.choice(counts.collect::<Vec<_>>()).unwrap());
@@ -60,11 +64,12 @@ impl Suite {
     }
 
     pub fn finish(mut self) -> (Verified, Expectation) {
-        let mut run = Function::new("run", &[], Type::VOID);
+        let mut run = Function::new("run", &[], GLOBAL);
         run.exported = true;
         let mut b = Builder::new(&mut run, Function::ENTRY);
         self.module.functions.keys().for_each(|id| b.effect(Op::Call(id), &[]));
-        b.ret(None);
+        let memory = b.emit(Op::GlobalAddress(Global::new(0)), GLOBAL, &[]);
+        b.ret(Some(memory));
         let (run, size) = (self.module.functions.push(run), self.memory.len());
         let memory = self.module.globals.push(GlobalData {
             name: "memory".to_owned(),

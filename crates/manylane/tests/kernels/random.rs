@@ -57,7 +57,7 @@ fn check(target: &str, seeds: impl IntoIterator<Item = u64>) {
 }
 
 /// The facts and the gang follow from the seed, so that each mixture comes up.
-fn variant(case: &Case) -> (LaunchFacts, KernelOptions) {
+pub fn variant(case: &Case) -> (LaunchFacts, KernelOptions) {
     let mut rng = fastrand::Rng::with_seed(case.seed + 1);
     let facts = match rng.u8(..3) {
         0 => LaunchFacts::default(),

@@ -6,9 +6,11 @@
 //! floating-point mode.
 #![allow(unsafe_code)]
 
+mod arguments;
 pub mod cpu;
 pub mod cuda;
 pub mod facts;
+pub mod hexagon;
 mod info;
 mod work;
 

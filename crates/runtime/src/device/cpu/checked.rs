@@ -8,11 +8,11 @@ use manylane_compiler::{self as compiler, ProgramData};
 use manylane_ir::FuncId;
 use manylane_ir::abi::{ArgumentLayout, Tile};
 
-use super::arguments::Invocation;
 use super::kernel::{CpuKernel, with_memory};
 use super::pool::{self, Expected, thread_count};
 use super::variants::{Variant, Variants};
 use super::{Mode, Program, Variables};
+use crate::device::arguments::Invocation;
 use crate::device::{Argument, DeviceKernel, KernelLimits, Launch, Stream};
 use crate::{Error, ErrorKind, Result};
 

@@ -10,12 +10,12 @@ use manylane_ir::FuncId;
 use manylane_ir::abi::{ArgumentLayout, MAX_GROUP_SIZE};
 use memmap2::MmapMut;
 
-use super::arguments::Invocation;
 use super::pool::{self, Expected, WORTH_SHARING, thread_count};
 use super::tiling::{self, Tiling};
 use super::variants::{Needs, Variant, Variants};
 use super::{Program, map_memory};
 use crate::Result;
+use crate::device::arguments::Invocation;
 use crate::device::{DeviceKernel, Grid, KernelLimits, Launch, Stream};
 
 /// A tile should take this many seconds: much more than it takes to claim and enter one, and so

@@ -4,7 +4,6 @@
 //! (`variants`). Its code is mapped by `loader`. A launch is cut into tiles (`tiling`), which the
 //! threads of `pool` run (`kernel`). With checks on, `checked` runs it instead.
 
-mod arguments;
 mod checked;
 mod kernel;
 mod loader;
@@ -26,6 +25,8 @@ use self::checked::CheckedKernel;
 use self::kernel::CpuKernel;
 pub use self::loader::Code;
 pub use self::pool::{parallel_for, thread_count};
+pub(super) use self::tiling::choose_local_size;
+pub(super) use self::transfer::HostStream;
 use super::{DeviceInfo, DeviceKernel, DeviceKind, Driver, Executable, Sharing, Stream};
 use crate::{Error, ErrorKind, Result};
 

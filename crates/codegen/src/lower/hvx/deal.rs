@@ -1,0 +1,143 @@
+//! Which values are dealt, and how their lanes go in and out of order.
+
+use manylane_ir::{Block, CastOp, Function, Op, Type, Value};
+
+use crate::isa::hexagon::{halves, instruction, is_native, suffix};
+use crate::lower::function::Lowering;
+use crate::lower::shapes::{Shape, Shapes};
+use crate::registers::{Emitter, Parts, Reg};
+
+impl Shape {
+    /// Which lane is at this place in the parts.
+    pub fn lane_at(self, place: usize) -> usize {
+        let (lanes, deal) = (usize::from(self.part_lanes), usize::from(self.deal));
+        let (run, part) = (place / (lanes * deal), place / lanes % deal);
+        run * lanes * deal + place % lanes * deal + part
+    }
+}
+
+impl Shapes {
+    pub fn choose_deals(&mut self, e: &Emitter, function: &Function, order: &[Block]) {
+        // Any choice is correct, and two rounds carry a deal around a loop.
+        for &block in order.iter().chain(order) {
+            for &value in &function[block].insts {
+                self.raise_deal(e, function, value, self.deal_from_operands(e, function, value));
+            }
+            for edge in function[block].terminator.edges() {
+                for (&param, &arg) in function[edge.block].params.iter().zip(&edge.args) {
+                    self.raise_deal(e, function, param, self.deals[arg]);
+                }
+            }
+        }
+    }
+
+    fn deal_from_operands(&self, e: &Emitter, function: &Function, value: Value) -> u16 {
+        use CastOp::*;
+        let inst = &function[value];
+        let deals = inst.args.iter().map(|&arg| self.deals[arg].max(1));
+        let most = deals.max().unwrap_or(1);
+        match inst.op {
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => most,
+            Op::Cast(Sext | Zext | Trunc | SatSigned | SatUnsigned | SatSignedToUnsigned)
+                if is_native(e, function.ty(inst.args[0])) =>
+            {
+                most * inst.ty.bits() as u16 / function.ty(inst.args[0]).bits() as u16
+            }
+            _ => 1,
+        }
+    }
+
+    fn raise_deal(&mut self, e: &Emitter, function: &Function, value: Value, deal: u16) {
+        let Shape { held, part_lanes, .. } = self.of(e, function, value);
+        // A deal is what widening from bytes can have made, so that narrowing can undo it.
+        if is_native(e, held)
+            && held.lanes.is_multiple_of(part_lanes * deal.max(1))
+            && u32::from(deal) * 8 <= held.bits()
+        {
+            self.deals[value] = self.deals[value].max(deal);
+        }
+    }
+}
+
+/// Doubles a deal. `split` makes registers of the even and of the odd lanes from each `inputs`
+/// registers that hold every `deal`th lane.
+pub fn split_lanes<'a>(
+    parts: &[Reg<'a>],
+    deal: u16,
+    inputs: usize,
+    mut split: impl FnMut(&[usize]) -> [Reg<'a>; 2],
+) -> Parts<'a> {
+    let deal = usize::from(deal);
+    let mut result = Parts::new();
+    for run in (0..parts.len()).step_by(deal * inputs) {
+        let pairs: Vec<_> =
+            (run..run + deal).map(|first| split(&[first, first + deal][..inputs])).collect();
+        result.extend(
+            [0, 1].into_iter().flat_map(|parity| pairs.iter().map(move |pair| pair[parity])),
+        );
+    }
+    result
+}
+
+/// Halves a deal. `merge` makes one or two registers from those of the even and of the odd lanes.
+pub fn merge_lanes<'a, const OUTPUTS: usize>(
+    parts: &[Reg<'a>],
+    deal: u16,
+    merge: impl Fn(Reg<'a>, Reg<'a>) -> [Reg<'a>; OUTPUTS],
+) -> Parts<'a> {
+    let mut result = Parts::new();
+    for run in parts.chunks(deal.into()) {
+        let (even, odd) = run.split_at(run.len() / 2);
+        let merged: Vec<_> = even.iter().zip(odd).map(|(&even, &odd)| merge(even, odd)).collect();
+        result
+            .extend((0..OUTPUTS).flat_map(|output| merged.iter().map(move |parts| parts[output])));
+    }
+    result
+}
+
+impl<'a> Lowering<'a, '_> {
+    /// Takes parts from one shape to another, either of which is dealt.
+    pub fn deal_again(&self, parts: &[Reg<'a>], from: Shape, to: Shape) -> Parts<'a> {
+        let e = self.e;
+        let permute = |name, low: Reg<'a>, high: Reg<'a>| {
+            let unit = e.int(Type::I32, -i64::from(e.bytes(low.ty.element())));
+            halves(e, instruction(e, name, low.ty.with_lanes(2 * low.lanes()), &[high, low, unit]))
+        };
+        let is_alike = (from.held, from.part_lanes) == (to.held, to.part_lanes);
+        let (mut parts, mut deal) = (Parts::from(parts), from.deal);
+        while deal > if is_alike { to.deal } else { 1 } {
+            parts = merge_lanes(&parts, deal, |even, odd| permute("vshuffvdd", even, odd));
+            deal /= 2;
+        }
+        parts = self.reshape(&parts, to);
+        while deal < to.deal {
+            parts =
+                split_lanes(&parts, deal, 2, |at| permute("vdealvdd", parts[at[0]], parts[at[1]]));
+            deal *= 2;
+        }
+        parts
+    }
+
+    /// The shape in which `narrow` is widened to `wide` without moving a lane.
+    pub fn shape_before_widening(&self, narrow: Value, wide: Shape) -> Option<Shape> {
+        let shape = self.shape(narrow);
+        let deal = wide.deal * wide.part_lanes / shape.part_lanes;
+        (deal > 0 && is_native(self.e, shape.held)).then_some(Shape { deal, ..shape })
+    }
+
+    pub fn widen(&self, narrow: Value, signed: bool, wide: Shape) -> Parts<'a> {
+        let e = self.e;
+        let from = self.shape_before_widening(narrow, wide).expect("the deal came from widening");
+        let (mut parts, mut deal) = (self.get(narrow, from), from.deal);
+        while deal < wide.deal {
+            let ty = parts[0].ty;
+            let name = format!("v{}{}", if signed { "s" } else { "z" }, suffix(ty, true));
+            let doubled = ty.with_element(Type::int(2 * ty.bits()));
+            parts = split_lanes(&parts, deal, 1, |at| {
+                halves(e, instruction(e, &name, doubled, &[parts[at[0]]]))
+            });
+            deal *= 2;
+        }
+        parts
+    }
+}

@@ -1,0 +1,239 @@
+//! Sums of products. HVX widens, multiplies and accumulates in one instruction, and does so for
+//! two terms at once if both factors are small constants.
+
+use manylane_ir::BinaryOp::{Add, Mul, Shl, Sub};
+use manylane_ir::{CastOp, Op, Type, Value};
+
+use super::deal::split_lanes;
+use crate::isa::hexagon::{halves, instruction, pair, suffix};
+use crate::lower::function::Lowering;
+use crate::lower::shapes::Shape;
+use crate::registers::{Parts, Reg};
+
+/// Keeps the work on a long chain of sums linear.
+const MOST_STEPS: usize = 64;
+
+/// A value of half the width of the sum.
+#[derive(Clone, Copy)]
+struct Narrow {
+    value: Value,
+    signed: bool,
+}
+
+/// The terms of a sum, with their constant factors.
+#[derive(Default)]
+struct Terms {
+    narrow: Vec<(Narrow, i64)>,
+    products: Vec<[Narrow; 2]>,
+    wide: Vec<(Value, i64)>,
+}
+
+/// An instruction that yields a pair of registers, and that has a form which adds to one.
+struct Step {
+    name: String,
+    values: Vec<Value>,
+    /// Whether the two values go in as a pair of registers.
+    is_paired: bool,
+    scalar: Option<u32>,
+}
+
+fn fits_byte(factor: i64) -> bool {
+    i8::try_from(factor).is_ok()
+}
+
+/// Two bytes, twice over.
+fn bytes(first: i64, second: i64) -> Option<u32> {
+    Some(u32::from_le_bytes([first, second, first, second].map(|factor| factor as u8)))
+}
+
+impl<'a> Lowering<'a, '_> {
+    pub fn sum(&self, value: Value, shape: Shape) -> Option<Parts<'a>> {
+        let mut terms = self.terms(value, shape)?;
+        let steps = self.steps(&mut terms);
+        if steps.is_empty() && terms.wide.iter().all(|&(_, factor)| factor == 1 || factor == -1) {
+            return None;
+        }
+        // A plain term starts the sum for nothing.
+        let start = terms.wide.iter().position(|&(_, factor)| factor == 1);
+        let mut total = start.map(|start| self.get(terms.wide.remove(start).0, shape));
+        for step in &steps {
+            total = Some(self.accumulate(step, total, shape));
+        }
+        for (term, factor) in terms.wide {
+            let term = self.get(term, shape).into_iter().enumerate();
+            total = Some(
+                term.map(|(part, term)| {
+                    self.add_multiple(total.as_ref().map(|total| total[part]), term, factor)
+                })
+                .collect(),
+            );
+        }
+        total
+    }
+
+    /// `None` if the value is its own only term.
+    fn terms(&self, root: Value, shape: Shape) -> Option<Terms> {
+        let (function, ty) = (self.function, shape.held);
+        let as_narrow = |value: Value| match function[value] {
+            manylane_ir::Inst {
+                op: Op::Cast(op @ (CastOp::Sext | CastOp::Zext)),
+                ref args,
+                ..
+            } if shape.deal > 1 && 2 * self.ty(args[0]).bits() == ty.bits() => {
+                Some(Narrow { value: args[0], signed: op == CastOp::Sext })
+            }
+            _ => None,
+        };
+        let (mut terms, mut pending) = (Terms::default(), vec![(root, 1i64)]);
+        for step in 0.. {
+            let Some((value, factor)) = pending.pop() else { break };
+            let (inst, factor) = (&function[value], ty.signed(ty.wrap(factor as u64)));
+            let constant = |index: usize| function.as_signed(inst.args[index]);
+            // A multiple of a narrow value costs no more to make again than to add.
+            let is_free =
+                || matches!(inst.op, Op::Binary(Mul | Shl)) && as_narrow(inst.args[0]).is_some();
+            let may_open = value == root
+                || step < MOST_STEPS && (self.shapes.use_counts[value] == 1 || is_free());
+            match inst.op {
+                Op::Binary(op @ (Add | Sub)) if may_open => {
+                    let second = if op == Sub { factor.wrapping_neg() } else { factor };
+                    pending.extend([(inst.args[1], second), (inst.args[0], factor)]);
+                }
+                Op::Binary(Shl) if may_open && let Some(count) = constant(1) => {
+                    pending.push((inst.args[0], factor << (count as u32 % ty.bits())));
+                }
+                Op::Binary(Mul) if may_open && let Some(by) = constant(1) => {
+                    pending.push((inst.args[0], factor.wrapping_mul(by)));
+                }
+                Op::Binary(Mul)
+                    if may_open
+                        && factor == 1
+                        && let [Some(x), Some(y)] =
+                            [0, 1].map(|index| as_narrow(inst.args[index])) =>
+                {
+                    terms.products.push([x, y]);
+                }
+                _ if value == root => return None,
+                _ => match as_narrow(value).filter(|&narrow| self.has_multiply(narrow, factor)) {
+                    Some(narrow) => terms.narrow.push((narrow, factor)),
+                    None => terms.wide.push((value, factor)),
+                },
+            }
+        }
+        Some(terms)
+    }
+
+    fn has_multiply(&self, narrow: Narrow, factor: i64) -> bool {
+        match (self.ty(narrow.value).bits(), narrow.signed) {
+            (8, true) => false,
+            (8, false) => (-128..256).contains(&factor),
+            (_, true) => i16::try_from(factor).is_ok(),
+            (_, false) => u16::try_from(factor).is_ok(),
+        }
+    }
+
+    fn steps(&self, terms: &mut Terms) -> Vec<Step> {
+        let kind = |narrow: Narrow| suffix(self.ty(narrow.value), narrow.signed);
+        let mut steps = Vec::new();
+        // Terms that can share an instruction become neighbours.
+        terms
+            .narrow
+            .sort_by_key(|&(narrow, factor)| (narrow.signed, factor != 1, !fits_byte(factor)));
+        let mut rest = &terms.narrow[..];
+        while let [(x, factor), ref others @ ..] = *rest {
+            let partner = others.first().filter(|(y, other)| {
+                y.signed == x.signed && fits_byte(factor) && fits_byte(*other)
+            });
+            let (name, scalar) = match (kind(x), partner.map(|&(_, other)| (factor, other))) {
+                ("ub", Some((1, 1))) => ("vaddubh", None),
+                ("uh", Some((1, 1))) => ("vadduhw", None),
+                (_, Some((1, 1))) => ("vaddhw", None),
+                ("ub", Some((a, b))) => ("vmpabus", bytes(a, b)),
+                ("uh", Some((a, b))) => ("vmpauhb", bytes(a, b)),
+                (_, Some((a, b))) => ("vmpahb", bytes(a, b)),
+                ("ub", None) => {
+                    (if factor < 0 { "vmpybus" } else { "vmpyub" }, bytes(factor, factor))
+                }
+                ("uh", None) => ("vmpyuh", Some(u32::from(factor as u16) * 0x1_0001)),
+                (_, None) => ("vmpyh", Some(u32::from(factor as u16) * 0x1_0001)),
+            };
+            let values: Vec<_> = [x]
+                .into_iter()
+                .chain(partner.map(|&(y, _)| y))
+                .map(|narrow| narrow.value)
+                .collect();
+            rest = &rest[values.len()..];
+            steps.push(Step {
+                name: name.to_owned(),
+                values,
+                is_paired: partner.is_some() && scalar.is_some(),
+                scalar,
+            });
+        }
+        for &[x, y] in &terms.products {
+            let (name, [x, y]) = match (kind(x), kind(y)) {
+                ("ub", "b") => ("vmpybusv".to_owned(), [x, y]),
+                ("b", "ub") => ("vmpybusv".to_owned(), [y, x]),
+                ("h", "uh") => ("vmpyhus".to_owned(), [x, y]),
+                ("uh", "h") => ("vmpyhus".to_owned(), [y, x]),
+                (both, _) => (format!("vmpy{both}v"), [x, y]),
+            };
+            steps.push(Step {
+                name,
+                values: vec![x.value, y.value],
+                is_paired: false,
+                scalar: None,
+            });
+        }
+        steps
+    }
+
+    fn accumulate(&self, step: &Step, total: Option<Parts<'a>>, shape: Shape) -> Parts<'a> {
+        let e = self.e;
+        let narrow = self.shape_before_widening(step.values[0], shape).expect("the sum is dealt");
+        let values: Vec<_> = step.values.iter().map(|&value| self.get(value, narrow)).collect();
+        let name = format!("{}{}", step.name, if total.is_some() { "_acc" } else { "" });
+        let deal = usize::from(narrow.deal);
+        split_lanes(&values[0], narrow.deal, 1, |at| {
+            let even = at[0] / deal * 2 * deal + at[0] % deal;
+            let mut operands: Parts =
+                total.iter().map(|total| pair(e, [total[even], total[even + deal]])).collect();
+            let registers = values.iter().map(|parts| parts[at[0]]);
+            if step.is_paired {
+                operands.push(pair(e, [values[0][at[0]], values[1][at[0]]]));
+            } else {
+                operands.extend(registers);
+            }
+            operands.extend(step.scalar.map(|scalar| e.constant(Type::I32, scalar.into())));
+            halves(e, instruction(e, &name, shape.held.with_lanes(narrow.part_lanes), &operands))
+        })
+    }
+
+    fn add_multiple(&self, total: Option<Reg<'a>>, term: Reg<'a>, factor: i64) -> Reg<'a> {
+        let e = self.e;
+        let product = match (total, factor) {
+            (Some(total), -1) => return e.binary(Sub, total, term),
+            (_, 1) => term,
+            // The shifter is idle more often than the multipliers are.
+            (None, 2..) if factor.count_ones() == 1 => {
+                e.binary_imm(Shl, term, factor.ilog2().into())
+            }
+            _ if term.ty.bits() > 8 && fits_byte(factor) && term.constant.is_none() => {
+                let name = format!(
+                    "vmpyi{}b{}",
+                    suffix(term.ty, true),
+                    if total.is_some() { "_acc" } else { "" }
+                );
+                let factor = e.constant(Type::I32, u64::from(factor as u8) * 0x0101_0101);
+                return instruction(
+                    e,
+                    &name,
+                    term.ty,
+                    &total.into_iter().chain([term, factor]).collect::<Parts>(),
+                );
+            }
+            _ => e.binary_imm(Mul, term, factor),
+        };
+        total.map_or(product, |total| e.binary(Add, total, product))
+    }
+}

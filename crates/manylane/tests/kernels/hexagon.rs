@@ -1,0 +1,117 @@
+//! The Hexagon device, on the simulator.
+#![allow(unsafe_code)]
+
+use manylane::runtime::device::hexagon::{self, Simulator, Transport};
+use manylane::{Context, Device, Grid};
+use manylane_compiler::{CompiledKernel, Gang, KernelOptions, compile_kernel};
+use manylane_kernelgen::{Argument, Case, Config, Features, Outcome, check_seeds};
+use manylane_target::Target;
+
+use crate::harness::OPTIONS;
+
+fn dsp() -> Context {
+    Context::new(&Device::new(hexagon::open(Simulator::new(false).unwrap()))).unwrap()
+}
+
+#[test]
+fn random_kernels_agree_with_the_interpreter() {
+    let target: Target = "hexagon-32-noos-hvx".parse().unwrap();
+    let config =
+        Config { address_bits: 32, sub_group_size: target.sub_group_size(), ..Config::default() };
+    let simulator = Simulator::new(false).unwrap();
+    check_seeds(400..406, &config.without(Features::DOUBLE), |case| {
+        let (facts, options) = crate::random::variant(case);
+        let gang =
+            options.gang.map(|gang| Gang { lanes: gang.lanes.max(8), rows: 1 });
+        let options = KernelOptions { gang, ..options };
+        execute(
+            &*simulator,
+            case,
+            &compile_kernel(&case.module, Case::KERNEL, &facts, &target, options)?,
+        )
+    });
+}
+
+fn execute(dsp: &dyn Transport, case: &Case, compiled: &CompiledKernel) -> Outcome {
+    let function = dsp.load(&compiled.output, &compiled.symbol)?;
+    let mut allocations = Vec::new();
+    let mut share = |bytes: &[u8]| {
+        let memory = dsp.allocate(bytes.len()).unwrap();
+        let address = memory.address();
+        // SAFETY: the allocation is as long as the bytes.
+        unsafe { dsp.host_address(address).copy_from(bytes.as_ptr(), bytes.len()) };
+        allocations.push(memory);
+        address
+    };
+    let addresses: Vec<u64> =
+        case.arguments.iter().map(|argument| share(argument.bytes())).collect();
+    let entry = case.entry(compiled.granule, compiled.scratch_bytes);
+    let (block, launch) = entry.prepare(&case.range, &case.arguments, &addresses);
+    // SAFETY: a launch is integers, without padding.
+    let launch_words: [u64; 16] = unsafe { std::mem::transmute(launch) };
+    let (block, scratch) = (share(&block), share(&vec![0; launch.scratch_size as usize]));
+    let launch = share(bytemuck::cast_slice(&launch_words));
+    for tile in entry.tiles(&case.range) {
+        let tile = share(bytemuck::cast_slice(&[tile.start, tile.end]));
+        // SAFETY: nothing on the host touches the memory meanwhile.
+        unsafe { function.call([block, launch, tile, scratch].map(|address| address as u32))? };
+    }
+    let results = case.arguments.iter().zip(addresses).map(|(argument, address)| {
+        // SAFETY: the allocation is this long, and still alive.
+        unsafe { std::slice::from_raw_parts(dsp.host_address(address), argument.bytes().len()) }
+    });
+    Ok(results.map(|bytes| Argument::Buffer(bytes.to_vec())).collect())
+}
+
+#[test]
+fn groups_have_barriers_local_memory_atomics_and_collectives() {
+    let source = "global int launches;
+    kernel void mix(global const int *in, global int *out, global int *total) {
+        local int reversed[64];
+        int lane = get_local_id(0), x = in[get_global_id(0)];
+        reversed[63 - lane] = x;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        out[get_global_id(0)] = work_group_scan_inclusive_add(reversed[lane]) / (x + 1);
+        atomic_add(total, x);
+        if (get_global_id(0) == 0) total[1] = ++launches;
+    }";
+    let (dsp, input) = (dsp(), (0..128).collect::<Vec<i32>>());
+    let mix = dsp.build_with(source, OPTIONS).unwrap().kernel("mix").unwrap();
+    let [from, out, total] = [&input[..], &input, &[0, 0]].map(|data| dsp.buffer(data).unwrap());
+    for _ in 0..2 {
+        mix.launch(Grid::new([128]).local([64]), &[&from, &out, &total]).unwrap();
+    }
+    let expected =
+        input.iter().map(|&x| (0..=x % 64).map(|lane| (x | 63) - lane).sum::<i32>() / (x + 1));
+    assert_eq!(out.to_vec().unwrap(), expected.collect::<Vec<_>>());
+    assert_eq!(total.to_vec().unwrap(), [127 * 128, 2]);
+}
+
+#[test]
+fn a_crash_fails_its_launch_and_no_other() {
+    let source = "kernel void poke(global int *out, uint stray) {
+        if (stray) *(volatile global int *)stray = 1;
+        out[0]++;
+    }";
+    let dsp = dsp();
+    let (poke, out) =
+        (dsp.build(source).unwrap().kernel("poke").unwrap(), dsp.buffer(&[0]).unwrap());
+    let launch = |stray: u32| poke.launch([1], &[&out, &stray]).and_then(|()| dsp.finish());
+    launch(0).unwrap();
+    let error = launch(16).unwrap_err();
+    assert!(error.message.contains("simulator: it stopped"), "{error}");
+    launch(0).unwrap();
+    assert_eq!(out.to_vec().unwrap(), [2]);
+}
+
+#[test]
+fn new_code_at_an_old_address_is_what_runs() {
+    let dsp = dsp();
+    let out = dsp.buffer(&[0]).unwrap();
+    for number in 1..4 {
+        let program =
+            dsp.build(format!("kernel void set(global int *out) {{ *out = {number}; }}")).unwrap();
+        program.kernel("set").unwrap().launch([1], &[&out]).unwrap();
+        assert_eq!(out.to_vec().unwrap(), [number]);
+    }
+}

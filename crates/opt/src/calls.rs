@@ -6,8 +6,8 @@ use manylane_ir::{
     Type,
 };
 
-use crate::edit::size;
 use crate::inline::inline_where;
+use crate::survey::size;
 use crate::{Context, Error, Options, clean_up, promote_slots};
 
 /// The most instructions that inlining may add to a module.

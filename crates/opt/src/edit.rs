@@ -1,10 +1,9 @@
-//! Small edits and surveys that several passes share.
+//! Small edits that several passes share.
 
-use manylane_ir::cfg::{Cfg, Loop, Loops, reverse_postorder};
-use manylane_ir::{
-    Block, Edge, EntitySet, Function, Op, Query, Scope, SecondaryMap, Terminator, Value,
-};
+use manylane_ir::cfg::{Cfg, Loop, Loops};
+use manylane_ir::{Block, Edge, Function, SecondaryMap, Terminator, Value};
 
+use crate::clean::Incoming;
 use crate::{Context, Folder};
 
 /// Values that stand for others, gathered so that all uses are rewritten in one sweep.
@@ -75,20 +74,35 @@ pub(crate) fn sole_predecessor(function: &Function, cfg: &Cfg, block: Block) -> 
     }
 }
 
-/// Puts a new block on the edges from `sources` to `target`.
-pub(crate) fn interpose(function: &mut Function, sources: &[Block], target: Block) -> Block {
+/// Leads `edges`, each a block and an index, to `target` through one new block. What they all pass
+/// alike, it passes on by name.
+pub(crate) fn funnel(function: &mut Function, edges: &[(Block, usize)], target: Block) -> Block {
     let between = function.add_block();
-    let params = function[target].params.clone();
-    let args =
-        params.iter().map(|&param| function.add_param(between, function.ty(param))).collect();
+    let mut incoming = vec![Incoming::Nothing; function[target].params.len()];
+    for &(from, index) in edges {
+        let edge = &mut function[from].terminator.edges_mut()[index];
+        edge.block = between;
+        incoming.iter_mut().zip(&edge.args).for_each(|(all, &arg)| all.meet(arg));
+    }
+    for &(from, index) in edges {
+        let mut incoming = incoming.iter();
+        let args = &mut function[from].terminator.edges_mut()[index].args;
+        args.retain(|_| matches!(incoming.next(), Some(Incoming::Various)));
+    }
+    let pass_on = |(index, incoming)| match incoming {
+        Incoming::Always(value) => value,
+        _ => function.add_param(between, function.ty(function[target].params[index])),
+    };
+    let args = incoming.into_iter().enumerate().map(pass_on).collect();
     function[between].terminator = Terminator::Jump(Edge { block: target, args });
     function[between].span = function[target].span;
     function[between].cold = function[target].cold;
-    for &source in sources {
-        let edges = function[source].terminator.edges_mut().iter_mut();
-        edges.filter(|edge| edge.block == target).for_each(|edge| edge.block = between);
-    }
     between
+}
+
+/// The edges of a block, each as the block, an index and a target.
+fn numbered_edges(function: &Function, from: Block) -> impl Iterator<Item = (Block, usize, Block)> {
+    function.successors(from).enumerate().map(move |(index, to)| (from, index, to))
 }
 
 /// Gives each loop a preheader: one block that enters it, by a jump. That block is then the
@@ -99,9 +113,14 @@ pub fn make_preheaders(function: &mut Function) -> (Cfg, Loops) {
     let before = function.blocks.len();
     for data in loops.all.values() {
         let entries = cfg.predecessors(data.header).iter().copied();
-        let entries: Vec<Block> = entries.filter(|&b| !cfg.dominates(data.header, b)).collect();
-        if !matches!(*entries, [only] if matches!(function[only].terminator, Terminator::Jump(_))) {
-            interpose(function, &entries, data.header);
+        let entries = entries.filter(|&from| !cfg.dominates(data.header, from));
+        let edges = entries
+            .flat_map(|from| numbered_edges(function, from))
+            .filter(|&(.., to)| to == data.header);
+        let edges: Vec<(Block, usize)> = edges.map(|(from, index, _)| (from, index)).collect();
+        if !matches!(*edges, [(only, _)] if matches!(function[only].terminator, Terminator::Jump(_)))
+        {
+            funnel(function, &edges, data.header);
         }
     }
     if function.blocks.len() == before {
@@ -164,26 +183,10 @@ pub(crate) fn split_edge(function: &mut Function, from: Block, index: usize) -> 
 
 /// The edges that leave a loop, each as a block and an index.
 pub(crate) fn loop_exits(function: &Function, loops: &Loops, id: Loop) -> Vec<(Block, usize)> {
-    let edges = |&from: &Block| {
-        function.successors(from).enumerate().map(move |(index, to)| (from, index, to))
-    };
-    let all = loops[id].blocks.iter().flat_map(edges);
+    let all = loops[id].blocks.iter().flat_map(|&from| numbered_edges(function, from));
     all.filter(|&(_, _, to)| !loops.contains(id, to))
         .map(|(from, index, _)| (from, index))
         .collect()
-}
-
-/// The number of instructions and blocks that the entry reaches.
-pub fn size(function: &Function) -> usize {
-    reverse_postorder(function).into_iter().map(|block| function[block].insts.len() + 1).sum()
-}
-
-/// Whether it matters which work-items of a sub-group share a path. If so, no pass may part or
-/// join paths.
-pub(crate) fn has_sub_group_operations(function: &Function, order: &[Block]) -> bool {
-    let mut ops =
-        order.iter().flat_map(|&block| &function[block].insts).map(|&inst| &function[inst].op);
-    ops.any(|op| matches!(op, Op::Barrier(scope) | Op::Collective(_, scope) if *scope != Scope::WorkGroup))
 }
 
 /// Visits each instruction with a folder at its place, and replaces it with what `visit` returns,
@@ -218,48 +221,4 @@ pub(crate) fn rewrite(
         values.for_each(|value| *value = replacements.resolve(*value));
     }
     !replacements.is_empty()
-}
-
-/// The values that depend on one for which `is_source` holds, through operands and edges, and
-/// those values themselves.
-pub(crate) fn dependents(
-    function: &Function,
-    cfg: &Cfg,
-    is_source: impl Fn(Value) -> bool,
-) -> EntitySet<Value> {
-    /// Past this many sweeps, every parameter is taken to depend on a source.
-    const MAX_SWEEPS: usize = 6;
-    let mut found = EntitySet::with_capacity(function.values.len());
-    found.extend(function.params().iter().copied().filter(|&param| is_source(param)));
-    for sweep in 0.. {
-        let mut again = false;
-        for &block in &cfg.order {
-            for &inst in &function[block].insts {
-                if is_source(inst) || function[inst].args.iter().any(|&arg| found.contains(arg)) {
-                    found.insert(inst);
-                }
-            }
-            for edge in function[block].terminator.edges() {
-                for (&param, &arg) in function[edge.block].params.iter().zip(&edge.args) {
-                    if (found.contains(arg) || sweep >= MAX_SWEEPS) && found.insert(param) {
-                        again |= cfg.position(edge.block) <= cfg.position(block);
-                    }
-                }
-            }
-        }
-        if !again {
-            break;
-        }
-    }
-    found
-}
-
-/// The values that may differ between work-items, as far as the flow of data shows.
-pub(crate) fn varying(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
-    dependents(function, cfg, |value| match function[value].op {
-        Op::Param => function.kernel.is_none(),
-        Op::Query(query, _) => matches!(query, Query::GlobalId | Query::LocalId),
-        Op::SlotAddress(_) | Op::Atomic(_) | Op::Collective(..) => true,
-        _ => false,
-    })
 }

@@ -5,7 +5,8 @@ use manylane_ir::{
     Args, BinaryOp, Block, Edge, Function, Op, SecondaryMap, Terminator, UnaryOp, Value,
 };
 
-use crate::edit::{Replacements, has_sub_group_operations};
+use crate::edit::Replacements;
+use crate::survey::has_sub_group_operations;
 use crate::{Context, Folder};
 
 /// The most that may be run in vain, in simple operations. A branch that the lanes of a vector

@@ -9,16 +9,18 @@ use manylane_ir::{
     Args, Block, CastOp, Comparison, Function, Op, SecondaryMap, Type, UnaryOp, Value,
 };
 
-use crate::edit::{rewrite, varying};
+use crate::edit::rewrite;
+use crate::survey::{address_terms, varying};
 use crate::{Context, Folder, Range, Ranges};
 
 /// Narrows 64-bit arithmetic to 32 bits, and arithmetic on narrow data to as few as `least_bits`.
-/// Ids are never narrowed below 32 bits, since addresses are made of them. Says whether anything
+/// Ids and the terms of addresses are never narrowed below 32 bits. Says whether anything
 /// was narrowed.
 pub fn narrow_integers(function: &mut Function, context: &Context, least_bits: u32) -> bool {
     let ranges = Ranges::new(function, context);
     let demanded = demanded_bits(function, &ranges);
-    let varying = varying(function, ranges.cfg());
+    let (varying, in_addresses) =
+        (varying(function, ranges.cfg()), address_terms(function, ranges.cfg()));
     rewrite(function, ranges.cfg(), context, |folder, inst, old| {
         let (op, wide) = (folder.function[inst].op.clone(), operand_type(folder.function, inst)?);
         let site = Site {
@@ -47,6 +49,7 @@ pub fn narrow_integers(function: &mut Function, context: &Context, least_bits: u
         // Few processors multiply, divide or shift bytes.
         let is_bytewise =
             !matches!(op, Op::Binary(Mul | Sdiv | Udiv | Srem | Urem | Shl | Lshr | Ashr));
+        let least_bits = if in_addresses.contains(inst) { 32 } else { least_bits };
         let mut widths = [8, 16, 32]
             .into_iter()
             .filter(|&bits| bits >= least_bits && bits < wide.bits() && (bits > 8 || is_bytewise));

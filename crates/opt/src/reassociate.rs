@@ -1,10 +1,11 @@
 //! Regroups integer sums, so that what changes least is added first and constants come last.
 
 use manylane_ir::cfg::{Cfg, Loops};
-use manylane_ir::{BinaryOp, Block, CastOp, EntitySet, Function, Op, SecondaryMap, Value, eval};
+use manylane_ir::{BinaryOp, Block, EntitySet, Function, Op, SecondaryMap, Value, eval};
 use smallvec::SmallVec;
 
-use crate::edit::{homes, rewrite, varying};
+use crate::edit::{homes, rewrite};
+use crate::survey::{address_terms, varying};
 use crate::{Context, Folder};
 
 /// The most terms that are regrouped at once.
@@ -30,7 +31,7 @@ pub fn reassociate(function: &mut Function, context: &Context) -> bool {
                 (if data.op.is_pure() { deepest } else { depth }, varying.contains(value));
         }
     }
-    let (inner, in_addresses) = survey(function, &cfg, &homes);
+    let (inner, in_addresses) = (inner_sums(function, &cfg, &homes), address_terms(function, &cfg));
     let mut sums = Sums { ranks, inner };
     rewrite(function, &cfg, context, |folder, inst, _| {
         let is_address = in_addresses.contains(inst);
@@ -52,14 +53,14 @@ fn is_sum(function: &Function, value: Value) -> bool {
     matches!(function[value].op, Op::Binary(BinaryOp::Add | BinaryOp::Sub))
 }
 
-/// The sums whose only use is in a sum in their block, and the values that offsets are made of.
-fn survey(
+/// The sums whose only use is in a sum in their block.
+fn inner_sums(
     function: &Function,
     cfg: &Cfg,
     homes: &SecondaryMap<Value, Option<Block>>,
-) -> (EntitySet<Value>, EntitySet<Value>) {
+) -> EntitySet<Value> {
     let mut other_uses = SecondaryMap::<Value, u32>::with_capacity(function.values.len());
-    let (mut inner, mut in_addresses) = (EntitySet::new(), EntitySet::new());
+    let mut inner = EntitySet::new();
     for &block in cfg.order.iter().rev() {
         function[block].terminator.values().for_each(|value| other_uses[value] += 2);
         for &inst in function[block].insts.iter().rev() {
@@ -71,18 +72,9 @@ fn survey(
                 other_uses[arg] +=
                     if is_sum(function, inst) && homes[arg] == Some(block) { 1 } else { 2 };
             }
-            let is_linear = is_sum(function, inst)
-                || matches!(
-                    data.op,
-                    Op::Binary(BinaryOp::Mul | BinaryOp::Shl)
-                        | Op::Cast(CastOp::Sext | CastOp::Zext)
-                );
-            if data.op == Op::PtrAdd || is_linear && in_addresses.contains(inst) {
-                in_addresses.extend(data.args.iter().copied());
-            }
         }
     }
-    (inner, in_addresses)
+    inner
 }
 
 struct Sums {

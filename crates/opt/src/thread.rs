@@ -4,8 +4,9 @@ use manylane_ir::cfg::Cfg;
 use manylane_ir::{Edge, Function, Terminator, Value};
 
 use crate::constants::Constants;
-use crate::edit::{has_sub_group_operations, is_cycle_entry};
+use crate::edit::is_cycle_entry;
 use crate::ssa::repair_with_copies;
+use crate::survey::has_sub_group_operations;
 
 /// The longest block that is looked into.
 const MAX_INSTRUCTIONS: usize = 6;

@@ -4,15 +4,13 @@ mod counted;
 mod simulate;
 
 use manylane_ir::cfg::{Cfg, Loop, Loops};
-use manylane_ir::{
-    Args, Block, Edge, EntitySet, Function, Op, SecondaryMap, Slot, Terminator, Unroll, Value,
-};
+use manylane_ir::{Block, EntitySet, Function, Op, SecondaryMap, Slot, Terminator, Unroll, Value};
 
-use crate::clean::Incoming;
 use crate::copy::Copier;
-use crate::edit::{dependents, homes, loop_exits, make_preheaders, size, split_edge};
+use crate::edit::{funnel, homes, loop_exits, make_preheaders, split_edge};
 use crate::hoist::preheader;
 use crate::ssa::repair_with_copies;
+use crate::survey::{dependents, size};
 use crate::{Context, Folder};
 pub use counted::unroll_counted;
 
@@ -62,35 +60,17 @@ fn copy_once(folder: &mut Folder, copier: &mut Copier, region: &[Block]) -> bool
         let to_header = border.edges.into_iter().filter(|&index| edges[index].block == region[0]);
         back_edges.extend(to_header.map(|index| (border.block, index)));
     }
-    if !back_edges.is_empty() {
-        folder.block = gather(folder.function, &back_edges, region[0]);
-    }
-    !back_edges.is_empty()
-}
-
-/// A block that `back_edges` all pass, and that then jumps to the header.
-fn gather(function: &mut Function, back_edges: &[(Block, usize)], header: Block) -> Block {
-    if let [(from, _)] = *back_edges
-        && matches!(function[from].terminator, Terminator::Jump(_))
-        && !function[from].cold
-    {
-        return from;
-    }
-    let latch = function.add_block();
-    function[latch].cold = function[header].cold;
-    let mut incoming = vec![Incoming::Nothing; function[header].params.len()];
-    for &(from, index) in back_edges {
-        let edge = &mut function[from].terminator.edges_mut()[index];
-        edge.block = latch;
-        incoming.iter_mut().zip(&edge.args).for_each(|(all, &arg)| all.meet(arg));
-    }
-    let pass_on = |(index, incoming)| {
-        let param = function.add_param(latch, function.ty(function[header].params[index]));
-        if let Incoming::Always(value) = incoming { value } else { param }
+    let function = &mut *folder.function;
+    folder.block = match *back_edges {
+        [] => return false,
+        [(from, _)]
+            if matches!(function[from].terminator, Terminator::Jump(_)) && !function[from].cold =>
+        {
+            from
+        }
+        _ => funnel(function, &back_edges, region[0]),
     };
-    let args: Args = incoming.into_iter().enumerate().map(pass_on).collect();
-    function[latch].terminator = Terminator::Jump(Edge { block: header, args });
-    latch
+    true
 }
 
 /// Loops of which none holds another, each with the number of times that its header runs.

@@ -229,3 +229,35 @@ fn a_loop_that_runs_once_is_none() {
         "#]],
     );
 }
+
+#[test]
+fn a_nest_of_small_loops_is_unrolled() {
+    check(
+        "
+        export fn @f(x: f32) -> f32 {
+        start:
+            jump outer(i32 0, x)
+        outer(i: i32, y: f32):
+            more = slt i, i32 2
+            branch more, inner(i32 0, y), done
+        inner(j: i32, z: f32):
+            squared = fmul z, z
+            next_j = add j, i32 1
+            next_i = add i, i32 1
+            again = slt next_j, i32 2
+            branch again, inner(next_j, squared), outer(next_i, squared)
+        done:
+            return y
+        }",
+        expect![[r#"
+            export fn @f(v0: f32) -> f32 {
+            b0:
+                v1: f32 = fmul v0, v0
+                v2: f32 = fmul v1, v1
+                v3: f32 = fmul v2, v2
+                v4: f32 = fmul v3, v3
+                return v4
+            }
+        "#]],
+    );
+}

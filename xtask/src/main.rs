@@ -7,7 +7,7 @@ mod test;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
 use xshell::{Shell, cmd};
 
@@ -31,9 +31,8 @@ enum Task {
 fn main() -> Result<()> {
     let task = Task::parse();
     let sh = Shell::new()?;
-    sh.change_dir(
-        Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace"),
-    );
+    let manifest_dir = sh.var("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
+    sh.change_dir(Path::new(&manifest_dir).parent().context("xtask is not in a workspace")?);
     match task {
         Task::Demo => demo(&sh),
         Task::Test => test::run(&sh),

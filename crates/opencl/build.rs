@@ -2,7 +2,8 @@
 
 fn main() {
     // Threads, `fork` handlers and callbacks outlive a `dlclose`, hence `nodelete`.
+    // The form of this for a cdylib alone would reach the Python module too, which needs others.
     for flag in ["--exclude-libs,ALL", "-z,defs", "-z,nodelete"] {
-        println!("cargo::rustc-cdylib-link-arg=-Wl,{flag}");
+        println!("cargo::rustc-link-arg=-Wl,{flag}");
     }
 }

@@ -23,6 +23,8 @@ pub const LOADER: &[Package] = &[("ocl-icd-libopencl1", "/sbin/ldconfig -p | gre
 pub const TO_TEST: &[Package] = &[
     ("clang-22", "command -v clang-22"),
     ("clinfo", "command -v clinfo"),
+    ("gcc-aarch64-linux-gnu", "command -v aarch64-linux-gnu-gcc"),
+    ("libc6-dev-arm64-cross", "test -f /usr/aarch64-linux-gnu/lib/libc.a"),
     ("lld-22", "command -v ld.lld-22 || command -v ld.lld"),
     ("qemu-user", "command -v qemu-hexagon"),
     ("spirv-tools", "command -v spirv-val"),

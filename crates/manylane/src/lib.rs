@@ -23,6 +23,8 @@ mod context;
 mod kernel;
 mod memory;
 mod number;
+pub mod operators;
+pub mod pipeline;
 
 pub use bytemuck::Pod;
 pub use manylane_runtime as runtime;

@@ -1,9 +1,11 @@
 //! The `manylane` command. Each subcommand has a file of its own.
 
+mod apply;
 mod compile;
 mod devices;
 mod explain;
 mod install;
+mod picture_file;
 mod run;
 mod source;
 mod targets;
@@ -26,6 +28,7 @@ enum Command {
     Compile(compile::Options),
     Explain(explain::Options),
     Targets(targets::Options),
+    Apply(apply::Options),
     Install(install::Options),
 }
 
@@ -38,6 +41,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, driver: Option<PathBu
         Ok(Command::Compile(options)) => compile::main(&options),
         Ok(Command::Explain(options)) => explain::main(&options),
         Ok(Command::Targets(options)) => targets::main(&options),
+        Ok(Command::Apply(options)) => apply::main(&options),
         Ok(Command::Install(options)) => install::main(&options, driver),
         Err(usage) => {
             // There is nowhere left to report a failure to print.

@@ -9,5 +9,6 @@ mod gpu;
 mod harness;
 mod hexagon;
 mod math;
+mod pipelines;
 mod random;
 mod targets;

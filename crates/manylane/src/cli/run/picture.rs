@@ -1,22 +1,17 @@
 //! Pictures, as `uchar`, `ushort`, or `float` from 0 to 1. The lanes of a vector are the channels.
 
-use std::io::Cursor;
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use image::codecs::png::PngEncoder;
-use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageEncoder, ImageReader};
+use image::{DynamicImage, ExtendedColorType, ImageEncoder};
 
 use super::array::{Array, Wanted};
+use crate::cli::picture_file;
 use crate::number::{Number, Scalar};
 
 pub fn decode(bytes: &[u8], wanted: Wanted) -> Result<Array> {
-    let format = image::guess_format(bytes).ok().context("it is not a .npy, PNG or JPEG file")?;
-    let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
-    let orientation = decoder.orientation()?;
-    let mut picture = DynamicImage::from_decoder(decoder)?;
-    picture.apply_orientation(orientation);
-
+    ensure!(image::guess_format(bytes).is_ok(), "it is not a .npy, PNG or JPEG file");
+    let (picture, _) = picture_file::decode(bytes)?;
     let color = picture.color();
     let deep = color.bytes_per_pixel() > color.channel_count();
     let element = match wanted {

@@ -1,0 +1,89 @@
+//! Compiling pipelines ahead of time.
+
+use std::io::Cursor;
+use std::path::Path;
+
+use ar_archive_writer::{
+    ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream,
+};
+use manylane_compiler::{Emit, Format, compile_module};
+use manylane_pipeline::{Constant, Error, Input, Machine, Result, bail, ensure};
+use manylane_target::Os;
+
+use super::jit::Binding;
+use super::{Pipeline, Target, compiling, described};
+
+/// How many threads an automatic schedule expects of a machine that it has not seen.
+const USUAL_THREADS: usize = 8;
+
+/// Something that a C program is built from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Artifact {
+    Object,
+    Assembly,
+    LlvmAssembly,
+    Header,
+    StaticLibrary,
+}
+
+impl Pipeline {
+    /// The bytes of a file that defines or declares the C function `name`. It takes the
+    /// arguments of [`Pipeline::call`]; any other image is compiled in.
+    pub fn artifact(&self, artifact: Artifact, name: &str, target: &Target) -> Result<Vec<u8>> {
+        let constant = |input: &Input| match input {
+            Input::Image(image) => {
+                let binding = Binding::of(image)?;
+                let view = binding.view();
+                ensure!(
+                    (view.ty(), view.dims().len()) == (image.ty(), image.dimensions()),
+                    "{} is set to a buffer of another kind",
+                    image.name()
+                );
+                let (bytes, origin) = view.to_bytes();
+                Ok(Constant { dims: view.dims().to_vec(), bytes, origin })
+            }
+            Input::Scalar(param) => bail!("{} must be an argument", param.name()),
+        };
+        let constants: Vec<Constant> =
+            self.program.inputs()[self.given..].iter().map(constant).collect::<Result<_>>()?;
+        let emit = match artifact {
+            Artifact::Header => {
+                return Ok(self.program.header(name, constants.len())?.into_bytes());
+            }
+            Artifact::Object | Artifact::StaticLibrary => Emit::Object,
+            Artifact::Assembly => Emit::Asm,
+            Artifact::LlvmAssembly => Emit::Llvm,
+        };
+        let machine = Machine { target: target.clone(), threads: USUAL_THREADS };
+        let code = compiling(|| {
+            compile_module(
+                self.program.standalone(name, &constants, &machine)?,
+                target,
+                Format::Code(emit),
+            )
+            .map_err(described)
+        })?;
+        if artifact != Artifact::StaticLibrary {
+            return Ok(code);
+        }
+        let member = NewArchiveMember::new(code, &DEFAULT_OBJECT_READER, format!("{name}.o"));
+        let kind = if target.os == Os::Osx { ArchiveKind::Darwin } else { ArchiveKind::Gnu };
+        let mut archive = Cursor::new(Vec::new());
+        write_archive_to_stream(&mut archive, &[member], kind, false, None).map_err(described)?;
+        Ok(archive.into_inner())
+    }
+
+    /// Writes an [`artifact`](Pipeline::artifact) to a file.
+    pub fn compile_to(
+        &self,
+        artifact: Artifact,
+        path: impl AsRef<Path>,
+        name: &str,
+        target: &Target,
+    ) -> Result<()> {
+        let (path, bytes) = (path.as_ref(), self.artifact(artifact, name, target)?);
+        std::fs::write(path, bytes)
+            .map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())))
+    }
+}

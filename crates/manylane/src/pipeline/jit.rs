@@ -1,0 +1,362 @@
+//! Calling pipelines in this process.
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, OnceLock};
+
+use manylane_pipeline::{
+    ArgumentFacts, DimFacts, Element, Error, Facts, Func, ImageParam, Input, Machine, Parameter,
+    Program, Result, SOME_OUTPUTS_EMPTY, Syntax, Type, bail, ensure,
+};
+use manylane_runtime::device::cpu::thread_count;
+
+use super::variant::Variant;
+use super::{Buffer, Target, View, compiling, described};
+
+/// The last of a pipeline's variants assumes nothing.
+const MAX_VARIANTS: usize = 16;
+
+/// An argument of a call.
+#[derive(Debug)]
+pub enum Argument<'a> {
+    /// A type, and a value's bits.
+    Scalar(Type, u64),
+    Buffer(View<'a>),
+}
+
+impl<T: Element> From<T> for Argument<'_> {
+    fn from(value: T) -> Self {
+        Argument::Scalar(T::TYPE, value.raw())
+    }
+}
+
+impl<'a> From<View<'a>> for Argument<'a> {
+    fn from(view: View<'a>) -> Self {
+        Argument::Buffer(view)
+    }
+}
+
+impl<'a, T: Element> From<&'a Buffer<T>> for Argument<'a> {
+    fn from(buffer: &'a Buffer<T>) -> Self {
+        buffer.view().into()
+    }
+}
+
+impl<'a, T: Element> From<&'a mut Buffer<T>> for Argument<'a> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        buffer.view_mut().into()
+    }
+}
+
+/// Some functions as they were when this was made, with their compiled code.
+///
+/// The first call compiles for exactly its buffers' shapes. A call with other shapes compiles once
+/// more, for buffers of any size that are laid out like its own. Any thread may call at any time.
+pub struct Pipeline {
+    pub(super) program: Program,
+    parameters: Vec<Parameter>,
+    /// How many of the inputs a call gives.
+    pub(super) given: usize,
+    machine: Machine,
+    variants: [OnceLock<Variant>; MAX_VARIANTS],
+}
+
+impl Pipeline {
+    /// A pipeline whose calls take every input, in the order of [`Program::inputs`].
+    pub fn new(outputs: &[Func]) -> Result<Pipeline> {
+        Pipeline::with_inputs(outputs, Program::new(outputs)?.inputs())
+    }
+
+    /// A pipeline whose calls take these inputs, in this order. Any other must be an image that
+    /// has been set.
+    pub fn with_inputs(outputs: &[Func], inputs: &[Input]) -> Result<Pipeline> {
+        Pipeline::for_target(outputs, inputs, Target::from_environment().map_err(described)?)
+    }
+
+    /// Like [`Pipeline::with_inputs`]. It checks the schedule, and compiles nothing yet.
+    pub fn for_target(outputs: &[Func], inputs: &[Input], target: Target) -> Result<Pipeline> {
+        let program = Program::new(outputs)?;
+        let is_set = |used: &&Input| {
+            !inputs.contains(used)
+                && matches!(used, Input::Image(image) if image.binding().is_some())
+        };
+        let all: Vec<Input> =
+            inputs.iter().chain(program.inputs().iter().filter(is_set)).cloned().collect();
+        let (program, machine) =
+            (program.with_inputs(&all)?, Machine { target, threads: thread_count() });
+        if !program.is_unscheduled() {
+            compiling(|| program.check(&machine))?;
+        }
+        Ok(Pipeline {
+            parameters: program.parameters(),
+            program,
+            given: inputs.len(),
+            machine,
+            variants: Default::default(),
+        })
+    }
+
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// What a call takes.
+    pub fn parameters(&self) -> impl Iterator<Item = &Parameter> {
+        self.parameters[..self.given].iter().chain(&self.parameters[self.program.inputs().len()..])
+    }
+
+    /// Every function, as the code from [`Pipeline::automatic_schedule`] numbers them.
+    pub fn funcs(&self) -> Vec<Func> {
+        self.program.funcs()
+    }
+
+    /// The loops, as Halide's `print_loop_nest` shows them.
+    pub fn loop_nest(&self) -> Result<String> {
+        compiling(|| self.program.loop_nest(&self.machine))
+    }
+
+    /// The schedule that Manylane chooses for large dense buffers, as code to start from.
+    pub fn automatic_schedule(&self, syntax: Syntax) -> Result<String> {
+        compiling(|| {
+            self.program.automatic_schedule(&self.program.usual_facts(), &self.machine, syntax)
+        })
+    }
+
+    /// Compiles now, for buffers of any size that is not tiny whose first stride is 1.
+    pub fn compile(&self) -> Result<()> {
+        match self.variants[0].get() {
+            None => self.add_variant(0, self.program.usual_facts()),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// No lock is held while compiling, which a fork could leave locked. Of two threads that
+    /// compile at once, one wastes its time.
+    fn add_variant(&self, position: usize, facts: Facts) -> Result<()> {
+        let target = &self.machine.target;
+        ensure!(
+            target.runs_on_host(),
+            "code for `{target}` cannot run on this machine, which is `{}`",
+            Target::host()
+        );
+        let _ = self.variants[position].set(Variant::compile(&self.program, facts, &self.machine)?);
+        Ok(())
+    }
+
+    fn variant(&self, arguments: &[Argument]) -> Result<&Variant> {
+        for (position, place) in self.variants.iter().enumerate() {
+            if place.get().is_none() {
+                let facts = match position {
+                    0 => exact_facts(arguments, false),
+                    _ if position + 1 < MAX_VARIANTS => self.general_facts(arguments),
+                    _ => Facts::default(),
+                };
+                self.add_variant(position, facts)
+                    .map_err(|error| self.explained(arguments, error))?;
+            }
+            if let Some(variant) = place.get().filter(|variant| variant.admits(arguments)) {
+                return Ok(variant);
+            }
+        }
+        unreachable!("the last variant admits everything")
+    }
+
+    fn general_facts(&self, arguments: &[Argument]) -> Facts {
+        let facts = |(argument, comfortable): (&Argument, Vec<i32>)| {
+            let Argument::Buffer(view) = argument else { return ArgumentFacts::Unknown };
+            // Channels come first or last, beside two dimensions or more.
+            let count = view.dims().len();
+            let dim =
+                |(at, (&dim, least))| DimFacts::like(dim, count > 2 && (at == 0 || at >= 2), least);
+            ArgumentFacts::Buffer(
+                view.dims().iter().zip(comfortable).enumerate().map(dim).collect(),
+            )
+        };
+        Facts(arguments.iter().zip(self.program.comfortable()).map(facts).collect())
+    }
+
+    /// Lowering with every argument known makes the same checks, and can give the numbers.
+    fn explained(&self, arguments: &[Argument], error: Error) -> Error {
+        compiling(|| self.program.check_call(&exact_facts(arguments, true), &self.machine))
+            .err()
+            .unwrap_or(error)
+    }
+
+    /// Runs the pipeline. The arguments are its inputs, and then a buffer for each value of each
+    /// output. An output may share memory with an input, which is then copied first.
+    pub fn call<'a>(&self, arguments: impl IntoIterator<Item = Argument<'a>>) -> Result<()> {
+        self.call_partly(self.given, arguments)
+    }
+
+    fn run(&self, mut arguments: Vec<Argument>) -> Result<()> {
+        self.parameters
+            .iter()
+            .zip(&arguments)
+            .try_for_each(|(parameter, argument)| check(parameter, argument))?;
+        let (inputs, outputs) = arguments.split_at_mut(self.program.inputs().len());
+        let outputs = || {
+            outputs
+                .iter()
+                .filter_map(|it| if let Argument::Buffer(view) = it { Some(view) } else { None })
+        };
+        if outputs().any(View::is_empty) {
+            ensure!(outputs().all(View::is_empty), "{SOME_OUTPUTS_EMPTY}");
+            return Ok(());
+        }
+        let mut copies = Vec::new();
+        for input in inputs {
+            let Argument::Buffer(view) = input else { continue };
+            let read = view.addresses();
+            if outputs()
+                .map(View::addresses)
+                .any(|written| read.start.max(written.start) < read.end.min(written.end))
+            {
+                // SAFETY: the copy is kept until the call is over.
+                copies.push(unsafe { view.detach() });
+            }
+        }
+        // SAFETY: the variant admits the arguments, and the rest was checked above.
+        let outcome = unsafe { self.variant(&arguments)?.run(&arguments) };
+        outcome.map_err(|failure| self.explained(&arguments, Error::new(&failure.message)))
+    }
+
+    /// Fills the outputs, using the values that the parameters and images have been given.
+    pub fn realize_into<'a>(&self, outputs: impl IntoIterator<Item = View<'a>>) -> Result<()> {
+        self.call_partly(0, outputs.into_iter().map(Argument::Buffer))
+    }
+
+    /// Takes only the first `given` inputs from the arguments. The others
+    /// have the values that they have been given.
+    fn call_partly<'a>(
+        &self,
+        given: usize,
+        arguments: impl IntoIterator<Item = Argument<'a>>,
+    ) -> Result<()> {
+        let held = |input: &Input| match input {
+            Input::Image(image) => Binding::of(image).map(Some),
+            Input::Scalar(_) => Ok(None),
+        };
+        let rest = self.program.inputs().get(given..).unwrap_or_default();
+        let bindings: Vec<Option<Arc<Binding>>> = rest.iter().map(held).collect::<Result<_>>()?;
+        let (mut arguments, mut all) = (arguments.into_iter(), Vec::new());
+        arguments.by_ref().take(given).for_each(|argument| all.push(argument));
+        for (input, binding) in rest.iter().zip(&bindings) {
+            all.extend(binding.as_ref().map(|it| it.view().into()));
+            if let Input::Scalar(param) = input {
+                all.push(Argument::Scalar(
+                    param.ty(),
+                    param.bits().ok_or_else(|| unset(param.name()))?,
+                ));
+            }
+        }
+        arguments.for_each(|argument| all.push(argument));
+        let outputs = self.parameters.len() - self.program.inputs().len();
+        ensure!(
+            all.len() == self.parameters.len(),
+            "the pipeline takes {given} inputs and then {outputs} outputs"
+        );
+        self.run(all)
+    }
+}
+
+fn exact_facts(arguments: &[Argument], with_scalars: bool) -> Facts {
+    let facts = |argument: &Argument| match argument {
+        Argument::Buffer(view) => {
+            ArgumentFacts::Buffer(view.dims().iter().map(|&dim| DimFacts::exactly(dim)).collect())
+        }
+        &Argument::Scalar(_, bits) if with_scalars => ArgumentFacts::Scalar(bits),
+        Argument::Scalar(..) => ArgumentFacts::Unknown,
+    };
+    Facts(arguments.iter().map(facts).collect())
+}
+
+fn check(
+    Parameter { name, ty, dimensions, is_output }: &Parameter,
+    argument: &Argument,
+) -> Result<()> {
+    let given = match (argument, *dimensions) {
+        (Argument::Scalar(given, _), None) => *given,
+        (Argument::Buffer(view), Some(dimensions)) => {
+            let found = view.dims().len();
+            ensure!(
+                found == dimensions,
+                "{name} has {dimensions} dimensions, but its buffer has {found}"
+            );
+            ensure!(
+                !is_output || view.is_writable(),
+                "the buffer for the output {name} is read-only"
+            );
+            let repeats =
+                !view.is_empty() && view.dims().iter().any(|dim| dim.stride == 0 && dim.extent > 1);
+            ensure!(!(*is_output && repeats), "the buffer for the output {name} has a stride of 0");
+            view.ty()
+        }
+        (_, None) => bail!("{name} is a scalar, but is given a buffer"),
+        (_, Some(_)) => bail!("{name} is a buffer, but is given a scalar"),
+    };
+    ensure!(given == *ty, "{name} is {ty}, but is given {given}");
+    Ok(())
+}
+
+/// Memory that an image can be given to keep.
+pub trait Memory: Send + Sync + 'static {
+    fn view(&self) -> View<'_>;
+}
+
+impl<T: Element> Memory for Buffer<T> {
+    fn view(&self) -> View<'_> {
+        Buffer::view(self)
+    }
+}
+
+impl<M: Memory> Memory for Arc<M> {
+    fn view(&self) -> View<'_> {
+        M::view(self)
+    }
+}
+
+fn unset(name: &str) -> Error {
+    Error::new(format!("{name} has not been set"))
+}
+
+pub(super) struct Binding(Box<dyn Memory>);
+
+impl Binding {
+    pub fn of(image: &ImageParam) -> Result<Arc<Binding>> {
+        image.binding().and_then(|it| it.downcast().ok()).ok_or_else(|| unset(image.name()))
+    }
+
+    pub fn view(&self) -> View<'_> {
+        self.0.view()
+    }
+}
+
+/// Gives an image the elements that `realize` reads.
+pub trait Bind {
+    fn set(&self, memory: impl Memory);
+}
+
+impl Bind for ImageParam {
+    fn set(&self, memory: impl Memory) {
+        self.bind(Some(Arc::new(Binding(Box::new(memory)))));
+    }
+}
+
+/// Computes a single output of a single value, from 0 in each dimension.
+pub trait Realize {
+    fn realize<T: Element>(&self, extents: &[usize]) -> Result<Buffer<T>>;
+}
+
+impl Realize for Pipeline {
+    fn realize<T: Element>(&self, extents: &[usize]) -> Result<Buffer<T>> {
+        let mut buffer = Buffer::new(extents)?;
+        self.realize_into([buffer.view_mut()])?;
+        Ok(buffer)
+    }
+}
+
+/// Each call makes a new [`Pipeline`]. Keep one to run it again without lowering it again.
+impl Realize for Func {
+    fn realize<T: Element>(&self, extents: &[usize]) -> Result<Buffer<T>> {
+        Pipeline::new(std::slice::from_ref(self))?.realize(extents)
+    }
+}

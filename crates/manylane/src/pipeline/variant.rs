@@ -1,0 +1,104 @@
+//! Machine code for the calls of a pipeline that agree with some facts.
+#![allow(unsafe_code)]
+
+use manylane_compiler::{Emit, Format, StandardFloatMode, compile_module};
+use manylane_pipeline::{ArgumentFacts, Dim, Facts, Failure, Machine, Program, Result};
+use manylane_runtime::cache::{Cache, Key};
+use manylane_runtime::device::cpu::Code;
+use smallvec::SmallVec;
+
+use super::{Argument, compiling, described, services};
+
+const ENTRY: &str = "pipeline";
+
+/// A `halide_buffer_t`, of which compiled code reads `host` and `dims`.
+#[repr(C)]
+struct RawBuffer {
+    device: [u64; 2],
+    host: *mut u8,
+    flags: u64,
+    ty: u32,
+    dimensions: i32,
+    dims: *const Dim,
+}
+
+pub struct Variant {
+    facts: Facts,
+    failures: Vec<Failure>,
+    entry: unsafe extern "C" fn(*const *const u8) -> i32,
+    _code: Code,
+}
+
+impl Variant {
+    pub fn compile(program: &Program, facts: Facts, machine: &Machine) -> Result<Variant> {
+        let (object, failures) = compiling(|| {
+            let lowered = program.lower(ENTRY, &facts, machine)?;
+            let cache = Cache::of_user()
+                .map(|cache| (cache, Key::of((lowered.module.to_string(), &machine.target))));
+            if let Some(object) = cache.and_then(|(cache, key)| cache.get::<Vec<u8>>(key)) {
+                return Ok((object, lowered.failures));
+            }
+            let object =
+                compile_module(lowered.module, &machine.target, Format::Code(Emit::Object))
+                    .map_err(described)?;
+            cache.inspect(|(cache, key)| cache.put(*key, &object));
+            Ok((object, lowered.failures))
+        })?;
+        let code = Code::load(&object, &services::resolve).map_err(described)?;
+        let entry = code.symbol(ENTRY).expect("a pipeline exports its entry");
+        // SAFETY: this is the function that `Lowered` describes, and its code is kept with it.
+        let entry = unsafe {
+            std::mem::transmute::<*const u8, unsafe extern "C" fn(*const *const u8) -> i32>(entry)
+        };
+        Ok(Variant { facts, failures, entry, _code: code })
+    }
+
+    pub fn admits(&self, arguments: &[Argument]) -> bool {
+        self.facts.0.iter().zip(arguments).all(|pair| match pair {
+            (ArgumentFacts::Buffer(facts), Argument::Buffer(view)) => {
+                facts.iter().zip(view.dims()).all(|(facts, &dim)| facts.admits(dim))
+            }
+            (ArgumentFacts::Scalar(known), Argument::Scalar(_, bits)) => known == bits,
+            _ => true,
+        })
+    }
+
+    /// # Safety
+    /// The arguments must be admitted and match the program's parameters. Outputs must be writable,
+    /// not empty, and apart from the inputs.
+    pub unsafe fn run(&self, arguments: &[Argument]) -> Result<(), &Failure> {
+        let raw = |argument: &Argument| {
+            let (host, dims) = match argument {
+                Argument::Buffer(view) => (view.origin(), view.dims()),
+                Argument::Scalar(..) => (std::ptr::null_mut(), &[][..]),
+            };
+            RawBuffer {
+                device: [0; 2],
+                host,
+                flags: 0,
+                ty: 0,
+                dimensions: dims.len() as i32,
+                dims: dims.as_ptr(),
+            }
+        };
+        let buffers: SmallVec<[RawBuffer; 8]> = arguments.iter().map(raw).collect();
+        let pointer = |(argument, buffer): (&Argument, &RawBuffer)| match argument {
+            Argument::Scalar(_, bits) => std::ptr::from_ref(bits).cast(),
+            Argument::Buffer(_) => std::ptr::from_ref(buffer).cast(),
+        };
+        let pointers: SmallVec<[*const u8; 8]> =
+            arguments.iter().zip(&buffers).map(pointer).collect();
+        let _mode = StandardFloatMode::enter();
+        // SAFETY: the caller has checked what the code assumes, and it checks the bounds itself.
+        match unsafe { (self.entry)(pointers.as_ptr()) } {
+            0 => Ok(()),
+            status => Err(&self.failures[status as usize - 1]),
+        }
+    }
+}
+
+impl Drop for Variant {
+    fn drop(&mut self) {
+        services::trim();
+    }
+}

@@ -1,0 +1,190 @@
+//! Pipelines as machine code: in this process, and in C programs.
+
+use std::process::Command;
+
+use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
+use image::{DynamicImage, GrayAlphaImage, ImageBuffer, Luma, LumaA, Rgb, RgbImage};
+use manylane::pipeline::*;
+use manylane_pipelinegen::{self as generator, Case};
+
+use crate::command::Folder;
+
+fn view<'a>(array: &generator::Array, words: &'a mut [u64]) -> View<'a> {
+    let dims = &array.dims;
+    match array.ty {
+        Type::U8 => View::of_mut::<u8>(cast_slice_mut(words), dims),
+        Type::U16 => View::of_mut::<u16>(cast_slice_mut(words), dims),
+        Type::I16 => View::of_mut::<i16>(cast_slice_mut(words), dims),
+        Type::U32 => View::of_mut::<u32>(cast_slice_mut(words), dims),
+        Type::I32 => View::of_mut::<i32>(cast_slice_mut(words), dims),
+        _ => View::of_mut::<f32>(cast_slice_mut(words), dims),
+    }
+    .unwrap()
+}
+
+/// `MANYLANE_SEEDS=first..last` runs others.
+#[test]
+fn random_pipelines_agree_with_plain_evaluation() {
+    let seeds = std::env::var("MANYLANE_SEEDS").unwrap_or("1000..1016".into());
+    let (first, last) = seeds.split_once("..").unwrap();
+    let machine = &Machine { target: Target::from_environment().unwrap(), threads: 2 };
+    for seed in first.parse().unwrap()..last.parse().unwrap() {
+        let (case, context) = (Case::random(seed, machine), format!("seed {seed}"));
+        let pipeline = Pipeline::new(case.program.outputs()).expect(&context);
+        if seed % 2 == 1 {
+            // So that the call is not the one whose exact shapes are compiled in.
+            pipeline.compile().expect(&context);
+        }
+        let words = |argument: &generator::Argument| match argument {
+            generator::Argument::Array(array) => pod_collect_to_vec(&array.bytes),
+            generator::Argument::Scalar(_) => Vec::new(),
+        };
+        let (mut memory, mut after): (Vec<Vec<u64>>, _) =
+            (case.arguments.iter().map(words).collect(), case.arguments.clone());
+        let arguments =
+            case.arguments.iter().zip(&mut memory).map(|(argument, words)| match argument {
+                generator::Argument::Array(array) => view(array, words).into(),
+                generator::Argument::Scalar(bits) => Argument::Scalar(Type::I32, *bits),
+            });
+        pipeline.call(arguments).expect(&context);
+        for (argument, words) in after.iter_mut().zip(&memory) {
+            if let generator::Argument::Array(array) = argument {
+                array.bytes = cast_slice(words)[..array.bytes.len()].to_vec();
+            }
+        }
+        case.assert_result(&after, machine, &context);
+    }
+}
+
+/// A parallel blur of `input`, weighted by a buffer that is compiled in, and scaled by `gain`.
+fn blur() -> Result<Pipeline> {
+    let ([x, y], gain) = (vars(["x", "y"]), Param::new(Type::F32, "gain"));
+    let (input, taps) =
+        (ImageParam::new(Type::U8, 2, "input"), ImageParam::new(Type::U8, 1, "taps"));
+    taps.set(Buffer::from_vec(&[2], vec![1u8, 3])?);
+    let rows = Func::define(
+        "rows",
+        (x, y),
+        widening_mul(input.at((x, y)), taps.at(0)) + widening_mul(input.at((x + 1, y)), taps.at(1)),
+    )?;
+    let blur =
+        Func::define("blur", (x, y), cast::<u16>((rows.at((x, y)) + rows.at((x, y + 1))) * &gain))?;
+    blur.parallel_by(y, 4)?.vectorize_by(x, 8)?;
+    rows.compute_root()?.parallel(y)?;
+    Pipeline::with_inputs(&[blur], &[(&input).into(), (&gain).into()])
+}
+
+#[test]
+fn calls_are_checked() -> Result<()> {
+    let (blur, input) = (blur()?, Buffer::from_fn(&[10, 10], |at| at[0] as u8)?);
+    let call = |input: Argument, gain: Argument, extents: [usize; 2]| {
+        let mut output = Buffer::<u16>::new(&extents)?;
+        // Each argument's lifetime is shortened to that of the output.
+        let mut arguments = Vec::new();
+        arguments.push(input);
+        arguments.push(gain);
+        arguments.push((&mut output).into());
+        blur.call(arguments).map(|()| output.into_vec())
+    };
+    let failure = |input, gain, extents| call(input, gain, extents).unwrap_err().to_string();
+    let (given, gain) = (|| Argument::from(&input), || Argument::from(1f32));
+    let too_small =
+        "the input input is too small in dimension 0: 0 to 10 is needed, but it has 0 to 9";
+    assert_eq!(failure(given(), gain(), [10, 9]), too_small);
+    assert_eq!(call(given(), gain(), [3, 1])?, [6, 14, 22]);
+    assert_eq!(call(given(), gain(), [2, 2])?, [6, 14, 6, 14]);
+    // Now it is the compiled code that notices.
+    assert_eq!(failure(given(), gain(), [10, 2]), too_small);
+    assert_eq!(call(given(), gain(), [0, 100])?, []);
+    assert_eq!(failure(given(), 1.into(), [1, 1]), "gain is float32, but is given int32");
+    assert_eq!(failure(gain(), gain(), [1, 1]), "input is a buffer, but is given a scalar");
+    Ok(())
+}
+
+const CALLER: &str = r#"
+#include <stdio.h>
+#include "blur.h"
+
+int main(void) {
+    static uint8_t in[40][50];
+    static uint16_t out[39][49];
+    for (int i = 0; i < 2000; i++) in[i / 50][i % 50] = i * 7;
+    halide_dimension_t from[] = {{0, 50, 1}, {0, 40, 50}}, to[] = {{0, 49, 1}, {0, 39, 49}};
+    halide_buffer_t input = {.host = in[0], .type = {halide_type_uint, 8, 1}, .dimensions = 2, .dim = from};
+    halide_buffer_t output = {.host = (uint8_t *)out, .type = {halide_type_uint, 16, 1}, .dimensions = 2, .dim = to};
+    int wrong = 0;
+    for (int step = 1; step <= 2; step++) {
+        to[0] = (halide_dimension_t){0, 49 / step, step};
+        wrong |= blur(&input, 2.0f, &output);
+        for (int y = 0; y < 39; y++)
+            for (int x = 0; x < 49 / step; x++)
+                wrong |= out[y][x * step] != 2 * (in[y][x] + in[y + 1][x] + 3 * (in[y][x + 1] + in[y + 1][x + 1]));
+    }
+    to[1].min = 1;
+    int outside = blur(&input, 2.0f, &output), mistyped = blur(&output, 2.0f, &output);
+    printf("%d %d %d %d\n", wrong, outside, mistyped, blur(0, 2.0f, &output));
+}
+"#;
+
+#[test]
+fn objects_link_into_c_programs() -> Result<()> {
+    let (blur, host) = (blur()?, Target::host().to_string());
+    for (target, compiler, artifact, file, runner) in [
+        (&host[..], "cc", Artifact::StaticLibrary, "blur.a", "env"),
+        ("arm-64-linux", "aarch64-linux-gnu-gcc", Artifact::Object, "blur.o", "qemu-aarch64"),
+    ] {
+        let (folder, target) = (Folder::with(""), target.parse().unwrap());
+        folder.write("main.c", CALLER);
+        blur.compile_to(artifact, folder.path(file), "blur", &target)?;
+        blur.compile_to(Artifact::Header, folder.path("blur.h"), "blur", &target)?;
+        let run = |program: &str, arguments: &[&str]| {
+            let output = Command::new(program)
+                .args(arguments)
+                .current_dir(folder.path(""))
+                .output()
+                .expect(program);
+            let [out, error] =
+                [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+            assert!(output.status.success(), "{program}: {error}");
+            (out, error)
+        };
+        run(compiler, &["-Wall", "-Werror", "-static", "-pthread", "main.c", file, "-o", "main"]);
+        let (out, error) = run(runner, &["./main"]);
+        assert_eq!(out, "0 -4 -3 -12\n");
+        assert!(
+            error.starts_with("blur: the input input is too small in dimension 1\n"),
+            "{error}"
+        );
+    }
+    let android = blur.artifact(Artifact::Assembly, "blur", &"arm-64-android".parse().unwrap())?;
+    assert!(String::from_utf8(android).unwrap().contains("blur_argv:"));
+    Ok(())
+}
+
+#[test]
+fn apply_keeps_the_kind_of_a_picture() {
+    let folder = Folder::with("");
+    let open = |name: &str| image::open(folder.path(name)).unwrap();
+    ImageBuffer::from_fn(9, 5, |x, _| Luma([x as u16 * 4000]))
+        .save(folder.path("deep.png"))
+        .unwrap();
+    folder.run("apply blur deep.png out.png");
+    assert_eq!(open("out.png").as_luma16().unwrap()[(4, 2)], Luma([16000]));
+
+    GrayAlphaImage::from_fn(9, 5, |x, _| LumaA([x as u8, 200]))
+        .save(folder.path("alpha.png"))
+        .unwrap();
+    folder.run("apply sobel alpha.png out.png");
+    assert_eq!(open("out.png").as_luma_alpha8().unwrap()[(4, 2)], LumaA([8, 200]));
+    assert!(folder.run("apply histogram alpha.png").starts_with("value,gray,alpha\n0,5,0\n"));
+    folder.fails("apply transpose alpha.png out.jpg", "JPEG has neither alpha");
+
+    DynamicImage::from(RgbImage::from_pixel(16, 8, Rgb([90; 3])))
+        .save(folder.path("photo.jpg"))
+        .unwrap();
+    folder.run("apply resize photo.jpg out.jpeg --size 4x6");
+    assert_eq!(open("out.jpeg").as_rgb8().unwrap(), &RgbImage::from_pixel(4, 6, Rgb([90; 3])));
+    folder.fails("apply resize photo.jpg out.png", "resize needs a size");
+    folder.fails("apply sobel photo.jpg out.png --radius 2", "no use for --radius");
+    folder.fails("apply blur k.cl out.png", "not a PNG or JPEG file");
+}

@@ -1,0 +1,204 @@
+//! How large each function is, what a point of it costs, and so whether to inline it.
+
+use cranelift_entity::SecondaryMap;
+use manylane_ir::{BinaryOp, UnaryOp};
+
+use crate::language::op::Op;
+use crate::lower::bounds::{Bounds, Extent, Needs, nonempty};
+use crate::lower::graph::{Graph, Region, Stage, callee};
+use crate::lower::interval::Returns;
+use crate::term::{Kind, NodeId, Term, Terms};
+use crate::{Facts, Func, Machine, Program, Result, Source, Type};
+
+/// Stands in for an extent that depends on a scalar argument.
+const UNKNOWN_EXTENT: i64 = 256;
+
+// Costs, in vector operations.
+const GATHER: f64 = 8.0;
+const STORE: f64 = 3.0;
+
+/// The most operations that inlining may add to one stage by repeating a function.
+const MAX_REPEATED: f64 = 300.0;
+
+/// A program with its cheap functions inlined, and estimates for the rest.
+pub(super) struct Survey {
+    pub terms: Terms,
+    pub graph: Graph,
+    pub returns: Returns,
+    pub regions: SecondaryMap<NodeId, Option<Extent>>,
+    /// The length of each dimension.
+    pub extents: SecondaryMap<NodeId, Vec<i64>>,
+}
+
+pub(super) fn volume(extents: &[i64]) -> f64 {
+    extents.iter().map(|&extent| extent as f64).product()
+}
+
+impl Survey {
+    pub fn new(program: &Program, facts: &Facts, machine: &Machine) -> Result<Survey> {
+        let mut terms = Terms::new(machine.target.has_fma());
+        let graph = Graph::new(&mut terms, program, facts);
+        let returns = Returns::of(&mut terms, &graph);
+        let mut survey = Survey {
+            terms,
+            graph,
+            returns,
+            regions: SecondaryMap::new(),
+            extents: SecondaryMap::new(),
+        };
+        let mut work: SecondaryMap<NodeId, f64> = SecondaryMap::new();
+        for (id, node) in survey.graph.computed() {
+            // A call of a function that is next to free counts as its definition.
+            let call = |call| {
+                Some(work[callee(&survey.terms, call)] - 1.0)
+                    .filter(|extra| (0.0..=2.0).contains(extra))
+            };
+            let calls: f64 = node.stages[0].calls.iter().copied().filter_map(call).sum();
+            work[id] = survey.work(&node.stages[0]) + calls;
+        }
+        for id in survey.graph.nodes.keys().rev() {
+            survey.visit(id, work[id])?;
+        }
+        survey.terms.check_size()?;
+        Ok(survey)
+    }
+
+    /// Inlines a function or measures it. Its consumers have been visited.
+    fn visit(&mut self, id: NodeId, work: f64) -> Result<()> {
+        let node = &self.graph.nodes[id];
+        if node.stages.is_empty() {
+            return Ok(());
+        }
+        let (can_inline, consumers) = (node.can_inline(), self.graph.consumers(&self.terms, id));
+        let needed = match node.parameter {
+            Some(parameter) => Ok(Some(self.graph.region_of(&mut self.terms, parameter))),
+            None => self.needed(id, &consumers, |survey, node| survey.regions[node].clone()),
+        };
+        match needed {
+            Ok(Some(needed)) => {
+                let bounds = Bounds { graph: &self.graph, returns: &self.returns };
+                let extent = bounds.extent(&mut self.terms, id, &needed)?;
+                self.extents[id] = self.lengths(&extent.whole);
+                self.regions[id] = Some(extent);
+                if can_inline && self.is_better_inlined(id, work, &consumers) {
+                    self.graph.inline(&mut self.terms, id);
+                }
+            }
+            Err(unbounded) if !can_inline => return Err(unbounded),
+            _ => self.graph.inline(&mut self.terms, id),
+        }
+        Ok(())
+    }
+
+    /// What the `consumers` read of a function when each computes the extent that it is given.
+    pub fn needed(
+        &mut self,
+        id: NodeId,
+        consumers: &[(NodeId, usize)],
+        extent_of: impl Fn(&Survey, NodeId) -> Option<Extent>,
+    ) -> Result<Option<Region>> {
+        let mut needs = Needs::new();
+        for &(consumer, at) in consumers {
+            let Some(extent) = extent_of(self, consumer) else { continue };
+            let ranges = nonempty(
+                &mut self.terms,
+                &self.graph.nodes[consumer].stages[at],
+                &extent.stages[at],
+            );
+            let bounds = Bounds { graph: &self.graph, returns: &self.returns };
+            bounds.add_reads(
+                &mut self.terms,
+                (consumer, at),
+                &ranges,
+                |node| node == id,
+                &mut needs,
+            )?;
+        }
+        Ok(needs[id].take())
+    }
+
+    fn is_better_inlined(&self, id: NodeId, work: f64, consumers: &[(NodeId, usize)]) -> bool {
+        let (mut inlined, mut stored) = (0.0, volume(&self.extents[id]) * (work + STORE));
+        let values = self.graph.nodes[id].types.len() as f64;
+        for &(consumer, at) in consumers {
+            let points = volume(&self.root_extents(consumer, at));
+            let calls: Vec<Term> =
+                self.graph.nodes[consumer].stages[at].calls_of(&self.terms, id).collect();
+            let sites = (calls.len() as f64 / values).ceil();
+            if (sites - 1.0) * (work - 3.0) > MAX_REPEATED {
+                return false;
+            }
+            // Inlined at a computed coordinate, each of the function's own loads is a gather.
+            let loads = self.graph.nodes[id].stages[0].calls.len() as f64;
+            let gathers = calls.iter().filter(|&&call| self.is_gather(call)).count() as f64;
+            inlined += points * (sites * work + gathers * loads * (GATHER - 1.0));
+            stored += points * (calls.len() as f64 + gathers * (GATHER - 1.0));
+        }
+        inlined <= 1.15 * stored
+    }
+
+    fn is_gather(&self, call: Term) -> bool {
+        self.terms[call].args.iter().any(|&coordinate| self.terms[coordinate].reads)
+    }
+
+    pub fn func(&self, id: NodeId) -> &Func {
+        match &self.graph.nodes[id].source {
+            Source::Func(func) => func,
+            Source::Image(_) => unreachable!("images are not scheduled"),
+        }
+    }
+
+    pub fn lengths(&self, region: &Region) -> Vec<i64> {
+        let length = |&(first, last): &(Term, Term)| {
+            let span = self.terms.difference(last, first);
+            let limits = self.terms[last].range.high - self.terms[first].range.low;
+            let guess = if limits < 1 << 16 { limits as i64 } else { UNKNOWN_EXTENT };
+            (if span.parts.is_empty() { span.constant } else { guess } + 1).max(1)
+        };
+        region.iter().map(length).collect()
+    }
+
+    /// The length of each root variable of a stage.
+    pub fn root_extents(&self, id: NodeId, at: usize) -> Vec<i64> {
+        let region = &self.regions[id].as_ref().expect("it was measured").stages[at];
+        self.lengths(&self.graph.nodes[id].stages[at].root_ranges(region))
+    }
+
+    /// The terms of a stage that take vector registers: all but index arithmetic.
+    pub fn data_terms(&self, stage: &Stage) -> Vec<Term> {
+        let is_index = |kind: &Kind| matches!(kind, Kind::Sum(_) | Kind::Variable(_));
+        let mut found = self.terms.collect(stage.exprs(), |it| it.reads || !is_index(&it.kind));
+        found.retain(|&term| {
+            let data = &self.terms[term];
+            let from_floats = data.args.iter().any(|&arg| self.terms[arg].ty.is_float());
+            !self.terms.is_uniform(term)
+                && (data.reads || from_floats || !matches!(data.ty, Type::I32 | Type::Bool))
+        });
+        found
+    }
+
+    /// The vector operations for one point of a stage.
+    pub fn work(&self, stage: &Stage) -> f64 {
+        let cost = |term: Term| {
+            let data = &self.terms[term];
+            match data.kind {
+                Kind::Call(..) if self.is_gather(term) => GATHER,
+                Kind::Op(Op::Math(_)) => 25.0,
+                Kind::Op(Op::Binary(BinaryOp::Fdiv) | Op::Unary(UnaryOp::Sqrt)) => 6.0,
+                Kind::Op(Op::Div | Op::Mod) => match self.terms.as_int(data.args[1]) {
+                    Some(divisor) if divisor.count_ones() == 1 => 1.0,
+                    Some(_) => 3.0,
+                    None => 30.0,
+                },
+                Kind::Op(Op::Cast)
+                    if !data.ty.is_float()
+                        && data.ty.bits() >= self.terms[data.args[0]].ty.bits() =>
+                {
+                    0.25
+                }
+                _ => 1.0,
+            }
+        };
+        self.data_terms(stage).into_iter().map(cost).sum()
+    }
+}

@@ -1,0 +1,273 @@
+//! Where each function that is not inlined is computed.
+
+use cranelift_entity::SecondaryMap;
+
+use super::cost::{Survey, volume};
+use crate::facts::MAX_CHANNELS;
+use crate::lower::bounds::{Bounds, Extent};
+use crate::lower::graph::Stage;
+use crate::term::{NodeId, Term};
+use crate::{Machine, Result};
+
+/// The rings of one group should fit in a core's second-level cache.
+const MAX_RING_BYTES: f64 = 384.0 * 1024.0;
+
+/// The most rows that one row of a group's result may need of a member.
+const MAX_WINDOW: i64 = 64;
+
+/// The most points of short dimensions that are looped over within each row.
+const MAX_DEPTH: i64 = 16;
+
+/// A reduction over more points than this is tiled or streamed, not run lane by lane.
+pub(super) const SHORT_REDUCTION: f64 = 128.0;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Place {
+    /// It leads a group.
+    #[default]
+    Root,
+    /// At each row of this group's leader.
+    Row { leader: NodeId, slides: bool },
+    /// A reduction within the lanes of its consumer.
+    Lane,
+}
+
+/// The part that each dimension of a function plays.
+#[derive(Clone, Default)]
+pub(super) struct Roles {
+    pub along: Option<usize>,
+    pub rows: Option<usize>,
+    /// Short dimensions, such as channels, looped over within a row.
+    pub depth: Vec<usize>,
+    pub outer: Vec<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Places {
+    pub place: SecondaryMap<NodeId, Place>,
+    pub roles: SecondaryMap<NodeId, Roles>,
+    /// For a leader: how many of its rows each strip in effect computes twice.
+    pub overlap: SecondaryMap<NodeId, f64>,
+    /// For a leader: the operations of the whole group.
+    pub work: SecondaryMap<NodeId, f64>,
+}
+
+impl Survey {
+    fn roles(&self, id: NodeId) -> Roles {
+        let (node, extents) = (&self.graph.nodes[id], &self.extents[id]);
+        let mut order: Vec<usize> = (0..extents.len()).collect();
+        if let Some(parameter) = node.parameter {
+            let stride =
+                |&at: &usize| self.terms.as_int(self.graph.shapes[parameter][at][2]).map(i64::abs);
+            order.sort_by_key(stride);
+        }
+        let mut take = |least: i64| {
+            order.iter().position(|&at| extents[at] > least).map(|at| order.remove(at))
+        };
+        let along = take(MAX_CHANNELS.into());
+        let rows = take(MAX_DEPTH).or_else(|| take(MAX_CHANNELS.into()));
+        let mut points = 1;
+        let (depth, outer) = order.into_iter().partition(|&at| {
+            let fits = extents[at] <= MAX_DEPTH / points;
+            points *= if fits { extents[at] } else { 1 };
+            fits
+        });
+        Roles { along, rows, depth, outer }
+    }
+
+    /// Whether a call's coordinates hold `variable`.
+    pub fn varies_with(&self, call: Term, variable: Term) -> bool {
+        self.terms.uses(call, variable)
+    }
+
+    /// Whether a reduction is like a product of matrices: some of what it reads serves a whole row,
+    /// and some a whole column.
+    pub fn shares_reads(&self, stage: &Stage, x: Term, y: Term) -> bool {
+        let only = |a, b| {
+            stage.calls.iter().any(|&call| self.varies_with(call, a) && !self.varies_with(call, b))
+        };
+        only(y, x) && only(x, y)
+    }
+
+    fn reduction_points(&self, id: NodeId, at: usize) -> f64 {
+        volume(&self.root_extents(id, at)[..self.func_axes(id, at)])
+    }
+
+    /// How many reduction variables a stage has.
+    pub fn func_axes(&self, id: NodeId, at: usize) -> usize {
+        let roots = &self.graph.nodes[id].stages[at].roots;
+        roots.iter().filter(|root| matches!(root.1, crate::lower::graph::Root::Fixed(..))).count()
+            - 1
+    }
+
+    /// Whether a function with updates is best computed a point at a time, where it is used.
+    fn suits_lanes(&self, id: NodeId, consumers: &[(NodeId, usize)]) -> bool {
+        let node = &self.graph.nodes[id];
+        let &[(consumer, at)] = consumers else { return false };
+        let calls: Vec<Term> =
+            self.graph.nodes[consumer].stages[at].calls_of(&self.terms, id).collect();
+        let site = &self.terms[calls[0]].args;
+        let points = volume(&self.root_extents(consumer, at));
+        node.stages.len() > 1
+            && (0..node.args.len()).all(|at| node.is_pure_in(at) && node.bounds[at].is_none())
+            && calls.iter().all(|&call| self.terms[call].args == *site)
+            && site.iter().all(|&coordinate| !self.terms[coordinate].reads)
+            && points <= 1.25 * volume(&self.extents[id])
+            && (1..node.stages.len())
+                .all(|at| self.reduction_points(id, at) <= 4.0 * SHORT_REDUCTION)
+            && !self.is_tiled(id)
+    }
+
+    /// Whether a function's reduction is computed in tiles of registers.
+    pub fn is_tiled(&self, id: NodeId) -> bool {
+        let (node, roles) = (&self.graph.nodes[id], self.roles(id));
+        let Some((x, y)) =
+            roles.along.zip(roles.rows).filter(|&(x, y)| node.is_pure_in(x) && node.is_pure_in(y))
+        else {
+            return false;
+        };
+        let tiles = |at: usize| {
+            self.reduction_points(id, at) >= 16.0
+                && self.shares_reads(&node.stages[at], node.args[x], node.args[y])
+        };
+        (1..node.stages.len()).any(tiles)
+    }
+
+    /// Whether a stage reads something whose rows run down this function's columns.
+    pub fn is_transposing(&self, id: NodeId, at: usize, roles: &Roles) -> bool {
+        let node = &self.graph.nodes[id];
+        let Some((x, y)) = roles.along.zip(roles.rows).map(|(x, y)| (node.args[x], node.args[y]))
+        else {
+            return false;
+        };
+        node.stages[at].calls.iter().any(|&call| {
+            let source = crate::lower::graph::callee(&self.terms, call);
+            let is_adjacent = |&at: &usize| match self.graph.nodes[source].parameter {
+                Some(parameter) => {
+                    self.terms.as_int(self.graph.shapes[parameter][at][2]) == Some(1)
+                }
+                None => self.roles(source).along == Some(at),
+            };
+            let site = &self.terms[call].args;
+            (0..site.len()).find(is_adjacent).is_some_and(|at| {
+                self.terms.uses(site[at], y)
+                    && !self.terms.uses(site[at], x)
+                    && self.varies_with(call, x)
+            })
+        })
+    }
+}
+
+/// What a group needs for one row of its leader.
+#[derive(Clone)]
+struct Row {
+    counter: Term,
+    ring_bytes: f64,
+}
+
+pub(super) fn place(survey: &mut Survey, machine: &Machine) -> Result<Places> {
+    let mut places = Places::default();
+    let mut leaders: SecondaryMap<NodeId, Option<NodeId>> = SecondaryMap::new();
+    let mut rows: SecondaryMap<NodeId, Option<Row>> = SecondaryMap::new();
+    let mut windows: SecondaryMap<NodeId, Option<Extent>> = SecondaryMap::new();
+    let computed: Vec<NodeId> = survey.graph.computed().map(|(id, _)| id).rev().collect();
+    for id in computed {
+        let (consumers, node) =
+            (survey.graph.consumers(&survey.terms, id), &survey.graph.nodes[id]);
+        let roles = survey.roles(id);
+        let stage_work = |at: usize| {
+            (survey.work(&node.stages[at]) + 1.0) * volume(&survey.root_extents(id, at))
+        };
+        let work: f64 = (0..node.stages.len()).map(stage_work).sum();
+        let leader =
+            consumers.first().and_then(|first| leaders[first.0]).filter(|_| !node.is_output());
+        let leader =
+            leader.filter(|&leader| consumers.iter().all(|it| leaders[it.0] == Some(leader)));
+        let transposes = survey.is_transposing(id, 0, &roles);
+        let stands_alone = transposes || survey.is_tiled(id);
+        places.roles[id] = roles;
+
+        if let Some(leader) = leader {
+            let needed = survey.needed(id, &consumers, |_, node| windows[node].clone())?;
+            let bounds = Bounds { graph: &survey.graph, returns: &survey.returns };
+            windows[id] =
+                needed.map(|needed| bounds.extent(&mut survey.terms, id, &needed)).transpose()?;
+            if survey.suits_lanes(id, &consumers) {
+                places.place[id] = Place::Lane;
+            } else if let Some((row, window)) =
+                rows[leader].as_mut().zip(windows[id].as_ref()).filter(|_| !stands_alone)
+                && let Some((overlap, bytes)) =
+                    fit(survey, id, leader, &places.roles[leader], window, row.counter)
+                && row.ring_bytes + bytes <= MAX_RING_BYTES
+                && overlap * 6.0 * machine.threads as f64
+                    <= places.roles[leader].rows.map_or(0.0, |at| survey.extents[leader][at] as f64)
+            {
+                row.ring_bytes += bytes;
+                places.overlap[leader] = places.overlap[leader].max(overlap);
+                places.place[id] = Place::Row { leader, slides: overlap != 0.0 };
+            }
+            if places.place[id] != Place::Root {
+                leaders[id] = Some(leader);
+                places.work[leader] += work;
+                continue;
+            }
+        }
+        (leaders[id], places.work[id]) = (Some(id), work);
+        windows[id] = survey.regions[id].clone();
+        let (roles, node) = (&places.roles[id], &survey.graph.nodes[id]);
+        if let (Some(y), Some(window), true) =
+            (roles.rows, &mut windows[id], node.stages.len() == 1 && !stands_alone)
+        {
+            for &at in roles.outer.iter().chain([&y]) {
+                let counter = survey.terms.counter(window.whole[at].0, window.whole[at].1);
+                window.stages[0][at] = (counter, counter);
+                rows[id] = Some(Row { counter, ring_bytes: 0.0 });
+            }
+        }
+    }
+    Ok(places)
+}
+
+/// If a function can slide down a group's rows: the rows of the leader that its window overlaps the
+/// next by, and the bytes of its ring.
+fn fit(
+    survey: &mut Survey,
+    id: NodeId,
+    leader: NodeId,
+    roles: &Roles,
+    window: &Extent,
+    y: Term,
+) -> Option<(f64, f64)> {
+    let Survey { terms, graph, extents, .. } = survey;
+    let node = &graph.nodes[id];
+    let mut moving = (0..node.args.len())
+        .filter(|&at| terms.uses(window.whole[at].0, y) || terms.uses(window.whole[at].1, y));
+    let (Some(at), None) = (moving.next(), moving.next()) else { return None };
+    let (first, last) = window.whole[at];
+    if !node.is_pure_in(at) || node.bounds[at].is_some() || at == 0 && node.args.len() > 1 {
+        return None;
+    }
+    let mut lengths = Vec::new();
+    for (&(first, last), &whole) in window.whole.iter().zip(&extents[id]) {
+        let length = terms.extent(first, last);
+        lengths.push(terms.upper_bound(length, whole).unwrap_or(whole));
+    }
+    // Each outer iteration of the leader must have a part of its own.
+    let passes: f64 = roles.outer.iter().map(|&at| extents[leader][at] as f64).product();
+    let per_pass = volume(&lengths) / lengths[at] as f64 * extents[id][at] as f64;
+    let rate = extents[id][at] as f64 / extents[leader][roles.rows?] as f64;
+    let is_one_row = lengths[at] == 1 && rate > 0.99;
+    let slides = terms.never_falls(first, y) && terms.never_falls(last, y);
+    if lengths[at] > MAX_WINDOW
+        || !(slides || is_one_row)
+        || per_pass * passes > 1.25 * volume(&extents[id])
+    {
+        return None;
+    }
+    let overlap = if is_one_row { 0.0 } else { (lengths[at] as f64 / rate - 1.0).max(0.5) };
+    lengths[at] = (lengths[at] as u64).next_power_of_two() as i64;
+    Some((
+        overlap,
+        volume(&lengths) * node.types.iter().map(|ty| f64::from(ty.bytes())).sum::<f64>(),
+    ))
+}

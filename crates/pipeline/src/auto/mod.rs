@@ -1,0 +1,182 @@
+//! The automatic scheduler. It follows rules, and searches nothing.
+//!
+//! 1. Large integer reductions with nothing to run in parallel are factored.
+//! 2. From the outputs back, each function is inlined unless storing it saves work.
+//! 3. A function that is left joins its consumers' group if a few of its rows serve each row of the
+//!    group's result. It then slides down each strip of rows in a ring that stays in the cache.
+//! 4. Each stage gets vectors along its rows, and each group's strips run in parallel.
+
+mod code;
+mod cost;
+mod groups;
+mod loops;
+
+pub use self::code::Syntax;
+use self::cost::Survey;
+use crate::facts::{ArgumentFacts, DimFacts, MAX_CHANNELS};
+use crate::language::rfactor;
+use crate::{Directive, Facts, Func, LoopKind, Machine, Program, Result, TailStrategy, Var};
+
+/// No automatic schedule has tiles wider than this.
+pub(crate) const COMFORTABLE_EXTENT: i32 = 64;
+
+/// Stands in for an extent that is not known.
+const USUAL_EXTENT: i32 = 1024;
+
+/// A program with the directives that were chosen for it.
+pub(crate) struct Automatic {
+    pub program: Program,
+    steps: Vec<Step>,
+}
+
+struct Step {
+    func: Func,
+    stage: usize,
+    action: Action,
+}
+
+enum Action {
+    Directive(Directive),
+    Factor(Vec<(Var, Var)>, Func),
+}
+
+pub(crate) fn schedule(program: &Program, facts: &Facts, machine: &Machine) -> Result<Automatic> {
+    let mut automatic = Automatic { program: program.clone(), steps: Vec::new() };
+    let facts = with_estimates(program, facts);
+    let mut survey = Survey::new(program, &facts, machine)?;
+    if automatic.factor_reductions(&survey, machine)? {
+        survey = Survey::new(&automatic.program, &facts, machine)?;
+    }
+    let places = groups::place(&mut survey, machine)?;
+    loops::arrange(&mut automatic, &survey, &places, machine)?;
+    Ok(automatic)
+}
+
+/// The facts, with a guess for all that they leave open.
+fn with_estimates(program: &Program, facts: &Facts) -> Facts {
+    let estimate = |(position, parameter): (usize, crate::Parameter)| {
+        let Some(dimensions) = parameter.dimensions else { return ArgumentFacts::Unknown };
+        let (mut dense, mut long) = (1i32, 0);
+        let dim = |dimension| {
+            let [min, extent, stride] = facts.dim(position, dimension).fields;
+            let extent = extent.unwrap_or(if long < 2 { USUAL_EXTENT } else { 2 * MAX_CHANNELS });
+            let stride = stride.unwrap_or(dense);
+            long += i32::from(extent > MAX_CHANNELS);
+            dense = dense.saturating_mul(extent.max(2));
+            DimFacts { fields: [min.or(Some(0)), Some(extent), Some(stride)], least_extent: 0 }
+        };
+        ArgumentFacts::Buffer((0..dimensions).map(dim).collect())
+    };
+    Facts(program.parameters().into_iter().enumerate().map(estimate).collect())
+}
+
+/// One definition that is being scheduled.
+struct Editor<'a> {
+    automatic: &'a mut Automatic,
+    func: Func,
+    stage: usize,
+}
+
+impl Editor<'_> {
+    fn apply(&mut self, directive: Directive) -> Result<()> {
+        let Editor { automatic, func, stage } = self;
+        automatic.program.data_mut(func).apply(func.name(), *stage, directive.clone())?;
+        automatic.steps.push(Step {
+            func: func.clone(),
+            stage: *stage,
+            action: Action::Directive(directive),
+        });
+        Ok(())
+    }
+
+    /// Returns the inner variable. The outer one keeps the name.
+    fn split(&mut self, var: Var, factor: i64) -> Result<Var> {
+        let (inner, factor) = (Var::fresh(), (factor as i32).into());
+        self.apply(Directive::Split {
+            old: var,
+            outer: var,
+            inner,
+            factor,
+            tail: TailStrategy::Auto,
+        })?;
+        Ok(inner)
+    }
+
+    fn split_to_run(&mut self, var: Var, factor: i64, kind: LoopKind) -> Result<Var> {
+        let inner = self.split(var, factor)?;
+        self.apply(Directive::Run(inner, kind))?;
+        Ok(inner)
+    }
+
+    fn reorder(&mut self, order: Vec<Var>) -> Result<()> {
+        let nest = &self.automatic.program.data(&self.func).definitions[self.stage].loops.nest;
+        let in_place = nest
+            .iter()
+            .map(|it| it.var)
+            .filter(|var| order.contains(var))
+            .eq(order.iter().copied());
+        if in_place { Ok(()) } else { self.apply(Directive::Reorder(order)) }
+    }
+}
+
+impl Automatic {
+    fn edit(&mut self, func: &Func, stage: usize) -> Editor<'_> {
+        Editor { automatic: self, func: func.clone(), stage }
+    }
+
+    /// Gives parallel parts, and vector lanes where they can be had, to each long reduction whose
+    /// order does not matter and which has no pure dimension to take them from.
+    fn factor_reductions(&mut self, survey: &Survey, machine: &Machine) -> Result<bool> {
+        const LEAST_POINTS: f64 = 32768.0;
+        const ROW: i64 = 1024;
+        for (id, node) in survey.graph.computed() {
+            let func = survey.func(id);
+            for at in 1..node.stages.len() {
+                let update = &self.program.data(func).definitions[at];
+                let extents = survey.root_extents(id, at);
+                let (count, stage) = (update.domain.axes.len(), &node.stages[at]);
+                let mut axes: Vec<(Var, i64)> = stage
+                    .loops
+                    .roots
+                    .iter()
+                    .copied()
+                    .zip(extents.iter().copied())
+                    .take(count)
+                    .collect();
+                let (points, pure) =
+                    (cost::volume(&extents[..count]), cost::volume(&extents[count..]));
+                let scatters = stage
+                    .site
+                    .iter()
+                    .any(|&it| !survey.terms.is_uniform(it) && !node.args.contains(&it));
+                let is_small = cost::volume(&survey.extents[id]) * 64.0 <= points;
+                if points < LEAST_POINTS
+                    || pure > MAX_CHANNELS.into()
+                    || !is_small
+                    || !rfactor::is_order_free(update)
+                {
+                    continue;
+                }
+                let mut editor = self.edit(func, at);
+                if let [(only, extent)] = axes[..] {
+                    axes = vec![(editor.split(only, ROW)?, ROW), (only, extent / ROW)];
+                }
+                let (outer, extent) =
+                    *axes[1..].iter().max_by_key(|axis| axis.1).expect("there are two axes");
+                let parts = 2 * machine.threads as i64;
+                editor.split(outer, (extent + parts - 1) / parts)?;
+                let lanes = (!scatters && axes[0].1 >= 16).then_some(axes[0].0);
+                let kept: Vec<(Var, Var)> =
+                    lanes.into_iter().chain([outer]).map(|rvar| (rvar, Var::fresh())).collect();
+                let partial = rfactor::factor(self.program.data_mut(func), func.name(), at, &kept)?;
+                self.program.include(&partial);
+                self.steps.push(Step {
+                    func: func.clone(),
+                    stage: at,
+                    action: Action::Factor(kept, partial),
+                });
+            }
+        }
+        Ok(!self.steps.is_empty())
+    }
+}

@@ -1,0 +1,221 @@
+//! From a loop tree to IR.
+
+mod frames;
+mod statement;
+mod value;
+
+use cranelift_entity::PrimaryMap;
+use manylane_ir::{
+    self as ir, AddressSpace, Builder, CastOp, Comparison, FuncId, Function, Module, Value,
+};
+use manylane_target::Target;
+
+use self::frames::{Frames, Placed, Role};
+use crate::language::op::Math;
+use crate::library::Library;
+use crate::lower::tree::{Buffer, Failure, Tree};
+use crate::term::{BufferId, Term, Terms};
+use crate::{Dim, Error, Field, Result, Type};
+
+/// The functions that compiled pipelines import.
+pub mod runtime {
+    /// `void *malloc(size_t)`
+    pub const ALLOCATE: &str = "malloc";
+    /// `void free(void *)`
+    pub const FREE: &str = "free";
+    /// `int parallel_for(int (*task)(void *closure, int index), void *closure, int count)`: runs
+    /// the task for each index below `count`, and returns 0 or the status of one that failed.
+    pub const PARALLEL_FOR: &str = "manylane_parallel_for";
+}
+
+pub(crate) const POINTER: ir::Type = ir::Type::ptr(AddressSpace::Global);
+pub(crate) const CLOSURE: ir::Type = ir::Type::ptr(AddressSpace::Private);
+
+/// Where the fields of a `halide_buffer_t` lie.
+#[derive(Clone, Copy)]
+pub struct BufferLayout {
+    pub host: i64,
+    pub ty: i64,
+    pub dimensions: i64,
+    pub dims: i64,
+    pub size: usize,
+}
+
+impl BufferLayout {
+    pub const fn of(address_bits: u32) -> BufferLayout {
+        let pointer = address_bits as i64 / 8;
+        let ty = 16 + 2 * pointer;
+        BufferLayout {
+            host: 8 + pointer,
+            ty,
+            dimensions: ty + 4,
+            dims: ty + 8,
+            size: (ty + 8 + 2 * pointer) as usize,
+        }
+    }
+}
+
+struct Emitter<'a> {
+    terms: &'a mut Terms,
+    buffers: &'a PrimaryMap<BufferId, Buffer>,
+    module: &'a mut Module,
+
+    name: &'a str,
+    failures: Vec<Failure>,
+    frames: Frames,
+    /// The counter of the latest vector loop.
+    lane: Option<Term>,
+    /// Of storage, in bytes.
+    alignment: u32,
+    /// The bytes of storage that are on the stack so far.
+    stack: i64,
+    library: Library,
+    error: Option<Error>,
+}
+
+/// Adds `int name(void **arguments)` to the module. Each argument points to a scalar or to a
+/// `halide_buffer_t`. Returns the function, and the failure that each positive status stands for.
+pub(crate) fn emit(
+    terms: &mut Terms,
+    tree: Tree,
+    name: &str,
+    target: &Target,
+    module: &mut Module,
+) -> Result<(FuncId, Vec<Failure>)> {
+    let ((frames, error, lane, stack), library) = (Default::default(), Library::new(target));
+    let (buffers, failures, alignment) =
+        (&tree.buffers, tree.failures, target.vector_bytes().max(64));
+    let mut emitter = Emitter {
+        terms,
+        buffers,
+        module,
+        name,
+        failures,
+        frames,
+        lane,
+        alignment,
+        stack,
+        library,
+        error,
+    };
+    emitter.frames.enter_function(Function::new(name, &[POINTER], ir::Type::I32), Role::Entry);
+    emitter.body(&tree.body);
+    emitter.succeed();
+    let function = emitter.frames.leave_function().function;
+    emitter.terms.check_size()?;
+    emitter.error.map_or(Ok(()), Err)?;
+    Ok((emitter.module.functions.push(function), emitter.failures))
+}
+
+impl Emitter<'_> {
+    /// Reads from the arguments, in the outermost scope.
+    fn argument(
+        &mut self,
+        position: usize,
+        read: impl FnOnce(&mut Builder, Value) -> Value,
+    ) -> Placed {
+        let bits = self.module.address_bits;
+        self.frames.compute(&[], |b, _| {
+            let argument = load_at(
+                b,
+                POINTER,
+                b.function.params()[0],
+                position as i64 * i64::from(bits / 8),
+                bits,
+            );
+            read(b, argument)
+        })
+    }
+
+    fn scalar_argument(&mut self, position: usize, ty: Type) -> Placed {
+        self.argument(position, |b, place| load(b, ty.in_register(), place, ty.bytes()))
+    }
+
+    fn buffer_memory(&mut self, position: usize) -> Placed {
+        let bits = self.module.address_bits;
+        self.argument(position, |b, buffer| {
+            load_at(b, POINTER, buffer, BufferLayout::of(bits).host, bits)
+        })
+    }
+
+    fn buffer_field(&mut self, position: usize, dimension: usize, field: Field) -> Placed {
+        let bits = self.module.address_bits;
+        self.argument(position, |b, buffer| load_field(b, buffer, dimension, field, bits))
+    }
+
+    /// Calls an imported function.
+    fn call(&mut self, name: &str, result: ir::Type, args: &[Value]) -> Value {
+        call(self.module, &mut self.frames.here(), name, result, args)
+    }
+
+    fn math_function(&mut self, function: Math, ty: Type) -> FuncId {
+        self.library.function(self.module, function, ty).unwrap_or_else(|error| {
+            self.error = Some(error);
+            self.module.functions.next_key()
+        })
+    }
+}
+
+/// Calls a function of the module, which is imported unless it is already there.
+pub(crate) fn call(
+    module: &mut Module,
+    b: &mut Builder,
+    name: &str,
+    result: ir::Type,
+    args: &[Value],
+) -> Value {
+    let callee = module.find_function(name).unwrap_or_else(|| {
+        let types: Vec<ir::Type> = args.iter().map(|&arg| b.ty(arg)).collect();
+        let mut declaration = Function::new(name, &types, result);
+        declaration.imported = true;
+        module.functions.push(declaration)
+    });
+    b.emit(ir::Op::Call(callee), result, args)
+}
+
+pub(crate) fn load_at(
+    b: &mut Builder,
+    ty: ir::Type,
+    base: Value,
+    offset: i64,
+    address_bits: u32,
+) -> Value {
+    let place = b.ptr_add_imm(base, offset);
+    b.load(ty, place, ty.bytes(address_bits))
+}
+
+/// Reads one field of a dimension of a `halide_buffer_t`.
+pub(crate) fn load_field(
+    b: &mut Builder,
+    buffer: Value,
+    dimension: usize,
+    field: Field,
+    address_bits: u32,
+) -> Value {
+    let dims = load_at(b, POINTER, buffer, BufferLayout::of(address_bits).dims, address_bits);
+    load_at(
+        b,
+        ir::Type::I32,
+        dims,
+        (dimension * size_of::<Dim>() + 4 * field as usize) as i64,
+        address_bits,
+    )
+}
+
+/// A boolean is a byte in memory.
+fn load(b: &mut Builder, ty: ir::Type, place: Value, align: u32) -> Value {
+    if !ty.is_bool() {
+        return b.load(ty, place, align);
+    }
+    let byte = b.load(Type::Bool.in_memory(), place, align);
+    b.compare_imm(Comparison::Ne, byte, 0)
+}
+
+pub(crate) fn store(b: &mut Builder, place: Value, value: Value, align: u32) {
+    let value = if b.ty(value).is_bool() {
+        b.cast(CastOp::Zext, value, Type::Bool.in_memory())
+    } else {
+        value
+    };
+    b.store(place, value, align);
+}

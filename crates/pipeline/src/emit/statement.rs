@@ -1,0 +1,221 @@
+//! IR for the statements of a loop tree.
+
+use manylane_ir::{
+    BinaryOp, Block, CastOp, Comparison, Edge, Function, Inlining, Op, SlotData, Type, Unroll,
+    Value,
+};
+
+use super::frames::{CAPTURE_BYTES, Key, Placed, Role};
+use super::{CLOSURE, Emitter, POINTER, runtime, store};
+use crate::lower::MAX_LANE_STORAGE;
+use crate::lower::tree::{Failure, Loop, Run, Stmt, code};
+use crate::term::{BufferId, Term};
+
+/// The most stack that storage takes in one call, on any thread.
+const MAX_STACK: i64 = 96 << 10;
+
+impl Emitter<'_> {
+    pub(super) fn body(&mut self, body: &[Stmt]) {
+        for stmt in body {
+            match *stmt {
+                Stmt::For(ref it) => match it.kind {
+                    Run::Parallel if self.frames.frame().role == Role::Entry => self.parallel(it),
+                    Run::Lanes(lanes) => self.lanes(it, lanes),
+                    _ => self.serial(it),
+                },
+                Stmt::If { condition, ref then, ref otherwise } => {
+                    self.branch(condition, [then, otherwise])
+                }
+                Stmt::Store(ref writes) => self.statement(|this| {
+                    let evaluate = |it: &crate::lower::tree::Write| {
+                        (
+                            this.value(it.value),
+                            this.address(it.buffer, it.offset),
+                            this.buffers[it.buffer].ty,
+                        )
+                    };
+                    for (value, address, ty) in writes.iter().map(evaluate).collect::<Vec<_>>() {
+                        store(&mut this.frames.here(), address, value, ty.bytes());
+                    }
+                }),
+                Stmt::Prefetch(buffer, offset) => self.statement(|this| {
+                    let address = this.address(buffer, offset);
+                    this.frames.here().effect(Op::Prefetch, &[address]);
+                }),
+                Stmt::Allocate(buffer, size) => self.allocate(buffer, size),
+                Stmt::Free(buffer) => {
+                    let heap = &mut self.frames.frame().heap;
+                    if let Some(at) = heap.iter().position(|block| block.0 == buffer) {
+                        let (_, block) = heap.remove(at);
+                        self.call(runtime::FREE, Type::VOID, &[block.value]);
+                    }
+                }
+                Stmt::Check(holds, failure) => {
+                    let holds = self.statement(|this| this.value(holds));
+                    let status = self.frames.here().int(Type::I32, failure as i64 + 1);
+                    self.return_unless(holds, status);
+                }
+            }
+        }
+    }
+
+    /// Runs `emit` in a scope of its own, so that what it loads is not taken for later loads.
+    fn statement<T>(&mut self, emit: impl FnOnce(&mut Self) -> T) -> T {
+        self.frames.enter(self.frames.block());
+        let result = emit(self);
+        self.frames.leave();
+        result
+    }
+
+    fn new_block(&mut self) -> Block {
+        self.frames.frame().function.add_block()
+    }
+
+    fn branch(&mut self, condition: Term, arms: [&Vec<Stmt>; 2]) {
+        let condition = self.statement(|this| this.value(condition));
+        let (blocks, after) = ([self.new_block(), self.new_block()], self.new_block());
+        self.frames.here().branch(condition, blocks[0], blocks[1]);
+        for (block, arm) in blocks.into_iter().zip(arms) {
+            self.frames.enter(block);
+            self.body(arm);
+            self.frames.here().jump(after, &[]);
+            self.frames.leave();
+        }
+        self.frames.move_to(after);
+    }
+
+    fn serial(&mut self, own: &Loop) {
+        let (end, runs) = (self.terms.offset(own.last, 1), self.terms.le(own.first, own.last));
+        let [first, end, runs] = [own.first, end, runs].map(|term| self.value(term));
+        let (head, after) = (self.new_block(), self.new_block());
+        let function = &mut self.frames.frame().function;
+        let counter = function.add_param(head, Type::I32);
+        // The schedule has said what to unroll.
+        function[head].unroll = Unroll::Never;
+        match function.as_constant(runs) {
+            Some(1) => self.frames.here().jump(head, &[first]),
+            _ => self.frames.here().branch(runs, Edge::new(head, &[first]), after),
+        }
+        self.frames.enter(head);
+        self.frames.bind(Key::Term(own.counter), counter);
+        self.body(&own.body);
+        let mut b = self.frames.here();
+        let next = b.binary_imm(BinaryOp::Add, counter, 1);
+        let again = b.compare(Comparison::Slt, next, end);
+        b.branch(again, Edge::new(head, &[next]), after);
+        self.frames.leave();
+        self.frames.move_to(after);
+    }
+
+    /// A function for the body of a loop. Its name is settled when it is finished.
+    fn finish_function(&mut self, suffix: &str) -> (manylane_ir::FuncId, Vec<Value>) {
+        let mut frame = self.frames.leave_function();
+        frame.function.name = format!("{}.{suffix}{}", self.name, self.module.functions.len());
+        (self.module.functions.push(frame.function), frame.captures)
+    }
+
+    fn lanes(&mut self, own: &Loop, lanes: u16) {
+        let count = self.terms.offset(own.last, 1);
+        let count = self.value(count);
+        let function = Function::new("", &[Type::I32], Type::VOID);
+        let lane = function.params()[0];
+        self.frames.enter_function(function, Role::Lanes);
+        self.frames.bind(Key::Term(own.counter), lane);
+        self.lane = Some(own.counter);
+        self.body(&own.body);
+        self.frames.here().ret(None);
+        let (callee, captures) = self.finish_function("lanes");
+        self.frames
+            .here()
+            .effect(Op::CallLanes { callee, lanes }, &[&[count], &captures[..]].concat());
+    }
+
+    fn parallel(&mut self, own: &Loop) {
+        let count = self.terms.extent(own.first, own.last);
+        let (count, first) = (self.value(count), self.place(own.first));
+        let mut function = Function::new("", &[CLOSURE, Type::I32], Type::I32);
+        function.inlining = Inlining::Never;
+        let index = function.params()[1];
+        self.frames.enter_function(function, Role::Task);
+        let first = self.frames.local(first);
+        let counter = self.frames.here().binary(BinaryOp::Add, index, first);
+        self.frames.bind(Key::Term(own.counter), counter);
+        self.body(&own.body);
+        self.succeed();
+        let (task, captures) = self.finish_function("task");
+
+        let mut b = self.frames.here();
+        let size = (captures.len() as u32).max(1) * CAPTURE_BYTES;
+        let slot = b.function.slots.push(SlotData { size, align: CAPTURE_BYTES });
+        let closure = b.slot_address(slot);
+        for (at, value) in captures.into_iter().enumerate() {
+            let place = b.ptr_add_imm(closure, at as i64 * i64::from(CAPTURE_BYTES));
+            store(&mut b, place, value, CAPTURE_BYTES);
+        }
+        let task = b.emit(Op::FunctionAddress(task), POINTER, &[]);
+        let status = self.call(runtime::PARALLEL_FOR, Type::I32, &[task, closure, count]);
+        let succeeded = self.frames.here().compare_imm(Comparison::Eq, status, 0);
+        self.return_unless(succeeded, status);
+    }
+
+    pub(super) fn succeed(&mut self) {
+        let mut b = self.frames.here();
+        let zero = b.int(Type::I32, 0);
+        b.ret(Some(zero));
+    }
+
+    /// Unless the condition holds, frees what the function has allocated and returns `status`.
+    fn return_unless(&mut self, holds: Value, status: Value) {
+        let (failed, after) = (self.new_block(), self.new_block());
+        self.frames.frame().function[failed].cold = true;
+        self.frames.here().branch(holds, after, failed);
+        self.frames.move_to(failed);
+        for (_, block) in self.frames.frame().heap.clone() {
+            self.call(runtime::FREE, Type::VOID, &[block.value]);
+        }
+        self.frames.here().ret(Some(status));
+        self.frames.move_to(after);
+    }
+
+    fn allocate(&mut self, buffer: BufferId, size: Term) {
+        let (element, margin) =
+            (i64::from(self.buffers[buffer].ty.bytes()), i64::from(self.alignment));
+        let in_lanes = self.frames.frame().role == Role::Lanes;
+        let on_stack = |&bytes: &i64| {
+            in_lanes || bytes <= MAX_LANE_STORAGE / 8 || self.stack + bytes <= MAX_STACK
+        };
+        let memory = if let Some(bytes) =
+            self.terms.as_int(size).map(|size| size * element).filter(on_stack)
+        {
+            self.stack += bytes;
+            let align = if in_lanes || bytes == element { element } else { margin } as u32;
+            let mut b = self.frames.here();
+            let slot = b.function.slots.push(SlotData { size: bytes as u32, align });
+            b.slot_address(slot)
+        } else {
+            let (size, size_type) = (self.value(size), self.module.size_type());
+            let mut b = self.frames.here();
+            let size = b.resize(size, size_type, true);
+            let bytes = b.binary_imm(BinaryOp::Mul, size, element);
+            // One margin to align the start, and one since a masked load may read a whole vector.
+            let bytes = b.binary_imm(BinaryOp::Add, bytes, 2 * margin);
+            let block = self.call(runtime::ALLOCATE, POINTER, &[bytes]);
+            let message = format!("there is no memory for {}", self.buffers[buffer].name);
+            self.failures.push(Failure { code: code::OUT_OF_MEMORY, message });
+            let mut b = self.frames.here();
+            let (address, status) = (
+                b.cast(CastOp::PtrToInt, block, size_type),
+                b.int(Type::I32, self.failures.len() as i64),
+            );
+            let exists = b.compare_imm(Comparison::Ne, address, 0);
+            self.return_unless(exists, status);
+            let scope = self.frames.depth();
+            self.frames.frame().heap.push((buffer, Placed { value: block, scope }));
+            let mut b = self.frames.here();
+            let negated = b.binary_imm(BinaryOp::Mul, address, -1);
+            let gap = b.binary_imm(BinaryOp::And, negated, margin - 1);
+            b.ptr_add(block, gap)
+        };
+        self.frames.allocated(buffer, self.terms.int(0), memory);
+    }
+}

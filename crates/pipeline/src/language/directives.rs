@@ -1,0 +1,195 @@
+//! The scheduling methods of functions and of their updates.
+
+use super::rfactor;
+use crate::{
+    Directive, Expr, Func, LoopKind, LoopLevel, Prefetch, Result, Source, TailStrategy, Var,
+};
+
+/// One update definition of a function, to be scheduled.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    func: Func,
+    /// 0 is the pure definition.
+    index: usize,
+}
+
+/// The directives that shape the loops of one definition. On a [`Func`] they concern the pure
+/// definition. Loops are listed from the innermost outwards.
+pub trait Schedule: Sized {
+    fn apply(&self, directive: Directive) -> Result<&Self>;
+
+    /// Replaces a loop by `outer` and, within it, `inner` with `factor` iterations.
+    fn split(
+        &self,
+        old: impl Into<Var>,
+        outer: impl Into<Var>,
+        inner: Var,
+        factor: impl Into<Expr>,
+    ) -> Result<&Self> {
+        self.split_with(old, outer, inner, factor, TailStrategy::Auto)
+    }
+
+    fn split_with(
+        &self,
+        old: impl Into<Var>,
+        outer: impl Into<Var>,
+        inner: Var,
+        factor: impl Into<Expr>,
+        tail: TailStrategy,
+    ) -> Result<&Self> {
+        self.apply(Directive::Split {
+            old: old.into(),
+            outer: outer.into(),
+            inner,
+            factor: factor.into(),
+            tail,
+        })
+    }
+
+    /// Splits each of `vars`, whose names go to the outer loops, and puts the `inner` loops inside.
+    fn tile<const N: usize>(
+        &self,
+        vars: [Var; N],
+        inner: [Var; N],
+        factors: [i32; N],
+    ) -> Result<&Self> {
+        for at in 0..N {
+            self.split(vars[at], vars[at], inner[at], factors[at])?;
+        }
+        self.reorder(inner.into_iter().chain(vars))
+    }
+
+    /// Replaces two loops by one.
+    fn fuse(&self, inner: impl Into<Var>, outer: impl Into<Var>, fused: Var) -> Result<&Self> {
+        self.apply(Directive::Fuse { inner: inner.into(), outer: outer.into(), fused })
+    }
+
+    /// Puts these loops in this order, in the places that they now take.
+    fn reorder(&self, vars: impl IntoIterator<Item = Var>) -> Result<&Self> {
+        self.apply(Directive::Reorder(vars.into_iter().collect()))
+    }
+
+    fn rename(&self, old: impl Into<Var>, new: Var) -> Result<&Self> {
+        self.apply(Directive::Rename { old: old.into(), new })
+    }
+
+    /// Shares the iterations among the threads of the pool.
+    fn parallel(&self, var: impl Into<Var>) -> Result<&Self> {
+        self.apply(Directive::Run(var.into(), LoopKind::Parallel))
+    }
+
+    /// Like `parallel`, with `size` iterations to a task.
+    fn parallel_by(&self, var: impl Into<Var>, size: impl Into<Expr>) -> Result<&Self> {
+        let var = var.into();
+        self.split(var, var, Var::fresh(), size)?.parallel(var)
+    }
+
+    /// Runs all the iterations at once, in the lanes of vectors. The extent must be bounded by a
+    /// constant.
+    fn vectorize(&self, var: impl Into<Var>) -> Result<&Self> {
+        self.apply(Directive::Run(var.into(), LoopKind::Vectorized))
+    }
+
+    /// Splits by `lanes`, and vectorizes the inner loop.
+    fn vectorize_by(&self, var: impl Into<Var>, lanes: i32) -> Result<&Self> {
+        let (var, inner) = (var.into(), Var::fresh());
+        self.split(var, var, inner, lanes)?.vectorize(inner)
+    }
+
+    /// Writes out each iteration. The extent must be bounded by a constant.
+    fn unroll(&self, var: impl Into<Var>) -> Result<&Self> {
+        self.apply(Directive::Run(var.into(), LoopKind::Unrolled))
+    }
+
+    /// Splits by `factor`, and unrolls the inner loop.
+    fn unroll_by(&self, var: impl Into<Var>, factor: i32) -> Result<&Self> {
+        let (var, inner) = (var.into(), Var::fresh());
+        self.split(var, var, inner, factor)?.unroll(inner)
+    }
+
+    /// In each iteration of `at`, fetches what `source` will supply `offset` iterations of `from`
+    /// later.
+    fn prefetch(
+        &self,
+        source: impl Into<Source>,
+        at: Var,
+        from: Var,
+        offset: impl Into<Expr>,
+    ) -> Result<&Self> {
+        self.apply(Directive::Prefetch(Prefetch {
+            source: source.into(),
+            at,
+            from,
+            offset: offset.into(),
+        }))
+    }
+}
+
+impl Schedule for Func {
+    fn apply(&self, directive: Directive) -> Result<&Func> {
+        self.data().apply(self.name(), 0, directive)?;
+        Ok(self)
+    }
+}
+
+impl Schedule for Stage {
+    fn apply(&self, directive: Directive) -> Result<&Stage> {
+        self.func.data().apply(self.func.name(), self.index, directive)?;
+        Ok(self)
+    }
+}
+
+impl Stage {
+    /// Splits an associative update in two. The function that is returned reduces over the other
+    /// reduction variables, and has a new pure variable for each `(reduction variable, pure
+    /// variable)` listed. This update then combines its results. Floats may round differently.
+    pub fn rfactor(&self, kept: &[(Var, Var)]) -> Result<Func> {
+        rfactor::factor(&mut self.func.data(), self.func.name(), self.index, kept)
+    }
+}
+
+impl Func {
+    /// The update with this number, from 0.
+    pub fn update(&self, number: usize) -> Stage {
+        Stage { func: self.clone(), index: number.saturating_add(1) }
+    }
+
+    /// Computes all that is needed once, before any consumer.
+    pub fn compute_root(&self) -> Result<&Func> {
+        self.apply(Directive::ComputeAt(LoopLevel::Root))
+    }
+
+    /// Computes what each iteration of a consumer's loop needs, at its start.
+    pub fn compute_at(&self, consumer: &Func, var: impl Into<Var>) -> Result<&Func> {
+        self.apply(Directive::ComputeAt(LoopLevel::at(consumer, var)))
+    }
+
+    pub fn compute_inline(&self) -> Result<&Func> {
+        self.apply(Directive::ComputeAt(LoopLevel::Inline))
+    }
+
+    pub fn store_root(&self) -> Result<&Func> {
+        self.apply(Directive::StoreAt(LoopLevel::Root))
+    }
+
+    /// Keeps the values in a loop outside the one that computes them. Each iteration then computes
+    /// only what is new (a sliding window), in storage folded to the window's size.
+    pub fn store_at(&self, consumer: &Func, var: impl Into<Var>) -> Result<&Func> {
+        self.apply(Directive::StoreAt(LoopLevel::at(consumer, var)))
+    }
+
+    /// Always computes exactly this range of a pure variable. Needing more is an error.
+    pub fn bound(&self, var: Var, min: impl Into<Expr>, extent: impl Into<Expr>) -> Result<&Func> {
+        self.apply(Directive::Bound { var, min: min.into(), extent: extent.into() })
+    }
+
+    /// Lays out storage with these dimensions in this order, the adjacent one first.
+    pub fn reorder_storage(&self, vars: impl IntoIterator<Item = Var>) -> Result<&Func> {
+        self.apply(Directive::ReorderStorage(vars.into_iter().collect()))
+    }
+
+    /// Stores a dimension in a ring of `extent` elements.
+    pub fn fold_storage(&self, var: Var, extent: i32) -> Result<&Func> {
+        self.apply(Directive::FoldStorage(var, extent))
+    }
+}

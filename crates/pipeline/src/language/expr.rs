@@ -1,0 +1,389 @@
+//! Expressions: immutable, shared trees.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::op::Op;
+use crate::{Element, Error, Field, Func, ImageParam, Param, RDom, Result, Type, Var, ensure};
+
+/// The most operations on one path through an expression, or through inlined functions.
+pub(crate) const MAX_DEPTH: u32 = 20_000;
+
+/// A value computed from coordinates, parameters, images and functions.
+///
+/// Operators cannot fail, so a mistake such as `x & 1.5` yields an expression that carries an
+/// error, which the definition that uses it returns.
+#[derive(Clone)]
+pub struct Expr(Arc<Node>);
+
+struct Node {
+    kind: Kind,
+    ty: Type,
+    args: Vec<Expr>,
+    depth: u32,
+}
+
+#[derive(Clone)]
+pub(crate) enum Kind {
+    Op(Op),
+    /// A number as the user wrote it, which takes the type of the other operand.
+    Literal(Literal),
+    Var(Var),
+    RVar(Var, RDom),
+    Param(Param),
+    /// One value of a function, at the coordinates in the operands.
+    Call(Func, usize),
+    /// Like `Call`, of the function being updated, which must not own itself.
+    Recur(usize),
+    /// Like `Call`, of the function or image that a wrapper stands for and is owned by.
+    Wrapped(usize),
+    Image(ImageParam),
+    Shape(ImageParam, usize, Field),
+    Invalid(Error),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Literal {
+    Integer(i128),
+    Float(f64),
+}
+
+impl Drop for Node {
+    /// Frees a long chain without recursion.
+    fn drop(&mut self) {
+        let mut pending = std::mem::take(&mut self.args);
+        while let Some(Expr(node)) = pending.pop() {
+            if let Some(mut node) = Arc::into_inner(node) {
+                pending.append(&mut node.args);
+            }
+        }
+    }
+}
+
+impl Expr {
+    pub(crate) fn new(kind: Kind, ty: Type, args: impl IntoIterator<Item = Expr>) -> Expr {
+        let args: Vec<Expr> = args.into_iter().collect();
+        if let Some(invalid) = args.iter().find(|arg| arg.error().is_some()) {
+            return invalid.clone();
+        }
+        let depth = args.iter().map(|arg| arg.0.depth + 1).max().unwrap_or(0);
+        if depth > MAX_DEPTH {
+            return Expr::invalid(format!(
+                "an expression is more than {MAX_DEPTH} operations deep"
+            ));
+        }
+        Expr(Arc::new(Node { kind, ty, args, depth }))
+    }
+
+    pub(crate) fn op(op: Op, ty: Type, args: impl IntoIterator<Item = Expr>) -> Expr {
+        Expr::new(Kind::Op(op), ty, args)
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Expr {
+        Expr::new(Kind::Invalid(Error::new(message)), Type::I32, [])
+    }
+
+    /// Runs `build`, and yields an expression that carries its error if it fails.
+    pub(crate) fn attempt(build: impl FnOnce() -> Result<Expr>) -> Expr {
+        build().unwrap_or_else(|error| Expr::new(Kind::Invalid(error), Type::I32, []))
+    }
+
+    /// A constant of exactly the type of `value`.
+    pub fn constant<T: Element>(value: T) -> Expr {
+        Expr::from_bits(T::TYPE, value.raw())
+    }
+
+    pub fn from_bits(ty: Type, bits: u64) -> Expr {
+        Expr::op(Op::Const(ty.in_register().wrap(bits)), ty, [])
+    }
+
+    /// An integer that takes the type of the other operand, and is otherwise an `int32` if it fits.
+    pub fn integer(value: i128) -> Expr {
+        match [Type::I32, Type::I64, Type::U64].into_iter().find(|ty| ty.holds(value)) {
+            Some(ty) => Expr::new(Kind::Literal(Literal::Integer(value)), ty, []),
+            None => Expr::invalid(format!("{value} does not fit in 64 bits")),
+        }
+    }
+
+    pub fn ty(&self) -> Type {
+        self.0.ty
+    }
+
+    pub(crate) fn kind(&self) -> &Kind {
+        &self.0.kind
+    }
+
+    pub(crate) fn args(&self) -> &[Expr] {
+        &self.0.args
+    }
+
+    pub(crate) fn is_op(&self, op: Op) -> bool {
+        matches!(self.kind(), Kind::Op(own) if *own == op)
+    }
+
+    /// Tells this node from every other that is alive.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    fn error(&self) -> Option<&Error> {
+        match self.kind() {
+            Kind::Invalid(error) => Some(error),
+            _ => None,
+        }
+    }
+
+    /// The expression, or the error that it carries.
+    pub fn checked(self) -> Result<Expr> {
+        self.error().cloned().map_or(Ok(self), Err)
+    }
+
+    /// The bits of a constant or literal.
+    pub(crate) fn constant_bits(&self) -> Option<u64> {
+        match *self.kind() {
+            Kind::Op(Op::Const(bits)) => Some(bits),
+            Kind::Literal(Literal::Integer(value)) => Some(self.ty().bits_of_integer(value)),
+            Kind::Literal(Literal::Float(value)) => Some(self.ty().bits_of_float(value)),
+            _ => None,
+        }
+    }
+
+    /// The value of an integer constant.
+    pub fn as_integer(&self) -> Option<i128> {
+        let bits = self.constant_bits().filter(|_| !self.ty().is_float())?;
+        Some(self.ty().integer_value(bits))
+    }
+
+    /// The distinct pure variables that appear, from left to right.
+    pub fn vars(&self) -> Vec<Var> {
+        let mut vars: Vec<Var> = self.nodes().iter().filter_map(Expr::as_var).collect();
+        let mut seen = FxHashSet::default();
+        vars.retain(|&var| seen.insert(var));
+        vars
+    }
+
+    pub(crate) fn as_var(&self) -> Option<Var> {
+        match *self.kind() {
+            Kind::Var(var) => Some(var),
+            _ => None,
+        }
+    }
+
+    /// This as an `int32`, if that loses nothing.
+    pub(crate) fn index(self, what: impl fmt::Display) -> Result<Expr> {
+        let (ty, this) = (self.ty(), self.checked()?);
+        ensure!(Type::I32.includes(ty), "{what} has type {ty}: cast it to int32");
+        Ok(if ty == Type::I32 { this } else { this.cast(Type::I32) })
+    }
+
+    /// This as an `int32`, if it is known before any loop runs.
+    pub(crate) fn uniform_index(self, what: &str) -> Result<Expr> {
+        let varies = |node: &Expr| {
+            matches!(node.kind(), Kind::Var(_) | Kind::RVar(..) | Kind::Call(..) | Kind::Image(_))
+        };
+        let this = self.checked()?;
+        ensure!(
+            !this.nodes().iter().any(varies),
+            "{what} may use only constants, parameters and the sizes of images"
+        );
+        ensure!(!this.ty().is_float(), "{what} has type {}: cast it to int32", this.ty());
+        Ok(this.cast(Type::I32))
+    }
+
+    /// Each distinct node once, operands first and from left to right.
+    pub(crate) fn nodes(&self) -> Vec<Expr> {
+        let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut pending = vec![(self, false)];
+        while let Some((node, expanded)) = pending.pop() {
+            if expanded {
+                order.push(node.clone());
+            } else if seen.insert(node.identity()) {
+                pending.push((node, true));
+                pending.extend(node.args().iter().rev().map(|arg| (arg, false)));
+            }
+        }
+        order
+    }
+
+    /// Computes something for each node from what was computed for its operands.
+    pub(crate) fn fold<T: Clone>(&self, mut visit: impl FnMut(&Expr, Vec<T>) -> T) -> T {
+        let mut done: FxHashMap<usize, T> = FxHashMap::default();
+        for node in self.nodes() {
+            let args = node.args().iter().map(|arg| done[&arg.identity()].clone()).collect();
+            done.insert(node.identity(), visit(&node, args));
+        }
+        done[&self.identity()].clone()
+    }
+
+    /// Rebuilds the tree from the leaves up. `replace` sees each node with its new operands.
+    pub(crate) fn rewrite(&self, mut replace: impl FnMut(&Expr) -> Option<Expr>) -> Expr {
+        self.fold(|node, args: Vec<Expr>| {
+            let same = args.iter().zip(node.args()).all(|(a, b)| a.identity() == b.identity());
+            let node =
+                if same { node.clone() } else { Expr::new(node.kind().clone(), node.ty(), args) };
+            replace(&node).unwrap_or(node)
+        })
+    }
+
+    pub(crate) fn substitute(&self, var: Var, value: &Expr) -> Expr {
+        self.rewrite(|node| (node.as_var() == Some(var)).then(|| value.clone()))
+    }
+
+    /// The distinct reduction domains whose variables appear.
+    pub(crate) fn domains(&self) -> Vec<RDom> {
+        let mut domains: Vec<RDom> = Vec::new();
+        for node in self.nodes() {
+            if let Kind::RVar(_, domain) = node.kind()
+                && !domains.iter().any(|known| known.is(domain))
+            {
+                domains.push(domain.clone());
+            }
+        }
+        domains
+    }
+
+    /// Turns the variables of `domain` into plain ones.
+    pub(crate) fn without_domain(&self, domain: &RDom) -> Expr {
+        self.rewrite(|node| match node.kind() {
+            Kind::RVar(var, owner) if owner.is(domain) => Some((*var).into()),
+            _ => None,
+        })
+    }
+
+    /// Whether two expressions are written alike.
+    pub(crate) fn same_as(&self, other: &Expr) -> bool {
+        let (mut pending, mut seen) = (vec![(self, other)], FxHashSet::default());
+        while let Some((a, b)) = pending.pop() {
+            if a.identity() == b.identity() || !seen.insert((a.identity(), b.identity())) {
+                continue;
+            }
+            let alike = match (a.kind(), b.kind()) {
+                _ if a.constant_bits().is_some() => a.constant_bits() == b.constant_bits(),
+                (Kind::Op(x), Kind::Op(y)) => x == y,
+                (Kind::Var(x), Kind::Var(y)) | (Kind::RVar(x, _), Kind::RVar(y, _)) => x == y,
+                (Kind::Param(x), Kind::Param(y)) => x == y,
+                (Kind::Call(f, i), Kind::Call(g, j)) => f == g && i == j,
+                (Kind::Recur(i), Kind::Recur(j)) => i == j,
+                (Kind::Image(x), Kind::Image(y)) => x == y,
+                (Kind::Shape(x, i, p), Kind::Shape(y, j, q)) => (x, i, p) == (y, j, q),
+                _ => false,
+            };
+            if !alike || a.ty() != b.ty() {
+                return false;
+            }
+            pending.extend(a.args().iter().zip(b.args()));
+        }
+        true
+    }
+
+    fn write(&self, f: &mut fmt::Formatter<'_>, levels: u32) -> fmt::Result {
+        if let Some(bits) = self.constant_bits() {
+            return match self.ty().is_float() {
+                true => write!(f, "{:?}", self.ty().float_value(bits)),
+                false => write!(f, "{}", self.ty().integer_value(bits)),
+            };
+        }
+        match self.kind() {
+            Kind::Var(var) | Kind::RVar(var, _) => return write!(f, "{var}"),
+            Kind::Param(param) => return f.write_str(param.name()),
+            Kind::Shape(image, at, field) => return write!(f, "{}.{field}({at})", image.name()),
+            Kind::Invalid(error) => return write!(f, "<{error}>"),
+            _ if levels == 0 => return f.write_str("…"),
+            Kind::Op(Op::Unary(op)) => write!(f, "{op}"),
+            Kind::Op(Op::Binary(op)) => write!(f, "{op}"),
+            Kind::Op(Op::Compare(op)) => write!(f, "{op}"),
+            Kind::Op(Op::Math(op)) => write!(f, "{op}"),
+            Kind::Op(Op::Cast) => write!(f, "{}", self.ty()),
+            Kind::Op(op) => f.write_str(&format!("{op:?}").to_lowercase()),
+            Kind::Call(func, _) => f.write_str(func.name()),
+            Kind::Image(image) => f.write_str(image.name()),
+            Kind::Recur(_) | Kind::Wrapped(_) | Kind::Literal(_) => f.write_str("self"),
+        }?;
+        for (position, arg) in self.args().iter().enumerate() {
+            f.write_str(if position == 0 { "(" } else { ", " })?;
+            arg.write(f, levels - 1)?;
+        }
+        f.write_str(if self.args().is_empty() { "()" } else { ")" })
+    }
+}
+
+impl fmt::Debug for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(f, 8)
+    }
+}
+
+impl From<&Expr> for Expr {
+    fn from(expr: &Expr) -> Expr {
+        expr.clone()
+    }
+}
+
+impl From<i32> for Expr {
+    fn from(value: i32) -> Expr {
+        Expr::integer(value.into())
+    }
+}
+
+/// A `float32`, unless the other operand is a float of another width.
+impl From<f64> for Expr {
+    fn from(value: f64) -> Expr {
+        Expr::new(Kind::Literal(Literal::Float(value)), Type::F32, [])
+    }
+}
+
+impl From<bool> for Expr {
+    fn from(value: bool) -> Expr {
+        Expr::constant(value)
+    }
+}
+
+/// Coordinates, or the values of a definition: one expression, or a tuple, array or vector of them.
+pub trait Exprs {
+    fn into_exprs(self) -> Vec<Expr>;
+}
+
+impl<T: Into<Expr>> Exprs for T {
+    fn into_exprs(self) -> Vec<Expr> {
+        vec![self.into()]
+    }
+}
+
+impl<T: Into<Expr>, const N: usize> Exprs for [T; N] {
+    fn into_exprs(self) -> Vec<Expr> {
+        self.into_iter().map(T::into).collect()
+    }
+}
+
+impl<T: Into<Expr>> Exprs for Vec<T> {
+    fn into_exprs(self) -> Vec<Expr> {
+        self.into_iter().map(T::into).collect()
+    }
+}
+
+impl<T: Into<Expr> + Clone> Exprs for &[T] {
+    fn into_exprs(self) -> Vec<Expr> {
+        self.to_vec().into_exprs()
+    }
+}
+
+macro_rules! tuples {
+    ($(($($name:ident $position:tt),*))*) => {$(
+        impl<$($name: Into<Expr>),*> Exprs for ($($name,)*) {
+            fn into_exprs(self) -> Vec<Expr> {
+                vec![$(self.$position.into()),*]
+            }
+        }
+    )*};
+}
+
+tuples! {
+    ()
+    (A 0, B 1)
+    (A 0, B 1, C 2)
+    (A 0, B 1, C 2, D 3)
+    (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+}

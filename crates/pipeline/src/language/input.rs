@@ -1,0 +1,257 @@
+//! What a pipeline is given when it runs: scalars and images.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex};
+
+use super::expr::Kind;
+use super::func::{MAX_DIMENSIONS, Wrappers};
+use super::lock;
+use crate::{Element, Expr, Exprs, Func, Result, Type, Var, ensure};
+
+/// A scalar argument of a pipeline.
+#[derive(Clone)]
+pub struct Param(Arc<ParamData>);
+
+struct ParamData {
+    name: String,
+    ty: Type,
+    bits: Mutex<Option<u64>>,
+}
+
+impl Param {
+    pub fn new(ty: Type, name: &str) -> Param {
+        Param(Arc::new(ParamData { name: name.into(), ty, bits: Mutex::new(None) }))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub fn ty(&self) -> Type {
+        self.0.ty
+    }
+
+    /// Sets the value that `realize` uses.
+    pub fn set<T: Element>(&self, value: T) -> Result<()> {
+        ensure!(T::TYPE == self.ty(), "{} is {}, not {}", self.name(), self.ty(), T::TYPE);
+        self.set_bits(value.raw());
+        Ok(())
+    }
+
+    pub fn set_bits(&self, bits: u64) {
+        *lock(&self.0.bits) = Some(self.ty().in_register().wrap(bits));
+    }
+
+    pub fn bits(&self) -> Option<u64> {
+        *lock(&self.0.bits)
+    }
+}
+
+impl PartialEq for Param {
+    fn eq(&self, other: &Param) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl From<&Param> for Expr {
+    fn from(param: &Param) -> Expr {
+        Expr::new(Kind::Param(param.clone()), param.ty(), [])
+    }
+}
+
+/// One dimension of a buffer, laid out as a `halide_dimension_t`. The stride counts elements.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(C, align(16))]
+pub struct Dim {
+    pub min: i32,
+    pub extent: i32,
+    pub stride: i32,
+}
+
+/// One of the numbers in a [`Dim`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Field {
+    Min,
+    Extent,
+    Stride,
+}
+
+impl Field {
+    pub const ALL: [Field; 3] = [Field::Min, Field::Extent, Field::Stride];
+}
+
+impl Dim {
+    pub fn get(self, field: Field) -> i32 {
+        [self.min, self.extent, self.stride][field as usize]
+    }
+}
+
+/// What a user has promised about a buffer: a field's value, or (`None`) that it may be anything.
+pub(crate) type Constraints = Vec<(usize, Field, Option<i32>)>;
+
+/// An image argument of a pipeline.
+#[derive(Clone)]
+pub struct ImageParam(Arc<ImageData>);
+
+struct ImageData {
+    name: String,
+    ty: Type,
+    dimensions: usize,
+    constraints: Mutex<Constraints>,
+    wrappers: Mutex<Wrappers>,
+    binding: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl ImageParam {
+    pub fn new(ty: Type, dimensions: usize, name: &str) -> ImageParam {
+        let (constraints, wrappers, binding) = Default::default();
+        let name = name.into();
+        ImageParam(Arc::new(ImageData { name, ty, dimensions, constraints, wrappers, binding }))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub fn ty(&self) -> Type {
+        self.0.ty
+    }
+
+    pub fn dimensions(&self) -> usize {
+        self.0.dimensions
+    }
+
+    /// The element at these coordinates.
+    pub fn at(&self, coordinates: impl Exprs) -> Expr {
+        Expr::attempt(|| {
+            let args = checked_coordinates(self.name(), self.dimensions(), coordinates)?;
+            Ok(Expr::new(Kind::Image(self.clone()), self.ty(), args))
+        })
+    }
+
+    pub fn field(&self, dimension: usize, field: Field) -> Expr {
+        match dimension < self.dimensions() {
+            true => Expr::new(Kind::Shape(self.clone(), dimension, field), Type::I32, []),
+            false => Expr::invalid(format!("{} has no dimension {dimension}", self.name())),
+        }
+    }
+
+    pub fn min(&self, dimension: usize) -> Expr {
+        self.field(dimension, Field::Min)
+    }
+
+    pub fn extent(&self, dimension: usize) -> Expr {
+        self.field(dimension, Field::Extent)
+    }
+
+    pub fn width(&self) -> Expr {
+        self.extent(0)
+    }
+
+    pub fn height(&self) -> Expr {
+        self.extent(1)
+    }
+
+    /// The `(min, extent)` of each dimension.
+    pub fn ranges(&self) -> Vec<(Expr, Expr)> {
+        (0..self.dimensions()).map(|at| (self.min(at), self.extent(at))).collect()
+    }
+
+    /// Promises a field's value, which is checked on each call. `None` takes a promise back, as
+    /// well as the one that ahead-of-time code makes by default: that the first stride is 1.
+    pub fn constrain(&self, dimension: usize, field: Field, value: Option<i32>) -> Result<&Self> {
+        ensure!(dimension < self.dimensions(), "{} has no dimension {dimension}", self.name());
+        lock(&self.0.constraints).push((dimension, field, value));
+        Ok(self)
+    }
+
+    /// A function that copies this image, through which `consumer` (or, with `None`, every
+    /// function) reads it. Scheduling the copy stages the image.
+    pub fn in_(&self, consumer: Option<&Func>) -> Func {
+        let args = Var::implicit(self.dimensions());
+        lock(&self.0.wrappers).obtain(self.name(), &args, &[self.ty()], consumer)
+    }
+
+    /// A function with the image's values.
+    pub fn to_func(&self) -> Result<Func> {
+        let args = Var::implicit(self.dimensions());
+        Func::define(&format!("{}_im", self.name()), &args[..], self.at(&args[..]))
+    }
+
+    /// Keeps the memory that `realize` reads, in a form that only the runtime knows.
+    pub fn bind(&self, memory: Option<Arc<dyn Any + Send + Sync>>) {
+        // The old memory is dropped after the lock is released.
+        let _old = std::mem::replace(&mut *lock(&self.0.binding), memory);
+    }
+
+    pub fn binding(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        lock(&self.0.binding).clone()
+    }
+
+    pub(crate) fn constraints(&self) -> Constraints {
+        lock(&self.0.constraints).clone()
+    }
+
+    pub(crate) fn wrappers(&self) -> Wrappers {
+        lock(&self.0.wrappers).clone()
+    }
+}
+
+impl PartialEq for ImageParam {
+    fn eq(&self, other: &ImageParam) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Var {
+    /// `_0`, `_1` and so on: the coordinates of functions that Manylane defines.
+    pub fn implicit(count: usize) -> Vec<Var> {
+        (0..count.min(MAX_DIMENSIONS + 1)).map(|at| Var::new(&format!("_{at}"))).collect()
+    }
+}
+
+/// Checks the coordinates at which `name` is read or updated.
+pub(crate) fn checked_coordinates(
+    name: &str,
+    dimensions: usize,
+    coordinates: impl Exprs,
+) -> Result<Vec<Expr>> {
+    let given = coordinates.into_exprs();
+    ensure!(dimensions <= MAX_DIMENSIONS, "{name} has more than {MAX_DIMENSIONS} dimensions");
+    ensure!(
+        given.len() == dimensions,
+        "{name} has {dimensions} dimensions, but is given {} coordinates",
+        given.len()
+    );
+    let check = |(at, arg): (usize, Expr)| arg.index(format_args!("coordinate {at} of {name}"));
+    given.into_iter().enumerate().map(check).collect()
+}
+
+/// An argument of a compiled pipeline.
+#[derive(Clone, PartialEq)]
+pub enum Input {
+    Scalar(Param),
+    Image(ImageParam),
+}
+
+impl Input {
+    pub fn name(&self) -> &str {
+        match self {
+            Input::Scalar(param) => param.name(),
+            Input::Image(image) => image.name(),
+        }
+    }
+}
+
+impl From<&Param> for Input {
+    fn from(param: &Param) -> Input {
+        Input::Scalar(param.clone())
+    }
+}
+
+impl From<&ImageParam> for Input {
+    fn from(image: &ImageParam) -> Input {
+        Input::Image(image.clone())
+    }
+}

@@ -1,0 +1,111 @@
+//! Pipelines: an algorithm written as functions of coordinates, and a schedule written apart.
+//!
+//! A [`Program`] is a snapshot of some [`Func`]s. [`Program::lower`] takes it through these steps:
+//!
+//! | Module | Step |
+//! |---|---|
+//! | `auto` | Chooses a schedule, if the program has none |
+//! | `lower::graph` | Turns expressions into terms, and inlines |
+//! | `lower::placement` | Checks where each function is computed and stored |
+//! | `lower::build` | Makes the loop tree, with bounds, sliding windows and storage |
+//! | `lower::reshape`, `lower::partition` | Unrolls, and separates interiors from edges |
+//! | `emit` | Writes scalar IR, in which vector loops are `CallLanes` |
+//!
+//! This crate runs nothing. The `manylane` crate compiles the IR and calls it.
+
+mod auto;
+mod emit;
+mod error;
+mod facts;
+mod language;
+mod library;
+mod lower;
+mod program;
+pub mod reference;
+mod standalone;
+mod term;
+
+pub use auto::Syntax;
+pub use emit::{BufferLayout, runtime};
+pub use error::{Error, Result};
+pub use facts::{ArgumentFacts, DimFacts, Facts};
+pub use language::arithmetic::{
+    cast, clamp, eq, ge, gt, le, likely, lt, max, min, ne, select, strict_float,
+};
+pub use language::boundary::Boundary;
+pub use language::directives::{Schedule, Stage};
+pub use language::expr::{Expr, Exprs};
+pub use language::func::Func;
+pub use language::input::{Dim, Field, ImageParam, Input, Param};
+pub use language::math::*;
+pub use language::reduction::{argmax, argmin, maximum, minimum, product, sum};
+pub use language::schedule::{Directive, LoopKind, LoopLevel, Prefetch, Source, TailStrategy};
+pub use language::types::{Element, Type};
+pub use language::var::{RDom, RVar, Var, vars};
+pub use lower::tree::Failure;
+use manylane_ir::Module;
+use manylane_target::Target;
+pub use program::{Parameter, Program};
+pub use standalone::Constant;
+
+use crate::lower::Plan;
+
+/// What a pipeline is compiled for.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub target: Target,
+    /// How many threads an automatic schedule should keep busy.
+    pub threads: usize,
+}
+
+/// A pipeline as IR.
+pub struct Lowered {
+    /// Exports `int NAME(void **arguments)`, where each argument points to a scalar or to a
+    /// `halide_buffer_t`, and imports the functions of [`runtime`]. The caller sees to it that the
+    /// buffers have the right types, agree with the facts, and that no output is empty.
+    pub module: Module,
+    /// What each positive result means, from 1.
+    pub failures: Vec<Failure>,
+}
+
+/// These recurse as deep as the pipeline is, so they want a compiler's stack.
+impl Program {
+    pub fn lower(&self, name: &str, facts: &Facts, machine: &Machine) -> Result<Lowered> {
+        let target = &machine.target;
+        let mut module = Module::new(target.address_bits());
+        let mut plan = Plan::new(self, facts, machine)?;
+        let tree = plan.tree(target)?;
+        let (entry, failures) = emit::emit(&mut plan.terms, tree, name, target, &mut module)?;
+        module.functions[entry].exported = true;
+        Ok(Lowered { module, failures })
+    }
+
+    /// Fails if the schedule is illegal, or a bound is wrong, whatever the arguments.
+    pub fn check(&self, machine: &Machine) -> Result<()> {
+        self.check_call(&Facts::default(), machine)
+    }
+
+    /// Fails if no call that agrees with the facts can succeed.
+    pub fn check_call(&self, facts: &Facts, machine: &Machine) -> Result<()> {
+        Plan::new(self, facts, machine)?.loops(&machine.target).map(drop)
+    }
+
+    /// The loops that the schedule describes.
+    pub fn loop_nest(&self, machine: &Machine) -> Result<String> {
+        Ok(Plan::new(self, &self.usual_facts(), machine)?.describe())
+    }
+
+    /// The schedule that Manylane would choose, as code that applies it.
+    pub fn automatic_schedule(
+        &self,
+        facts: &Facts,
+        machine: &Machine,
+        syntax: Syntax,
+    ) -> Result<String> {
+        ensure!(self.is_unscheduled(), "{} already has a schedule", self.outputs()[0].name());
+        Ok(auto::schedule(self, facts, machine)?.code(syntax))
+    }
+}
+
+/// Outputs are computed together, so a call cannot leave out just some.
+pub const SOME_OUTPUTS_EMPTY: &str = "some outputs are empty, and others are not";

@@ -1,0 +1,165 @@
+//! Bounds inference: from the region of a consumer to the regions of its producers.
+
+use cranelift_entity::SecondaryMap;
+
+use super::graph::{Graph, Region, Root, Stage, callee};
+use super::interval::{Interval, Intervals, Returns};
+use crate::language::schedule::stage_name;
+use crate::term::{NodeId, Term, Terms};
+use crate::{Error, Result};
+
+/// The region of each node that is read.
+pub(crate) type Needs = SecondaryMap<NodeId, Option<Region>>;
+
+/// What must be computed of a function for a region of it to be right.
+#[derive(Clone)]
+pub(crate) struct Extent {
+    /// For each definition, the range of the pure variable of each dimension that has one.
+    pub stages: Vec<Region>,
+    /// All that is written or read.
+    pub whole: Region,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds<'a> {
+    pub graph: &'a Graph,
+    pub returns: &'a Returns,
+}
+
+fn include(terms: &mut Terms, region: &mut Region, more: &Region) {
+    for (own, more) in region.iter_mut().zip(more) {
+        *own = (terms.min(own.0, more.0), terms.max(own.1, more.1));
+    }
+}
+
+impl Stage {
+    /// The first and last value of each root variable, when the pure ones cover `region`.
+    pub fn root_ranges(&self, region: &Region) -> Region {
+        let range = |&(_, root): &(Term, Root)| match root {
+            Root::Pure(dimension) => region[dimension],
+            Root::Fixed(first, last) => (first, last),
+        };
+        self.roots.iter().map(range).collect()
+    }
+}
+
+impl Bounds<'_> {
+    /// The region that each of `sites` covers, as the roots of a stage cover `ranges`.
+    fn cover(
+        &self,
+        terms: &mut Terms,
+        (node, at): (NodeId, usize),
+        ranges: &Region,
+        sites: &[(NodeId, Vec<Term>)],
+    ) -> Result<Vec<Region>> {
+        let stage = &self.graph.nodes[node].stages[at];
+        let variables = stage
+            .roots
+            .iter()
+            .zip(ranges)
+            .map(|(root, &(first, last))| (root.0, Interval::between(first, last)));
+        let mut intervals = Intervals::new(terms, Some((self.graph, self.returns)), variables);
+        // A condition that reads is tested only where the others hold, so this covers its calls too.
+        intervals.assume(&stage.conditions);
+        let mut cover = |(target, site): &(NodeId, Vec<Term>)| {
+            let range = |(dimension, &coordinate)| {
+                intervals.of(coordinate).ends().ok_or_else(|| {
+                    Error::new(format!(
+                        "{} accesses {} at a coordinate that has no bounds, in dimension {dimension}: clamp it",
+                        stage_name(self.graph.nodes[node].name(), at),
+                        self.graph.nodes[*target].name(),
+                    ))
+                })
+            };
+            site.iter().enumerate().map(range).collect::<Result<Region>>()
+        };
+        sites.iter().map(&mut cover).collect()
+    }
+
+    /// Adds to `needs` what a stage reads of the `wanted` nodes, as its roots cover `ranges`.
+    pub fn add_reads(
+        &self,
+        terms: &mut Terms,
+        (node, at): (NodeId, usize),
+        ranges: &Region,
+        wanted: impl Fn(NodeId) -> bool,
+        needs: &mut Needs,
+    ) -> Result<()> {
+        let calls = self.graph.nodes[node].stages[at].calls.iter();
+        let sites = calls.map(|&call| (callee(terms, call), terms[call].args.to_vec()));
+        let sites: Vec<_> = sites.filter(|site| site.0 != node && wanted(site.0)).collect();
+        for (region, site) in self.cover(terms, (node, at), ranges, &sites)?.into_iter().zip(sites)
+        {
+            match &mut needs[site.0] {
+                Some(known) => include(terms, known, &region),
+                none => *none = Some(region),
+            }
+        }
+        Ok(())
+    }
+
+    /// Works back through the updates of a function, from the region that is needed at the end.
+    pub fn extent(&self, terms: &mut Terms, id: NodeId, needed: &Region) -> Result<Extent> {
+        let node = &self.graph.nodes[id];
+        let mut region: Region =
+            needed.iter().zip(&node.bounds).map(|(&it, bound)| bound.unwrap_or(it)).collect();
+        let (mut whole, mut stages) = (region.clone(), Vec::new());
+        for (at, stage) in node.stages.iter().enumerate().skip(1).rev() {
+            stages.push(region.clone());
+            let reads = stage.calls_of(terms, id).map(|call| terms[call].args.to_vec());
+            let sites: Vec<_> =
+                [stage.site.clone()].into_iter().chain(reads).map(|site| (id, site)).collect();
+            let ranges = nonempty(terms, stage, &region);
+            for (position, touched) in
+                self.cover(terms, (id, at), &ranges, &sites)?.iter().enumerate()
+            {
+                include(terms, &mut whole, touched);
+                if position > 0 {
+                    include(terms, &mut region, touched);
+                }
+            }
+        }
+        stages.push(region);
+        stages.reverse();
+        Ok(Extent { stages, whole })
+    }
+
+    /// Finds the extent of each function for which `inside` holds, consumers first, and adds what
+    /// they read of the `wanted` nodes to `needs`. `adjust` may shrink a region before it is used.
+    pub fn infer(
+        &self,
+        terms: &mut Terms,
+        needs: &mut Needs,
+        inside: impl Fn(NodeId) -> bool,
+        wanted: impl Fn(NodeId) -> bool,
+        mut adjust: impl FnMut(&mut Terms, NodeId, &mut Region),
+    ) -> Result<SecondaryMap<NodeId, Option<Extent>>> {
+        let mut extents = SecondaryMap::new();
+        for (id, node) in self.graph.computed().rev().filter(|(id, _)| inside(*id)) {
+            let Some(mut needed) = needs[id].clone().or_else(|| node.is_output().then(Vec::new))
+            else {
+                continue;
+            };
+            adjust(terms, id, &mut needed);
+            let extent = self.extent(terms, id, &needed)?;
+            for (at, (stage, region)) in node.stages.iter().zip(&extent.stages).enumerate() {
+                let ranges = nonempty(terms, stage, region);
+                self.add_reads(terms, (id, at), &ranges, &wanted, needs)?;
+            }
+            extents[id] = Some(extent);
+        }
+        Ok(extents)
+    }
+}
+
+/// The ranges of a stage's roots. Interval arithmetic has no empty set, so an empty reduction
+/// counts as having its first point.
+pub(crate) fn nonempty(terms: &mut Terms, stage: &Stage, region: &Region) -> Region {
+    let mut ranges = stage.root_ranges(region);
+    for (range, root) in ranges.iter_mut().zip(&stage.roots) {
+        if matches!(root.1, Root::Fixed(..)) {
+            range.1 = terms.max(range.0, range.1);
+        }
+    }
+    ranges
+}

@@ -1,0 +1,511 @@
+//! Builds the loop tree from the outside in, inferring bounds at each loop that computes or stores
+//! a function.
+
+use cranelift_entity::{PrimaryMap, SecondaryMap};
+use rustc_hash::FxHashMap;
+
+use super::bounds::{Bounds, Extent, Needs};
+use super::checks::Checks;
+use super::graph::{Graph, Region, Root, Stage};
+use super::interval::Returns;
+use super::nest::{Nest, Setting};
+use super::placement::{Level, Placement};
+use super::storage::{Axis, CACHE_LINE, Layout, Slide, lay_out};
+use super::tree::{Buffer, Loop, Run, Stmt, Tree, Write, branch, code};
+use crate::language::schedule::stage_name;
+use crate::term::{BufferId, Kind, NodeId, Substitution, Term, Terms};
+use crate::{Result, Type};
+
+type Extents = SecondaryMap<NodeId, Option<Extent>>;
+
+pub(crate) fn build(
+    terms: &mut Terms,
+    graph: &Graph,
+    placement: &Placement,
+    max_lanes: u16,
+) -> Result<Tree> {
+    let bounds = Bounds { graph, returns: &Returns::of(terms, graph) };
+    let (buffers, checks, stored, layouts, sizes, uses) = Default::default();
+    let mut builder = Builder {
+        terms,
+        graph,
+        placement,
+        bounds,
+        max_lanes,
+        in_lanes: false,
+        buffers,
+        checks,
+        stored,
+        layouts,
+        sizes,
+        uses,
+    };
+    let body = builder.root()?;
+    Ok(Tree { body, buffers: builder.buffers, failures: builder.checks.failures })
+}
+
+struct Builder<'a> {
+    terms: &'a mut Terms,
+    graph: &'a Graph,
+    placement: &'a Placement,
+    bounds: Bounds<'a>,
+    max_lanes: u16,
+    in_lanes: bool,
+    buffers: PrimaryMap<BufferId, Buffer>,
+    checks: Checks,
+    /// The region for which each function has storage.
+    stored: SecondaryMap<NodeId, Region>,
+    /// One for each value. It is settled where the function is computed, which decides any fold.
+    layouts: SecondaryMap<NodeId, Vec<Layout>>,
+    sizes: SecondaryMap<NodeId, Option<Term>>,
+    /// How many accesses of each node have been made.
+    uses: SecondaryMap<NodeId, u32>,
+}
+
+/// A stage whose loops are being built.
+struct Production<'a> {
+    node: NodeId,
+    at: usize,
+    nest: Nest<'a>,
+    /// Gives the stage's variables their values in terms of the loops' counters.
+    point: Substitution,
+    /// The conditions that read nothing and are yet to be placed.
+    conditions: Vec<Term>,
+    /// The guards that outer loops have seen to.
+    guarded: Vec<Term>,
+}
+
+impl<'a> Builder<'a> {
+    fn root(&mut self) -> Result<Vec<Stmt>> {
+        let graph = self.graph;
+        let mut body = self.checks.buffers(self.terms, graph)?;
+        let mut needs = Needs::new();
+        let whole_buffer = |terms: &mut Terms, id: NodeId, needed: &mut Region| {
+            if let Some(parameter) = graph.nodes[id].parameter {
+                *needed = graph.region_of(terms, parameter);
+            }
+        };
+        let extents =
+            self.bounds.infer(self.terms, &mut needs, |_| true, |_| true, whole_buffer)?;
+        for (id, node) in graph.nodes.iter().filter(|(_, node)| !node.inlined) {
+            let first_buffer =
+                node.parameter.map(|parameter| graph.region_of(self.terms, parameter));
+            if let Some(needed) = first_buffer.as_ref().or(needs[id].as_ref()) {
+                let bound: Region = needed
+                    .iter()
+                    .zip(&node.bounds)
+                    .map(|(&it, bound)| bound.unwrap_or(it))
+                    .collect();
+                let subject = format!("the bound of {}", node.name());
+                body.extend(self.checks.contains(
+                    self.terms,
+                    &bound,
+                    needed,
+                    code::BOUNDS_TOO_SMALL,
+                    &subject,
+                )?);
+            }
+            for parameter in
+                node.parameter.into_iter().flat_map(|first| first..first + node.types.len())
+            {
+                let (has, name) =
+                    (graph.region_of(self.terms, parameter), &graph.parameters[parameter].name);
+                let subject =
+                    format!("the {} {name}", if node.is_output() { "output" } else { "input" });
+                for needed in needs[id].iter().chain(extents[id].iter().map(|it| &it.whole)) {
+                    body.extend(self.checks.contains(
+                        self.terms,
+                        &has,
+                        needed,
+                        code::OUT_OF_BOUNDS,
+                        &subject,
+                    )?);
+                }
+                if let Some(first) =
+                    first_buffer.as_ref().filter(|_| node.parameter != Some(parameter))
+                {
+                    let subject = format!("beside {name}, the first buffer of {}", node.name());
+                    body.extend(self.checks.contains(
+                        self.terms,
+                        first,
+                        &has,
+                        code::CONSTRAINT_VIOLATED,
+                        &subject,
+                    )?);
+                }
+                let ty = graph.parameters[parameter].ty;
+                let buffer = self.buffers.push(Buffer {
+                    name: name.clone(),
+                    ty,
+                    parameter: Some(parameter),
+                });
+                let axes = graph.shapes[parameter].iter().map(|&[min, _, stride]| Axis {
+                    min,
+                    stride,
+                    fold: None,
+                });
+                self.layouts[id].push(Layout { buffer, axes: axes.collect() });
+            }
+        }
+        body.extend(
+            self.realize(
+                Level::Root,
+                &extents,
+                &extents,
+                &SecondaryMap::new(),
+                |_| Ok(Vec::new()),
+            )?,
+        );
+        Ok(body)
+    }
+
+    /// The storage and the producers at a level, followed by `rest`. `windows` holds what is needed
+    /// of each function, and `extents` the part of it that is computed.
+    fn realize(
+        &mut self,
+        level: Level,
+        windows: &Extents,
+        extents: &Extents,
+        slides: &SecondaryMap<NodeId, Option<Slide>>,
+        rest: impl FnOnce(&mut Self) -> Result<Vec<Stmt>>,
+    ) -> Result<Vec<Stmt>> {
+        let (graph, placement) = (self.graph, self.placement);
+        let present =
+            || graph.computed().filter_map(|(id, node)| Some((id, node, extents[id].as_ref()?)));
+        let (mut stored, mut outer) = (Vec::new(), Vec::new());
+        for (id, _, extent) in
+            present().filter(|it| placement.stores(level, it.0) && it.1.parameter.is_none())
+        {
+            // An inline function may also have storage further out, for another consumer.
+            let region = std::mem::replace(&mut self.stored[id], extent.whole.clone());
+            outer.push((id, region, self.layouts[id].clone(), self.sizes[id]));
+            stored.push(id);
+        }
+        // Storage lives from the first step that uses it to the last.
+        let mut lives: Vec<Option<(usize, usize)>> = vec![None; stored.len()];
+        let mut steps: Vec<Vec<Stmt>> = Vec::new();
+        let producers = present().filter(|it| placement.computes(level, it.0)).map(Some);
+        let mut rest = Some(rest);
+        for producer in producers.chain([None]) {
+            let before: Vec<u32> = stored.iter().map(|&id| self.uses[id]).collect();
+            steps.push(match (producer, rest.take_if(|_| producer.is_none())) {
+                (Some((id, _, extent)), _) => {
+                    let window = windows[id].as_ref().unwrap_or(extent);
+                    self.produce(id, window, extent, slides[id])?
+                }
+                (None, rest) => rest.map_or(Ok(Vec::new()), |rest| rest(self))?,
+            });
+            for ((life, &id), before) in lives.iter_mut().zip(&stored).zip(before) {
+                if self.uses[id] != before {
+                    life.get_or_insert((steps.len() - 1, 0)).1 = steps.len() - 1;
+                }
+            }
+        }
+        for (id, (first, last)) in
+            stored.into_iter().zip(lives).filter_map(|(id, life)| Some((id, life?)))
+        {
+            let allocations = self.allocate(id);
+            steps[first].splice(0..0, allocations);
+            steps[last].extend(self.layouts[id].iter().map(|layout| Stmt::Free(layout.buffer)));
+        }
+        for (id, region, layouts, size) in outer {
+            (self.stored[id], self.layouts[id], self.sizes[id]) = (region, layouts, size);
+        }
+        Ok(steps.concat())
+    }
+
+    fn allocate(&mut self, id: NodeId) -> Vec<Stmt> {
+        let (node, size) =
+            (&self.graph.nodes[id], self.sizes[id].expect("it was laid out before it was used"));
+        let bytes = node.types.iter().map(|ty| ty.bytes()).max().unwrap_or(1);
+        let limit = self.terms.number(Type::I64, (i32::MAX as u32 / bytes - 1024).into());
+        let fits = self.terms.le(size, limit);
+        let message = || format!("{} needs 2 GiB of storage or more", node.name());
+        let check = self.checks.check(self.terms, fits, code::TOO_LARGE, message);
+        check
+            .into_iter()
+            .chain(self.layouts[id].iter().map(|it| Stmt::Allocate(it.buffer, size)))
+            .collect()
+    }
+
+    fn produce(
+        &mut self,
+        id: NodeId,
+        window: &Extent,
+        extent: &Extent,
+        slide: Option<Slide>,
+    ) -> Result<Vec<Stmt>> {
+        let (node, mut body) = (&self.graph.nodes[id], Vec::new());
+        if node.parameter.is_none() {
+            let mut fold = slide.and_then(|it| Some((it.dimension, it.fold?)));
+            if let Some((dimension, length)) = node.storage.fold {
+                let (first, last) = if slide.is_some() { window } else { extent }.whole[dimension];
+                let (needed, length) = (self.terms.extent(first, last), i64::from(length));
+                let room = self.terms.int(length);
+                let fits = self.terms.le(needed, room);
+                let message = || {
+                    format!(
+                        "{} needs more than the {length} elements that dimension {dimension} is folded to",
+                        node.name()
+                    )
+                };
+                body.extend(self.checks.check(self.terms, fits, code::GENERIC, message));
+                fold = Some((dimension, length));
+            }
+            let (axes, size) = lay_out(self.terms, node, &self.stored[id], fold);
+            let mut buffer =
+                |&ty| self.buffers.push(Buffer { name: node.name().into(), ty, parameter: None });
+            self.layouts[id] = node
+                .types
+                .iter()
+                .map(|ty| Layout { buffer: buffer(ty), axes: axes.clone() })
+                .collect();
+            self.sizes[id] = Some(size);
+        }
+        for (at, region) in extent.stages.iter().enumerate() {
+            let mut region = region.clone();
+            if let Some(slide) = slide {
+                region[slide.dimension].0 = slide.first_new;
+            }
+            body.extend(self.stage(id, at, &region)?);
+        }
+        Ok(body)
+    }
+
+    fn stage(&mut self, node: NodeId, at: usize, region: &Region) -> Result<Vec<Stmt>> {
+        let (graph, placement) = (self.graph, self.placement);
+        let stage = &graph.nodes[node].stages[at];
+        let level = |position| Level::Loop { node, stage: at, position };
+        let outermost = stage.loops.nest.len() - 1;
+        let inside = placement.inside(graph, level(outermost));
+        let prefetches_at = |position| {
+            stage.loops.prefetches.iter().any(|it| stage.loops.position(it.at) == Some(position))
+        };
+        let setting = Setting {
+            name: &stage_name(graph.nodes[node].name(), at),
+            is_update: at > 0,
+            in_lanes: self.in_lanes,
+            has_rigid_producer: graph.computed().any(|(id, it)| {
+                inside[id]
+                    && it.storage.compute != crate::LoopLevel::Inline
+                    && it.stages.iter().any(Stage::is_rigid)
+            }),
+            max_lanes: self.max_lanes,
+            is_busy: &|position| placement.is_used(level(position)) || prefetches_at(position),
+        };
+        let nest = Nest::new(self.terms, stage, region, &setting)?;
+        let (point, _) = nest.cover(self.terms, 0);
+        let mut point = Substitution::of(
+            self.terms,
+            stage.roots.iter().zip(point).map(|(root, at)| (root.0, at.0)),
+        );
+        let mut conditions: Vec<Term> =
+            stage.conditions.iter().flat_map(|&it| self.terms.conjuncts(it)).collect();
+        conditions.retain(|&condition| !self.terms[condition].reads);
+        let conditions = conditions.into_iter().map(|it| point.apply(self.terms, it)).collect();
+        self.nested(
+            &mut Production { node, at, nest, point, conditions, guarded: Vec::new() },
+            outermost,
+        )
+    }
+
+    /// The loop at `position` of a stage, with all that is in it.
+    fn nested(&mut self, production: &mut Production<'a>, position: usize) -> Result<Vec<Stmt>> {
+        let Some(mut own) = production.nest.loop_at(position).cloned() else {
+            return self.nested(production, position - 1);
+        };
+        let is_loop = own.first != own.last;
+        let (ranges, mut tests) = production.nest.cover(self.terms, position);
+        tests.retain(|guard| !production.guarded.contains(guard));
+        production.guarded.extend(&tests);
+        let inner: Vec<&Loop> =
+            (0..position).filter_map(|at| production.nest.loop_at(at)).collect();
+        let is_ready = |condition: &mut Term| {
+            !inner.iter().any(|it| it.first != it.last && self.terms.uses(*condition, it.counter))
+        };
+        tests.extend(production.conditions.extract_if(.., is_ready));
+        // A test that bounds the counter shortens the loop.
+        tests.retain(|&test| {
+            let sum = self.terms.inequality(test).filter(|_| is_loop);
+            match sum.and_then(|sum| self.terms.solve(&sum, own.counter)) {
+                Some((bound, true)) => own.last = self.terms.min(own.last, bound),
+                Some((bound, false)) => own.first = self.terms.max(own.first, bound),
+                None => return true,
+            }
+            false
+        });
+        let test = self.terms.all(tests);
+
+        let was_in_lanes = self.in_lanes;
+        self.in_lanes |= matches!(own.kind, Run::Strip { .. });
+
+        let level = Level::Loop { node: production.node, stage: production.at, position };
+        let slides_along = Some(&own).filter(|_| is_loop && !self.terms.uses(test, own.counter));
+        let mut body = self.prefetches(production, position, &ranges)?;
+        let rest = |this: &mut Self| match position {
+            0 => Ok(this.store(production)),
+            _ => this.nested(production, position - 1),
+        };
+        body.extend(self.level(level, &ranges, slides_along, rest)?);
+        self.in_lanes = was_in_lanes;
+
+        let body = branch(self.terms, test, body, Vec::new());
+        if own.kind == Run::Serial && self.accumulates(production, position) {
+            own.kind = Run::Accumulating;
+        }
+        Ok(if is_loop { own.around(self.terms, body) } else { body })
+    }
+
+    /// Whether each iteration of this loop updates the same elements, and reads no others.
+    fn accumulates(&self, production: &Production, position: usize) -> bool {
+        let stage = &self.graph.nodes[production.node].stages[production.at];
+        let reductions = || stage.roots.iter().filter(|root| matches!(root.1, Root::Fixed(..)));
+        let is_fixed = |&at: &Term| {
+            !self.terms[at].reads && !reductions().any(|root| self.terms.uses(at, root.0))
+        };
+        stage.loops.nest[position].ordered
+            && stage.site.iter().all(is_fixed)
+            && stage
+                .calls_of(self.terms, production.node)
+                .all(|call| self.terms[call].args[..] == stage.site[..])
+    }
+
+    /// One iteration of a loop, in which the roots of its stage cover `ranges`.
+    fn level(
+        &mut self,
+        level: Level,
+        ranges: &Region,
+        slides_along: Option<&Loop>,
+        rest: impl FnOnce(&mut Self) -> Result<Vec<Stmt>>,
+    ) -> Result<Vec<Stmt>> {
+        let (graph, placement) = (self.graph, self.placement);
+        let (Level::Loop { node, stage, .. }, true) = (level, placement.is_used(level)) else {
+            return rest(self);
+        };
+        let inside = placement.inside(graph, level);
+        let is_inside = |id| inside[id];
+        let mut needs = Needs::new();
+        self.bounds.add_reads(self.terms, (node, stage), ranges, is_inside, &mut needs)?;
+        let windows = self.bounds.infer(
+            self.terms,
+            &mut needs.clone(),
+            is_inside,
+            is_inside,
+            |_, _, _| {},
+        )?;
+
+        let mut slides: SecondaryMap<NodeId, Option<Slide>> = SecondaryMap::new();
+        for (id, node) in graph
+            .computed()
+            .filter(|it| placement.computes(level, it.0) && !placement.stores(level, it.0))
+        {
+            slides[id] = slides_along
+                .zip(windows[id].as_ref())
+                .and_then(|(it, window)| Slide::find(self.terms, node, window, it));
+        }
+        if slides.values().all(Option::is_none) {
+            return self.realize(level, &windows, &windows, &slides, rest);
+        }
+        // The producers of a sliding function need supply only its new part.
+        let new_part = |terms: &mut Terms, id: NodeId, needed: &mut Region| {
+            if let Some((slide, window)) = slides[id].zip(windows[id].as_ref()) {
+                needed.clone_from(&window.stages[window.stages.len() - 1]);
+                needed[slide.dimension].0 = terms.min(slide.first_new, needed[slide.dimension].1);
+            }
+        };
+        let extents = self.bounds.infer(self.terms, &mut needs, is_inside, is_inside, new_part)?;
+        self.realize(level, &windows, &extents, &slides, rest)
+    }
+
+    /// The stage's work at one point.
+    fn store(&mut self, production: &mut Production) -> Vec<Stmt> {
+        let stage = &self.graph.nodes[production.node].stages[production.at];
+        let (layouts, uses, mut done) = (&self.layouts, &mut self.uses, FxHashMap::default());
+        let mut flatten = |terms: &mut Terms, term: Term| {
+            let term = production.point.apply(terms, term);
+            terms.rewrite(term, &mut done, &|it| it.reads, &mut |terms, term| {
+                let Kind::Call(node, value) = terms[term].kind else { return term };
+                let (layout, site): (&Layout, _) =
+                    (&layouts[node][value], terms[term].args.clone());
+                uses[node] += 1;
+                let offset = layout.offset(terms, &site);
+                terms.load(layout.buffer, terms[term].ty, offset)
+            })
+        };
+        let mut tests: Vec<Term> =
+            stage.conditions.iter().flat_map(|&it| self.terms.conjuncts(it)).collect();
+        tests.retain(|&test| self.terms[test].reads);
+        let [site, values, tests]: [Vec<Term>; 3] = [&stage.site, &stage.values, &tests]
+            .map(|all| all.iter().map(|&it| flatten(self.terms, it)).collect());
+        self.uses[production.node] += 1;
+        let write = |(layout, value): (&Layout, Term)| Write {
+            buffer: layout.buffer,
+            offset: layout.offset(self.terms, &site),
+            value,
+        };
+        let writes = self.layouts[production.node].iter().zip(values).map(write).collect();
+        let test = self.terms.all(tests);
+        branch(self.terms, test, vec![Stmt::Store(writes)], Vec::new())
+    }
+
+    fn prefetches(
+        &mut self,
+        production: &Production,
+        position: usize,
+        ranges: &Region,
+    ) -> Result<Vec<Stmt>> {
+        let (graph, mut body) = (self.graph, Vec::new());
+        let stage = &graph.nodes[production.node].stages[production.at];
+        for (prefetch, &(source, offset)) in stage.loops.prefetches.iter().zip(&stage.prefetches) {
+            let from =
+                stage.loops.position(prefetch.from).and_then(|at| production.nest.loop_at(at));
+            let here = stage.loops.position(prefetch.at) == Some(position) && !self.in_lanes;
+            let (Some(source), Some(from), true) =
+                (source, from.filter(|it| it.first != it.last), here)
+            else {
+                continue;
+            };
+            let inside = self.placement.inside(
+                graph,
+                Level::Loop { node: production.node, stage: production.at, position },
+            );
+            let (wanted, mut needs) = (|id| inside[id] || id == source, Needs::new());
+            self.bounds.add_reads(
+                self.terms,
+                (production.node, production.at),
+                ranges,
+                wanted,
+                &mut needs,
+            )?;
+            self.bounds.infer(self.terms, &mut needs, |id| inside[id], wanted, |_, _, _| {})?;
+            let Some(region) = needs[source].as_ref().filter(|_| !inside[source]) else { continue };
+            let later = self.terms.add(from.counter, offset);
+            let mut ahead = |end| self.terms.substitute(end, from.counter, later);
+            let region: Region =
+                region.iter().map(|&(first, last)| (ahead(first), ahead(last))).collect();
+            for layout in &self.layouts[source] {
+                let line = CACHE_LINE / i64::from(self.buffers[layout.buffer].ty.bytes());
+                body.extend(fetch_lines(self.terms, layout, &region, line));
+                self.uses[source] += 1;
+            }
+        }
+        Ok(body)
+    }
+}
+
+/// Loops that prefetch `region`, taking `line` adjacent elements at a step.
+fn fetch_lines(terms: &mut Terms, layout: &Layout, region: &Region, line: i64) -> Vec<Stmt> {
+    let (mut loops, mut site) = (Vec::new(), Vec::new());
+    for (axis, &(first, last)) in layout.axes.iter().zip(region) {
+        let step =
+            terms.as_int(axis.stride).map_or(1, |stride| (line / stride.abs().max(1)).max(1));
+        let (zero, span) = (terms.int(0), terms.sub(last, first));
+        let steps = terms.div_by(span, step);
+        let each = Loop::over(terms, zero, steps, Run::Serial);
+        let along = terms.times(each.counter, step);
+        site.push(terms.add(first, along));
+        loops.push(each);
+    }
+    let fetch = Stmt::Prefetch(layout.buffer, layout.offset(terms, &site));
+    loops.into_iter().fold(vec![fetch], |body, each| each.around(terms, body))
+}

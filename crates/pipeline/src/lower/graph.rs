@@ -1,0 +1,381 @@
+//! A program as terms: its functions and images, producers first.
+
+use cranelift_entity::PrimaryMap;
+use rustc_hash::FxHashMap;
+
+use crate::facts::ArgumentFacts;
+use crate::language::expr::Kind as ExprKind;
+use crate::language::func::Definition;
+use crate::language::schedule::{Loops, Step, Storage};
+use crate::term::{Kind, NodeId, Range, Substitution, Term, Terms};
+use crate::{Expr, Facts, Field, Input, LoopLevel, Parameter, Program, Source, Type, Var};
+
+/// The first and last coordinate in each dimension.
+pub(crate) type Region = Vec<(Term, Term)>;
+
+pub(crate) struct Graph {
+    pub nodes: PrimaryMap<NodeId, Node>,
+    pub parameters: Vec<Parameter>,
+    /// The fields of each dimension of each parameter, as constants where they are known.
+    pub shapes: Vec<Vec<[Term; 3]>>,
+    /// A field that was promised a value: parameter, dimension, field, actual and promised value.
+    pub promises: Vec<(usize, usize, Field, Term, i32)>,
+}
+
+pub(crate) struct Node {
+    pub source: Source,
+    pub types: Vec<Type>,
+    pub args: Vec<Term>,
+    /// None for an image.
+    pub stages: Vec<Stage>,
+    pub storage: Storage,
+    /// What `bound` gave for each dimension.
+    pub bounds: Vec<Option<(Term, Term)>>,
+    /// For an input or output, the position of its first buffer among the parameters.
+    pub parameter: Option<usize>,
+    /// No call of it is left.
+    pub inlined: bool,
+}
+
+/// One definition of a function.
+pub(crate) struct Stage {
+    pub site: Vec<Term>,
+    pub values: Vec<Term>,
+    pub conditions: Vec<Term>,
+    /// The variable for each of the roots of `loops`, and what it ranges over.
+    pub roots: Vec<(Term, Root)>,
+    pub loops: Loops,
+    /// The factor of each step of `loops`.
+    pub factors: Vec<Term>,
+    /// For each prefetch of `loops`: the source, if this stage reads it, and the offset.
+    pub prefetches: Vec<(Option<NodeId>, Term)>,
+    /// The distinct calls in the site, values and conditions.
+    pub calls: Vec<Term>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Root {
+    /// Whatever is needed of this dimension.
+    Pure(usize),
+    /// A first and last value.
+    Fixed(Term, Term),
+}
+
+impl Node {
+    pub fn name(&self) -> &str {
+        self.source.name()
+    }
+
+    pub fn is_output(&self) -> bool {
+        self.parameter.is_some() && !self.stages.is_empty()
+    }
+
+    /// Whether its one definition can stand in for its calls.
+    pub fn can_inline(&self) -> bool {
+        self.stages.len() == 1 && self.parameter.is_none()
+    }
+
+    /// Whether every definition has this dimension's own variable there.
+    pub fn is_pure_in(&self, dimension: usize) -> bool {
+        self.stages.iter().all(|stage| stage.site[dimension] == self.args[dimension])
+    }
+}
+
+impl Stage {
+    pub fn exprs(&self) -> impl Iterator<Item = Term> {
+        self.site.iter().chain(&self.values).chain(&self.conditions).copied()
+    }
+
+    /// The distinct calls of one node.
+    pub fn calls_of(&self, terms: &Terms, node: NodeId) -> impl Iterator<Item = Term> {
+        self.calls.iter().copied().filter(move |&call| callee(terms, call) == node)
+    }
+}
+
+pub(crate) fn callee(terms: &Terms, call: Term) -> NodeId {
+    match terms[call].kind {
+        Kind::Call(node, _) => node,
+        _ => unreachable!("only calls are listed as calls"),
+    }
+}
+
+impl Graph {
+    pub fn new(terms: &mut Terms, program: &Program, facts: &Facts) -> Graph {
+        let parameters = program.parameters();
+        let mut graph = Graph {
+            nodes: PrimaryMap::new(),
+            parameters,
+            shapes: Vec::new(),
+            promises: Vec::new(),
+        };
+        for (position, constraints) in program.constraints().into_iter().enumerate() {
+            let parameter = &graph.parameters[position];
+            let mut dim = |dimension| {
+                let known = facts.dim(position, dimension);
+                Field::ALL.map(|field| {
+                    let mut range = Range::of(Type::I32);
+                    if field == Field::Extent {
+                        // Nothing runs if an output is empty.
+                        range.low = known.least_extent.max(parameter.is_output.into()).into();
+                    }
+                    let actual = match known.fields[field as usize] {
+                        Some(value) => terms.int(value.into()),
+                        None => {
+                            terms.input(Kind::Shape(position, dimension, field), Type::I32, range)
+                        }
+                    };
+                    let promise = constraints.iter().rfind(|it| (it.0, it.1) == (dimension, field));
+                    let Some(&(_, _, Some(promised))) = promise else { return actual };
+                    graph.promises.push((position, dimension, field, actual, promised));
+                    terms.int(promised.into())
+                })
+            };
+            let shape = (0..parameter.dimensions.unwrap_or(0)).map(&mut dim).collect();
+            graph.shapes.push(shape);
+        }
+        let variables = FxHashMap::default();
+        let mut importer = Importer { terms, program, facts, graph, variables };
+        for output in program.outputs() {
+            importer.node(&output.into(), None);
+        }
+        importer.graph
+    }
+
+    /// The coordinates that a buffer parameter has.
+    pub fn region_of(&self, terms: &mut Terms, parameter: usize) -> Region {
+        self.shapes[parameter]
+            .iter()
+            .map(|&[min, extent, _]| (min, terms.last(min, extent)))
+            .collect()
+    }
+
+    /// The functions that are left to be computed, producers first.
+    pub fn computed(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> {
+        self.nodes.iter().filter(|(_, node)| !node.inlined && !node.stages.is_empty())
+    }
+
+    /// The stages of other functions that call `node`.
+    pub fn consumers(&self, terms: &Terms, node: NodeId) -> Vec<(NodeId, usize)> {
+        let mut found = Vec::new();
+        for (id, consumer) in self.computed().filter(|(id, _)| *id > node) {
+            let calls =
+                |&(_, stage): &(usize, &Stage)| stage.calls_of(terms, node).next().is_some();
+            found.extend(consumer.stages.iter().enumerate().filter(calls).map(|(at, _)| (id, at)));
+        }
+        found
+    }
+
+    /// What a call of a function with one definition stands for.
+    pub fn expand(&self, terms: &mut Terms, call: Term) -> Term {
+        let Kind::Call(node, value) = terms[call].kind else { return call };
+        let node = &self.nodes[node];
+        let pairs = node.args.iter().copied().zip(terms[call].args.clone());
+        Substitution::of(terms, pairs).apply(terms, node.stages[0].values[value])
+    }
+
+    /// Replaces each call of `node` by its definition.
+    pub fn inline(&mut self, terms: &mut Terms, node: NodeId) {
+        let mut done = FxHashMap::default();
+        for (consumer, at) in self.consumers(terms, node) {
+            let mut expand = |terms: &mut Terms, term: Term| match terms[term].kind {
+                Kind::Call(callee, _) if callee == node => self.expand(terms, term),
+                _ => term,
+            };
+            let stage = &self.nodes[consumer].stages[at];
+            let [site, values, conditions] =
+                [&stage.site, &stage.values, &stage.conditions].map(|old| {
+                    old.iter()
+                        .map(|&term| terms.rewrite(term, &mut done, &|it| it.reads, &mut expand))
+                        .collect()
+                });
+            let stage = &mut self.nodes[consumer].stages[at];
+            (stage.site, stage.values, stage.conditions) = (site, values, conditions);
+            stage.calls = terms.accesses(stage.exprs());
+        }
+        self.nodes[node].inlined = true;
+    }
+
+    /// Inlines what the schedule says to, and drops what simplification has left unused.
+    pub fn inline_as_scheduled(&mut self, terms: &mut Terms) {
+        for id in self.nodes.keys().rev() {
+            let node = &self.nodes[id];
+            let unused = node.parameter.is_none() && self.consumers(terms, id).is_empty();
+            if unused || node.can_inline() && node.storage.compute == LoopLevel::Inline {
+                self.inline(terms, id);
+            }
+        }
+    }
+}
+
+struct Importer<'a> {
+    terms: &'a mut Terms,
+    program: &'a Program,
+    facts: &'a Facts,
+    graph: Graph,
+    variables: FxHashMap<Var, Term>,
+}
+
+/// Whose definition is being imported.
+#[derive(Clone, Copy)]
+struct Owner<'a> {
+    source: &'a Source,
+    /// What it stands for, if it is a wrapper.
+    wrapped: Option<NodeId>,
+}
+
+impl Importer<'_> {
+    fn variable(&mut self, var: Var) -> Term {
+        *self.variables.entry(var).or_insert_with(|| self.terms.variable())
+    }
+
+    fn position(&self, input: &Input) -> usize {
+        self.program.inputs().iter().position(|it| it == input).expect("a program lists its inputs")
+    }
+
+    fn find(&self, source: &Source) -> Option<NodeId> {
+        self.graph.nodes.iter().find(|(_, node)| node.source == *source).map(|(id, _)| id)
+    }
+
+    /// The node through which `owner` reads `source`.
+    fn callee(&mut self, source: &Source, owner: Owner) -> NodeId {
+        let original = self.node(source, None);
+        let Source::Func(consumer) = owner.source else { return original };
+        match self.program.wrappers(source).and_then(|wrappers| wrappers.serving(consumer)) {
+            Some(wrapper) => self.node(&wrapper.into(), Some(original)),
+            None => original,
+        }
+    }
+
+    fn node(&mut self, source: &Source, wrapped: Option<NodeId>) -> NodeId {
+        if let Some(id) = self.find(source) {
+            return id;
+        }
+        let (program, owner) = (self.program, Owner { source, wrapped });
+        let (stages, storage, bounds) = Default::default();
+        let (types, args, parameter) = Default::default();
+        let mut node = Node {
+            source: source.clone(),
+            types,
+            args,
+            stages,
+            storage,
+            bounds,
+            parameter,
+            inlined: false,
+        };
+        let vars = match source {
+            Source::Image(image) => {
+                node.types = vec![image.ty()];
+                node.parameter = Some(self.position(&image.into()));
+                Var::implicit(image.dimensions())
+            }
+            Source::Func(func) => {
+                let data = program.data(func);
+                // Producers first, so that this node's own number is known to its updates.
+                for expr in
+                    data.definitions.iter().flat_map(Definition::exprs).flat_map(Expr::nodes)
+                {
+                    match expr.kind() {
+                        ExprKind::Call(callee, _) => drop(self.callee(&callee.into(), owner)),
+                        ExprKind::Image(image) => drop(self.callee(&image.into(), owner)),
+                        _ => {}
+                    }
+                }
+                node.stages =
+                    data.definitions.iter().map(|it| self.stage(it, &data.args, owner)).collect();
+                (node.types, node.storage) = (data.types(), data.storage.clone());
+                let earlier = program.outputs().iter().take_while(|&output| output != func);
+                let buffers: usize = earlier.map(|output| program.data(output).types().len()).sum();
+                node.parameter =
+                    program.outputs().contains(func).then_some(program.inputs().len() + buffers);
+                data.args.clone()
+            }
+        };
+        node.args = vars.into_iter().map(|var| self.variable(var)).collect();
+        node.bounds = vec![None; node.args.len()];
+        for (dimension, min, extent) in &node.storage.bounds {
+            node.bounds[*dimension] = Some(self.span(min, extent, owner));
+        }
+        self.graph.nodes.push(node)
+    }
+
+    fn span(&mut self, min: &Expr, extent: &Expr, owner: Owner) -> (Term, Term) {
+        let (min, extent) = (self.term(min, owner), self.term(extent, owner));
+        (min, self.terms.last(min, extent))
+    }
+
+    fn stage(&mut self, definition: &Definition, args: &[Var], owner: Owner) -> Stage {
+        let [site, values, conditions]: [Vec<Term>; 3] =
+            [&definition.site, &definition.values, &definition.domain.conditions]
+                .map(|exprs| exprs.iter().map(|expr| self.term(expr, owner)).collect());
+        let (loops, zero) = (definition.loops.clone(), self.terms.int(0));
+        let mut roots = Vec::new();
+        for (number, &var) in loops.roots.iter().enumerate() {
+            let root = match definition.domain.axes.get(number) {
+                Some(axis) => {
+                    let (first, last) = self.span(&axis.min, &axis.extent, owner);
+                    Root::Fixed(first, last)
+                }
+                None => args
+                    .iter()
+                    .position(|&arg| arg == var)
+                    .map_or(Root::Fixed(zero, zero), Root::Pure),
+            };
+            roots.push((self.variable(var), root));
+        }
+        let factors = loops.steps.iter().map(|step| match step {
+            Step::Split { factor, .. } => self.term(factor, owner),
+            Step::Fuse { .. } => zero,
+        });
+        let factors = factors.collect();
+        let prefetches =
+            loops.prefetches.iter().map(|it| (self.find(&it.source), self.term(&it.offset, owner)));
+        let prefetches = prefetches.collect();
+        let mut stage = Stage {
+            site,
+            values,
+            conditions,
+            roots,
+            loops,
+            factors,
+            prefetches,
+            calls: Vec::new(),
+        };
+        stage.calls = self.terms.accesses(stage.exprs());
+        stage
+    }
+
+    fn term(&mut self, expr: &Expr, owner: Owner) -> Term {
+        expr.fold(|node, args: Vec<Term>| {
+            let ty = node.ty();
+            let (callee, value) = match node.kind() {
+                ExprKind::Op(op) => return self.terms.make(*op, ty, &args),
+                ExprKind::Literal(_) => {
+                    return self.terms.constant(ty, node.constant_bits().unwrap_or(0));
+                }
+                ExprKind::Var(var) => return self.variable(*var),
+                ExprKind::Param(param) => {
+                    let position = self.position(&param.into());
+                    return match self.facts.0.get(position) {
+                        Some(&ArgumentFacts::Scalar(bits)) => self.terms.constant(ty, bits),
+                        _ => self.terms.input(Kind::Argument(position), ty, Range::of(ty)),
+                    };
+                }
+                ExprKind::Shape(image, dimension, field) => {
+                    return self.graph.shapes[self.position(&image.into())][*dimension]
+                        [*field as usize];
+                }
+                ExprKind::Call(func, value) => (self.callee(&func.into(), owner), *value),
+                ExprKind::Image(image) => (self.callee(&image.into(), owner), 0),
+                ExprKind::Recur(value) => (self.graph.nodes.next_key(), *value),
+                ExprKind::Wrapped(value) => {
+                    (owner.wrapped.expect("wrappers are reached through their source"), *value)
+                }
+                ExprKind::RVar(..) | ExprKind::Invalid(_) => {
+                    unreachable!("definitions hold neither")
+                }
+            };
+            self.terms.call(callee, value, ty, &args)
+        })
+    }
+}

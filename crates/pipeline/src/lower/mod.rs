@@ -1,0 +1,71 @@
+//! From a scheduled program to a loop tree.
+
+pub(crate) mod bounds;
+mod build;
+mod checks;
+pub(crate) mod graph;
+pub(crate) mod interval;
+mod nest;
+mod partition;
+mod placement;
+mod reshape;
+mod storage;
+pub(crate) mod tree;
+
+use manylane_target::Target;
+
+use self::graph::Graph;
+pub(crate) use self::partition::MAX_LANE_STORAGE;
+use self::placement::Placement;
+use self::tree::Tree;
+use crate::term::Terms;
+use crate::{Facts, Machine, Program, Result, auto};
+
+/// A program with its functions inlined and placed.
+pub(crate) struct Plan {
+    pub terms: Terms,
+    pub graph: Graph,
+    placement: Placement,
+}
+
+impl Plan {
+    pub fn new(program: &Program, facts: &Facts, machine: &Machine) -> Result<Plan> {
+        let automatic = program
+            .is_unscheduled()
+            .then(|| auto::schedule(program, facts, machine))
+            .transpose()?;
+        let program = automatic.as_ref().map_or(program, |it| &it.program);
+        let mut terms = Terms::new(machine.target.has_fma());
+        let mut graph = Graph::new(&mut terms, program, facts);
+        graph.inline_as_scheduled(&mut terms);
+        terms.check_size()?;
+        let placement = Placement::new(&terms, &graph)?;
+        Ok(Plan { terms, graph, placement })
+    }
+
+    pub fn describe(&self) -> String {
+        self.placement.describe(&self.terms, &self.graph)
+    }
+
+    /// The loops as scheduled, with bounds, sliding windows, storage and tails.
+    pub fn loops(&mut self, target: &Target) -> Result<Tree> {
+        let max_lanes = (4 * target.vector_bytes()).max(64) as u16;
+        build::build(&mut self.terms, &self.graph, &self.placement, max_lanes)
+    }
+
+    /// The pipeline passes, in order.
+    pub fn tree(&mut self, target: &Target) -> Result<Tree> {
+        let mut tree = self.loops(target)?;
+        let terms = &mut self.terms;
+        let body = reshape::join_parallel_loops(terms, tree.body);
+        let body = reshape::jam(terms, body);
+        let body = reshape::unroll(terms, body);
+        // Only after unrolling does a tile of a reduction update fixed elements.
+        let body = reshape::accumulate(terms, &mut tree.buffers, body);
+        tree.body = partition::partition(terms, &tree.buffers, body);
+        // Last, because partitioning copies statements too.
+        reshape::merge_stores(terms, &mut tree.body);
+        terms.check_size()?;
+        Ok(tree)
+    }
+}

@@ -1,0 +1,261 @@
+//! The loops of one stage, and the coordinates that their counters stand for.
+
+use super::graph::{Region, Stage};
+use super::tree::{Loop, Run};
+use crate::language::schedule::Step;
+use crate::term::{Term, Terms};
+use crate::{LoopKind, Result, TailStrategy, bail};
+
+/// The most iterations of a loop that is unrolled or vectorized whole.
+const MAX_CONSTANT_EXTENT: i64 = 4096;
+
+/// A split by at most this has a tail so short that overlapping it costs next to nothing.
+const SHORT_FACTOR: i64 = 16;
+
+/// What decides the shape of a stage's loops, besides its schedule.
+pub(crate) struct Setting<'a> {
+    pub name: &'a str,
+    pub is_update: bool,
+    /// The stage runs within a vector loop, so its own loops are plain.
+    pub in_lanes: bool,
+    /// A function that is computed within it has a loop that needs a constant extent.
+    pub has_rigid_producer: bool,
+    pub max_lanes: u16,
+    /// Whether anything happens in the loop at each position, besides the loops within it.
+    pub is_busy: &'a dyn Fn(usize) -> bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Tail {
+    Guard,
+    Shift,
+    /// The split only gives a vector width, so its two loops are one [`Run::Strip`].
+    Merged,
+}
+
+pub(crate) struct Nest<'a> {
+    stage: &'a Stage,
+    /// The first and last value of each root variable.
+    ranges: Region,
+    /// By the number of a variable.
+    extents: Vec<Term>,
+    /// By step.
+    tails: Vec<Tail>,
+    factors: Vec<Term>,
+    /// By position: the loop, and the variable that it counts. A merged split has one for two.
+    loops: Vec<Option<(Loop, usize)>>,
+}
+
+impl Stage {
+    /// The extent of a variable that is the inner part of a split by a constant.
+    pub fn constant_extent(&self, terms: &Terms, number: usize) -> Option<i64> {
+        let makes = |step: &Step| matches!(*step, Step::Split { inner, .. } if inner == number);
+        terms.as_int(self.factors[self.loops.steps.iter().position(makes)?])
+    }
+
+    /// Whether a loop is unrolled, or is vectorized without a serial loop of its own around it.
+    pub fn is_rigid(&self) -> bool {
+        (0..self.loops.nest.len()).any(|position| self.needs_constant_extent(position))
+    }
+
+    fn needs_constant_extent(&self, position: usize) -> bool {
+        match self.loops.nest[position].kind {
+            LoopKind::Unrolled => true,
+            LoopKind::Vectorized => self.strip_step(position).is_none(),
+            _ => false,
+        }
+    }
+
+    /// The split whose inner loop is the vector loop at `position`, and whose outer loop is next.
+    fn strip_step(&self, position: usize) -> Option<usize> {
+        let [lanes, around] = [position, position + 1].map(|at| self.loops.nest.get(at));
+        let (lanes, around) = (lanes?, around?);
+        let makes = |step: &Step| matches!(*step, Step::Split { inner, outer, .. } if (inner, outer) == (lanes.number, around.number));
+        let step = self.loops.steps.iter().position(makes)?;
+        (lanes.kind == LoopKind::Vectorized && around.kind != LoopKind::Parallel).then_some(step)
+    }
+
+    /// Whether a loop that needs a constant extent comes from the variable with this number.
+    fn leads_to_rigid_loop(&self, number: usize) -> bool {
+        let next = |step: &Step| match *step {
+            Step::Split { old, outer, inner, .. } if old == number => {
+                [outer, inner].into_iter().any(|it| self.leads_to_rigid_loop(it))
+            }
+            Step::Fuse { inner, outer, fused } if inner == number || outer == number => {
+                self.leads_to_rigid_loop(fused)
+            }
+            _ => false,
+        };
+        let position = self.loops.nest.iter().position(|it| it.number == number);
+        position.is_some_and(|at| self.needs_constant_extent(at))
+            || self.loops.steps.iter().any(next)
+    }
+}
+
+impl<'a> Nest<'a> {
+    pub fn new(
+        terms: &mut Terms,
+        stage: &'a Stage,
+        region: &Region,
+        setting: &Setting,
+    ) -> Result<Nest<'a>> {
+        let (ranges, zero) = (stage.root_ranges(region), terms.int(0));
+        let mut extents: Vec<Term> =
+            ranges.iter().map(|&(first, last)| terms.extent(first, last)).collect();
+        extents.resize(stage.loops.numbers, zero);
+        let factors = stage.factors.iter().map(|&factor| terms.at_least(factor, 1)).collect();
+        let mut nest =
+            Nest { stage, ranges, extents, tails: Vec::new(), factors, loops: Vec::new() };
+        for (step, &factor) in stage.loops.steps.iter().zip(&nest.factors) {
+            nest.tails.push(match *step {
+                Step::Split { old, outer, inner, tail, .. } => {
+                    let rounded_up = terms.last(nest.extents[old], factor);
+                    (nest.extents[inner], nest.extents[outer]) =
+                        (factor, terms.div(rounded_up, factor));
+                    let gains = terms.as_int(factor).is_some_and(|factor| factor <= SHORT_FACTOR)
+                        || setting.has_rigid_producer
+                        || stage.leads_to_rigid_loop(inner);
+                    let automatic = tail == TailStrategy::Auto && !setting.is_update && gains;
+                    if automatic || tail == TailStrategy::ShiftInwards {
+                        Tail::Shift
+                    } else {
+                        Tail::Guard
+                    }
+                }
+                Step::Fuse { inner, outer, fused } => {
+                    let [a, b] = [inner, outer].map(|part| terms.at_least(nest.extents[part], 0));
+                    nest.extents[fused] = terms.mul(a, b);
+                    Tail::Guard
+                }
+            });
+        }
+        let mut vectorized = setting.in_lanes;
+        while let Some(it) = stage.loops.nest.get(nest.loops.len()) {
+            let position = nest.loops.len();
+            let (number, kind) = nest.shape(terms, position, vectorized, setting)?;
+            let (first, last) = match nest.ranges.get(number) {
+                Some(&range) => range,
+                None => (zero, terms.offset(nest.extents[number], -1)),
+            };
+            let mut own = Loop::over(terms, first, last, kind);
+            if first == last {
+                own.counter = first;
+            }
+            vectorized |= matches!(kind, Run::Strip { .. });
+            nest.loops.push(Some((own, number)));
+            nest.loops.extend((number != it.number).then_some(None));
+        }
+        // What is inside the vector loop runs once for each lane, on the thread that runs them.
+        let inside = nest
+            .loops
+            .iter_mut()
+            .flatten()
+            .take_while(|it| vectorized && !matches!(it.0.kind, Run::Strip { .. }));
+        inside.filter(|it| it.0.kind == Run::Parallel).for_each(|it| it.0.kind = Run::Serial);
+        Ok(nest)
+    }
+
+    /// The variable that the loop at `position` counts, and how it runs.
+    fn shape(
+        &mut self,
+        terms: &mut Terms,
+        position: usize,
+        vectorized: bool,
+        setting: &Setting,
+    ) -> Result<(usize, Run)> {
+        let (stage, it) = (self.stage, self.stage.loops.nest[position]);
+        let constant = |terms: &Terms, number: usize| {
+            terms.upper_bound(self.extents[number], MAX_CONSTANT_EXTENT)
+        };
+        let most = match (it.kind, constant(terms, it.number)) {
+            (LoopKind::Serial, _) => return Ok((it.number, Run::Serial)),
+            (LoopKind::Parallel, _) => return Ok((it.number, Run::Parallel)),
+            (_, Some(most)) => most.max(1),
+            (kind, None) => bail!(
+                "cannot `{kind}` the loop of {} over {}: its extent is not bounded by a constant of at most \
+                 {MAX_CONSTANT_EXTENT}; split it, or give the function a bound",
+                setting.name,
+                it.var
+            ),
+        };
+        if it.kind == LoopKind::Unrolled || vectorized {
+            let unrolls = it.kind == LoopKind::Unrolled || !setting.in_lanes;
+            return Ok((it.number, if unrolls { Run::Unrolled(most as u32) } else { Run::Serial }));
+        }
+        let strip = |lanes: i64| Run::Strip {
+            lanes: lanes.min(setting.max_lanes.into()) as u16,
+            repeatable: !setting.is_update,
+        };
+        if let Some(step) = stage.strip_step(position).filter(|_| !(setting.is_busy)(position + 1))
+            && let Step::Split { old, .. } = stage.loops.steps[step]
+        {
+            // Unrolled vectors are one wide vector.
+            let lanes = match stage.loops.nest[position + 1].kind {
+                LoopKind::Serial => Some(most),
+                _ => constant(terms, old)
+                    .map(|all| if terms.as_int(self.extents[old]).is_some() { all } else { most }),
+            };
+            if let Some(lanes) = lanes {
+                self.tails[step] = Tail::Merged;
+                return Ok((old, strip(lanes.max(1))));
+            }
+        }
+        Ok((it.number, strip(most)))
+    }
+
+    pub fn loop_at(&self, position: usize) -> Option<&Loop> {
+        self.loops[position].as_ref().map(|it| &it.0)
+    }
+
+    /// What one iteration of the loop at `position` covers of each root variable, and the
+    /// conditions under which that is not empty. At position 0 the ranges are points.
+    pub fn cover(&self, terms: &mut Terms, position: usize) -> (Region, Vec<Term>) {
+        let zero = terms.int(0);
+        let whole: Region =
+            self.extents.iter().map(|&extent| (zero, terms.offset(extent, -1))).collect();
+        let (mut spans, mut fixed) = (whole.clone(), vec![false; whole.len()]);
+        for (it, number) in self.loops[position..].iter().flatten() {
+            let offset = terms.sub(it.counter, it.first);
+            (spans[*number], fixed[*number]) = ((offset, offset), true);
+        }
+        let mut guards = Vec::new();
+        for (at, step) in self.stage.loops.steps.iter().enumerate().rev() {
+            match *step {
+                Step::Split { old, outer, inner, .. } => {
+                    if self.tails[at] == Tail::Merged || !fixed[outer] && !fixed[inner] {
+                        continue;
+                    }
+                    let (factor, last) = (self.factors[at], whole[old].1);
+                    let mut end = |piece: Term, within: Term| {
+                        let mut start = terms.mul(piece, factor);
+                        if self.tails[at] == Tail::Shift {
+                            let latest = terms.sub(self.extents[old], factor);
+                            start = terms.min(start, latest);
+                            start = terms.max(start, zero);
+                        }
+                        terms.add(start, within)
+                    };
+                    let (low, high) =
+                        (end(spans[outer].0, spans[inner].0), end(spans[outer].1, spans[inner].1));
+                    guards.push(terms.le(low, last));
+                    (spans[old], fixed[old]) =
+                        ((low, if low == high { low } else { terms.min(high, last) }), true);
+                }
+                Step::Fuse { inner, outer, fused } if fixed[fused] => {
+                    let ((low, high), extent) = (spans[fused], self.extents[inner]);
+                    (spans[outer], fixed[outer]) =
+                        ((terms.div(low, extent), terms.div(high, extent)), true);
+                    if low == high {
+                        let offset = terms.rem(low, extent);
+                        (spans[inner], fixed[inner]) = ((offset, offset), true);
+                    }
+                }
+                Step::Fuse { .. } => {}
+            }
+        }
+        let place = |(&(first, _), (low, high)): (&(Term, Term), (Term, Term))| {
+            (terms.add(first, low), terms.add(first, high))
+        };
+        (self.ranges.iter().zip(spans).map(place).collect(), guards)
+    }
+}

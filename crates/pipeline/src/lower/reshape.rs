@@ -1,0 +1,236 @@
+//! Passes that reshape loops: joining, jamming and unrolling them, and what profits from that.
+
+use cranelift_entity::PrimaryMap;
+use rustc_hash::FxHashMap;
+
+use super::tree::{Buffer, Loop, Mapper, Run, Stmt, Write, branch, substituted, walk};
+use crate::Type;
+use crate::term::{BufferId, Kind, Substitution, Term, Terms};
+
+/// The most writes of one statement.
+const MAX_WRITES: usize = 64;
+
+/// Replaces each loop, inner ones first.
+pub(crate) fn map_loops(body: Vec<Stmt>, replace: &mut impl FnMut(Loop) -> Vec<Stmt>) -> Vec<Stmt> {
+    let mut mapped = Vec::with_capacity(body.len());
+    for stmt in body {
+        match stmt {
+            Stmt::For(mut it) => {
+                it.body = map_loops(it.body, replace);
+                mapped.extend(replace(it));
+            }
+            Stmt::If { condition, then, otherwise } => {
+                mapped.push(Stmt::If {
+                    condition,
+                    then: map_loops(then, replace),
+                    otherwise: map_loops(otherwise, replace),
+                });
+            }
+            _ => mapped.push(stmt),
+        }
+    }
+    mapped
+}
+
+/// Makes one loop of two parallel ones with nothing between, since only the outermost has threads.
+pub(crate) fn join_parallel_loops(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stmt> {
+    map_loops(body, &mut |outer| match &outer.body[..] {
+        [Stmt::For(inner)]
+            if [outer.kind, inner.kind] == [Run::Parallel; 2]
+                && !inner.depends_on(terms, outer.counter) =>
+        {
+            let [across, down] = [inner, &outer].map(|it| {
+                let extent = terms.extent(it.first, it.last);
+                terms.at_least(extent, 0)
+            });
+            let count = terms.mul(across, down);
+            let both = Loop::counting(terms, count, Run::Parallel);
+            let (column, row) = (terms.rem(both.counter, across), terms.div(both.counter, across));
+            let pairs = [
+                (inner.counter, terms.add(inner.first, column)),
+                (outer.counter, terms.add(outer.first, row)),
+            ];
+            let body = Substitution::of(terms, pairs).body(terms, &inner.body);
+            both.around(terms, body)
+        }
+        _ => vec![Stmt::For(outer)],
+    })
+}
+
+/// Moves each unrolled loop that holds just a vector loop inside it. The copies then share their
+/// loads, one test for the edge of the image serves them all, and the vectorizer sees neighbouring
+/// accesses together.
+pub(crate) fn jam(terms: &Terms, body: Vec<Stmt>) -> Vec<Stmt> {
+    map_loops(body, &mut |mut outer| {
+        let swaps = matches!(outer.kind, Run::Unrolled(_))
+            && matches!(&outer.body[..], [Stmt::For(inner)] if matches!(inner.kind, Run::Strip { .. }) && !inner.depends_on(terms, outer.counter));
+        match outer.body.pop_if(|_| swaps) {
+            Some(Stmt::For(mut inner)) => {
+                outer.body = std::mem::take(&mut inner.body);
+                inner.body = vec![Stmt::For(outer)];
+                vec![Stmt::For(inner)]
+            }
+            _ => vec![Stmt::For(outer)],
+        }
+    })
+}
+
+/// Writes out unrolled loops. One that a tail may cut short gets two versions, copies for when it
+/// is whole and a plain loop for when it is not, and the test goes as far out as it can.
+pub(crate) fn unroll(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stmt> {
+    let mut version_tests: Vec<Term> = Vec::new();
+    map_loops(body, &mut |mut own| {
+        let mut body = std::mem::take(&mut own.body);
+        let splits = |stmt: &mut Stmt| matches!(stmt, Stmt::If { condition, .. } if version_tests.contains(condition) && !terms.uses(*condition, own.counter));
+        let (mut test, whole, short) = match body.pop_if(splits) {
+            Some(Stmt::If { condition, then, otherwise })
+                if body.is_empty() && own.kind != Run::Parallel =>
+            {
+                (condition, then, otherwise)
+            }
+            other => {
+                body.extend(other);
+                (terms.boolean(true), body.clone(), body)
+            }
+        };
+        let whole = match own.kind {
+            Run::Unrolled(most) => {
+                let extent = terms.extent(own.first, own.last);
+                let count = terms.as_int(extent).unwrap_or(most.into());
+                let full = terms.int(count);
+                let is_whole = terms.le(full, extent);
+                test = terms.and(test, is_whole);
+                own.kind = Run::Serial;
+                let copy = |at| {
+                    let value = terms.offset(own.first, at);
+                    if terms.check_size().is_ok() {
+                        substituted(terms, &whole, own.counter, value)
+                    } else {
+                        Vec::new()
+                    }
+                };
+                (0..count).flat_map(copy).collect()
+            }
+            _ => own.clone().around(terms, whole),
+        };
+        version_tests.push(test);
+        let short = own.around(terms, short);
+        branch(terms, test, whole, short)
+    })
+}
+
+/// Keeps the elements that a reduction loop updates in buffers of one element, which become
+/// registers.
+pub(crate) fn accumulate(
+    terms: &mut Terms,
+    buffers: &mut PrimaryMap<BufferId, Buffer>,
+    body: Vec<Stmt>,
+) -> Vec<Stmt> {
+    let mut promoted = Vec::new();
+    for stmt in body {
+        match stmt {
+            Stmt::For(mut it) => match accumulated_sites(terms, &it) {
+                Some(sites) => promoted.extend(promote(terms, buffers, it, &sites)),
+                None => {
+                    it.body = accumulate(terms, buffers, it.body);
+                    promoted.push(Stmt::For(it));
+                }
+            },
+            Stmt::If { condition, then, otherwise } => {
+                let [then, otherwise] =
+                    [then, otherwise].map(|body| accumulate(terms, buffers, body));
+                promoted.push(Stmt::If { condition, then, otherwise });
+            }
+            _ => promoted.push(stmt),
+        }
+    }
+    promoted
+}
+
+/// The elements that a loop updates, if they are the same few in every iteration.
+fn accumulated_sites(terms: &Terms, outer: &Loop) -> Option<Vec<(BufferId, Term)>> {
+    let (mut sites, mut counters, mut is_plain) = (Vec::new(), vec![outer.counter], true);
+    if outer.kind != Run::Accumulating {
+        return None;
+    }
+    walk(&outer.body, &mut |stmt| match stmt {
+        Stmt::For(inner) if inner.kind == Run::Accumulating => counters.push(inner.counter),
+        Stmt::Store(writes) => sites.extend(writes.iter().map(|it| (it.buffer, it.offset))),
+        _ => is_plain = false,
+    });
+    sites.sort_unstable();
+    sites.dedup();
+    let is_fixed = |site: &(BufferId, Term)| !counters.iter().any(|&it| terms.uses(site.1, it));
+    (is_plain && sites.len() <= MAX_WRITES && sites.iter().all(is_fixed)).then_some(sites)
+}
+
+fn promote(
+    terms: &mut Terms,
+    buffers: &mut PrimaryMap<BufferId, Buffer>,
+    mut own: Loop,
+    sites: &[(BufferId, Term)],
+) -> Vec<Stmt> {
+    let (zero, one) = (terms.int(0), terms.number(Type::I64, 1));
+    let (mut cells, mut loads) = (FxHashMap::default(), FxHashMap::default());
+    let (mut before, mut after, mut fill, mut drain) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for &(buffer, offset) in sites {
+        let ty = buffers[buffer].ty;
+        let cell = buffers.push(Buffer { name: buffers[buffer].name.clone(), ty, parameter: None });
+        let (in_buffer, in_cell) = (terms.load(buffer, ty, offset), terms.load(cell, ty, zero));
+        cells.insert((buffer, offset), cell);
+        loads.insert(in_buffer, in_cell);
+        before.push(Stmt::Allocate(cell, one));
+        fill.push(Write { buffer: cell, offset: zero, value: in_buffer });
+        drain.push(Write { buffer, offset, value: in_cell });
+        after.push(Stmt::Free(cell));
+    }
+    let mut redirect = Redirect { cells, loads };
+    own.body = redirect.body(terms, &own.body);
+    [before, vec![Stmt::Store(fill), Stmt::For(own), Stmt::Store(drain)], after].concat()
+}
+
+struct Redirect {
+    cells: FxHashMap<(BufferId, Term), BufferId>,
+    /// Starts with what each load of an element becomes.
+    loads: FxHashMap<Term, Term>,
+}
+
+impl Mapper for Redirect {
+    fn value(&mut self, terms: &mut Terms, term: Term) -> Term {
+        terms.rewrite(term, &mut self.loads, &|it| it.reads, &mut |_, term| term)
+    }
+
+    fn write(&mut self, terms: &mut Terms, write: &Write) -> Write {
+        Write {
+            buffer: self.cells[&(write.buffer, write.offset)],
+            offset: terms.int(0),
+            value: self.value(terms, write.value),
+        }
+    }
+}
+
+/// Joins neighbouring stores of which the later reads nothing that the earlier writes, so that
+/// they share their loads.
+pub(crate) fn merge_stores(terms: &Terms, body: &mut Vec<Stmt>) {
+    for stmt in body.iter_mut() {
+        match stmt {
+            Stmt::For(it) => merge_stores(terms, &mut it.body),
+            Stmt::If { then, otherwise, .. } => {
+                [then, otherwise].into_iter().for_each(|it| merge_stores(terms, it))
+            }
+            _ => {}
+        }
+    }
+    body.dedup_by(|later, earlier| {
+        let loads = terms.accesses(later.terms());
+        let (Stmt::Store(earlier), Stmt::Store(later)) = (earlier, later) else { return false };
+        let is_written =
+            |&load: &Term| earlier.iter().any(|it| terms[load].kind == Kind::Load(it.buffer));
+        let joins = earlier.len() + later.len() <= MAX_WRITES && !loads.iter().any(is_written);
+        if joins {
+            earlier.append(later);
+        }
+        joins
+    });
+}

@@ -1,0 +1,147 @@
+//! How a function's values lie in memory, and which of them a sliding window keeps.
+
+use super::bounds::Extent;
+use super::graph::{Node, Region};
+use super::tree::{Loop, Run};
+use crate::Type;
+use crate::term::{BufferId, Term, Terms};
+
+/// Storage of a varying size is given its greatest size, if that is at most this many bytes.
+const ROUND_UP_LIMIT: i64 = 256 << 10;
+
+/// The most rows of a sliding window that is kept in a ring.
+const MAX_FOLD: i64 = 1024;
+
+pub(crate) const CACHE_LINE: i64 = 64;
+
+/// Where each element of one buffer is.
+#[derive(Clone)]
+pub(crate) struct Layout {
+    pub buffer: BufferId,
+    pub axes: Vec<Axis>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Axis {
+    pub min: Term,
+    pub stride: Term,
+    /// The length of the ring that this dimension wraps around.
+    pub fold: Option<Term>,
+}
+
+impl Layout {
+    pub fn offset(&self, terms: &mut Terms, site: &[Term]) -> Term {
+        let mut offset = terms.int(0);
+        for (axis, &coordinate) in self.axes.iter().zip(site) {
+            let index = match axis.fold {
+                Some(length) => terms.rem(coordinate, length),
+                None => terms.sub(coordinate, axis.min),
+            };
+            let part = terms.mul(index, axis.stride);
+            offset = terms.add(offset, part);
+        }
+        offset
+    }
+}
+
+/// Lays out `region` of a function, with any dimension that is folded to a length. Returns the
+/// axes and the number of elements, an `int64` that is at most 2³¹.
+pub(crate) fn lay_out(
+    terms: &mut Terms,
+    node: &Node,
+    region: &Region,
+    fold: Option<(usize, i64)>,
+) -> (Vec<Axis>, Term) {
+    let bytes = node.types.iter().map(|ty| i64::from(ty.bytes())).min().unwrap_or(1);
+    let mut extents: Vec<Term> =
+        region.iter().map(|&(first, last)| terms.extent(first, last)).collect();
+    if let Some((dimension, length)) = fold {
+        extents[dimension] = terms.int(length);
+    }
+    let greatest: Option<Vec<i64>> =
+        extents.iter().map(|&it| terms.upper_bound(it, ROUND_UP_LIMIT)).collect();
+    if let Some(greatest) = greatest.filter(|it| {
+        it.iter().fold(bytes, |all, &it| all.saturating_mul(it.max(1))) <= ROUND_UP_LIMIT
+    }) {
+        extents = greatest.into_iter().map(|extent| terms.int(extent)).collect();
+    }
+
+    let zero = terms.int(0);
+    let mut axes = vec![Axis { min: zero, stride: zero, fold: None }; region.len()];
+    let (mut stride, mut size) = (terms.int(1), terms.number(Type::I64, 1));
+    let limit = terms.number(Type::I64, 1 << 31);
+    for (place, &dimension) in node.storage.order.iter().enumerate() {
+        let fold = fold.filter(|it| it.0 == dimension).map(|_| extents[dimension]);
+        axes[dimension] = Axis { min: region[dimension].0, stride, fold };
+        let mut extent = terms.at_least(extents[dimension], 1);
+        if place == 0 && region.len() > 1 {
+            extent = padded_row(terms, extent, CACHE_LINE / bytes);
+        }
+        stride = terms.mul(stride, extent);
+        let wide = terms.cast(extent, Type::I64);
+        size = terms.make(crate::language::op::Op::mul(Type::I64), Type::I64, &[size, wide]);
+        size = terms.min(size, limit);
+    }
+    (axes, size)
+}
+
+/// Rows start on cache lines, and successive ones do not all fall in one set of the cache.
+fn padded_row(terms: &mut Terms, extent: Term, line: i64) -> Term {
+    match terms.as_int(extent) {
+        Some(short) if short <= line || short > 1 << 30 => extent,
+        Some(length) => {
+            let lines = (length + line - 1) / line;
+            terms.int((lines + i64::from(lines % 16 == 0)) * line)
+        }
+        None => {
+            let rounded = terms.offset(extent, line - 1);
+            let lines = terms.div_by(rounded, line);
+            terms.times(lines, line)
+        }
+    }
+}
+
+/// A window that moves forwards along one dimension as a loop runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Slide {
+    pub dimension: usize,
+    /// The first coordinate that earlier iterations have not computed. It may be past the last.
+    pub first_new: Term,
+    /// A ring of this length holds any one window.
+    pub fold: Option<i64>,
+}
+
+impl Slide {
+    /// Finds how the `extent` that each iteration of `around` needs overlaps the one before.
+    pub fn find(terms: &mut Terms, node: &Node, extent: &Extent, around: &Loop) -> Option<Slide> {
+        if around.first == around.last || !matches!(around.kind, Run::Serial | Run::Unrolled(_)) {
+            return None;
+        }
+        let counter = around.counter;
+        let regions = || extent.stages.iter().chain([&extent.whole]);
+        let moves = |&at: &usize| {
+            regions().any(|it| terms.uses(it[at].0, counter) || terms.uses(it[at].1, counter))
+        };
+        let moving: Vec<usize> = (0..extent.whole.len()).filter(moves).collect();
+        let slides = |&at: &usize| node.is_pure_in(at) && node.bounds[at].is_none();
+        let dimension = match moving[..] {
+            [] => (0..extent.whole.len()).rfind(slides)?,
+            [only] => Some(only).filter(slides)?,
+            _ => return None,
+        };
+        let (first, last) = extent.whole[dimension];
+        if !terms.never_falls(first, counter) || !terms.never_falls(last, counter) {
+            return None;
+        }
+        let before = terms.offset(counter, -1);
+        let done = terms.substitute(last, counter, before);
+        let next = terms.offset(done, 1);
+        let (starting, steady) = (terms.le(counter, around.first), terms.max(first, next));
+        let length = terms.extent(first, last);
+        // A ring along the rows would break vectors apart.
+        let fold =
+            terms.upper_bound(length, MAX_FOLD).filter(|_| node.storage.order[0] != dimension);
+        let fold = fold.map(|length| (length.max(1) as u64).next_power_of_two() as i64);
+        Some(Slide { dimension, first_new: terms.select(starting, first, steady), fold })
+    }
+}

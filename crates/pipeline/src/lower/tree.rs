@@ -1,0 +1,245 @@
+//! The loop tree: a pipeline as nested loops over flat buffers.
+
+use cranelift_entity::PrimaryMap;
+
+use crate::Type;
+use crate::term::{BufferId, Substitution, Term, Terms};
+
+pub(crate) struct Tree {
+    pub body: Vec<Stmt>,
+    pub buffers: PrimaryMap<BufferId, Buffer>,
+    pub failures: Vec<Failure>,
+}
+
+pub(crate) struct Buffer {
+    pub name: String,
+    pub ty: Type,
+    /// The position of the argument, if it is one.
+    pub parameter: Option<usize>,
+}
+
+/// A reason for compiled code to stop. The code returns its position plus one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// The matching `halide_error_code_t`.
+    pub code: i32,
+    pub message: String,
+}
+
+/// Values of `halide_error_code_t`.
+pub(crate) mod code {
+    pub const GENERIC: i32 = -1;
+    pub const BOUNDS_TOO_SMALL: i32 = -2;
+    pub const BAD_TYPE: i32 = -3;
+    pub const OUT_OF_BOUNDS: i32 = -4;
+    pub const TOO_LARGE: i32 = -5;
+    pub const CONSTRAINT_VIOLATED: i32 = -8;
+    pub const OUT_OF_MEMORY: i32 = -11;
+    pub const BUFFER_IS_NULL: i32 = -12;
+    pub const NEGATIVE_EXTENT: i32 = -28;
+    pub const HOST_IS_NULL: i32 = -34;
+    pub const BAD_DIMENSIONS: i32 = -43;
+}
+
+#[derive(Clone)]
+pub(crate) enum Stmt {
+    For(Loop),
+    If {
+        condition: Term,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+    /// Computes all the offsets and values, and then writes in order.
+    Store(Vec<Write>),
+    /// Gives the buffer this many elements, an `int64`, until it is freed in the same list.
+    Allocate(BufferId, Term),
+    Free(BufferId),
+    Prefetch(BufferId, Term),
+    /// Stops with the failure at this position unless the condition holds.
+    Check(Term, usize),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Write {
+    pub buffer: BufferId,
+    pub offset: Term,
+    pub value: Term,
+}
+
+/// Runs its body for each value from `first` to `last`, of which there may be none.
+#[derive(Clone)]
+pub(crate) struct Loop {
+    pub counter: Term,
+    pub first: Term,
+    pub last: Term,
+    pub kind: Run,
+    pub body: Vec<Stmt>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Run {
+    Serial,
+    /// Serial, and the body reads its own buffers only where it writes them, at places that
+    /// differ only between unrolled iterations.
+    Accumulating,
+    Parallel,
+    /// It has at most this many iterations.
+    Unrolled(u32),
+    /// Independent iterations, `lanes` at a time. If `repeatable`, running one twice is harmless.
+    Strip {
+        lanes: u16,
+        repeatable: bool,
+    },
+    /// From 0, with at most this many iterations, all at once.
+    Lanes(u16),
+}
+
+impl Loop {
+    /// A loop with a new counter, whose body is yet to be filled in.
+    pub fn over(terms: &mut Terms, first: Term, last: Term, kind: Run) -> Loop {
+        Loop { counter: terms.counter(first, last), first, last, kind, body: Vec::new() }
+    }
+
+    /// A loop from 0 that runs `count` times.
+    pub fn counting(terms: &mut Terms, count: Term, kind: Run) -> Loop {
+        let (first, last) = (terms.int(0), terms.offset(count, -1));
+        Loop::over(terms, first, last, kind)
+    }
+
+    /// Whether its limits, or what is known of them, hold `variable`.
+    pub fn depends_on(&self, terms: &Terms, variable: Term) -> bool {
+        let known = terms.limits(self.counter).into_iter().flat_map(|(first, last)| [first, last]);
+        known.chain([self.first, self.last]).any(|end| terms.uses(end, variable))
+    }
+
+    /// The statements for this loop with `body`: none, or just the body, where that will do.
+    pub fn around(mut self, terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stmt> {
+        let extent = terms.extent(self.first, self.last);
+        match terms.as_int(extent) {
+            Some(..=0) => Vec::new(),
+            Some(1) => substituted(terms, &body, self.counter, self.first),
+            _ if body.is_empty() => body,
+            _ => {
+                self.body = body;
+                vec![Stmt::For(self)]
+            }
+        }
+    }
+}
+
+/// `then` if the condition holds and `otherwise` if not, with no test where it is constant.
+pub(crate) fn branch(
+    terms: &Terms,
+    condition: Term,
+    then: Vec<Stmt>,
+    otherwise: Vec<Stmt>,
+) -> Vec<Stmt> {
+    match terms.as_int(condition) {
+        Some(0) => otherwise,
+        Some(_) => then,
+        None => vec![Stmt::If { condition, then, otherwise }],
+    }
+}
+
+/// Calls `visit` on each statement, outer ones first.
+pub(crate) fn walk<'a>(body: &'a [Stmt], visit: &mut impl FnMut(&'a Stmt)) {
+    for stmt in body {
+        visit(stmt);
+        match stmt {
+            Stmt::For(inner) => walk(&inner.body, visit),
+            Stmt::If { then, otherwise, .. } => {
+                walk(then, visit);
+                walk(otherwise, visit);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Stmt {
+    /// The terms of this statement, without those of the statements within it.
+    pub fn terms(&self) -> Vec<Term> {
+        match self {
+            Stmt::For(it) => vec![it.first, it.last],
+            Stmt::Store(writes) => writes.iter().flat_map(|it| [it.offset, it.value]).collect(),
+            &(Stmt::If { condition: term, .. } | Stmt::Check(term, _)) => vec![term],
+            &(Stmt::Allocate(_, term) | Stmt::Prefetch(_, term)) => vec![term],
+            Stmt::Free(_) => Vec::new(),
+        }
+    }
+}
+
+/// A change to each term of a tree.
+pub(crate) trait Mapper {
+    fn value(&mut self, terms: &mut Terms, term: Term) -> Term;
+
+    fn write(&mut self, terms: &mut Terms, write: &Write) -> Write {
+        Write {
+            offset: self.value(terms, write.offset),
+            value: self.value(terms, write.value),
+            ..*write
+        }
+    }
+
+    /// Called before the body of a loop is mapped. Returns the new counter.
+    fn enter(&mut self, _terms: &mut Terms, inner: &Loop) -> Term {
+        inner.counter
+    }
+
+    /// A copy of `body`, less the loops and branches that the change decides.
+    fn body(&mut self, terms: &mut Terms, body: &[Stmt]) -> Vec<Stmt> {
+        let mut mapped = Vec::new();
+        for stmt in body {
+            match *stmt {
+                Stmt::For(ref it) => {
+                    let (first, last) = (self.value(terms, it.first), self.value(terms, it.last));
+                    let counter = self.enter(terms, it);
+                    let body = self.body(terms, &it.body);
+                    mapped.extend(
+                        Loop { counter, first, last, kind: it.kind, body: Vec::new() }
+                            .around(terms, body),
+                    );
+                }
+                Stmt::If { condition, ref then, ref otherwise } => {
+                    let condition = self.value(terms, condition);
+                    let (then, otherwise) = (self.body(terms, then), self.body(terms, otherwise));
+                    mapped.extend(branch(terms, condition, then, otherwise));
+                }
+                Stmt::Store(ref writes) => {
+                    mapped
+                        .push(Stmt::Store(writes.iter().map(|it| self.write(terms, it)).collect()));
+                }
+                Stmt::Allocate(buffer, size) => {
+                    mapped.push(Stmt::Allocate(buffer, self.value(terms, size)))
+                }
+                Stmt::Prefetch(buffer, at) => {
+                    mapped.push(Stmt::Prefetch(buffer, self.value(terms, at)))
+                }
+                Stmt::Check(holds, failure) => {
+                    mapped.push(Stmt::Check(self.value(terms, holds), failure))
+                }
+                Stmt::Free(buffer) => mapped.push(Stmt::Free(buffer)),
+            }
+        }
+        mapped
+    }
+}
+
+impl Mapper for Substitution {
+    fn value(&mut self, terms: &mut Terms, term: Term) -> Term {
+        self.apply(terms, term)
+    }
+
+    fn enter(&mut self, terms: &mut Terms, inner: &Loop) -> Term {
+        self.enter_loop(terms, inner.counter)
+    }
+}
+
+pub(crate) fn substituted(
+    terms: &mut Terms,
+    body: &[Stmt],
+    variable: Term,
+    value: Term,
+) -> Vec<Stmt> {
+    Substitution::of(terms, [(variable, value)]).body(terms, body)
+}

@@ -1,0 +1,317 @@
+//! A pipeline for a C program: it checks its own arguments and brings its own threads.
+
+mod header;
+
+use manylane_ir::{
+    AddressSpace, BinaryOp, Builder, CastOp, Comparison, Function, GlobalData, Module, Op,
+    SlotData, Type, Value,
+};
+use manylane_target::{Os, Target};
+
+use crate::emit::{self, BufferLayout, POINTER, call, load_at, load_field};
+use crate::facts::DimFacts;
+use crate::lower::Plan;
+use crate::lower::tree::code;
+use crate::{ArgumentFacts, Dim, Facts, Field, Machine, Parameter, Program, Result, ensure};
+
+/// An image whose elements are compiled into an object.
+pub struct Constant {
+    pub dims: Vec<Dim>,
+    pub bytes: Vec<u8>,
+    /// The position in `bytes` of the element at the min of each dimension.
+    pub origin: usize,
+}
+
+fn ensure_identifier(name: &str) -> Result<()> {
+    let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+    ensure!(
+        is_plain && name.starts_with(|it: char| !it.is_ascii_digit()),
+        "{name:?} cannot be the name of a C function"
+    );
+    let is_used = ["malloc", "free", "write", "getenv", "atoi", "memcpy", "memset"].contains(&name);
+    ensure!(!is_used && !name.starts_with("pthread_"), "{name:?} is a function of the C library");
+    Ok(())
+}
+
+fn has_posix(target: &Target) -> bool {
+    matches!(target.os, Os::Linux | Os::Android) && target.address_bits() == 64
+}
+
+impl Program {
+    /// The parameters, without the last `constants` inputs.
+    fn arguments(&self, constants: usize) -> Vec<Parameter> {
+        let mut parameters = self.parameters();
+        parameters.drain(self.inputs().len() - constants..self.inputs().len());
+        parameters
+    }
+
+    /// A module that exports `int NAME(arguments…)` and `int NAME_argv(void **)`, as the
+    /// [`header`](Program::header) declares them, and imports only from the C library.
+    ///
+    /// The last inputs are not arguments, but the `constants`.
+    pub fn standalone(
+        &self,
+        name: &str,
+        constants: &[Constant],
+        machine: &Machine,
+    ) -> Result<Module> {
+        ensure_identifier(name)?;
+        let target = &machine.target;
+        ensure!(!target.is_gpu(), "`{target}` has no host: a pipeline needs a CPU or DSP target");
+        self.check(machine)?;
+        let runtime =
+            if has_posix(target) { include_str!("threads.ir") } else { include_str!("serial.ir") };
+        let runtime = format!("address_bits {}\n{runtime}", target.address_bits());
+        let mut module: Module = runtime.parse().expect("the runtime is valid");
+        let (parameters, argv) = (self.arguments(constants.len()), format!("{name}_argv"));
+
+        let mut function = Function::new(&argv, &[POINTER], Type::I32);
+        let b = Builder::new(&mut function, Function::ENTRY);
+        let mut entry = Entry { b, module: &mut module, name, reports: has_posix(target) };
+        let mut buffers = entry.validate(&parameters);
+        let given = self.inputs().len() - constants.len();
+        buffers.iter_mut().filter(|it| it.0 >= given).for_each(|it| it.0 += constants.len());
+        let arguments = entry.with_constants(given, constants, parameters.len());
+        // The second version takes any strides and the smallest outputs.
+        for (suffix, mut facts) in [("usual", self.usual_facts()), ("general", Facts::default())] {
+            facts.0.resize(parameters.len() + constants.len(), ArgumentFacts::Unknown);
+            for (known, constant) in facts.0[given..].iter_mut().zip(constants) {
+                *known = ArgumentFacts::Buffer(
+                    constant.dims.iter().map(|&dim| DimFacts::exactly(dim)).collect(),
+                );
+            }
+            let mut plan = Plan::new(self, &facts, machine)?;
+            let tree = plan.tree(target)?;
+            let body = format!("{name}.{suffix}");
+            let (_, failures) = emit::emit(&mut plan.terms, tree, &body, target, entry.module)?;
+            let mut applies = entry.b.int(Type::BOOL, 1);
+            for &(position, buffer, dimensions) in &buffers {
+                for dimension in 0..dimensions {
+                    applies = entry.and_admits(
+                        applies,
+                        buffer,
+                        dimension,
+                        facts.dim(position, dimension),
+                    );
+                }
+            }
+            let (run, next) = (entry.b.function.add_block(), entry.b.function.add_block());
+            entry.b.branch(applies, run, next);
+            entry.b.block = run;
+            let status = call(entry.module, &mut entry.b, &body, Type::I32, &[arguments]);
+            for (failure, number) in failures.iter().zip(1..) {
+                let passed = entry.b.compare_imm(Comparison::Ne, status, number);
+                entry.require(passed, failure.code, &failure.message);
+            }
+            entry.b.ret(Some(status));
+            entry.b.block = next;
+        }
+        function.exported = true;
+        module.functions.push(function);
+        add_typed_entry(&mut module, name, &argv, &parameters);
+        Ok(module)
+    }
+}
+
+/// The function that checks the arguments and picks a version.
+struct Entry<'a> {
+    b: Builder<'a>,
+    module: &'a mut Module,
+    name: &'a str,
+    /// Whether there is a standard error to write to.
+    reports: bool,
+}
+
+impl Entry<'_> {
+    fn require(&mut self, holds: Value, code: i32, message: &str) {
+        let (failed, after) = (self.b.function.add_block(), self.b.function.add_block());
+        self.b.function[failed].cold = true;
+        self.b.branch(holds, after, failed);
+        self.b.block = failed;
+        if self.reports && code != 0 {
+            let line = format!("{}: {message}\n", self.name).into_bytes();
+            let size = self.b.int(Type::I64, line.len() as i64);
+            let args = [self.b.int(Type::I32, 2), self.data(line), size];
+            call(self.module, &mut self.b, "write", Type::I64, &args);
+        }
+        let status = self.b.int(Type::I32, code.into());
+        self.b.ret(Some(status));
+        self.b.block = after;
+    }
+
+    /// The address of new constant data.
+    fn data(&mut self, initial: Vec<u8>) -> Value {
+        let (name, size) = (
+            format!("{}.data{}", self.name, self.module.globals.len()),
+            initial.len().max(1) as u64,
+        );
+        let (space, relocations) = (AddressSpace::Constant, Vec::new());
+        let data = GlobalData {
+            name,
+            space,
+            size,
+            align: 8,
+            initial,
+            relocations,
+            exported: false,
+            imported: false,
+        };
+        self.b.emit(Op::GlobalAddress(self.module.globals.push(data)), Type::ptr(space), &[])
+    }
+
+    /// The list of `count` arguments, with a buffer for each constant put in after the `given` inputs.
+    fn with_constants(&mut self, given: usize, constants: &[Constant], count: usize) -> Value {
+        let (bits, arguments) = (self.module.address_bits, self.b.function.params()[0]);
+        let mut list: Vec<Value> = (0..count)
+            .map(|at| {
+                load_at(&mut self.b, POINTER, arguments, at as i64 * i64::from(bits / 8), bits)
+            })
+            .collect();
+        for constant in constants.iter().rev() {
+            // Its shape is compiled in, so only its memory is read.
+            let (layout, data) = (BufferLayout::of(bits), self.data(constant.bytes.clone()));
+            let (host, buffer) = (
+                self.b.ptr_add_imm(data, constant.origin as i64),
+                slot(&mut self.b, layout.size as u32),
+            );
+            let place = self.b.ptr_add_imm(buffer, layout.host);
+            self.b.store(place, host, bits / 8);
+            list.insert(given, buffer);
+        }
+        pointer_list(&mut self.b, &list, bits)
+    }
+
+    fn require_that(
+        &mut self,
+        (value, relation, limit): (Value, Comparison, i64),
+        code: i32,
+        message: &str,
+    ) {
+        let holds = self.b.compare_imm(relation, value, limit);
+        self.require(holds, code, message);
+    }
+
+    /// Checks each buffer, and returns at once if there is nothing to compute. Returns the
+    /// position, address and dimensions of each.
+    fn validate(&mut self, parameters: &[Parameter]) -> Vec<(usize, Value, usize)> {
+        let (bits, arguments) = (self.module.address_bits, self.b.function.params()[0]);
+        let (layout, mut buffers, mut outputs) = (BufferLayout::of(bits), Vec::new(), Vec::new());
+        for (position, Parameter { name, ty, dimensions, is_output }) in
+            parameters.iter().enumerate()
+        {
+            let Some(dimensions) = *dimensions else { continue };
+            let buffer = load_at(
+                &mut self.b,
+                POINTER,
+                arguments,
+                position as i64 * i64::from(bits / 8),
+                bits,
+            );
+            self.require_that(
+                (buffer, Comparison::Ne, 0),
+                code::BUFFER_IS_NULL,
+                &format!("the buffer {name} is null"),
+            );
+            let [found, count] = [layout.ty, layout.dimensions]
+                .map(|at| load_at(&mut self.b, Type::I32, buffer, at, bits));
+            self.require_that(
+                (found, Comparison::Eq, ty.abi_code().into()),
+                code::BAD_TYPE,
+                &format!("the buffer {name} must hold {ty}"),
+            );
+            let message = format!("the buffer {name} must have {dimensions} dimensions");
+            self.require_that(
+                (count, Comparison::Eq, dimensions as i64),
+                code::BAD_DIMENSIONS,
+                &message,
+            );
+            let mut least = self.b.int(Type::I32, 1);
+            for dimension in 0..dimensions {
+                let extent = load_field(&mut self.b, buffer, dimension, Field::Extent, bits);
+                least = self.b.binary(BinaryOp::Smin, least, extent);
+            }
+            let message = format!("the buffer {name} has a negative extent");
+            self.require_that((least, Comparison::Ule, 1), code::NEGATIVE_EXTENT, &message);
+            let host = load_at(&mut self.b, POINTER, buffer, layout.host, bits);
+            let [exists, is_empty] = [(Comparison::Ne, host), (Comparison::Eq, least)]
+                .map(|(is, it)| self.b.compare_imm(is, it, 0));
+            let usable = self.b.binary(BinaryOp::Or, exists, is_empty);
+            self.require(
+                usable,
+                code::HOST_IS_NULL,
+                &format!("the buffer {name} has no host memory"),
+            );
+            buffers.push((position, buffer, dimensions));
+            outputs.extend(is_output.then_some(least));
+        }
+        let filled =
+            outputs[1..].iter().fold(outputs[0], |sum, &it| self.b.binary(BinaryOp::Add, sum, it));
+        self.require_that((filled, Comparison::Ne, 0), 0, "");
+        self.require_that(
+            (filled, Comparison::Eq, outputs.len() as i64),
+            code::GENERIC,
+            crate::SOME_OUTPUTS_EMPTY,
+        );
+        buffers
+    }
+
+    fn and_admits(
+        &mut self,
+        mut so_far: Value,
+        buffer: Value,
+        dimension: usize,
+        facts: DimFacts,
+    ) -> Value {
+        let exact = Field::ALL
+            .into_iter()
+            .zip(facts.fields)
+            .filter_map(|(field, value)| Some((field, Comparison::Eq, value?)));
+        for (field, relation, value) in
+            exact.chain([(Field::Extent, Comparison::Sle, facts.least_extent)])
+        {
+            let actual =
+                load_field(&mut self.b, buffer, dimension, field, self.module.address_bits);
+            let value = self.b.int(Type::I32, value.into());
+            let holds = self.b.compare(relation, value, actual);
+            so_far = self.b.binary(BinaryOp::And, so_far, holds);
+        }
+        so_far
+    }
+}
+
+/// Adds the function that takes the arguments one by one.
+fn add_typed_entry(module: &mut Module, name: &str, argv: &str, parameters: &[Parameter]) {
+    let ty = |it: &Parameter| if it.dimensions.is_some() { POINTER } else { it.ty.in_memory() };
+    let mut function =
+        Function::new(name, &parameters.iter().map(ty).collect::<Vec<_>>(), Type::I32);
+    let mut b = Builder::new(&mut function, Function::ENTRY);
+    let mut pointers = b.function.params().to_vec();
+    for (value, _) in pointers.iter_mut().zip(parameters).filter(|it| it.1.dimensions.is_none()) {
+        let place = slot(&mut b, 8);
+        b.store(place, *value, 8);
+        *value = place;
+    }
+    let list = pointer_list(&mut b, &pointers, module.address_bits);
+    let status = call(module, &mut b, argv, Type::I32, &[list]);
+    b.ret(Some(status));
+    function.exported = true;
+    module.functions.push(function);
+}
+
+fn slot(b: &mut Builder, size: u32) -> Value {
+    let slot = b.function.slots.push(SlotData { size, align: 8 });
+    b.slot_address(slot)
+}
+
+/// An array on the stack that holds `pointers`.
+fn pointer_list(b: &mut Builder, pointers: &[Value], address_bits: u32) -> Value {
+    let word = address_bits / 8;
+    let list = slot(b, word * pointers.len() as u32);
+    for (&pointer, at) in pointers.iter().zip(0..) {
+        let place = b.ptr_add_imm(list, at * i64::from(word));
+        b.store(place, pointer, word);
+    }
+    // On a CPU all address spaces are one.
+    let address = b.cast(CastOp::PtrToInt, list, Type::int(address_bits));
+    b.cast(CastOp::IntToPtr, address, POINTER)
+}

@@ -1,0 +1,242 @@
+//! Terms: the compiler's form of expressions.
+//!
+//! A term is a node of one shared graph, simplified as it is made and stored once. So equal terms
+//! have equal numbers, inlining shares common work by itself, and there is no `let`: code
+//! generation puts each term in the outermost loop where its symbols have values.
+//!
+//! `int32` arithmetic that reads no memory is index arithmetic. It is kept as a [`Linear`] sum,
+//! and is assumed not to overflow.
+
+mod linear;
+mod prove;
+mod range;
+mod rewrite;
+mod simplify;
+
+use cranelift_entity::{PrimaryMap, entity_impl};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+pub(crate) use self::linear::Linear;
+pub(crate) use self::range::Range;
+pub(crate) use self::rewrite::Substitution;
+use crate::language::expr::MAX_DEPTH;
+use crate::language::op::Op;
+use crate::{Field, Result, Type, ensure};
+
+const MAX_TERMS: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Term(u32);
+entity_impl!(Term, "t");
+
+/// A function or image of the pipeline. Producers have lower numbers than their consumers.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct NodeId(u32);
+entity_impl!(NodeId, "node");
+
+/// The memory that holds one value of a function or image.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct BufferId(u32);
+entity_impl!(BufferId, "buffer");
+
+pub(crate) type Args = SmallVec<[Term; 3]>;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Op(Op),
+    /// A multiple of each operand, plus the last number.
+    Sum(SmallVec<[i32; 4]>),
+    /// A coordinate or a loop's counter. Each is distinct.
+    Variable(u32),
+    /// The scalar argument at this position.
+    Argument(usize),
+    /// A field of one dimension of the buffer argument at this position.
+    Shape(usize, usize, Field),
+    /// One value of a node, at the coordinates in the operands.
+    Call(NodeId, usize),
+    /// The element whose offset is the operand.
+    Load(BufferId),
+}
+
+pub(crate) struct TermData {
+    pub kind: Kind,
+    pub ty: Type,
+    pub args: Args,
+    pub range: Range,
+    /// Whether it holds a `Call` or a `Load`.
+    pub reads: bool,
+    /// A Bloom filter of the variables that it holds.
+    variables: u128,
+    depth: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Terms {
+    data: PrimaryMap<Term, TermData>,
+    known: FxHashMap<(Kind, Type, Args), Term>,
+    /// What each operation simplified to.
+    simplified: FxHashMap<(Op, Type, Args), Term>,
+    /// The first and last value of each loop counter.
+    limits: FxHashMap<Term, (Term, Term)>,
+    variables: u32,
+    too_large: bool,
+    pub has_fma: bool,
+}
+
+impl std::ops::Index<Term> for Terms {
+    type Output = TermData;
+
+    fn index(&self, term: Term) -> &TermData {
+        &self.data[term]
+    }
+}
+
+impl Terms {
+    pub fn new(has_fma: bool) -> Terms {
+        Terms { has_fma, ..Terms::default() }
+    }
+
+    /// Fails if a limit was passed, since when every new term has been zero.
+    pub fn check_size(&self) -> Result<()> {
+        ensure!(
+            !self.too_large,
+            "the pipeline has more than {MAX_TERMS} operations, or {MAX_DEPTH} in a row, once it is \
+             inlined and unrolled: compute some functions at root"
+        );
+        Ok(())
+    }
+
+    /// Finds or adds a term as it is, with its range if that is not for its operands to say.
+    fn intern(&mut self, kind: Kind, ty: Type, args: &[Term], range: Option<Range>) -> Term {
+        let key = (kind, ty, Args::from_slice(args));
+        if let Some(&term) = self.known.get(&key) {
+            return term;
+        }
+        let operands = || args.iter().map(|&arg| &self.data[arg]);
+        let depth = operands().map(|arg| arg.depth + 1).max().unwrap_or(0);
+        if !args.is_empty() && (depth > MAX_DEPTH || self.data.len() > MAX_TERMS) {
+            self.too_large = true;
+            return self.constant(ty, 0);
+        }
+        let own = if let Kind::Variable(number) = key.0 { 1 << (number % 128) } else { 0 };
+        let variables = operands().fold(own, |all, arg| all | arg.variables);
+        let reads =
+            matches!(key.0, Kind::Call(..) | Kind::Load(_)) || operands().any(|it| it.reads);
+        let range = range.unwrap_or_else(|| self.range_of(&key.0, ty, args, reads));
+        let (kind, args) = (key.0.clone(), key.2.clone());
+        let term = self.data.push(TermData { kind, ty, args, range, reads, variables, depth });
+        self.known.insert(key, term);
+        term
+    }
+
+    pub fn constant(&mut self, ty: Type, bits: u64) -> Term {
+        self.intern(Kind::Op(Op::Const(bits)), ty, &[], None)
+    }
+
+    pub fn number(&mut self, ty: Type, value: i128) -> Term {
+        self.constant(ty, ty.bits_of_integer(value))
+    }
+
+    pub fn int(&mut self, value: i64) -> Term {
+        self.number(Type::I32, value.into())
+    }
+
+    pub fn boolean(&mut self, value: bool) -> Term {
+        self.constant(Type::Bool, value.into())
+    }
+
+    pub fn bits(&self, term: Term) -> Option<u64> {
+        match self[term].kind {
+            Kind::Op(Op::Const(bits)) => Some(bits),
+            _ => None,
+        }
+    }
+
+    /// The value of an integer or boolean constant that fits an `i64`.
+    pub fn as_int(&self, term: Term) -> Option<i64> {
+        let ty = self[term].ty;
+        let bits = self.bits(term).filter(|_| !ty.is_float())?;
+        ty.integer_value(bits).try_into().ok()
+    }
+
+    pub fn op(&self, term: Term) -> Option<Op> {
+        match self[term].kind {
+            Kind::Op(op) => Some(op),
+            _ => None,
+        }
+    }
+
+    /// A new variable of which nothing is known.
+    pub fn variable(&mut self) -> Term {
+        self.variable_in(Range::of(Type::I32))
+    }
+
+    fn variable_in(&mut self, range: Range) -> Term {
+        self.variables += 1;
+        self.intern(Kind::Variable(self.variables), Type::I32, &[], Some(range))
+    }
+
+    /// A new variable that is used only where it lies between `first` and `last`.
+    pub fn counter(&mut self, first: Term, last: Term) -> Term {
+        let (low, high) = (self[first].range.low, self[last].range.high);
+        let counter = self.variable_in(Range { low, high: high.max(low) });
+        self.limits.insert(counter, (first, last));
+        counter
+    }
+
+    pub fn limits(&self, counter: Term) -> Option<(Term, Term)> {
+        self.limits.get(&counter).copied()
+    }
+
+    /// An `Argument` or a `Shape`.
+    pub fn input(&mut self, kind: Kind, ty: Type, range: Range) -> Term {
+        self.intern(kind, ty, &[], Some(range))
+    }
+
+    pub fn call(&mut self, node: NodeId, value: usize, ty: Type, site: &[Term]) -> Term {
+        self.intern(Kind::Call(node, value), ty, site, None)
+    }
+
+    pub fn load(&mut self, buffer: BufferId, ty: Type, offset: Term) -> Term {
+        self.intern(Kind::Load(buffer), ty, &[offset], None)
+    }
+
+    /// The distinct terms within `roots` for which `enter` holds, each before its operands. Those
+    /// for which it does not are not looked into.
+    pub fn collect(
+        &self,
+        roots: impl IntoIterator<Item = Term>,
+        mut enter: impl FnMut(&TermData) -> bool,
+    ) -> Vec<Term> {
+        let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut pending: Vec<Term> = roots.into_iter().collect();
+        while let Some(term) = pending.pop() {
+            if enter(&self[term]) && seen.insert(term) {
+                found.push(term);
+                pending.extend(self[term].args.iter().rev());
+            }
+        }
+        found
+    }
+
+    /// The distinct calls and loads within `roots`.
+    pub fn accesses(&self, roots: impl IntoIterator<Item = Term>) -> Vec<Term> {
+        let mut found = self.collect(roots, |term| term.reads);
+        found.retain(|&term| matches!(self[term].kind, Kind::Call(..) | Kind::Load(_)));
+        found
+    }
+
+    /// Whether `term` holds the variable.
+    pub fn uses(&self, term: Term, variable: Term) -> bool {
+        let bit = self[variable].variables;
+        term == variable
+            || self[term].variables & bit != 0
+                && self.collect([term], |term| term.variables & bit != 0).contains(&variable)
+    }
+
+    /// Whether `term` has one value for a whole run of the pipeline.
+    pub fn is_uniform(&self, term: Term) -> bool {
+        self[term].variables == 0 && !self[term].reads
+    }
+}

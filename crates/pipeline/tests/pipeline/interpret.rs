@@ -1,0 +1,77 @@
+use std::cell::Cell;
+
+use manylane_interp::{Lanes, Machine};
+use manylane_pipeline::{BufferLayout, Lowered, runtime};
+use manylane_pipelinegen::Argument;
+
+/// What a call did besides writing its outputs.
+pub struct Run {
+    pub arguments: Vec<Argument>,
+    pub instructions: u64,
+    pub heap_bytes: u64,
+}
+
+/// Calls a pipeline. Any access outside a buffer, and any leak, is an error.
+pub fn interpret(lowered: Lowered, arguments: &[Argument]) -> Result<Run, String> {
+    let module = manylane_ir::verify(lowered.module).map_err(|error| error.to_string())?;
+    let (blocks, heap_bytes) = (Cell::new(0), Cell::new(0));
+    let mut machine = Machine::new(&module);
+    machine.fuel = 2_000_000;
+    machine.provide(runtime::ALLOCATE, |machine, args| {
+        blocks.set(blocks.get() + 1);
+        heap_bytes.set(heap_bytes.get().max(args[0][0]));
+        Ok(Lanes::from_elem(machine.memory.allocate(vec![0xcd; args[0][0] as usize]), 1))
+    });
+    machine.provide(runtime::FREE, |machine, args| {
+        blocks.set(blocks.get() - 1);
+        machine.memory.free(args[0][0]).map(|_| Lanes::new())
+    });
+    machine.provide(runtime::PARALLEL_FOR, |machine, args| {
+        let (task, mut status) = (machine.function_at(args[0][0])?, 0);
+        // Backwards, to show up a task that relies on an earlier one.
+        for index in (0..args[2][0] as i32).rev() {
+            status |= machine.call_scalars(task, &[args[1][0], index as u64])?;
+        }
+        Ok(Lanes::from_elem(status, 1))
+    });
+
+    let (layout, mut arguments) = (BufferLayout::of(64), arguments.to_vec());
+    let (mut hosts, mut pointers) = (Vec::new(), Vec::new());
+    for argument in &arguments {
+        let bytes = match argument {
+            Argument::Scalar(bits) => bits.to_le_bytes().to_vec(),
+            Argument::Array(array) => {
+                let dims = array
+                    .dims
+                    .iter()
+                    .flat_map(|it| [it.min, it.extent, it.stride, 0])
+                    .flat_map(i32::to_le_bytes);
+                let (host, dims) = (
+                    machine.memory.allocate(array.bytes.clone()),
+                    machine.memory.allocate(dims.collect::<Vec<_>>()),
+                );
+                let mut buffer = vec![0; layout.size];
+                buffer[layout.host as usize..][..8].copy_from_slice(&host.to_le_bytes());
+                buffer[layout.dims as usize..][..8].copy_from_slice(&dims.to_le_bytes());
+                hosts.push(host);
+                buffer
+            }
+        };
+        pointers.extend(machine.memory.allocate(bytes).to_le_bytes());
+    }
+    let (pointers, fuel) = (machine.memory.allocate(pointers), machine.fuel);
+    let status = machine
+        .call_scalars(module.find_function("entry").unwrap(), &[pointers])
+        .map_err(|error| error.0)?;
+    assert_eq!(blocks.get(), 0, "storage leaks");
+    if status != 0 {
+        return Err(lowered.failures[status as usize - 1].message.clone());
+    }
+    let arrays = arguments
+        .iter_mut()
+        .filter_map(|it| if let Argument::Array(array) = it { Some(array) } else { None });
+    for (array, host) in arrays.zip(hosts) {
+        array.bytes = machine.memory.free(host).unwrap();
+    }
+    Ok(Run { arguments, instructions: fuel - machine.fuel, heap_bytes: heap_bytes.get() })
+}

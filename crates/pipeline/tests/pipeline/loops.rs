@@ -1,0 +1,126 @@
+//! What lowering makes of a schedule: the loops, how much they compute, and what they store.
+
+use expect_test::expect;
+use fastrand::Rng;
+use manylane_pipeline::*;
+use manylane_pipelinegen::{Argument, Array, Case};
+
+use crate::interpret::{Run, interpret};
+use crate::machine;
+
+/// A blur down the columns of something costly, with no input.
+fn stencil() -> (Func, Func) {
+    let [x, y] = vars(["x", "y"]);
+    let costly = (0..12).fold(cast::<u32>(x + y), |value, _| (&value * 31) ^ (value >> 3));
+    let f = Func::define("f", (x, y), costly).unwrap();
+    let g = Func::define("g", (x, y), f.at((x, y - 1)) + f.at((x, y)) + f.at((x, y + 1))).unwrap();
+    (f, g)
+}
+
+/// Runs over 16 by 64 points, knowing nothing of the buffer, and checks the result.
+fn run(output: &Func) -> std::result::Result<Run, String> {
+    let dims = vec![Dim { min: 0, extent: 16, stride: 1 }, Dim { min: 0, extent: 64, stride: 16 }];
+    let arguments = vec![Argument::Array(Array { ty: Type::U32, dims, bytes: vec![0; 4096] })];
+    let case = Case {
+        arguments,
+        facts: Facts::default(),
+        ..Case::calling(&mut Rng::with_seed(0), output)
+    };
+    let run =
+        interpret(case.program.lower("entry", &case.facts, &machine()).unwrap(), &case.arguments)?;
+    case.assert_result(&run.arguments, &machine(), "the stencil");
+    Ok(run)
+}
+
+#[test]
+fn a_sliding_window_computes_each_point_once_in_a_small_ring() -> Result<()> {
+    let ([(f, g), (window, slid), (whole, staged)], y) =
+        ([(); 3].map(|()| stencil()), Var::new("y"));
+    f.compute_at(&g, y)?;
+    window.store_root()?.compute_at(&slid, y)?;
+    whole.compute_root()?;
+    let [repeated, slid, staged] = [g, slid, staged].map(|output| run(&output).unwrap());
+    assert!(slid.instructions < repeated.instructions * 6 / 10);
+    assert!(slid.instructions < staged.instructions * 12 / 10);
+    // Four rows, and a margin.
+    assert_eq!((slid.heap_bytes, staged.heap_bytes), (4 * 64 + 128, 66 * 64 + 128));
+    Ok(())
+}
+
+#[test]
+fn a_fold_that_is_too_short_is_an_error() -> Result<()> {
+    for (length, outcome) in
+        [(3, None), (2, Some("f needs more than the 2 elements that dimension 1 is folded to"))]
+    {
+        let ((f, g), y) = (stencil(), Var::new("y"));
+        f.store_root()?.compute_at(&g, y)?.fold_storage(y, length)?;
+        assert_eq!(run(&g).err().as_deref(), outcome);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_interior_has_no_clamps_or_tests() -> Result<()> {
+    use Boundary::*;
+    for boundary in [RepeatEdge, RepeatImage, MirrorImage, MirrorInterior, Constant(vec![0.into()])]
+    {
+        let (x, input) = (Var::new("x"), ImageParam::new(Type::U8, 1, "input"));
+        let padded = boundary.around(&input)?;
+        let blur = Func::define("blur", x, padded.at(x - 1) + padded.at(x / 2))?;
+        let program = Program::new(&[blur.vectorize_by(x, 16)?.clone()])?;
+        let module = program.lower("entry", &program.usual_facts(), &machine())?.module;
+        let vectors: Vec<String> = module
+            .functions
+            .values()
+            .filter(|it| it.name.contains("lanes"))
+            .map(|it| it.to_string())
+            .collect();
+        let is_plain =
+            !["smin", "smax", "select", "ashr"].iter().any(|word| vectors[0].contains(word));
+        assert!(vectors.len() == 1 && is_plain, "{vectors:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn loop_nests_and_automatic_schedules_print() -> Result<()> {
+    let ((f, g), [x, y, xi, yi]) = (stencil(), vars(["x", "y", "xi", "yi"]));
+    let program = Program::new(std::slice::from_ref(&g))?;
+    expect![[r#"
+        let f_g = pipeline.funcs()[0].clone();
+        f_g.compute_root()?;
+        let v_x = f_g.args()[0];
+        let v_xi = Var::fresh();
+        f_g.split(v_x, v_x, v_xi, 16)?;
+        f_g.vectorize(v_xi)?;
+        let v_y = f_g.args()[1];
+        let v_yi = Var::fresh();
+        f_g.split(v_y, v_y, v_yi, 64)?;
+        f_g.parallel(v_y)?;
+        let f_f = pipeline.funcs()[1].clone();
+        f_f.compute_at(&f_g, v_yi)?;
+        f_f.store_at(&f_g, v_y)?;
+        let v_xi2 = Var::fresh();
+        f_f.split(v_x, v_x, v_xi2, 16)?;
+        f_f.vectorize(v_xi2)?;
+    "#]]
+    .assert_eq(&program.automatic_schedule(&program.usual_facts(), &machine(), Syntax::Rust)?);
+    g.tile([x, y], [xi, yi], [8, 4])?.vectorize(xi)?.parallel(y)?;
+    f.store_at(&g, x)?.compute_at(&g, yi)?;
+    expect![[r#"
+        produce g:
+          parallel y:
+            for x:
+              store f:
+                for yi in [0, 3]:
+                  produce f:
+                    for y:
+                      for x:
+                        f(...) = ...
+                  consume f:
+                    vectorized xi in [0, 7]:
+                      g(...) = ...
+    "#]]
+    .assert_eq(&Program::new(&[g])?.loop_nest(&machine())?);
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! Lowered pipelines, run by the IR's interpreter.
+
+mod errors;
+mod interpret;
+mod loops;
+mod random;
+
+use manylane_pipeline::Machine;
+
+fn machine() -> Machine {
+    Machine { target: "x86-64-linux-avx2".parse().unwrap(), threads: 2 }
+}

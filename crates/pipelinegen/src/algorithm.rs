@@ -1,0 +1,164 @@
+//! Random algorithms: stencils, resamplings, look-ups, reductions, scans and histograms.
+
+use fastrand::Rng;
+use manylane_pipeline::*;
+
+const TYPES: [Type; 6] = [Type::U8, Type::U16, Type::I16, Type::U32, Type::I32, Type::F32];
+
+struct Generator<'a> {
+    rng: &'a mut Rng,
+    args: Vec<Var>,
+    /// All that can be called, the extended input first.
+    funcs: Vec<Func>,
+    param: Param,
+}
+
+/// The functions of a pipeline, producers first.
+pub fn random(rng: &mut Rng) -> Vec<Func> {
+    let args = vars(["x", "y", "c"])[..rng.choice([1, 2, 2, 2, 2, 3]).unwrap_or(2)].to_vec();
+    let input = ImageParam::new(TYPES[rng.usize(..TYPES.len())], args.len(), "input");
+    let boundary = match rng.u8(..8) {
+        0 => Boundary::RepeatImage,
+        1 => Boundary::MirrorImage,
+        2 => Boundary::MirrorInterior,
+        3 | 4 => Boundary::Constant(vec![3.into()]),
+        _ => Boundary::RepeatEdge,
+    };
+    let param = Param::new(Type::I32, "p");
+    param.set(rng.i32(0..4)).expect("the types agree");
+    let funcs = vec![boundary.around(&input).expect("any image has a boundary")];
+    let (stages, mut generator) = (rng.usize(1..5), Generator { rng, args, funcs, param });
+    for at in 0..stages {
+        let func = generator
+            .func(&format!("f{at}"), at + 1 == stages)
+            .expect("generated definitions are valid");
+        generator.funcs.push(func);
+    }
+    generator.funcs
+}
+
+/// Converts without leaving the values that stay defined: a float never overflows an integer, and
+/// an `int32` stays small.
+fn convert(value: Expr, ty: Type) -> Expr {
+    match ty {
+        Type::I32 => saturating_cast(Type::I8, value).cast(ty),
+        _ if value.ty().is_float() => saturating_cast(ty, clamp(value, -300.0, 300.0)),
+        Type::F32 => value.cast(Type::I8).cast(ty) * 0.37,
+        _ => value.cast(ty),
+    }
+}
+
+impl Generator<'_> {
+    fn coordinate(&mut self, var: Expr) -> Expr {
+        let offset = self.rng.i32(-2..3);
+        match self.rng.u8(..24) {
+            0 => var * 2 + offset,
+            1 | 2 => (var + offset) / 2,
+            3 => offset - var,
+            4 => var + &self.param,
+            5 => clamp(var, offset, 7),
+            6 => var % 3,
+            7 => cast::<i32>(floor(cast::<f32>(var) * 0.7)),
+            8..14 => var,
+            _ => var + offset,
+        }
+    }
+
+    fn read(&mut self, site: &[Expr], ty: Type) -> Expr {
+        let latest = self.funcs.len() - 1;
+        let func = self.funcs
+            [if self.rng.u8(..4) > 0 { latest } else { self.rng.usize(..=latest) }]
+        .clone();
+        let mut at: Vec<Expr> = site.iter().map(|var| self.coordinate(var.clone())).collect();
+        match self.rng.u8(..20) {
+            0 => at.reverse(),
+            1 => at[0] = clamp(self.read(site, Type::I32), -2, 5),
+            _ => {}
+        }
+        let mut values = func.tuple_at(at).expect("all have the same dimensions");
+        convert(values.swap_remove(self.rng.usize(..values.len())), ty)
+    }
+
+    fn value(&mut self, site: &[Expr], ty: Type) -> Expr {
+        let mut value = self.read(site, ty);
+        for _ in 0..self.rng.u8(..3) {
+            let (other, var) = (self.read(site, ty), site[self.rng.usize(..site.len())].clone());
+            value = match self.rng.u8(..12) {
+                0 => min(value, other),
+                1 => value * other + 1,
+                2 => select(lt(&value, &other), other - &value, value),
+                3 => select(eq(var % 2, 0), value, other),
+                4 => value - var.cast(Type::I8).cast(ty),
+                5 if !ty.is_float() => value / (other % 5) + 2,
+                6 if !ty.is_float() => saturating_add(value, other),
+                7 if !ty.is_float() => absd(value, other).cast(ty),
+                8 => value / 3 + other,
+                _ => value + other,
+            };
+        }
+        value
+    }
+
+    fn domain(&mut self) -> Result<RDom> {
+        let range = |_| {
+            (
+                self.rng.i32(-1..2),
+                if self.rng.u8(..5) == 0 {
+                    Expr::from(&self.param)
+                } else {
+                    self.rng.i32(1..6).into()
+                },
+            )
+        };
+        let mut ranges: Vec<(i32, Expr)> = (0..2).map(range).collect();
+        ranges.truncate(self.rng.usize(1..3));
+        let domain = RDom::new(ranges)?;
+        let (first, last) = (domain.x(), domain.vars().remove(domain.dimensions() - 1));
+        match self.rng.u8(..8) {
+            0 => domain.where_(le(&first + &last, 3)),
+            1 => domain.where_(ne(first % 2, 0)),
+            _ => Ok(&domain),
+        }?;
+        Ok(domain)
+    }
+
+    fn func(&mut self, name: &str, is_output: bool) -> Result<Func> {
+        let (ty, site) = (TYPES[self.rng.usize(..TYPES.len())], self.args[..].into_exprs());
+        let (domain, kind) = (self.domain()?, self.rng.u8(..14));
+        let axes = domain.vars().into_exprs();
+        let window: Vec<Expr> = site
+            .iter()
+            .enumerate()
+            .map(|(at, var)| axes.get(at).map_or(var.clone(), |r| var + r))
+            .collect();
+        let values = match kind {
+            0 => vec![self.value(&site, ty), self.value(&site, Type::U8)],
+            1 => {
+                vec![sum(self.value(&window, ty) + axes[0].clone().cast(ty)) + self.read(&site, ty)]
+            }
+            2 => argmax(self.value(&window, ty) + axes[0].clone().cast(ty))?,
+            _ => vec![self.value(&site, ty)],
+        };
+        let func = Func::define(name, site.clone(), values)?;
+        // A site with one coordinate taken from the domain.
+        let (mut moving, dimension) = (site.clone(), self.rng.usize(..site.len()));
+        moving[dimension] = axes[0].clone();
+        match kind {
+            3 | 4 => func.add(site, self.value(&window, ty))?,
+            5 => func.set(site.clone(), func.at(site.clone()) * 3 + self.value(&window, ty))?,
+            6 if !is_output => {
+                let mut before = moving.clone();
+                before[dimension] = &axes[0] - 1;
+                func.set(moving.clone(), func.at(before) + self.value(&moving, ty))?
+            }
+            7 if !is_output => {
+                let mut bin = moving.clone();
+                bin[dimension] = clamp(self.read(&moving, Type::I32), 0, 6);
+                func.add(bin, Expr::from(1).cast(ty))?
+            }
+            8 if !is_output => func.set(moving.clone(), self.value(&moving, ty))?,
+            _ => &func,
+        };
+        Ok(func)
+    }
+}

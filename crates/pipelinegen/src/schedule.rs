@@ -1,0 +1,109 @@
+//! Random schedules. Directives are tried at random, and those that are refused are left out.
+
+use fastrand::Rng;
+use manylane_pipeline::*;
+
+/// Schedules `funcs`, of which the last is the output.
+pub fn randomize(rng: &mut Rng, funcs: &[Func], machine: &Machine) {
+    let is_legal =
+        || Program::new(&funcs[funcs.len() - 1..]).and_then(|it| it.check(machine)).is_ok();
+    // The loops that producers may be placed in.
+    let mut levels: Vec<LoopLevel> = Vec::new();
+    for (at, func) in funcs.iter().enumerate().rev() {
+        if at + 1 < funcs.len() && rng.u8(..4) < if at == 0 { 3 } else { 1 } {
+            continue;
+        }
+        let place = |directive| func.apply(directive).map(drop).expect("any level can be named");
+        let mut candidates = levels.clone();
+        rng.shuffle(&mut candidates);
+        let tries = candidates.iter().take(rng.usize(..6)).chain([&LoopLevel::Root]);
+        let computed = tries.clone().any(|level| {
+            place(Directive::ComputeAt(level.clone()));
+            is_legal()
+        });
+        assert!(computed, "computing at root is always legal");
+        let stored =
+            candidates.iter().chain([&LoopLevel::Root]).skip(rng.usize(..8)).any(|level| {
+                place(Directive::StoreAt(level.clone()));
+                is_legal()
+            });
+        if !stored {
+            place(Directive::StoreAt(LoopLevel::Inline));
+        }
+        let mut args = func.args();
+        if rng.u8(..6) == 0 {
+            rng.shuffle(&mut args);
+            func.reorder_storage(args).expect("these are its variables");
+        }
+        let mut loops = shape_loops(rng, func, func.args(), &funcs[..at]);
+        for update in 0..func.update_count() {
+            let (stage, mut vars) = (func.update(update), func.rvars(update));
+            if !func.types()[0].is_float() && !vars.is_empty() && rng.u8(..3) == 0 {
+                let (split, kept) = (vars[rng.usize(..vars.len())], Var::fresh());
+                if rng.bool() {
+                    stage
+                        .split(split, split, Var::fresh(), rng.i32(2..4))
+                        .expect("any loop can be split");
+                }
+                if let Ok(partial) = stage.rfactor(&[(split, kept)]) {
+                    partial.compute_root().expect("any level can be named");
+                    shape_loops(
+                        rng,
+                        &partial.update(0),
+                        [partial.rvars(0), partial.args()].concat(),
+                        &[],
+                    );
+                    continue;
+                }
+            }
+            vars.extend(func.args());
+            loops.extend(shape_loops(rng, &stage, vars, &funcs[..at]));
+        }
+        levels.extend(loops.into_iter().map(|var| LoopLevel::at(func, var)));
+    }
+}
+
+/// Returns the names of the loops, among which may be some that the stage does not have.
+fn shape_loops(
+    rng: &mut Rng,
+    stage: &impl Schedule,
+    mut loops: Vec<Var>,
+    producers: &[Func],
+) -> Vec<Var> {
+    let mut unrolled = 0;
+    for _ in 0..rng.u8(..5) {
+        let [var, other] = [(); 2].map(|()| loops[rng.usize(..loops.len())]);
+        let tail = rng.choice([
+            TailStrategy::Auto,
+            TailStrategy::Auto,
+            TailStrategy::GuardWithIf,
+            TailStrategy::ShiftInwards,
+        ]);
+        let (choice, inner, tail) = (rng.u8(..12), Var::fresh(), tail.unwrap_or_default());
+        let factor = match choice {
+            0..4 => rng.choice([2, 3, 4, 8, 16]).unwrap_or(4),
+            _ => rng.i32(1..6),
+        };
+        // A refusal leaves the schedule as it was.
+        let _ = match choice {
+            0..8 => stage.split_with(var, var, inner, factor, tail).and_then(|stage| {
+                loops.push(inner);
+                unrolled += i32::from(choice == 4);
+                match choice {
+                    0..4 => stage.vectorize(inner),
+                    4 if unrolled < 3 => stage.unroll(inner),
+                    5 => stage.parallel(var),
+                    _ => Ok(stage),
+                }
+            }),
+            8 => stage
+                .fuse(var, other, var)
+                .and_then(|stage| stage.apply(Directive::Run(var, LoopKind::Serial))),
+            9 if !producers.is_empty() => {
+                stage.prefetch(&producers[rng.usize(..producers.len())], var, var, 2)
+            }
+            _ => stage.reorder([var, other]),
+        };
+    }
+    loops
+}

@@ -1,0 +1,47 @@
+"""Halide-style pipelines: `import manylane as hl`."""
+
+# Each name is imported as itself, which tells type checkers that it is exported.
+from . import BoundaryConditions as BoundaryConditions
+from . import _native
+from . import operators as operators
+from ._buffer import Buffer as Buffer
+from ._expr import Bool as Bool
+from ._expr import Expr as Expr
+from ._expr import Float as Float
+from ._expr import Int as Int
+from ._expr import Range as Range
+from ._expr import RDom as RDom
+from ._expr import RVar as RVar
+from ._expr import Type as Type
+from ._expr import UInt as UInt
+from ._expr import Var as Var
+from ._expr import _ as _
+from ._expr import vars as vars
+from ._func import Func as Func
+from ._func import FuncRef as FuncRef
+from ._func import LoopLevel as LoopLevel
+from ._func import MemoryType as MemoryType
+from ._func import Stage as Stage
+from ._func import Tuple as Tuple
+from ._func import funcs as funcs
+from ._func import lambda_func as lambda_func
+from ._inputs import ImageParam as ImageParam
+from ._inputs import OutputImageParam as OutputImageParam
+from ._inputs import Param as Param
+from ._math import *  # noqa: F403
+from ._native import HalideError as HalideError
+from ._pipeline import Callable as Callable
+from ._pipeline import Pipeline as Pipeline
+from ._schedule import PrefetchBoundStrategy as PrefetchBoundStrategy
+from ._schedule import TailStrategy as TailStrategy
+from ._target import Target as Target
+from ._target import TargetArch as TargetArch
+from ._target import TargetFeature as TargetFeature
+from ._target import TargetOS as TargetOS
+from ._target import get_host_target as get_host_target
+from ._target import get_jit_target_from_environment as get_jit_target_from_environment
+from ._target import get_target_from_environment as get_target_from_environment
+
+__version__ = _native.VERSION
+
+_0, _1, _2, _3, _4, _5, _6, _7, _8, _9 = (Var.implicit(at) for at in range(10))

@@ -1,0 +1,276 @@
+"""Buffers: NumPy arrays seen with Halide's order of axes, and with any origin."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _native
+from ._expr import Expr, Operand, Type, Value, coordinates
+from ._native import HalideError
+
+Size = TypeVar("Size", int, Expr)
+_names = itertools.count()
+
+
+def unique_name(prefix: str) -> str:
+    return f"{prefix}{next(_names)}"
+
+
+class Dimension(Generic[Size]):
+    def min(self) -> Size:
+        raise NotImplementedError
+
+    def extent(self) -> Size:
+        raise NotImplementedError
+
+    def max(self) -> Size:
+        return self.min() + self.extent() - 1
+
+
+class Shaped(Generic[Size]):
+    """Halide's names for the sizes and edges of an image."""
+
+    def dim(self, dimension: int) -> Dimension[Size]:
+        raise NotImplementedError
+
+    def width(self) -> Size:
+        return self.dim(0).extent()
+
+    def height(self) -> Size:
+        return self.dim(1).extent()
+
+    def channels(self) -> Size:
+        return self.dim(2).extent()
+
+    def left(self) -> Size:
+        return self.dim(0).min()
+
+    def right(self) -> Size:
+        return self.dim(0).max()
+
+    def top(self) -> Size:
+        return self.dim(1).min()
+
+    def bottom(self) -> Size:
+        return self.dim(1).max()
+
+
+@dataclass(frozen=True)
+class BufferDimension(Dimension[int]):
+    _fields: tuple[int, int, int]
+
+    def min(self) -> int:
+        return self._fields[0]
+
+    def extent(self) -> int:
+        return self._fields[1]
+
+    def stride(self) -> int:
+        return self._fields[2]
+
+
+class Buffer(Shaped[int]):
+    """`Buffer(array)` shares an array's memory, and `Buffer(type, sizes)` is new and zeroed.
+
+    Dimension 0 is the array's last axis, unless `reverse_axes` is false.
+    """
+
+    def __init__(
+        self,
+        source: Type | Any,
+        sizes: Sequence[int] | str = (),
+        storage_order: Sequence[int] | str | bool | None = None,
+        name: str = "",
+        reverse_axes: bool = True,
+    ) -> None:
+        name = next((it for it in (sizes, storage_order) if isinstance(it, str)), name)
+        self._name = name or unique_name("b")
+        self._image: _native.ImageParam | None = None
+        # Indexed as Halide does: the transpose of what NumPy shows.
+        self._elements: NDArray[Any]
+        if isinstance(source, Type):
+            order = (
+                range(len(sizes)) if isinstance(storage_order, str | bool | None) else storage_order
+            )
+            stored = np.zeros([int(sizes[at]) for at in order], str(source), order="F")
+            self._elements = stored.transpose(np.argsort(order).tolist())
+        else:
+            array = np.asarray(source)
+            self._elements = array.T if reverse_axes and storage_order is not False else array
+        self._mins: list[int] = (
+            list(source._mins) if isinstance(source, Buffer) else [0] * self.dimensions()
+        )
+        self.type()
+
+    @staticmethod
+    def make_scalar(type: Type, name: str = "") -> Buffer:
+        return Buffer(type, [], name=name)
+
+    @staticmethod
+    def make_interleaved(
+        type: Type, width: int, height: int, channels: int, name: str = ""
+    ) -> Buffer:
+        return Buffer(type, [width, height, channels], [2, 0, 1], name)
+
+    @staticmethod
+    def make_with_shape_of(source: Buffer, name: str = "") -> Buffer:
+        return source._with(np.zeros_like(source._elements), source._mins, name)
+
+    def _with(self, elements: NDArray[Any], mins: Sequence[int], name: str = "") -> Buffer:
+        buffer = Buffer(elements, name=name, reverse_axes=False)
+        buffer._mins = list(mins)
+        return buffer
+
+    def _become(self, other: Buffer) -> None:
+        self._elements, self._mins = other._elements, other._mins
+        if self._image is not None:
+            self._image.set(self)
+
+    def _exported(self) -> tuple[NDArray[Any], list[int]]:
+        return self._elements.T, self._mins
+
+    def _as_image(self) -> _native.ImageParam:
+        """The image through which expressions read this buffer."""
+        if self._image is None:
+            self._image = _native.ImageParam(str(self.type()), self.dimensions(), self._name)
+            self._image.set(self)
+        return self._image
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return (np.array if copy else np.asarray)(self._elements.T, dtype)
+
+    def __buffer__(self, flags: int) -> memoryview:
+        return self._elements.T.data
+
+    def __repr__(self) -> str:
+        shape = [list(self.dim(at)._fields) for at in range(self.dimensions())]
+        return f"<manylane.Buffer of type {self.type()} shape:{shape}>"
+
+    def name(self) -> str:
+        return self._name
+
+    def set_name(self, name: str) -> None:
+        self._name = name
+
+    def defined(self) -> bool:
+        return True
+
+    def type(self) -> Type:
+        return Type(self._elements.dtype.name)
+
+    def dimensions(self) -> int:
+        return self._elements.ndim
+
+    def dim(self, dimension: int) -> BufferDimension:
+        if not 0 <= dimension < self.dimensions():
+            raise HalideError(f"{self._name} has no dimension {dimension}")
+        elements = self._elements
+        stride = elements.strides[dimension] // elements.itemsize
+        return BufferDimension((self._mins[dimension], elements.shape[dimension], stride))
+
+    def height(self) -> int:
+        return super().height() if self.dimensions() > 1 else 1
+
+    def channels(self) -> int:
+        return super().channels() if self.dimensions() > 2 else 1
+
+    def number_of_elements(self) -> int:
+        return self._elements.size
+
+    def size_in_bytes(self) -> int:
+        return self._elements.nbytes
+
+    def contains(self, site: Sequence[int]) -> bool:
+        return all(
+            self.dim(at).min() <= value <= self.dim(at).max() for at, value in enumerate(site)
+        )
+
+    def _index(self, site: Sequence[Any]) -> tuple[int, ...]:
+        if len(site) != self.dimensions() or not self.contains(site):
+            raise IndexError(f"{tuple(site)} is not an element of {self!r}")
+        return tuple(value - low for value, low in zip(site, self._mins, strict=True))
+
+    def __getitem__(self, key: Value | Sequence[Value]) -> Any:
+        """A number at constant coordinates, and otherwise an expression."""
+        site = key if isinstance(key, Sequence) else [key]
+        if any(isinstance(value, Operand) for value in site):
+            return Expr(self._as_image().at(coordinates(key, self.dimensions())))
+        return self._elements[self._index(site)].item()
+
+    def __setitem__(self, key: int | Sequence[int], value: float) -> None:
+        self._elements[self._index(key if isinstance(key, Sequence) else [key])] = value
+
+    def fill(self, value: float) -> None:
+        self._elements.fill(value)
+
+    def all_equal(self, value: float) -> bool:
+        return bool((self._elements == value).all())
+
+    def for_each_element(self, visit: Callable[[list[int]], object]) -> None:
+        for index in np.ndindex(self._elements.T.shape):
+            visit([value + low for value, low in zip(index[::-1], self._mins, strict=True)])
+
+    def copy(self) -> Buffer:
+        return self._with(self._elements.copy(order="K"), self._mins)
+
+    def copy_from(self, source: Buffer) -> None:
+        """Copies the elements that both buffers have."""
+        target = self
+        for at in range(self.dimensions()):
+            low = max(source.dim(at).min(), target.dim(at).min())
+            extent = min(source.dim(at).max(), target.dim(at).max()) - low + 1
+            if extent <= 0:
+                return
+            source, target = source.cropped(at, low, extent), target.cropped(at, low, extent)
+        target._elements[...] = source._elements
+
+    def copy_to_host(self) -> None:
+        """Does nothing: a pipeline's results are in host memory when it returns."""
+
+    def set_host_dirty(self, dirty: bool = True) -> None:
+        """Does nothing: a pipeline reads host memory each time it runs."""
+
+    def set_min(self, mins: Sequence[int]) -> None:
+        if len(mins) > self.dimensions():
+            raise HalideError(f"{self._name} has only {self.dimensions()} dimensions")
+        self._become(self._with(self._elements, [*mins, *self._mins[len(mins) :]]))
+
+    def reverse_axes(self) -> Buffer:
+        return self._with(self._elements.T, self._mins[::-1])
+
+    def cropped(self, dimension: int, min: int, extent: int) -> Buffer:
+        start = min - self.dim(dimension).min()
+        if not 0 <= start <= start + extent <= self.dim(dimension).extent():
+            raise HalideError(f"the crop reaches outside dimension {dimension} of {self._name}")
+        elements = self._elements[(*[slice(None)] * dimension, slice(start, start + extent))]
+        return self._with(elements, [*self._mins[:dimension], min, *self._mins[dimension + 1 :]])
+
+    def sliced(self, dimension: int, pos: int | None = None) -> Buffer:
+        one = self.cropped(dimension, self._mins[dimension] if pos is None else pos, 1)
+        mins = self._mins[:dimension] + self._mins[dimension + 1 :]
+        return self._with(one._elements.squeeze(dimension), mins)
+
+    def translated(self, dimension: int, dx: int) -> Buffer:
+        return self._with(
+            self._elements, [low + dx * (at == dimension) for at, low in enumerate(self._mins)]
+        )
+
+    def transposed(self, d1: int, d2: int) -> Buffer:
+        mins = list(self._mins)
+        mins[d1], mins[d2] = mins[d2], mins[d1]
+        return self._with(self._elements.swapaxes(d1, d2), mins)
+
+    def crop(self, dimension: int, min: int, extent: int) -> None:
+        self._become(self.cropped(dimension, min, extent))
+
+    def translate(self, dimension: int, dx: int) -> None:
+        self._become(self.translated(dimension, dx))
+
+    def transpose(self, d1: int, d2: int) -> None:
+        self._become(self.transposed(d1, d2))

@@ -1,0 +1,291 @@
+"""Functions: their definitions, and where they are computed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Self, TypeAlias
+
+from . import _native
+from ._expr import (
+    Axis,
+    Expr,
+    Operand,
+    RangeLike,
+    RVar,
+    Type,
+    Value,
+    Var,
+    _,
+    apply,
+    coordinates,
+    exact,
+    literal,
+)
+from ._inputs import OutputImageParam
+from ._native import HalideError
+from ._pipeline import Compilable
+from ._schedule import Schedulable, flattened
+
+Values: TypeAlias = "Value | Sequence[Value]"
+
+
+def Tuple(*values: Values) -> tuple[Expr, ...]:
+    """Several values of one function. A plain tuple or list does as well."""
+    return tuple(Expr(part) for value in values for part in values_of(value))
+
+
+def values_of(values: Values) -> list[Value]:
+    return list(values) if isinstance(values, Sequence | FuncRef) else [values]
+
+
+class MemoryType(Enum):
+    """Storage is on the stack if it is small and of a known size, whatever is asked."""
+
+    Auto = 0
+    Heap = 1
+    Stack = 2
+    Register = 3
+
+
+@dataclass(frozen=True, eq=False)
+class LoopLevel:
+    """`LoopLevel(func, var)`, `LoopLevel.root()` or `LoopLevel.inlined()`."""
+
+    _func: Func | bool | None
+    _var: Axis | None = None
+
+    @staticmethod
+    def root() -> LoopLevel:
+        return LoopLevel(None)
+
+    @staticmethod
+    def inlined() -> LoopLevel:
+        return LoopLevel(False)
+
+    def _native(self) -> tuple[_native.Func, _native.Var] | bool | None:
+        if not isinstance(self._func, Func):
+            return self._func
+        if self._var is None:
+            raise HalideError(f"a loop of {self._func.name()} is named by a variable")
+        return self._func._func, self._var._var
+
+
+class FuncRef(Operand):
+    """A function at some coordinates. With several values, it is a sequence of them."""
+
+    def __init__(self, func: Func, key: Values) -> None:
+        self._func, self._key = func, key
+
+    def _site(self) -> list[_native.Expr]:
+        return coordinates(self._key, self._func.dimensions())
+
+    def _values(self) -> list[Expr]:
+        return [Expr(value) for value in self._func._func.at(self._site())]
+
+    def _expr(self) -> _native.Expr:
+        first, *rest = self._values()
+        if rest:
+            raise HalideError(f"{self._func.name()} has {len(rest) + 1} values: pick one")
+        return first._expr()
+
+    def size(self) -> int:
+        return self._func.outputs()
+
+    __len__ = size
+
+    def __iter__(self) -> Iterator[Expr]:
+        return iter(self._values())
+
+    def __getitem__(self, position: int) -> Expr:
+        return self._values()[position]
+
+    def __setitem__(self, position: int, value: Value) -> None:
+        """An update of one of the values."""
+        values: list[Value] = list(self._values())
+        values[position] = value
+        self._func[self._key] = values
+
+    def _updated(self, operator: str, start: int, other: Values) -> Any:
+        """What `f[x] += other` assigns. A function with no definition starts from the identity."""
+        operands = values_of(other)
+        identity = _native.Expr.integer(start)
+        starts = [_native.convert("cast", exact(it).type(), identity) for it in operands]
+        self._func._func.start_from(self._site(), starts)
+        if len(operands) != self.size():
+            raise HalideError(f"{self._func.name()} has {self.size()} values")
+        values = [apply(operator, old, new) for old, new in zip(self, operands, strict=True)]
+        return values if len(values) > 1 else values[0]
+
+    def __iadd__(self, other: Values) -> Any:
+        return self._updated("+", 0, other)
+
+    def __isub__(self, other: Values) -> Any:
+        return self._updated("-", 0, other)
+
+    def __imul__(self, other: Values) -> Any:
+        return self._updated("*", 1, other)
+
+    def __itruediv__(self, other: Values) -> Any:
+        return self._updated("/", 1, other)
+
+
+class Stage(Schedulable):
+    """One update of a function, to be scheduled."""
+
+    def __init__(self, func: _native.Func, update: int) -> None:
+        self._func, self._stage = func, update + 1
+
+    def name(self) -> str:
+        return f"{self._func.name()}.update({self._stage - 1})"
+
+    def unscheduled(self) -> None:
+        """Says that the default loops are meant."""
+
+    def rfactor(self, kept: Axis | Sequence[tuple[Axis, Var]], var: Var | None = None) -> Func:
+        """Moves an associative update into a new function, with a pure variable for each pair."""
+        if isinstance(kept, Axis):
+            return self.rfactor([(kept, Var() if var is None else var)])
+        return Func(
+            self._func.rfactor(self._stage - 1, [(old._var, new._var) for old, new in kept])
+        )
+
+
+class Func(Schedulable, Compilable):
+    """A function from integer coordinates to values: a pure definition, and then any updates."""
+
+    def __init__(self, name: str | Value | _native.Func = "") -> None:
+        self._stage = 0
+        self._func = (
+            name
+            if isinstance(name, _native.Func)
+            else _native.Func(name if isinstance(name, str) else "")
+        )
+        if not isinstance(name, str | _native.Func):
+            self[_] = name
+
+    def _outputs(self) -> list[_native.Func]:
+        return [self._func]
+
+    def _source(self) -> _native.Func:
+        return self._func
+
+    def __repr__(self) -> str:
+        return f"<manylane.Func '{self.name()}'>"
+
+    def __getitem__(self, key: Values) -> FuncRef:
+        return FuncRef(self, key)
+
+    def __setitem__(self, key: Values, values: Values) -> None:
+        exprs = [literal(value) for value in values_of(values)]
+        explicit = len(key) - 1 if isinstance(key, Sequence) else 0
+        dimensions = self.dimensions() if self.defined() else explicit + _implicit_count(exprs)
+        self._func.set(coordinates(key, dimensions), exprs)
+
+    def name(self) -> str:
+        return self._func.name()
+
+    def defined(self) -> bool:
+        return self.outputs() > 0
+
+    def args(self) -> list[Var]:
+        return [Var(var) for var in self._func.args()]
+
+    def rvars(self, update: int = 0) -> list[RVar]:
+        return [RVar(var) for var in self._func.rvars(update)]
+
+    def dimensions(self) -> int:
+        return len(self._func.args())
+
+    def outputs(self) -> int:
+        return len(self._func.types())
+
+    def types(self) -> list[Type]:
+        return [Type(name) for name in self._func.types()]
+
+    def type(self) -> Type:
+        return self[self.args()].type()
+
+    def num_update_definitions(self) -> int:
+        return self._func.update_count()
+
+    def has_update_definition(self) -> bool:
+        return self.num_update_definitions() > 0
+
+    def update(self, index: int = 0) -> Stage:
+        if not 0 <= index < self.num_update_definitions():
+            raise HalideError(f"{self.name()} has no update {index}")
+        return Stage(self._func, index)
+
+    def in_(self, consumer: Func | None = None) -> Func:
+        """A copy through which the consumer, or every function, reads this one."""
+        return Func(self._func.wrapper(consumer._func if consumer else None))
+
+    def output_buffer(self) -> OutputImageParam:
+        return OutputImageParam(self._func)
+
+    def compute_at(self, func: Func | LoopLevel, var: Axis | None = None) -> Self:
+        self._func.compute_at(
+            (func if isinstance(func, LoopLevel) else LoopLevel(func, var))._native()
+        )
+        return self
+
+    def compute_root(self) -> Self:
+        return self.compute_at(LoopLevel.root())
+
+    def compute_inline(self) -> Self:
+        return self.compute_at(LoopLevel.inlined())
+
+    def store_at(self, func: Func | LoopLevel, var: Axis | None = None) -> Self:
+        self._func.store_at(
+            (func if isinstance(func, LoopLevel) else LoopLevel(func, var))._native()
+        )
+        return self
+
+    def store_root(self) -> Self:
+        return self.store_at(LoopLevel.root())
+
+    def bound(self, var: Var, min: Value, extent: Value) -> Self:
+        self._func.bound(var._var, literal(min), literal(extent))
+        return self
+
+    def reorder_storage(self, *vars: Var | Sequence[Var]) -> Self:
+        self._func.reorder_storage(flattened(vars))
+        return self
+
+    def fold_storage(self, dim: Var, extent: int, fold_forward: bool = True) -> Self:
+        self._func.fold_storage(dim._var, extent)
+        return self
+
+    def store_in(self, memory_type: MemoryType) -> Self:
+        """Has no effect: see `MemoryType`."""
+        return self
+
+    def align_storage(self, dim: Var, alignment: int) -> Self:
+        """Has no effect: rows always start on cache lines."""
+        return self
+
+    def set_estimate(self, var: Var, min: Value, extent: Value) -> Self:
+        """Has no effect: the scheduler sees the buffers themselves."""
+        return self
+
+    def set_estimates(self, estimates: Sequence[RangeLike]) -> Self:
+        """Has no effect: the scheduler sees the buffers themselves."""
+        return self
+
+
+def _implicit_count(exprs: Sequence[_native.Expr]) -> int:
+    used = {var for expr in exprs for var in expr.vars()}
+    return next(count for count in range(len(used) + 1) if Var.implicit(count)._var not in used)
+
+
+def lambda_func(*arguments: Value) -> Func:
+    """`lambda_func(x, y, value)` is a function with that definition."""
+    func = Func()
+    func[arguments[:-1]] = arguments[-1]
+    return func
+
+
+def funcs(names: str) -> tuple[Func, ...]:
+    return tuple(Func(name) for name in names.split())

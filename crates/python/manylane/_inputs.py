@@ -1,0 +1,160 @@
+"""What a pipeline is given when it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from . import _native
+from ._buffer import Buffer, Dimension, Shaped, unique_name
+from ._expr import Expr, Operand, RangeLike, Type, Value, coordinates, is_absent, literal
+from ._native import HalideError
+
+if TYPE_CHECKING:
+    from ._func import Func
+
+
+class Param(Operand):
+    """A scalar argument: `Param(type)`, with a name, a value or both."""
+
+    def __init__(self, type: Type, name: str | float = "", value: float | None = None) -> None:
+        if not isinstance(name, str):
+            value = name
+            name = ""
+        self._param = _native.Param(str(type), name or unique_name("p"))
+        if value is not None:
+            self.set(value)
+
+    def _expr(self) -> _native.Expr:
+        return self._param.expr()
+
+    def _source(self) -> _native.Param:
+        return self._param
+
+    def name(self) -> str:
+        return self._param.name()
+
+    def set(self, value: float) -> None:
+        self._param.set(value)
+
+    def set_estimate(self, value: float) -> None:
+        """Has no effect."""
+
+
+class ParamDimension(Dimension[Expr]):
+    """One dimension of an input or output, about which constants can be promised."""
+
+    def __init__(self, owner: _native.ImageParam | _native.Func, dimension: int) -> None:
+        self._owner, self._dimension = owner, dimension
+
+    def _get(self, field: str) -> Expr:
+        if isinstance(self._owner, _native.Func):
+            raise HalideError(f"the {field} of the output {self._owner.name()} cannot be read")
+        return Expr(self._owner.field(self._dimension, field))
+
+    def _set(self, field: str, value: Value | None) -> Self:
+        number = None if value is None or is_absent(value) else literal(value).as_integer()
+        if number is None and not is_absent(value):
+            raise HalideError(f"the {field} of {self._owner.name()} can only be set to a constant")
+        self._owner.constrain(self._dimension, field, number)
+        return self
+
+    def min(self) -> Expr:
+        return self._get("min")
+
+    def extent(self) -> Expr:
+        return self._get("extent")
+
+    def stride(self) -> Expr:
+        return self._get("stride")
+
+    def set_min(self, min: Value | None) -> Self:
+        return self._set("min", min)
+
+    def set_extent(self, extent: Value | None) -> Self:
+        return self._set("extent", extent)
+
+    def set_stride(self, stride: Value | None) -> Self:
+        return self._set("stride", stride)
+
+    def set_bounds(self, min: Value, extent: Value) -> Self:
+        return self.set_min(min).set_extent(extent)
+
+    def set_estimate(self, min: Value, extent: Value) -> Self:
+        """Has no effect."""
+        return self
+
+    def dim(self, dimension: int) -> ParamDimension:
+        return ParamDimension(self._owner, dimension)
+
+
+class OutputImageParam(Shaped[Expr]):
+    def __init__(self, owner: _native.ImageParam | _native.Func) -> None:
+        self._owner = owner
+
+    def name(self) -> str:
+        return self._owner.name()
+
+    def dim(self, dimension: int) -> ParamDimension:
+        return ParamDimension(self._owner, dimension)
+
+    def set_estimates(self, estimates: Sequence[RangeLike]) -> Self:
+        """Has no effect: the scheduler sees the buffers themselves."""
+        return self
+
+    def set_host_alignment(self, bytes: int) -> Self:
+        """Has no effect: no access assumes more than its element's alignment."""
+        return self
+
+
+class ImageParam(OutputImageParam):
+    """An image argument."""
+
+    def __init__(self, type: Type, dimensions: int, name: str = "") -> None:
+        self._image = _native.ImageParam(str(type), dimensions, name or unique_name("p"))
+        self._type, self._dimensions = type, dimensions
+        self._buffer: Buffer | None = None
+        super().__init__(self._image)
+
+    def _source(self) -> _native.ImageParam:
+        return self._image
+
+    def _as_image(self) -> _native.ImageParam:
+        return self._image
+
+    def __getitem__(self, key: Value | Sequence[Value]) -> Expr:
+        return Expr(self._image.at(coordinates(key, self._dimensions)))
+
+    def __repr__(self) -> str:
+        return f"<manylane.ImageParam '{self.name()}' of type {self._type}>"
+
+    def type(self) -> Type:
+        return self._type
+
+    def dimensions(self) -> int:
+        return self._dimensions
+
+    def defined(self) -> bool:
+        return True
+
+    def set(self, buffer: Buffer | Any) -> None:
+        """Gives it the elements that `realize` reads, without copying them."""
+        buffer = buffer if isinstance(buffer, Buffer) else Buffer(buffer)
+        if (buffer.type(), buffer.dimensions()) != (self._type, self._dimensions):
+            kind = f"{self._type} in {self._dimensions} dimensions"
+            raise HalideError(f"{self.name()} is {kind}, but is given {buffer!r}")
+        self._image.set(buffer)
+        self._buffer = buffer
+
+    def get(self) -> Buffer | None:
+        return self._buffer
+
+    def reset(self) -> None:
+        self._image.set(None)
+        self._buffer = None
+
+    def in_(self, consumer: Func | None = None) -> Func:
+        """A copy through which the consumer, or every function, reads this image."""
+        from ._func import Func
+
+        return Func(self._image.wrapper(consumer._func if consumer else None))

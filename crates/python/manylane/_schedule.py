@@ -1,0 +1,126 @@
+"""The directives that shape the loops of one definition."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, Any, Self
+
+from . import _native
+from ._expr import Axis, Value, Var, literal
+from ._native import HalideError
+
+if TYPE_CHECKING:
+    from ._func import Func
+    from ._inputs import ImageParam
+
+
+class TailStrategy(Enum):
+    """What a split does when its factor does not divide the extent."""
+
+    Auto = "Auto"
+    RoundUp = "RoundUp"
+    GuardWithIf = "GuardWithIf"
+    ShiftInwards = "ShiftInwards"
+    Predicate = PredicateLoads = PredicateStores = GuardWithIf
+    RoundUpAndBlend = ShiftInwardsAndBlend = GuardWithIf
+
+
+class PrefetchBoundStrategy(Enum):
+    """A prefetch never faults, so these are all alike."""
+
+    Clamp = 0
+    GuardWithIf = 1
+    NonFaulting = 2
+
+
+def flattened(vars: Sequence[Axis | Sequence[Axis]]) -> list[_native.Var]:
+    groups = (var if isinstance(var, Sequence) else [var] for var in vars)
+    return [var._var for group in groups for var in group]
+
+
+class Schedulable:
+    """A pure definition or an update. Loops are listed from the innermost outwards."""
+
+    _func: _native.Func
+    _stage: int
+
+    def split(
+        self,
+        old: Axis,
+        outer: Axis,
+        inner: Axis,
+        factor: Value,
+        tail: TailStrategy = TailStrategy.Auto,
+    ) -> Self:
+        self._func.split(self._stage, flattened([old, outer, inner]), literal(factor), tail.value)
+        return self
+
+    def tile(
+        self, *arguments: Any, tail: TailStrategy | Sequence[TailStrategy] = TailStrategy.Auto
+    ) -> Self:
+        """`tile(x, y, [xo, yo,] xi, yi, width, height)`, or the same with a list for each pair."""
+        if isinstance(arguments[-1], TailStrategy):
+            return self.tile(*arguments[:-1], tail=arguments[-1])
+        groups = list(arguments)
+        if not isinstance(arguments[0], Sequence):
+            groups = [arguments[at : at + 2] for at in range(0, len(arguments), 2)]
+        if isinstance(groups[-1][0], TailStrategy):
+            tail = groups.pop()
+        if len(groups) not in (3, 4) or len({len(group) for group in groups}) != 1:
+            raise HalideError("tile takes variables, perhaps outer ones, inner ones, and factors")
+        old, outer, inner, factors = groups[0], *groups[-3:]
+        tails = tail if isinstance(tail, Sequence) else [tail] * len(old)
+        for parts in zip(old, outer, inner, factors, tails, strict=True):
+            self.split(*parts)
+        return self.reorder(*inner, *outer)
+
+    def fuse(self, inner: Axis, outer: Axis, fused: Axis) -> Self:
+        self._func.fuse(self._stage, inner._var, outer._var, fused._var)
+        return self
+
+    def reorder(self, *vars: Axis | Sequence[Axis]) -> Self:
+        self._func.reorder(self._stage, flattened(vars))
+        return self
+
+    def rename(self, old: Axis, new: Axis) -> Self:
+        self._func.rename(self._stage, old._var, new._var)
+        return self
+
+    def _run(self, kind: str, var: Axis, factor: Value | None, tail: TailStrategy) -> Self:
+        if factor is not None:
+            inner = Var()
+            self.split(var, var, inner, factor, tail)
+            var = var if kind == "parallel" else inner
+        self._func.run(self._stage, var._var, kind)
+        return self
+
+    def serial(self, var: Axis) -> Self:
+        return self._run("serial", var, None, TailStrategy.Auto)
+
+    def parallel(
+        self, var: Axis, task_size: Value | None = None, tail: TailStrategy = TailStrategy.Auto
+    ) -> Self:
+        return self._run("parallel", var, task_size, tail)
+
+    def vectorize(
+        self, var: Axis, factor: Value | None = None, tail: TailStrategy = TailStrategy.Auto
+    ) -> Self:
+        return self._run("vectorize", var, factor, tail)
+
+    def unroll(
+        self, var: Axis, factor: Value | None = None, tail: TailStrategy = TailStrategy.Auto
+    ) -> Self:
+        return self._run("unroll", var, factor, tail)
+
+    def prefetch(
+        self,
+        source: Func | ImageParam,
+        at: Axis,
+        from_: Axis,
+        offset: Value = 1,
+        strategy: PrefetchBoundStrategy = PrefetchBoundStrategy.GuardWithIf,
+    ) -> Self:
+        """In each iteration of `at`, fetches what is read `offset` iterations of `from_` later."""
+        self._func.prefetch(self._stage, source._source(), at._var, from_._var, literal(offset))
+        return self

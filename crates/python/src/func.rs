@@ -1,0 +1,270 @@
+//! Functions with their schedules, and a pipeline's inputs.
+
+use manylane::pipeline::{self as ml, Bind, Boundary, Directive, LoopLevel, Schedule};
+use pyo3::prelude::*;
+
+use crate::OrRaise;
+use crate::array::Array;
+use crate::expr::{Expr, Var, checked, unwrapped, wrapped};
+
+fn plain(vars: Vec<Var>) -> Vec<ml::Var> {
+    vars.into_iter().map(|var| var.0).collect()
+}
+
+#[pyclass(frozen, from_py_object)]
+#[derive(Clone)]
+pub struct Func(pub ml::Func);
+
+#[derive(FromPyObject)]
+enum Source {
+    Func(Func),
+    Image(ImageParam),
+}
+
+/// `None` is the root, and `False` inline.
+#[derive(FromPyObject)]
+enum Level {
+    At(Func, Var),
+    Inline(#[allow(dead_code)] bool),
+}
+
+fn level(level: Option<Level>) -> LoopLevel {
+    match level {
+        None => LoopLevel::Root,
+        Some(Level::Inline(_)) => LoopLevel::Inline,
+        Some(Level::At(func, var)) => LoopLevel::at(&func.0, var.0),
+    }
+}
+
+impl Func {
+    /// Stage 0 is the pure definition.
+    fn direct(&self, stage: usize, directive: Directive) -> PyResult<()> {
+        match stage.checked_sub(1) {
+            None => self.0.apply(directive).map(drop).or_raise(),
+            Some(update) => self.0.update(update).apply(directive).map(drop).or_raise(),
+        }
+    }
+}
+
+#[pymethods]
+impl Func {
+    #[new]
+    fn new(name: &str) -> Func {
+        Func(ml::Func::new(name))
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn args(&self) -> Vec<Var> {
+        self.0.args().into_iter().map(Var).collect()
+    }
+
+    fn rvars(&self, update: usize) -> Vec<Var> {
+        self.0.rvars(update).into_iter().map(Var).collect()
+    }
+
+    /// Empty until it is defined.
+    fn types(&self) -> Vec<String> {
+        self.0.types().iter().map(ml::Type::to_string).collect()
+    }
+
+    fn update_count(&self) -> usize {
+        self.0.update_count()
+    }
+
+    fn at(&self, site: Vec<Expr>) -> PyResult<Vec<Expr>> {
+        wrapped(self.0.tuple_at(unwrapped(site)))
+    }
+
+    fn set(&self, site: Vec<Expr>, values: Vec<Expr>) -> PyResult<()> {
+        self.0.set(unwrapped(site), unwrapped(values)).map(drop).or_raise()
+    }
+
+    fn start_from(&self, site: Vec<Expr>, values: Vec<Expr>) -> PyResult<()> {
+        self.0.start_from(&unwrapped(site), unwrapped(values)).or_raise()
+    }
+
+    fn wrapper(&self, consumer: Option<Func>) -> PyResult<Func> {
+        self.0.in_(consumer.as_ref().map(|it| &it.0)).map(Func).or_raise()
+    }
+
+    fn constrain(&self, dimension: usize, field: &str, value: Option<i32>) -> PyResult<()> {
+        self.0.constrain(dimension, field.parse().or_raise()?, value).map(drop).or_raise()
+    }
+
+    /// This function under the boundary condition with Halide's name.
+    fn extended(
+        &self,
+        name: &str,
+        outside: Vec<Expr>,
+        ranges: Vec<Option<(Expr, Expr)>>,
+    ) -> PyResult<Func> {
+        let boundary = match name {
+            "repeat_edge" => Boundary::RepeatEdge,
+            "repeat_image" => Boundary::RepeatImage,
+            "mirror_image" => Boundary::MirrorImage,
+            "mirror_interior" => Boundary::MirrorInterior,
+            _ => Boundary::Constant(unwrapped(outside)),
+        };
+        let ranges: Vec<_> =
+            ranges.into_iter().map(|range| range.map(|(min, extent)| (min.0, extent.0))).collect();
+        boundary.around_func(&self.0, &ranges).map(Func).or_raise()
+    }
+
+    fn split(&self, stage: usize, vars: [Var; 3], factor: Expr, tail: &str) -> PyResult<()> {
+        let [old, outer, inner] = vars.map(|var| var.0);
+        self.direct(
+            stage,
+            Directive::Split {
+                old,
+                outer,
+                inner,
+                factor: factor.0,
+                tail: tail.parse().or_raise()?,
+            },
+        )
+    }
+
+    fn fuse(&self, stage: usize, inner: Var, outer: Var, fused: Var) -> PyResult<()> {
+        self.direct(stage, Directive::Fuse { inner: inner.0, outer: outer.0, fused: fused.0 })
+    }
+
+    fn rename(&self, stage: usize, old: Var, new: Var) -> PyResult<()> {
+        self.direct(stage, Directive::Rename { old: old.0, new: new.0 })
+    }
+
+    fn reorder(&self, stage: usize, vars: Vec<Var>) -> PyResult<()> {
+        self.direct(stage, Directive::Reorder(plain(vars)))
+    }
+
+    fn run(&self, stage: usize, var: Var, kind: &str) -> PyResult<()> {
+        self.direct(stage, Directive::Run(var.0, kind.parse().or_raise()?))
+    }
+
+    fn prefetch(
+        &self,
+        stage: usize,
+        source: Source,
+        at: Var,
+        ahead: Var,
+        offset: Expr,
+    ) -> PyResult<()> {
+        let source = match source {
+            Source::Func(func) => ml::Source::Func(func.0),
+            Source::Image(image) => ml::Source::Image(image.0),
+        };
+        self.direct(
+            stage,
+            Directive::Prefetch(ml::Prefetch { source, at: at.0, from: ahead.0, offset: offset.0 }),
+        )
+    }
+
+    fn rfactor(&self, update: usize, kept: Vec<(Var, Var)>) -> PyResult<Func> {
+        let kept: Vec<_> = kept.into_iter().map(|(rvar, var)| (rvar.0, var.0)).collect();
+        self.0.update(update).rfactor(&kept).map(Func).or_raise()
+    }
+
+    fn compute_at(&self, at: Option<Level>) -> PyResult<()> {
+        self.direct(0, Directive::ComputeAt(level(at)))
+    }
+
+    fn store_at(&self, at: Option<Level>) -> PyResult<()> {
+        self.direct(0, Directive::StoreAt(level(at)))
+    }
+
+    fn bound(&self, var: Var, min: Expr, extent: Expr) -> PyResult<()> {
+        self.direct(0, Directive::Bound { var: var.0, min: min.0, extent: extent.0 })
+    }
+
+    fn reorder_storage(&self, vars: Vec<Var>) -> PyResult<()> {
+        self.direct(0, Directive::ReorderStorage(plain(vars)))
+    }
+
+    fn fold_storage(&self, var: Var, extent: i32) -> PyResult<()> {
+        self.direct(0, Directive::FoldStorage(var.0, extent))
+    }
+}
+
+#[pyclass(frozen, from_py_object)]
+#[derive(Clone)]
+pub struct Param(pub ml::Param);
+
+/// The bits of a Python number as a value of `ty`, if it is one.
+pub fn scalar_bits(ty: ml::Type, value: &Bound<PyAny>, name: &str) -> PyResult<u64> {
+    let bits = match ty {
+        _ if ty.is_float() => value.extract::<f64>().ok().map(|value| ty.bits_of_float(value)),
+        ml::Type::Bool => value.extract::<bool>().ok().map(u64::from),
+        _ => value
+            .extract::<i128>()
+            .ok()
+            .filter(|&value| ty.holds(value))
+            .map(|value| ty.bits_of_integer(value)),
+    };
+    bits.ok_or_else(|| format!("{name} is {ty}, so it cannot be {value:?}")).or_raise()
+}
+
+#[pymethods]
+impl Param {
+    #[new]
+    fn new(ty: &str, name: &str) -> PyResult<Param> {
+        Ok(Param(ml::Param::new(ty.parse().or_raise()?, name)))
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn expr(&self) -> Expr {
+        Expr((&self.0).into())
+    }
+
+    fn set(&self, value: &Bound<PyAny>) -> PyResult<()> {
+        scalar_bits(self.0.ty(), value, self.0.name()).map(|bits| self.0.set_bits(bits))
+    }
+}
+
+#[pyclass(frozen, from_py_object)]
+#[derive(Clone)]
+pub struct ImageParam(pub ml::ImageParam);
+
+#[pymethods]
+impl ImageParam {
+    #[new]
+    fn new(ty: &str, dimensions: usize, name: &str) -> PyResult<ImageParam> {
+        Ok(ImageParam(ml::ImageParam::new(ty.parse().or_raise()?, dimensions, name)))
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn at(&self, site: Vec<Expr>) -> PyResult<Expr> {
+        checked(self.0.at(unwrapped(site)))
+    }
+
+    fn field(&self, dimension: usize, field: &str) -> PyResult<Expr> {
+        checked(self.0.field(dimension, field.parse().or_raise()?))
+    }
+
+    fn constrain(&self, dimension: usize, field: &str, value: Option<i32>) -> PyResult<()> {
+        self.0.constrain(dimension, field.parse().or_raise()?, value).map(drop).or_raise()
+    }
+
+    fn wrapper(&self, consumer: Option<Func>) -> Func {
+        Func(self.0.in_(consumer.as_ref().map(|it| &it.0)))
+    }
+
+    fn to_func(&self) -> PyResult<Func> {
+        self.0.to_func().map(Func).or_raise()
+    }
+
+    fn set(&self, array: Option<&Bound<PyAny>>) -> PyResult<()> {
+        match array {
+            Some(array) => self.0.set(Array::of(array, self.0.name())?),
+            None => self.0.bind(None),
+        }
+        Ok(())
+    }
+}

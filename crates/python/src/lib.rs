@@ -1,0 +1,58 @@
+//! `manylane._native`: a narrow binding of the Rust API. The Python package gives it Halide's shape.
+//!
+//! The same library is the OpenCL driver, so that the wheel holds one copy of LLVM.
+
+mod array;
+mod expr;
+mod func;
+mod operators;
+mod pipeline;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+// Linked for the entry points that the OpenCL loader looks for.
+use manylane_opencl as _;
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+pyo3::create_exception!(
+    manylane,
+    HalideError,
+    PyRuntimeError,
+    "A mistake in a pipeline, its schedule or its arguments."
+);
+
+/// Raises any error as a `HalideError`.
+trait OrRaise<T> {
+    fn or_raise(self) -> PyResult<T>;
+}
+
+impl<T, E: std::fmt::Display> OrRaise<T> for Result<T, E> {
+    fn or_raise(self) -> PyResult<T> {
+        self.map_err(|error| HalideError::new_err(error.to_string()))
+    }
+}
+
+/// Runs the `manylane` command, and returns its exit status.
+#[pyfunction]
+fn command(py: Python, arguments: Vec<OsString>, driver: PathBuf) -> u8 {
+    py.detach(|| manylane::cli::main(arguments, Some(driver)))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::expr::{Expr, RDom, Var, apply, convert, find_best};
+    #[pymodule_export]
+    use super::func::{Func, ImageParam, Param};
+    #[pymodule_export]
+    use super::operators::Operator;
+    #[pymodule_export]
+    use super::pipeline::{Pipeline, describe_target};
+    #[pymodule_export]
+    use super::{HalideError, command};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,64 @@
+//! The image operators.
+
+use manylane::operators as ml;
+use manylane::pipeline::Memory;
+use pyo3::prelude::*;
+
+use crate::OrRaise;
+use crate::array::Array;
+
+#[pyclass(frozen)]
+pub struct Operator(ml::Operator);
+
+#[pymethods]
+impl Operator {
+    /// Each operator uses only its own settings.
+    #[new]
+    #[pyo3(signature = (name, *, radius=0, sigma=0.0, size=(0, 0), colours=None))]
+    fn new(
+        name: &str,
+        radius: u32,
+        sigma: f32,
+        size: (usize, usize),
+        colours: Option<(String, String)>,
+    ) -> PyResult<Operator> {
+        let parse = |name: String| {
+            name.parse().map_err(|_| format!("{name:?} is not one of {}", ml::Colours::names()))
+        };
+        Ok(Operator(match (name, colours) {
+            ("transpose", _) => ml::Operator::Transpose,
+            ("box_blur", _) => ml::Operator::BoxBlur { radius },
+            ("gaussian_blur", _) => ml::Operator::GaussianBlur { radius, sigma },
+            ("sobel", _) => ml::Operator::Sobel,
+            ("dilate", _) => ml::Operator::Dilate { radius },
+            ("erode", _) => ml::Operator::Erode { radius },
+            ("resize", _) => ml::Operator::Resize { width: size.0, height: size.1 },
+            ("convert", Some((from, to))) => {
+                ml::Operator::Convert { from: parse(from).or_raise()?, to: parse(to).or_raise()? }
+            }
+            ("histogram", _) => ml::Operator::Histogram,
+            _ => return Err(format!("there is no operator {name}")).or_raise(),
+        }))
+    }
+
+    /// Writes to `out`, or to an array that `allocate(shape, dtype)` makes, and returns that.
+    fn apply<'py>(
+        &self,
+        image: &Bound<'py, PyAny>,
+        out: Option<Bound<'py, PyAny>>,
+        allocate: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let input = Array::of(image, "the image")?;
+        let out = match out {
+            Some(out) => out,
+            None => {
+                let (ty, mut shape) = self.0.output_shape(&input.view()).or_raise()?;
+                shape.reverse();
+                allocate.call1((shape, ty.to_string()))?
+            }
+        };
+        let output = Array::of(&out, "the result")?;
+        image.py().detach(|| self.0.apply(input.view(), output.view())).or_raise()?;
+        Ok(out)
+    }
+}

@@ -1,0 +1,138 @@
+//! Compiling and calling pipelines, with the GIL released.
+
+use std::path::PathBuf;
+
+use manylane::pipeline::{self as ml, Argument, Input, Memory, Program, Syntax, Target};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use smallvec::SmallVec;
+
+use crate::array::Array;
+use crate::func::{Func, ImageParam, Param, scalar_bits};
+use crate::{HalideError, OrRaise};
+
+#[derive(FromPyObject)]
+pub enum Listed {
+    Scalar(Param),
+    Image(ImageParam),
+}
+
+#[pyclass(frozen)]
+pub struct Pipeline {
+    pipeline: ml::Pipeline,
+}
+
+/// An argument, with any array held in place.
+enum Held {
+    Scalar(ml::Type, u64),
+    Array(Array),
+}
+
+#[pymethods]
+impl Pipeline {
+    /// Calls take `inputs`, and then the outputs. `None` stands for all that are used.
+    #[new]
+    fn new(
+        py: Python,
+        outputs: Vec<Func>,
+        inputs: Option<Vec<Listed>>,
+        target: &str,
+    ) -> PyResult<Pipeline> {
+        let outputs: Vec<ml::Func> = outputs.into_iter().map(|func| func.0).collect();
+        let input = |listed| match listed {
+            Listed::Scalar(param) => Input::Scalar(param.0),
+            Listed::Image(image) => Input::Image(image.0),
+        };
+        let inputs: Vec<Input> = match inputs {
+            Some(listed) => listed.into_iter().map(input).collect(),
+            None => Program::new(&outputs).or_raise()?.inputs().to_vec(),
+        };
+        let target = target.parse().or_raise()?;
+        Ok(Pipeline {
+            pipeline: py
+                .detach(|| ml::Pipeline::for_target(&outputs, &inputs, target))
+                .or_raise()?,
+        })
+    }
+
+    /// Fills the outputs, using the values that the inputs have been given.
+    fn realize(&self, py: Python, outputs: Vec<Bound<PyAny>>) -> PyResult<()> {
+        let name = self.pipeline.program().outputs()[0].name();
+        let arrays: Vec<Array> =
+            outputs.iter().map(|output| Array::of(output, name)).collect::<PyResult<_>>()?;
+        py.detach(|| self.pipeline.realize_into(arrays.iter().map(Array::view))).or_raise()
+    }
+
+    #[pyo3(signature = (*positional, **named))]
+    fn __call__(&self, positional: &Bound<PyTuple>, named: Option<&Bound<PyDict>>) -> PyResult<()> {
+        let (py, wanted) = (positional.py(), || self.pipeline.parameters());
+        let count = positional.len() + named.map_or(0, |named| named.len());
+        let mismatch = |cause: String| {
+            let names: Vec<&str> = wanted().map(|it| &it.name[..]).collect();
+            HalideError::new_err(format!("the pipeline takes ({}), but {cause}", names.join(", ")))
+        };
+        if count != wanted().count() {
+            return Err(mismatch(format!("is given {count} arguments")));
+        }
+        let mut held: SmallVec<[Held; 4]> = SmallVec::new();
+        for (at, parameter) in wanted().enumerate() {
+            let name = &parameter.name;
+            let object = match named.filter(|_| at >= positional.len()) {
+                Some(named) => {
+                    named.get_item(name)?.ok_or_else(|| mismatch(format!("{name} is missing")))?
+                }
+                None => positional.get_item(at)?,
+            };
+            held.push(match parameter.dimensions {
+                Some(_) => Held::Array(Array::of(&object, name)?),
+                None => Held::Scalar(parameter.ty, scalar_bits(parameter.ty, &object, name)?),
+            });
+        }
+        let arguments = held.iter().map(|held| match *held {
+            Held::Scalar(ty, bits) => Argument::Scalar(ty, bits),
+            Held::Array(ref array) => array.view().into(),
+        });
+        py.detach(|| self.pipeline.call(arguments)).or_raise()
+    }
+
+    fn is_stale(&self) -> bool {
+        self.pipeline.program().is_stale()
+    }
+
+    fn funcs(&self) -> Vec<Func> {
+        self.pipeline.funcs().into_iter().map(Func).collect()
+    }
+
+    fn compile(&self, py: Python) -> PyResult<()> {
+        py.detach(|| self.pipeline.compile()).or_raise()
+    }
+
+    fn loop_nest(&self, py: Python) -> PyResult<String> {
+        py.detach(|| self.pipeline.loop_nest()).or_raise()
+    }
+
+    fn automatic_schedule(&self, py: Python) -> PyResult<String> {
+        py.detach(|| self.pipeline.automatic_schedule(Syntax::Python)).or_raise()
+    }
+
+    fn compile_to(
+        &self,
+        py: Python,
+        artifact: &str,
+        path: PathBuf,
+        name: &str,
+        target: &str,
+    ) -> PyResult<()> {
+        let (artifact, target) = (artifact.parse().or_raise()?, target.parse().or_raise()?);
+        py.detach(|| self.pipeline.compile_to(artifact, path, name, &target)).or_raise()
+    }
+}
+
+/// The canonical name of a target, its features, and the bytes of its vectors. `None` is the host,
+/// as far as `MANYLANE_TARGET` allows.
+#[pyfunction]
+pub fn describe_target(name: Option<&str>) -> PyResult<(String, Vec<String>, u32)> {
+    let target = name.map_or_else(Target::from_environment, str::parse).or_raise()?;
+    let features = target.features.iter_names().map(|(name, _)| name.to_lowercase()).collect();
+    Ok((target.to_string(), features, target.vector_bytes()))
+}

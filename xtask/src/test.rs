@@ -26,5 +26,11 @@ pub fn run(sh: &Shell) -> Result<()> {
     let nvcc = cmd!(sh, "{tools}/python -c {find}").quiet().read()?;
     let _path = sh.push_env("PATH", format!("{nvcc}/bin:{}", sh.var("PATH")?));
     cmd!(sh, "cargo test --workspace --locked --no-fail-fast").run()?;
+
+    // With the tests' targets, so that the module shares the crates that they were built from.
+    cmd!(sh, "cargo build --workspace --all-targets --locked").run()?;
+    let module = target_dir(sh).join("debug/lib_native.so");
+    sh.copy_file(module, "crates/python/manylane/_native.abi3.so")?;
+    cmd!(sh, "{tools}/python -m pytest -q").env("PYTHONPATH", "crates/python").run()?;
     Ok(())
 }

@@ -140,6 +140,7 @@ pub fn compile_module(module: Module, target: &Target, format: Format) -> Result
         passes.try_run("vectorize", |module| {
             simd::vectorize_lanes(module, target).map_err(beyond_limit)
         })?;
+        passes.run("prune", opt::drop_unreached)?;
         generate(passes, target, format, Effort::Full)
     })
 }

@@ -13,6 +13,12 @@ pub fn extract_kernel(module: &Module, kernel: FuncId) -> (Module, FuncId) {
     (extracted, FuncId::new(0))
 }
 
+/// Drops the functions and variables that no exported function reaches.
+pub fn drop_unreached(module: &mut Module) {
+    let exported = module.functions.iter().filter(|(_, it)| it.exported && !it.imported);
+    prune(module, exported.map(|(id, _)| id).collect::<Vec<_>>());
+}
+
 /// Drops the functions and variables that `roots` do not reach. The roots come first, in order.
 pub(crate) fn prune(module: &mut Module, roots: impl IntoIterator<Item = FuncId>) {
     let mut functions: Vec<Option<Function>> = std::mem::take(&mut module.functions)

@@ -45,7 +45,7 @@ pub use clean::{clean_up, remove_dead_code};
 pub use collectives::{Warps, expand_collectives};
 pub use context::Context;
 pub use edit::{Replacements, homes, make_preheaders};
-pub use extract::extract_kernel;
+pub use extract::{drop_unreached, extract_kernel};
 pub use fold::Folder;
 pub use hoist::hoist_invariants;
 pub use if_convert::convert_branches;

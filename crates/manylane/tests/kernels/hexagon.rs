@@ -21,8 +21,7 @@ fn random_kernels_agree_with_the_interpreter() {
     let simulator = Simulator::new(false).unwrap();
     check_seeds(400..406, &config.without(Features::DOUBLE), |case| {
         let (facts, options) = crate::random::variant(case);
-        let gang =
-            options.gang.map(|gang| Gang { lanes: gang.lanes.max(8), rows: 1 });
+        let gang = options.gang.map(|gang| Gang { lanes: gang.lanes.max(8), rows: 1 });
         let options = KernelOptions { gang, ..options };
         execute(
             &*simulator,

@@ -79,12 +79,7 @@ fn calls_are_checked() -> Result<()> {
     let (blur, input) = (blur()?, Buffer::from_fn(&[10, 10], |at| at[0] as u8)?);
     let call = |input: Argument, gain: Argument, extents: [usize; 2]| {
         let mut output = Buffer::<u16>::new(&extents)?;
-        // Each argument's lifetime is shortened to that of the output.
-        let mut arguments = Vec::new();
-        arguments.push(input);
-        arguments.push(gain);
-        arguments.push((&mut output).into());
-        blur.call(arguments).map(|()| output.into_vec())
+        blur.call([input, gain, (&mut output).into()]).map(|()| output.into_vec())
     };
     let failure = |input, gain, extents| call(input, gain, extents).unwrap_err().to_string();
     let (given, gain) = (|| Argument::from(&input), || Argument::from(1f32));

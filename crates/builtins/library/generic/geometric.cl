@@ -44,12 +44,13 @@ $T length($V p) {
 $V normalize($V p) {
     $T sum = dot(p, p);
     if (__builtin_expect(!__ml_squares_are_safe(sum), 0)) {
-        p *= __ml_rescue_scale(sum);
-        if (isinf(dot(p, p)))
-            p = __ml_copy_sign(isinf(p) ? ($V)1 : ($V)0, p);
-        sum = dot(p, p);
-        if (sum == 0)
-            return p;
+        $T scale = __ml_rescue_scale(sum);
+        if (isinf(dot(p * scale, p * scale)))
+            p = __ml_copy_sign(isinf(p) ? ($V)1 / scale : ($V)0, p);
+        sum = dot(p * scale, p * scale);
+        // Scaled down all at once, a small lane would underflow although its result does not.
+        $T step = __ml_sqrt(scale);
+        return sum == 0 ? p : p * step * rsqrt(sum) * step;
     }
     return p * rsqrt(sum);
 }

@@ -363,3 +363,12 @@ fn native_functions_have_twenty_good_bits() {
         }
     }
 }
+
+#[test]
+fn normalizing_a_huge_vector_keeps_its_small_lanes() {
+    let source = "kernel void unit(global float *out) {
+        vstore2(normalize((float2)(0x1p70f, 0x1.002p-50f + get_global_id(0))), 0, out);
+    }";
+    let unit = run::<f32>(source, [1], &[], 2);
+    assert!((unit[0] - 1.0).abs() < 1e-6 && (unit[1] * 2_f32.powi(120) - 2049.0 / 2048.0).abs() < 1e-6, "{unit:?}");
+}

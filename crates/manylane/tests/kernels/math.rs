@@ -99,6 +99,7 @@ const POWERS: &[Case] = &[
     ("cbrt(x)", 2.0, |x, _| x.cbrt()),
     ("hypot(x, y)", 4.0, f64::hypot),
     ("pow(x, y)", 16.0, f64::powf),
+    ("pow(x, (T)(n & 15) / 2)", 16.0, |x, y| x.powf(f64::from(y as i32 & 15) / 2.0)),
     ("pown(x, n)", 16.0, |x, y| x.powf((y as i32).into())),
     ("powr(x, y)", 16.0, |x, y| if (y * x.ln()).is_nan() { f64::NAN } else { x.abs().powf(y) }),
     ("rootn(x, n)", 16.0, |x, y| root(x, y as i32)),
@@ -300,7 +301,7 @@ fn all_holds_without_fused_multiply_add() {
 
 #[test]
 fn half_precision() {
-    let cases = [EXACT, &EXPONENTIAL[..1], &POWERS[3..5], &TRIGONOMETRIC[..2]].concat();
+    let cases = [EXACT, &EXPONENTIAL[..1], &POWERS[3..6], &TRIGONOMETRIC[..2]].concat();
     let rounded: Vec<_> =
         cases.into_iter().map(|(text, bound, value)| (text, bound.min(1.0), value)).collect();
     assert_eq!(faults::<Half>(&rounded), [""; 0]);
@@ -370,5 +371,8 @@ fn normalizing_a_huge_vector_keeps_its_small_lanes() {
         vstore2(normalize((float2)(0x1p70f, 0x1.002p-50f + get_global_id(0))), 0, out);
     }";
     let unit = run::<f32>(source, [1], &[], 2);
-    assert!((unit[0] - 1.0).abs() < 1e-6 && (unit[1] * 2_f32.powi(120) - 2049.0 / 2048.0).abs() < 1e-6, "{unit:?}");
+    assert!(
+        (unit[0] - 1.0).abs() < 1e-6 && (unit[1] * 2_f32.powi(120) - 2049.0 / 2048.0).abs() < 1e-6,
+        "{unit:?}"
+    );
 }

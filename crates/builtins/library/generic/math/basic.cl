@@ -104,16 +104,21 @@ $T cbrt($T x) {
     return copysign(__ml_is_regular(fabs(x)) ? root : x, x);
 }
 
-@ T: double; N: 1
-double rsqrt(double x) { return 1 / sqrt(x); }
-
-float rsqrt(float x) {
+// With error = 1 - x * guess^2, the root is guess / sqrt(1 - error), which is a short series.
+$T rsqrt($T x) {
 #if FMA: yes
-    float guess = __ml_rsqrt_estimate(x);
-    float error = fma(x * guess, -guess, 1.0f);
-    float root = fma(guess * error, fma(error, 0.375f, 0.5f), guess);
-    // Zero, infinity and denormals make the error NaN or -INFINITY.
-    if (__builtin_expect(!(error > -1), 0))
+    $T guess = __ml_rsqrt_estimate((float)x);
+    #if T: float
+        $T error = fma(x * guess, -guess, 1.0f), series = 0.375f;
+        // Zero, infinity and denormals make the error NaN or -INFINITY.
+        bool usable = error > -1;
+    #else
+        $T error = fma(guess * guess, -x, 1.0);
+        $T series = fma(error, fma(error, fma(error, 63.0 / 256, 35.0 / 128), 5.0 / 16), 0.375);
+        bool usable = fabs(error) < 0x1p-10;
+    #endif
+    $T root = fma(guess * error, fma(error, series, ($T)0.5f), guess);
+    if (__builtin_expect(!usable, 0))
         root = 1 / sqrt(x);
     return root;
 #else

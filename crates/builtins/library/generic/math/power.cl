@@ -25,7 +25,18 @@ $T powr($T x, $T y) {
 #endif
 }
 
+// x^y for y = 1/2, 1, ... 4. Such an exponent is usually a constant, and then little is left.
+$T __ml_small_power($T x, $T y) {
+    $T square = x * x;
+    $T power = y >= 4 ? square * square : y >= 3 ? square * x : y >= 2 ? square : y >= 1 ? x : 1;
+    if (rint(y) == y)
+        return power;
+    return x == -INFINITY ? INFINITY : fabs(power * sqrt(x));
+}
+
 $T pow($T x, $T y) {
+    if (__builtin_expect((rint(2 * y) == 2 * y) & (y > 0) & (y <= 4), 0))
+        return __ml_small_power(x, y);
     $T a = fabs(x), result = powr(a, y);
     bool whole = rint(y) == y, odd = whole & (rint(0.5f * y) != 0.5f * y);
     result = __ml_flip_sign((a == 1) & whole ? 1 : result, odd ? as_$U(x) : 0);
@@ -34,6 +45,8 @@ $T pow($T x, $T y) {
 }
 
 $T pown($T x, int n) {
+    if (__builtin_expect((uint)n - 1 < 4, 0))
+        return __ml_small_power(x, ($T)n);
     $T y = n, y_low = ($T)(n & ~255) - y + ($T)(n & 255);
     $T result = __ml_flip_sign(__ml_power(fabs(x), y, y_low), n & 1 ? as_$U(x) : 0);
     return n == 0 ? 1 : result;

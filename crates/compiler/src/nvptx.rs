@@ -54,9 +54,12 @@ pub(crate) fn lower(
         opt::optimize(module, Some(kernel), &facts, &options).map_err(beyond_limit)
     })?;
     passes.run("addresses", |module| {
+        module.globals.values_mut().for_each(|global| global.align = global.align.max(16));
         let context = opt::Context::new(module.address_bits, &facts).with_globals(&module.globals);
-        opt::split_addresses(&mut module.functions[kernel], &context);
-        opt::clean_up(&mut module.functions[kernel], &context);
+        // LLVM joins accesses again, as far as their alignment allows.
+        for pass in [opt::split_vectors, opt::split_addresses, opt::clean_up] {
+            pass(&mut module.functions[kernel], &context);
+        }
     })?;
     if block.is_some() {
         set_group_size(&mut passes.module, kernel, block);

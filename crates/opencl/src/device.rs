@@ -170,6 +170,7 @@ pub fn info(device: Ref<Device>, name: cl_device_info, reply: Reply) -> Result<(
 
         // The language. A device without all of OpenCL C 2.0 must name 1.2 here.
         CL_DEVICE_OPENCL_C_VERSION => reply.text("OpenCL C 1.2 Manylane"),
+        CL_DEVICE_OPENCL_C_NUMERIC_VERSION_KHR => reply.value(make_version(1, 2, 0)),
         CL_DEVICE_OPENCL_C_ALL_VERSIONS => reply.names(
             [(1, 0), (1, 1), (1, 2), (3, 0)]
                 .map(|(major, minor)| ("OpenCL C", make_version(major, minor, 0))),

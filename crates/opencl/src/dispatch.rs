@@ -154,7 +154,7 @@ fn entry_points() -> cl_icd_dispatch {
 
         // Pipes, device queues, program destructors, and what OpenCL 1.1 dropped.
         clCreatePipe: Refused::refused(),
-        clGetPipeInfo: Refused::refused(),
+        clGetPipeInfo: memory::pipe_info.with_tail(),
         clSetDefaultDeviceCommandQueue: Refused::refused(),
         clSetProgramReleaseCallback: Refused::refused(),
         clSetCommandQueueProperty: Refused::refused(),

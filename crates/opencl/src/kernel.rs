@@ -177,7 +177,7 @@ pub fn set_argument(kernel: Ref<Kernel>, index: cl_uint, size: usize, value: In<
             image.into()
         }
         ParamKind::Sampler => {
-            let sampler = handle()?.ok_or_else(null)?.get::<Sampler>()?;
+            let sampler = handle()?.unwrap_or(Handle::NULL).get::<Sampler>()?;
             ensure!(
                 sampler.context == kernel.program.context,
                 InvalidSampler,
@@ -243,7 +243,8 @@ pub fn argument_info(
     reply: Reply,
 ) -> Result<()> {
     let param = kernel.inner.param(index as usize)?;
-    let bit = |is_set: bool, bit: cl_kernel_arg_type_qualifier| if is_set { bit } else { 0 };
+    // The qualifiers are a bit-field of 64 bits, though the bindings give them 32.
+    let bit = |is_set: bool, bit: u32| if is_set { cl_bitfield::from(bit) } else { 0 };
     match name {
         CL_KERNEL_ARG_NAME => reply.text(&param.name),
         CL_KERNEL_ARG_TYPE_NAME => reply.text(&param.type_name),

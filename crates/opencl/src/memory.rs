@@ -201,6 +201,10 @@ pub fn info(memory: Ref<Memory>, name: cl_mem_info, reply: Reply) -> Result<()> 
     }
 }
 
+pub fn pipe_info(_: Ref<Memory>, _: cl_pipe_info, _: Reply) -> Result<()> {
+    bail!(InvalidMemoryObject, "not a pipe")
+}
+
 pub fn on_destruction(memory: Ref<Memory>, callback: Destructor, data: Address) -> Result<()> {
     memory.bytes().on_drop(destructor(callback, memory.handle(), data)?);
     Ok(())

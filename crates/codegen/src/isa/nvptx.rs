@@ -3,13 +3,15 @@
 //! Every pointer is held as a generic address, from which LLVM infers the narrow ones again. A
 //! work-group is a block, a sub-group is a warp, and the launch has no offset.
 
+use std::ffi::CStr;
+
 use manylane_ir::{
     AddressSpace, BinaryOp, Collective, Function, Op, Ordering, ParamKind, Query, Scope, Type,
     UnaryOp,
 };
 use manylane_target::Target;
 
-use super::{GPU_PASSES, Halves, Isa};
+use super::{Halves, Isa};
 use crate::llvm::{Atomicity, Attribute, Description, Val};
 use crate::registers::{Emitter, Parts, Reg};
 
@@ -20,6 +22,10 @@ const MAX_GROUP_SIZE: u32 = 1024;
 
 /// The first model with scoped memory orders. The driver compiles its PTX for every later one.
 const OLDEST_MODEL: &str = "sm_70";
+
+/// NVIDIA's assembler optimizes too. LLVM's vectorizers would only get in the way of its pass that
+/// joins neighbouring accesses.
+const PASSES: &CStr = c"function(sroa,instcombine<no-verify-fixpoint>,simplifycfg,early-cse<memssa>,loop-mssa(licm),adce),cgscc(function-attrs)";
 
 fn query<'a>(e: &Emitter<'a>, asked: Query, dimension: u8) -> Option<Reg<'a>> {
     use BinaryOp::{Add, Mul};
@@ -46,6 +52,17 @@ fn query<'a>(e: &Emitter<'a>, asked: Query, dimension: u8) -> Option<Reg<'a>> {
     })
 }
 
+/// Applies an instruction of the special function unit to each lane.
+fn approximate<'a>(e: &Emitter<'a>, name: &str, x: Reg<'a>) -> Reg<'a> {
+    let intrinsic = format!("nvvm.{name}");
+    let lanes =
+        (0..x.lanes().into()).map(|lane| e.extract(x, lane)).map(|x| match name.ends_with(".f") {
+            true => e.intrinsic(&intrinsic, Type::F32, &[x]),
+            false => e.generic(&intrinsic, &[x]),
+        });
+    e.join(&lanes.collect::<Parts>())
+}
+
 impl Isa for Nvptx {
     fn describe(&self, target: &Target) -> Description {
         let cpu = target.model.clone().unwrap_or_else(|| OLDEST_MODEL.to_owned());
@@ -56,7 +73,7 @@ impl Isa for Nvptx {
             triple: c"nvptx64-nvidia-cuda",
             cpu,
             features,
-            passes: GPU_PASSES,
+            passes: [PASSES; 2],
             only_text: true,
         }
     }
@@ -117,13 +134,11 @@ impl Isa for Nvptx {
 
     fn unary<'a>(&self, e: &Emitter<'a>, op: UnaryOp, x: Reg<'a>) -> Option<Reg<'a>> {
         let name = match op {
-            UnaryOp::RsqrtEstimate => "nvvm.rsqrt.approx.f",
-            UnaryOp::RecipEstimate => "nvvm.rcp.approx.ftz.f",
+            UnaryOp::RsqrtEstimate => "rsqrt.approx.f",
+            UnaryOp::RecipEstimate => "rcp.approx.ftz.f",
             _ => return None,
         };
-        let lanes =
-            (0..x.lanes().into()).map(|lane| e.intrinsic(name, Type::F32, &[e.extract(x, lane)]));
-        Some(e.join(&lanes.collect::<Parts>()))
+        Some(approximate(e, name, x))
     }
 
     fn work_item_op<'a>(
@@ -149,6 +164,7 @@ impl Isa for Nvptx {
             Op::Collective(Collective::Shuffle, Scope::SubGroup) if ty == Type::I32 => {
                 e.intrinsic("nvvm.shfl.sync.idx.i32", ty, &[present(), args[0], args[1], int(31)])
             }
+            Op::Native(ref name) => approximate(e, name, args[0]),
             Op::PointsInto(AddressSpace::Global) => e.intrinsic("nvvm.isspacep.global", ty, args),
             Op::PointsInto(AddressSpace::Local) => e.intrinsic("nvvm.isspacep.shared", ty, args),
             Op::PointsInto(AddressSpace::Private) => e.intrinsic("nvvm.isspacep.local", ty, args),

@@ -29,7 +29,9 @@ impl<'a> Lowering<'a, '_> {
 
     pub fn load_part(&self, ty: Type, pointer: Reg<'a>, access: Access) -> Reg<'a> {
         // Told of more alignment, LLVM would read all four lanes of a three-lane vector.
-        let access = further(access, self.e.bytes(ty));
+        // On a GPU it joins scalar loads as far as their alignment allows.
+        let may_join = self.e.target.is_gpu() && !ty.is_vector();
+        let access = if may_join { access } else { further(access, self.e.bytes(ty)) };
         Reg::new(self.e.llvm.load(self.e.ty(ty), pointer.val, access), ty)
     }
 

@@ -60,6 +60,8 @@ fn invalid<T: Kind>() -> Error {
 }
 
 impl Handle {
+    pub const NULL: Handle = Handle(std::ptr::null_mut());
+
     /// # Safety
     /// `raw` is null, or points to an object of some OpenCL driver.
     pub unsafe fn new(raw: *mut c_void) -> Handle {

@@ -169,6 +169,7 @@ fn a_kernel_samples_an_image() {
         (set(kernel, 1, &sampler), set(kernel, 2, &image)),
         (CL_INVALID_MEM_OBJECT, CL_INVALID_SAMPLER)
     );
+    assert_eq!(cl!(clSetKernelArg(kernel, 2, 8, null())), CL_INVALID_SAMPLER);
     assert_eq!((set(kernel, 1, &image), set(kernel, 2, &sampler)), (CL_SUCCESS, CL_SUCCESS));
     assert_eq!(rig.results(kernel, 4), [10, 10, 20, 20]);
 }

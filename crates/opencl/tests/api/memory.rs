@@ -143,6 +143,8 @@ fn kernels_follow_pointers_in_shared_memory() {
     assert_eq!(rig.launch(kernel, 1, None), CL_SUCCESS);
     copy((&raw mut value).cast(), target, 4);
     assert_eq!(value, 7);
+    let too_large = create!(clCreateBuffer(rig.context, CL_MEM_USE_HOST_PTR, 17, table));
+    assert_eq!(too_large, Err(CL_INVALID_BUFFER_SIZE));
     cl!(clSVMFree(rig.context, table));
     assert_eq!(rig.launch(kernel, 1, None), CL_INVALID_KERNEL_ARGS);
 }

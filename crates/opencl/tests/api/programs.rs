@@ -147,4 +147,5 @@ fn wrong_arguments_and_ranges_get_the_specified_codes() {
     set(kernel, 1, &[0_u32; 4]);
     assert_eq!(rig.read(buffer), [3, 3, 9, 9]);
     assert_eq!(text(query!(u8, clGetKernelArgInfo(clone, 1, CL_KERNEL_ARG_TYPE_NAME))), "uint3");
+    assert_eq!(query!(u64, clGetKernelArgInfo(clone, 0, CL_KERNEL_ARG_TYPE_QUALIFIER)), [0]);
 }

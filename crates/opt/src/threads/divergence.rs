@@ -191,9 +191,7 @@ fn can_copy(op: &Op, is_used: bool, plan: &ThreadPlan) -> bool {
         ) => op.is_associative() && !plan.spread && plan.items[1..] == [1, 1],
         // Kernels that wait for other work-items happen to work on a GPU, and should go on working.
         Op::Atomic(atomic) => !is_used && matches!(atomic.op, AtomicOp::Update(_)),
-        Op::Collective(..) | Op::Fence(..) | Op::Call(_) | Op::CallIndirect | Op::Native(_) => {
-            false
-        }
+        Op::Collective(..) | Op::Fence(..) | Op::Call(_) | Op::CallIndirect => false,
         _ => op.access().is_none_or(|access| !access.volatile),
     }
 }

@@ -60,7 +60,14 @@ impl Buffer {
     pub unsafe fn over(context: &Context, data: NonNull<u8>, size: usize) -> Result<Buffer> {
         let address = data.as_ptr() as usize;
         match Buffer::find_shared(context, address) {
-            Some((shared, offset)) => shared.view(offset, size),
+            Some((shared, offset)) => {
+                ensure!(
+                    size <= shared.size() - offset,
+                    InvalidBufferSize,
+                    "the shared allocation is smaller"
+                );
+                shared.view(offset, size)
+            }
             None => Ok(Buffer::whole(Storage::borrowed(context, address, size)?)),
         }
     }

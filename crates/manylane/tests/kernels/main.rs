@@ -8,6 +8,7 @@ mod cpu_device;
 mod gpu;
 mod harness;
 mod hexagon;
+mod language;
 mod math;
 mod pipelines;
 mod random;

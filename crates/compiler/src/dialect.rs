@@ -16,7 +16,6 @@ const EXTENSIONS: &[&str] = &[
     "cl_khr_3d_image_writes",
     "cl_khr_extended_bit_ops",
     "cl_khr_integer_dot_product",
-    "cl_khr_work_group_uniform_arithmetic",
     "cl_khr_subgroup_extended_types",
     "cl_khr_subgroup_non_uniform_vote",
     "cl_khr_subgroup_ballot",

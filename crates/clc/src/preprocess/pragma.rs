@@ -80,6 +80,13 @@ impl Preprocessor<'_> {
                     .warning(span, "expected ON, OFF or DEFAULT; this is ignored");
                 return Ok(());
             }
+            ["OPENCL", "EXTENSION", name, ":", "enable"]
+                if name != "all" && !self.dialect.has(name) =>
+            {
+                let message = format!("this device has no extension '{name}'");
+                self.session.diagnostics.warning(line[2].span, message);
+                return Ok(());
+            }
             ["clang", "fp", "contract", "(", state, ..] => PragmaKind::Contract(state != "off"),
             ["pack", ..] => PragmaKind::Pack(self.pack(&line[1..], span)?),
             ["once"] => {

@@ -536,6 +536,18 @@ kernel void k(global half *h, image2d_t image, double d) {
 }
 
 #[test]
+fn enabling_an_extension_that_the_device_lacks_is_a_warning() {
+    let log = |pragma| {
+        headlines(&compile(&format!("#pragma OPENCL EXTENSION {pragma}"), "").unwrap().log)
+    };
+    assert_eq!(log("cl_khr_fp64 : enable") + &log("cl_amd_printf : disable"), "");
+    assert_eq!(
+        log("cl_amd_printf : enable"),
+        "warning: this device has no extension 'cl_amd_printf'\n"
+    );
+}
+
+#[test]
 fn options_hide_warnings_or_make_them_errors() {
     let source = "kernel void k(global int *p) { global float *q = p; }";
     assert!(compile(source, "").unwrap().log.contains("warning"));

@@ -320,29 +320,30 @@ def write_angle_reduction(form: Format) -> str:
 }}"""
 
 
-def write_fractions() -> str:
-    count = 20
-    with mp.workprec(64 * (count + 1)):
-        bits = int(mp.ldexp(2 / mp.pi, 64 * (count - 1)))
-    words = [f"{bits >> 64 * i & (2**64 - 1):#018x}ul," for i in reversed(range(count))]
-    rows = "\n".join("        " + " ".join(words[i : i + 4]) for i in range(0, count, 4))
+def write_two_over_pi(form: Format) -> str:
+    """Enough pieces for the largest angle, and a zero that ends them."""
+    name = form.name
+    count, scale = (8, 100) if form is FLOAT else (22, 400)
+    with mp.workprec(2000):
+        pieces = form.pieces(mp.ldexp(2 / mp.pi, scale), [form.precision] * count)
+    rows = "\n".join(f"        {form.literal(piece)}," for piece in pieces)
     return f"""\
-// 2/pi in fixed point. Word 0 is its whole part.
-ulong __ml_two_over_pi(int word) {{
-    static constant ulong words[{count}] = {{
+// Numbers whose sum is 2/pi, scaled so that none underflows, and what undoes that scale.
+{name} __ml_two_over_pi_{name}(int index) {{
+    static constant {name} pieces[] = {{
 {rows}
+        0,
     }};
-    return words[word];
+    return pieces[index];
 }}
 
-// pi/4 * 2^64
-ulong __ml_quarter_pi_fraction(void) {{ return {int(mp.nint(mp.ldexp(mp.pi, 62))):#x}ul; }}"""
+{name} __ml_two_over_pi_unit_{name}(void) {{ return 0x1p-{scale}{form.suffix}; }}"""
 
 
 def main() -> None:
-    sections = ["// Written by coefficients.py: change that, and run it again.", write_fractions()]
+    sections = ["// Written by coefficients.py: change that, and run it again."]
     for form in FLOAT, DOUBLE:
-        sections += [write_constants(form), write_angle_reduction(form)]
+        sections += [write_constants(form), write_angle_reduction(form), write_two_over_pi(form)]
         sections += [write_polynomial(spec, form) for spec in polynomials(form)]
     path = Path(__file__).parent / "library/generic/math/coefficients.cl"
     path.write_text("\n\n".join(sections) + "\n")

@@ -260,6 +260,17 @@ fn bounds_of_trigonometric_functions() {
 }
 
 #[test]
+fn bounds_of_angles_nearest_to_a_right_angle() {
+    // The cosines are from mpmath.
+    fn check<T: Real>(x: f64, cosine: f64) {
+        let xs = [T::narrow(x); 2];
+        assert!(ulps::<T>(apply("cos(x)", &xs, &xs)[0].widen(), cosine) <= 2.0);
+    }
+    check::<Float>(libm::ldexp(16_367_173.0, 72), -1.614_769_798_247_621_1e-9);
+    check::<Double>(libm::ldexp(6_381_956_970_095_103.0, 797), -4.687_165_924_254_628e-19);
+}
+
+#[test]
 fn bounds_of_special_functions() {
     check_cases(SPECIAL);
 }

@@ -1,20 +1,5 @@
 // Written by coefficients.py: change that, and run it again.
 
-// 2/pi in fixed point. Word 0 is its whole part.
-ulong __ml_two_over_pi(int word) {
-    static constant ulong words[20] = {
-        0x0000000000000000ul, 0xa2f9836e4e441529ul, 0xfc2757d1f534ddc0ul, 0xdb6295993c439041ul,
-        0xfe5163abdebbc561ul, 0xb7246e3a424dd2e0ul, 0x06492eea09d1921cul, 0xfe1deb1cb129a73eul,
-        0xe88235f52ebb4484ul, 0xe99c7026b45f7e41ul, 0x3991d639835339f4ul, 0x9c845f8bbdf9283bul,
-        0x1ff897ffde05980ful, 0xef2f118b5a0a6d1ful, 0x6d367ecf27cb09b7ul, 0x4f463f669e5fea2dul,
-        0x7527bac7ebe5f17bul, 0x3d0739f78a5292eaul, 0x6bfb5fb11f8d5d08ul, 0x56033046fc7b6babul,
-    };
-    return words[word];
-}
-
-// pi/4 * 2^64
-ulong __ml_quarter_pi_fraction(void) { return 0xc90fdaa22168c235ul; }
-
 float __ml_erf_limit_float(void) { return 0x1p2f; }
 float __ml_erfc_limit_float(void) { return 0x1.44p3f; }
 float __ml_erfc_knee_float(void) { return 0x1p1f; }
@@ -45,6 +30,24 @@ float __ml_subtract_right_angles(float a, float n) {
 #endif
     return a;
 }
+
+// Numbers whose sum is 2/pi, scaled so that none underflows, and what undoes that scale.
+float __ml_two_over_pi_float(int index) {
+    static constant float pieces[] = {
+        0x1.45f306p99f,
+        0x1.b9391p74f,
+        0x1.529fc2p48f,
+        0x1.d5f47ep22f,
+        -0x1.65912p-3f,
+        0x1.b6c52cp-29f,
+        -0x1.9b0ef2p-54f,
+        0x1.041fe6p-80f,
+        0,
+    };
+    return pieces[index];
+}
+
+float __ml_two_over_pi_unit_float(void) { return 0x1p-100f; }
 
 // e^x. Weighted error: 0.0618 * 2^-24.
 float __ml_exp_poly(float x) {
@@ -261,6 +264,38 @@ double __ml_subtract_right_angles(double a, double n) {
 #endif
     return a;
 }
+
+// Numbers whose sum is 2/pi, scaled so that none underflows, and what undoes that scale.
+double __ml_two_over_pi_double(int index) {
+    static constant double pieces[] = {
+        0x1.45f306dc9c883p399,
+        -0x1.6b01ec5417056p345,
+        -0x1.6447e493ad4cep291,
+        0x1.e21c820ff28b2p237,
+        -0x1.508510ea79237p182,
+        0x1.b8e909374b802p126,
+        -0x1.b6d115f62e6dep72,
+        -0x1.80f10a71a76b3p17,
+        0x1.cfba208d7d4bbp-38,
+        -0x1.2edec598e3f65p-94,
+        -0x1.741037d8cdc54p-149,
+        0x1.cc1a99cfa4e42p-203,
+        0x1.7e2ef7e4a0ec8p-258,
+        -0x1.da00087e99fcp-318,
+        -0x1.0d0ee74a5f593p-372,
+        0x1.f6d367ecf27cbp-428,
+        0x1.36e9e8c7ecd3dp-485,
+        -0x1.00ae9456c229cp-539,
+        -0x1.41a0e84c2f8c6p-596,
+        -0x1.0eb5ada2b2809p-653,
+        -0x1.0277039517bd5p-707,
+        0x1.98237e3db5d6p-767,
+        0,
+    };
+    return pieces[index];
+}
+
+double __ml_two_over_pi_unit_double(void) { return 0x1p-400; }
 
 // e^x. Weighted error: 0.041 * 2^-53.
 double __ml_exp_poly(double x) {

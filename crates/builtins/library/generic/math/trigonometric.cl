@@ -7,33 +7,22 @@ $T2 __ml_reduce_small_angle($T a) {
     return ($T2)(__ml_subtract_right_angles(a, n), n);
 }
 
-// The 64 bits of 2/pi that start `shift` bits into a word of the table.
-ulong __ml_two_over_pi_window(int word, int shift) {
-    return __ml_two_over_pi(word) << shift | __ml_two_over_pi(word + 1) >> 1 >> (63 - shift);
-}
-
-// Payne and Hanek's method: multiplies, in integers, by only those bits of 2/pi that add neither
-// whole turns nor too little to matter.
+// Multiplies by 2/pi a piece at a time. Each product is exactly two terms, whose whole turns are
+// dropped as they come. This is slower than picking the right bits of 2/pi in integers, as Payne and
+// Hanek do, but it is rare, and its vector code is a tenth of the size.
 $T2 __ml_reduce_huge_angle($T a) {
-    ulong one = 1ul << ${T.mantissa}, m = as_$U(a) & (one - 1) | one;
-    int first = (int)(as_$U(a) >> ${T.mantissa}) - ${T.bias} - ${T.mantissa} + 62;
-    int word = first >> 6, shift = first & 63;
-    ulong middle = __ml_two_over_pi_window(word + 1, shift), low = m * middle;
-    ulong high = m * __ml_two_over_pi_window(word, shift) + mul_hi(m, middle);
-#if T: double
-    ulong further = mul_hi(m, __ml_two_over_pi_window(word + 2, shift));
-    low += further;
-    high += low < further;
-#endif
-    // The top two bits count right angles, and the rest are a signed fraction of one.
-    int n = (int)((high + (1ul << 61)) >> 62);
-    ulong negative = -(high >> 61 & 1);
-    high = (high << 2 | low >> 62) ^ negative;
-    low = low << 2 ^ negative;
-    int zeros = (int)clz(high);
-    ulong radians = mul_hi(high << zeros | low >> 1 >> (63 - zeros), __ml_quarter_pi_fraction());
-    $T r = ($T)(long)(radians >> 1) * __ml_power_of_two(($T)(-62 - zeros));
-    return ($T2)(__ml_flip_sign(r, ($U)negative) + (a - a), ($T)n);
+    $T high = a - a, low = 0, n = 0, scaled = (a + high) * __ml_two_over_pi_unit_$T();
+    $T negligible = 0x1p-${T.bits}f * ($T)0x1p-${T.bits}f;
+    __attribute__((opencl_unroll_hint(1)))
+    for (int i = 0; fabs(scaled * __ml_two_over_pi_$T(i >> 1)) > negligible; i++) {
+        $T piece = __ml_two_over_pi_$T(i >> 1), error = __ml_product_error(scaled, piece);
+        $T term = i & 1 ? error : scaled * piece;
+        $T2 sum = __ml_exact_sum(high, mad(rint(0.25f * term), -4, term));
+        $T whole = rint(sum.x);
+        sum = __ml_exact_sum(sum.x - whole, sum.y + low);
+        high = sum.x, low = sum.y, n += whole;
+    }
+    return ($T2)(mad(high, ($T)M_PI_2, low * ($T)M_PI_2), n);
 }
 
 $T2 __ml_reduce_angle($T a) {

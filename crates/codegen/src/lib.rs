@@ -37,8 +37,6 @@ pub enum Emit {
 /// How hard to try. Results are the same at every level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Level {
-    /// The shortest compile time, for code that is huge or hardly runs.
-    Minimal,
     Quick,
     Full,
 }

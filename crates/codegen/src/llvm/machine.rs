@@ -51,7 +51,7 @@ pub struct Description {
     pub triple: &'static CStr,
     pub cpu: String,
     pub features: String,
-    /// The passes that run at [`Level::Full`], and at the lower levels.
+    /// The passes that run at [`Level::Full`], and at [`Level::Quick`].
     pub passes: [&'static CStr; 2],
     /// Whether the machine's "objects" are assembly text.
     pub only_text: bool,
@@ -94,16 +94,12 @@ impl Machine {
             cpu.as_ptr(),
             features.as_ptr(),
             match level {
-                Level::Minimal => LLVMCodeGenOptLevel::LLVMCodeGenLevelNone,
                 Level::Quick => LLVMCodeGenOptLevel::LLVMCodeGenLevelLess,
                 Level::Full => LLVMCodeGenOptLevel::LLVMCodeGenLevelDefault,
             },
             LLVMRelocMode::LLVMRelocPIC,
             LLVMCodeModel::LLVMCodeModelDefault
         ));
-        // The fast selector cannot do vectors, and what it hands back is compiled piece by piece.
-        ffi!(LLVMSetTargetMachineFastISel(raw, 0));
-        ffi!(LLVMSetTargetMachineGlobalISel(raw, 0));
         Ok(Machine { raw, description, level })
     }
 

@@ -8,6 +8,7 @@ mod link;
 mod memory;
 mod process;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -34,7 +35,8 @@ struct Inner {
 }
 
 impl Simulator {
-    /// The one that devices and pipelines share. It counts packets if `MANYLANE_PACKETS` is set.
+    /// The one that devices and pipelines share. It counts packets if `MANYLANE_PACKETS` is set,
+    /// and prints the count of each call if that is `print`.
     pub fn shared() -> Result<Arc<Simulator>> {
         static SHARED: OnceLock<Result<Arc<Simulator>>> = OnceLock::new();
         SHARED
@@ -98,7 +100,7 @@ impl Transport for Simulator {
     fn load(&self, object: &[u8], symbol: &str) -> Result<Box<dyn RemoteFunction>> {
         let (code, entry) = self.0.linker.load(object, symbol, &self.0.memory)?;
         self.0.with_process(|process| process.forget_code(code.range()))?;
-        Ok(Box::new(Function { simulator: self.0.clone(), entry, _code: code }))
+        Ok(Box::new(Function { simulator: self.0.clone(), name: symbol.to_owned(), entry, _code: code }))
     }
 
     fn stack_bytes(&self) -> u64 {
@@ -112,6 +114,7 @@ impl Transport for Simulator {
 
 struct Function {
     simulator: Arc<Inner>,
+    name: String,
     entry: u32,
     _code: Block,
 }
@@ -122,6 +125,9 @@ impl RemoteFunction for Function {
             self.simulator.with_process(|process| process.call(self.entry, arguments))?;
         if let Some(total) = &self.simulator.packets {
             total.fetch_add(packets, Ordering::Relaxed);
+            if std::env::var_os("MANYLANE_PACKETS").is_some_and(|value| value == "print") {
+                _ = writeln!(std::io::stderr(), "manylane: {} ran {packets} packets", self.name);
+            }
         }
         Ok(result)
     }

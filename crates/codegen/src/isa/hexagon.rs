@@ -13,7 +13,7 @@ use super::{Halves, Isa, MaskedAccess, VECTOR_PASSES};
 use crate::llvm::Description;
 use crate::registers::{Emitter, Parts, Pick, Reg};
 
-const REGISTER_BYTES: u32 = 128;
+pub const REGISTER_BYTES: u32 = 128;
 
 pub struct Hexagon;
 

@@ -205,7 +205,8 @@ extern "C" fn on_diagnostic(diagnostic: LLVMDiagnosticInfoRef, sink: *mut c_void
 }
 
 fn initialize() {
-    const OPTIONS: [&CStr; 2] = [c"manylane", c"-hexagon-small-data-threshold=0"];
+    // We align HVX accesses ourselves, where it pays.
+    const OPTIONS: [&CStr; 3] = [c"manylane", c"-hexagon-small-data-threshold=0", c"-hvc-va=0"];
     const INITIALIZERS: &[unsafe extern "C" fn()] = &[
         LLVMInitializeX86TargetInfo,
         LLVMInitializeX86Target,

@@ -4,8 +4,10 @@ use manylane_ir::{
     Block, Edge, FuncId, Function, Module, Op, PrimaryMap, SecondaryMap, Slot, Terminator, Value,
     cfg,
 };
+use manylane_target::Arch;
 
 use super::Symbols;
+use super::hvx::Alignments;
 use super::shapes::Shapes;
 use crate::Error;
 use crate::llvm::Label;
@@ -18,6 +20,8 @@ pub struct Lowering<'a, 'f> {
     pub symbols: &'f Symbols<'a>,
     pub function: &'f Function,
     pub shapes: Shapes,
+    /// Empty but on Hexagon.
+    pub alignments: Alignments,
     pub values: SecondaryMap<Value, Parts<'a>>,
     pub slots: PrimaryMap<Slot, Option<Reg<'a>>>,
     labels: SecondaryMap<Block, Option<Label<'a>>>,
@@ -38,6 +42,10 @@ impl<'a, 'f> Lowering<'a, 'f> {
             symbols,
             function,
             shapes: Shapes::new(e, function, &order),
+            alignments: match e.target.arch {
+                Arch::Hexagon => Alignments::new(module, function, &order),
+                _ => Alignments::default(),
+            },
             values: SecondaryMap::new(),
             slots: function.slots.values().map(|_| None).collect(),
             labels: SecondaryMap::new(),

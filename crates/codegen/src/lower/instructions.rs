@@ -19,6 +19,7 @@ impl<'a> Lowering<'a, '_> {
         if let Some(parts) = self.hvx_instruction(value, shape) {
             return Ok(parts);
         }
+        let improved = |access| self.alignments.improve(args[0], access);
         let one = |val| smallvec![Reg::new(val, *ty)];
         Ok(match *op {
             _ if self.is_deferred(value) => Parts::new(),
@@ -51,13 +52,15 @@ impl<'a> Lowering<'a, '_> {
                     self.get(args[0], shape).into_iter().zip(offsets.into_iter().cycle());
                 pointers.map(|(pointer, offset)| e.ptr_add(pointer, offset)).collect()
             }
-            Op::Load(access) => self.load(self.scalar(args[0]), shape, access),
-            Op::Store(access) => self.store(self.scalar(args[0]), &self.parts(args[1]), access),
+            Op::Load(access) => self.load(self.scalar(args[0]), shape, improved(access)),
+            Op::Store(access) => {
+                self.store(self.scalar(args[0]), &self.parts(args[1]), improved(access))
+            }
             Op::MaskedLoad(access) => {
-                self.masked_load(self.scalar(args[0]), args[1], shape, access)
+                self.masked_load(self.scalar(args[0]), args[1], shape, improved(access))
             }
             Op::MaskedStore(access) => {
-                self.masked_store(self.scalar(args[0]), args[1], args[2], access)
+                self.masked_store(self.scalar(args[0]), args[1], args[2], improved(access))
             }
             Op::Gather(access) => self.gather(args[0], args[1], shape, access),
             Op::Scatter(access) => self.scatter(args[0], args[1], args[2], access),

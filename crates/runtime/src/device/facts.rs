@@ -8,7 +8,7 @@ use manylane_ir::{
 use super::{Argument, Grid, Launch, Reach};
 
 /// More alignment than a vector register's size changes no code.
-const BEST_ALIGN_LOG2: u32 = 6;
+const BEST_ALIGN_LOG2: u32 = 7;
 
 /// The facts that tend to hold for all launches of a kernel: not its sizes and scalar arguments.
 pub fn lasting(kernel: &Kernel, launch: &Launch) -> LaunchFacts {

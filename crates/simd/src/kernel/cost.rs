@@ -222,6 +222,9 @@ impl Survey<'_> {
             Op::Extract | Op::Concat => (0.0, 0.0),
             Op::Atomic(_) if self.shapes.shape(inst.args[0]).lanes.is_uniform() => (8.0, 0.0),
             Op::Collective(..) => (4.0, 0.0),
+            _ if !self.setting.target.has_float_vectors() && (ty.is_float() || bits == 64) => {
+                (0.0, lanes * 2.0)
+            }
             _ if !inst.op.is_pure() => (0.0, lanes * (1.0 + inst.args.len() as f32 / 2.0)),
             _ if is_division(function, value)
                 && (bits == 64 || function.as_constant(inst.args[1]).is_none()) =>

@@ -1,6 +1,7 @@
 //! Chooses a kernel's gang, and how gangs cover the range.
 
 use manylane_ir::{AddressSpace, Function, Op, Query, Scope, Type};
+use manylane_target::Arch;
 
 use super::cost::{self, Profile};
 use super::regions::{capacity, is_cut};
@@ -191,7 +192,9 @@ pub fn choose(mut whole: Function, setting: &Setting, options: &Options) -> (Fun
         };
         fitted(gang, most, &mut plan.rows_in_line, &split)
     });
-    plan.edge_lanes = plan.gang.lanes.min(native);
+    // HVX has no narrower registers, so a narrower gang of small integers would be scalar.
+    let is_hvx = setting.target.arch == Arch::Hexagon;
+    plan.edge_lanes = if is_hvx { plan.gang.lanes } else { plan.gang.lanes.min(native) };
     plan.assumes_interior &= plan.gang.items() > 1;
     plan.band = plan.span()[1];
     if let Some(bytes) =
@@ -244,6 +247,9 @@ fn wide_gang(profile: &Profile, has_lines: bool, setting: &Setting) -> Gang {
             registers = registers.max(2);
         }
         rows = (chains / registers).clamp(1, 4);
+    } else if target.arch == Arch::Hexagon && has_lines {
+        // It runs in order, so only independent rows fill its packets.
+        rows = 4;
     } else if profile.vector_instructions < 16 {
         registers = registers.max(2);
     } else {

@@ -3,14 +3,16 @@
 //! HVX widens a register into two, one of the even lanes and one of the odd, and narrows from two
 //! such. Putting lanes back in order takes the one permute unit, so values stay *dealt* between a
 //! widening and a narrowing (`deal`). `sums` selects the widening and accumulating multiplies, and
-//! `narrow` the packs that shift and saturate.
+//! `narrow` the packs that shift and saturate. `align` shares the loads of stencils.
 
+mod align;
 mod deal;
 mod narrow;
 mod sums;
 
 use manylane_ir::{Access, BinaryOp, CastOp, Op, Type, Value};
 
+pub use self::align::Alignments;
 use super::function::Lowering;
 use super::shapes::Shape;
 use crate::isa::hexagon::{is_native, look_up};
@@ -33,6 +35,7 @@ impl<'a> Lowering<'a, '_> {
             Op::Cast(op @ (Trunc | SatSigned | SatUnsigned | SatSignedToUnsigned)) => {
                 self.narrow(op, inst.args[0], shape)
             }
+            Op::Load(access) if !access.volatile => self.slide(inst.args[0], shape),
             Op::Gather(access) if !access.volatile && inst.ty.bits() == 8 => {
                 self.look_up_bytes(inst.args[0], shape)
             }

@@ -14,8 +14,8 @@ use crate::{Context, Error, Options, clean_up, promote_slots};
 pub const MAX_INLINED_INSTRUCTIONS: usize = 1_000_000;
 /// A function of up to this size is inlined wherever it is called.
 const SMALL: usize = 250;
-/// A larger one is inlined if its copies beyond the first add no more than this.
-const MAX_GROWTH: usize = 4000;
+/// Once inlining has added this much, only small functions and those that must be are inlined.
+const PLENTY: usize = 200_000;
 
 /// A function that is ready to be copied into its callers.
 #[derive(Clone)]
@@ -61,11 +61,13 @@ pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Re
         }
         simplify(&mut function, &context);
         let size = size(&function);
+        let growth = size * calls[id].saturating_sub(1);
         let is_wanted = match function.inlining {
             Inlining::Never => false,
             Inlining::Always | Inlining::Auto if size <= SMALL => true,
-            Inlining::Always => size * calls[id].saturating_sub(1) <= 10 * MAX_GROWTH,
-            Inlining::Auto => size * calls[id].saturating_sub(1) <= MAX_GROWTH,
+            _ if added > PLENTY => false,
+            Inlining::Always => growth <= 10 * options.growth,
+            Inlining::Auto => growth <= options.growth,
         };
         if calls[id] > 0
             && (is_wanted || options.inline_all || needs_its_kernel(&function, &context))

@@ -16,13 +16,15 @@ pub struct Options {
     pub narrow: bool,
     /// Leave no call to a function that has a body.
     pub inline_all: bool,
+    /// A large function is inlined if its copies beyond the first add no more instructions than this.
+    pub growth: usize,
     /// Leave each `Op::Image`, for a target whose images have no descriptor.
     pub opaque_images: bool,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { narrow: true, inline_all: false, opaque_images: false }
+        Options { narrow: true, inline_all: false, opaque_images: false, growth: 4000 }
     }
 }
 
@@ -101,10 +103,13 @@ pub fn optimize_function(function: &mut Function, context: &Context, options: &O
     if step!(thread_jumps(function)) {
         step!(convert_branches(function, context));
     }
+    step!(rejoin_vectors(function, context));
     // Before sums are regrouped, while they are still the values that branches tested.
     step!(fold_ranges(function, context));
     step!(narrow_integers(function, context, if options.narrow { 8 } else { 32 }));
     step!(reassociate(function, context));
+    // After regrouping, which would break up a remainder that addresses share.
+    step!(share_divisions(function, context));
     if step!(forward_loads(function, context), remove_dead_stores(function, context)) {
         step!(promote_slots(function, context), convert_branches(function, context));
     }

@@ -55,6 +55,12 @@ impl<'a> Setting<'a> {
         manylane_opt::split_vectors(function, &self.context());
         manylane_opt::promote_slots(function, &self.context());
         self.clean_up(function);
+        // Components have ranges of their own.
+        if manylane_opt::fold_ranges(function, &self.context())
+            | manylane_opt::narrow_integers(function, &self.context(), 8)
+        {
+            self.clean_up(function);
+        }
     }
 
     /// Tidies a function that gangs have been put into.

@@ -16,6 +16,17 @@ pub(crate) fn constant_offset(function: &Function, mut pointer: Value) -> (Value
     (pointer, total)
 }
 
+/// Splits off the constant that is added to an integer or pointer.
+pub(crate) fn split_sum(function: &Function, value: Value) -> (Value, i64) {
+    let data = &function[value];
+    match data.op {
+        Op::Binary(BinaryOp::Add) if let Some(amount) = function.as_signed(data.args[1]) => {
+            (data.args[0], amount)
+        }
+        _ => constant_offset(function, value),
+    }
+}
+
 impl Folder<'_> {
     pub(super) fn fold_memory(&mut self, op: &Op, ty: Type, args: &[Value]) -> Option<Value> {
         if op.access().is_some_and(|access| access.volatile) {

@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use crate::Context;
 use crate::clean::implied;
 use crate::edit::{is_cycle_entry, sole_predecessor};
-use crate::fold::negation;
+use crate::fold::{negation, split_sum};
 pub use range::Range;
 
 /// After so many sweeps, a parameter that still moves may be anything.
@@ -128,8 +128,32 @@ impl Ranges {
         };
         let by_ranges = self.at(function, x, block).compare(relation, self.at(function, y, block));
         by_ranges
+            .or_else(|| self.compare_offsets(function, relation, [x, y], block))
             .or_else(|| holds((relation, x, y)).then_some(true))
             .or_else(|| holds(negation(relation, x, y)?).then_some(false))
+    }
+
+    /// Compares `base + a` with `base + b`, if neither wraps.
+    fn compare_offsets(
+        &self,
+        function: &Function,
+        relation: Comparison,
+        sides: [Value; 2],
+        block: Block,
+    ) -> Option<bool> {
+        let [(base, a), (other, b)] = sides.map(|side| split_sum(function, side));
+        if base != other || !function.ty(base).is_int() {
+            return None;
+        }
+        let signed = matches!(relation, Comparison::Slt | Comparison::Sle);
+        let (low, high) = self.at(function, base, block).interval(signed);
+        let (least, most) = Range::full(function.ty(base)).interval(signed);
+        let is_exact = least <= low + i128::from(a.min(b)) && high + i128::from(a.max(b)) <= most;
+        match relation {
+            Comparison::Eq | Comparison::Ne => Some((a == b) == (relation == Comparison::Eq)),
+            Comparison::Slt | Comparison::Ult => is_exact.then_some(a < b),
+            _ => is_exact.then_some(a <= b),
+        }
     }
 
     fn known(&self, function: &Function, value: Value) -> Option<Range> {

@@ -15,7 +15,7 @@ pub struct Range {
     bits: u8,
 }
 
-type Interval = (i128, i128);
+pub type Interval = (i128, i128);
 
 impl Range {
     /// Any value of the type.
@@ -145,7 +145,8 @@ impl Range {
         wide
     }
 
-    fn interval(self, signed: bool) -> Interval {
+    /// The bounds in one reading.
+    pub fn interval(self, signed: bool) -> Interval {
         if signed {
             (self.smin.into(), self.smax.into())
         } else {

@@ -1,118 +1,38 @@
-//! Unrolls a counted loop by a factor, whatever its count.
+//! Recognizes loops that count up or down to a bound.
 
 use manylane_ir::cfg::{Cfg, Loop, Loops};
-use manylane_ir::{BinaryOp, Block, Comparison, Edge, Function, Op, Terminator, Unroll, Value};
+use manylane_ir::{BinaryOp, Block, Comparison, Function, Op, SecondaryMap, Terminator, Value};
 
-use super::copy_once;
-use crate::copy::Copier;
-use crate::edit::{edges_to, homes, loop_exits, make_preheaders};
-use crate::fold::{constant_offset, negation};
-use crate::hoist::preheader;
-use crate::{Context, Folder, Range, Ranges};
+use crate::edit::{edges_to, loop_exits};
+use crate::fold::{negation, split_sum};
+use crate::{Range, Ranges};
+
+/// How many minima and maxima are looked through.
+const MAX_DEPTH: u32 = 4;
 
 /// A loop that goes on while `counter + lead` has not reached `bound`.
-struct Counted {
+pub(super) struct Counted {
     /// The block that tests, and the index of its edge that leaves.
-    exit: (Block, usize),
+    pub exit: (Block, usize),
     /// The index of the counter among the header's parameters.
-    counter: usize,
-    step: i64,
-    lead: i64,
-    bound: Value,
-    signed: bool,
+    pub counter: usize,
+    pub step: i64,
+    pub lead: i64,
+    pub bound: Value,
+    pub signed: bool,
     /// Whether the loop also goes on at the bound itself.
-    is_inclusive: bool,
+    pub is_inclusive: bool,
     /// Whether it stops beyond the bound, as a test by `!=` does not.
-    stops_past_bound: bool,
+    pub stops_past_bound: bool,
 }
 
-/// Puts before the loop that `header` heads a main loop of `factor` copies of its body, with no
-/// tests between them. The loop itself then does the rest, unless it is known that none is left.
-///
-/// The loop must have one exit, which compares an integer or pointer that takes constant steps with
-/// a value from outside. Says whether it has. Blocks keep their numbers, and [`crate::clean_up`]
-/// joins the copies.
-pub fn unroll_counted(
-    function: &mut Function,
-    context: &Context,
-    header: Block,
-    factor: u32,
-) -> bool {
-    let (cfg, loops) = make_preheaders(function);
-    let Some(id) = loops.headed_by(header).filter(|_| factor > 1) else { return false };
-    let Some(counted) = recognize(function, &cfg, &loops, id) else { return false };
-    let ty = function.ty(counted.bound);
-    let stride = i128::from(counted.step.unsigned_abs()) * i128::from(factor);
-    if stride >> (ty.lane_bits(context.address_bits).min(32) - 1) != 0 {
-        return false;
-    }
-    let entry = preheader(&cfg, &loops, id);
-    let start = function[entry].terminator.edges()[0].args[counted.counter];
-    let divides = counted.divides(function, context, start, stride);
-
-    let (tester, leaving) = counted.exit;
-    let edges = function[tester].terminator.edges().to_vec();
-    let mut snapshot = function.clone();
-    snapshot[tester].terminator = Terminator::Jump(edges[1 - leaving].clone());
-    if divides {
-        function[tester].terminator = Terminator::Jump(edges[leaving].clone());
-    }
-
-    let [main, body] = [function.add_block(), function.add_block()];
-    let params: Vec<Value> = snapshot[header]
-        .params
-        .iter()
-        .map(|&param| function.add_param(main, snapshot.ty(param)))
-        .collect();
-    function[entry].terminator.edges_mut()[0].block = main;
-    function[header].unroll = Unroll::Never;
-    function[main].unroll = Unroll::Never;
-    function[main].span = snapshot[tester].span;
-    function[body].terminator = Terminator::Jump(Edge::new(header, &params));
-
-    let mut folder = Folder::new(function, context);
-    (folder.block, folder.span) = (entry, snapshot[tester].span);
-    let margin = stride as i64 - counted.step.abs() - i64::from(counted.is_inclusive);
-    let limit = counted.pull_in(&mut folder, if divides { 0 } else { margin });
-    folder.block = main;
-    let tested = add(&mut folder, params[counted.counter], counted.lead);
-    let mut condition = counted.is_before(&mut folder, tested, limit);
-    if ty.is_ptr() && !divides {
-        // Pulled in from null, the limit would have wrapped.
-        let is_before_bound = counted.is_before(&mut folder, tested, counted.bound);
-        condition = folder.binary(BinaryOp::And, condition, is_before_bound);
-    }
-    folder.function[main].terminator =
-        Terminator::Branch { condition, edges: [body.into(), Edge::new(header, &params)] };
-
-    let mut copier = Copier::new(&snapshot, &cfg, None);
-    folder.block = body;
-    if (0..factor).all(|_| copy_once(&mut folder, &mut copier, &loops[id].blocks)) {
-        folder.function[folder.block].terminator.edges_mut()[0].block = main;
-    }
-    true
-}
-
-fn add(folder: &mut Folder, x: Value, amount: i64) -> Value {
-    if folder.ty(x).is_ptr() {
-        folder.ptr_add_imm(x, amount)
-    } else {
-        folder.binary_imm(BinaryOp::Add, x, amount as u64)
-    }
-}
-
-/// Splits off the constant that is added to an integer or pointer.
-fn split_sum(function: &Function, value: Value) -> (Value, i64) {
-    let data = &function[value];
-    match data.op {
-        Op::Binary(BinaryOp::Add) if let Some(amount) = function.as_signed(data.args[1]) => {
-            (data.args[0], amount)
-        }
-        _ => constant_offset(function, value),
-    }
-}
-
-fn recognize(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Option<Counted> {
+pub(super) fn recognize(
+    function: &Function,
+    cfg: &Cfg,
+    loops: &Loops,
+    homes: &SecondaryMap<Value, Option<Block>>,
+    id: Loop,
+) -> Option<Counted> {
     let data = &loops[id];
     let [exit @ (tester, leaving)] = loop_exits(function, loops, id)[..] else { return None };
     let Terminator::Branch { condition, .. } = function[tester].terminator else { return None };
@@ -124,7 +44,6 @@ fn recognize(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Option<
     let runs_each_time = loops.innermost(tester) == Some(id)
         && data.latches.iter().all(|&latch| cfg.dominates(tester, latch));
     let (relation, x, y) = if leaving == 1 { (relation, x, y) } else { negation(relation, x, y)? };
-    let homes = homes(function, cfg);
     let is_outside = |value: Value| homes[value].is_none_or(|home| !loops.contains(id, home));
     let (tested, bound, is_left) = if is_outside(y) { (x, y, true) } else { (y, x, false) };
     let (param, lead) = split_sum(function, tested);
@@ -160,37 +79,61 @@ fn recognize(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Option<
 }
 
 impl Counted {
-    /// Whether the counter meets the bound only after whole strides.
-    fn divides(&self, function: &Function, context: &Context, start: Value, stride: i128) -> bool {
-        if self.is_inclusive || !self.stops_past_bound {
-            return false;
+    /// The most times that the test can pass, if the counter begins at `start`.
+    pub fn most_passes(&self, function: &Function, ranges: &Ranges, start: Value) -> Option<u64> {
+        let ty = function.ty(start);
+        if !ty.is_int() || !self.stops_past_bound {
+            return None;
         }
-        let ranges = Ranges::new(function, context);
-        let [start, bound] = [start, self.bound].map(|value| ranges.of(function, value));
-        let is_small = |range: Range| range.as_constant().is_some() && range.is_non_negative();
-        if self.lead == 0 && is_small(start) && is_small(bound) {
-            return i128::from(bound.smin - start.smin) % stride == 0;
+        let limits = Range::full(ty).interval(self.signed);
+        let [first, bound] =
+            [start, self.bound].map(|value| ranges.of(function, value).interval(self.signed));
+        let (step, lead) = (i128::from(self.step), i128::from(self.lead));
+        let short = i128::from(!self.is_inclusive);
+        // What is tested must not wrap: neither at first, nor on the step that passes the bound.
+        let last = if step > 0 { bound.1 - short + step } else { bound.0 + short + step };
+        if ![first.0 + lead, first.1 + lead, last]
+            .iter()
+            .all(|value| (limits.0..=limits.1).contains(value))
+        {
+            return None;
         }
-        let zeros = u32::from(start.zeros.min(bound.zeros)).min(self.lead.trailing_zeros());
-        stride.count_ones() == 1 && stride.trailing_zeros() <= zeros
+        let (high, low) = if step > 0 { (self.bound, start) } else { (start, self.bound) };
+        let span =
+            self.most_ahead(function, ranges, high, low, MAX_DEPTH) - lead * step.signum() - short;
+        u64::try_from((span.div_euclid(step.abs()) + 1).max(0)).ok()
     }
 
-    /// The bound, moved toward the counter by `margin` without wrapping.
-    fn pull_in(&self, folder: &mut Folder, margin: i64) -> Value {
-        let op = match (self.step > 0, self.signed) {
-            _ if folder.ty(self.bound).is_ptr() => {
-                return folder.ptr_add_imm(self.bound, -margin * self.step.signum());
-            }
-            (true, true) => BinaryOp::SsubSat,
-            (true, false) => BinaryOp::UsubSat,
-            (false, true) => BinaryOp::SaddSat,
-            (false, false) => BinaryOp::UaddSat,
+    /// An upper bound on `high - low`.
+    fn most_ahead(
+        &self,
+        function: &Function,
+        ranges: &Ranges,
+        high: Value,
+        low: Value,
+        depth: u32,
+    ) -> i128 {
+        let interval = |value: Value| ranges.of(function, value).interval(self.signed);
+        let mut most = interval(high).1 - interval(low).0;
+        let ((base, above), (other, below)) = (split_sum(function, high), split_sum(function, low));
+        // A sum that wraps only lands lower.
+        if base == other && above >= below {
+            most = most.min(i128::from(above) - i128::from(below));
+        }
+        let (min, max) = if self.signed {
+            (BinaryOp::Smin, BinaryOp::Smax)
+        } else {
+            (BinaryOp::Umin, BinaryOp::Umax)
         };
-        folder.binary_imm(op, self.bound, margin as u64)
-    }
-
-    fn is_before(&self, folder: &mut Folder, tested: Value, limit: Value) -> Value {
-        let (x, y) = if self.step > 0 { (tested, limit) } else { (limit, tested) };
-        folder.compare(if self.signed { Comparison::Slt } else { Comparison::Ult }, x, y)
+        let operands = |value: Value, op| {
+            let data = &function[value];
+            data.args.iter().copied().filter(move |_| depth > 0 && data.op == Op::Binary(op))
+        };
+        let pairs = operands(high, min)
+            .map(|high| (high, low))
+            .chain(operands(low, max).map(|low| (high, low)));
+        pairs
+            .map(|(high, low)| self.most_ahead(function, ranges, high, low, depth - 1))
+            .fold(most, i128::min)
     }
 }

@@ -1,7 +1,10 @@
-//! Unrolls loops fully, when constants decide how often they run.
+//! Unrolls loops fully, when constants decide or bound how often they run.
 
 mod counted;
+mod partial;
 mod simulate;
+
+use std::cell::LazyCell;
 
 use manylane_ir::cfg::{Cfg, Loop, Loops};
 use manylane_ir::{Block, EntitySet, Function, Op, SecondaryMap, Slot, Terminator, Unroll, Value};
@@ -11,8 +14,8 @@ use crate::edit::{funnel, homes, loop_exits, make_preheaders, split_edge};
 use crate::hoist::preheader;
 use crate::ssa::repair_with_copies;
 use crate::survey::{dependents, size};
-use crate::{Context, Folder};
-pub use counted::unroll_counted;
+use crate::{Context, Folder, Ranges};
+pub use partial::unroll_counted;
 
 /// The most instructions that an ordinary loop may become.
 const BUDGET: usize = 320;
@@ -20,6 +23,8 @@ const BUDGET: usize = 320;
 const PROMOTING_BUDGET: usize = 4000;
 /// The same, for a loop that the source asks to have unrolled.
 const HINTED_BUDGET: usize = 40_000;
+/// The most copies of a loop that may stop after any of them.
+const MAX_BOUNDED_TRIPS: u64 = 7;
 /// No loop is unrolled that would make its function larger than this.
 pub const MAX_UNROLLED_INSTRUCTIONS: usize = 200_000;
 /// The largest array that is worth keeping in registers, or spilling from them.
@@ -29,17 +34,21 @@ const MAX_PROMOTED_BYTES: u32 = 1024;
 /// loops may qualify once the function has been cleaned.
 pub fn unroll_loops(function: &mut Function, context: &Context) -> bool {
     let (cfg, loops) = make_preheaders(function);
-    let chosen = choose(function, &cfg, &loops);
+    let chosen = choose(function, &cfg, &loops, context);
     if chosen.is_empty() {
         return false;
     }
-    close_exits(function, &cfg, &loops, chosen.iter().map(|&(id, _)| id));
+    close_exits(function, &cfg, &loops, chosen.iter().map(|choice| choice.id));
 
     let snapshot = function.clone();
     let new_cfg = Cfg::new(&snapshot);
     let mut copier = Copier::new(&snapshot, &new_cfg, None);
     let mut folder = Folder::new(function, context);
-    for (id, trips) in chosen {
+    for Choice { id, trips, last_exit } in chosen {
+        if let Some((tester, index)) = last_exit {
+            let terminator = &mut folder.function[tester].terminator;
+            *terminator = Terminator::Jump(terminator.edges()[index].clone());
+        }
         folder.block = preheader(&cfg, &loops, id);
         for _ in 0..trips {
             if !copy_once(&mut folder, &mut copier, &loops[id].blocks) {
@@ -73,12 +82,21 @@ fn copy_once(folder: &mut Folder, copier: &mut Copier, region: &[Block]) -> bool
     true
 }
 
-/// Loops of which none holds another, each with the number of times that its header runs.
-fn choose(function: &Function, cfg: &Cfg, loops: &Loops) -> Vec<(Loop, usize)> {
+struct Choice {
+    id: Loop,
+    /// How many copies are put before the loop.
+    trips: usize,
+    /// The edge by which the loop is sure to be left after those, if folding would not show that.
+    last_exit: Option<(Block, usize)>,
+}
+
+/// Loops of which none holds another.
+fn choose(function: &Function, cfg: &Cfg, loops: &Loops, context: &Context) -> Vec<Choice> {
     if loops.all.is_empty() {
         return Vec::new();
     }
     let indexing = promoting_instructions(function, cfg);
+    let (homes, ranges) = (homes(function, cfg), LazyCell::new(|| Ranges::new(function, context)));
     let mut room = MAX_UNROLLED_INSTRUCTIONS.saturating_sub(size(function));
     let (mut chosen, mut waiting, mut outer) = (Vec::new(), EntitySet::new(), EntitySet::new());
     for (id, data) in loops.all.iter() {
@@ -104,11 +122,20 @@ fn choose(function: &Function, cfg: &Cfg, loops: &Loops) -> Vec<(Loop, usize)> {
             Unroll::Auto => (HINTED_BUDGET, 2),
         };
         let enter = &function[preheader(cfg, loops, id)].terminator.edges()[0];
-        if let Some(run) =
-            simulate::run(function, cfg, data, &enter.args, budget.min(room), most_trips)
-        {
-            room -= run.cost;
-            chosen.push((id, run.trips));
+        let budget = budget.min(room);
+        let exact = simulate::run(function, cfg, data, &enter.args, budget, most_trips);
+        let bounded = || {
+            let counted = counted::recognize(function, cfg, loops, &homes, id)?;
+            let passes = counted.most_passes(function, &ranges, enter.args[counted.counter])?;
+            let trips = Some(passes).filter(|&passes| passes <= MAX_BOUNDED_TRIPS)? as usize;
+            let cost = trips * (insts().count() + data.blocks.len());
+            (cost <= budget && trips < most_trips)
+                .then_some((cost, Choice { id, trips, last_exit: Some(counted.exit) }))
+        };
+        let exact = exact.map(|run| (run.cost, Choice { id, trips: run.trips, last_exit: None }));
+        if let Some((cost, choice)) = exact.or_else(bounded) {
+            room -= cost;
+            chosen.push(choice);
             waiting.extend(data.parent);
         }
     }

@@ -138,6 +138,7 @@ impl Generator<'_> {
             }
             14 => return self.guard(x, y),
             15 => self.repeat(x, y, common),
+            16 => self.count(x, y),
             _ => self.binary(common, x, y),
         };
         self.pool.push(value);
@@ -151,6 +152,41 @@ impl Generator<'_> {
         self.b.block = leave;
         self.b.ret(Some(result));
         self.b.block = stay;
+    }
+
+    /// Counts over a window around `centre`, perhaps cut off at `edge`, and hashes the counts.
+    fn count(&mut self, centre: Value, edge: Value) -> Value {
+        let (ty, step) = (self.b.ty(centre), pick(&mut self.random, &[1, 1, 2, -1, -3]));
+        let (min, max, relations) =
+            pick(&mut self.random, &[(Smin, Smax, [Slt, Sle]), (Umin, Umax, [Ult, Ule])]);
+        // Bytes come round again soon enough, wherever they start.
+        let [centre, edge] = [centre, edge].map(|value| self.b.resize(value, Type::I8, false));
+        let small = self.b.binary_imm(And, centre, 63);
+        let centre = pick(&mut self.random, &[centre, small]);
+        let [low, high] = [(-2..=1, max), (0..=3, min)].map(|(reach, op)| {
+            let end = self.b.binary_imm(Add, centre, self.random.i64(reach));
+            if self.random.bool() { self.b.binary(op, end, edge) } else { end }
+        });
+        let (start, bound) = if step > 0 { (low, high) } else { (high, low) };
+        let shifted = self.b.binary_imm(Add, bound, 4);
+        let from_limit = self.b.binary_imm(And, shifted, 127);
+        let is_endless = self.b.compare_imm(Ult, from_limit, 8);
+        let [header, after] = [(); 2].map(|()| self.b.function.add_block());
+        let [counter, hash, result] = [(header, Type::I8), (header, ty), (after, ty)]
+            .map(|(block, ty)| self.b.function.add_param(block, ty));
+        let zero = self.b.int(ty, 0);
+        self.b.branch(is_endless, Edge::new(after, &[zero]), Edge::new(header, &[start, zero]));
+        self.b.block = header;
+        let (next, wide) =
+            (self.b.binary_imm(Add, counter, step), self.b.resize(counter, ty, false));
+        let scaled = self.b.binary_imm(Mul, hash, 31);
+        let mixed = self.b.binary(Add, scaled, wide);
+        let tested = pick(&mut self.random, &[counter, next]);
+        let (x, y) = if step > 0 { (tested, bound) } else { (bound, tested) };
+        let more = self.b.compare(pick(&mut self.random, &relations), x, y);
+        self.b.branch(more, Edge::new(header, &[next, mixed]), Edge::new(after, &[mixed]));
+        self.b.block = after;
+        result
     }
 
     /// Applies `op` up to a few times, until the value passes a test.

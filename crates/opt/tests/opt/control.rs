@@ -261,3 +261,44 @@ fn a_nest_of_small_loops_is_unrolled() {
         "#]],
     );
 }
+
+#[test]
+fn a_loop_over_a_window_cut_off_by_an_edge_is_unrolled() {
+    check(
+        "
+        export fn @f(first: i32, edge: i32, p: ptr.global) {
+        start:
+            end = add first, i32 2
+            bound = smin end, edge
+            jump head(first)
+        head(i: i32):
+            more = slt i, bound
+            branch more, body, done
+        body:
+            store.4.volatile p, i
+            next = add i, i32 1
+            jump head(next)
+        done:
+            return
+        }",
+        expect![[r#"
+            export fn @f(v0: i32, v1: i32, v2: ptr.global) {
+            b0:
+                v3: i32 = add v0, i32 2
+                v4: i32 = smin v3, v1
+                v5: bool = slt v0, v4
+                branch v5, b1, b3
+            b1:
+                store.4.volatile v2, v0
+                v6: i32 = add v0, i32 1
+                v7: bool = slt v6, v4
+                branch v7, b2, b3
+            b2:
+                store.4.volatile v2, v6
+                jump b3
+            b3:
+                return
+            }
+        "#]],
+    );
+}

@@ -139,3 +139,77 @@ fn two_shifts_rotate() {
         "#]],
     );
 }
+
+#[test]
+fn one_operation_is_not_narrowed_only_to_be_widened() {
+    check(
+        "
+        export fn @f(a: i8, b: i32) -> i32 {
+        start:
+            x: i32 = zext a
+            centred = add x, i32 -16
+            scaled = mul centred, b
+            return scaled
+        }",
+        expect![[r#"
+            export fn @f(v0: i8, v1: i32) -> i32 {
+            b0:
+                v2: i32 = zext v0
+                v3: i32 = add v2, i32 -16
+                v4: i32 = mul v3, v1
+                return v4
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn a_remainder_shares_its_division() {
+    check(
+        "
+        export fn @f(x: i32, y: i32) -> i32 {
+        start:
+            column = srem x, y
+            row = sdiv x, y
+            both = xor column, row
+            return both
+        }",
+        expect![[r#"
+            export fn @f(v0: i32, v1: i32) -> i32 {
+            b0:
+                v2: i32 = sdiv v0, v1
+                v3: i32 = mul v2, v1
+                v4: i32 = sub v0, v3
+                v5: i32 = xor v4, v2
+                return v5
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn components_that_are_treated_alike_are_rejoined() {
+    check(
+        "
+        export fn @f(v: i32x2, s: i32) -> i32x2 {
+        start:
+            x = extract v, i32 0
+            y = extract v, i32 1
+            scaled_x = mul x, s
+            scaled_y = mul y, s
+            moved_x = add scaled_x, i32 1
+            moved_y = add scaled_y, i32 2
+            both: i32x2 = concat moved_x, moved_y
+            return both
+        }",
+        expect![[r#"
+            export fn @f(v0: i32x2, v1: i32) -> i32x2 {
+            b0:
+                v2: i32x2 = splat v1
+                v3: i32x2 = mul v0, v2
+                v4: i32x2 = add v3, i32x2 [1, 2]
+                return v4
+            }
+        "#]],
+    );
+}

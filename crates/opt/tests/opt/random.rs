@@ -22,6 +22,8 @@ const PASSES: &[(&str, Pass)] = &[
     ("promote_in_loops", |function, context| _ = promote_in_loops(function, context)),
     ("thread_jumps", |function, _| _ = thread_jumps(function)),
     ("narrow_integers", |function, context| _ = narrow_integers(function, context, 8)),
+    ("rejoin_vectors", |function, context| _ = rejoin_vectors(function, context)),
+    ("share_divisions", |function, context| _ = share_divisions(function, context)),
     ("split_vectors", split_vectors),
     ("lower_switches", |function, _| lower_switches(function)),
     ("hoist_invariants", |function, _| hoist_invariants(function)),

@@ -1,87 +1,19 @@
-//! Does integer arithmetic in fewer bits than C asks for.
-//!
-//! An operation can be narrowed if its users read only its low bits, or if its values fit. Its
-//! result is then extended again, which the next operation sees through. So chains shrink one link
-//! at a time, and the conversions between links vanish.
+//! Which instructions can be done in fewer bits.
 
 use manylane_ir::BinaryOp::{self, *};
-use manylane_ir::{
-    Args, Block, CastOp, Comparison, Function, Op, SecondaryMap, Type, UnaryOp, Value,
-};
+use manylane_ir::{Block, CastOp, Comparison, Function, Op, SecondaryMap, Type, UnaryOp, Value};
 
-use crate::edit::rewrite;
-use crate::survey::{address_terms, varying};
-use crate::{Context, Folder, Range, Ranges};
-
-/// Narrows 64-bit arithmetic to 32 bits, and arithmetic on narrow data to as few as `least_bits`.
-/// Ids and the terms of addresses are never narrowed below 32 bits. Says whether anything
-/// was narrowed.
-pub fn narrow_integers(function: &mut Function, context: &Context, least_bits: u32) -> bool {
-    let ranges = Ranges::new(function, context);
-    let demanded = demanded_bits(function, &ranges);
-    let (varying, in_addresses) =
-        (varying(function, ranges.cfg()), address_terms(function, ranges.cfg()));
-    rewrite(function, ranges.cfg(), context, |folder, inst, old| {
-        let (op, wide) = (folder.function[inst].op.clone(), operand_type(folder.function, inst)?);
-        let site = Site {
-            function: folder.function,
-            ranges: &ranges,
-            block: folder.block,
-            inst,
-            args: old,
-        };
-        let data = &folder.function[inst].args[usize::from(op == Op::Select)..];
-        let old_data = &old[usize::from(op == Op::Select)..];
-        // Narrow data is cheap to narrow again, and so is what all work-items share.
-        let source_bits = |&arg: &Value| {
-            folder
-                .as_extension(arg)
-                .map(|(source, _)| folder.ty(source).bits())
-                .filter(|&bits| bits > 1)
-        };
-        let is_cheap = |bits: u32| {
-            let is_narrow = |arg: &Value| source_bits(arg).is_some_and(|source| source <= bits);
-            let is_free = |(arg, &old): (&Value, &Value)| {
-                is_narrow(arg) || folder.as_flag(*arg).is_some() || !varying.contains(old)
-            };
-            bits == 32 || data.iter().any(is_narrow) && data.iter().zip(old_data).all(is_free)
-        };
-        // Few processors multiply, divide or shift bytes.
-        let is_bytewise =
-            !matches!(op, Op::Binary(Mul | Sdiv | Udiv | Srem | Urem | Shl | Lshr | Ashr));
-        let least_bits = if in_addresses.contains(inst) { 32 } else { least_bits };
-        let mut widths = [8, 16, 32]
-            .into_iter()
-            .filter(|&bits| bits >= least_bits && bits < wide.bits() && (bits > 8 || is_bytewise));
-        let (bits, plan) = widths.find_map(|bits| {
-            Some((bits, is_cheap(bits).then(|| site.plan(bits, demanded[inst].into()))??))
-        })?;
-        Some(emit(folder, inst, Type::int(bits), plan))
-    })
-}
+use crate::{Range, Ranges};
 
 /// How an instruction is done narrowly.
-struct Plan {
-    op: Op,
+pub(super) struct Plan {
+    pub op: Op,
     /// Whether the result is extended by its sign.
-    signed: bool,
-}
-
-fn emit(folder: &mut Folder, inst: Value, narrow: Type, plan: Plan) -> Value {
-    let data = folder.function[inst].clone();
-    let shrink = |&arg: &Value| {
-        if folder.ty(arg).is_bool() { arg } else { folder.resize(arg, narrow, false) }
-    };
-    let args: Args = data.args.iter().map(shrink).collect();
-    if data.ty.is_bool() {
-        return folder.emit(plan.op, data.ty, &args);
-    }
-    let result = folder.emit(plan.op, data.ty.with_element(narrow), &args);
-    folder.resize(result, data.ty, plan.signed)
+    pub signed: bool,
 }
 
 /// The integer type that an instruction works in, if it is one that can be narrowed.
-fn operand_type(function: &Function, inst: Value) -> Option<Type> {
+pub(super) fn operand_type(function: &Function, inst: Value) -> Option<Type> {
     let data = &function[inst];
     let ty = match data.op {
         Op::Unary(_) | Op::Binary(_) | Op::Select => data.ty,
@@ -99,12 +31,13 @@ fn is_modular(op: &Op) -> bool {
     )
 }
 
-struct Site<'a> {
-    function: &'a Function,
-    ranges: &'a Ranges,
-    block: Block,
-    inst: Value,
-    args: &'a [Value],
+/// An instruction, with the operands that the ranges know it by.
+pub(super) struct Site<'a> {
+    pub function: &'a Function,
+    pub ranges: &'a Ranges,
+    pub block: Block,
+    pub inst: Value,
+    pub args: &'a [Value],
 }
 
 impl Site<'_> {
@@ -113,7 +46,7 @@ impl Site<'_> {
     }
 
     /// How to get the low `demanded` bits of the result by working in `bits`, if that can be done.
-    fn plan(&self, bits: u32, demanded: u32) -> Option<Plan> {
+    pub fn plan(&self, bits: u32, demanded: u32) -> Option<Plan> {
         let op = &self.function[self.inst].op;
         let is_shift = matches!(op, Op::Binary(Shl | Lshr | Ashr));
         if is_shift && self.range(1).umax >= bits.into() {
@@ -176,7 +109,7 @@ fn readings(op: BinaryOp) -> Option<(BinaryOp, BinaryOp)> {
 }
 
 /// How many low bits of each integer instruction its users read.
-fn demanded_bits(function: &Function, ranges: &Ranges) -> SecondaryMap<Value, u8> {
+pub(super) fn demanded_bits(function: &Function, ranges: &Ranges) -> SecondaryMap<Value, u8> {
     let cfg = ranges.cfg();
     let mut demanded = SecondaryMap::<Value, u8>::with_capacity(function.values.len());
     for &block in cfg.order.iter().rev() {

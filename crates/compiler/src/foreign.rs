@@ -34,6 +34,7 @@ pub fn compile_foreign(
         narrow: false,
         inline_all: true,
         opaque_images: target.arch != Arch::Amdgcn,
+        ..opt::Options::default()
     };
     let optimize = |module: &mut Module| {
         opt::optimize(module, None, &LaunchFacts::default(), &options).map_err(beyond_limit)

@@ -277,7 +277,7 @@ def write_constants(form: Format) -> str:
         "log_root_two_pi": mp.log(2 * mp.pi) / 2,
     }
     short = full - form.exponent_bits
-    pairs = {"ln2": (mp.ln2, short), "log10_2": (mp.log10(2), short)}
+    pairs = {"ln2": (mp.ln2, short), "log10_2": (mp.log10(2), short), "half_pi": (mp.pi / 2, full)}
     if form is DOUBLE:
         pairs["two_thirds"] = (mp.mpf(2) / 3, full)
     lines = [

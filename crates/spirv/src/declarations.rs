@@ -8,14 +8,14 @@ use manylane_ir::{
     self as ir, AddressSpace, FuncId, Function, Global, GlobalData, Inlining, Module,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
-use spirv::{BuiltIn, FunctionControl, LinkageType, Op, StorageClass};
+use spirv::{BuiltIn, FunctionControl, LinkageType, Op};
 
 use crate::annotations::Annotations;
 use crate::binary::{Binary, Id, Instruction, unknown_form};
 use crate::body::Body;
 use crate::constants::Constant;
 use crate::mangling::{self, Demangled};
-use crate::types::Type;
+use crate::types::{Kind, Type};
 use crate::{Result, ensure, error};
 
 /// The greatest alignment that a variable may ask for.
@@ -134,8 +134,8 @@ impl<'a> Translator<'a> {
         match (op, operands) {
             (Op::Line | Op::NoLine, _) => Ok(()),
             _ if self.declare_type(op, operands)? => Ok(()),
-            (Op::Variable, &[ty, id, class, ref initializer @ ..]) => {
-                self.declare_variable(self.ty(ty)?, id, class, initializer.first().copied())
+            (Op::Variable, &[ty, id, _, ref initializer @ ..]) => {
+                self.declare_variable(self.ty(ty)?, id, initializer.first().copied())
             }
             (_, &[ty, id, ref operands @ ..]) => {
                 let constant = self.evaluate(op, ty, id, operands)?;
@@ -161,13 +161,13 @@ impl<'a> Translator<'a> {
         &mut self,
         pointer: Rc<Type>,
         id: Id,
-        class: u32,
         initializer: Option<Id>,
     ) -> Result<()> {
-        if class == StorageClass::Input as u32 {
-            let which = self.annotations.of(id).built_in;
-            self.inputs
-                .insert(id, (which.ok_or_else(|| error!("an input must be built in"))?, pointer));
+        // Older producers put these in constant memory.
+        if let Some(which) = self.annotations.of(id).built_in {
+            let kind = Kind::Pointer { pointee: Some(self.pointee_id(&pointer)?) };
+            let private = Type { kind, ir: ir::Type::ptr(AddressSpace::Private), ..*pointer };
+            self.inputs.insert(id, (which, private.into()));
             return Ok(());
         }
         let ty = self.pointee(&pointer)?;

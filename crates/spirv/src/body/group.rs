@@ -105,7 +105,7 @@ impl Body<'_, '_> {
         ensure!(self.function.ty(value) == ty.ir, "{which:?} has the wrong type");
         let (address, access) = (self.temporary(&ty), Access::aligned(ty.align));
         self.store(address, &Operand { value, ty }, access);
-        self.reinterpret(address, pointer.ir)
+        Ok(address)
     }
 
     pub(super) fn group(&mut self, expression: &Expression) -> Outcome {

@@ -107,6 +107,18 @@ fn operations_that_opencl_c_lacks() {
 }
 
 #[test]
+fn built_in_variables_may_be_in_constant_memory() {
+    let module = assemble(
+        "OpDecorate %dimensions BuiltIn WorkDim",
+        "%pointer = OpTypePointer UniformConstant %int
+         %dimensions = OpVariable %pointer UniformConstant",
+        "%count = OpLoad %int %dimensions",
+        "%count",
+    );
+    check(&module, &[], &[1]);
+}
+
+#[test]
 fn either_byte_order_is_read() {
     let swapped: Vec<_> =
         swapping_module().chunks(4).flat_map(|word| word.iter().rev().copied()).collect();

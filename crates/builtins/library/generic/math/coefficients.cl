@@ -7,6 +7,7 @@ float __ml_log_root_two_pi_float(void) { return 0x1.d67f1cp-1f; }
 // Sums of two numbers. A logarithm's first part times any exponent is exact.
 float2 __ml_ln2_float(void) { return (float2)(0x1.62e4p-1f, 0x1.7f7d1cp-20f); }
 float2 __ml_log10_2_float(void) { return (float2)(0x1.3442p-2f, -0x1.95ec1p-19f); }
+float2 __ml_half_pi_float(void) { return (float2)(0x1.921fb6p0f, -0x1.777a5cp-25f); }
 
 float __ml_small_angle_limit_float(void) {
 #if FMA: yes
@@ -240,6 +241,7 @@ double __ml_log_root_two_pi_double(void) { return 0x1.d67f1c864beb5p-1; }
 // Sums of two numbers. A logarithm's first part times any exponent is exact.
 double2 __ml_ln2_double(void) { return (double2)(0x1.62e42fefa38p-1, 0x1.ef35793c7673p-45); }
 double2 __ml_log10_2_double(void) { return (double2)(0x1.34413509f78p-2, 0x1.fef311f12b358p-46); }
+double2 __ml_half_pi_double(void) { return (double2)(0x1.921fb54442d18p0, 0x1.1a62633145c07p-54); }
 double2 __ml_two_thirds_double(void) { return (double2)(0x1.5555555555555p-1, 0x1.5555555555555p-55); }
 
 double __ml_small_angle_limit_double(void) {

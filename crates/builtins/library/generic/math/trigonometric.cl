@@ -22,7 +22,9 @@ $T2 __ml_reduce_huge_angle($T a) {
         sum = __ml_exact_sum(sum.x - whole, sum.y + low);
         high = sum.x, low = sum.y, n += whole;
     }
-    return ($T2)(mad(high, ($T)M_PI_2, low * ($T)M_PI_2), n);
+    $T2 radians = __ml_half_pi_$T();
+    low = mad(high, radians.y, mad(low, radians.x, __ml_product_error(high, radians.x)));
+    return ($T2)(high * radians.x + low, n);
 }
 
 $T2 __ml_reduce_angle($T a) {

@@ -20,7 +20,7 @@ use manylane_target::Target;
 use smallvec::SmallVec;
 
 pub use collectives::{reduce_lanes, scan_lanes};
-use forms::{Form, Values};
+use forms::{Form, On, Values};
 
 use crate::analysis::{Divergence, Order, Rules, Step};
 use crate::linearize::{Mask, Masks};
@@ -225,30 +225,45 @@ impl Widener<'_> {
 
     /// A pure instruction on whole vectors: one vector for each component of its type.
     fn vectorized(&mut self, inst: &Inst, row: u16) -> Values {
-        let components = |this: &mut Self| -> Values {
+        let all = |this: &mut Self| -> Values {
             inst.args.iter().flat_map(|&arg| this.components(arg, row)).collect()
         };
-        match inst.op {
-            Op::Concat => components(self),
-            Op::Extract => {
-                let index = self.scalar.as_constant(inst.args[1]).expect("vectors were split");
+        let constant = inst.args.get(1).and_then(|&index| self.scalar.as_constant(index));
+        let lanes_of = |&arg: &Value| self.scalar.ty(arg).lanes;
+        let is_lanewise = inst.args.iter().all(|arg| lanes_of(arg) == inst.ty.lanes);
+        match (&inst.op, constant) {
+            (Op::Concat, _) => all(self),
+            (Op::Splat, _) => Values::from_elem(all(self)[0], inst.ty.lanes.into()),
+            (Op::Extract, Some(index)) => {
                 let all = self.components(inst.args[0], row);
                 Values::from_elem(all[index as usize % all.len()], 1)
             }
+            (Op::Shuffle(picks), _) => {
+                let all = all(self);
+                picks.iter().map(|&pick| all[usize::from(pick)]).collect()
+            }
+            _ if is_lanewise && inst.op != Op::Permute => self.lanewise(inst, row),
             _ => {
-                let keeps_scalar = matches!(inst.op, Op::PtrAdd | Op::Select)
-                    && self.shapes.shape(inst.args[0]).lanes.is_uniform();
-                let args: Args = (inst.args.iter().enumerate())
-                    .map(|(index, &arg)| match index {
-                        0 if keeps_scalar => self.lane(arg, row, 0),
-                        _ => self.vector(arg, row),
-                    })
-                    .collect();
-                assert!(!inst.ty.is_vector(), "vectors were split");
-                let wide = self.b.emit(inst.op.clone(), inst.ty.with_lanes(self.gang.lanes), &args);
-                Values::from_elem(wide, 1)
+                let run = |this: &mut Self, args: &[Value]| this.b.emit(inst.op.clone(), inst.ty, args);
+                self.each_lane(&inst.args, row, On::All, inst.ty, run)
             }
         }
+    }
+
+    fn lanewise(&mut self, inst: &Inst, row: u16) -> Values {
+        let keeps_scalar = matches!(inst.op, Op::PtrAdd | Op::Select)
+            && !inst.ty.is_vector()
+            && self.shapes.shape(inst.args[0]).lanes.is_uniform();
+        let operand = |(index, &arg): (usize, &Value)| match index {
+            0 if keeps_scalar => Values::from_elem(self.lane(arg, row, 0), 1),
+            _ => self.components(arg, row),
+        };
+        let operands: SmallVec<[Values; 3]> = inst.args.iter().enumerate().map(operand).collect();
+        let component = |index| {
+            let args: Args = operands.iter().map(|operand| operand[index]).collect();
+            self.b.emit(inst.op.clone(), inst.ty.with_lanes(self.gang.lanes), &args)
+        };
+        (0..inst.ty.lanes.into()).map(component).collect()
     }
 
     /// Ends the block with a test, builds both outcomes, and merges what they yield.

@@ -126,7 +126,10 @@ impl<'a> Setting<'a> {
 }
 
 fn divergence_remarks(function: &Function, order: &Order, divergence: &Divergence) -> Vec<Remark> {
-    let divergent = order.blocks.iter().filter(|&&b| divergence.branch_diverges(function, b));
+    let divergent = order.blocks.iter().filter(|&&block| {
+        let is_rare = |block| order.is_cold(block);
+        divergence.branch_diverges(function, block) && !function.successors(block).any(is_rare)
+    });
     let remark = |&block: &manylane_ir::Block| {
         let condition = function[block].terminator.operand()?;
         let cause = cause_of(function, divergence, condition);

@@ -6,7 +6,7 @@ use manylane_ir::{
 };
 use manylane_target::Target;
 
-use crate::analysis::{Origins, View};
+use crate::analysis::Origins;
 use crate::edit::{rewrite, split_block, with_params_of};
 use crate::gang::Setting;
 use crate::{Error, Gang, Remark, prepare, remarks};
@@ -91,9 +91,8 @@ fn expand(
         });
     }
 
-    let (mut interior, origins) = (function.clone(), Origins::new(&function));
-    let rules = setting.rules(gang, View::Gang, &origins);
-    let mut remarks = prepare::assume_interior(&mut interior, rules, false);
+    let mut interior = function.clone();
+    let mut remarks = prepare::assume_interior(&mut interior, gang, false, setting);
     let done = b.function.add_block();
     if !remarks.is_empty() {
         setting.clean_up(&mut interior);

@@ -1,12 +1,14 @@
 //! What differs among the work-items of a gang, and what that does to control flow.
 
 mod divergence;
+mod offsets;
 mod order;
 mod origins;
 mod rules;
 mod shape;
 
 pub use divergence::Divergence;
+pub use offsets::lane_offsets;
 pub use order::Order;
 pub use origins::{Origin, Origins};
 pub use rules::{Rules, View};

@@ -1,7 +1,7 @@
 //! The order in which a gang visits blocks when its work-items part ways.
 
 use manylane_ir::cfg::{Cfg, Loop, Loops};
-use manylane_ir::{Block, Function, SecondaryMap};
+use manylane_ir::{Block, EntitySet, Function, SecondaryMap};
 
 /// A topological order of a reducible function in which each loop, and each block with those that
 /// it dominates, is one unbroken run. Deferring a block then never breaks dominance (Moll and Hack,
@@ -11,6 +11,7 @@ pub struct Order {
     pub blocks: Vec<Block>,
     position: SecondaryMap<Block, u32>,
     parent: SecondaryMap<Block, Option<Block>>,
+    cold: EntitySet<Block>,
 }
 
 impl Order {
@@ -19,8 +20,10 @@ impl Order {
         let loops = Loops::new(&cfg);
         let mut parent = SecondaryMap::new();
         let mut children = SecondaryMap::<Block, Vec<(bool, Block)>>::new();
+        let mut cold = EntitySet::new();
         for &block in &cfg.order {
             let Some(dominator) = cfg.dominator(block) else { continue };
+            cold.extend((function[block].cold || cold.contains(dominator)).then_some(block));
             // A block after a loop hangs from that loop's header, behind the loop's body.
             let left = loops.around(dominator).take_while(|&id| !loops.contains(id, block)).last();
             let above = left.map_or(dominator, |id| loops[id].header);
@@ -35,7 +38,7 @@ impl Order {
             children[block].sort_by_key(|&(after_loop, _)| after_loop);
             stack.extend(children[block].iter().rev().map(|&(_, child)| child));
         }
-        Order { loops, blocks, position, parent }
+        Order { loops, blocks, position, parent, cold }
     }
 
     pub fn position(&self, block: Block) -> u32 {
@@ -45,6 +48,11 @@ impl Order {
     /// The dominator whose run this block belongs to.
     pub fn parent(&self, block: Block) -> Option<Block> {
         self.parent[block]
+    }
+
+    /// Whether the block, or one that dominates it, seldom runs.
+    pub fn is_cold(&self, block: Block) -> bool {
+        self.cold.contains(block)
     }
 
     /// The loop that an edge repeats.

@@ -183,8 +183,9 @@ impl Rules<'_> {
                 let lanes = match y.lanes {
                     Step::UNIFORM if x.lanes.is_uniform() => Step::UNIFORM,
                     Step::UNIFORM => (self.by_alignment(op, ty, x, y, constant))
-                        .or_else(|| self.by_hope(op, x.lanes, constant))?,
-                    _ => return None,
+                        .or_else(|| self.by_hope(op, x.lanes, constant))
+                        .unwrap_or(Step::Varying),
+                    _ => Step::Varying,
                 };
                 Shape { lanes, rows: x.rows.join(y.rows).scrambled(), zeros }
             }

@@ -2,9 +2,12 @@
 //!
 //! Costs are rough counts of instructions. A loop is taken to run [`TRIPS`] times.
 
-use manylane_ir::{BinaryOp, Block, Function, Op, SecondaryMap, Terminator, Type, UnaryOp, Value};
+use manylane_ir::{
+    BinaryOp, Block, EntitySet, Function, Op, SecondaryMap, Terminator, Type, UnaryOp, Value,
+};
 
-use crate::analysis::{Divergence, Order, Origins, Rules, Shape, Step, View};
+use super::walks::{self, Walks};
+use crate::analysis::{Divergence, Order, Origins, Rules, Shape, Step, View, lane_offsets};
 use crate::gang::Setting;
 use crate::{Gang, prepare};
 
@@ -17,7 +20,7 @@ const STRAGGLING: f32 = 1.7;
 const MISPREDICTION: f32 = 6.0;
 
 /// A kernel as a gang of one register would see it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Profile {
     /// The cost of one work-item in a gang.
     pub vector_cost: f32,
@@ -25,6 +28,15 @@ pub struct Profile {
     pub scalar_cost: f32,
     /// The instructions that would be vectors, each counted once.
     pub vector_instructions: u32,
+    /// The loads and stores among those.
+    pub vector_accesses: u32,
+    /// The most 32-bit vectors that are live at once.
+    pub pressure: u32,
+    pub walks: Walks,
+    /// Whether some branch depends on data that differs among work-items.
+    pub has_erratic_branch: bool,
+    /// The step between rows of an access whose lanes lie in different cache lines.
+    pub column_step: Option<u32>,
     /// The width of the narrowest scalars that lie side by side in memory.
     pub narrowest_bits: Option<u32>,
     /// The 32-bit vectors that the hottest loop carries, if there is a loop.
@@ -52,7 +64,7 @@ pub fn profile(kernel: &Function, setting: &Setting, [across, down]: [u8; 2]) ->
         Divergence::new(function, &order, Rules { hopeful: true, ..rules })
     };
     let mut shapes = analyze(&function, &origins);
-    let size = function.values.len();
+    let (size, walks) = (function.values.len(), walks::find(&function, &order, &shapes));
     prepare::permute_exchanges(&mut function, &order, &shapes, gang);
     let has_exchange = function.values.len() > size;
     prepare::regroup_accesses(&mut function, &order, &shapes, &origins);
@@ -60,9 +72,14 @@ pub fn profile(kernel: &Function, setting: &Setting, [across, down]: [u8; 2]) ->
         shapes = analyze(&function, &Origins::new(&function));
     }
 
-    let profile = Profile { has_exchange, ..Profile::default() };
+    let profile = Profile {
+        has_exchange,
+        walks,
+        pressure: pressure(&function, &order, &shapes),
+        ..Profile::default()
+    };
     let mut survey = Survey { function: &function, order: &order, shapes, setting, gang, profile };
-    let weights = weights(&function, &order);
+    let weights = weights(&order);
     order.blocks.iter().for_each(|&block| survey.block(block, weights[block]));
     survey.hottest_loop(&weights);
     let mut profile = survey.profile;
@@ -74,7 +91,7 @@ pub fn profile(kernel: &Function, setting: &Setting, [across, down]: [u8; 2]) ->
 /// The cost of one work-item that keeps the source's vectors whole.
 pub fn whole_cost(function: &Function, setting: &Setting) -> f32 {
     let order = Order::new(function);
-    let weights = weights(function, &order);
+    let weights = weights(&order);
     let block_cost = |&block: &Block| {
         let insts = function[block].insts.iter().map(|&inst| scalar_cost(function, inst, setting));
         let branches = matches!(function[block].terminator, Terminator::Branch { .. });
@@ -83,15 +100,38 @@ pub fn whole_cost(function: &Function, setting: &Setting) -> f32 {
     order.blocks.iter().map(block_cost).sum()
 }
 
-fn weights(function: &Function, order: &Order) -> SecondaryMap<Block, f32> {
-    let (mut weights, mut cold) = (SecondaryMap::new(), SecondaryMap::<Block, bool>::new());
-    for &block in &order.blocks {
-        cold[block] =
-            function[block].cold || order.parent(block).is_some_and(|parent| cold[parent]);
-        let depth = order.loops.around(block).count().min(4) as i32;
-        weights[block] = if cold[block] { 0.0 } else { TRIPS.powi(depth) };
+fn weights(order: &Order) -> SecondaryMap<Block, f32> {
+    let mut weights = SecondaryMap::new();
+    for &block in order.blocks.iter().filter(|&&block| !order.is_cold(block)) {
+        weights[block] = TRIPS.powi(order.loops.around(block).count().min(4) as i32);
     }
     weights
+}
+
+/// Counts each varying value as live from its definition to its last use in the order of blocks.
+fn pressure(function: &Function, order: &Order, shapes: &Divergence) -> u32 {
+    let (mut live, mut count, mut most) = (EntitySet::new(), 0, 0);
+    let registers = |value| match shapes.shape(value).lanes {
+        Step::Varying if !function.ty(value).is_bool() && function[value].op != Op::PtrAdd => {
+            function.ty(value).bytes(64).div_ceil(4)
+        }
+        _ => 0,
+    };
+    for block in order.blocks.iter().rev().map(|&block| &function[block]) {
+        let uses = block.insts.iter().rev().map(|&inst| (Some(inst), function[inst].args.clone()));
+        let params = block.params.iter().map(|&param| (Some(param), Default::default()));
+        let end = (None, block.terminator.values().collect());
+        for (defined, used) in std::iter::once(end).chain(uses).chain(params) {
+            count -= defined.filter(|&value| live.remove(value)).map_or(0, registers);
+            count += used
+                .iter()
+                .filter(|&&arg| live.insert(arg))
+                .map(|&arg| registers(arg))
+                .sum::<u32>();
+            most = if block.cold { most } else { most.max(count) };
+        }
+    }
+    most
 }
 
 /// The type that an instruction works on.
@@ -168,6 +208,7 @@ impl Survey<'_> {
             let leaves = |id| function.successors(block).any(|next| !loops.contains(id, next));
             let ends_loop = loops.innermost(block).is_some_and(leaves);
             let is_erratic = self.depends_on_data(condition);
+            self.profile.has_erratic_branch |= is_erratic;
             let misses = if ends_loop { 3.0 * MISPREDICTION / TRIPS } else { MISPREDICTION };
             self.profile.scalar_cost += weight * if is_erratic { 1.0 + misses } else { 1.0 };
             self.profile.vector_cost += gang_weight * if is_erratic { 3.0 } else { 1.0 };
@@ -251,6 +292,12 @@ impl Survey<'_> {
             let narrowest = self.profile.narrowest_bits.get_or_insert(bytes * 8);
             *narrowest = (bytes * 8).min(*narrowest);
         }
+        self.profile.vector_accesses += u32::from(!step.is_uniform());
+        let is_apart = !step.is_uniform() && distance.is_none_or(|distance| distance >= 64);
+        if let Some(step @ 1..64) = rows.stride().filter(|_| is_apart && weight == 1.0) {
+            self.profile.column_step = Some(step as u32);
+        }
+        let is_close = |offsets: Vec<i64>| offsets.iter().all(|offset| offset.unsigned_abs() < 128);
         let shuffles = components * registers * (1.0 + components.log2());
         match distance {
             _ if step.is_uniform() => (1.0, 0.0),
@@ -258,6 +305,14 @@ impl Survey<'_> {
             _ if rows == Step::By(bytes.into()) && !ty.is_vector() && !is_masked => {
                 self.profile.transposed_bytes = Some(bytes);
                 (4.0 * registers, 0.0)
+            }
+            _ if self.profile.walks.accesses.contains(&value) => {
+                (lanes * bytes as f32 / 16.0 + 2.0 * registers, 0.0)
+            }
+            None if lane_offsets(function, &self.shapes, self.gang.lanes, pointer)
+                .is_some_and(is_close) =>
+            {
+                (1.0 + shuffles, 0.0)
             }
             Some(distance) if distance < 16 => (distance as f32 / 2.0 + shuffles, 0.0),
             _ => {

@@ -34,9 +34,20 @@ fn field(b: &mut Builder, record: Value, offset: usize, ty: Type) -> Value {
     b.load(ty, address, 8)
 }
 
-pub fn tile_bounds(b: &mut Builder, params: LaunchParams, index: Type) -> Bounds {
+pub fn tile_bounds(
+    b: &mut Builder,
+    params: LaunchParams,
+    index: Type,
+    setting: &Setting,
+) -> Bounds {
     let sides = [offset_of!(Tile, start), offset_of!(Tile, end)];
-    [0, 8, 16].map(|dimension| sides.map(|side| field(b, params.tile, side + dimension, index)))
+    [0, 1, 2].map(|dimension| {
+        let size = setting.ask(b, Query::GlobalSize, dimension, index);
+        if b.function.as_constant(size) == Some(1) {
+            return [b.int(index, 0), size];
+        }
+        sides.map(|side| field(b, params.tile, side + 8 * usize::from(dimension), index))
+    })
 }
 
 /// Replaces the queries that are left, which are all the same for a work-group.

@@ -45,6 +45,9 @@ pub fn run(
     let [across, down, planes] = [0, 1, 2].map(|dimension| {
         let length = setting.ask(b, Query::EnqueuedLocalSize, dimension, index);
         let [start, end] = tile[usize::from(dimension)];
+        if b.function.as_constant(end) == Some(1) {
+            return [start, end];
+        }
         let last = b.binary_imm(BinaryOp::Add, end, -1);
         let [first, last] = [start, last].map(|id| b.binary(BinaryOp::Udiv, id, length));
         [first, b.binary_imm(BinaryOp::Add, last, 1)]

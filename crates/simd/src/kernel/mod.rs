@@ -11,6 +11,7 @@ mod ids;
 mod plan;
 mod regions;
 mod sweep;
+mod walks;
 
 use manylane_ir::{Builder, FuncId, Function, LaunchFacts, Module, Type, Value};
 use manylane_target::Target;
@@ -52,7 +53,7 @@ pub fn vectorize_kernel(
     let launch = entry::add_launch_params(&mut body);
     let mut b = Builder::new(&mut body, Function::ENTRY);
     let mut sweep = Sweep { plan: &plan, setting: &setting, remarks: Vec::new() };
-    let bounds = entry::tile_bounds(&mut b, launch, plan.index);
+    let bounds = entry::tile_bounds(&mut b, launch, plan.index, &setting);
     let group_ids: Option<[Value; 3]> = match regions {
         Some(regions) => Some(groups::run(&mut b, &mut sweep, regions, &shared, bounds)),
         None => {

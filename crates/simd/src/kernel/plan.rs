@@ -14,7 +14,16 @@ const FULL_BUDGET: u32 = 3000;
 /// The most private memory that a gang's own copies may take.
 const PRIVATE_BUDGET: u64 = 1 << 20;
 
+/// The most vector instructions of a kernel that is always worth the full effort.
+const SHORT_KERNEL: u32 = 12;
+
 const CACHE_LINE: u32 = 64;
+
+/// The fewest lines in a band of a kernel that runs down columns.
+const LEAST_BAND: u32 = 16;
+
+/// Vectors that stay whole need fewer registers and broadcasts than the costs show.
+const WHOLE_BIAS: f32 = 0.75;
 
 /// What gangs are laid over.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -163,6 +172,9 @@ pub fn choose(mut whole: Function, setting: &Setting, options: &Options) -> (Fun
             }
         }
     }
+    // A short loop is soon compiled, and a single launch may spend long in it.
+    let is_short_loop = profile.carried.is_some() && profile.vector_instructions <= SHORT_KERNEL;
+    let effort = if is_short_loop { Effort::Full } else { options.effort };
     let known = lengths.filter(|_| space == Space::Grid || facts.uniform_groups);
     let mut plan = Plan {
         space,
@@ -172,7 +184,7 @@ pub fn choose(mut whole: Function, setting: &Setting, options: &Options) -> (Fun
         axes,
         rows_in_line: !has_lines,
         band: 1,
-        assumes_interior: options.effort == Effort::Full,
+        assumes_interior: effort == Effort::Full,
         index: if facts.small_grid { Type::I32 } else { setting.module.size_type() },
         lengths: [0, 1].map(|axis| known.map(|lengths| lengths[usize::from(axes[axis])])),
     };
@@ -180,15 +192,22 @@ pub fn choose(mut whole: Function, setting: &Setting, options: &Options) -> (Fun
         return (split, plan);
     }
 
-    let scalar_cost =
-        if needs.vectors { cost::whole_cost(&whole, setting) } else { profile.scalar_cost };
+    let mut scalar_cost = profile.scalar_cost;
+    if needs.vectors {
+        prepare::transpose_columns(&mut whole);
+        setting.clean_up(&mut whole);
+        // Components that do not fit in registers cost a store and a load each time.
+        let crowding = profile.pressure as f32 / setting.target.vector_registers() as f32;
+        scalar_cost = cost::whole_cost(&whole, setting) * WHOLE_BIAS / crowding.clamp(1.0, 1.6);
+    }
     let is_worthwhile = !profile.may_spin && profile.vector_cost < scalar_cost;
     plan.gang = options.gang.unwrap_or_else(|| {
         let most = [0, 1].map(|axis| lengths.map(|lengths| lengths[usize::from(axes[axis])]));
-        let gang = match (is_worthwhile, options.effort) {
+        let gang = match (is_worthwhile, effort) {
             (true, Effort::Full) => wide_gang(&profile, has_lines, setting),
             (true, Effort::Quick) => plan.gang,
-            (false, _) => Gang { lanes: 1, rows: 1 },
+            (false, Effort::Full) => scalar_gang(&profile, setting),
+            (false, Effort::Quick) => Gang { lanes: 1, rows: 1 },
         };
         fitted(gang, most, &mut plan.rows_in_line, &split)
     });
@@ -197,14 +216,19 @@ pub fn choose(mut whole: Function, setting: &Setting, options: &Options) -> (Fun
     plan.edge_lanes = if is_hvx { plan.gang.lanes } else { plan.gang.lanes.min(native) };
     plan.assumes_interior &= plan.gang.items() > 1;
     plan.band = plan.span()[1];
-    if let Some(bytes) =
-        profile.transposed_bytes.filter(|_| space == Space::Grid && !plan.rows_in_line)
-    {
-        plan.band = plan.band.max(CACHE_LINE / bytes);
+    if let Some(step) = profile.column_step.filter(|_| space == Space::Grid && !plan.rows_in_line) {
+        plan.band = plan.band.max(LEAST_BAND).max((CACHE_LINE / step).next_power_of_two());
     }
-    if needs.vectors && plan.gang.lanes == 1 {
-        ready(&mut whole);
+    if plan.gang.lanes == 1 {
+        // Scalar code does best with the source's own addresses.
         return (whole, plan);
+    }
+    if effort == Effort::Full && !profile.walks.loops.is_empty() {
+        for &(header, factor) in &profile.walks.loops {
+            manylane_opt::unroll_counted(&mut split, &setting.context(), header, factor);
+        }
+        setting.clean_up(&mut split);
+        ready(&mut split);
     }
     (split, plan)
 }
@@ -234,31 +258,51 @@ fn wide_gang(profile: &Profile, has_lines: bool, setting: &Setting) -> Gang {
     // Narrow data fills its registers; the 32-bit values beside it then take several.
     let mut registers = profile.narrowest_bits.map_or(1, |bits| (32 / bits).max(1));
     let mut rows = 1;
-    if profile.per_lane_share > 0.5 || profile.has_exchange {
+    // Independent chains of instructions hide one another's latency, as far as registers allow.
+    let chains = |each: u32, most: u32| {
+        1 << (target.vector_registers() * 3 / 2 / each.max(1)).clamp(1, most).ilog2()
+    };
+    if profile.has_exchange {
         registers = 1;
     } else if let Some(bytes) = profile.transposed_bytes.filter(|_| has_lines) {
         (registers, rows) = (registers.min(2), (32 / bytes).min(16));
     } else if let Some(carried) = profile.carried {
-        // As many independent chains as the registers hold, to hide each one's latency.
         let masks = u32::from(profile.has_divergent_loop && !target.has_mask_registers());
-        let chains = (target.vector_registers() * 3 / 4 / (carried + masks).max(1)).clamp(1, 8);
-        let chains = 1 << chains.ilog2();
-        if profile.rows_share_loads && has_lines && chains >= 4 {
-            registers = registers.max(2);
+        let is_tile = profile.rows_share_loads && has_lines && !profile.has_erratic_branch;
+        let chains: u32 = match is_tile && profile.vector_instructions < 16 {
+            true => chains(3 * carried, 16),
+            false => chains(carried + masks + 2, 4),
+        };
+        if !profile.walks.loops.is_empty() {
+            (registers, rows) = (1, if is_tile { chains.min(8) } else { 1 });
+        } else {
+            registers = registers.max(chains / 4);
+            rows = (chains / registers).clamp(1, 4);
         }
-        rows = (chains / registers).clamp(1, 4);
     } else if target.arch == Arch::Hexagon && has_lines {
         // It runs in order, so only independent rows fill its packets.
         rows = 4;
-    } else if profile.vector_instructions < 16 {
+    } else if profile.vector_instructions > 6 * profile.vector_accesses {
+        rows = (chains(profile.pressure + 1, 4) / registers).max(1);
+    } else if profile.per_lane_share < 0.5 && profile.pressure < 8 {
         registers = registers.max(2);
-    } else {
-        rows = (2 / registers).max(1);
     }
     while registers * rows > room {
         *(if rows > 1 { &mut rows } else { &mut registers }) /= 2;
     }
     Gang { lanes: (native * registers) as u16, rows: rows as u16 }
+}
+
+/// The gang for code that is not worth spreading across lanes.
+fn scalar_gang(profile: &Profile, setting: &Setting) -> Gang {
+    let target = setting.target;
+    let carried = profile.carried.filter(|_| !profile.has_erratic_branch && !profile.may_spin);
+    let registers = carried.map(|carried| (carried * 4).div_ceil(target.vector_bytes()));
+    let rows = match registers {
+        Some(1..=2) if profile.vector_instructions < FULL_BUDGET => 4,
+        _ => 1,
+    };
+    Gang { lanes: 1, rows }
 }
 
 /// Shrinks a gang to a space of these lengths, and to the budget for private memory.
@@ -268,11 +312,14 @@ fn fitted(
     rows_in_line: &mut bool,
     kernel: &Function,
 ) -> Gang {
-    let [width, height] = lengths.map(|length| length.unwrap_or(u64::MAX));
+    let ([width, height], wanted) =
+        (lengths.map(|length| length.unwrap_or(u64::MAX)), gang.items());
     while u64::from(gang.lanes / 2) >= width || gang.lanes > 8 && wastes(gang.lanes.into(), width) {
         gang.lanes /= 2;
     }
     *rows_in_line |= height < gang.rows.into() && width >= gang.items().into();
+    // What a narrow space takes from the lanes, the rows can make up for.
+    gang.rows = gang.rows.max((wanted / u32::from(gang.lanes)).min(4) as u16);
     let overflows = |gang: Gang| match *rows_in_line {
         true => wastes(gang.items(), width),
         false => wastes(gang.rows.into(), height),

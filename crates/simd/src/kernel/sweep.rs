@@ -4,7 +4,6 @@ use manylane_ir::{BinaryOp, Builder, Comparison, Function, Type, Value};
 
 use super::ids;
 use super::plan::Plan;
-use crate::analysis::{Origins, View};
 use crate::edit::counted_loop;
 use crate::gang::Setting;
 use crate::{Gang, Remark, prepare};
@@ -82,12 +81,11 @@ impl Sweep<'_> {
         if !does_nothing && plan.has_room() && (plan.gang != edge_gang || plan.assumes_interior) {
             let mut function = bound(region.clone(), plan.gang, false);
             if plan.assumes_interior {
-                let origins = Origins::new(&function);
-                let rules = setting.rules(plan.gang, View::Gang, &origins);
                 self.remarks.extend(prepare::assume_interior(
                     &mut function,
-                    rules,
+                    plan.gang,
                     plan.has_short_rows(),
+                    setting,
                 ));
             }
             let may_give_up = function.result != Type::VOID;

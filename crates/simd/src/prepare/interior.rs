@@ -12,12 +12,16 @@ use manylane_ir::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::analysis::{Rules, Shape};
+use crate::analysis::{Origins, Rules, Shape, View};
 use crate::edit::{address_count, copy_expression, split_block};
-use crate::{Remark, RemarkKind};
+use crate::gang::Setting;
+use crate::{Gang, Remark, RemarkKind};
 
 /// The deepest expression that the check repeats.
 const DEEPEST: u32 = 40;
+
+/// The furthest that a loop's counter may take a value from where it starts. The edge is as wide.
+const MOST_SLACK: i64 = 64;
 
 /// The most things assumed: each costs time in every gang, and more gangs fail.
 const MOST_ASSUMPTIONS: usize = 96;
@@ -33,9 +37,23 @@ struct Early {
     is_assumed: bool,
 }
 
+/// A value that lies within constant bounds of an early one, as `x + dx` does in a short loop.
+#[derive(Clone, Copy)]
+struct Loose {
+    anchor: Value,
+    slack: [i64; 2],
+}
+
 /// Returns what was assumed. If anything was, the function now returns whether it ran.
-pub fn assume_interior(function: &mut Function, rules: Rules, short_rows: bool) -> Vec<Remark> {
-    let steering = steering_values(function);
+pub fn assume_interior(
+    function: &mut Function,
+    gang: Gang,
+    short_rows: bool,
+    setting: &Setting,
+) -> Vec<Remark> {
+    let (steering, origins) = (steering_values(function), Origins::new(function));
+    let rules = setting.rules(gang, View::Gang, &origins);
+    let slacks = slacks(function, &steering, setting);
     let mut before_effects = true;
     let early_loads: Vec<Value> = (function[Function::ENTRY].insts.iter().copied())
         .filter(|&inst| {
@@ -49,6 +67,7 @@ pub fn assume_interior(function: &mut Function, rules: Rules, short_rows: bool) 
         b: Builder::new(function, Function::ENTRY),
         rules,
         early: SecondaryMap::new(),
+        loose: FxHashMap::default(),
         copies: FxHashMap::default(),
         assumptions: Vec::new(),
     };
@@ -62,12 +81,16 @@ pub fn assume_interior(function: &mut Function, rules: Rules, short_rows: bool) 
         let inst = &mut interior.b.function[value];
         inst.args.iter_mut().for_each(|arg| *arg = *names.get(arg).unwrap_or(arg));
         let (span, may_move) = (inst.span, inst.op.is_pure() || early_loads.contains(&value));
-        let Some(early) = may_move.then(|| interior.learn(value)).flatten() else { continue };
-        if steering.contains(value)
-            && early.is_wide_ranging
-            && interior.assumptions.len() < MOST_ASSUMPTIONS
-            && let Some(simpler) = interior.simplify(value, early)
-        {
+        let early = may_move.then(|| interior.learn(value)).flatten();
+        if !steering.contains(value) || interior.assumptions.len() >= MOST_ASSUMPTIONS {
+            continue;
+        }
+        let simpler = match early {
+            Some(early) if early.is_wide_ranging => interior.simplify(value, early),
+            Some(_) => None,
+            None => interior.simplify_loose(value, slacks.get(&value).copied()),
+        };
+        if let Some(simpler) = simpler {
             remarks.push(Remark { span, kind: RemarkKind::Interior });
             names.insert(value, simpler);
         }
@@ -114,6 +137,38 @@ fn steering_values(function: &Function) -> EntitySet<Value> {
     steering
 }
 
+/// For each sum or difference that has a small operand: the other operand's index, and the bounds
+/// of what is added to it.
+fn slacks(
+    function: &Function,
+    steering: &EntitySet<Value>,
+    setting: &Setting,
+) -> FxHashMap<Value, (usize, [i64; 2])> {
+    let ranges = manylane_opt::Ranges::new(function, &setting.context());
+    let mut slacks = FxHashMap::default();
+    for &block in &ranges.cfg().order {
+        for &value in function[block].insts.iter().filter(|&&value| steering.contains(value)) {
+            let small = |index: usize| {
+                let range = ranges.at(function, function[value].args[index], block);
+                (range.smin >= -MOST_SLACK && range.smax <= MOST_SLACK)
+                    .then_some([range.smin, range.smax])
+            };
+            let found = match function[value].op {
+                _ if function.ty(value).is_vector() || function.ty(value).lane_bits(64) < 32 => {
+                    None
+                }
+                Op::Binary(BinaryOp::Add) => {
+                    small(1).map(|s| (0, s)).or_else(|| Some((1, small(0)?)))
+                }
+                Op::Binary(BinaryOp::Sub) => small(1).map(|[least, most]| (0, [-most, -least])),
+                _ => None,
+            };
+            slacks.extend(found.map(|found| (value, found)));
+        }
+    }
+    slacks
+}
+
 fn all(b: &mut Builder, condition: Value) -> Value {
     b.emit(Op::Collective(Collective::Reduce(BinaryOp::And), Scope::Gang), Type::BOOL, &[condition])
 }
@@ -123,6 +178,7 @@ struct Interior<'a> {
     b: Builder<'a>,
     rules: Rules<'a>,
     early: SecondaryMap<Value, Option<Early>>,
+    loose: FxHashMap<Value, Loose>,
     /// The check's own copies of early values.
     copies: FxHashMap<Value, Value>,
     /// Booleans that are the same along each row.
@@ -192,13 +248,67 @@ impl Interior<'_> {
             }
             _ => None,
         }?;
+        self.adopt_from(start, early);
+        Some(simpler)
+    }
+
+    /// Notes what is loose, and returns a replacement for a test or clamp of something loose.
+    fn simplify_loose(&mut self, value: Value, slack: Option<(usize, [i64; 2])>) -> Option<Value> {
+        use BinaryOp::{Smax, Smin, Umax, Umin};
+        use Comparison::{Sle, Slt, Ule, Ult};
+        let inst = self.b.function[value].clone();
+        if let Some((index, [least, most])) = slack {
+            let moves = |early: Early| early.is_wide_ranging && !early.shape.is_uniform();
+            let anchor = inst.args[index];
+            let own = self
+                .early(anchor)
+                .filter(|&early| moves(early))
+                .map(|_| Loose { anchor, slack: [0; 2] });
+            let Loose { anchor, slack } = own.or(self.loose.get(&anchor).copied())?;
+            self.loose.insert(value, Loose { anchor, slack: [slack[0] + least, slack[1] + most] });
+            return None;
+        }
+        let side = inst.args.iter().position(|arg| self.loose.contains_key(arg))?;
+        let signed = match inst.op {
+            Op::Compare(Slt | Sle) | Op::Binary(Smin | Smax) => true,
+            Op::Compare(Ult | Ule) | Op::Binary(Umin | Umax) => false,
+            _ => return None,
+        };
+        let (Loose { anchor, slack }, bound) = (self.loose[&inst.args[side]], inst.args[1 - side]);
+        let is_strided = self.span(anchor).is_some();
+        let is_test = matches!(inst.op, Op::Compare(_)) && self.shape(anchor).lanes.is_uniform();
+        self.early(bound)
+            .filter(|bound| bound.shape.lanes.is_uniform() && (is_strided || is_test))?;
+
+        let (start, at_most) =
+            (self.b.function[Function::ENTRY].insts.len(), if signed { Sle } else { Ule });
+        let (ends, bound) = (self.ends_or_same(anchor, signed), self.copy(bound));
+        let [least, most] =
+            [0, 1].map(|end| self.b.binary_imm(BinaryOp::Add, ends[end], slack[end]));
+        self.assume(at_most, least, most);
+        let mut operands = [[bound; 2]; 2];
+        operands[side] = [least, most];
+        let simpler = match inst.op {
+            Op::Compare(comparison) => self.settle(comparison, operands[0], operands[1]),
+            _ => {
+                let is_min = matches!(inst.op, Op::Binary(Smin | Umin));
+                let (below, above) = if is_min { (most, bound) } else { (bound, least) };
+                self.assume(at_most, below, above);
+                inst.args[side]
+            }
+        };
+        self.adopt_from(start, self.early(anchor)?);
+        Some(simpler)
+    }
+
+    /// Records the check's instructions from `start` on as early, like `early`.
+    fn adopt_from(&mut self, start: usize, early: Early) {
         for index in start..self.b.function[Function::ENTRY].insts.len() {
             let own = self.b.function[Function::ENTRY].insts[index];
             self.copies.insert(own, own);
             let shape = self.rules.of(self.b.function, own, |arg| self.shape(arg));
             self.early[own] = Some(Early { shape, is_assumed: true, ..early });
         }
-        Some(simpler)
     }
 
     fn comparison(&mut self, comparison: Comparison, x: Value, y: Value) -> Option<Value> {
@@ -214,11 +324,16 @@ impl Interior<'_> {
             Ult | Ule => (self.ends_or_same(x, false), self.ends_or_same(y, false)),
             _ => return self.inequality(comparison, x, y),
         };
+        Some(self.settle(comparison, x_ends, y_ends))
+    }
+
+    /// Assumes that an ordering is the same for all values between these ends.
+    fn settle(&mut self, comparison: Comparison, x_ends: [Value; 2], y_ends: [Value; 2]) -> Value {
         let always = self.b.compare(comparison, x_ends[1], y_ends[0]);
         let ever = self.b.compare(comparison, x_ends[0], y_ends[1]);
         let always = all(&mut self.b, always);
-        self.assume(Eq, always, ever);
-        Some(always)
+        self.assume(Comparison::Eq, always, ever);
+        always
     }
 
     /// Assumes that no lane is the one whose values are equal.

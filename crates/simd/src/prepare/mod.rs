@@ -2,6 +2,7 @@
 
 mod addresses;
 mod bulk;
+mod columns;
 mod exchanges;
 mod interior;
 mod normalize;
@@ -10,6 +11,7 @@ mod regroup;
 
 pub use addresses::simplify_addresses;
 pub use bulk::expand_small_copies;
+pub use columns::transpose_columns;
 pub use exchanges::permute_exchanges;
 pub use interior::assume_interior;
 pub use normalize::normalize;

@@ -21,8 +21,9 @@ use smallvec::SmallVec;
 
 pub use collectives::{reduce_lanes, scan_lanes};
 use forms::{Form, On, Values};
+pub use transposes::mix;
 
-use crate::analysis::{Divergence, Order, Rules, Step};
+use crate::analysis::{Divergence, Order, Origins, Rules, Step};
 use crate::linearize::{Mask, Masks};
 use crate::{Gang, Remark, RemarkKind};
 
@@ -41,18 +42,21 @@ pub fn widen(
         scalar,
         shapes: Divergence::new(scalar, &order, rules),
         hopes: Divergence::new(scalar, &order, Rules { hopeful: true, ..rules }),
+        origins: rules.origins,
+        parked: None,
         gang: rules.gang,
         target,
         forms: SecondaryMap::with_capacity(scalar.values.len()),
         blocks: SecondaryMap::new(),
         mask: None,
+        is_cold: false,
         spare: None,
         remarks: Vec::new(),
     };
     widener.declare_blocks(&order.blocks);
     for &block in &order.blocks {
         widener.b.block = widener.blocks[block].expect("every block was declared");
-        widener.mask = masks[block];
+        (widener.mask, widener.is_cold) = (masks[block], order.is_cold(block));
         scalar[block].insts.iter().for_each(|&value| widener.instruction(value));
         widener.terminator(block);
     }
@@ -65,6 +69,9 @@ struct Widener<'a> {
     scalar: &'a Function,
     shapes: Divergence,
     hopes: Divergence,
+    origins: &'a Origins,
+    /// The offsets whose lanes were last wanted one by one, the block, and their copy on the stack.
+    parked: Option<(Value, Block, Value)>,
     gang: Gang,
     target: &'a Target,
     /// For each scalar value, one form if all rows agree, or else one a row.
@@ -72,6 +79,7 @@ struct Widener<'a> {
     blocks: SecondaryMap<Block, Option<Block>>,
     /// That of the block being widened.
     mask: Option<Mask>,
+    is_cold: bool,
     /// Memory that stands in for an address when no work-item is on.
     spare: Option<Slot>,
     remarks: Vec<Remark>,
@@ -244,7 +252,8 @@ impl Widener<'_> {
             }
             _ if is_lanewise && inst.op != Op::Permute => self.lanewise(inst, row),
             _ => {
-                let run = |this: &mut Self, args: &[Value]| this.b.emit(inst.op.clone(), inst.ty, args);
+                let run =
+                    |this: &mut Self, args: &[Value]| this.b.emit(inst.op.clone(), inst.ty, args);
                 self.each_lane(&inst.args, row, On::All, inst.ty, run)
             }
         }
@@ -287,6 +296,8 @@ impl Widener<'_> {
     }
 
     fn remark(&mut self, kind: RemarkKind) {
-        self.remarks.push(Remark { span: self.b.span, kind });
+        if !self.is_cold {
+            self.remarks.push(Remark { span: self.b.span, kind });
+        }
     }
 }

@@ -137,7 +137,7 @@ impl Widener<'_> {
     }
 
     /// Room on the stack for a vector.
-    fn buffer(&mut self, ty: Type) -> Value {
+    pub(super) fn buffer(&mut self, ty: Type) -> Value {
         let size = stored_type(ty).bytes(self.target.address_bits());
         let align = size.min(self.target.vector_bytes());
         let slot = self.b.function.slots.push(SlotData { size, align });

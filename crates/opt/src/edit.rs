@@ -66,12 +66,32 @@ pub(crate) fn edges_to(function: &Function, from: Block, to: Block) -> impl Iter
     function[from].terminator.edges().iter().filter(move |edge| edge.block == to)
 }
 
-/// The block that a single edge leads from, if no other leads to `block`.
-pub(crate) fn sole_predecessor(function: &Function, cfg: &Cfg, block: Block) -> Option<Block> {
-    match *cfg.predecessors(block) {
-        [from] if edges_to(function, from, block).nth(1).is_none() => Some(from),
-        _ => None,
+/// The condition and outcome of the branch that alone leads to `block`, if there is one.
+pub(crate) fn deciding_branch(
+    function: &Function,
+    cfg: &Cfg,
+    block: Block,
+) -> Option<(Value, bool)> {
+    let [from] = *cfg.predecessors(block) else { return None };
+    let Terminator::Branch { condition, edges: [then, otherwise] } = &function[from].terminator
+    else {
+        return None;
+    };
+    (then.block != otherwise.block).then_some((*condition, then.block == block))
+}
+
+/// The edges that lead to each block that has parameters, each as a block and an index.
+pub(crate) fn argument_edges(
+    function: &Function,
+    cfg: &Cfg,
+) -> SecondaryMap<Block, Vec<(Block, usize)>> {
+    let mut edges = SecondaryMap::<Block, Vec<_>>::new();
+    for (from, index, to) in cfg.order.iter().flat_map(|&from| numbered_edges(function, from)) {
+        if !function[to].params.is_empty() {
+            edges[to].push((from, index));
+        }
     }
+    edges
 }
 
 /// Leads `edges`, each a block and an index, to `target` through one new block. What they all pass

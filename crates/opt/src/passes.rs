@@ -89,6 +89,7 @@ pub fn optimize_function(function: &mut Function, context: &Context, options: &O
         lower_images(function, context);
     }
     step!(infer_address_spaces(function, context));
+    step!(find_global_ids(function, context));
     // Unrolling makes indices constant, and promotion then makes more counts constant.
     for _ in 0..MAX_UNROLL_ROUNDS {
         if !step!(unroll_loops(function, context)) {
@@ -98,6 +99,9 @@ pub fn optimize_function(function: &mut Function, context: &Context, options: &O
             step!(infer_address_spaces(function, context));
         }
     }
+    // What is left in the arms of a branch is then more often pure.
+    step!(hoist_common(function, context));
+    step!(merge_stores(function, context));
     // Selects first: threading would part the paths that they join.
     step!(convert_branches(function, context));
     if step!(thread_jumps(function)) {

@@ -4,7 +4,7 @@ use manylane_ir::cfg::Cfg;
 use manylane_ir::{Args, Block, Function, Op, SecondaryMap, Value};
 use rustc_hash::FxHashMap;
 
-use crate::edit::{Replacements, edges_to, homes, retain_params};
+use crate::edit::{Replacements, argument_edges, homes, retain_params};
 
 /// Says whether a parameter was dropped.
 pub(super) fn drop_trivial(function: &mut Function, cfg: &Cfg) -> bool {
@@ -13,13 +13,13 @@ pub(super) fn drop_trivial(function: &mut Function, cfg: &Cfg) -> bool {
     if blocks.is_empty() {
         return false;
     }
-    let homes = homes(function, cfg);
+    let (homes, edges) = (homes(function, cfg), argument_edges(function, cfg));
     let mut replacements = Replacements::default();
     // Forward settles joins, and backward settles nests of loops.
     loop {
         let mut changed = false;
         for &block in &blocks {
-            changed |= visit(function, cfg, &homes, block, &mut replacements);
+            changed |= visit(function, cfg, &homes, block, &edges[block], &mut replacements);
         }
         if !changed {
             break;
@@ -37,13 +37,13 @@ fn visit(
     cfg: &Cfg,
     homes: &SecondaryMap<Value, Option<Block>>,
     block: Block,
+    edges: &[(Block, usize)],
     replacements: &mut Replacements,
 ) -> bool {
     let mut columns = vec![Args::new(); function[block].params.len()];
-    for &from in cfg.predecessors(block) {
-        for edge in edges_to(function, from, block) {
-            columns.iter_mut().zip(&edge.args).for_each(|(column, &arg)| column.push(arg));
-        }
+    for &(from, index) in edges {
+        let args = &function[from].terminator.edges()[index].args;
+        columns.iter_mut().zip(args).for_each(|(column, &arg)| column.push(arg));
     }
     let mut twins = FxHashMap::default();
     let mut changed = false;

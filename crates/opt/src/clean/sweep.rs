@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::edit::{
-    Replacements, dominator_preorder, is_cycle_entry, retain_params, sole_predecessor,
+    Replacements, deciding_branch, dominator_preorder, is_cycle_entry, retain_params,
 };
 use crate::{Context, Folder};
 
@@ -118,10 +118,8 @@ struct Conditions(FxHashMap<Value, (bool, Block)>);
 
 impl Conditions {
     fn enter(&mut self, function: &Function, cfg: &Cfg, block: Block) {
-        if let Some(from) = sole_predecessor(function, cfg, block)
-            && let Terminator::Branch { condition, edges } = &function[from].terminator
-        {
-            for (value, outcome) in implied(function, *condition, edges[0].block == block) {
+        if let Some((condition, outcome)) = deciding_branch(function, cfg, block) {
+            for (value, outcome) in implied(function, condition, outcome) {
                 self.0.insert(value, (outcome, block));
             }
         }

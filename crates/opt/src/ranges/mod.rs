@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use crate::Context;
 use crate::clean::implied;
-use crate::edit::{is_cycle_entry, sole_predecessor};
+use crate::edit::{argument_edges, deciding_branch, is_cycle_entry};
 use crate::fold::{negation, split_sum};
 pub use range::Range;
 
@@ -31,6 +31,7 @@ const MAX_CONSTRAINTS: usize = 12;
 /// values and blocks; of newer ones it knows nothing.
 pub struct Ranges {
     cfg: Cfg,
+    edges: SecondaryMap<Block, Vec<(Block, usize)>>,
     ranges: SecondaryMap<Value, Option<Range>>,
     constraints: FxHashMap<Value, SmallVec<[(Block, Constraint); 2]>>,
 }
@@ -48,17 +49,22 @@ impl Ranges {
         let cfg = Cfg::new(function);
         let mut constraints = FxHashMap::<Value, SmallVec<_>>::default();
         for &block in &cfg.order {
-            let Some(from) = sole_predecessor(function, &cfg, block) else { continue };
-            let index = function.successors(from).position(|next| next == block).unwrap_or(0);
-            for (value, constraint) in edge_constraints(function, from, index) {
+            let Some((condition, outcome)) = deciding_branch(function, &cfg, block) else {
+                continue;
+            };
+            for (value, constraint) in condition_constraints(function, condition, outcome) {
                 let list = constraints.entry(value).or_default();
                 if list.len() < MAX_CONSTRAINTS {
                     list.push((block, constraint));
                 }
             }
         }
-        let mut this =
-            Ranges { cfg, ranges: SecondaryMap::with_capacity(function.values.len()), constraints };
+        let mut this = Ranges {
+            edges: argument_edges(function, &cfg),
+            cfg,
+            ranges: SecondaryMap::with_capacity(function.values.len()),
+            constraints,
+        };
         for &param in function.params() {
             let zeros = function.pointer_facts[param].align_log2;
             this.ranges[param] = Some(Range::full(function.ty(param)).with_zeros(zeros.into()));
@@ -205,21 +211,19 @@ impl Ranges {
     fn passed_to(&self, function: &Function, block: Block) -> SmallVec<[Option<Range>; 4]> {
         let mut passed: SmallVec<[Option<Range>; 4]> =
             smallvec::smallvec![None; function[block].params.len()];
-        for &from in self.cfg.predecessors(block) {
-            let edges = function[from].terminator.edges().iter().enumerate();
-            for (index, edge) in edges.filter(|(_, edge)| edge.block == block) {
-                let constraints = edge_constraints(function, from, index);
-                for (all, &arg) in passed.iter_mut().zip(&edge.args) {
-                    if self.known(function, arg).is_none() {
-                        continue;
-                    }
-                    let on_edge = constraints.iter().filter(|&&(value, _)| value == arg);
-                    let range = on_edge
-                        .fold(self.at(function, arg, from), |range, &(_, constraint)| {
-                            self.constrain(function, range, constraint)
-                        });
-                    *all = Some(all.map_or(range, |all| all.union(range)));
+        for &(from, index) in &self.edges[block] {
+            let edge = &function[from].terminator.edges()[index];
+            let constraints = edge_constraints(function, from, index);
+            for (all, &arg) in passed.iter_mut().zip(&edge.args) {
+                if self.known(function, arg).is_none() {
+                    continue;
                 }
+                let on_edge = constraints.iter().filter(|&&(value, _)| value == arg);
+                let range = on_edge
+                    .fold(self.at(function, arg, from), |range, &(_, constraint)| {
+                        self.constrain(function, range, constraint)
+                    });
+                *all = Some(all.map_or(range, |all| all.union(range)));
             }
         }
         passed

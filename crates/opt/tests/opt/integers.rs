@@ -213,3 +213,35 @@ fn components_that_are_treated_alike_are_rejoined() {
         "#]],
     );
 }
+
+#[test]
+fn a_global_id_that_is_spelled_out_is_found() {
+    check(
+        "
+        export fn @f(n: i32) -> i32 {
+        start:
+            wide_group = group_id.1
+            wide_size = enqueued_local_size.1
+            wide_place = local_id.1
+            group: i32 = trunc wide_group
+            size: i32 = trunc wide_size
+            place: i32 = trunc wide_place
+            first = mul size, group
+            moved = add first, n
+            id = add moved, place
+            return id
+        }",
+        expect![[r#"
+            export fn @f(v0: i32) -> i32 {
+            b0:
+                v1: i64 = global_id.1
+                v2: i64 = global_offset.1
+                v3: i32 = trunc v1
+                v4: i32 = trunc v2
+                v5: i32 = sub v3, v4
+                v6: i32 = add v5, v0
+                return v6
+            }
+        "#]],
+    );
+}

@@ -197,3 +197,76 @@ fn an_accumulator_in_memory_is_touched_only_if_the_loop_runs() {
         "#]],
     );
 }
+
+#[test]
+fn arms_that_load_and_store_the_same_places_become_a_select() {
+    check(
+        "
+        export fn @f(a: ptr.global, b: ptr.global, i: i32, c: bool) {
+        start:
+            branch c, left, right
+        left:
+            from_left = ptr_add a, i
+            x: i8 = load.1 from_left
+            raised = add x, i8 1
+            to_left = ptr_add b, i
+            store.1 to_left, raised
+            return
+        right:
+            from_right = ptr_add a, i
+            y: i8 = load.1 from_right
+            to_right = ptr_add b, i
+            store.1 to_right, y
+            return
+        }",
+        expect![[r#"
+            export fn @f(v0: ptr.global, v1: ptr.global, v2: i32, v3: bool) {
+            b0:
+                v4: ptr.global = ptr_add v0, v2
+                v5: i8 = load.1 v4
+                v6: ptr.global = ptr_add v1, v2
+                v7: i8 = add v5, i8 1
+                v8: i8 = select v3, v7, v5
+                store.1 v6, v8
+                return
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn accesses_in_arms_stay_behind_what_may_alias_them() {
+    check(
+        "
+        export fn @f(a: ptr.global, b: ptr.global, c: bool) {
+        start:
+            branch c, left, right
+        left:
+            store.1 b, i8 1
+            x: i8 = load.1 a
+            raised = add x, i8 1
+            store.1 a, raised
+            return
+        right:
+            y: i8 = load.1 a
+            store.1 b, y
+            return
+        }",
+        expect![[r#"
+            export fn @f(v0: ptr.global, v1: ptr.global, v2: bool) {
+            b0:
+                branch v2, b1, b2
+            b1:
+                store.1 v1, i8 1
+                v3: i8 = load.1 v0
+                v4: i8 = add v3, i8 1
+                store.1 v0, v4
+                return
+            b2:
+                v5: i8 = load.1 v0
+                store.1 v1, v5
+                return
+            }
+        "#]],
+    );
+}

@@ -49,7 +49,7 @@ pub struct PointerFacts {
     pub distinct: bool,
     /// The object is near (see [`NEAR_LIMIT`]).
     pub near: bool,
-    /// The bytes from the pointer to the end of its object, all of which may be read.
+    /// The pointer is to the start of its object, which has this many bytes. All may be read.
     pub size: Option<u64>,
 }
 

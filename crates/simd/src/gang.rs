@@ -118,7 +118,7 @@ impl<'a> Setting<'a> {
 
         let origins = Origins::new(&function);
         let rules = self.rules(gang, View::Gang, &origins);
-        let (wide, memory_remarks) = widen::widen(&function, &masks, rules, self.target);
+        let (wide, memory_remarks) = widen::widen(&function, &masks, rules, self);
         self.verify(&wide);
         remarks.extend(memory_remarks);
         (wide, remarks)

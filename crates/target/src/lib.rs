@@ -168,6 +168,11 @@ impl Target {
             && (self.has(Features::AVX512) || self.has(Features::AVX2) && lane_bits >= 32)
     }
 
+    /// Whether one instruction picks lanes of this width by a vector of indices.
+    pub fn has_permute(&self, lane_bits: u32) -> bool {
+        self.arch == Arch::X86 && self.has(Features::AVX2) && lane_bits >= 32
+    }
+
     /// Whether a gather instruction beats a load for each lane.
     pub fn has_fast_gather(&self) -> bool {
         let is_amd = self.model.as_deref().is_some_and(|model| model.starts_with("znver"));

@@ -183,7 +183,7 @@ fn pointer(launch: &Launch, index: usize) -> PointerFacts {
             && !reach.escapes
             && others.all(|(_, other)| other.end <= reach.start || reach.end <= other.start),
         near: is_bounded && reach.end - reach.start <= NEAR_LIMIT,
-        size: is_bounded.then(|| reach.end - address),
+        size: (is_bounded && address == reach.start).then(|| reach.end - address),
     }
 }
 

@@ -35,8 +35,8 @@ pub struct Layout {
 
 impl Frame {
     /// Turns slots and local variables into parameters.
-    pub fn take_memory_of(function: &mut Function, module: &Module) -> Frame {
-        let (mut frame, mut areas, mut bounds) = (Frame::default(), FxHashMap::default(), None);
+    pub fn take_memory_of(&mut self, function: &mut Function, module: &Module) {
+        let (mut areas, mut bounds) = (FxHashMap::default(), None);
         rewrite(function, |b, inst| {
             let op = b.function[inst].op.clone();
             let (space, size, align) = match op {
@@ -48,16 +48,15 @@ impl Frame {
                     (AddressSpace::Local, module.globals[id].size, module.globals[id].align)
                 }
                 Op::PointsInto(space) => {
-                    let bounds = *bounds.get_or_insert_with(|| frame.add_bounds(b.function));
+                    let bounds = *bounds.get_or_insert_with(|| self.add_bounds(b.function));
                     let pointer = b.function[inst].args[0];
                     return Some(points_into(b, pointer, space, bounds, module.size_type()));
                 }
                 _ => return None,
             };
-            Some(*areas.entry(op).or_insert_with(|| frame.add_area(b.function, space, size, align)))
+            Some(*areas.entry(op).or_insert_with(|| self.add_area(b.function, space, size, align)))
         });
         function.slots.clear();
-        frame
     }
 
     pub fn add_area(

@@ -11,6 +11,7 @@ mod ids;
 mod plan;
 mod regions;
 mod sweep;
+mod totals;
 mod walks;
 
 use manylane_ir::{Builder, FuncId, Function, LaunchFacts, Module, Type, Value};
@@ -37,10 +38,12 @@ pub fn vectorize_kernel(
     let mut function = module.functions[kernel].clone();
     let interface = function.kernel.take().expect("the function is a kernel");
     ids::simplify_single_item_groups(&mut function, &setting);
+    let mut frame = Frame::default();
+    let totals = totals::privatize(&mut function, &mut frame, &setting);
     let (mut function, plan) = plan::choose(function, &setting, options);
 
     prepare::spread_slots(&mut function, plan.private_copies(&setting), module.address_bits)?;
-    let mut frame = Frame::take_memory_of(&mut function, module);
+    frame.take_memory_of(&mut function, module);
     setting.clean_up(&mut function);
     let regions = match plan.space {
         Space::Grid => None,
@@ -54,6 +57,7 @@ pub fn vectorize_kernel(
     let mut b = Builder::new(&mut body, Function::ENTRY);
     let mut sweep = Sweep { plan: &plan, setting: &setting, remarks: Vec::new() };
     let bounds = entry::tile_bounds(&mut b, launch, plan.index, &setting);
+    totals.iter().for_each(|total| total.begin(&mut b, &shared));
     let group_ids: Option<[Value; 3]> = match regions {
         Some(regions) => Some(groups::run(&mut b, &mut sweep, regions, &shared, bounds)),
         None => {
@@ -61,6 +65,7 @@ pub fn vectorize_kernel(
             None
         }
     };
+    totals.iter().for_each(|total| total.end(&mut b, &shared));
     b.ret(None);
     entry::answer_queries(&mut body, launch, group_ids, &setting);
     setting.finish(&mut body);

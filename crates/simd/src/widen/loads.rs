@@ -56,6 +56,12 @@ impl Widener<'_> {
             );
         }
         let hope = self.hoped_step(place).filter(|_| layout == Layout::Scattered);
+        if layout == Layout::Scattered
+            && let Some(found) = self.look_up(place)
+        {
+            self.remark(RemarkKind::Memory(Direction::Load, MemoryForm::Shuffled));
+            return smallvec![found];
+        }
         let contiguous = |this: &mut Self| this.load_as(Layout::Contiguous, place, on);
         let scattered = |this: &mut Self| this.load_as(Layout::Scattered, place, on);
         let (form, values) = match hope {

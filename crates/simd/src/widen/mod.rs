@@ -10,11 +10,12 @@ mod loads;
 mod places;
 mod serial;
 mod stores;
+mod tables;
 mod transposes;
 
 use manylane_ir::{
-    Args, BinaryOp, Block, Builder, CastOp, Function, Inst, Op, Query, Scope, SecondaryMap, Slot,
-    Terminator, Type, UnaryOp, Value,
+    Args, BinaryOp, Block, Builder, CastOp, Function, Inst, Module, Op, Query, Scope, SecondaryMap,
+    Slot, Terminator, Type, UnaryOp, Value,
 };
 use manylane_target::Target;
 use smallvec::SmallVec;
@@ -24,6 +25,7 @@ use forms::{Form, On, Values};
 pub use transposes::mix;
 
 use crate::analysis::{Divergence, Order, Origins, Rules, Step};
+use crate::gang::Setting;
 use crate::linearize::{Mask, Masks};
 use crate::{Gang, Remark, RemarkKind};
 
@@ -32,7 +34,7 @@ pub fn widen(
     scalar: &Function,
     masks: &Masks,
     rules: Rules,
-    target: &Target,
+    setting: &Setting,
 ) -> (Function, Vec<Remark>) {
     let order = Order::new(scalar);
     let mut wide = crate::edit::with_params_of(scalar, scalar.result);
@@ -45,7 +47,8 @@ pub fn widen(
         origins: rules.origins,
         parked: None,
         gang: rules.gang,
-        target,
+        module: setting.module,
+        target: setting.target,
         forms: SecondaryMap::with_capacity(scalar.values.len()),
         blocks: SecondaryMap::new(),
         mask: None,
@@ -73,6 +76,7 @@ struct Widener<'a> {
     /// The offsets whose lanes were last wanted one by one, the block, and their copy on the stack.
     parked: Option<(Value, Block, Value)>,
     gang: Gang,
+    module: &'a Module,
     target: &'a Target,
     /// For each scalar value, one form if all rows agree, or else one a row.
     forms: SecondaryMap<Value, SmallVec<[Form; 1]>>,

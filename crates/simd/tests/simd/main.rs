@@ -1,3 +1,4 @@
 //! The vectorizer's output, interpreted, against the scalar kernel.
 
+mod idioms;
 mod random;

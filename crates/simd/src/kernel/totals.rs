@@ -1,0 +1,166 @@
+//! Histograms and counters: small buffers that a kernel only adds to, with atomics.
+//!
+//! Nothing in the launch can see such a buffer, so each thread adds to a copy of its own with plain
+//! instructions, and adds that to the buffer when its tile is done.
+
+use manylane_ir::cfg::reverse_postorder;
+use manylane_ir::{
+    AddressSpace, Atomic, AtomicOp, BinaryOp, Builder, CastOp, Comparison, EntitySet, Function, Op,
+    Ordering, Scope, Type, Value, eval,
+};
+use rustc_hash::FxHashMap;
+
+use super::frame::Frame;
+use crate::analysis::{Origin, Origins};
+use crate::edit::{as_pointer, counted_loop, rewrite, split_block};
+use crate::gang::Setting;
+
+const MOST_BYTES: u64 = 256 << 10;
+
+/// Each tile clears and adds the whole copy, so the launch must be this much larger than it.
+const ITEMS_PER_ELEMENT: u64 = 16;
+
+/// A buffer and its copy, as indices of the kernel's parameters.
+pub struct Total {
+    buffer: usize,
+    copy: usize,
+    update: Update,
+    bytes: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Update {
+    op: BinaryOp,
+    ty: Type,
+}
+
+/// Points the atomics on such buffers at copies in scratch memory.
+pub fn privatize(kernel: &mut Function, frame: &mut Frame, setting: &Setting) -> Vec<Total> {
+    let Some(size) = setting.facts.global_size else { return Vec::new() };
+    let items = size.iter().fold(1, |items: u64, &length| items.saturating_mul(length));
+    if !kernel.instructions().any(|inst| matches!(kernel[inst].op, Op::Atomic(_))) {
+        return Vec::new();
+    }
+    let origins = Origins::new(kernel);
+    let updates = sole_updates(kernel, &origins);
+    let mut totals = Vec::new();
+    for (buffer, param) in kernel.params().to_vec().into_iter().enumerate() {
+        let facts = kernel.pointer_facts[param];
+        let (Some(&Some(update)), Some(size)) = (updates.get(&param), facts.size) else { continue };
+        let elements = size / u64::from(update.ty.bytes(64));
+        let is_own = facts.distinct
+            && facts.align_log2 >= 3
+            && kernel.ty(param) == Type::ptr(AddressSpace::Global);
+        if is_own && size <= MOST_BYTES && (1..=items / ITEMS_PER_ELEMENT).contains(&elements) {
+            let (copy, bytes) = (kernel.params().len(), elements as u32 * update.ty.bytes(64));
+            frame.add_area(kernel, AddressSpace::Private, size, 1);
+            totals.push(Total { buffer, copy, update, bytes });
+        }
+    }
+    if totals.is_empty() {
+        return totals;
+    }
+    split_block(kernel, Function::ENTRY, 0);
+    let mut names = FxHashMap::default();
+    for total in &totals {
+        let (buffer, copy) = (kernel.params()[total.buffer], kernel.params()[total.copy]);
+        let mut b = Builder::new(kernel, Function::ENTRY);
+        names.insert(buffer, as_pointer(&mut b, copy, Type::ptr(AddressSpace::Global)));
+    }
+    rewrite(kernel, |b, inst| {
+        let pointer = *b.function[inst]
+            .args
+            .first()
+            .filter(|_| matches!(b.function[inst].op, Op::Atomic(_)))?;
+        if matches!(origins.of(pointer), Origin::Param(param) if names.contains_key(&param)) {
+            b.function[inst].args[0] = as_pointer(b, pointer, Type::ptr(AddressSpace::Private));
+        }
+        None
+    });
+    kernel.map_uses(|value| *names.get(&value).unwrap_or(&value));
+    totals
+}
+
+/// For each pointer parameter that is used, the one relaxed update that is all that is done with it.
+fn sole_updates(kernel: &Function, origins: &Origins) -> FxHashMap<Value, Option<Update>> {
+    let mut used = EntitySet::new();
+    let (mut updates, mut orders_memory) = (FxHashMap::default(), false);
+    let mut note = |pointer: Value, update: Option<Update>| {
+        if let Origin::Param(param) = origins.of(pointer) {
+            let known = updates.entry(param).or_insert(update);
+            *known = known.filter(|_| *known == update);
+        }
+    };
+    for block in reverse_postorder(kernel).into_iter().rev() {
+        for value in kernel[block].terminator.values() {
+            used.insert(value);
+            note(value, None);
+        }
+        for &value in kernel[block].insts.iter().rev() {
+            let inst = &kernel[value];
+            used.extend(inst.args.iter().copied());
+            match inst.op {
+                Op::PtrAdd | Op::Cast(CastOp::Space) => {}
+                Op::Atomic(Atomic {
+                    op: AtomicOp::Update(op),
+                    ordering: Ordering::Relaxed,
+                    scope,
+                }) if scope < Scope::System && !used.contains(value) && inst.ty.is_int() => {
+                    let op = if op == BinaryOp::Sub { BinaryOp::Add } else { op };
+                    note(inst.args[0], Some(Update { op, ty: inst.ty }));
+                }
+                _ => inst.args.iter().for_each(|&arg| note(arg, None)),
+            }
+            // A host that shares memory could tell from such an order that the updates are late.
+            orders_memory |= matches!(
+                inst.op,
+                Op::Fence(_, Scope::System) | Op::Atomic(Atomic { scope: Scope::System, .. })
+            );
+        }
+    }
+    updates.retain(|_, _| !orders_memory);
+    updates
+}
+
+impl Total {
+    /// Appends the clearing of the copy. `params` are those of the function that runs a tile.
+    pub fn begin(&self, b: &mut Builder, params: &[Value]) {
+        let identity = self.identity(b);
+        self.for_each_element(b, |b, offset| {
+            let address = b.ptr_add(params[self.copy], offset);
+            b.store(address, identity, self.update.ty.bytes(64));
+        });
+    }
+
+    /// Appends the merging of the copy into the buffer.
+    pub fn end(&self, b: &mut Builder, params: &[Value]) {
+        let (Update { op, ty }, identity) = (self.update, self.identity(b));
+        self.for_each_element(b, |b, offset| {
+            let [own, shared] =
+                [self.copy, self.buffer].map(|index| b.ptr_add(params[index], offset));
+            let value = b.load(ty, own, ty.bytes(64));
+            let [merge, done] = [(); 2].map(|()| b.function.add_block());
+            let has_changed = b.compare(Comparison::Ne, value, identity);
+            b.branch(has_changed, merge, done);
+            b.block = merge;
+            let atomic = Atomic {
+                op: AtomicOp::Update(op),
+                ordering: Ordering::Relaxed,
+                scope: Scope::Device,
+            };
+            b.emit(Op::Atomic(atomic), ty, &[shared, value]);
+            b.jump(done, &[]);
+            b.block = done;
+        });
+    }
+
+    fn identity(&self, b: &mut Builder) -> Value {
+        let Update { op, ty } = self.update;
+        b.function.constant(ty, eval::identity(op, ty).expect("atomic updates have one"))
+    }
+
+    fn for_each_element(&self, b: &mut Builder, body: impl FnOnce(&mut Builder, Value)) {
+        let range = [0, self.bytes].map(|offset| b.int(Type::I32, offset.into()));
+        counted_loop(b, range, self.update.ty.bytes(64), body);
+    }
+}

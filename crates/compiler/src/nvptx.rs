@@ -35,6 +35,7 @@ pub(crate) fn lower(
         if unroll > 1 {
             passes.run("unroll", |module| {
                 let context = opt::Context::new(module.address_bits, &facts);
+                unroll_barrier_loops(&mut module.functions[kernel], &context, unroll);
                 unroll_inner_loops(&mut module.functions[kernel], &context, unroll);
             })?;
         }
@@ -71,6 +72,27 @@ pub(crate) fn lower(
         *name = "kernel".to_owned();
     }
     Ok(())
+}
+
+/// The optimizer leaves loops around barriers alone for the vectorizer's sake. Here they are best
+/// unrolled, if they are small and run at most twice `most` times.
+fn unroll_barrier_loops(function: &mut Function, context: &opt::Context, most: u32) {
+    /// No further loop is unrolled in a function of this many instructions.
+    const BUDGET: usize = 500;
+    while opt::size(function) < BUDGET {
+        for data in Loops::new(&Cfg::new(function)).all.values() {
+            let mut insts = data.blocks.iter().flat_map(|&block| &function[block].insts);
+            if insts.any(|&inst| matches!(function[inst].op, Op::Barrier(_)))
+                && function[data.header].unroll == Unroll::Auto
+            {
+                function[data.header].unroll = Unroll::By(2 * most);
+            }
+        }
+        if !opt::unroll_loops(function, context) {
+            break;
+        }
+        opt::clean_up(function, context);
+    }
 }
 
 /// Lets a thread have the loads of several turns in flight.

@@ -243,6 +243,11 @@ pub fn argument_info(
     reply: Reply,
 ) -> Result<()> {
     let param = kernel.inner.param(index as usize)?;
+    ensure!(
+        !kernel.program.hides_arguments.load(Ordering::Relaxed),
+        ArgumentInfoNotAvailable,
+        "the program was built without -cl-kernel-arg-info"
+    );
     // The qualifiers are a bit-field of 64 bits, though the bindings give them 32.
     let bit = |is_set: bool, bit: u32| if is_set { cl_bitfield::from(bit) } else { 0 };
     match name {

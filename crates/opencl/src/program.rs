@@ -1,6 +1,6 @@
 //! Programs (§5.8).
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use runtime::{BinaryKind, BuildStatus};
 
@@ -13,6 +13,8 @@ pub struct Program {
     pub inner: runtime::Program,
     /// The kernel objects that are alive.
     pub kernels: AtomicUsize,
+    /// It was built with options, and `-cl-kernel-arg-info` was not among them (§5.9.4).
+    pub hides_arguments: AtomicBool,
     pub context: Ref<Context>,
 }
 
@@ -21,7 +23,13 @@ impl Kind for Program {
 }
 
 fn wrap(context: Ref<Context>, inner: runtime::Program) -> Address {
-    Ref::new(Program { inner, kernels: AtomicUsize::new(0), context }).give()
+    Ref::new(Program {
+        inner,
+        kernels: AtomicUsize::new(0),
+        hides_arguments: AtomicBool::new(false),
+        context,
+    })
+    .give()
 }
 
 /// The devices in a list, or else all of `default`.
@@ -152,7 +160,12 @@ pub fn build(
         data,
         || {
             check_no_kernels(&program)?;
-            program.inner.build_for(&devices, &options.text())
+            let text = options.text();
+            let hides = program.inner.source().is_some()
+                && !options.is_null()
+                && !text.contains("-cl-kernel-arg-info");
+            program.hides_arguments.store(hides, Ordering::Relaxed);
+            program.inner.build_for(&devices, &text)
         },
     )
 }

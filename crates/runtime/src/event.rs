@@ -182,9 +182,8 @@ impl Event {
         }
     }
 
-    pub(crate) fn start(&self) -> Due {
-        self.stamp(Stage::Submitted, process::now);
-        self.enter(lock(&self.0.watchers), Stage::Running, Ok(()))
+    pub(crate) fn advance(&self, stage: Stage) -> Due {
+        self.enter(lock(&self.0.watchers), stage, Ok(()))
     }
 
     pub(crate) fn finish(&self, outcome: Result<()>) -> Due {

@@ -143,7 +143,8 @@ fn pieces<'m>(e: &Emitter, global: &'m GlobalData) -> Vec<Piece<'m>> {
         pieces.push(Piece::Address(relocation.target, relocation.addend));
         done = relocation.offset + u64::from(e.target.address_bits() / 8);
     }
-    data(&mut pieces, done, global.size.max(1));
+    // To a GPU, imported local memory without a size is that whose size the launch decides.
+    data(&mut pieces, done, global.size.max(u64::from(!global.imported)));
     pieces.retain(|piece| !matches!(piece, Piece::Bytes([]) | Piece::Zeros(0)));
     pieces
 }

@@ -30,7 +30,7 @@ fn ptxas_takes_random_kernels() {
         return skip("ptxas");
     }
     let folder = tempfile::tempdir().unwrap();
-    check_seeds((0..9).chain(100..109), &config(), |case| {
+    check_seeds((20..29).chain(100..109), &config(), |case| {
         let block = case.range.local_size.map(|size| size as u32);
         let plan = ThreadPlan { block, items: [1; 3], spread: false, rounds: 1 };
         let threads = [None, Some(None), Some(Some(plan))][case.seed as usize % 3];
@@ -45,7 +45,7 @@ fn ptxas_takes_random_kernels() {
             options,
         )?;
         std::fs::write(folder.path().join("kernel.ptx"), ptx.output)?;
-        let arguments = [&format!("-arch=sm_{major}0"), "-O0", "kernel.ptx"];
+        let arguments = ["-arch=sm_90", "-O0", "--warning-as-error", "kernel.ptx"];
         let done = Command::new("ptxas").args(arguments).current_dir(&folder).output()?;
         match done.status.success() {
             true => case.interpret(&case.module),

@@ -82,7 +82,7 @@ impl Rig {
     /// The kernel named `k`, which alone holds its program.
     pub fn kernel(&self, source: &str) -> cl_kernel {
         let program = self.program(source);
-        assert_eq!(build(program, ""), CL_SUCCESS, "{}", self.log(program));
+        assert_eq!(build(program, "-cl-kernel-arg-info"), CL_SUCCESS, "{}", self.log(program));
         let kernel = kernel_of(program);
         ok!(clReleaseProgram(program));
         kernel

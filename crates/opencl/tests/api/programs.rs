@@ -49,6 +49,8 @@ fn a_failed_build_says_why_and_can_be_tried_again() {
     assert_eq!(create!(clCreateKernel(program, c"other".as_ptr())), Err(CL_INVALID_KERNEL_NAME));
     let kernel = kernel_of(program);
     assert_eq!(rig.results(kernel, 1), [3]);
+    let hidden = cl!(clGetKernelArgInfo(kernel, 0, CL_KERNEL_ARG_NAME, 0, null_mut(), null_mut()));
+    assert_eq!(hidden, CL_KERNEL_ARG_INFO_NOT_AVAILABLE);
     assert_eq!(build(program, "-DVALUE=4"), CL_INVALID_OPERATION);
     ok!(clReleaseKernel(kernel));
     assert_eq!(build(program, "-DVALUE=4"), CL_SUCCESS);

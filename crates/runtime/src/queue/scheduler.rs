@@ -86,6 +86,12 @@ impl State {
         self.in_flight.front().map(|flight| flight.serial)
     }
 
+    /// The first command in flight counts as running once the one before it has finished.
+    fn promote_first_flight(&self) -> Due {
+        let first = self.in_flight.front().filter(|_| self.retiring.is_none());
+        first.map(|flight| flight.event.advance(Stage::Running)).unwrap_or_default()
+    }
+
     /// The commands that have left the line and not finished, the latest first.
     fn taken(&self) -> impl Iterator<Item = &Event> {
         let in_flight = self.in_flight.iter().rev().map(|flight| &flight.event);
@@ -182,7 +188,7 @@ impl Scheduler {
     /// An event that keeps `entry` from running, other than by its place in the line.
     fn obstacle<'a>(&self, entry: &'a Entry) -> Option<&'a Event> {
         let is_ahead = |event: &Event| {
-            event.is_of(self) && (!self.options.out_of_order || event.stage() >= Stage::Running)
+            event.is_of(self) && (!self.options.out_of_order || event.stage() > Stage::Queued)
         };
         entry.after.iter().rev().find(|event| !event.is_finished() && !is_ahead(event))
     }
@@ -244,7 +250,7 @@ impl Scheduler {
     /// whether it ran any.
     pub(super) fn run_ready(self: &Arc<Self>, goal: Option<&Event>) -> bool {
         let (mut state, mut ran) = (lock(&self.state), false);
-        while goal.is_none_or(|goal| goal.stage() < Stage::Running)
+        while goal.is_none_or(|goal| goal.stage() == Stage::Queued)
             && self.next_ready(&state).is_some()
         {
             let Some(entry) = state.line.pop_front() else { break };
@@ -262,7 +268,7 @@ impl Scheduler {
 
     /// Does what this thread can to finish `event`. The rest is another thread's to do.
     pub fn work_toward(self: &Arc<Self>, event: &Event) {
-        if event.stage() < Stage::Running {
+        if event.stage() == Stage::Queued {
             self.run_ready(Some(event));
         }
         if event.is_finished() || self.stream.fences().is_none() {
@@ -296,7 +302,7 @@ impl Scheduler {
                     start,
                     end: end.into(),
                 });
-                Due::default()
+                state.promote_first_flight()
             }
             outcome => {
                 if outcome.is_err() {
@@ -330,8 +336,9 @@ impl Scheduler {
         if let Some(error) = after.iter().find_map(Event::error) {
             bail!(DependencyFailed, "an event that the command waits for has failed: {error}");
         }
-        event.start().call();
         let (fences, timed) = (self.stream.fences(), self.options.profiling);
+        event.stamp(Stage::Submitted, process::now);
+        event.advance(if fences.is_some() { Stage::Submitted } else { Stage::Running }).call();
         let start = fences.filter(|_| timed).map(|fences| fences.insert(true)).transpose()?;
         event.stamp(Stage::Running, process::now);
         // SAFETY: `run` keeps the command until its fence, or until the stream has done all.
@@ -394,6 +401,7 @@ impl Scheduler {
             (state, more) = self.conclude(&event, outcome);
             state.retiring = None;
             due.append(more);
+            due.append(state.promote_first_flight());
         }
         self.hand_over(&mut state, false);
         drop((state, retirement));

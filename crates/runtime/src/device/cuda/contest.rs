@@ -19,6 +19,9 @@ use crate::sync::lock;
 /// How often each entrant is timed. Its best time counts.
 const TRIALS: u32 = 3;
 
+/// The seconds from which one trial says enough.
+const TELLING: f64 = 1e-3;
+
 /// The plans for the launches that some facts admit.
 pub struct Contest {
     pub facts: LaunchFacts,
@@ -29,8 +32,8 @@ pub struct Contest {
 pub type Choice = Option<Arc<(ThreadPlan, Code)>>;
 
 struct Entrant {
-    /// Its place among the candidates.
-    candidate: Option<usize>,
+    /// Its place among the candidates, and what it is.
+    candidate: Option<(usize, Threads)>,
     choice: Choice,
     trials: u32,
     /// Seconds for a work-item.
@@ -71,7 +74,7 @@ impl Contest {
         let _turn = lock(&ONE_AT_A_TIME);
         let extracted = source.extracted();
         let mut candidates: Vec<_> =
-            plans::candidates(&extracted.module, grid, extracted.observes_groups)
+            plans::candidates(extracted, grid, source.program.gpu.info.compute_units)
                 .into_iter()
                 .enumerate()
                 .collect();
@@ -91,7 +94,7 @@ impl Contest {
                 };
                 let choice = Some(Arc::new((plan, code)));
                 lock(&self.standings).entrants.push(Entrant {
-                    candidate: Some(index),
+                    candidate: Some((index, threads)),
                     choice,
                     trials: 0,
                     best: f64::INFINITY,
@@ -119,8 +122,9 @@ impl Contest {
         {
             let (entrant, seconds) =
                 (&mut standings.entrants[entrant], timing.end.since(&timing.start));
-            entrant.trials += 1;
-            entrant.best = entrant.best.min(seconds.unwrap_or(f64::INFINITY) / timing.items);
+            let seconds = seconds.unwrap_or(f64::INFINITY);
+            entrant.trials += if seconds < TELLING { 1 } else { TRIALS };
+            entrant.best = entrant.best.min(seconds / timing.items);
         }
         let entrants = &standings.entrants;
         let leader = entrants
@@ -136,8 +140,9 @@ impl Contest {
             }
             None if !standings.is_open => {
                 standings.winner = Some(leader.choice.clone());
-                Cache::of_user()
-                    .inspect(|cache| cache.put(source.key(&self.facts), &leader.candidate));
+                Cache::of_user().inspect(|cache| {
+                    cache.put(source.key(&self.facts), &leader.candidate.map(|(index, _)| index))
+                });
                 manylane_compiler::trace("plans", source.name(), || {
                     entrants.iter().map(Entrant::report).collect()
                 });
@@ -154,8 +159,7 @@ impl Contest {
 
 impl Entrant {
     fn report(&self) -> String {
-        let plan =
-            self.choice.as_ref().map_or("plain".to_owned(), |choice| format!("{:?}", choice.0));
+        let plan = self.candidate.map_or("plain".to_owned(), |(_, threads)| format!("{threads:?}"));
         format!("{:10.2} ps a work-item: {plan}\n", self.best * 1e12)
     }
 }

@@ -26,7 +26,7 @@ const MOST_CONTESTS: usize = 4;
 const LONG: f64 = 100e-6;
 
 /// So does one of the many launches of a kernel, if the GPU has a part in how long it takes.
-const NOTICEABLE: f64 = 10e-6;
+const NOTICEABLE: f64 = 20e-6;
 const MANY_LAUNCHES: u64 = 64;
 
 pub struct CudaKernel(Arc<Shared>);

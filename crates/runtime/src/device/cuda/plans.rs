@@ -4,9 +4,9 @@
 //! will want, the caches, and the data. So these only span the useful shapes, likeliest first.
 
 use manylane_compiler::{ThreadPlan, Threads};
-use manylane_ir::Module;
 use manylane_ir::cfg::{Cfg, Loops};
 
+use super::code::Extracted;
 use super::grids::{self, WARP};
 use crate::device::Grid;
 
@@ -54,50 +54,54 @@ const PLANE_GROUPS: &[Share] = &[
     ([1, 1], false, 1),
 ];
 
-pub fn candidates(module: &Module, grid: &Grid, observes_groups: bool) -> Vec<Threads> {
-    let has_loops =
-        module.functions.values().any(|function| !Loops::new(&Cfg::new(function)).all.is_empty());
-    let mut all = Vec::new();
-    if observes_groups {
-        let local = grid.local_size.map(|size| size as u32);
-        let share = |&([x, y], spread, rounds): &Share| {
-            let block = [local[0] / x, local[1] / y, local[2]];
-            let fills_warp = x * y == 1 || block.iter().product::<u32>() >= WARP;
-            let divides = local[0].is_multiple_of(x) && local[1].is_multiple_of(y);
-            (divides && fills_warp).then_some(ThreadPlan {
-                block,
-                items: [x, y, 1],
-                spread,
-                rounds,
-            })
-        };
-        let shares = if local[1] == 1 { LINE_GROUPS } else { PLANE_GROUPS };
-        all.extend(shares.iter().filter_map(share).map(|plan| (plan, 1)));
-        if has_loops {
-            all.extend(
-                [[1, 1], [4, 1]].iter().filter_map(|&items| Some((share(&(items, false, 1))?, 8))),
-            );
-        }
+const LOOPING_GROUPS: &[Share] = &[([1, 1], false, 1), ([4, 1], true, 1), ([4, 1], false, 1)];
+
+/// A plan that leaves a multiprocessor fewer threads than this has too little to hide latency with.
+const FEWEST_THREADS: u64 = 128;
+
+pub fn candidates(kernel: &Extracted, grid: &Grid, multiprocessors: u32) -> Vec<Threads> {
+    let mut functions = kernel.module.functions.values();
+    let has_loops = functions.any(|function| !Loops::new(&Cfg::new(function)).all.is_empty());
+    let all = if kernel.observes_groups {
+        for_groups(grid, has_loops)
     } else {
-        let (looping, usual) = if grid.global_size[1] < 16 {
-            (LOOPING_LINES, LINES)
-        } else {
-            (LOOPING_PLANES, PLANES)
-        };
-        let shapes = looping.iter().filter(|_| has_loops).chain(usual);
-        all.extend(shapes.map(|&([width, height], [x, y], unroll)| {
-            (
-                ThreadPlan {
-                    block: [width, height, 1],
-                    items: [x, y, 1],
-                    spread: false,
-                    rounds: 1,
-                },
-                unroll,
-            )
-        }));
-        all.push((ThreadPlan { block: [256, 1, 1], items: [4, 1, 1], spread: true, rounds: 1 }, 1));
-    }
-    all.retain(|(plan, _)| grids::planned(grid, plan).is_some());
-    all.into_iter().map(|(plan, unroll)| Threads { plan: Some(plan), unroll }).collect()
+        for_range(grid, has_loops)
+    };
+    let items: u64 = grid.global_size.iter().product();
+    let is_worthwhile = |(plan, _): &(ThreadPlan, u32)| {
+        let threads = items / u64::from(plan.items.iter().product::<u32>() * plan.rounds);
+        grids::planned(grid, plan).is_some()
+            && (threads == items || threads >= FEWEST_THREADS * u64::from(multiprocessors))
+    };
+    all.into_iter()
+        .filter(is_worthwhile)
+        .map(|(plan, unroll)| Threads { plan: Some(plan), unroll })
+        .collect()
+}
+
+fn for_groups(grid: &Grid, has_loops: bool) -> Vec<(ThreadPlan, u32)> {
+    let local = grid.local_size.map(|size| size as u32);
+    let share = |&([x, y], spread, rounds): &Share| {
+        let block = [local[0] / x, local[1] / y, local[2]];
+        let fills_warp = x * y == 1 || block.iter().product::<u32>() >= WARP;
+        let divides = local[0].is_multiple_of(x) && local[1].is_multiple_of(y);
+        (divides && fills_warp).then_some(ThreadPlan { block, items: [x, y, 1], spread, rounds })
+    };
+    let usual = if local[1] == 1 { LINE_GROUPS } else { PLANE_GROUPS };
+    let unrolled =
+        LOOPING_GROUPS.iter().filter(|_| has_loops).filter_map(share).map(|plan| (plan, 8));
+    unrolled.chain(usual.iter().filter_map(share).map(|plan| (plan, 1))).collect()
+}
+
+fn for_range(grid: &Grid, has_loops: bool) -> Vec<(ThreadPlan, u32)> {
+    let (looping, usual) =
+        if grid.global_size[1] < 16 { (LOOPING_LINES, LINES) } else { (LOOPING_PLANES, PLANES) };
+    let plan = |&([width, height], [x, y], unroll): &Shape| {
+        (
+            ThreadPlan { block: [width, height, 1], items: [x, y, 1], spread: false, rounds: 1 },
+            unroll,
+        )
+    };
+    let spread = ThreadPlan { block: [256, 1, 1], items: [4, 1, 1], spread: true, rounds: 1 };
+    looping.iter().filter(|_| has_loops).chain(usual).map(plan).chain([(spread, 1)]).collect()
 }

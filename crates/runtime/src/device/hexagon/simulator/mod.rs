@@ -100,7 +100,12 @@ impl Transport for Simulator {
     fn load(&self, object: &[u8], symbol: &str) -> Result<Box<dyn RemoteFunction>> {
         let (code, entry) = self.0.linker.load(object, symbol, &self.0.memory)?;
         self.0.with_process(|process| process.forget_code(code.range()))?;
-        Ok(Box::new(Function { simulator: self.0.clone(), name: symbol.to_owned(), entry, _code: code }))
+        Ok(Box::new(Function {
+            simulator: self.0.clone(),
+            name: symbol.to_owned(),
+            entry,
+            _code: code,
+        }))
     }
 
     fn stack_bytes(&self) -> u64 {

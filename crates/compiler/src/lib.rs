@@ -14,6 +14,7 @@ mod float_mode;
 mod foreign;
 mod nvptx;
 mod passes;
+mod qurt;
 mod source;
 mod thread;
 mod trace;

@@ -4,7 +4,7 @@ use manylane_codegen::{Emit, Level};
 use manylane_ir::{FuncId, LaunchFacts, Module};
 use manylane_opt as opt;
 use manylane_simd::{self as simd, Effort, Gang, Remark};
-use manylane_target::{Arch, Target};
+use manylane_target::{Arch, Features, Os, Target};
 
 use crate::nvptx::{self, Threads};
 use crate::trace::{self, Passes};
@@ -182,11 +182,14 @@ fn slot_bytes(module: &Module) -> u64 {
 }
 
 pub(crate) fn generate(
-    passes: Passes,
+    mut passes: Passes,
     target: &Target,
     format: Format,
     effort: Effort,
 ) -> Result<Vec<u8>> {
+    if target.os == Os::Qurt && target.has(Features::HVX) {
+        passes.run("lock", crate::qurt::lock_hvx)?;
+    }
     let subject = passes.subject.clone();
     let module = passes.finish()?;
     let Format::Code(emit) = format else { return Ok(module.to_string().into_bytes()) };

@@ -10,6 +10,7 @@
 //! | `lower::build` | Makes the loop tree, with bounds, sliding windows and storage |
 //! | `lower::reshape`, `lower::partition` | Unrolls, and separates interiors from edges |
 //! | `emit` | Writes scalar IR, in which vector loops are `CallLanes` |
+//! | `offload` | Moves the stages that run on a DSP to a module of their own |
 //!
 //! This crate runs nothing. The `manylane` crate compiles the IR and calls it.
 
@@ -20,6 +21,7 @@ mod facts;
 mod language;
 mod library;
 mod lower;
+mod offload;
 mod program;
 pub mod reference;
 mod standalone;
@@ -45,6 +47,7 @@ pub use language::var::{RDom, RVar, Var, vars};
 pub use lower::tree::Failure;
 use manylane_ir::Module;
 use manylane_target::Target;
+pub use offload::{buffer_counts, skeleton_name};
 pub use program::{Parameter, Program};
 pub use standalone::Constant;
 
@@ -64,6 +67,9 @@ pub struct Lowered {
     /// `halide_buffer_t`, and imports the functions of [`runtime`]. The caller sees to it that the
     /// buffers have the right types, agree with the facts, and that no output is empty.
     pub module: Module,
+    /// The stages that are marked `hexagon()`, if any. It exports [`skeleton_name`], and each
+    /// buffer that a call brings must start at a multiple of 128 bytes.
+    pub dsp: Option<Module>,
     /// What each positive result means, from 1.
     pub failures: Vec<Failure>,
 }
@@ -75,9 +81,12 @@ impl Program {
         let mut module = Module::new(target.address_bits());
         let mut plan = Plan::new(self, facts, machine)?;
         let tree = plan.tree(target)?;
-        let (entry, failures) = emit::emit(&mut plan.terms, tree, name, target, &mut module)?;
+        let mut stages = Vec::new();
+        let (entry, failures) =
+            emit::emit(&mut plan.terms, tree, name, target, &mut module, &mut stages)?;
         module.functions[entry].exported = true;
-        Ok(Lowered { module, failures })
+        let dsp = offload::split(&mut module, name, &stages, true);
+        Ok(Lowered { module, dsp, failures })
     }
 
     /// Fails if the schedule is illegal, or a bound is wrong, whatever the arguments.

@@ -95,6 +95,10 @@ class Schedulable:
         self._func.run(self._stage, var._var, kind)
         return self
 
+    def hexagon(self) -> Self:
+        self._func.hexagon(self._stage)
+        return self
+
     def serial(self, var: Axis) -> Self:
         return self._run("serial", var, None, TailStrategy.Auto)
 

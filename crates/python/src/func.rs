@@ -135,6 +135,10 @@ impl Func {
         self.direct(stage, Directive::Rename { old: old.0, new: new.0 })
     }
 
+    fn hexagon(&self, stage: usize) -> PyResult<()> {
+        self.direct(stage, Directive::Hexagon)
+    }
+
     fn reorder(&self, stage: usize, vars: Vec<Var>) -> PyResult<()> {
         self.direct(stage, Directive::Reorder(plain(vars)))
     }

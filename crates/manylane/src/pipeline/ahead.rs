@@ -25,6 +25,8 @@ pub enum Artifact {
     LlvmAssembly,
     Header,
     StaticLibrary,
+    /// The stages that are marked `hexagon()`, for QuRT: what `libNAME_skel.so` is linked from.
+    HexagonObject,
 }
 
 impl Pipeline {
@@ -51,18 +53,21 @@ impl Pipeline {
             Artifact::Header => {
                 return Ok(self.program.header(name, constants.len())?.into_bytes());
             }
-            Artifact::Object | Artifact::StaticLibrary => Emit::Object,
+            Artifact::Object | Artifact::StaticLibrary | Artifact::HexagonObject => Emit::Object,
             Artifact::Assembly => Emit::Asm,
             Artifact::LlvmAssembly => Emit::Llvm,
         };
         let machine = Machine { target: target.clone(), threads: USUAL_THREADS };
         let code = compiling(|| {
-            compile_module(
-                self.program.standalone(name, &constants, &machine)?,
-                target,
-                Format::Code(emit),
-            )
-            .map_err(described)
+            let (module, target) =
+                match (artifact, self.program.standalone(name, &constants, &machine)?) {
+                    (Artifact::HexagonObject, (_, Some(dsp))) => (dsp, target.dsp(Os::Qurt)),
+                    (Artifact::HexagonObject, _) => {
+                        bail!("no stage of {name} is offloaded to a DSP")
+                    }
+                    (_, (host, _)) => (host, target.clone()),
+                };
+            compile_module(module, &target, Format::Code(emit)).map_err(described)
         })?;
         if artifact != Artifact::StaticLibrary {
             return Ok(code);

@@ -216,7 +216,7 @@ impl Pipeline {
         }
         // SAFETY: the variant admits the arguments, and the rest was checked above.
         let outcome = unsafe { self.variant(&arguments)?.run(&arguments) };
-        outcome.map_err(|failure| self.explained(&arguments, Error::new(&failure.message)))
+        outcome.map_err(|error| self.explained(&arguments, error))
     }
 
     /// Fills the outputs, using the values that the parameters and images have been given.

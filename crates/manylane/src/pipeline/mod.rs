@@ -24,6 +24,7 @@
 
 mod ahead;
 mod buffer;
+mod dsp;
 mod jit;
 mod services;
 mod variant;

@@ -39,6 +39,7 @@ pub fn resolve(name: &str) -> Option<usize> {
         runtime::ALLOCATE => allocate as *const (),
         runtime::FREE => free as *const (),
         runtime::PARALLEL_FOR => parallel_for as *const (),
+        runtime::OFFLOAD => super::dsp::offload as *const (),
         _ => return None,
     };
     Some(function.expose_provenance())

@@ -2,11 +2,16 @@
 #![allow(unsafe_code)]
 
 use manylane_compiler::{Emit, Format, StandardFloatMode, compile_module};
-use manylane_pipeline::{ArgumentFacts, Dim, Facts, Failure, Machine, Program, Result};
+use manylane_ir::Module;
+use manylane_pipeline::{
+    ArgumentFacts, Dim, Error, Facts, Failure, Lowered, Machine, Program, Result, skeleton_name,
+};
 use manylane_runtime::cache::{Cache, Key};
 use manylane_runtime::device::cpu::Code;
+use manylane_target::{Os, Target};
 use smallvec::SmallVec;
 
+use super::dsp::Remote;
 use super::{Argument, compiling, described, services};
 
 const ENTRY: &str = "pipeline";
@@ -26,31 +31,37 @@ pub struct Variant {
     facts: Facts,
     failures: Vec<Failure>,
     entry: unsafe extern "C" fn(*const *const u8) -> i32,
+    remote: Option<Remote>,
     _code: Code,
+}
+
+fn object_of(module: Module, target: &Target) -> Result<Vec<u8>> {
+    let cache = Cache::of_user().map(|cache| (cache, Key::of((module.to_string(), target))));
+    if let Some(object) = cache.and_then(|(cache, key)| cache.get(key)) {
+        return Ok(object);
+    }
+    let object = compile_module(module, target, Format::Code(Emit::Object)).map_err(described)?;
+    cache.inspect(|(cache, key)| cache.put(*key, &object));
+    Ok(object)
 }
 
 impl Variant {
     pub fn compile(program: &Program, facts: Facts, machine: &Machine) -> Result<Variant> {
-        let (object, failures) = compiling(|| {
-            let lowered = program.lower(ENTRY, &facts, machine)?;
-            let cache = Cache::of_user()
-                .map(|cache| (cache, Key::of((lowered.module.to_string(), &machine.target))));
-            if let Some(object) = cache.and_then(|(cache, key)| cache.get::<Vec<u8>>(key)) {
-                return Ok((object, lowered.failures));
-            }
-            let object =
-                compile_module(lowered.module, &machine.target, Format::Code(Emit::Object))
-                    .map_err(described)?;
-            cache.inspect(|(cache, key)| cache.put(*key, &object));
-            Ok((object, lowered.failures))
+        let (object, remote, failures) = compiling(|| {
+            let Lowered { module, dsp, failures } = program.lower(ENTRY, &facts, machine)?;
+            let remote =
+                dsp.map(|dsp| object_of(dsp, &machine.target.dsp(Os::Noos))).transpose()?;
+            Ok((object_of(module, &machine.target)?, remote, failures))
         })?;
+        let remote =
+            remote.map(|object| Remote::load(&object, &skeleton_name(ENTRY))).transpose()?;
         let code = Code::load(&object, &services::resolve).map_err(described)?;
         let entry = code.symbol(ENTRY).expect("a pipeline exports its entry");
         // SAFETY: this is the function that `Lowered` describes, and its code is kept with it.
         let entry = unsafe {
             std::mem::transmute::<*const u8, unsafe extern "C" fn(*const *const u8) -> i32>(entry)
         };
-        Ok(Variant { facts, failures, entry, _code: code })
+        Ok(Variant { facts, failures, entry, remote, _code: code })
     }
 
     pub fn admits(&self, arguments: &[Argument]) -> bool {
@@ -66,7 +77,7 @@ impl Variant {
     /// # Safety
     /// The arguments must be admitted and match the program's parameters. Outputs must be writable,
     /// not empty, and apart from the inputs.
-    pub unsafe fn run(&self, arguments: &[Argument]) -> Result<(), &Failure> {
+    pub unsafe fn run(&self, arguments: &[Argument]) -> Result<()> {
         let raw = |argument: &Argument| {
             let (host, dims) = match argument {
                 Argument::Buffer(view) => (view.origin(), view.dims()),
@@ -90,9 +101,10 @@ impl Variant {
             arguments.iter().zip(&buffers).map(pointer).collect();
         let _mode = StandardFloatMode::enter();
         // SAFETY: the caller has checked what the code assumes, and it checks the bounds itself.
-        match unsafe { (self.entry)(pointers.as_ptr()) } {
+        let run = || unsafe { (self.entry)(pointers.as_ptr()) };
+        match self.remote.as_ref().map_or_else(|| Ok(run()), |remote| remote.serve(run))? {
             0 => Ok(()),
-            status => Err(&self.failures[status as usize - 1]),
+            status => Err(Error::new(&self.failures[status as usize - 1].message)),
         }
     }
 }

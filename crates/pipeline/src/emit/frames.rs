@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::term::{BufferId, Term};
 
 /// The bytes of one captured value in a task's closure.
-pub(super) const CAPTURE_BYTES: u32 = 8;
+pub(crate) const CAPTURE_BYTES: u32 = 8;
 
 /// A value, and the depth of the scope that computes it.
 #[derive(Clone, Copy)]

@@ -1,6 +1,7 @@
 //! From a loop tree to IR.
 
 mod frames;
+mod remote;
 mod statement;
 mod value;
 
@@ -8,12 +9,16 @@ use cranelift_entity::PrimaryMap;
 use manylane_ir::{
     self as ir, AddressSpace, Builder, CastOp, Comparison, FuncId, Function, Module, Value,
 };
-use manylane_target::Target;
+use manylane_target::{Arch, Target};
+use rustc_hash::FxHashMap;
 
+pub(crate) use self::frames::CAPTURE_BYTES;
 use self::frames::{Frames, Placed, Role};
 use crate::language::op::Math;
 use crate::library::Library;
 use crate::lower::tree::{Buffer, Failure, Tree};
+use crate::lower::widest_vector;
+use crate::offload::Stage;
 use crate::term::{BufferId, Term, Terms};
 use crate::{Dim, Error, Field, Result, Type};
 
@@ -26,6 +31,9 @@ pub mod runtime {
     /// `int parallel_for(int (*task)(void *closure, int index), void *closure, int count)`: runs
     /// the task for each index below `count`, and returns 0 or the status of one that failed.
     pub const PARALLEL_FOR: &str = "manylane_parallel_for";
+    /// `int offload(uint32_t scalars, remote_arg *buffers)`: calls the DSP's half of the pipeline
+    /// as FastRPC's `remote_handle_invoke` would, and returns 0 if the call arrived.
+    pub const OFFLOAD: &str = "manylane_offload";
 }
 
 pub(crate) const POINTER: ir::Type = ir::Type::ptr(AddressSpace::Global);
@@ -69,22 +77,30 @@ struct Emitter<'a> {
     alignment: u32,
     /// The bytes of storage that are on the stack so far.
     stack: i64,
+    /// The elements of each buffer that has been allocated.
+    sizes: FxHashMap<BufferId, Term>,
+    target: &'a Target,
+    /// Whether the code that is being emitted runs on a DSP.
+    on_dsp: bool,
+    stages: &'a mut Vec<Stage>,
     library: Library,
     error: Option<Error>,
 }
 
 /// Adds `int name(void **arguments)` to the module. Each argument points to a scalar or to a
 /// `halide_buffer_t`. Returns the function, and the failure that each positive status stands for.
+/// What is to run on a DSP is added to `stages`.
 pub(crate) fn emit(
     terms: &mut Terms,
     tree: Tree,
     name: &str,
     target: &Target,
     module: &mut Module,
+    stages: &mut Vec<Stage>,
 ) -> Result<(FuncId, Vec<Failure>)> {
     let ((frames, error, lane, stack), library) = (Default::default(), Library::new(target));
     let (buffers, failures, alignment) =
-        (&tree.buffers, tree.failures, target.vector_bytes().max(64));
+        (&tree.buffers, tree.failures, widest_vector(target).max(64));
     let mut emitter = Emitter {
         terms,
         buffers,
@@ -95,6 +111,10 @@ pub(crate) fn emit(
         lane,
         alignment,
         stack,
+        sizes: FxHashMap::default(),
+        target,
+        on_dsp: target.arch == Arch::Hexagon,
+        stages,
         library,
         error,
     };

@@ -21,6 +21,7 @@ impl Emitter<'_> {
                 Stmt::For(ref it) => match it.kind {
                     Run::Parallel if self.frames.frame().role == Role::Entry => self.parallel(it),
                     Run::Lanes(lanes) => self.lanes(it, lanes),
+                    Run::Remote => self.remote(&it.body),
                     _ => self.serial(it),
                 },
                 Stmt::If { condition, ref then, ref otherwise } => {
@@ -108,7 +109,7 @@ impl Emitter<'_> {
     }
 
     /// A function for the body of a loop. Its name is settled when it is finished.
-    fn finish_function(&mut self, suffix: &str) -> (manylane_ir::FuncId, Vec<Value>) {
+    pub(super) fn finish_function(&mut self, suffix: &str) -> (manylane_ir::FuncId, Vec<Value>) {
         let mut frame = self.frames.leave_function();
         frame.function.name = format!("{}.{suffix}{}", self.name, self.module.functions.len());
         (self.module.functions.push(frame.function), frame.captures)
@@ -165,7 +166,7 @@ impl Emitter<'_> {
     }
 
     /// Unless the condition holds, frees what the function has allocated and returns `status`.
-    fn return_unless(&mut self, holds: Value, status: Value) {
+    pub(super) fn return_unless(&mut self, holds: Value, status: Value) {
         let (failed, after) = (self.new_block(), self.new_block());
         self.frames.frame().function[failed].cold = true;
         self.frames.here().branch(holds, after, failed);
@@ -178,6 +179,7 @@ impl Emitter<'_> {
     }
 
     fn allocate(&mut self, buffer: BufferId, size: Term) {
+        self.sizes.insert(buffer, size);
         let (element, margin) =
             (i64::from(self.buffers[buffer].ty.bytes()), i64::from(self.alignment));
         let in_lanes = self.frames.frame().role == Role::Lanes;

@@ -101,7 +101,7 @@ impl Emitter<'_> {
     }
 
     /// Moves a pointer once in each scope, by offsets as wide as it is.
-    fn pointer(&mut self, buffer: BufferId, offset: &Linear) -> Placed {
+    pub(super) fn pointer(&mut self, buffer: BufferId, offset: &Linear) -> Placed {
         let key = Key::Address(buffer, self.terms.sum(offset));
         if let Some(known) = self.frames.find(key) {
             return known;
@@ -134,7 +134,7 @@ impl Emitter<'_> {
     fn widened(&mut self, term: Term) -> Term {
         let (wide, data) = (Type::I64, &self.terms[term]);
         match data.kind {
-            _ if self.module.address_bits == 32 => term,
+            _ if self.on_dsp => term,
             _ if data.reads => self.terms.cast(term, wide),
             Kind::Op(op @ Op::Binary(BinaryOp::Mul)) => {
                 let factors = [data.args[0], data.args[1]].map(|factor| self.widened(factor));

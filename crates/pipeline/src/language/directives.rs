@@ -73,6 +73,12 @@ pub trait Schedule: Sized {
         self.apply(Directive::Rename { old: old.into(), new })
     }
 
+    /// Runs these loops, and all that is computed within them, on the Hexagon DSP of a target
+    /// such as `host-hvx`.
+    fn hexagon(&self) -> Result<&Self> {
+        self.apply(Directive::Hexagon)
+    }
+
     /// Shares the iterations among the threads of the pool.
     fn parallel(&self, var: impl Into<Var>) -> Result<&Self> {
         self.apply(Directive::Run(var.into(), LoopKind::Parallel))

@@ -94,6 +94,7 @@ pub enum Directive {
     Reorder(Vec<Var>),
     Run(Var, LoopKind),
     Prefetch(Prefetch),
+    Hexagon,
     ComputeAt(LoopLevel),
     StoreAt(LoopLevel),
     Bound { var: Var, min: Expr, extent: Expr },
@@ -149,6 +150,8 @@ pub(crate) struct Loops {
     pub nest: Vec<Loop>,
     pub numbers: usize,
     pub prefetches: Vec<Prefetch>,
+    /// Whether they run on the DSP.
+    pub is_remote: bool,
 }
 
 impl Loops {
@@ -341,6 +344,7 @@ fn rescheduled(definition: &Definition, is_update: bool, directive: Directive) -
             );
             loops.nest[at].kind = kind;
         }
+        Directive::Hexagon => loops.is_remote = true,
         Directive::Prefetch(prefetch) => {
             let offset = prefetch.offset.clone().uniform_index("the offset of a prefetch")?;
             ensure!(

@@ -138,6 +138,7 @@ impl<'a> Builder<'a> {
                     name: name.clone(),
                     ty,
                     parameter: Some(parameter),
+                    shape: graph.shapes[parameter].clone(),
                 });
                 let axes = graph.shapes[parameter].iter().map(|&[min, _, stride]| Axis {
                     min,
@@ -253,8 +254,14 @@ impl<'a> Builder<'a> {
                 fold = Some((dimension, length));
             }
             let (axes, size) = lay_out(self.terms, node, &self.stored[id], fold);
-            let mut buffer =
-                |&ty| self.buffers.push(Buffer { name: node.name().into(), ty, parameter: None });
+            let mut buffer = |&ty| {
+                self.buffers.push(Buffer {
+                    name: node.name().into(),
+                    ty,
+                    parameter: None,
+                    shape: Vec::new(),
+                })
+            };
             self.layouts[id] = node
                 .types
                 .iter()
@@ -303,10 +310,13 @@ impl<'a> Builder<'a> {
             stage.conditions.iter().flat_map(|&it| self.terms.conjuncts(it)).collect();
         conditions.retain(|&condition| !self.terms[condition].reads);
         let conditions = conditions.into_iter().map(|it| point.apply(self.terms, it)).collect();
-        self.nested(
-            &mut Production { node, at, nest, point, conditions, guarded: Vec::new() },
-            outermost,
-        )
+        let mut production = Production { node, at, nest, point, conditions, guarded: Vec::new() };
+        let body = self.nested(&mut production, outermost)?;
+        if !stage.loops.is_remote {
+            return Ok(body);
+        }
+        let once = self.terms.int(1);
+        Ok(Loop::counting(self.terms, once, Run::Remote).around(self.terms, body))
     }
 
     /// The loop at `position` of a stage, with all that is in it.

@@ -12,7 +12,7 @@ mod reshape;
 mod storage;
 pub(crate) mod tree;
 
-use manylane_target::Target;
+use manylane_target::{Features, Os, Target};
 
 use self::graph::Graph;
 pub(crate) use self::partition::MAX_LANE_STORAGE;
@@ -20,6 +20,11 @@ use self::placement::Placement;
 use self::tree::Tree;
 use crate::term::Terms;
 use crate::{Facts, Machine, Program, Result, auto};
+
+/// The bytes in a register of the target or of its DSP.
+pub(crate) fn widest_vector(target: &Target) -> u32 {
+    if target.has(Features::HVX) { target.dsp(Os::Noos) } else { target.clone() }.vector_bytes()
+}
 
 /// A program with its functions inlined and placed.
 pub(crate) struct Plan {
@@ -49,7 +54,7 @@ impl Plan {
 
     /// The loops as scheduled, with bounds, sliding windows, storage and tails.
     pub fn loops(&mut self, target: &Target) -> Result<Tree> {
-        let max_lanes = (4 * target.vector_bytes()).max(64) as u16;
+        let max_lanes = (4 * widest_vector(target)).max(64) as u16;
         build::build(&mut self.terms, &self.graph, &self.placement, max_lanes)
     }
 

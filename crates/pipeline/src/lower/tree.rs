@@ -16,6 +16,8 @@ pub(crate) struct Buffer {
     pub ty: Type,
     /// The position of the argument, if it is one.
     pub parameter: Option<usize>,
+    /// An argument's min, extent and stride in each dimension.
+    pub shape: Vec<[Term; 3]>,
 }
 
 /// A reason for compiled code to stop. The code returns its position plus one.
@@ -36,6 +38,7 @@ pub(crate) mod code {
     pub const CONSTRAINT_VIOLATED: i32 = -8;
     pub const OUT_OF_MEMORY: i32 = -11;
     pub const BUFFER_IS_NULL: i32 = -12;
+    pub const DEVICE_RUN_FAILED: i32 = -23;
     pub const NEGATIVE_EXTENT: i32 = -28;
     pub const HOST_IS_NULL: i32 = -34;
     pub const BAD_DIMENSIONS: i32 = -43;
@@ -92,6 +95,8 @@ pub(crate) enum Run {
     },
     /// From 0, with at most this many iterations, all at once.
     Lanes(u16),
+    /// Once, on the DSP.
+    Remote,
 }
 
 impl Loop {
@@ -117,7 +122,9 @@ impl Loop {
         let extent = terms.extent(self.first, self.last);
         match terms.as_int(extent) {
             Some(..=0) => Vec::new(),
-            Some(1) => substituted(terms, &body, self.counter, self.first),
+            Some(1) if self.kind != Run::Remote => {
+                substituted(terms, &body, self.counter, self.first)
+            }
             _ if body.is_empty() => body,
             _ => {
                 self.body = body;

@@ -12,7 +12,9 @@ use crate::emit::{self, BufferLayout, POINTER, call, load_at, load_field};
 use crate::facts::DimFacts;
 use crate::lower::Plan;
 use crate::lower::tree::code;
-use crate::{ArgumentFacts, Dim, Facts, Field, Machine, Parameter, Program, Result, ensure};
+use crate::{
+    ArgumentFacts, Dim, Facts, Field, Machine, Parameter, Program, Result, ensure, offload,
+};
 
 /// An image whose elements are compiled into an object.
 pub struct Constant {
@@ -48,13 +50,16 @@ impl Program {
     /// A module that exports `int NAME(arguments…)` and `int NAME_argv(void **)`, as the
     /// [`header`](Program::header) declares them, and imports only from the C library.
     ///
+    /// With it comes the DSP's module, if stages are marked `hexagon()`. The first then imports
+    /// from FastRPC too.
+    ///
     /// The last inputs are not arguments, but the `constants`.
     pub fn standalone(
         &self,
         name: &str,
         constants: &[Constant],
         machine: &Machine,
-    ) -> Result<Module> {
+    ) -> Result<(Module, Option<Module>)> {
         ensure_identifier(name)?;
         let target = &machine.target;
         ensure!(!target.is_gpu(), "`{target}` has no host: a pipeline needs a CPU or DSP target");
@@ -72,6 +77,7 @@ impl Program {
         let given = self.inputs().len() - constants.len();
         buffers.iter_mut().filter(|it| it.0 >= given).for_each(|it| it.0 += constants.len());
         let arguments = entry.with_constants(given, constants, parameters.len());
+        let mut stages = Vec::new();
         // The second version takes any strides and the smallest outputs.
         for (suffix, mut facts) in [("usual", self.usual_facts()), ("general", Facts::default())] {
             facts.0.resize(parameters.len() + constants.len(), ArgumentFacts::Unknown);
@@ -83,7 +89,8 @@ impl Program {
             let mut plan = Plan::new(self, &facts, machine)?;
             let tree = plan.tree(target)?;
             let body = format!("{name}.{suffix}");
-            let (_, failures) = emit::emit(&mut plan.terms, tree, &body, target, entry.module)?;
+            let (_, failures) =
+                emit::emit(&mut plan.terms, tree, &body, target, entry.module, &mut stages)?;
             let mut applies = entry.b.int(Type::BOOL, 1);
             for &(position, buffer, dimensions) in &buffers {
                 for dimension in 0..dimensions {
@@ -109,7 +116,9 @@ impl Program {
         function.exported = true;
         module.functions.push(function);
         add_typed_entry(&mut module, name, &argv, &parameters);
-        Ok(module)
+        let dsp = offload::split(&mut module, name, &stages, false);
+        offload::define_offload(&mut module, name);
+        Ok((module, dsp))
     }
 }
 

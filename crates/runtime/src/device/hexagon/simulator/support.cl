@@ -58,6 +58,11 @@ void support_free(uint block) {
     while (first->top != HEAP_START && HEADER(first->top)->is_free) first->top = HEADER(first->top)->below;
 }
 
+// ---- QuRT. The simulator's one thread always has the vector unit.
+
+int support_qurt_hvx_lock(int mode) { return 0; }
+int support_qurt_hvx_unlock(void) { return 0; }
+
 // ---- Integer division
 
 #define DIVISION(S, U, name)                                                                      \

@@ -1,0 +1,140 @@
+//! The part of a pipeline that runs on a Hexagon DSP.
+//!
+//! Each stage that is marked `hexagon()` is emitted as a function of the host's module, and then
+//! moved to a module of its own. The host calls it by FastRPC's convention, whatever carries the
+//! call: a word that counts the buffers, and an address and a length for each. They are:
+//!
+//! | Buffers | Contents |
+//! |---|---|
+//! | In, first | The stage's number, and the scalars that it captures, in 8 bytes each |
+//! | In, the rest | Each array that the stage uses |
+//! | Out, first | The stage's status |
+//! | Out, the rest | Each array that it writes, again |
+
+mod fastrpc;
+mod pointers;
+
+use manylane_ir::{
+    Access, Builder, Comparison, Edge, FuncId, Function, Module, Op, PointerFacts, Terminator,
+    Type, Value,
+};
+
+pub(crate) use self::fastrpc::define_offload;
+use crate::emit::{CAPTURE_BYTES, POINTER, load_at};
+
+/// FastRPC counts buffers in a byte, and one goes to the scalars.
+pub(crate) const MAX_ARRAYS: usize = 254;
+
+/// A function `int stage(closure, arrays…)`.
+pub(crate) struct Stage {
+    pub function: FuncId,
+    /// For each array, whether the stage writes it.
+    pub writes: Vec<bool>,
+}
+
+/// FastRPC's word for a call of method 0 with these numbers of buffers.
+pub(crate) fn scalars(inputs: usize, outputs: usize) -> u32 {
+    (inputs << 16 | outputs << 8) as u32
+}
+
+/// The numbers of input and of output buffers in a call.
+pub fn buffer_counts(scalars: u32) -> [usize; 2] {
+    [16, 8].map(|shift| (scalars >> shift & 0xff) as usize)
+}
+
+/// The function that FastRPC calls in the DSP's library.
+pub fn skeleton_name(pipeline: &str) -> String {
+    format!("{pipeline}_skel_invoke")
+}
+
+/// Moves the stages, if there are any, out of the host's module. `is_aligned` promises that each
+/// buffer of a call starts at a multiple of 128 bytes.
+pub(crate) fn split(
+    host: &mut Module,
+    name: &str,
+    stages: &[Stage],
+    is_aligned: bool,
+) -> Option<Module> {
+    if stages.is_empty() {
+        return None;
+    }
+    let mut dsp = host.clone();
+    manylane_opt::drop_unreached(host);
+    dsp.functions.values_mut().for_each(|function| function.exported = false);
+    pointers::narrow(&mut dsp);
+    for stage in stages {
+        let function = &mut dsp.functions[stage.function];
+        let align_log2 = if is_aligned { 7 } else { 0 };
+        for array in function.params()[1..].to_vec() {
+            function.pointer_facts[array] =
+                PointerFacts { align_log2, distinct: true, near: true, size: None };
+        }
+    }
+    dsp.functions.push(skeleton(name, stages));
+    manylane_opt::drop_unreached(&mut dsp);
+    Some(dsp)
+}
+
+/// `int NAME_skel_invoke(uint32_t scalars, remote_arg *buffers)`
+fn skeleton(name: &str, stages: &[Stage]) -> Function {
+    /// FastRPC's `AEE_EUNSUPPORTED`, for a host object that does not match.
+    const UNSUPPORTED: i64 = 20;
+    let mut function = Function::new(skeleton_name(name), &[Type::I32, POINTER], Type::I32);
+    function.exported = true;
+    let [given, buffers] = [0, 1].map(|at| function.params()[at]);
+    let [dispatch, refuse] = [(); 2].map(|()| function.add_block());
+    let blocks: Vec<_> = stages.iter().map(|_| function.add_block()).collect();
+    let address = |b: &mut Builder, at: usize| load_at(b, POINTER, buffers, 8 * at as i64, 32);
+
+    let mut b = Builder::new(&mut function, Function::ENTRY);
+    let has_input = b.binary_imm(manylane_ir::BinaryOp::And, given, scalars(0xff, 0).into());
+    let has_input = b.compare_imm(Comparison::Ne, has_input, 0);
+    b.branch(has_input, dispatch, refuse);
+    b.block = refuse;
+    let unsupported = b.int(Type::I32, UNSUPPORTED);
+    b.ret(Some(unsupported));
+    b.block = dispatch;
+    let first = address(&mut b, 0);
+    let (value, closure) =
+        (b.load(Type::I32, first, 4), b.ptr_add_imm(first, CAPTURE_BYTES.into()));
+    let edges = blocks.iter().copied().chain([refuse]).map(Edge::from).collect();
+    b.terminate(Terminator::Switch { value, cases: (0..stages.len() as u64).collect(), edges });
+
+    for (stage, block) in stages.iter().zip(blocks) {
+        let (inputs, written) =
+            (1 + stage.writes.len(), stage.writes.iter().filter(|&&it| it).count());
+        let run = b.function.add_block();
+        b.block = block;
+        let matches = b.compare_imm(Comparison::Eq, given, scalars(inputs, 1 + written).into());
+        b.branch(matches, run, refuse);
+        b.block = run;
+        let (mut args, mut output) = (vec![closure], inputs);
+        for (&is_written, input) in stage.writes.iter().zip(1..) {
+            args.push(address(&mut b, input));
+            if is_written {
+                output += 1;
+                let (from, to) = (args[input], address(&mut b, output));
+                let size = load_at(&mut b, Type::I32, buffers, 8 * input as i64 + 4, 32);
+                copy_unless_same(&mut b, to, from, size);
+                args[input] = to;
+            }
+        }
+        let (status, place) =
+            (b.emit(Op::Call(stage.function), Type::I32, &args), address(&mut b, inputs));
+        b.store(place, status, 4);
+        let delivered = b.int(Type::I32, 0);
+        b.ret(Some(delivered));
+    }
+    function
+}
+
+/// A transport need not notice that an input and an output are one array.
+fn copy_unless_same(b: &mut Builder, to: Value, from: Value, size: Value) {
+    let [copy, after] = [(); 2].map(|()| b.function.add_block());
+    let is_same = b.compare(Comparison::Eq, to, from);
+    b.branch(is_same, after, copy);
+    b.block = copy;
+    b.effect(Op::Copy(Access::aligned(1)), &[to, from, size]);
+    b.jump(after, &[]);
+    b.block = after;
+}

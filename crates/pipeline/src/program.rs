@@ -101,6 +101,10 @@ impl Program {
         self.funcs.iter().map(|(func, _)| func.clone()).collect()
     }
 
+    pub fn has_hexagon_stages(&self) -> bool {
+        self.funcs.iter().flat_map(|(_, data)| &data.definitions).any(|it| it.loops.is_remote)
+    }
+
     pub fn inputs(&self) -> &[Input] {
         &self.inputs
     }

@@ -8,7 +8,7 @@ use ar_archive_writer::{
 };
 use manylane_compiler::{Emit, Format, compile_module};
 use manylane_pipeline::{Constant, Error, Input, Machine, Result, bail, ensure};
-use manylane_target::Os;
+use manylane_target::{Arch, Os};
 
 use super::jit::Binding;
 use super::{Pipeline, Target, compiling, described};
@@ -79,7 +79,8 @@ impl Pipeline {
         Ok(archive.into_inner())
     }
 
-    /// Writes an [`artifact`](Pipeline::artifact) to a file.
+    /// Writes an [`artifact`](Pipeline::artifact) to a file. With a host's object or library,
+    /// the DSP's object, if there is one, goes to `STEM.hexagon.o` beside it.
     pub fn compile_to(
         &self,
         artifact: Artifact,
@@ -88,6 +89,15 @@ impl Pipeline {
         target: &Target,
     ) -> Result<()> {
         let (path, bytes) = (path.as_ref(), self.artifact(artifact, name, target)?);
+        let is_code = matches!(artifact, Artifact::Object | Artifact::StaticLibrary);
+        if is_code && target.arch != Arch::Hexagon && self.program.has_hexagon_stages() {
+            self.compile_to(
+                Artifact::HexagonObject,
+                path.with_extension("hexagon.o"),
+                name,
+                target,
+            )?;
+        }
         std::fs::write(path, bytes)
             .map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())))
     }

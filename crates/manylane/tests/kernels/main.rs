@@ -10,6 +10,7 @@ mod harness;
 mod hexagon;
 mod language;
 mod math;
+mod offload;
 mod pipelines;
 mod random;
 mod targets;

@@ -23,37 +23,45 @@ fn view<'a>(array: &generator::Array, words: &'a mut [u64]) -> View<'a> {
 }
 
 /// `MANYLANE_SEEDS=first..last` runs others.
+pub fn seeds(usual: &str) -> std::ops::Range<u64> {
+    let seeds = std::env::var("MANYLANE_SEEDS").unwrap_or(usual.into());
+    let (first, last) = seeds.split_once("..").unwrap();
+    first.parse().unwrap()..last.parse().unwrap()
+}
+
 #[test]
 fn random_pipelines_agree_with_plain_evaluation() {
-    let seeds = std::env::var("MANYLANE_SEEDS").unwrap_or("1000..1016".into());
-    let (first, last) = seeds.split_once("..").unwrap();
     let machine = &Machine { target: Target::from_environment().unwrap(), threads: 2 };
-    for seed in first.parse().unwrap()..last.parse().unwrap() {
-        let (case, context) = (Case::random(seed, machine), format!("seed {seed}"));
-        let pipeline = Pipeline::new(case.program.outputs()).expect(&context);
-        if seed % 2 == 1 {
-            // So that the call is not the one whose exact shapes are compiled in.
-            pipeline.compile().expect(&context);
-        }
-        let words = |argument: &generator::Argument| match argument {
-            generator::Argument::Array(array) => pod_collect_to_vec(&array.bytes),
-            generator::Argument::Scalar(_) => Vec::new(),
-        };
-        let (mut memory, mut after): (Vec<Vec<u64>>, _) =
-            (case.arguments.iter().map(words).collect(), case.arguments.clone());
-        let arguments =
-            case.arguments.iter().zip(&mut memory).map(|(argument, words)| match argument {
-                generator::Argument::Array(array) => view(array, words).into(),
-                generator::Argument::Scalar(bits) => Argument::Scalar(Type::I32, *bits),
-            });
-        pipeline.call(arguments).expect(&context);
-        for (argument, words) in after.iter_mut().zip(&memory) {
-            if let generator::Argument::Array(array) = argument {
-                array.bytes = cast_slice(words)[..array.bytes.len()].to_vec();
-            }
-        }
-        case.assert_result(&after, machine, &context);
+    seeds("1000..1016").for_each(|seed| check_case(&Case::random(seed, machine), machine, seed));
+}
+
+pub fn check_case(case: &Case, machine: &Machine, seed: u64) {
+    let (program, context) = (&case.program, format!("seed {seed}"));
+    let pipeline =
+        Pipeline::for_target(program.outputs(), program.inputs(), machine.target.clone())
+            .expect(&context);
+    if seed % 2 == 1 {
+        // So that the call is not the one whose exact shapes are compiled in.
+        pipeline.compile().expect(&context);
     }
+    let words = |argument: &generator::Argument| match argument {
+        generator::Argument::Array(array) => pod_collect_to_vec(&array.bytes),
+        generator::Argument::Scalar(_) => Vec::new(),
+    };
+    let (mut memory, mut after): (Vec<Vec<u64>>, _) =
+        (case.arguments.iter().map(words).collect(), case.arguments.clone());
+    let arguments =
+        case.arguments.iter().zip(&mut memory).map(|(argument, words)| match argument {
+            generator::Argument::Array(array) => view(array, words).into(),
+            generator::Argument::Scalar(bits) => Argument::Scalar(Type::I32, *bits),
+        });
+    pipeline.call(arguments).expect(&context);
+    for (argument, words) in after.iter_mut().zip(&memory) {
+        if let generator::Argument::Array(array) = argument {
+            array.bytes = cast_slice(words)[..array.bytes.len()].to_vec();
+        }
+    }
+    case.assert_result(&after, machine, &context);
 }
 
 /// A parallel blur of `input`, weighted by a buffer that is compiled in, and scaled by `gain`.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use manylane_ir::{BinaryOp, CastOp, Comparison, Function, Inlining, SlotData, Type, Value};
+use manylane_ir::{BinaryOp, Comparison, Function, Inlining, SlotData, Type, Value};
 use manylane_target::Features;
 
 use super::frames::{CAPTURE_BYTES, Key, Role};
@@ -58,7 +58,7 @@ impl Emitter<'_> {
             let [lead, count] = [(lead, -size), (count, size)].map(|(elements, size)| {
                 let elements = self.value(elements);
                 let mut b = self.frames.here();
-                let elements = b.cast(CastOp::Sext, elements, Type::I64);
+                let elements = b.resize(elements, Type::I64, true);
                 b.binary_imm(BinaryOp::Mul, elements, size)
             });
             let buffer = [self.frames.here().ptr_add(origin, lead), count];

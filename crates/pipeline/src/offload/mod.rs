@@ -65,7 +65,8 @@ pub(crate) fn split(
     for stage in stages {
         let function = &mut dsp.functions[stage.function];
         let align_log2 = if is_aligned { 7 } else { 0 };
-        for array in function.params()[1..].to_vec() {
+        for at in 1..function.params().len() {
+            let array = function.params()[at];
             function.pointer_facts[array] =
                 PointerFacts { align_log2, distinct: true, near: true, size: None };
         }

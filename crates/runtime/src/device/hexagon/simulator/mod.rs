@@ -10,7 +10,7 @@ mod process;
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use self::link::Linker;
@@ -34,14 +34,26 @@ struct Inner {
     packets: Option<AtomicU64>,
 }
 
+static SHARED_COUNTS: AtomicBool = AtomicBool::new(false);
+
 impl Simulator {
     /// The one that devices and pipelines share. It counts packets if `MANYLANE_PACKETS` is set,
     /// and prints the count of each call if that is `print`.
     pub fn shared() -> Result<Arc<Simulator>> {
         static SHARED: OnceLock<Result<Arc<Simulator>>> = OnceLock::new();
         SHARED
-            .get_or_init(|| Simulator::new(std::env::var_os("MANYLANE_PACKETS").is_some()))
+            .get_or_init(|| {
+                Simulator::new(
+                    SHARED_COUNTS.load(Ordering::Relaxed)
+                        || std::env::var_os("MANYLANE_PACKETS").is_some(),
+                )
+            })
             .clone()
+    }
+
+    /// Has the shared one count packets. This must come before its first use.
+    pub fn count_packets() {
+        SHARED_COUNTS.store(true, Ordering::Relaxed);
     }
 
     /// Counting packets makes it about a hundred times slower.

@@ -1,0 +1,40 @@
+// Calls one of Halide's Hexagon objects under qemu-hexagon: reads the input from standard input,
+// and writes the output to standard output. It stands in for Halide's runtime, on one thread.
+#include "HalideRuntime.h"
+
+int filter(halide_buffer_t *input, halide_buffer_t *output);
+
+static _Alignas(128) uint8_t in[BYTES * IN_PITCH * IN_HEIGHT + 256], out[BYTES * WIDTH * HEIGHT];
+static _Alignas(128) uint8_t heap[64 << 20];
+static size_t heap_used;
+
+void *halide_malloc(void *context, size_t size) {
+    heap_used += (size + 255) & -128;
+    return heap + heap_used - ((size + 255) & -128);
+}
+
+void halide_free(void *context, void *block) { heap_used = (uint8_t *)block - heap; }
+
+int halide_do_par_for(void *context, halide_task_t task, int first, int count, uint8_t *closure) {
+    for (int index = first; index < first + count; index++) task(context, index, closure);
+    return 0;
+}
+
+static int system_call(int number, int a, const void *b, int c) {
+    register int r6 __asm__("r6") = number, r0 __asm__("r0") = a, r2 __asm__("r2") = c;
+    register const void *r1 __asm__("r1") = b;
+    __asm__ volatile("trap0(#1)" : "+r"(r0) : "r"(r6), "r"(r1), "r"(r2) : "memory");
+    return r0;
+}
+
+void _start(void) {
+    enum { READ = 63, WRITE = 64, EXIT = 93 };
+    static halide_dimension_t from[] = {{0, IN_PITCH, 1}, {0, IN_HEIGHT, IN_PITCH}};
+    static halide_dimension_t to[] = {{0, WIDTH, 1}, {0, HEIGHT, WIDTH}};
+    static halide_buffer_t input = {.host = in + 128, .type = {1, 8 * BYTES, 1}, .dimensions = 2, .dim = from};
+    static halide_buffer_t output = {.host = out, .type = {1, 8 * BYTES, 1}, .dimensions = 2, .dim = to};
+    system_call(READ, 0, input.host, BYTES * IN_PITCH * IN_HEIGHT);
+    int status = filter(&input, &output);
+    system_call(WRITE, 1, out, sizeof out);
+    system_call(EXIT, status, 0, 0);
+}

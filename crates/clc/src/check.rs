@@ -37,6 +37,7 @@ pub struct Language {
     pub has_global_variables: bool,
     pub single_precision_constants: bool,
     pub uniform_groups: bool,
+    pub flushes_denormals: bool,
     /// Whether `a * b + c` is fused here.
     pub contracts: bool,
     pub is_library: bool,
@@ -52,6 +53,7 @@ impl Language {
         has_global_variables: true,
         single_precision_constants: false,
         uniform_groups: false,
+        flushes_denormals: false,
         contracts: false,
         is_library: true,
     };

@@ -68,6 +68,7 @@ fn language(options: &Options, dialect: &Dialect) -> Language {
         has_global_variables: has_feature("__opencl_c_program_scope_global_variables"),
         single_precision_constants: options.single_precision_constant,
         uniform_groups: version < 200 || options.uniform_work_group_size,
+        flushes_denormals: options.denorms_are_zero,
         contracts: dialect.has_fma,
         is_library: false,
     }

@@ -19,6 +19,13 @@ impl StandardFloatMode {
         }
         StandardFloatMode { saved, stays_on_its_thread: PhantomData }
     }
+
+    /// Runs compiled code with denormals taken for zero, which is many times faster on them.
+    pub fn flushing<T>(run: impl FnOnce() -> T) -> T {
+        let _restores = StandardFloatMode::enter();
+        write(STANDARD | FLUSH);
+        run()
+    }
 }
 
 impl Drop for StandardFloatMode {
@@ -33,6 +40,7 @@ impl Drop for StandardFloatMode {
 /// The standard mode, and the bits of the register that only record exceptions.
 const STANDARD: usize = if cfg!(target_arch = "x86_64") { 0x1f80 } else { 0 };
 const STATUS: usize = if cfg!(target_arch = "x86_64") { 0x3f } else { 0 };
+const FLUSH: usize = if cfg!(target_arch = "x86_64") { 0x8040 } else { 1 << 24 };
 
 fn read() -> usize {
     let mut mode = 0;
@@ -47,7 +55,8 @@ fn read() -> usize {
 }
 
 fn write(mode: usize) {
-    // SAFETY: the mode is the one that Rust assumes, or the one that our caller came with.
+    // SAFETY: the mode is the one that Rust assumes or that our caller came with, or it is set
+    // around compiled code alone.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         asm!("ldmxcsr [{}]", in(reg) &raw const mode, options(nostack));

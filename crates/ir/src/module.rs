@@ -122,6 +122,8 @@ pub struct Kernel {
     pub attributes: String,
     /// Whether the local size must divide the global size.
     pub uniform_groups: bool,
+    /// Whether a device may take denormal floats for zero while the kernel runs.
+    pub flushes_denormals: bool,
 }
 
 /// One parameter of a kernel.

@@ -48,6 +48,7 @@ impl Translator<'_> {
             required_group_size: self.group_size(id)?,
             attributes: String::new(),
             uniform_groups: self.options.uniform_work_group_size,
+            flushes_denormals: self.options.denorms_are_zero,
         });
         self.module.functions[callee].inlining = Inlining::Always;
         self.module.functions.push(function);

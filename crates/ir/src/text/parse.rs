@@ -218,6 +218,7 @@ impl<'a, 'm> FunctionParser<'a, 'm> {
                     Some(size.map_err(|_| tokens.error("expected 3 sizes"))?);
             }
             kernel.uniform_groups = tokens.eat("uniform_groups");
+            kernel.flushes_denormals = tokens.eat("flushes_denormals");
             if tokens.eat("attributes") {
                 kernel.attributes = tokens.string()?;
             }

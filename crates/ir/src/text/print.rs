@@ -316,6 +316,9 @@ impl<'a> Printer<'a> {
             if kernel.uniform_groups {
                 write!(f, " uniform_groups")?;
             }
+            if kernel.flushes_denormals {
+                write!(f, " flushes_denormals")?;
+            }
             if !kernel.attributes.is_empty() {
                 write!(f, " attributes {}", quoted(&kernel.attributes))?;
             }

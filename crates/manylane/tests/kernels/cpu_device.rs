@@ -88,6 +88,17 @@ fn a_kernel_may_have_the_name_of_a_library_function() {
 }
 
 #[test]
+fn denormals_are_flushed_only_on_request() {
+    let source = "kernel void halve(global float *x) { x[get_global_id(0)] *= 0.5f; }";
+    for (options, expected) in [("-cl-denorms-are-zero", 0), ("", 0x40_0000)] {
+        let (program, x) =
+            (context().build_with(source, options).unwrap(), buffer(&[f32::MIN_POSITIVE]));
+        program.kernel("halve").unwrap().launch([1], &[&x]).unwrap();
+        assert_eq!(x.to_vec().unwrap()[0].to_bits(), expected);
+    }
+}
+
+#[test]
 fn large_private_arrays_work_on_a_small_thread() {
     let source = "kernel void sum(int step, global int *out) {
         int values[100000], total = 0;

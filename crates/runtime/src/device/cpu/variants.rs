@@ -231,7 +231,16 @@ impl Variants {
     }
 
     /// Drops the facts that cannot matter to this kernel.
-    fn relevant(&self, facts: LaunchFacts) -> LaunchFacts {
+    fn relevant(&self, mut facts: LaunchFacts) -> LaunchFacts {
+        if self.interface().flushes_denormals {
+            // Folding keeps denormals, so a variant that knew a float could give another result.
+            let function = &self.program.module.functions[self.function];
+            for (known, &param) in facts.arguments.iter_mut().zip(function.params()) {
+                if matches!(known, ArgumentFacts::Constant(_)) && !function.ty(param).is_int() {
+                    *known = ArgumentFacts::Unknown;
+                }
+            }
+        }
         // Checks go group by group, and groups known to be of one work-item would run in gangs.
         let must_keep_groups =
             self.program.mode == Mode::Checked && facts.local_size == Some([1; 3]);

@@ -152,7 +152,8 @@ impl<'a> Scanner<'a> {
         let (byte, next) = self.peek();
         if self.text.as_bytes().get(self.at) == Some(&b'\\') && byte != b'\\' && byte != b'\n' {
             // The token starts after the splice.
-            self.at += self.text[self.at..next].rfind('\n').map_or(0, |end| end + 1);
+            let splices = &self.text.as_bytes()[self.at..next];
+            self.at += splices.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         }
         let start = self.at;
         let kind = match byte {

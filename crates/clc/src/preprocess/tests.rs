@@ -94,6 +94,7 @@ fn tokens_are_as_long_as_can_be() {
     );
     check("a<:1:><%%>??(??)x..y", "a [ 1 ] { } [ ] x . . y");
     check("in\\\nt x/\\\n* c *\\\n/+\\  \n= // d\\\ne\n1", "int x += 1");
+    check("a \\\né", "a é");
     check("größe gr\\u00f6ße $x", "größe größe $x");
 }
 

@@ -155,6 +155,15 @@ impl Folder<'_> {
             _ if shifted(possible) == 0 => self.constant(ty, 0),
             Ashr if possible >> (bits - 1) == 0 => self.binary_imm(Lshr, x, count),
             Ashr if matches!(self.as_flag(x), Some((_, true))) => x,
+            // LLVM writes an `int` index so in SPIR-V. Ranges and strides see through conversions.
+            Ashr if bits == 64
+                && count <= 32
+                && let Some((x, 32)) = self.as_binary_imm(x, Shl) =>
+            {
+                let low = self.resize(x, Type::I32, true);
+                let extended = self.resize(low, ty.element(), true);
+                self.binary_imm(Shl, extended, 32 - count)
+            }
             Shl if let Some((x, factor)) = self.as_binary_imm(x, Mul) => {
                 self.binary_imm(Mul, x, shifted(factor))
             }

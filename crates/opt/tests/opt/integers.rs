@@ -245,3 +245,25 @@ fn a_global_id_that_is_spelled_out_is_found() {
         "#]],
     );
 }
+
+#[test]
+fn two_shifts_are_a_sign_extension() {
+    check(
+        "
+        export fn @f(x: i64) -> i64 {
+        start:
+            high = shl x, i64 32
+            bytes = ashr high, i64 30
+            return bytes
+        }",
+        expect![[r#"
+            export fn @f(v0: i64) -> i64 {
+            b0:
+                v1: i32 = trunc v0
+                v2: i64 = sext v1
+                v3: i64 = shl v2, i64 2
+                return v3
+            }
+        "#]],
+    );
+}

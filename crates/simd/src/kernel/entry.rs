@@ -108,6 +108,7 @@ pub fn build(
     kernel: FuncId,
     body: FuncId,
     interface: &Kernel,
+    image_fields: &[u32],
     layout: &Layout,
 ) -> Function {
     let (size, callee) = (module.size_type(), &module.functions[body]);
@@ -131,6 +132,10 @@ pub fn build(
             }
             _ => b.load(ty, address, ty.element().bytes(module.address_bits)),
         });
+    }
+    for (&offset, ty) in image_fields.iter().zip(&mut types) {
+        let address = b.ptr_add_imm(arguments, offset.into());
+        args.push(b.load(ty, address, 4));
     }
     for ((offset, realign), ty) in layout.offsets.iter().zip(&layout.realign).zip(&mut types) {
         let offset = match *offset {

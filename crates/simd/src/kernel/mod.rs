@@ -8,6 +8,7 @@ mod extent;
 mod frame;
 mod groups;
 mod ids;
+mod images;
 mod plan;
 mod regions;
 mod sweep;
@@ -37,6 +38,7 @@ pub fn vectorize_kernel(
     let setting = Setting { module, target, facts };
     let mut function = module.functions[kernel].clone();
     let interface = function.kernel.take().expect("the function is a kernel");
+    let image_fields = images::take_fields(&mut function, &interface);
     ids::simplify_single_item_groups(&mut function, &setting);
     let mut frame = Frame::default();
     let totals = totals::privatize(&mut function, &mut frame, &setting);
@@ -73,7 +75,8 @@ pub fn vectorize_kernel(
     let remarks = remarks::tidy(sweep.remarks);
     let layout = frame.layout()?;
     let body = module.functions.push(body);
-    module.functions[kernel] = entry::build(module, kernel, body, &interface, &layout);
+    module.functions[kernel] =
+        entry::build(module, kernel, body, &interface, &image_fields, &layout);
     let (granule, scratch_bytes) = (plan.granule(), layout.bytes);
     Ok(Vectorized { entry: kernel, granule, scratch_bytes, gang: plan.gang, remarks })
 }

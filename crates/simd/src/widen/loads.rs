@@ -77,6 +77,12 @@ impl Widener<'_> {
                 };
                 (MemoryForm::TestedVector, self.either(holds, one, scattered))
             }
+            _ if layout == Layout::Scattered
+                && matches!(on, On::All)
+                && let Some(values) = self.load_through_windows(place, scattered) =>
+            {
+                (MemoryForm::TestedVector, values)
+            }
             _ => (memory_form(layout, place.ty), self.load_as(layout, place, on)),
         };
         self.remark(RemarkKind::Memory(Direction::Load, form));

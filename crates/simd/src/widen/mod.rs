@@ -12,6 +12,7 @@ mod serial;
 mod stores;
 mod tables;
 mod transposes;
+mod window;
 
 use manylane_ir::{
     Args, BinaryOp, Block, Builder, CastOp, Function, Inst, Module, Op, Query, Scope, SecondaryMap,

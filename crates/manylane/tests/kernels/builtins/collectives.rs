@@ -66,6 +66,7 @@ fn whole_sub_groups() {
                 ("get_sub_group_size()", "NEAR", "total++"),
                 ("get_sub_group_local_id()", "NEAR && j < i", "total++"),
                 ("get_num_sub_groups()", "j % size == 0", "total++"),
+                ("sub_group_ballot_find_msb((uint4)~0u)", "j < size - 1", "total++"),
                 ("sub_group_reduce_add(x[i])", "NEAR", "total += x[j]"),
                 ("sub_group_broadcast(x[i], 0)", "NEAR && j % size == 0", "total = x[j]"),
                 (

@@ -97,3 +97,27 @@ fn volumes_are_filtered_and_measured() {
     }";
     assert_eq!(run::<[i32; 4]>(source, [1], &[&image.unwrap()], 2), [[2, 3, 4, 0], [37, 2, 1, 1]]);
 }
+
+#[test]
+fn resizing_reads_the_right_pixels_at_any_scale() {
+    for ty in ["uchar", "half", "float"] {
+        let resize = kernel(&format!(
+            "kernel void k(global {ty} *in, float scale, float start, global uchar *out) {{
+                int x = get_global_id(0);
+                out[x] = in[min((int)(x * scale + start), 250)];
+            }}"
+        ));
+        let (levels, out) = (context().zeros::<u8>(4 * 251).unwrap(), buffer(&[0u8; 192]));
+        let fill = format!(
+            "kernel void k(global {ty} *out) {{ out[get_global_id(0)] = get_global_id(0); }}"
+        );
+        let levels = manylane::runtime::Arg::from(levels.raw());
+        kernel(&fill).launch([251], &[&levels]).unwrap();
+        for (scale, start) in [(0.25f32, 3f32), (1.25, 0.), (2.0625, 1.), (4.25, 0.), (-1., 200.)] {
+            resize.launch([192], &[&levels, &scale, &start, &out]).unwrap();
+            let expected: Vec<_> =
+                (0..192).map(|x| (x as f32 * scale + start).min(250.) as u8).collect();
+            assert_eq!(out.to_vec().unwrap(), expected, "{ty} by {scale}");
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Scattered loads that creep forward through memory, as those of a zoom or a resize do.
+//!
+//! Where all lanes of a register read close to the first, two loads and a permutation replace the
+//! gather. Only bytes between the first lane's and the last's are read, and those are in the object.
+
+use manylane_ir::{BinaryOp, CastOp, Comparison, Op, Type, UnaryOp, Value};
+use smallvec::smallvec;
+
+use super::Widener;
+use super::forms::Values;
+use super::places::Place;
+use crate::analysis::Step;
+
+/// The most operations that are looked through to tell whether an address creeps.
+const MAX_SEARCH: u32 = 96;
+
+/// The largest stride or factor that may still keep lanes together.
+const MAX_FACTOR: i64 = 8;
+
+impl Widener<'_> {
+    /// The lanes that share a window: as many as a register has words.
+    fn window_lanes(&self) -> u16 {
+        (self.target.vector_bytes() / 4) as u16
+    }
+
+    /// Loads a row whose lanes are all on, with `otherwise` where they turn out to be far apart.
+    /// Does nothing if they are likely to be.
+    pub(super) fn load_through_windows(
+        &mut self,
+        place: Place,
+        otherwise: impl FnOnce(&mut Self) -> Values,
+    ) -> Option<Values> {
+        let (bytes, lanes) = (self.element_bytes(place.ty), self.window_lanes());
+        let fits = !place.ty.is_vector()
+            && bytes <= i64::from(place.access.align.min(4))
+            && self.gang.lanes >= lanes
+            && self.origins.is_near(place.pointer)
+            && self.has_masked_access(place.ty);
+        if !fits || !self.creeps(place.pointer, &mut { MAX_SEARCH }) {
+            return None;
+        }
+        let (index, shift) = self.moving_part(place.pointer)?;
+
+        let (indices, all) = (self.vector(index, place.row), 0..self.gang.lanes);
+        let firsts = self.b.shuffle(&[indices], all.clone().map(|lane| lane & !(lanes - 1)));
+        let distances = self.b.binary(BinaryOp::Sub, indices, firsts);
+        let distances = self.b.binary_imm(BinaryOp::Shl, distances, shift);
+        let spans = self.b.shuffle(&[distances], all.clone().map(|lane| lane | (lanes - 1)));
+        // Narrow lanes have room to spare in one register.
+        let registers = if bytes == 4 { 2 } else { 1 };
+        let reach = i64::from(registers * self.target.vector_bytes());
+        let bounds = self.b.binary_imm(BinaryOp::Umin, spans, reach - 1);
+        let inside = self.b.compare(Comparison::Ule, distances, bounds);
+        let holds = self.b.emit(Op::Reduce(BinaryOp::And), Type::BOOL, &[inside]);
+
+        let through_windows = |this: &mut Self| {
+            let parts = all.step_by(lanes.into()).map(|start| {
+                let [distances, spans] =
+                    [distances, spans].map(|whole| this.b.shuffle(&[whole], start..start + lanes));
+                let address = this.address(place, start, 0);
+                match bytes {
+                    4 => this.pick_words(place, address, distances, spans),
+                    _ => this.pick_narrow(place, address, distances, spans),
+                }
+            });
+            let parts: Values = parts.collect();
+            smallvec![this.b.concat(&parts)]
+        };
+        Some(self.either(holds, through_windows, otherwise))
+    }
+
+    /// The `i32` that, shifted left, is all that differs among the lanes of an address. The rows of
+    /// a picture have the same one, and so share their tests.
+    fn moving_part(&self, mut value: Value) -> Option<(Value, i64)> {
+        let is_uniform = |value| self.shapes.shape(value).lanes.is_uniform();
+        let mut shift = 0;
+        loop {
+            let inst = &self.scalar[value];
+            match (&inst.op, &inst.args[..]) {
+                (Op::PtrAdd | Op::Binary(BinaryOp::Add), &[x, y]) if is_uniform(x) => value = y,
+                (Op::PtrAdd | Op::Binary(BinaryOp::Add), &[x, y]) if is_uniform(y) => value = x,
+                (Op::Binary(BinaryOp::Shl), &[x, count])
+                    if let Some(count @ 0..8) = self.scalar.as_signed(count)
+                        && shift < 8 =>
+                {
+                    (value, shift) = (x, shift + count);
+                }
+                _ => return (inst.ty == Type::I32).then_some((value, shift)),
+            }
+        }
+    }
+
+    /// The register at `skip` bytes from `address`, as far as it is within `spans` of that.
+    fn load_window(&mut self, place: Place, address: Value, skip: u64, spans: Value) -> Value {
+        let (ty, bytes) = (self.b.ty(spans), self.element_bytes(place.ty) as u64);
+        let places: Vec<_> = (0..ty.lanes.into()).map(|lane: u64| skip + lane * bytes).collect();
+        let places = self.b.function.constant_lanes(ty.element(), &places);
+        let mask = self.b.compare(Comparison::Ule, places, spans);
+        let address = self.b.ptr_add_imm(address, skip as i64);
+        let load = Op::MaskedLoad(self.piece_access(place));
+        self.b.emit(load, place.ty.with_lanes(ty.lanes), &[address, mask])
+    }
+
+    fn pick_words(
+        &mut self,
+        place: Place,
+        address: Value,
+        distances: Value,
+        spans: Value,
+    ) -> Value {
+        let register = u64::from(self.target.vector_bytes());
+        let indices = self.b.binary_imm(BinaryOp::Lshr, distances, 2);
+        let [low, high] = [0, register].map(|skip| {
+            let window = self.load_window(place, address, skip, spans);
+            self.b.emit(Op::Permute, self.b.ty(window), &[window, indices])
+        });
+        let is_low = self.b.compare_imm(Comparison::Ult, distances, register as i64);
+        self.b.select(is_low, low, high)
+    }
+
+    /// Permutes the words that hold the lanes, and shifts each lane to the bottom of its word.
+    fn pick_narrow(
+        &mut self,
+        place: Place,
+        address: Value,
+        distances: Value,
+        spans: Value,
+    ) -> Value {
+        let (words, bits) = (self.b.ty(distances), Type::int(place.ty.bits()));
+        let span = self.b.extract(spans, 0);
+        let span = self.b.resize(span, bits, false);
+        let spans = self.b.splat(span, words.lanes * (32 / bits.bits()) as u16);
+        let window = self.load_window(place, address, 0, spans);
+        let window = self.b.cast(CastOp::Bitcast, window, words);
+        let indices = self.b.binary_imm(BinaryOp::Lshr, distances, 2);
+        let picked = self.b.emit(Op::Permute, words, &[window, indices]);
+        let counts = self.b.binary_imm(BinaryOp::Shl, distances, 3);
+        let shifted = self.b.binary(BinaryOp::Lshr, picked, counts);
+        let narrowed = self.b.resize(shifted, bits, false);
+        match place.ty.is_float() {
+            true => self.b.cast(CastOp::Bitcast, narrowed, words.with_element(place.ty)),
+            false => narrowed,
+        }
+    }
+
+    /// Whether `value` is made from the ids by steps that keep neighbours in order and close.
+    fn creeps(&self, value: Value, budget: &mut u32) -> bool {
+        use BinaryOp::*;
+        use CastOp::*;
+        match self.shapes.shape(value).lanes {
+            Step::By(step) => return (0..=MAX_FACTOR).contains(&step),
+            _ if *budget == 0 => return false,
+            _ => *budget -= 1,
+        }
+        let inst = &self.scalar[value];
+        let factor = || self.scalar.as_signed(inst.args[1]);
+        let is_uniform = |index: usize| self.shapes.shape(inst.args[index]).lanes.is_uniform();
+        let is_gentle = match inst.op {
+            Op::PtrAdd | Op::Select | Op::Fma => true,
+            Op::Binary(Add | Smin | Smax | Umin | Umax | Fadd | Fmul | Fmin | Fmax) => true,
+            Op::Binary(Sub | Fsub | Sdiv | Udiv | Fdiv | Lshr | Ashr) => is_uniform(1),
+            Op::Binary(Mul) => factor().is_some_and(|factor| (0..=MAX_FACTOR).contains(&factor)),
+            Op::Binary(Shl) => factor().is_some_and(|count| count <= MAX_FACTOR.ilog2().into()),
+            Op::Unary(
+                UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::RoundEven | UnaryOp::RoundToZero,
+            ) => true,
+            Op::Cast(op) => !matches!(op, Bitcast | IntToPtr | PtrToInt),
+            _ => false,
+        };
+        // A quotient shrinks again what a product of any size has spread.
+        if let Op::Binary(Sdiv | Udiv | Lshr | Ashr) = inst.op
+            && self.shapes.shape(inst.args[0]).lanes != Step::Varying
+        {
+            return is_gentle;
+        }
+        let operands = &inst.args[usize::from(inst.op == Op::Select)..];
+        is_gentle && operands.iter().all(|&operand| self.creeps(operand, budget))
+    }
+}

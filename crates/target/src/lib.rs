@@ -170,7 +170,8 @@ impl Target {
 
     /// Whether one instruction picks lanes of this width by a vector of indices.
     pub fn has_permute(&self, lane_bits: u32) -> bool {
-        self.arch == Arch::X86 && self.has(Features::AVX2) && lane_bits >= 32
+        let needed = if lane_bits == 16 { Features::AVX512 } else { Features::AVX2 };
+        self.arch == Arch::X86 && self.has(needed)
     }
 
     /// Whether a gather instruction beats a load for each lane.

@@ -99,27 +99,59 @@ impl Isa for X86 {
         table: &[Reg<'a>],
         indices: &dyn Fn() -> Parts<'a>,
     ) -> Option<Parts<'a>> {
-        let fits = table.len() <= 4 && !table[0].ty.is_ptr() && table[0].ty.bits() >= 32;
-        fits.then(|| indices().into_iter().map(|indices| look_up(e, table, indices)).collect())
+        let (first, lanes) = (table[0], table.len() * usize::from(table[0].lanes()));
+        let fits = match e.lane_bits(first.ty) {
+            _ if first.ty.is_ptr() => false,
+            8 => lanes <= 256,
+            16 => table.len() <= 4 && e.target.has(Features::AVX512),
+            _ => table.len() <= 4,
+        };
+        if !fits {
+            return None;
+        }
+        let (mut pieces, mut piece_lanes) = (Parts::from(table), first.lanes());
+        if first.ty.bits() == 8 && !e.target.has(Features::AVX512_ICELAKE) {
+            // `pshufb` stays within blocks of 16 bytes, so each of those fills a register.
+            let block =
+                |start| e.pick(table, (0..first.lanes().into()).map(move |i: u32| start + i % 16));
+            (pieces, piece_lanes) = ((0..lanes as u32).step_by(16).map(block).collect(), 16);
+        }
+        let look_up = |indices| look_up(e, &pieces, piece_lanes, indices);
+        Some(indices().into_iter().map(look_up).collect())
     }
 }
 
-/// Permutes each register of the table, and chooses among them by the upper bits of the indices.
-fn look_up<'a>(e: &Emitter<'a>, table: &[Reg<'a>], indices: Reg<'a>) -> Reg<'a> {
+/// Permutes each register of the table, which holds `entries` of its entries, and chooses among
+/// them by the upper bits of the indices.
+fn look_up<'a>(e: &Emitter<'a>, table: &[Reg<'a>], entries: u16, indices: Reg<'a>) -> Reg<'a> {
     let first = table[0];
     let indices = e.resize(indices, e.int_type(first.ty), false);
     if table.len() == 1 {
         return permute_register(e, first, indices);
     }
     let (low, high) = table.split_at(table.len() / 2);
-    let bit = (low.len() * usize::from(first.lanes())).ilog2();
+    let bit = (low.len() * usize::from(entries)).ilog2();
     let is_high = e.binary_imm(BinaryOp::Shl, indices, (first.ty.bits() - 1 - bit).into());
-    e.select(e.truth(is_high), look_up(e, high, indices), look_up(e, low, indices))
+    e.select(
+        e.truth(is_high),
+        look_up(e, high, entries, indices),
+        look_up(e, low, entries, indices),
+    )
 }
 
 fn permute_register<'a>(e: &Emitter<'a>, x: Reg<'a>, indices: Reg<'a>) -> Reg<'a> {
     let bytes = e.bytes(x.ty) as u16;
+    if x.ty.bits() == 8 && !e.target.has(Features::AVX512_ICELAKE) {
+        let name = match bytes {
+            64 => "x86.avx512.pshuf.b.512",
+            32 => "x86.avx2.pshuf.b",
+            _ => "x86.ssse3.pshuf.b.128",
+        };
+        return e.intrinsic(name, x.ty, &[x, e.binary_imm(BinaryOp::And, indices, 15)]);
+    }
     let (name, unit) = match (bytes, x.ty.bits()) {
+        (64, 8) => ("x86.avx512.permvar.qi.512", Type::I8),
+        (64, 16) => ("x86.avx512.permvar.hi.512", Type::I16),
         (64, 64) => ("x86.avx512.permvar.di.512", Type::I64),
         (64, _) => ("x86.avx512.permvar.si.512", Type::I32),
         (32, _) => ("x86.avx2.permd", Type::I32),

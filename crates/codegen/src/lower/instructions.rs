@@ -202,9 +202,18 @@ impl<'a> Lowering<'a, '_> {
     fn permute(&self, vector: Value, indices: Value, shape: Shape) -> Parts<'a> {
         let (e, stored) = (self.e, self.storable_shape(vector));
         let table = self.get(vector, stored);
-        let fills_registers = e.bytes(table[0].ty) == e.target.vector_bytes();
-        let direct = || e.isa.permute(e, &table, &|| self.in_parts_of(indices, stored.part_lanes));
-        let lanes = fills_registers.then(direct).flatten();
+        let index_parts = || self.in_parts_of(indices, stored.part_lanes);
+        let full = (e.target.vector_bytes() / e.bytes(table[0].ty.element())) as u16;
+        let lanes = match table[..] {
+            // Repeating a short table to fill a register changes no index's meaning.
+            [short] if short.lanes() < full => {
+                let repeated = || smallvec![e.fit(index_parts()[0], full)];
+                let found = e.isa.permute(e, &[e.fit(short, full)], &repeated);
+                found.map(|found| smallvec![e.fit(found[0], short.lanes())])
+            }
+            _ if table[0].lanes() == full => e.isa.permute(e, &table, &index_parts),
+            _ => None,
+        };
         self.reshape(
             &lanes.unwrap_or_else(|| self.permute_in_memory(&table, &self.parts(indices))),
             shape,

@@ -9,6 +9,9 @@ use crate::analysis::Origin;
 /// The most registers that a table may fill.
 const MOST_REGISTERS: u64 = 4;
 
+/// Bytes have so many lanes to share the work that this pays with any register size.
+const MOST_BYTE_ENTRIES: u64 = 256;
+
 impl Widener<'_> {
     /// A scattered load, if its object is such a table. The mask does not matter.
     pub(super) fn look_up(&mut self, place: Place) -> Option<Value> {
@@ -18,8 +21,11 @@ impl Widener<'_> {
             Origin::Global(global) => self.module.globals[global].size,
             _ => return None,
         };
-        let (entries, room) =
-            (size / bytes, MOST_REGISTERS * u64::from(self.target.vector_bytes()));
+        let entries = size / bytes;
+        let room = match bytes {
+            1 => MOST_BYTE_ENTRIES,
+            _ => MOST_REGISTERS * u64::from(self.target.vector_bytes()),
+        };
         let is_element =
             !place.ty.is_vector() && !place.ty.is_ptr() && u64::from(place.access.align) >= bytes;
         if !(is_element && self.target.has_permute(place.ty.bits()) && entries >= 2 && size <= room)

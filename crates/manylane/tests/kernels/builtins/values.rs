@@ -77,3 +77,22 @@ fn three_lanes_are_packed_unless_aligned() {
     let halves = run::<u16>(source, [1], &[&buffer(&[0f32, 0., 0., 1., 2., -2.])], 12);
     assert_eq!(halves, [0, 0, 0, 0x3c00, 0x4000, 0xc000, 0, 0, 0x3c01, 0x4001, 0xbfff, 0]);
 }
+
+#[test]
+fn narrow_tables_are_looked_up() {
+    for (ty, length) in [("uchar", 256), ("uchar", 19), ("ushort", 100)] {
+        let entry = |index: i32| (index * 89 + 7) % 251;
+        let entries: Vec<_> = (0..length).map(|index| entry(index).to_string()).collect();
+        let source = format!(
+            "constant {ty} table[] = {{{}}};
+            kernel void k(global int *out) {{
+                int i = get_global_id(0);
+                out[i] = table[i * i % {length}] + table[i % {length}];
+            }}",
+            entries.join(",")
+        );
+        let expected: Vec<_> =
+            (0..300).map(|i| entry(i * i % length) + entry(i % length)).collect();
+        check(&source, &expected);
+    }
+}

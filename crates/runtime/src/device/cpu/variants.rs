@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use manylane_compiler::{self as compiler, Effort, KernelOptions};
 use manylane_ir::abi::KernelEntry;
-use manylane_ir::{FuncId, Kernel, LaunchFacts, Module};
+use manylane_ir::{ArgumentFacts, FuncId, Kernel, LaunchFacts, Module};
 use serde::{Deserialize, Serialize};
 
 use super::pool::ReservedCore;

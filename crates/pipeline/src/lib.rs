@@ -9,6 +9,7 @@
 //! | `lower::placement` | Checks where each function is computed and stored |
 //! | `lower::build` | Makes the loop tree, with bounds, sliding windows and storage |
 //! | `lower::reshape`, `lower::partition` | Unrolls, and separates interiors from edges |
+//! | `gpu` | Takes out the block loops, as OpenCL C |
 //! | `emit` | Writes scalar IR, in which vector loops are `CallLanes` |
 //! | `offload` | Moves the stages that run on a DSP to a module of their own |
 //!
@@ -18,6 +19,7 @@ mod auto;
 mod emit;
 mod error;
 mod facts;
+mod gpu;
 mod language;
 mod library;
 mod lower;
@@ -31,6 +33,7 @@ pub use auto::Syntax;
 pub use emit::{BufferLayout, runtime};
 pub use error::{Error, Result};
 pub use facts::{ArgumentFacts, DimFacts, Facts};
+pub use gpu::{Gpu, Kernel, Kernels, Request};
 pub use language::arithmetic::{
     cast, clamp, eq, ge, gt, le, likely, lt, max, min, ne, select, strict_float,
 };
@@ -59,6 +62,15 @@ pub struct Machine {
     pub target: Target,
     /// How many threads an automatic schedule should keep busy.
     pub threads: usize,
+    /// The device for block loops, if there is one.
+    pub gpu: Option<Gpu>,
+}
+
+impl Machine {
+    /// One without a GPU.
+    pub fn new(target: Target, threads: usize) -> Machine {
+        Machine { target, threads, gpu: None }
+    }
 }
 
 /// A pipeline as IR.
@@ -72,6 +84,8 @@ pub struct Lowered {
     pub dsp: Option<Module>,
     /// What each positive result means, from 1.
     pub failures: Vec<Failure>,
+    /// What the module asks [`runtime::GPU`] to run.
+    pub kernels: Kernels,
 }
 
 /// These recurse as deep as the pipeline is, so they want a compiler's stack.
@@ -80,13 +94,13 @@ impl Program {
         let target = &machine.target;
         let mut module = Module::new(target.address_bits());
         let mut plan = Plan::new(self, facts, machine)?;
-        let tree = plan.tree(target)?;
+        let (tree, kernels) = plan.tree(machine)?;
         let mut stages = Vec::new();
         let (entry, failures) =
             emit::emit(&mut plan.terms, tree, name, target, &mut module, &mut stages)?;
         module.functions[entry].exported = true;
         let dsp = offload::split(&mut module, name, &stages, true);
-        Ok(Lowered { module, dsp, failures })
+        Ok(Lowered { module, dsp, failures, kernels })
     }
 
     /// Fails if the schedule is illegal, or a bound is wrong, whatever the arguments.
@@ -96,7 +110,7 @@ impl Program {
 
     /// Fails if no call that agrees with the facts can succeed.
     pub fn check_call(&self, facts: &Facts, machine: &Machine) -> Result<()> {
-        Plan::new(self, facts, machine)?.loops(&machine.target).map(drop)
+        Plan::new(self, facts, machine)?.loops(machine).map(drop)
     }
 
     /// The loops that the schedule describes.

@@ -5,8 +5,15 @@ use manylane_pipeline::*;
 
 /// Schedules `funcs`, of which the last is the output.
 pub fn randomize(rng: &mut Rng, funcs: &[Func], machine: &Machine) {
-    let is_legal =
-        || Program::new(&funcs[funcs.len() - 1..]).and_then(|it| it.check(machine)).is_ok();
+    let is_legal = || {
+        Program::new(&funcs[funcs.len() - 1..])
+            .and_then(|it| match machine.gpu {
+                // Only printing a kernel shows whether its storage fits.
+                Some(_) => it.lower("entry", &Facts::default(), machine).map(drop),
+                None => it.check(machine),
+            })
+            .is_ok()
+    };
     // The loops that producers may be placed in.
     let mut levels: Vec<LoopLevel> = Vec::new();
     for (at, func) in funcs.iter().enumerate().rev() {
@@ -17,11 +24,12 @@ pub fn randomize(rng: &mut Rng, funcs: &[Func], machine: &Machine) {
         let mut candidates = levels.clone();
         rng.shuffle(&mut candidates);
         let tries = candidates.iter().take(rng.usize(..6)).chain([&LoopLevel::Root]);
-        let computed = tries.clone().any(|level| {
+        let computed = tries.into_iter().find(|&level| {
             place(Directive::ComputeAt(level.clone()));
             is_legal()
         });
-        assert!(computed, "computing at root is always legal");
+        let computed_at_root =
+            *computed.expect("computing at root is always legal") == LoopLevel::Root;
         let stored =
             candidates.iter().chain([&LoopLevel::Root]).skip(rng.usize(..8)).any(|level| {
                 place(Directive::StoreAt(level.clone()));
@@ -35,7 +43,11 @@ pub fn randomize(rng: &mut Rng, funcs: &[Func], machine: &Machine) {
             rng.shuffle(&mut args);
             func.reorder_storage(args).expect("these are its variables");
         }
-        let mut loops = shape_loops(rng, func, func.args(), &funcs[..at]);
+        let (pure, is_inner) = (func.args(), !computed_at_root);
+        let mut loops = match machine.gpu {
+            Some(_) if rng.u8(..4) > 0 => shape_for_gpu(rng, func, pure, is_inner, &is_legal),
+            _ => shape_loops(rng, func, pure, &funcs[..at]),
+        };
         for update in 0..func.update_count() {
             let (stage, mut vars) = (func.update(update), func.rvars(update));
             if !func.types()[0].is_float() && !vars.is_empty() && rng.u8(..3) == 0 {
@@ -104,6 +116,38 @@ fn shape_loops(
             }
             _ => stage.reorder([var, other]),
         };
+    }
+    loops
+}
+
+/// Tiles of blocks and threads; or, within another function's loops, perhaps threads alone.
+fn shape_for_gpu(
+    rng: &mut Rng,
+    func: &Func,
+    mut loops: Vec<Var>,
+    is_inner: bool,
+    is_legal: &dyn Fn() -> bool,
+) -> Vec<Var> {
+    let tiled = loops[..rng.usize(1..=loops.len())].to_vec();
+    let run = |vars: &[Var], kind| {
+        vars.iter().for_each(|&var| drop(func.apply(Directive::Run(var, kind))))
+    };
+    if is_inner {
+        run(&tiled, LoopKind::GpuThreads);
+    } else {
+        let inner: Vec<Var> = tiled.iter().map(|_| Var::fresh()).collect();
+        for (&var, &inner) in tiled.iter().zip(&inner) {
+            func.split(var, var, inner, rng.choice([1, 3, 4, 20]).unwrap_or(4))
+                .expect("any loop can be split");
+        }
+        func.reorder([&inner[..], &tiled].concat())
+            .and_then(|it| it.gpu_blocks(tiled.clone()))
+            .expect("these are its loops");
+        run(&inner, LoopKind::GpuThreads);
+        loops.extend(inner);
+    }
+    if !is_legal() {
+        run(&loops, LoopKind::Serial);
     }
     loops
 }

@@ -32,6 +32,7 @@ from ._math import *  # noqa: F403
 from ._native import HalideError as HalideError
 from ._pipeline import Callable as Callable
 from ._pipeline import Pipeline as Pipeline
+from ._schedule import DeviceAPI as DeviceAPI
 from ._schedule import PrefetchBoundStrategy as PrefetchBoundStrategy
 from ._schedule import TailStrategy as TailStrategy
 from ._target import Target as Target

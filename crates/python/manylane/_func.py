@@ -47,6 +47,7 @@ class MemoryType(Enum):
     Heap = 1
     Stack = 2
     Register = 3
+    GPUShared = 4
 
 
 @dataclass(frozen=True, eq=False)

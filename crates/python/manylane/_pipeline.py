@@ -70,15 +70,19 @@ class Compilable:
             self._outputs(), inputs, str(target or get_jit_target_from_environment())
         )
 
-    def loop_nest(self) -> str:
-        return self._compiled(None).loop_nest()
+    def loop_nest(self, target: Target | None = None) -> str:
+        return self._compiled(target).loop_nest()
 
     def print_loop_nest(self) -> None:
         sys.stdout.write(self.loop_nest())
 
-    def automatic_schedule(self) -> str:
+    def gpu_source(self, target: Target | None = None) -> str:
+        """The OpenCL C of the stages that run on the target's GPU."""
+        return self._compiled(target).gpu_source()
+
+    def automatic_schedule(self, target: Target | None = None) -> str:
         """The schedule that Manylane chooses, as code that expects `hl` and `pipeline`."""
-        return self._compiled(None).automatic_schedule()
+        return self._compiled(target).automatic_schedule()
 
     def _write(
         self,

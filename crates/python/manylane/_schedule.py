@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from . import _native
 from ._expr import Axis, Value, Var, literal
@@ -34,6 +34,17 @@ class PrefetchBoundStrategy(Enum):
     NonFaulting = 2
 
 
+class DeviceAPI(Enum):
+    """The target chooses the GPU, so these are all alike."""
+
+    Default_GPU = 0
+    CUDA = 1
+    OpenCL = 2
+
+
+Tails: TypeAlias = TailStrategy | Sequence[TailStrategy]
+
+
 def flattened(vars: Sequence[Axis | Sequence[Axis]]) -> list[_native.Var]:
     groups = (var if isinstance(var, Sequence) else [var] for var in vars)
     return [var._var for group in groups for var in group]
@@ -56,24 +67,53 @@ class Schedulable:
         self._func.split(self._stage, flattened([old, outer, inner]), literal(factor), tail.value)
         return self
 
-    def tile(
-        self, *arguments: Any, tail: TailStrategy | Sequence[TailStrategy] = TailStrategy.Auto
-    ) -> Self:
-        """`tile(x, y, [xo, yo,] xi, yi, width, height)`, or the same with a list for each pair."""
-        if isinstance(arguments[-1], TailStrategy):
-            return self.tile(*arguments[:-1], tail=arguments[-1])
-        groups = list(arguments)
-        if not isinstance(arguments[0], Sequence):
-            groups = [arguments[at : at + 2] for at in range(0, len(arguments), 2)]
+    def _tile(self, arguments: Sequence[Any], tail: Tails) -> tuple[list[Axis], list[Axis]]:
+        """Returns the outer and the inner variables."""
+        groups = [it for it in arguments if not isinstance(it, DeviceAPI)]
+        if isinstance(groups[-1], TailStrategy):
+            tail = groups.pop()
+        if not isinstance(groups[0], Sequence):
+            count = sum(not isinstance(it, Axis) for it in groups) or 1
+            groups = [groups[at : at + count] for at in range(0, len(groups), count)]
         if isinstance(groups[-1][0], TailStrategy):
             tail = groups.pop()
         if len(groups) not in (3, 4) or len({len(group) for group in groups}) != 1:
-            raise HalideError("tile takes variables, perhaps outer ones, inner ones, and factors")
+            raise HalideError("a tile has variables, perhaps outer ones, inner ones, and factors")
         old, outer, inner, factors = groups[0], *groups[-3:]
         tails = tail if isinstance(tail, Sequence) else [tail] * len(old)
         for parts in zip(old, outer, inner, factors, tails, strict=True):
             self.split(*parts)
-        return self.reorder(*inner, *outer)
+        self.reorder(*inner, *outer)
+        return outer, inner
+
+    def tile(self, *arguments: Any, tail: Tails = TailStrategy.Auto) -> Self:
+        """`tile(x, y, [xo, yo,] xi, yi, width, height)`, or the same with a list for each pair."""
+        self._tile(arguments, tail)
+        return self
+
+    def gpu_tile(self, *arguments: Any, tail: Tails = TailStrategy.Auto) -> Self:
+        """Like `tile`, in one to three dimensions, with blocks outside and threads inside."""
+        outer, inner = self._tile(arguments, tail)
+        return self.gpu_blocks(*outer).gpu_threads(*inner)
+
+    def _on_gpu(self, kind: str, vars: Sequence[Axis | DeviceAPI]) -> Self:
+        for var in vars:
+            if isinstance(var, Axis):
+                self._func.run(self._stage, var._var, kind)
+        return self
+
+    def gpu_blocks(self, *vars: Axis | DeviceAPI) -> Self:
+        return self._on_gpu("gpu_blocks", vars)
+
+    def gpu_threads(self, *vars: Axis | DeviceAPI) -> Self:
+        return self._on_gpu("gpu_threads", vars)
+
+    def gpu(self, *vars: Axis) -> Self:
+        """The first half of the variables are blocks, and the rest threads."""
+        return self.gpu_blocks(*vars[: len(vars) // 2]).gpu_threads(*vars[len(vars) // 2 :])
+
+    def gpu_single_thread(self) -> Self:
+        return self.gpu_blocks(Var.outermost())
 
     def fuse(self, inner: Axis, outer: Axis, fused: Axis) -> Self:
         self._func.fuse(self._stage, inner._var, outer._var, fused._var)

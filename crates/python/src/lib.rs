@@ -3,6 +3,7 @@
 //! The same library is the OpenCL driver, so that the wheel holds one copy of LLVM.
 
 mod array;
+mod driver;
 mod expr;
 mod func;
 mod operators;
@@ -37,6 +38,15 @@ impl<T, E: std::fmt::Display> OrRaise<T> for Result<T, E> {
 /// Runs the `manylane` command, and returns its exit status.
 #[pyfunction]
 fn command(py: Python, arguments: Vec<OsString>, driver: PathBuf) -> u8 {
+    let installs = arguments.get(1).is_some_and(|it| it == "install")
+        && !arguments.iter().any(|it| it == "--undo" || it == "--help" || it == "-h");
+    if installs && let Err(error) = driver::weaken_python_symbols(&driver) {
+        eprintln!(
+            "error: cannot prepare {} for programs other than Python: {error}",
+            driver.display()
+        );
+        return 1;
+    }
     py.detach(|| manylane::cli::main(arguments, Some(driver)))
 }
 

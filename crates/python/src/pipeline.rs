@@ -111,6 +111,10 @@ impl Pipeline {
         py.detach(|| self.pipeline.loop_nest()).or_raise()
     }
 
+    fn gpu_source(&self, py: Python) -> PyResult<String> {
+        py.detach(|| self.pipeline.gpu_source()).or_raise()
+    }
+
     fn automatic_schedule(&self, py: Python) -> PyResult<String> {
         py.detach(|| self.pipeline.automatic_schedule(Syntax::Python)).or_raise()
     }

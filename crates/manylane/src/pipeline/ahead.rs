@@ -57,7 +57,7 @@ impl Pipeline {
             Artifact::Assembly => Emit::Asm,
             Artifact::LlvmAssembly => Emit::Llvm,
         };
-        let machine = Machine { target: target.clone(), threads: USUAL_THREADS };
+        let machine = Machine::new(target.clone(), USUAL_THREADS);
         let code = compiling(|| {
             let (module, target) =
                 match (artifact, self.program.standalone(name, &constants, &machine)?) {

@@ -9,8 +9,10 @@ use manylane_pipeline::{
 };
 use manylane_runtime::device::cpu::thread_count;
 
+use super::gpu::Accelerator;
 use super::variant::Variant;
 use super::{Buffer, Target, View, compiling, described};
+use crate::Device;
 
 /// The last of a pipeline's variants assumes nothing.
 const MAX_VARIANTS: usize = 16;
@@ -57,6 +59,7 @@ pub struct Pipeline {
     /// How many of the inputs a call gives.
     pub(super) given: usize,
     machine: Machine,
+    accelerator: Option<Accelerator>,
     variants: [OnceLock<Variant>; MAX_VARIANTS],
 }
 
@@ -74,6 +77,22 @@ impl Pipeline {
 
     /// Like [`Pipeline::with_inputs`]. It checks the schedule, and compiles nothing yet.
     pub fn for_target(outputs: &[Func], inputs: &[Input], target: Target) -> Result<Pipeline> {
+        let accelerator = Accelerator::for_target(&target)?;
+        Pipeline::build(outputs, inputs, target, accelerator)
+    }
+
+    /// Like [`Pipeline::with_inputs`], with block loops on one of Manylane's own devices.
+    pub fn on_device(outputs: &[Func], inputs: &[Input], device: &Device) -> Result<Pipeline> {
+        let target = Target::from_environment().map_err(described)?;
+        Pipeline::build(outputs, inputs, target, Some(Accelerator::own(device)?))
+    }
+
+    fn build(
+        outputs: &[Func],
+        inputs: &[Input],
+        target: Target,
+        accelerator: Option<Accelerator>,
+    ) -> Result<Pipeline> {
         let program = Program::new(outputs)?;
         let is_set = |used: &&Input| {
             !inputs.contains(used)
@@ -81,17 +100,30 @@ impl Pipeline {
         };
         let all: Vec<Input> =
             inputs.iter().chain(program.inputs().iter().filter(is_set)).cloned().collect();
-        let (program, machine) =
-            (program.with_inputs(&all)?, Machine { target, threads: thread_count() });
+        let (program, machine) = (
+            program.with_inputs(&all)?,
+            Machine {
+                target,
+                threads: thread_count(),
+                gpu: accelerator.as_ref().map(Accelerator::describe),
+            },
+        );
         if !program.is_unscheduled() {
             compiling(|| program.check(&machine))?;
         }
-        Ok(Pipeline {
-            parameters: program.parameters(),
-            program,
-            given: inputs.len(),
-            machine,
-            variants: Default::default(),
+        let (parameters, given, variants) =
+            (program.parameters(), inputs.len(), Default::default());
+        Ok(Pipeline { program, parameters, given, machine, accelerator, variants })
+    }
+
+    /// The OpenCL C of the stages that run on a GPU, for large dense buffers.
+    pub fn gpu_source(&self) -> Result<String> {
+        compiling(|| {
+            Ok(self
+                .program
+                .lower("host", &self.program.usual_facts(), &self.machine)?
+                .kernels
+                .source)
         })
     }
 
@@ -138,7 +170,12 @@ impl Pipeline {
             "code for `{target}` cannot run on this machine, which is `{}`",
             Target::host()
         );
-        let _ = self.variants[position].set(Variant::compile(&self.program, facts, &self.machine)?);
+        let _ = self.variants[position].set(Variant::compile(
+            &self.program,
+            facts,
+            &self.machine,
+            self.accelerator.as_ref(),
+        )?);
         Ok(())
     }
 

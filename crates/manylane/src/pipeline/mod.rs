@@ -25,6 +25,7 @@
 mod ahead;
 mod buffer;
 mod dsp;
+mod gpu;
 mod jit;
 mod services;
 mod variant;
@@ -35,6 +36,10 @@ pub use manylane_target::Target;
 pub use self::ahead::Artifact;
 pub use self::buffer::{Buffer, View};
 pub use self::jit::{Argument, Bind, Memory, Pipeline, Realize};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/pipelines.md")]
+struct Manual;
 
 /// Runs work that may recurse deeply on the compiler's large stack.
 fn compiling<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

@@ -1,10 +1,12 @@
 //! Machine code for the calls of a pipeline that agree with some facts.
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+
 use manylane_compiler::{Emit, Format, StandardFloatMode, compile_module};
 use manylane_ir::Module;
 use manylane_pipeline::{
-    ArgumentFacts, Dim, Error, Facts, Failure, Lowered, Machine, Program, Result, skeleton_name,
+    ArgumentFacts, Dim, Facts, Failure, Lowered, Machine, Program, Result, ensure, skeleton_name,
 };
 use manylane_runtime::cache::{Cache, Key};
 use manylane_runtime::device::cpu::Code;
@@ -12,6 +14,7 @@ use manylane_target::{Os, Target};
 use smallvec::SmallVec;
 
 use super::dsp::Remote;
+use super::gpu::{Accelerator, Loaded};
 use super::{Argument, compiling, described, services};
 
 const ENTRY: &str = "pipeline";
@@ -33,6 +36,8 @@ pub struct Variant {
     entry: unsafe extern "C" fn(*const *const u8) -> i32,
     remote: Option<Remote>,
     _code: Code,
+    kernels: Option<Arc<Loaded>>,
+    inputs: usize,
 }
 
 fn object_of(module: Module, target: &Target) -> Result<Vec<u8>> {
@@ -46,12 +51,18 @@ fn object_of(module: Module, target: &Target) -> Result<Vec<u8>> {
 }
 
 impl Variant {
-    pub fn compile(program: &Program, facts: Facts, machine: &Machine) -> Result<Variant> {
-        let (object, remote, failures) = compiling(|| {
-            let Lowered { module, dsp, failures } = program.lower(ENTRY, &facts, machine)?;
+    pub fn compile(
+        program: &Program,
+        facts: Facts,
+        machine: &Machine,
+        accelerator: Option<&Accelerator>,
+    ) -> Result<Variant> {
+        let (object, remote, failures, kernels) = compiling(|| {
+            let Lowered { module, dsp, failures, kernels } =
+                program.lower(ENTRY, &facts, machine)?;
             let remote =
                 dsp.map(|dsp| object_of(dsp, &machine.target.dsp(Os::Noos))).transpose()?;
-            Ok((object_of(module, &machine.target)?, remote, failures))
+            Ok((object_of(module, &machine.target)?, remote, failures, kernels))
         })?;
         let remote =
             remote.map(|object| Remote::load(&object, &skeleton_name(ENTRY))).transpose()?;
@@ -61,7 +72,20 @@ impl Variant {
         let entry = unsafe {
             std::mem::transmute::<*const u8, unsafe extern "C" fn(*const *const u8) -> i32>(entry)
         };
-        Ok(Variant { facts, failures, entry, remote, _code: code })
+        let kernels = accelerator
+            .filter(|_| !kernels.kernels.is_empty())
+            .map(|it| it.load(kernels))
+            .transpose()?
+            .map(Arc::new);
+        Ok(Variant {
+            facts,
+            failures,
+            entry,
+            remote,
+            _code: code,
+            kernels,
+            inputs: program.inputs().len(),
+        })
     }
 
     pub fn admits(&self, arguments: &[Argument]) -> bool {
@@ -102,10 +126,14 @@ impl Variant {
         let _mode = StandardFloatMode::enter();
         // SAFETY: the caller has checked what the code assumes, and it checks the bounds itself.
         let run = || unsafe { (self.entry)(pointers.as_ptr()) };
-        match self.remote.as_ref().map_or_else(|| Ok(run()), |remote| remote.serve(run))? {
-            0 => Ok(()),
-            status => Err(Error::new(&self.failures[status as usize - 1].message)),
-        }
+        let host = || self.remote.as_ref().map_or_else(|| Ok(run()), |remote| remote.serve(run));
+        let status = match &self.kernels {
+            // SAFETY: the code and the kernels were lowered together.
+            Some(kernels) => unsafe { kernels.serve(arguments, self.inputs, host) }?,
+            None => host()?,
+        };
+        ensure!(status == 0, "{}", self.failures[status as usize - 1].message);
+        Ok(())
     }
 }
 

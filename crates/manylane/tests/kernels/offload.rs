@@ -12,7 +12,7 @@ use crate::pipelines::{check_case, seeds};
 
 #[test]
 fn random_pipelines_agree_with_plain_evaluation() {
-    let machine = &Machine { target: "host-hvx".parse().unwrap(), threads: 2 };
+    let machine = &Machine::new("host-hvx".parse().unwrap(), 2);
     for seed in seeds("2000..2006") {
         let output = Case::random(seed, machine).program.outputs()[0].clone();
         // Its producers at the root, and its updates, stay on the host.

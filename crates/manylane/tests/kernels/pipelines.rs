@@ -6,6 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
 use image::{DynamicImage, GrayAlphaImage, ImageBuffer, Luma, LumaA, Rgb, RgbImage};
 use manylane::pipeline::*;
 use manylane_pipelinegen::{self as generator, Case};
+use manylane_target::GpuModel;
 
 use crate::command::Folder;
 
@@ -31,15 +32,30 @@ pub fn seeds(usual: &str) -> std::ops::Range<u64> {
 
 #[test]
 fn random_pipelines_agree_with_plain_evaluation() {
-    let machine = &Machine { target: Target::from_environment().unwrap(), threads: 2 };
+    let machine = &Machine::new(Target::from_environment().unwrap(), 2);
     seeds("1000..1016").for_each(|seed| check_case(&Case::random(seed, machine), machine, seed));
+}
+
+/// The CPU device runs the kernels, unless `MANYLANE_GPU_TARGET` is a target such as `host-cuda`.
+#[test]
+fn random_gpu_schedules_agree_with_plain_evaluation() {
+    let gpu = Gpu { tuning: GpuModel::Unknown.tuning(), max_group_size: 256, local_memory: 32768 };
+    let target = std::env::var("MANYLANE_GPU_TARGET").unwrap_or("host".into()).parse().unwrap();
+    let machine = &Machine { target, threads: 2, gpu: Some(gpu) };
+    seeds("2000..2010").for_each(|seed| check_case(&Case::random(seed, machine), machine, seed));
 }
 
 pub fn check_case(case: &Case, machine: &Machine, seed: u64) {
     let (program, context) = (&case.program, format!("seed {seed}"));
-    let pipeline =
-        Pipeline::for_target(program.outputs(), program.inputs(), machine.target.clone())
-            .expect(&context);
+    let pipeline = match machine.gpu.is_some() && machine.target == Target::host() {
+        true => Pipeline::on_device(
+            program.outputs(),
+            program.inputs(),
+            &manylane::Device::cpu().unwrap(),
+        ),
+        false => Pipeline::for_target(program.outputs(), program.inputs(), machine.target.clone()),
+    }
+    .expect(&context);
     if seed % 2 == 1 {
         // So that the call is not the one whose exact shapes are compiled in.
         pipeline.compile().expect(&context);

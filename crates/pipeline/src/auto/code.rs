@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{Action, Automatic, Step};
-use crate::{Directive, Func, LoopLevel, Var};
+use crate::{Directive, Func, LoopKind, LoopLevel, Var};
 
 /// The language in which a schedule is printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,6 +152,10 @@ impl Printer<'_> {
             Action::Directive(Directive::ReorderStorage(vars)) => {
                 format!("reorder_storage({open}{}{close})", list(self, vars))
             }
+            Action::Directive(Directive::Run(
+                var,
+                kind @ (LoopKind::GpuBlocks | LoopKind::GpuThreads),
+            )) => format!("{kind}({open}{}{close})", list(self, &[*var])),
             Action::Directive(Directive::Run(var, kind)) => {
                 format!("{kind}({})", list(self, &[*var]))
             }

@@ -16,6 +16,8 @@ const UNKNOWN_EXTENT: i64 = 256;
 // Costs, in vector operations.
 const GATHER: f64 = 8.0;
 const STORE: f64 = 3.0;
+/// On a GPU, arithmetic is cheap beside memory and barriers.
+const GPU_STORE: f64 = 24.0;
 
 /// The most operations that inlining may add to one stage by repeating a function.
 const MAX_REPEATED: f64 = 300.0;
@@ -25,6 +27,7 @@ pub(super) struct Survey {
     pub terms: Terms,
     pub graph: Graph,
     pub returns: Returns,
+    store_cost: f64,
     pub regions: SecondaryMap<NodeId, Option<Extent>>,
     /// The length of each dimension.
     pub extents: SecondaryMap<NodeId, Vec<i64>>,
@@ -43,6 +46,7 @@ impl Survey {
             terms,
             graph,
             returns,
+            store_cost: if machine.gpu.is_some() { GPU_STORE } else { STORE },
             regions: SecondaryMap::new(),
             extents: SecondaryMap::new(),
         };
@@ -118,7 +122,7 @@ impl Survey {
     }
 
     fn is_better_inlined(&self, id: NodeId, work: f64, consumers: &[(NodeId, usize)]) -> bool {
-        let (mut inlined, mut stored) = (0.0, volume(&self.extents[id]) * (work + STORE));
+        let (mut inlined, mut stored) = (0.0, volume(&self.extents[id]) * (work + self.store_cost));
         let values = self.graph.nodes[id].types.len() as f64;
         for &(consumer, at) in consumers {
             let points = volume(&self.root_extents(consumer, at));

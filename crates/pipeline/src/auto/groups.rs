@@ -194,8 +194,10 @@ pub(super) fn place(survey: &mut Survey, machine: &Machine) -> Result<Places> {
                 needed.map(|needed| bounds.extent(&mut survey.terms, id, &needed)).transpose()?;
             if survey.suits_lanes(id, &consumers) {
                 places.place[id] = Place::Lane;
-            } else if let Some((row, window)) =
-                rows[leader].as_mut().zip(windows[id].as_ref()).filter(|_| !stands_alone)
+            } else if let Some((row, window)) = rows[leader]
+                .as_mut()
+                .zip(windows[id].as_ref())
+                .filter(|_| !stands_alone && machine.gpu.is_none())
                 && let Some((overlap, bytes)) =
                     fit(survey, id, leader, &places.roles[leader], window, row.counter)
                 && row.ring_bytes + bytes <= MAX_RING_BYTES

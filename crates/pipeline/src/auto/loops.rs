@@ -17,15 +17,17 @@ const LEAST_PARALLEL_WORK: f64 = 200_000.0;
 /// The most operations that unrolling a reduction may make of it.
 const MAX_UNROLLED_WORK: f64 = 160.0;
 
+/// Schedules `funcs`, which are listed consumers first.
 pub(super) fn arrange(
     automatic: &mut Automatic,
     survey: &Survey,
     places: &Places,
+    funcs: &[NodeId],
     machine: &Machine,
 ) -> Result<()> {
     // For each leader, its loops over strips and over the rows of one.
     let mut levels: SecondaryMap<NodeId, Option<[LoopLevel; 2]>> = SecondaryMap::new();
-    for (id, node) in survey.graph.computed().rev() {
+    for (id, node) in funcs.iter().map(|&id| (id, &survey.graph.nodes[id])) {
         let (func, place, roles) = (survey.func(id), places.place[id], &places.roles[id]);
         let mut editor = automatic.edit(func, 0);
         match place {

@@ -10,6 +10,7 @@ mod code;
 mod cost;
 mod groups;
 mod loops;
+mod tiles;
 
 pub use self::code::Syntax;
 use self::cost::Survey;
@@ -48,7 +49,11 @@ pub(crate) fn schedule(program: &Program, facts: &Facts, machine: &Machine) -> R
         survey = Survey::new(&automatic.program, &facts, machine)?;
     }
     let places = groups::place(&mut survey, machine)?;
-    loops::arrange(&mut automatic, &survey, &places, machine)?;
+    let on_host = match &machine.gpu {
+        Some(gpu) => tiles::arrange(&mut automatic, &mut survey, &places, gpu)?,
+        None => survey.graph.computed().map(|(id, _)| id).rev().collect(),
+    };
+    loops::arrange(&mut automatic, &survey, &places, &on_host, machine)?;
     Ok(automatic)
 }
 

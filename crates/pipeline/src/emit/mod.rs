@@ -34,6 +34,9 @@ pub mod runtime {
     /// `int offload(uint32_t scalars, remote_arg *buffers)`: calls the DSP's half of the pipeline
     /// as FastRPC's `remote_handle_invoke` would, and returns 0 if the call arrived.
     pub const OFFLOAD: &str = "manylane_offload";
+    /// `int gpu(int request, int number, const uint64_t *words, int count)`: serves a
+    /// [`Request`](crate::Request), and returns 0 if it could.
+    pub const GPU: &str = "manylane_gpu";
 }
 
 pub(crate) const POINTER: ir::Type = ir::Type::ptr(AddressSpace::Global);

@@ -1,12 +1,13 @@
 //! IR for the statements of a loop tree.
 
 use manylane_ir::{
-    BinaryOp, Block, CastOp, Comparison, Edge, Function, Inlining, Op, SlotData, Type, Unroll,
-    Value,
+    BinaryOp, Block, Builder, CastOp, Comparison, Edge, Function, Inlining, Op, SlotData, Type,
+    Unroll, Value,
 };
 
 use super::frames::{CAPTURE_BYTES, Key, Placed, Role};
 use super::{CLOSURE, Emitter, POINTER, runtime, store};
+use crate::Request;
 use crate::lower::MAX_LANE_STORAGE;
 use crate::lower::tree::{Failure, Loop, Run, Stmt, code};
 use crate::term::{BufferId, Term};
@@ -44,6 +45,7 @@ impl Emitter<'_> {
                     this.frames.here().effect(Op::Prefetch, &[address]);
                 }),
                 Stmt::Allocate(buffer, size) => self.allocate(buffer, size),
+                Stmt::Gpu(request, number, ref words) => self.ask_gpu(request, number, words),
                 Stmt::Free(buffer) => {
                     let heap = &mut self.frames.frame().heap;
                     if let Some(at) = heap.iter().position(|block| block.0 == buffer) {
@@ -146,17 +148,28 @@ impl Emitter<'_> {
         let (task, captures) = self.finish_function("task");
 
         let mut b = self.frames.here();
-        let size = (captures.len() as u32).max(1) * CAPTURE_BYTES;
-        let slot = b.function.slots.push(SlotData { size, align: CAPTURE_BYTES });
-        let closure = b.slot_address(slot);
-        for (at, value) in captures.into_iter().enumerate() {
-            let place = b.ptr_add_imm(closure, at as i64 * i64::from(CAPTURE_BYTES));
-            store(&mut b, place, value, CAPTURE_BYTES);
-        }
+        let closure = words_on_stack(&mut b, &captures);
         let task = b.emit(Op::FunctionAddress(task), POINTER, &[]);
         let status = self.call(runtime::PARALLEL_FOR, Type::I32, &[task, closure, count]);
         let succeeded = self.frames.here().compare_imm(Comparison::Eq, status, 0);
         self.return_unless(succeeded, status);
+    }
+
+    fn ask_gpu(&mut self, request: Request, number: u32, words: &[Term]) {
+        let mut values: Vec<Value> = words.iter().map(|&word| self.value(word)).collect();
+        if request == Request::Attach {
+            let first = self.terms.int(0);
+            values.push(self.address(BufferId::from_u32(number), first));
+        }
+        self.failures.push(Failure { code: code::GENERIC, message: "the GPU failed".into() });
+        let mut b = self.frames.here();
+        let [request, number, count, status] =
+            [request as usize, number as usize, values.len(), self.failures.len()]
+                .map(|it| b.int(Type::I32, it as i64));
+        let words = words_on_stack(&mut b, &values);
+        let answer = self.call(runtime::GPU, Type::I32, &[request, number, words, count]);
+        let served = self.frames.here().compare_imm(Comparison::Eq, answer, 0);
+        self.return_unless(served, status);
     }
 
     pub(super) fn succeed(&mut self) {
@@ -220,4 +233,17 @@ impl Emitter<'_> {
         };
         self.frames.allocated(buffer, self.terms.int(0), memory);
     }
+}
+
+/// An array with each value in the low bytes of a word of zeros.
+fn words_on_stack(b: &mut Builder, values: &[Value]) -> Value {
+    let size = (values.len() as u32).max(1) * CAPTURE_BYTES;
+    let slot = b.function.slots.push(SlotData { size, align: CAPTURE_BYTES });
+    let (words, zero) = (b.slot_address(slot), b.int(Type::I64, 0));
+    for (at, &value) in values.iter().enumerate() {
+        let place = b.ptr_add_imm(words, at as i64 * i64::from(CAPTURE_BYTES));
+        b.store(place, zero, CAPTURE_BYTES);
+        store(b, place, value, CAPTURE_BYTES);
+    }
+    words
 }

@@ -113,6 +113,29 @@ pub trait Schedule: Sized {
         self.split(var, var, inner, factor)?.unroll(inner)
     }
 
+    /// Runs these loops, innermost first, as the work-groups of a kernel on the target's GPU.
+    fn gpu_blocks(&self, vars: impl IntoIterator<Item = Var>) -> Result<&Self> {
+        vars.into_iter()
+            .try_fold(self, |this, var| this.apply(Directive::Run(var, LoopKind::GpuBlocks)))
+    }
+
+    /// Shares these loops among the threads of a block. A function that is computed at a block loop is
+    /// kept in shared memory.
+    fn gpu_threads(&self, vars: impl IntoIterator<Item = Var>) -> Result<&Self> {
+        vars.into_iter()
+            .try_fold(self, |this, var| this.apply(Directive::Run(var, LoopKind::GpuThreads)))
+    }
+
+    /// Like `tile`, with the outer loops as blocks and the inner ones as threads.
+    fn gpu_tile<const N: usize>(
+        &self,
+        vars: [Var; N],
+        inner: [Var; N],
+        factors: [i32; N],
+    ) -> Result<&Self> {
+        self.tile(vars, inner, factors)?.gpu_blocks(vars)?.gpu_threads(inner)
+    }
+
     /// In each iteration of `at`, fetches what `source` will supply `offset` iterations of `from`
     /// later.
     fn prefetch(

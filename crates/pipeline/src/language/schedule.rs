@@ -30,6 +30,8 @@ pub enum LoopKind {
     Vectorized,
     #[strum(serialize = "unroll")]
     Unrolled,
+    GpuBlocks,
+    GpuThreads,
 }
 
 /// Where a function is computed or stored.
@@ -336,7 +338,8 @@ fn rescheduled(definition: &Definition, is_update: bool, directive: Directive) -
             loops.nest[at].var = new;
         }
         Directive::Run(var, kind) => {
-            let at = loops.find(var)?;
+            let is_single_thread = (var, kind) == (Var::OUTERMOST, LoopKind::GpuBlocks);
+            let at = if is_single_thread { loops.nest.len() - 1 } else { loops.find(var)? };
             ensure!(
                 !loops.nest[at].ordered || matches!(kind, LoopKind::Serial | LoopKind::Unrolled),
                 "`{kind}` of {var} is a race, since its iterations may touch the same element; \

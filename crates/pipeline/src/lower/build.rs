@@ -14,7 +14,7 @@ use super::storage::{Axis, CACHE_LINE, Layout, Slide, lay_out};
 use super::tree::{Buffer, Loop, Run, Stmt, Tree, Write, branch, code};
 use crate::language::schedule::stage_name;
 use crate::term::{BufferId, Kind, NodeId, Substitution, Term, Terms};
-use crate::{Result, Type};
+use crate::{Machine, Result, Type};
 
 type Extents = SecondaryMap<NodeId, Option<Extent>>;
 
@@ -22,7 +22,7 @@ pub(crate) fn build(
     terms: &mut Terms,
     graph: &Graph,
     placement: &Placement,
-    max_lanes: u16,
+    machine: &Machine,
 ) -> Result<Tree> {
     let bounds = Bounds { graph, returns: &Returns::of(terms, graph) };
     let (buffers, checks, stored, layouts, sizes, uses) = Default::default();
@@ -31,8 +31,9 @@ pub(crate) fn build(
         graph,
         placement,
         bounds,
-        max_lanes,
+        machine,
         in_lanes: false,
+        in_blocks: false,
         buffers,
         checks,
         stored,
@@ -49,8 +50,9 @@ struct Builder<'a> {
     graph: &'a Graph,
     placement: &'a Placement,
     bounds: Bounds<'a>,
-    max_lanes: u16,
+    machine: &'a Machine,
     in_lanes: bool,
+    in_blocks: bool,
     buffers: PrimaryMap<BufferId, Buffer>,
     checks: Checks,
     /// The region for which each function has storage.
@@ -297,7 +299,9 @@ impl<'a> Builder<'a> {
                     && it.storage.compute != crate::LoopLevel::Inline
                     && it.stages.iter().any(Stage::is_rigid)
             }),
-            max_lanes: self.max_lanes,
+            max_lanes: (4 * super::widest_vector(&self.machine.target)).max(64) as u16,
+            has_gpu: self.machine.gpu.is_some(),
+            in_blocks: self.in_blocks,
             is_busy: &|position| placement.is_used(level(position)) || prefetches_at(position),
         };
         let nest = Nest::new(self.terms, stage, region, &setting)?;
@@ -324,7 +328,7 @@ impl<'a> Builder<'a> {
         let Some(mut own) = production.nest.loop_at(position).cloned() else {
             return self.nested(production, position - 1);
         };
-        let is_loop = own.first != own.last;
+        let mut is_loop = own.first != own.last;
         let (ranges, mut tests) = production.nest.cover(self.terms, position);
         tests.retain(|guard| !production.guarded.contains(guard));
         production.guarded.extend(&tests);
@@ -346,7 +350,8 @@ impl<'a> Builder<'a> {
         });
         let test = self.terms.all(tests);
 
-        let was_in_lanes = self.in_lanes;
+        let around = (self.in_lanes, self.in_blocks);
+        self.in_blocks |= own.kind == Run::Blocks;
         self.in_lanes |= matches!(own.kind, Run::Strip { .. });
 
         let level = Level::Loop { node: production.node, stage: production.at, position };
@@ -357,11 +362,16 @@ impl<'a> Builder<'a> {
             _ => this.nested(production, position - 1),
         };
         body.extend(self.level(level, &ranges, slides_along, rest)?);
-        self.in_lanes = was_in_lanes;
+        (self.in_lanes, self.in_blocks) = around;
 
         let body = branch(self.terms, test, body, Vec::new());
         if own.kind == Run::Serial && self.accumulates(production, position) {
             own.kind = Run::Accumulating;
+        }
+        if !is_loop && own.kind == Run::Blocks {
+            // Even one block runs on the device.
+            own.counter = self.terms.counter(own.first, own.first);
+            (own.last, is_loop) = (own.first, true);
         }
         Ok(if is_loop { own.around(self.terms, body) } else { body })
     }

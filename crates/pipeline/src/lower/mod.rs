@@ -19,7 +19,7 @@ pub(crate) use self::partition::MAX_LANE_STORAGE;
 use self::placement::Placement;
 use self::tree::Tree;
 use crate::term::Terms;
-use crate::{Facts, Machine, Program, Result, auto};
+use crate::{Facts, Kernels, Machine, Program, Result, auto, gpu};
 
 /// The bytes in a register of the target or of its DSP.
 pub(crate) fn widest_vector(target: &Target) -> u32 {
@@ -53,24 +53,28 @@ impl Plan {
     }
 
     /// The loops as scheduled, with bounds, sliding windows, storage and tails.
-    pub fn loops(&mut self, target: &Target) -> Result<Tree> {
-        let max_lanes = (4 * widest_vector(target)).max(64) as u16;
-        build::build(&mut self.terms, &self.graph, &self.placement, max_lanes)
+    pub fn loops(&mut self, machine: &Machine) -> Result<Tree> {
+        build::build(&mut self.terms, &self.graph, &self.placement, machine)
     }
 
-    /// The pipeline passes, in order.
-    pub fn tree(&mut self, target: &Target) -> Result<Tree> {
-        let mut tree = self.loops(target)?;
+    /// The pipeline passes, in order. They leave the host's loops and the GPU's kernels.
+    pub fn tree(&mut self, machine: &Machine) -> Result<(Tree, Kernels)> {
+        let mut tree = self.loops(machine)?;
         let terms = &mut self.terms;
         let body = reshape::join_parallel_loops(terms, tree.body);
         let body = reshape::jam(terms, body);
         let body = reshape::unroll(terms, body);
         // Only after unrolling does a tile of a reduction update fixed elements.
-        let body = reshape::accumulate(terms, &mut tree.buffers, body);
-        tree.body = partition::partition(terms, &tree.buffers, body);
+        tree.body = reshape::accumulate(terms, &mut tree.buffers, body);
+        let mut kernels = Kernels::default();
+        if let Some(gpu) = &machine.gpu {
+            reshape::merge_stores(terms, &mut tree.body);
+            kernels = gpu::extract(terms, &mut tree, gpu)?;
+        }
+        tree.body = partition::partition(terms, &tree.buffers, tree.body);
         // Last, because partitioning copies statements too.
         reshape::merge_stores(terms, &mut tree.body);
         terms.check_size()?;
-        Ok(tree)
+        Ok((tree, kernels))
     }
 }

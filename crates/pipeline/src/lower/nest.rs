@@ -4,7 +4,7 @@ use super::graph::{Region, Stage};
 use super::tree::{Loop, Run};
 use crate::language::schedule::Step;
 use crate::term::{Term, Terms};
-use crate::{LoopKind, Result, TailStrategy, bail};
+use crate::{LoopKind, Result, TailStrategy, bail, ensure};
 
 /// The most iterations of a loop that is unrolled or vectorized whole.
 const MAX_CONSTANT_EXTENT: i64 = 4096;
@@ -18,6 +18,9 @@ pub(crate) struct Setting<'a> {
     pub is_update: bool,
     /// The stage runs within a vector loop, so its own loops are plain.
     pub in_lanes: bool,
+    pub has_gpu: bool,
+    /// The stage runs within a loop over GPU blocks.
+    pub in_blocks: bool,
     /// A function that is computed within it has a loop that needs a constant extent.
     pub has_rigid_producer: bool,
     pub max_lanes: u16,
@@ -72,7 +75,9 @@ impl Stage {
         let (lanes, around) = (lanes?, around?);
         let makes = |step: &Step| matches!(*step, Step::Split { inner, outer, .. } if (inner, outer) == (lanes.number, around.number));
         let step = self.loops.steps.iter().position(makes)?;
-        (lanes.kind == LoopKind::Vectorized && around.kind != LoopKind::Parallel).then_some(step)
+        (lanes.kind == LoopKind::Vectorized
+            && matches!(around.kind, LoopKind::Serial | LoopKind::Unrolled | LoopKind::Vectorized))
+        .then_some(step)
     }
 
     /// Whether a loop that needs a constant extent comes from the variable with this number.
@@ -170,6 +175,22 @@ impl<'a> Nest<'a> {
         let most = match (it.kind, constant(terms, it.number)) {
             (LoopKind::Serial, _) => return Ok((it.number, Run::Serial)),
             (LoopKind::Parallel, _) => return Ok((it.number, Run::Parallel)),
+            (LoopKind::GpuBlocks, _) if !setting.has_gpu => bail!(
+                "{} has GPU blocks, but the target has no GPU: use host-cuda or host-opencl",
+                setting.name
+            ),
+            (LoopKind::GpuBlocks, _) => return Ok((it.number, Run::Blocks)),
+            (LoopKind::GpuThreads, _) => {
+                let in_blocks = setting.in_blocks
+                    || stage.loops.nest[position..].iter().any(|it| it.kind == LoopKind::GpuBlocks);
+                ensure!(
+                    in_blocks,
+                    "the GPU threads of {} over {} are not within GPU blocks",
+                    setting.name,
+                    it.var
+                );
+                return Ok((it.number, Run::Threads));
+            }
             (_, Some(most)) => most.max(1),
             (kind, None) => bail!(
                 "cannot `{kind}` the loop of {} over {}: its extent is not bounded by a constant of at most \

@@ -60,7 +60,7 @@ impl Placement {
             let between: Vec<Level> =
                 placement.outwards(graph, computed).take_while(|&level| level != stored).collect();
             let is_concurrent =
-                |it: &Loop| matches!(it.kind, LoopKind::Parallel | LoopKind::Vectorized);
+                |it: &Loop| !matches!(it.kind, LoopKind::Serial | LoopKind::Unrolled);
             if let Some(it) =
                 between.into_iter().find_map(|level| graph.loop_at(level).filter(is_concurrent))
             {
@@ -224,6 +224,8 @@ impl Placement {
                         LoopKind::Parallel => "parallel",
                         LoopKind::Vectorized => "vectorized",
                         LoopKind::Unrolled => "unrolled",
+                        LoopKind::GpuBlocks => "gpu_block",
+                        LoopKind::GpuThreads => "gpu_thread",
                     };
                     let range = stage
                         .constant_extent(terms, it.number)

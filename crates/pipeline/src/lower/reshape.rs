@@ -84,7 +84,8 @@ pub(crate) fn unroll(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stmt> {
         let splits = |stmt: &mut Stmt| matches!(stmt, Stmt::If { condition, .. } if version_tests.contains(condition) && !terms.uses(*condition, own.counter));
         let (mut test, whole, short) = match body.pop_if(splits) {
             Some(Stmt::If { condition, then, otherwise })
-                if body.is_empty() && own.kind != Run::Parallel =>
+                if body.is_empty()
+                    && !matches!(own.kind, Run::Parallel | Run::Blocks | Run::Threads) =>
             {
                 (condition, then, otherwise)
             }

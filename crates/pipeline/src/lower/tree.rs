@@ -2,8 +2,8 @@
 
 use cranelift_entity::PrimaryMap;
 
-use crate::Type;
 use crate::term::{BufferId, Substitution, Term, Terms};
+use crate::{Request, Type};
 
 pub(crate) struct Tree {
     pub body: Vec<Stmt>,
@@ -60,6 +60,8 @@ pub(crate) enum Stmt {
     Prefetch(BufferId, Term),
     /// Stops with the failure at this position unless the condition holds.
     Check(Term, usize),
+    /// Asks something about the kernel or buffer with this number, with these words.
+    Gpu(Request, u32, Vec<Term>),
 }
 
 #[derive(Clone, Copy)]
@@ -97,6 +99,10 @@ pub(crate) enum Run {
     Lanes(u16),
     /// Once, on the DSP.
     Remote,
+    /// The work-groups of a kernel.
+    Blocks,
+    /// The work-items of a group.
+    Threads,
 }
 
 impl Loop {
@@ -122,7 +128,7 @@ impl Loop {
         let extent = terms.extent(self.first, self.last);
         match terms.as_int(extent) {
             Some(..=0) => Vec::new(),
-            Some(1) if self.kind != Run::Remote => {
+            Some(1) if !matches!(self.kind, Run::Remote | Run::Blocks) => {
                 substituted(terms, &body, self.counter, self.first)
             }
             _ if body.is_empty() => body,
@@ -171,6 +177,7 @@ impl Stmt {
             Stmt::Store(writes) => writes.iter().flat_map(|it| [it.offset, it.value]).collect(),
             &(Stmt::If { condition: term, .. } | Stmt::Check(term, _)) => vec![term],
             &(Stmt::Allocate(_, term) | Stmt::Prefetch(_, term)) => vec![term],
+            Stmt::Gpu(_, _, words) => words.clone(),
             Stmt::Free(_) => Vec::new(),
         }
     }
@@ -225,6 +232,11 @@ pub(crate) trait Mapper {
                 Stmt::Check(holds, failure) => {
                     mapped.push(Stmt::Check(self.value(terms, holds), failure))
                 }
+                Stmt::Gpu(request, number, ref words) => mapped.push(Stmt::Gpu(
+                    request,
+                    number,
+                    words.iter().map(|&it| self.value(terms, it)).collect(),
+                )),
                 Stmt::Free(buffer) => mapped.push(Stmt::Free(buffer)),
             }
         }

@@ -6,7 +6,7 @@ use manylane_ir::{
     AddressSpace, BinaryOp, Builder, CastOp, Comparison, Function, GlobalData, Module, Op,
     SlotData, Type, Value,
 };
-use manylane_target::{Os, Target};
+use manylane_target::{Features, Os, Target};
 
 use crate::emit::{self, BufferLayout, POINTER, call, load_at, load_field};
 use crate::facts::DimFacts;
@@ -63,6 +63,10 @@ impl Program {
         ensure_identifier(name)?;
         let target = &machine.target;
         ensure!(!target.is_gpu(), "`{target}` has no host: a pipeline needs a CPU or DSP target");
+        ensure!(
+            !target.features.intersects(Features::CUDA | Features::OPENCL),
+            "a pipeline for `{target}` runs only in this process: GPU stages cannot be compiled ahead of time"
+        );
         self.check(machine)?;
         let runtime =
             if has_posix(target) { include_str!("threads.ir") } else { include_str!("serial.ir") };
@@ -87,7 +91,7 @@ impl Program {
                 );
             }
             let mut plan = Plan::new(self, &facts, machine)?;
-            let tree = plan.tree(target)?;
+            let (tree, _) = plan.tree(machine)?;
             let body = format!("{name}.{suffix}");
             let (_, failures) =
                 emit::emit(&mut plan.terms, tree, &body, target, entry.module, &mut stages)?;

@@ -8,5 +8,5 @@ mod random;
 use manylane_pipeline::Machine;
 
 fn machine() -> Machine {
-    Machine { target: "x86-64-linux-avx2".parse().unwrap(), threads: 2 }
+    Machine::new("x86-64-linux-avx2".parse().unwrap(), 2)
 }

@@ -1,0 +1,188 @@
+//! Stages that run on a GPU. Each nest of block loops becomes a kernel in OpenCL C, and the host's
+//! code is told to launch it and to keep the two copies of each buffer in step.
+
+mod operations;
+mod print;
+
+use manylane_target::GpuTuning;
+use rustc_hash::FxHashSet;
+
+use self::print::Printer;
+use crate::lower::tree::{Run, Stmt, Tree, walk};
+use crate::term::{BufferId, Kind, Term, Terms};
+use crate::{Result, Type, ensure};
+
+/// What a schedule needs to know of the device.
+#[derive(Clone, Copy, Debug)]
+pub struct Gpu {
+    pub tuning: GpuTuning,
+    pub max_group_size: u32,
+    pub local_memory: u64,
+}
+
+/// The device's part of a pipeline.
+#[derive(Clone, Debug, Default)]
+pub struct Kernels {
+    /// OpenCL C 1.2.
+    pub source: String,
+    pub kernels: Vec<Kernel>,
+    /// By number: each buffer's position among the parameters, if it is one, and its type.
+    pub buffers: Vec<(Option<usize>, Type)>,
+}
+
+/// A kernel takes a pointer and an `int` for each buffer, and then the scalars. The `int` is the
+/// position of the element that offsets count from, which negative strides put after the first.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub name: String,
+    pub group_size: [u32; 3],
+    /// The number of each buffer, and whether it is written.
+    pub buffers: Vec<(usize, bool)>,
+    pub scalars: Vec<Type>,
+}
+
+/// What the host's code asks of [`runtime::GPU`](crate::runtime::GPU), about the kernel or the
+/// buffer with some number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(i32)]
+pub enum Request {
+    /// The words are the groups in three dimensions, and then the scalars.
+    Launch,
+    /// The words are the number of elements of new storage, and its address on the host.
+    Attach,
+    Release,
+    /// The host is about to read the buffer.
+    Read,
+    /// The host is about to write some of it.
+    Write,
+}
+
+fn launches(stmt: &Stmt) -> bool {
+    let mut found = false;
+    walk(std::slice::from_ref(stmt), &mut |it| {
+        found |= matches!(it, Stmt::For(it) if it.kind == Run::Blocks)
+    });
+    found
+}
+
+/// The buffers that some statements use but do not allocate, and whether they write each.
+fn outer_buffers(terms: &Terms, body: &[Stmt]) -> Vec<(BufferId, bool)> {
+    let (mut roots, mut written, mut own) = (Vec::new(), Vec::new(), Vec::new());
+    walk(body, &mut |stmt| {
+        roots.extend(stmt.terms());
+        match stmt {
+            Stmt::Store(writes) => written.extend(writes.iter().map(|it| it.buffer)),
+            Stmt::Allocate(buffer, _) => own.push(*buffer),
+            _ => {}
+        }
+    });
+    let read = terms
+        .accesses(roots)
+        .into_iter()
+        .filter_map(|it| if let Kind::Load(buffer) = terms[it].kind { Some(buffer) } else { None });
+    let mut all: Vec<BufferId> =
+        read.chain(written.iter().copied()).filter(|it| !own.contains(it)).collect();
+    all.sort_unstable();
+    all.dedup();
+    all.into_iter().map(|buffer| (buffer, written.contains(&buffer))).collect()
+}
+
+/// Moves the block loops out of `tree`.
+pub(crate) fn extract(terms: &mut Terms, tree: &mut Tree, gpu: &Gpu) -> Result<Kernels> {
+    let mut shared = FxHashSet::default();
+    walk(&tree.body, &mut |stmt| {
+        if matches!(stmt, Stmt::For(it) if it.kind == Run::Blocks) {
+            shared.extend(
+                outer_buffers(terms, std::slice::from_ref(stmt)).into_iter().map(|it| it.0),
+            );
+        }
+    });
+    let body = std::mem::take(&mut tree.body);
+    let buffers = tree.buffers.values().map(|it| (it.parameter, it.ty)).collect();
+    let mut splitter = Splitter {
+        terms,
+        tree,
+        gpu,
+        shared,
+        kernels: Kernels { buffers, source: print::PRELUDE.into(), ..Kernels::default() },
+    };
+    let body = splitter.host(body)?;
+    let kernels = splitter.kernels;
+    tree.body = body;
+    Ok(kernels)
+}
+
+struct Splitter<'a> {
+    terms: &'a mut Terms,
+    tree: &'a Tree,
+    gpu: &'a Gpu,
+    /// The buffers that some kernel takes.
+    shared: FxHashSet<BufferId>,
+    kernels: Kernels,
+}
+
+impl Splitter<'_> {
+    fn host(&mut self, body: Vec<Stmt>) -> Result<Vec<Stmt>> {
+        let request = |request, buffer: BufferId, words: Vec<Term>| {
+            Stmt::Gpu(request, buffer.as_u32(), words)
+        };
+        let mut result = Vec::new();
+        for stmt in body {
+            match stmt {
+                Stmt::For(it) if it.kind == Run::Blocks => {
+                    let (kernel, text, words) = Printer::kernel(
+                        self.terms,
+                        &self.tree.buffers,
+                        self.gpu,
+                        self.kernels.kernels.len(),
+                        it,
+                    )?;
+                    result.push(Stmt::Gpu(
+                        Request::Launch,
+                        self.kernels.kernels.len() as u32,
+                        words,
+                    ));
+                    self.kernels.kernels.push(kernel);
+                    self.kernels.source += &text;
+                }
+                Stmt::For(mut it) if it.body.iter().any(launches) => {
+                    ensure!(
+                        matches!(it.kind, Run::Serial | Run::Accumulating),
+                        "GPU blocks cannot be inside a parallel or vector loop"
+                    );
+                    it.body = self.host(it.body)?;
+                    result.push(Stmt::For(it));
+                }
+                Stmt::If { condition, then, otherwise }
+                    if then.iter().chain(&otherwise).any(launches) =>
+                {
+                    result.push(Stmt::If {
+                        condition,
+                        then: self.host(then)?,
+                        otherwise: self.host(otherwise)?,
+                    });
+                }
+                Stmt::Allocate(buffer, size) if self.shared.contains(&buffer) => {
+                    result.extend([stmt, request(Request::Attach, buffer, vec![size])])
+                }
+                Stmt::Free(buffer) if self.shared.contains(&buffer) => {
+                    result.extend([request(Request::Release, buffer, Vec::new()), stmt])
+                }
+                _ => {
+                    let used = outer_buffers(self.terms, std::slice::from_ref(&stmt))
+                        .into_iter()
+                        .filter(|it| self.shared.contains(&it.0));
+                    result.extend(used.map(|(buffer, writes)| {
+                        request(
+                            if writes { Request::Write } else { Request::Read },
+                            buffer,
+                            Vec::new(),
+                        )
+                    }));
+                    result.push(stmt);
+                }
+            }
+        }
+        Ok(result)
+    }
+}

@@ -9,7 +9,8 @@ use manylane_ir::{
 use manylane_opt::{self as opt, Context, Folder};
 use rustc_hash::FxHashMap;
 
-use crate::plan::{Access, Action, MIXER, Plan, Site, UNKNOWN};
+use crate::loads::{Uses, copy_places};
+use crate::plan::{Access, Action, MIXER, Needs, Plan, Site, UNKNOWN};
 use crate::pointers::{Pointers, Root, TABLE_ENTRY_BYTES};
 
 /// Inlines all that a kernel calls, and adds the checks. The kernel gains three parameters:
@@ -21,7 +22,7 @@ use crate::pointers::{Pointers, Root, TABLE_ENTRY_BYTES};
 ///
 /// The program's variables must have been lowered to [`Query::ProgramData`].
 pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Plan, opt::Error> {
-    let facts = LaunchFacts::default();
+    let (facts, copy_places) = (LaunchFacts::default(), copy_places(module));
     opt::inline(module, &facts, &opt::Options { inline_all: true, ..opt::Options::default() })?;
     let mut function = module.functions[kernel].clone();
     let context = Context::new(module.address_bits, &facts);
@@ -31,7 +32,7 @@ pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Plan, opt::Erro
 
     let [hook, watcher] = [(); 2].map(|()| function.add_param(Function::ENTRY, Type::I64));
     let table = function.add_param(Function::ENTRY, Type::ptr(AddressSpace::Constant));
-    let order = reverse_postorder(&function);
+    let (order, uses) = (reverse_postorder(&function), Uses::new(&function, copy_places));
     let original: Vec<Value> = function.instructions().collect();
     let pointers = Pointers::track(&mut function, module, table, &context);
     let table_size = (pointers.objects.len().max(1) * TABLE_ENTRY_BYTES) as u32;
@@ -66,6 +67,7 @@ pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Plan, opt::Erro
     let hook = folder.cast(CastOp::IntToPtr, hook, Type::ptr(AddressSpace::Global));
     let mut checker = Checker {
         folder,
+        uses,
         module,
         pointers,
         plan,
@@ -107,6 +109,7 @@ struct Checker<'a> {
     folder: Folder<'a>,
     module: &'a Module,
     pointers: Pointers,
+    uses: Uses,
     plan: Plan,
     places: FxHashMap<Span, u32>,
     hook: Value,
@@ -132,7 +135,7 @@ impl Checker<'_> {
             if is_cut {
                 self.call(Action::Arrive { is_barrier: matches!(data.op, Op::Barrier(_)) }, None);
             } else if is_original(inst) {
-                self.check_instruction(&data);
+                self.check_instruction(inst, &data);
             }
             self.folder.function[self.folder.block].insts.push(inst);
             if is_cut {
@@ -144,35 +147,38 @@ impl Checker<'_> {
         (last.terminator, last.span) = (terminator, span);
     }
 
-    fn check_instruction(&mut self, data: &Inst) {
+    fn check_instruction(&mut self, inst: Value, data: &Inst) {
         let args = &data.args[..];
         let size_of = |ty: Type| Some(ty.bytes(self.module.address_bits));
-        let plain = |is_write: bool, bytes| Access {
-            is_read: !is_write,
-            is_write,
-            is_atomic: false,
-            bytes,
-        };
+        let read = |needs, bytes| Access { needs, is_write: false, is_atomic: false, bytes };
+        let write = |bytes| Access { needs: Needs::None, is_write: true, is_atomic: false, bytes };
         match data.op {
             Op::Load(access) => {
-                self.check_access(args[0], access.align, plain(false, size_of(data.ty)), None)
+                let needs = self.uses.needs(self.folder.function, inst);
+                self.check_access(args[0], access.align, read(needs, size_of(data.ty)), None);
             }
             Op::Store(access) => {
                 let bytes = size_of(self.folder.ty(args[1]));
-                self.check_access(args[0], access.align, plain(true, bytes), Some(args[1]));
+                self.check_access(args[0], access.align, write(bytes), Some(args[1]));
             }
             Op::Copy(access) | Op::Fill(access) => {
                 if matches!(data.op, Op::Copy(_)) {
-                    self.check_access(args[1], access.align, plain(false, None), Some(args[2]));
+                    self.check_access(
+                        args[1],
+                        access.align,
+                        read(Needs::Some, None),
+                        Some(args[2]),
+                    );
                 }
-                self.check_access(args[0], access.align, plain(true, None), Some(args[2]));
+                self.check_access(args[0], access.align, write(None), Some(args[2]));
             }
             Op::Atomic(atomic) => {
                 let bytes = size_of(args.get(1).map_or(data.ty, |&value| self.folder.ty(value)));
                 self.plan.has_fences |= atomic.ordering != Ordering::Relaxed;
                 // Old code has no atomic store, and makes its first write by an exchange.
+                let only_writes = matches!(atomic.op, AtomicOp::Store | AtomicOp::Exchange);
                 let access = Access {
-                    is_read: !matches!(atomic.op, AtomicOp::Store | AtomicOp::Exchange),
+                    needs: if only_writes { Needs::None } else { Needs::All },
                     is_write: atomic.op != AtomicOp::Load,
                     is_atomic: true,
                     bytes,

@@ -9,6 +9,7 @@
 //! that answers the hook for one work-group at a time. A work-item that is refused returns at once.
 
 mod instrument;
+mod loads;
 mod plan;
 mod pointers;
 mod report;

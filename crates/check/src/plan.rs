@@ -68,10 +68,19 @@ pub(crate) enum Action {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Access {
-    pub is_read: bool,
+    pub needs: Needs,
     pub is_write: bool,
     pub is_atomic: bool,
     /// `None` for a copy or fill, whose length is the operand. A store's operand is a hash of its
     /// value.
     pub bytes: Option<u32>,
+}
+
+/// Which of an access's bytes must have been written before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Needs {
+    None,
+    /// It may take in padding, or lanes that are never looked at.
+    Some,
+    All,
 }

@@ -253,7 +253,9 @@ impl Tracker<'_> {
                 let name = data.name.split_once('.').map_or(&*data.name, |(name, _)| name);
                 (format!("`{name}`"), Source::Fixed(data.size))
             }
-            Root::Plain(_) => ("the program's variables".into(), Source::ProgramVariables),
+            Root::Plain(_) => {
+                ("the memory of the program's variables".into(), Source::ProgramVariables)
+            }
         }
     }
 }

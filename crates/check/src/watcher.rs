@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use manylane_ir::AddressSpace;
 
-use crate::plan::{Access, Action, MIXER, Source, UNKNOWN};
+use crate::plan::{Access, Action, MIXER, Needs, Source, UNKNOWN};
 use crate::report::{Fault, Findings, Problem, Spot};
 use crate::session::Session;
 use crate::shadow::{self, Cell, Conflict, Stamp, Touch};
@@ -273,8 +273,11 @@ impl<'a> Watcher<'a> {
                 (any_written | old.is_written(), all_written & old.is_written());
             *cell = old.after(touch)?;
         }
-        // A struct's padding is copied without ever having been written.
-        Ok(!access.is_read || if access.bytes.is_some() { all_written } else { any_written })
+        Ok(match access.needs {
+            Needs::None => true,
+            Needs::Some => any_written,
+            Needs::All => all_written,
+        })
     }
 
     /// The object and offset of an address.

@@ -91,6 +91,7 @@ fn uninitialized_local_memory() {
     finds(kind, "if (l < 7) own[l] = 1; barrier(CLK_LOCAL_MEM_FENCE); b[i] = own[l];");
     finds(kind, "if (i < 8) given[l] = 1; b[i] = given[l];");
     finds(kind, "atomic_inc(own);");
+    finds(kind, "if (l == 0) { own[0] = 1; vstore2(vload2(0, own), 0, b + i); }");
 }
 
 #[test]
@@ -115,6 +116,15 @@ fn what_is_ordered_or_harmless_is_not_reported() {
     passes("atomic_add(b + l, 3);", |i| if i < 8 { 6 } else { 0 });
     passes("((global uchar *)b)[i] = 1;", |i| if i < 4 { 0x0101_0101 } else { 0 });
     passes("local int *p[2] = {own, given}; p[a[0]][l] = i; b[i] = own[l];", |i| i);
+    passes(
+        "typedef struct { char c; int i; float2 v; } S;
+        local S from[8], to[8];
+        from[l].c = 1; from[l].i = i; from[l].v.x = 2;
+        S own_copy = from[l];
+        to[l] = own_copy;
+        b[i] = own_copy.c + own_copy.i + own_copy.v.x;",
+        |i| i + 3,
+    );
     // The last group to finish adds up what all have written.
     passes(
         "if (l == 0) {

@@ -75,6 +75,8 @@ pub struct Checker {
     library: library::Library,
     /// The bytes that the initializers of static objects have filled so far.
     static_bytes: u64,
+    /// The members of all records, those of anonymous members again at each level.
+    member_names: usize,
 }
 
 impl Checker {
@@ -88,7 +90,13 @@ impl Checker {
             function: None,
             library: library::Library::default(),
             static_bytes: 0,
+            member_names: 0,
         }
+    }
+
+    /// A measure of the memory that the program takes so far.
+    pub fn node_count(&self) -> usize {
+        self.program.exprs.len() + self.member_names
     }
 
     pub fn ty(&self, id: ExprId) -> Type {

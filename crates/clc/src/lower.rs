@@ -43,6 +43,8 @@ pub struct Unit {
     spans: SecondaryMap<FuncId, Span>,
     /// What has been referred to and has no definition, and where first.
     undefined: Vec<(String, Span)>,
+    /// The size of the functions that have been defined.
+    values: usize,
 }
 
 /// Lowers a program that has no errors so far.
@@ -210,9 +212,8 @@ impl Unit {
             if check.session.diagnostics.has_errors() {
                 return;
             }
-            if let Err(span) = body::define(self, check, module, instance.function, id) {
-                let limit = expression::MAX_DEPTH;
-                check.error(span, format!("this expression chains more than {limit} operations"));
+            if let Err(error) = body::define(self, check, module, instance.function, id) {
+                check.session.diagnostics.report(error);
             }
         }
         while let Some((global, Data { bytes, addresses })) = self.pending_globals.pop() {

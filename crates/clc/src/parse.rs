@@ -25,6 +25,9 @@ use crate::tree::FunctionId;
 /// How deep statements, parentheses, unary operators, declarators and initializers may nest.
 pub const MAX_NESTING: usize = 1024;
 
+/// The most expressions in a program, with their parts and implicit conversions.
+pub const MAX_NODES: usize = 4_000_000;
+
 /// Shows that a syntax error has been reported.
 struct Reported;
 
@@ -176,6 +179,20 @@ impl<'a> Parser<'a> {
         self.seek(usize::MAX);
     }
 
+    /// Reports an error that ends parsing.
+    fn stop(&mut self, message: String) -> Reported {
+        let reported = self.fail(self.span(), message);
+        self.give_up();
+        reported
+    }
+
+    fn check_size(&mut self) -> Result<()> {
+        if self.check.node_count() > MAX_NODES {
+            return Err(self.stop(format!("the program has more than {MAX_NODES} expressions")));
+        }
+        Ok(())
+    }
+
     /// `( inner )`
     fn parenthesized<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.expect(Punct::LeftParen)?;
@@ -187,11 +204,9 @@ impl<'a> Parser<'a> {
     /// Every cycle of calls in the parser passes through here.
     fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth == MAX_NESTING {
-            let reported =
-                self.fail(self.span(), format!("this is nested more than {MAX_NESTING} deep"));
-            self.give_up();
-            return Err(reported);
+            return Err(self.stop(format!("this is nested more than {MAX_NESTING} deep")));
         }
+        self.check_size()?;
         self.depth += 1;
         let result = crate::with_stack(|| inner(self));
         self.depth -= 1;

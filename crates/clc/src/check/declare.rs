@@ -259,9 +259,12 @@ impl Checker {
     }
 
     fn initialize_static(&mut self, id: VariableId, initializer: &Initializer, span: Span) {
-        let reach =
-            initializer.parts.iter().map(|(offset, part)| offset + self.program.size_of_part(part));
-        self.static_bytes += reach.max().unwrap_or(0);
+        let (mut reach, mut written) = (0, 0);
+        for (offset, part) in &initializer.parts {
+            let size = self.program.size_of_part(part);
+            (reach, written) = (reach.max(offset + size), written + size);
+        }
+        self.static_bytes += reach.max(written);
         if self.static_bytes > MAX_STATIC_BYTES {
             return self.error(
                 span,
@@ -310,16 +313,23 @@ impl Checker {
         self.variable(id, span)
     }
 
-    /// GNU C's `value ?: otherwise`, which evaluates `value` once.
-    pub fn value_or(&mut self, value: ExprId, otherwise: ExprId, span: Span) -> ExprId {
-        let value = self.rvalue(value);
+    /// Evaluates an rvalue once, for an expression that `build` makes of two uses of it.
+    pub(super) fn with_value(
+        &mut self,
+        value: ExprId,
+        span: Span,
+        build: impl FnOnce(&mut Self, [ExprId; 2]) -> ExprId,
+    ) -> ExprId {
         let ty = self.ty(value);
         if self.program.is_constant(value) || self.program.types.layout(ty).is_none() {
-            return self.conditional(value, [value, otherwise], span);
+            return build(self, [value; 2]);
         }
         let id = self.add_variable(Symbol::EMPTY, span, ty.into(), Storage::Automatic);
-        let [condition, value_again] = [self.variable(id, span), self.variable(id, span)];
-        let result = self.conditional(condition, [value_again, otherwise], span);
+        let uses = [(); 2].map(|()| {
+            let variable = self.variable(id, span);
+            self.rvalue(variable)
+        });
+        let result = build(self, uses);
         let initializer = Initializer { parts: vec![(0, Part::Value(value))] };
         let statements = vec![Statement::Declare(id, Some(Box::new(initializer)))];
         self.node(ExprKind::Block(statements, Some(result)), self.ty(result), span)

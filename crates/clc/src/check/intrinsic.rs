@@ -2,7 +2,7 @@
 //! and Clang that real programs use.
 
 use manylane_builtins as builtins;
-use manylane_ir::{AddressSpace, Op};
+use manylane_ir::{Access, AddressSpace, Op, UnaryOp};
 
 use super::Checker;
 use crate::lex::Symbol;
@@ -55,12 +55,39 @@ impl Checker {
             ("__builtin_shufflevector", &[a, b, ref picks @ ..]) => {
                 self.shuffle_vectors([a, b], picks, span)
             }
+            ("__builtin_memcpy" | "__builtin_memmove", &[target, source, size])
+                if self.ty(source).is_pointer() =>
+            {
+                self.write_bytes(Op::Copy(Access::aligned(1)), [target, source, size], span)
+            }
+            ("__builtin_memset", &[target, byte, size]) => {
+                let byte = self.convert(byte, Type::CHAR);
+                self.write_bytes(Op::Fill(Access::aligned(1)), [target, byte, size], span)
+            }
+            (_, &[value]) if let Some((op, ty)) = bit_count(&text) => {
+                let value = self.convert(value, ty);
+                let count = self.op(Op::Unary(op), ty, &[value], span);
+                self.convert(count, Type::INT)
+            }
             _ if self.is_builtin(name) || target.is_some() || &*text == "printf" => {
                 let call = self.spell_call(name, arguments.iter().map(|&id| self.ty(id)));
                 self.reject(span, &[], format!("no overload fits '{call}'"))
             }
             _ => self.undeclared(name, span),
         }
+    }
+
+    /// A copy or fill, which yields its target as C's do.
+    fn write_bytes(&mut self, op: Op, [target, source, size]: [ExprId; 3], span: Span) -> ExprId {
+        let pointee = self.program.types.pointee(self.ty(target));
+        if pointee.is_none_or(|pointee| pointee.qualifiers.is_read_only()) {
+            return self.reject(span, &[], "this needs a pointer to memory that can be written");
+        }
+        let size = self.convert(size, self.program.types.size_type());
+        self.with_value(target, span, |check, [first, again]| {
+            let write = check.op(op, Type::Void, &[first, source, size], span);
+            check.comma(write, again, span)
+        })
     }
 
     fn print(&mut self, format: ExprId, values: &[ExprId], span: Span) -> ExprId {
@@ -115,4 +142,18 @@ impl Checker {
             _ => self.reject(span, &[self.ty(operand), to], "this takes vectors of one width"),
         }
     }
+}
+
+/// What `__builtin_popcountl` and its kin count, and in what type.
+fn bit_count(name: &str) -> Option<(UnaryOp, Type)> {
+    let stem = name.strip_prefix("__builtin_")?;
+    let (stem, element) = match stem.strip_suffix("ll").or(stem.strip_suffix('l')) {
+        Some(stem) => (stem, Element::Ulong),
+        None => (stem, Element::Uint),
+    };
+    let op = stem
+        .parse()
+        .ok()
+        .filter(|op| matches!(op, UnaryOp::Clz | UnaryOp::Ctz | UnaryOp::Popcount));
+    Some((op?, Type::scalar(element)))
 }

@@ -343,6 +343,14 @@ impl Checker {
         self.choose(flag, unified, span)
     }
 
+    /// GNU C's `value ?: otherwise`
+    pub fn value_or(&mut self, value: ExprId, otherwise: ExprId, span: Span) -> ExprId {
+        let value = self.rvalue(value);
+        self.with_value(value, span, |check, [test, arm]| {
+            check.conditional(test, [arm, otherwise], span)
+        })
+    }
+
     /// Picks each lane by the top bit of the mask's.
     fn select_lanes(&mut self, mask: ExprId, [x, y]: [ExprId; 2], span: Span) -> ExprId {
         let (mask_type, ty) = (self.ty(mask), self.ty(x));

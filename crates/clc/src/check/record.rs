@@ -85,6 +85,7 @@ impl Checker {
                 (None, Type::Record(inner)) => records[inner].by_name.keys().copied().collect(),
                 (name, _) => name.into_iter().collect(),
             };
+            self.member_names += names.len();
             let record = &mut records[id];
             record.fields.push(Field { name: member.name, ty, offset });
             let repeats =

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Unit;
 use super::place::{Memory, Place};
 use crate::check::Checker;
+use crate::diagnostics::Diagnostic;
 use crate::source::Span;
 use crate::tree::{
     Body, ExprId, ExprKind, FunctionId, Label, Origin, Program, Statement, VariableId,
@@ -29,8 +30,8 @@ pub struct Lowering<'a> {
     /// The target of each [`ExprKind::Update`] under way, and its old value once that is read.
     pub updates: Vec<(Place, Option<Value>)>,
     pub depth: usize,
-    /// The first expression that was too deep to lower.
-    pub too_deep: Option<Span>,
+    /// The limit that has been passed, after which nothing more is lowered.
+    pub error: Option<Diagnostic>,
     /// The last place in the source that was looked up.
     located: Span,
 }
@@ -42,7 +43,7 @@ pub fn define(
     module: &mut Module,
     source: FunctionId,
     id: FuncId,
-) -> Result<(), Span> {
+) -> Result<(), Diagnostic> {
     let source = &check.program.functions[source];
     let placeholder = ir::Function::new("", &[], ir::Type::VOID);
     let mut function = std::mem::replace(&mut module.functions[id], placeholder);
@@ -61,7 +62,7 @@ pub fn define(
         result: None,
         updates,
         depth: 0,
-        too_deep: None,
+        error: None,
         located: Span::NONE,
     };
     lowering.locate(source.span);
@@ -76,9 +77,10 @@ pub fn define(
         }
         (None, _) => unreachable!("a function without a body is imported"),
     }
-    let too_deep = lowering.too_deep;
+    let error = lowering.error;
+    unit.values += function.values.len();
     module.functions[id] = function;
-    too_deep.map_or(Ok(()), Err)
+    error.map_or(Ok(()), Err)
 }
 
 impl Lowering<'_> {

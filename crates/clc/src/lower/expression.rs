@@ -5,19 +5,36 @@ use smallvec::SmallVec;
 
 use super::body::Lowering;
 use super::place::{Memory, Place};
+use crate::diagnostics::Diagnostic;
+use crate::source::Span;
 use crate::tree::{ExprId, ExprKind, FunctionId};
 use crate::types::Type;
 
 /// The height of the tallest expression, such as a sum of this many terms.
-pub const MAX_DEPTH: usize = 100_000;
+const MAX_DEPTH: usize = 100_000;
+
+/// The most instructions and constants that one translation unit is lowered to.
+const MAX_VALUES: usize = 2_000_000;
 
 impl Lowering<'_> {
-    /// Every cycle of calls in lowering passes through here. Past the limit, `inner` is not run.
+    /// Whether lowering may go on. If not, the error is kept.
+    pub fn is_within_limits(&mut self, span: Span) -> bool {
+        let message = if self.error.is_some() {
+            return false;
+        } else if self.depth == MAX_DEPTH {
+            format!("this expression chains more than {MAX_DEPTH} operations")
+        } else if self.unit.values + self.builder.function.values.len() > MAX_VALUES {
+            format!("the program needs more than {MAX_VALUES} instructions")
+        } else {
+            return true;
+        };
+        self.error = Some(Diagnostic::error(span, message));
+        false
+    }
+
+    /// Every cycle of calls in lowering passes through here. Past a limit, `inner` is not run.
     pub fn nested<T>(&mut self, id: ExprId, inner: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        if self.depth == MAX_DEPTH {
-            self.too_deep.get_or_insert(self.program[id].span);
-            return None;
-        }
+        self.is_within_limits(self.program[id].span).then_some(())?;
         self.depth += 1;
         let result = crate::with_stack(|| inner(self));
         self.depth -= 1;

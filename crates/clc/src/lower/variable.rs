@@ -87,7 +87,7 @@ impl Lowering<'_> {
         self.locate(variable.span);
         match (table, initializer) {
             (Some(table), _) => self.copy(memory, table, ty),
-            (None, Some(initializer)) => self.initialize(memory, ty, initializer),
+            (None, Some(initializer)) => self.initialize(memory, ty, initializer, variable.span),
             (None, None) => {}
         }
     }
@@ -99,14 +99,16 @@ impl Lowering<'_> {
         let parts = || initializer.parts.iter().map(|(_, part)| part);
         let stores: usize =
             parts().map(|part| if let Part::Bytes(bytes) = part { bytes.len() } else { 1 }).sum();
-        let given: u64 = parts()
-            .filter(|part| !matches!(part, Part::Zeros(_)))
-            .map(|part| self.program.size_of_part(part))
-            .sum();
+        // Parts that are large, or wipe out others, are not worth working through here.
+        let size_of = |part| match part {
+            &Part::Value(value) if self.program[value].ty.is_aggregate() => None,
+            Part::Zeros(_) => None,
+            _ => Some(self.program.size_of_part(part)),
+        };
+        let given: u64 = parts().map(size_of).sum::<Option<_>>()?;
         let is_lookup = !variable.needs_memory && matches!(variable.ty.ty, Type::Array(_));
         let size = self.program.types.size_of(variable.ty.ty);
-        let is_dense =
-            size <= (MAX_TABLE_GROWTH * given).min(MAX_TABLE_GROWTH * 128 * stores as u64);
+        let is_dense = size <= MAX_TABLE_GROWTH * given;
         (is_dense && (is_lookup || stores > MAX_STORES)).then_some(())?;
         let data =
             self.program.evaluate(initializer).ok().filter(|data| data.addresses.is_empty())?;
@@ -121,7 +123,7 @@ impl Lowering<'_> {
         Some(self.global_memory(global))
     }
 
-    fn initialize(&mut self, memory: Memory, ty: Type, initializer: &Initializer) {
+    fn initialize(&mut self, memory: Memory, ty: Type, initializer: &Initializer, span: Span) {
         let size = self.program.types.size_of(ty);
         let covered = initializer.parts.iter().try_fold(0, |end, (offset, part)| {
             (*offset == end).then(|| end + self.program.size_of_part(part))
@@ -136,6 +138,9 @@ impl Lowering<'_> {
                 Part::Zeros(size) => self.clear(target, size),
                 Part::Bytes(ref bytes) => {
                     for (offset, &byte) in (0..).zip(bytes) {
+                        if !self.is_within_limits(span) {
+                            return;
+                        }
                         let target = self.offset(target, offset);
                         let byte = self.builder.int(ir::Type::I8, byte.into());
                         self.store(target, byte);

@@ -202,6 +202,7 @@ impl Parser<'_> {
     /// postfix: primary (`[` expression `]` | `.` name | `->` name | `++` | `--`)*
     pub(super) fn postfix(&mut self, mut operand: ExprId) -> Result<ExprId> {
         loop {
+            self.check_size()?;
             let span = self.span();
             operand = match self.punct() {
                 Some(Punct::LeftBracket) => {

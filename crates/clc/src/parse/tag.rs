@@ -62,6 +62,7 @@ impl Parser<'_> {
             }
             self.expect(Punct::RightBrace)?;
             self.attributes(&mut attributes)?;
+            self.check_size()?;
             self.check.complete_record(id, &members, &attributes, self.pack, span);
         }
         Ok(Type::Record(id))

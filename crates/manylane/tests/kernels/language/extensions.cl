@@ -22,6 +22,11 @@ TEST {
     CHECK(__builtin_expect(Z + 5, 0) == 5 && !__builtin_expect(Z, 1));
     CHECK(sizeof(__func__) == 5 && __func__[Z + 1] == 'e');
 
+    CHECK(__builtin_clz(Z + 1) == 31 && __builtin_ctzl(Z + 8) == 3 && __builtin_popcountll(Z - 1) == 64);
+    char text[] = "abcde", *at = text;
+    __builtin_memmove(text + 1, text, Z + 2);
+    CHECK(__builtin_memset(at++, 'x', Z + 1) == text && text[0] == 'x' && text[2] == 'b' && *at == 'a');
+
     quad q = {1, 2, 3, Z + 4.5f};
     SAME(__builtin_convertvector(q, int4), (int4)(1, 2, 3, 4));
     SAME(__builtin_shufflevector(q, -q, 7, 0), (float2)(-4.5f, 1));

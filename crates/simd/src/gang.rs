@@ -63,6 +63,16 @@ impl<'a> Setting<'a> {
         }
     }
 
+    pub fn simplify_addresses(&self, function: &mut Function) {
+        prepare::simplify_addresses(function, self);
+        self.clean_up(function);
+    }
+
+    /// The 32-bit lanes of a register.
+    pub fn native_lanes(&self) -> u16 {
+        (self.target.vector_bytes() / 4) as u16
+    }
+
     /// Tidies a function that gangs have been put into.
     pub fn finish(&self, function: &mut Function) {
         self.verify(function);

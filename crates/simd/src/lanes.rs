@@ -81,8 +81,7 @@ fn expand(
 
     prepare::expand_small_copies(&mut function);
     setting.split_vectors(&mut function);
-    prepare::simplify_addresses(&mut function, setting);
-    setting.clean_up(&mut function);
+    setting.simplify_addresses(&mut function);
     if !function.slots.is_empty() {
         prepare::spread_slots(&mut function, gang.items(), setting.module.address_bits)?;
         rewrite(&mut function, |b, inst| {

@@ -1,7 +1,6 @@
 //! From a kernel, which describes one work-item, to a function that runs a tile of them.
 
 mod collective;
-mod cost;
 mod crossing;
 mod entry;
 mod extent;
@@ -13,7 +12,6 @@ mod plan;
 mod regions;
 mod sweep;
 mod totals;
-mod walks;
 
 use manylane_ir::{Builder, FuncId, Function, LaunchFacts, Module, Type, Value};
 use manylane_target::Target;

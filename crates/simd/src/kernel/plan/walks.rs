@@ -18,11 +18,11 @@ const UNROLLED_BUDGET: usize = 600;
 const DEEPEST: u32 = 10;
 
 /// The loops to unroll, and the accesses that gain by it.
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub struct Walks {
     /// Headers, each with its factor.
     pub loops: Vec<(Block, u32)>,
-    pub accesses: Vec<Value>,
+    pub accesses: EntitySet<Value>,
 }
 
 /// The function must be in normal form.

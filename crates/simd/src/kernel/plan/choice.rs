@@ -1,0 +1,183 @@
+//! Makes the plan: the space, then the dimension for lanes, then the gang.
+
+use manylane_ir::{AddressSpace, Function, Op, Query, Scope, Type};
+use manylane_target::Arch;
+
+use super::traits::CACHE_LINE;
+use super::{Plan, Space, Trial, cost, sizing};
+use crate::gang::Setting;
+use crate::kernel::regions::{capacity, is_cut};
+use crate::{Effort, Gang, Options, prepare};
+
+/// The most vector instructions of a kernel with a loop that always gets the full effort: it is
+/// soon compiled, and a single launch may spend long in it.
+const SHORT_KERNEL: u32 = 12;
+
+/// The fewest lines in a band of a kernel that runs down columns.
+const LEAST_BAND: u32 = 16;
+
+/// Vectors that stay whole need fewer registers and broadcasts than the costs show.
+const WHOLE_BIAS: f32 = 0.75;
+
+/// What a kernel does that limits the choice.
+#[derive(Default)]
+struct Needs {
+    groups: bool,
+    barriers: bool,
+    sub_groups: bool,
+    vectors: bool,
+}
+
+impl Needs {
+    fn of(function: &Function) -> Needs {
+        let is_local = |ty: Type| ty.space() == Some(AddressSpace::Local);
+        let groups = function.params().iter().any(|&param| is_local(function.ty(param)));
+        let mut needs = Needs { groups, ..Needs::default() };
+        for inst in function.instructions().map(|value| &function[value]) {
+            needs.barriers |= is_cut(&inst.op);
+            needs.sub_groups |= matches!(
+                inst.op,
+                Op::Barrier(Scope::SubGroup) | Op::Collective(_, Scope::SubGroup)
+            );
+            needs.vectors |=
+                inst.ty.is_vector() || inst.args.iter().any(|&arg| function.ty(arg).is_vector());
+            needs.groups |= is_local(inst.ty)
+                || matches!(
+                    inst.op,
+                    Op::Query(Query::LocalId | Query::GroupId | Query::LocalSize, _)
+                );
+        }
+        needs.groups |= needs.barriers || needs.sub_groups;
+        needs
+    }
+}
+
+/// Returns the plan, and the kernel made ready for it.
+pub fn choose(mut whole: Function, setting: &Setting, options: &Options) -> (Function, Plan) {
+    let (needs, facts, native) = (Needs::of(&whole), setting.facts, setting.native_lanes());
+    let mut split = whole.clone();
+    prepare::expand_small_copies(&mut split);
+    if needs.vectors {
+        setting.split_vectors(&mut split);
+        prepare::transpose_columns(&mut whole);
+        setting.clean_up(&mut whole);
+    }
+    setting.simplify_addresses(&mut split);
+
+    let space = choose_space(&needs, setting);
+    let lengths = lengths_of(space, setting);
+    let (axes, trial) = choose_axes(&split, space, lengths, setting);
+    let [width, height] = [0, 1].map(|axis| lengths[usize::from(axes[axis])]);
+    let is_short_loop = trial.traits.carried.is_some() && trial.traits.instructions <= SHORT_KERNEL;
+    let is_full = options.effort == Effort::Full || is_short_loop;
+
+    let (plain, has_lines) = (Gang { lanes: native, rows: 1 }, height != Some(1));
+    let (gang, rows_in_line) = match options.gang {
+        _ if needs.sub_groups => (plain, true),
+        Some(gang) => (gang, !has_lines),
+        None => {
+            let gang =
+                match (is_worth_lanes(&trial, needs.vectors.then_some(&whole), setting), is_full) {
+                    (true, true) => sizing::wide_gang(&trial, has_lines, setting.target),
+                    (true, false) => plain,
+                    (false, true) => sizing::scalar_gang(&trial, setting.target),
+                    (false, false) => Gang { lanes: 1, rows: 1 },
+                };
+            let room = [width, height].map(|length| length.unwrap_or(u64::MAX));
+            sizing::fitted(gang, room, split.slots.values().map(|slot| u64::from(slot.size)).sum())
+        }
+    };
+    let mut band = if rows_in_line { 1 } else { gang.rows.into() };
+    if let Some(step) = trial.traits.column_step.filter(|_| space == Space::Grid && !rows_in_line) {
+        band = band.max(LEAST_BAND).max((CACHE_LINE / step).next_power_of_two());
+    }
+    // HVX has no narrower registers, so a narrower gang of small integers would be scalar.
+    let is_hvx = setting.target.arch == Arch::Hexagon;
+    let is_constant = space == Space::Grid || facts.uniform_groups;
+    let plan = Plan {
+        space,
+        has_barriers: needs.barriers,
+        gang,
+        edge_lanes: if is_hvx { gang.lanes } else { gang.lanes.min(native) },
+        axes,
+        rows_in_line,
+        band,
+        assumes_interior: is_full && gang.items() > 1,
+        index: if facts.small_grid { Type::I32 } else { setting.module.size_type() },
+        lengths: [width, height].map(|length| length.filter(|_| is_constant)),
+    };
+
+    if gang.lanes == 1 {
+        // Scalar code does best with the source's own addresses.
+        return (whole, plan);
+    }
+    if is_full && !trial.walks.loops.is_empty() {
+        for &(header, factor) in &trial.walks.loops {
+            manylane_opt::unroll_counted(&mut split, &setting.context(), header, factor);
+        }
+        setting.clean_up(&mut split);
+        setting.simplify_addresses(&mut split);
+    }
+    (split, plan)
+}
+
+fn choose_space(needs: &Needs, setting: &Setting) -> Space {
+    let facts = setting.facts;
+    let wants_line = match facts.local_size {
+        None => needs.sub_groups && facts.dimensions != Some(1),
+        Some([_, 1, 1]) => false,
+        Some([width, ..]) if needs.sub_groups => {
+            width % u32::from(setting.native_lanes()) != 0 || !facts.uniform_groups
+        }
+        Some([width, ..]) => width < 4,
+    };
+    match (needs.groups, wants_line) {
+        (false, _) => Space::Grid,
+        (true, false) => Space::Group,
+        (true, true) => Space::FlatGroup,
+    }
+}
+
+/// The most work-items along each dimension of a space, where that is known.
+fn lengths_of(space: Space, setting: &Setting) -> [Option<u64>; 3] {
+    let facts = setting.facts;
+    [0, 1, 2].map(|dimension| match space {
+        Space::FlatGroup if dimension == 0 => facts.local_size.map(|_| capacity(setting).into()),
+        Space::FlatGroup => Some(1),
+        _ if facts.dimensions.is_some_and(|count| dimension >= count.into()) => Some(1),
+        Space::Group => facts.local_size.map(|size| size[dimension].into()),
+        Space::Grid => facts.global_size.map(|size| size[dimension]),
+    })
+}
+
+/// Lanes lie along x, unless x is too short or the kernel's neighbours in memory lie along y.
+fn choose_axes(
+    kernel: &Function,
+    space: Space,
+    lengths: [Option<u64>; 3],
+    setting: &Setting,
+) -> ([u8; 3], Trial) {
+    let straight = Trial::new(kernel, setting, [0, 1]);
+    let is_short = |axis: usize| lengths[axis].is_some_and(|l| l < setting.native_lanes().into());
+    let is_awkward =
+        straight.costs.per_lane_share() > 0.2 || straight.traits.transposed_bytes.is_some();
+    if space == Space::Grid && !is_short(1) && (is_short(0) || is_awkward) {
+        let turned = Trial::new(kernel, setting, [1, 0]);
+        // A dimension that the launch may lack is no place for lanes.
+        let exists = setting.facts.dimensions.is_some() || lengths[1].is_some();
+        if exists && (is_short(0) || turned.costs.in_gang < 0.75 * straight.costs.in_gang) {
+            return ([1, 0, 2], turned);
+        }
+    }
+    ([0, 1, 2], straight)
+}
+
+/// `whole` is the kernel with its own vectors, if it has any.
+fn is_worth_lanes(trial: &Trial, whole: Option<&Function>, setting: &Setting) -> bool {
+    // Components that do not fit in registers cost a store and a load each time.
+    let crowding = trial.traits.pressure as f32 / setting.target.vector_registers() as f32;
+    let alone = whole.map_or(trial.costs.alone, |whole| {
+        cost::whole_cost(whole, setting) * WHOLE_BIAS / crowding.clamp(1.0, 1.6)
+    });
+    !trial.traits.may_spin && trial.costs.in_gang < alone
+}

@@ -1,0 +1,146 @@
+//! A trial analysis of a kernel, as a gang of one register would see it.
+
+use manylane_ir::cfg::Loop;
+use manylane_ir::{Block, Function, Op, Type, Value};
+
+use super::walks::{self, Walks};
+use crate::analysis::{Divergence, Order, Origins, Rules, Step, View, lane_offsets};
+use crate::gang::Setting;
+use crate::{Gang, prepare};
+
+/// How often a loop is taken to run.
+pub const TRIPS: f32 = 16.0;
+
+/// The bytes within which shuffles are cheap.
+pub const BLOCK_BYTES: u64 = 16;
+
+/// The kernel with its accesses regrouped, and the shapes that most gangs have.
+pub struct Probe {
+    pub function: Function,
+    pub order: Order,
+    pub shapes: Divergence,
+    pub lanes: u16,
+    pub walks: Walks,
+    /// Whether some load became a permutation of lanes.
+    pub has_exchange: bool,
+}
+
+/// How a gang would make a load or a store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Uniform,
+    Contiguous,
+    /// It is the rows that lie side by side.
+    Transposed,
+    /// See [`walks`].
+    Walk,
+    /// Lanes share blocks of memory, and are this many bytes apart.
+    Close(u64),
+    /// Each lane has its own access, at an address that is affine or must be extracted.
+    Apart {
+        is_extracted: bool,
+    },
+}
+
+impl Probe {
+    pub fn new(kernel: &Function, setting: &Setting, [across, down]: [u8; 2]) -> Probe {
+        let mut function = kernel.clone();
+        prepare::normalize(&mut function);
+        let gang = Gang { lanes: setting.native_lanes(), rows: 2 };
+        let (order, origins) = (Order::new(&function), Origins::new(&function));
+        let analyze = |function: &Function, origins: &Origins| {
+            let rules = setting.rules(gang, View::Planned { across, down }, origins);
+            Divergence::new(function, &order, Rules { hopeful: true, ..rules })
+        };
+        let mut shapes = analyze(&function, &origins);
+        let (size, walks) = (function.values.len(), walks::find(&function, &order, &shapes));
+        prepare::permute_exchanges(&mut function, &order, &shapes, gang);
+        let has_exchange = function.values.len() > size;
+        prepare::regroup_accesses(&mut function, &order, &shapes, &origins);
+        if function.values.len() > size {
+            shapes = analyze(&function, &Origins::new(&function));
+        }
+        Probe { function, order, shapes, lanes: gang.lanes, walks, has_exchange }
+    }
+
+    pub fn varies(&self, value: Value) -> bool {
+        self.shapes.shape(value).lanes == Step::Varying
+    }
+
+    pub fn instructions(&self, block: Block) -> impl Iterator<Item = Value> {
+        self.function[block].insts.iter().copied()
+    }
+
+    /// How a plain load or store reaches memory.
+    pub fn reach(&self, inst: Value, is_masked: bool) -> Option<Reach> {
+        let function = &self.function;
+        let (Op::Load(access) | Op::Store(access)) = function[inst].op else { return None };
+        let (pointer, ty) = (function[inst].args[0], working_type(function, inst));
+        let (shape, bytes) = (self.shapes.shape(pointer), u64::from(ty.element().bytes(64)));
+        let is_pattern = || {
+            let offsets = lane_offsets(function, &self.shapes, self.lanes, pointer);
+            offsets.is_some_and(|offsets| offsets.iter().all(|offset| offset.unsigned_abs() < 128))
+        };
+        Some(match shape.lanes.stride().map(i64::unsigned_abs) {
+            _ if access.volatile => return None,
+            _ if shape.lanes.is_uniform() => Reach::Uniform,
+            Some(distance) if distance == bytes => Reach::Contiguous,
+            _ if shape.rows == Step::By(bytes as i64) && !ty.is_vector() && !is_masked => {
+                Reach::Transposed
+            }
+            _ if self.walks.accesses.contains(inst) => Reach::Walk,
+            Some(distance) if distance < BLOCK_BYTES => Reach::Close(distance),
+            None if is_pattern() => Reach::Close(bytes),
+            _ => {
+                let offset = function[pointer].args.last().copied().unwrap_or(pointer);
+                Reach::Apart { is_extracted: self.varies(pointer) && self.varies(offset) }
+            }
+        })
+    }
+
+    /// Whether a block ends in a branch on data, and not on ids and counters, which neighbours
+    /// mostly take alike.
+    pub fn branches_erratically(&self, block: Block) -> bool {
+        let condition = self.function[block].terminator.operand();
+        condition.is_some_and(|condition| !self.is_made_of_counters(condition, 0))
+    }
+
+    fn is_made_of_counters(&self, condition: Value, depth: u32) -> bool {
+        let mut args = self.function[condition].args.iter().copied();
+        match self.function[condition].op {
+            _ if !self.varies(condition) => true,
+            Op::Compare(_) => !args.any(|arg| self.varies(arg)),
+            Op::Binary(_) | Op::Unary(_) if depth < 8 => {
+                args.all(|arg| self.is_made_of_counters(arg, depth + 1))
+            }
+            _ => false,
+        }
+    }
+
+    pub fn leaves(&self, id: Loop, block: Block) -> bool {
+        self.function.successors(block).any(|next| !self.order.loops.contains(id, next))
+    }
+
+    /// Whether work-items leave a loop at very different times.
+    pub fn straggles(&self, id: Loop) -> bool {
+        let mut blocks = self.order.loops[id].blocks.iter();
+        blocks.any(|&block| self.branches_erratically(block) && self.leaves(id, block))
+    }
+}
+
+/// How often a block is taken to run.
+pub fn weight(order: &Order, block: Block) -> f32 {
+    if order.is_cold(block) {
+        0.0
+    } else {
+        TRIPS.powi(order.loops.around(block).take(4).count() as i32)
+    }
+}
+
+/// The type that an instruction works on.
+pub fn working_type(function: &Function, value: Value) -> Type {
+    match (&function[value].op, function[value].args.last()) {
+        (Op::Store(_) | Op::Atomic(_) | Op::Compare(_), Some(&operand)) => function.ty(operand),
+        _ => function.ty(value),
+    }
+}

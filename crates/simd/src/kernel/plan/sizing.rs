@@ -1,0 +1,93 @@
+//! How many lanes and rows a gang gets.
+
+use manylane_target::{Arch, Target};
+
+use super::Trial;
+use crate::Gang;
+
+/// About how many machine instructions the wide version may have.
+const INSTRUCTION_BUDGET: u32 = 3200;
+
+/// The most private memory that a gang's own copies may take.
+const PRIVATE_BUDGET: u64 = 1 << 20;
+
+/// More rows than this seldom hide any more latency.
+const USUAL_ROWS: u32 = 4;
+
+/// The gang that suits the code, in a space of any size. `has_lines` says that rows would lie
+/// along a dimension of their own.
+pub fn wide_gang(trial: &Trial, has_lines: bool, target: &Target) -> Gang {
+    let traits = &trial.traits;
+    // Narrow data fills its registers; the 32-bit values beside it then take several.
+    let mut registers = traits.narrowest_bytes.map_or(1, |bytes| (4 / bytes).max(1));
+    let shares_loads = traits.rows_share_loads && has_lines && !traits.has_erratic_branch;
+    // Independent chains of instructions hide one another's latency, which is worth some spills.
+    let chains = |registers_each: u32, most: u32| -> u32 {
+        1 << (3 * target.vector_registers() / registers_each.max(1)).clamp(1, most).ilog2()
+    };
+    let mut rows = 1;
+    if trial.has_exchange {
+        // Permutations are cheap only within a register.
+        (registers, rows) = (1, USUAL_ROWS);
+    } else if let Some(bytes) = traits.transposed_bytes.filter(|_| has_lines) {
+        (registers, rows) = (registers.min(2), (32 / bytes).min(16));
+    } else if !trial.walks.loops.is_empty() {
+        // Each lane is a stream of its own, and the cache follows only so many.
+        (registers, rows) = (1, if shares_loads { 8 } else { 2 });
+    } else if let Some(carried) = traits.carried {
+        // A short loop whose rows share loads is a matrix product, and wants a register tile.
+        let is_product = shares_loads && traits.instructions < 16;
+        let chains = if is_product { chains(6 * carried, 16) } else { chains(2 * carried + 6, 4) };
+        registers = registers.max(chains / USUAL_ROWS);
+        rows = (chains / registers).clamp(1, USUAL_ROWS);
+    } else if shares_loads || target.arch == Arch::Hexagon && has_lines {
+        // Hexagon runs in order, so only independent rows fill its packets.
+        rows = USUAL_ROWS;
+    } else if traits.instructions > 6 * traits.accesses {
+        rows = (chains(traits.pressure + 1, USUAL_ROWS) / registers).max(1);
+    } else if trial.costs.per_lane_share() < 0.5 && traits.pressure < 8 {
+        registers = registers.max(2);
+    }
+    while registers * rows > (INSTRUCTION_BUDGET / traits.instructions.max(1)).max(1) {
+        *(if rows > 1 { &mut rows } else { &mut registers }) /= 2;
+    }
+    Gang { lanes: (target.vector_bytes() / 4 * registers) as u16, rows: rows as u16 }
+}
+
+/// The gang for code that is not worth spreading across lanes. A loop that carries little still
+/// gains by rows.
+pub fn scalar_gang(trial: &Trial, target: &Target) -> Gang {
+    let traits = &trial.traits;
+    let carries_little = |carried| (1..=2 * target.vector_bytes() / 4).contains(&carried);
+    let is_plain = !traits.has_erratic_branch && traits.instructions < INSTRUCTION_BUDGET;
+    let rows = if is_plain && traits.carried.is_some_and(carries_little) { USUAL_ROWS } else { 1 };
+    Gang { lanes: 1, rows: rows as u16 }
+}
+
+/// Shrinks a gang to a space of these lengths, and to the budget for private memory. Also says
+/// whether its rows must follow one another along the lanes' dimension.
+pub fn fitted(mut gang: Gang, [width, height]: [u64; 2], private_bytes: u64) -> (Gang, bool) {
+    let wanted = gang.items();
+    while u64::from(gang.lanes / 2) >= width || gang.lanes > 8 && wastes(gang.lanes.into(), width) {
+        gang.lanes /= 2;
+    }
+    let in_line = height == 1 || height < gang.rows.into() && width >= gang.items().into();
+    // What a narrow space takes from the lanes, the rows can make up for.
+    gang.rows = gang.rows.max((wanted / u32::from(gang.lanes)).min(USUAL_ROWS) as u16);
+    let overflows = |gang: Gang| match in_line {
+        true => wastes(gang.items(), width),
+        false => wastes(gang.rows.into(), height),
+    };
+    while gang.rows > 1 && overflows(gang) {
+        gang.rows /= 2;
+    }
+    while gang.items() > 1 && private_bytes * u64::from(gang.items()) > PRIVATE_BUDGET {
+        *(if gang.rows > 1 { &mut gang.rows } else { &mut gang.lanes }) /= 2;
+    }
+    (gang, in_line)
+}
+
+/// Whether more than a fifth of a length is left over by whole spans.
+fn wastes(span: u32, length: u64) -> bool {
+    length % u64::from(span) > length / 5
+}

@@ -1,0 +1,138 @@
+//! The features of a kernel that decide the shape of its gang.
+
+use manylane_ir::cfg::{Loop, LoopData};
+use manylane_ir::{Args, AtomicOp, BinaryOp, EntitySet, Op, Value};
+
+use super::probe::{BLOCK_BYTES, Probe, Reach, weight, working_type};
+use crate::kernel::regions::is_cut;
+
+pub const CACHE_LINE: u32 = 64;
+
+#[derive(Clone, Copy, Default)]
+pub struct Traits {
+    /// The instructions that would be vectors.
+    pub instructions: u32,
+    /// The loads and stores among those.
+    pub accesses: u32,
+    /// The most 32-bit vectors that are live at once.
+    pub pressure: u32,
+    /// The 32-bit vectors that the hottest loop carries, if there is a loop without a barrier.
+    pub carried: Option<u32>,
+    /// The size of the narrowest scalars that lie side by side in memory.
+    pub narrowest_bytes: Option<u32>,
+    /// The size of the scalars of an access in which it is the rows that lie side by side.
+    pub transposed_bytes: Option<u32>,
+    /// The step between rows of an access whose lanes lie in different cache lines.
+    pub column_step: Option<u32>,
+    /// Whether a loop has a load that all rows share.
+    pub rows_share_loads: bool,
+    pub has_erratic_branch: bool,
+    /// Whether a loop may wait for another work-item, which must then not be in its gang.
+    pub may_spin: bool,
+}
+
+impl Traits {
+    pub fn of(probe: &Probe) -> Traits {
+        let mut traits = Traits {
+            pressure: pressure(probe),
+            carried: carried(probe),
+            may_spin: probe.order.loops.all.keys().any(|id| may_spin(probe, id)),
+            ..Traits::default()
+        };
+        for &block in &probe.order.blocks {
+            traits.instructions +=
+                probe.instructions(block).filter(|&i| probe.varies(i)).count() as u32;
+            let weight = weight(&probe.order, block);
+            if weight > 0.0 {
+                traits.has_erratic_branch |= probe.branches_erratically(block);
+                probe
+                    .instructions(block)
+                    .for_each(|inst| traits.note_access(probe, inst, weight > 1.0));
+            }
+        }
+        traits
+    }
+
+    fn note_access(&mut self, probe: &Probe, inst: Value, is_in_loop: bool) {
+        let Some(reach) = probe.reach(inst, false).filter(|&r| r != Reach::Uniform) else { return };
+        let shape = probe.shapes.shape(probe.function[inst].args[0]);
+        let bytes = working_type(&probe.function, inst).element().bytes(64);
+        let distance = shape.lanes.stride().map_or(u64::MAX, i64::unsigned_abs);
+        self.accesses += 1;
+        self.rows_share_loads |= is_in_loop && shape.rows.is_uniform();
+        if distance < BLOCK_BYTES {
+            self.narrowest_bytes =
+                Some(self.narrowest_bytes.map_or(bytes, |known| known.min(bytes)));
+        }
+        if reach == Reach::Transposed {
+            self.transposed_bytes = Some(bytes);
+        }
+        if let Some(step) = shape.rows.stride().and_then(|step| u32::try_from(step).ok())
+            && step < CACHE_LINE
+            && distance >= CACHE_LINE.into()
+            && !is_in_loop
+        {
+            self.column_step = Some(step);
+        }
+    }
+}
+
+/// The 32-bit vectors that hold a value.
+fn registers(probe: &Probe, value: Value) -> u32 {
+    let is_vector = probe.varies(value) && probe.function[value].op != Op::PtrAdd;
+    if is_vector { probe.function.ty(value).bytes(64).div_ceil(4) } else { 0 }
+}
+
+/// Counts each value as live from its definition to its last use in the order of blocks.
+fn pressure(probe: &Probe) -> u32 {
+    let (mut live, mut count, mut most) = (EntitySet::new(), 0, 0);
+    for &block in probe.order.blocks.iter().rev() {
+        let data = &probe.function[block];
+        let insts =
+            data.insts.iter().rev().map(|&inst| (Some(inst), probe.function[inst].args.clone()));
+        let params = data.params.iter().map(|&param| (Some(param), Args::new()));
+        let end = (None, data.terminator.values().collect());
+        for (defined, used) in std::iter::once(end).chain(insts).chain(params) {
+            count -= defined.filter(|&value| live.remove(value)).map_or(0, |v| registers(probe, v));
+            let first_uses = used.into_iter().filter(|&arg| live.insert(arg));
+            count += first_uses.map(|arg| registers(probe, arg)).sum::<u32>();
+            most = if probe.order.is_cold(block) { most } else { most.max(count) };
+        }
+    }
+    most
+}
+
+fn carried(probe: &Probe) -> Option<u32> {
+    let (function, loops) = (&probe.function, &probe.order.loops);
+    let work = |id: Loop| {
+        let own = loops[id].blocks.iter().filter(|&&block| loops.innermost(block) == Some(id));
+        own.map(|&b| weight(&probe.order, b) as u64 * function[b].insts.len() as u64).sum::<u64>()
+    };
+    let has_cut = |data: &LoopData| {
+        data.blocks.iter().any(|&block| probe.instructions(block).any(|i| is_cut(&function[i].op)))
+    };
+    let candidates = loops.all.keys().filter(|&id| !has_cut(&loops[id])).map(|id| (work(id), id));
+    let (_, hottest) = candidates.max().filter(|&(work, _)| work > 0)?;
+    Some(function[loops[hottest].header].params.iter().map(|&param| registers(probe, param)).sum())
+}
+
+/// A lock or a flag is polled. A loop that retries an update always lets someone through.
+fn may_spin(probe: &Probe, id: Loop) -> bool {
+    let function = &probe.function;
+    let (mut polls, mut retries) = (false, false);
+    for inst in probe.order.loops[id].blocks.iter().flat_map(|&block| probe.instructions(block)) {
+        let operand = function[inst].args.get(1).and_then(|&arg| function.as_constant(arg));
+        match function[inst].op {
+            Op::Load(access) => polls |= access.volatile,
+            Op::Atomic(atomic) => match atomic.op {
+                AtomicOp::CompareExchange if operand.is_none() => retries = true,
+                AtomicOp::Update(op) => {
+                    polls |= operand == Some(0) || matches!(op, BinaryOp::And | BinaryOp::Or);
+                }
+                op => polls |= op != AtomicOp::Store,
+            },
+            _ => {}
+        }
+    }
+    polls && !retries && probe.straggles(id)
+}

@@ -15,7 +15,7 @@ import suites
 from drivers import Driver
 from table import Table
 
-SUITES = ("core", "wide")
+SUITES = ("core", "wide", "fresh")
 PARTS = (*SUITES, "start", "transfers")
 
 

@@ -69,7 +69,10 @@ def halide(what: Filter, first_axis: str, rows: int | None) -> float:
     """With tiles of `rows`, or else scheduled in the manner of Halide's own Hexagon apps."""
     hl = import_module("halide")
     it, pixels = Definition(hl, what, first_axis), what.pixels()
-    for buffer, (height, width) in ((it.input, pixels.shape), (it.out.output_buffer(), (HEIGHT, WIDTH))):
+    for buffer, (height, width) in (
+        (it.input, pixels.shape),
+        (it.out.output_buffer(), (HEIGHT, WIDTH)),
+    ):
         buffer.set_host_alignment(128)
         buffer.dim(0).set_bounds(0, width)
         buffer.dim(1).set_bounds(0, height).set_stride(width)

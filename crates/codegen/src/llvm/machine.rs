@@ -205,8 +205,14 @@ extern "C" fn on_diagnostic(diagnostic: LLVMDiagnosticInfoRef, sink: *mut c_void
 }
 
 fn initialize() {
-    // We align HVX accesses ourselves, where it pays.
-    const OPTIONS: [&CStr; 3] = [c"manylane", c"-hexagon-small-data-threshold=0", c"-hvc-va=0"];
+    const OPTIONS: [&CStr; 4] = [
+        c"manylane",
+        c"-hexagon-small-data-threshold=0",
+        // We align HVX accesses ourselves, where it pays.
+        c"-hvc-va=0",
+        // The scheduler's time is cubic in how many accesses of a block it orders pair by pair.
+        c"-dag-maps-huge-region=128",
+    ];
     const INITIALIZERS: &[unsafe extern "C" fn()] = &[
         LLVMInitializeX86TargetInfo,
         LLVMInitializeX86Target,

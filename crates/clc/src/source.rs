@@ -1,5 +1,6 @@
 //! Source files, and places in them.
 
+use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
 
 use crate::lex::Symbol;
@@ -111,6 +112,8 @@ pub struct Position<'a> {
 pub struct SourceMap {
     files: Vec<File>,
     expansions: Vec<Expansion>,
+    /// The file and physical line of the latest position. The next is seldom far from it.
+    recent: Cell<(usize, usize)>,
 }
 
 impl SourceMap {
@@ -164,12 +167,28 @@ impl SourceMap {
 
     /// Where the user would look for a token: outside all macros. The library has no positions.
     pub fn position(&self, span: Span) -> Option<Position<'_>> {
-        let (file, byte) = self.spelled_at(self.outermost(span))?;
-        (file.origin == Origin::User).then(|| {
-            let index = file.line_index(byte);
-            let (name, line) = file.presumed(index);
-            Position { file: name, line, column: byte as u32 - file.line_starts()[index] + 1 }
-        })
+        let (file, index, column) = self.locate(self.outermost(span))?;
+        let (name, line) = file.presumed(index);
+        (file.origin == Origin::User).then_some(Position { file: name, line, column })
+    }
+
+    /// The file, the physical line from 0, and the column where a token was spelled.
+    fn locate(&self, span: Span) -> Option<(&File, usize, u32)> {
+        let column_in = |(file, line): (usize, usize)| {
+            let file = self.files.get(file)?;
+            let (byte, starts) = (span.offset.checked_sub(file.start)?, file.line_starts());
+            let end = starts.get(line + 1).map_or(file.text.len() as u32 + 1, |&next| next);
+            byte.checked_sub(*starts.get(line)?).filter(|_| byte < end).map(|before| before + 1)
+        };
+        let (file, line) = self.recent.get();
+        let near = (line..line + 3).find_map(|line| Some(((file, line), column_in((file, line))?)));
+        let ((file, line), column) = near.or_else(|| {
+            let file = self.file_index(span)?;
+            let line = self.files[file].line_index((span.offset - self.files[file].start) as usize);
+            Some(((file, line), column_in((file, line))?))
+        })?;
+        self.recent.set((file, line));
+        Some((&self.files[file], line, column))
     }
 
     /// A token's place in the IR, adding its file's name to a module's list if need be.

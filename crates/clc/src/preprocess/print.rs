@@ -38,7 +38,8 @@ impl Display for Preprocessed {
             }
             let gap = to.column.saturating_sub(at.column).min(MAX_GAP);
             let text = token.spelling(&self.session.symbols);
-            write!(out, "{:1$}{text}", "", gap as usize)?;
+            (0..gap).try_for_each(|_| out.write_str(" "))?;
+            out.write_str(text)?;
             at.column += gap + text.len() as u32;
             previous = Some(token);
         }
@@ -76,10 +77,10 @@ fn move_to<'a>(
     to: Position<'a>,
     out: &mut Formatter,
 ) -> Result<bool, fmt::Error> {
-    let same_file = at.file == to.file;
+    let same_file = std::ptr::eq(at.file, to.file) || at.file == to.file;
     match to.line.checked_sub(at.line).filter(|_| same_file && at.line != 0) {
         Some(0) => return Ok(false),
-        Some(gap @ ..=MAX_GAP) => out.write_str(&"\n".repeat(gap as usize))?,
+        Some(gap @ ..=MAX_GAP) => (0..gap).try_for_each(|_| out.write_str("\n"))?,
         _ if same_file => writeln!(out, "\n#line {}", to.line)?,
         _ => writeln!(out, "\n#line {} \"{}\"", to.line, escaped(to.file).collect::<String>())?,
     }

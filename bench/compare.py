@@ -17,6 +17,7 @@ from table import Table
 
 SUITES = ("core", "wide", "fresh")
 PARTS = (*SUITES, "start", "transfers")
+CLIENTS = ("clblast", "opencv", "hashcat", "clpeak")
 
 
 def turns(options: argparse.Namespace) -> Iterator[tuple[Driver, Path]]:
@@ -76,15 +77,27 @@ def time_start(options: argparse.Namespace) -> list[Table]:
     return [times, memory]
 
 
-def time_transfers(options: argparse.Namespace) -> list[Table]:
-    table = new_table(options, "transfers, ms")
+def time_script(options: argparse.Namespace, title: str, script: str, *args: str) -> list[Table]:
+    """For a script that reports named figures, and then that it is done."""
+    table = new_table(options, title)
     for driver, cache in turns(options):
-        results, last_words = driver.run("time_transfers.py", [options.device], cache)
-        for result in results[:-1]:
-            table.record(result["name"], driver.name, result["value"])
+        results, last_words = driver.run(script, [options.device, *args], cache)
+        for result in results:
+            if "value" in result:
+                table.record(result["name"], driver.name, result["value"])
         if results[-1:] != [{"done": True}]:
-            table.fail("all sizes", driver.name, last_words)
+            table.fail("to finish", driver.name, last_words)
     return [table]
+
+
+def time_part(options: argparse.Namespace, part: str) -> list[Table]:
+    if part in SUITES:
+        return time_suite(options, part)
+    if part in CLIENTS:
+        return time_script(options, part, "time_clients.py", part)
+    if part == "transfers":
+        return time_script(options, "transfers, ms", "time_transfers.py")
+    return time_start(options)
 
 
 def parse_driver(text: str) -> Driver:
@@ -104,7 +117,7 @@ def parse_options() -> argparse.Namespace:
         metavar="NAME=PATH",
         help="a library or conda prefix",
     )
-    add("--part", action="append", choices=PARTS, help="what to measure; may repeat (default: all)")
+    add("--part", action="append", choices=PARTS + CLIENTS, help="default: all but the clients")
     add("--only", type=lambda text: text.split(","), metavar="A,B", help="time only these kernels")
     add(
         "--scale",
@@ -124,10 +137,9 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    others = {"start": time_start, "transfers": time_transfers}
     failed, charted = False, []
     for part in options.part or (SUITES if options.only else PARTS):
-        tables = time_suite(options, part) if part in SUITES else others[part](options)
+        tables = time_part(options, part)
         charted += [table for table in tables[:1] if part in SUITES and table.ratios()]
         for table in tables:
             print(table.markdown(), flush=True)

@@ -26,7 +26,8 @@ class Driver:
         env |= dict.fromkeys(CACHE_VARIABLES, str(cache))
         if self.path.is_dir():
             env["OCL_ICD_VENDORS"] = str(self.path / "etc/OpenCL/vendors")
-            env["LD_LIBRARY_PATH"] = str(self.path / "lib")
+            folders = [str(self.path / "lib"), os.environ.get("LD_LIBRARY_PATH")]
+            env["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
         else:
             (cache / "driver.icd").write_text(f"{self.path.resolve()}\n")
             env["OCL_ICD_VENDORS"] = str(cache)

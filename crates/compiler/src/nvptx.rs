@@ -88,7 +88,7 @@ fn unroll_barrier_loops(function: &mut Function, context: &opt::Context, most: u
                 function[data.header].unroll = Unroll::By(2 * most);
             }
         }
-        if !opt::unroll_loops(function, context) {
+        if !opt::unroll_loops(function, context, &opt::Options::default()) {
             break;
         }
         opt::clean_up(function, context);

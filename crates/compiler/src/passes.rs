@@ -84,6 +84,7 @@ pub fn compile_kernel(
         if options.effort == Effort::Full && !target.is_gpu() {
             // Vector code makes a call for one lane at a time.
             scalar.growth *= 16;
+            scalar.unroll_trees = true;
         }
         passes.try_run("optimize", |module| {
             opt::optimize(module, Some(kernel), facts, &scalar).map_err(beyond_limit)

@@ -18,13 +18,21 @@ pub struct Options {
     pub inline_all: bool,
     /// A large function is inlined if its copies beyond the first add no more instructions than this.
     pub growth: usize,
+    /// Unroll tree reductions and scans, barriers and all. They run faster, but compile slower.
+    pub unroll_trees: bool,
     /// Leave each `Op::Image`, for a target whose images have no descriptor.
     pub opaque_images: bool,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { narrow: true, inline_all: false, opaque_images: false, growth: 4000 }
+        Options {
+            narrow: true,
+            inline_all: false,
+            opaque_images: false,
+            growth: 4000,
+            unroll_trees: false,
+        }
     }
 }
 
@@ -92,7 +100,7 @@ pub fn optimize_function(function: &mut Function, context: &Context, options: &O
     step!(find_global_ids(function, context));
     // Unrolling makes indices constant, and promotion then makes more counts constant.
     for _ in 0..MAX_UNROLL_ROUNDS {
-        if !step!(unroll_loops(function, context)) {
+        if !step!(unroll_loops(function, context, options)) {
             break;
         }
         if step!(promote_slots(function, context)) {
@@ -113,7 +121,10 @@ pub fn optimize_function(function: &mut Function, context: &Context, options: &O
     step!(narrow_integers(function, context, if options.narrow { 8 } else { 32 }));
     step!(reassociate(function, context));
     // After regrouping, which would break up a remainder that addresses share.
-    step!(share_divisions(function, context));
+    step!(
+        share_divisions(function, context),
+        options.narrow && divide_small_data(function, context)
+    );
     if step!(forward_loads(function, context), remove_dead_stores(function, context)) {
         step!(promote_slots(function, context), convert_branches(function, context));
     }

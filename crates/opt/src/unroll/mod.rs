@@ -6,15 +6,18 @@ mod simulate;
 
 use std::cell::LazyCell;
 
-use manylane_ir::cfg::{Cfg, Loop, Loops};
-use manylane_ir::{Block, EntitySet, Function, Op, SecondaryMap, Slot, Terminator, Unroll, Value};
+use manylane_ir::abi::MAX_GROUP_SIZE;
+use manylane_ir::cfg::{Cfg, Loop, LoopData, Loops};
+use manylane_ir::{
+    BinaryOp, Block, EntitySet, Function, Op, SecondaryMap, Slot, Terminator, Unroll, Value,
+};
 
 use crate::copy::Copier;
-use crate::edit::{funnel, homes, loop_exits, make_preheaders, split_edge};
+use crate::edit::{edges_to, funnel, homes, loop_exits, make_preheaders, split_edge};
 use crate::hoist::preheader;
 use crate::ssa::repair_with_copies;
 use crate::survey::{dependents, size};
-use crate::{Context, Folder, Ranges};
+use crate::{Context, Folder, Options, Ranges};
 pub use partial::unroll_counted;
 
 /// The most instructions that an ordinary loop may become.
@@ -25,6 +28,8 @@ const PROMOTING_BUDGET: usize = 4000;
 const HINTED_BUDGET: usize = 40_000;
 /// The most copies of a loop that may stop after any of them.
 const MAX_BOUNDED_TRIPS: u64 = 7;
+/// The steps of a tree over the largest work-group.
+const MAX_TREE_LEVELS: usize = MAX_GROUP_SIZE.ilog2() as usize;
 /// No loop is unrolled that would make its function larger than this.
 pub const MAX_UNROLLED_INSTRUCTIONS: usize = 200_000;
 /// The largest array that is worth keeping in registers, or spilling from them.
@@ -32,9 +37,9 @@ const MAX_PROMOTED_BYTES: u32 = 1024;
 
 /// Unrolls the innermost loops that can be and are worth it, and says whether there was one. Outer
 /// loops may qualify once the function has been cleaned.
-pub fn unroll_loops(function: &mut Function, context: &Context) -> bool {
+pub fn unroll_loops(function: &mut Function, context: &Context, options: &Options) -> bool {
     let (cfg, loops) = make_preheaders(function);
-    let chosen = choose(function, &cfg, &loops, context);
+    let chosen = choose(function, &cfg, &loops, context, options);
     if chosen.is_empty() {
         return false;
     }
@@ -91,7 +96,13 @@ struct Choice {
 }
 
 /// Loops of which none holds another.
-fn choose(function: &Function, cfg: &Cfg, loops: &Loops, context: &Context) -> Vec<Choice> {
+fn choose(
+    function: &Function,
+    cfg: &Cfg,
+    loops: &Loops,
+    context: &Context,
+    options: &Options,
+) -> Vec<Choice> {
     if loops.all.is_empty() {
         return Vec::new();
     }
@@ -118,6 +129,11 @@ fn choose(function: &Function, cfg: &Cfg, loops: &Loops, context: &Context) -> V
                 (PROMOTING_BUDGET, usize::MAX)
             }
             Unroll::Auto if is_simple() && !function[data.header].cold => (BUDGET, usize::MAX),
+            Unroll::Auto
+                if options.unroll_trees && !outer.contains(id) && is_tree(function, data) =>
+            {
+                (BUDGET, MAX_TREE_LEVELS + 1)
+            }
             // Even so, a loop that runs once is no loop.
             Unroll::Auto => (HINTED_BUDGET, 2),
         };
@@ -140,6 +156,18 @@ fn choose(function: &Function, cfg: &Cfg, loops: &Loops, context: &Context) -> V
         }
     }
     chosen
+}
+
+/// Whether a loop halves or doubles a counter.
+fn is_tree(function: &Function, data: &LoopData) -> bool {
+    use BinaryOp::*;
+    let back_edges = data.latches.iter().flat_map(|&latch| edges_to(function, latch, data.header));
+    back_edges.flat_map(|edge| edge.args.iter().zip(&function[data.header].params)).any(
+        |(&next, &counter)| {
+            let step = &function[next];
+            matches!(step.op, Op::Binary(Shl | Lshr | Ashr | Sdiv)) && step.args[0] == counter
+        },
+    )
 }
 
 /// The instructions that index a vector or small slot by a value that only counters decide, where

@@ -8,7 +8,7 @@ use manylane_ir::Comparison::*;
 use manylane_ir::{
     BinaryOp, Builder, CastOp, Edge, Function, LaunchFacts, Module, Type, UnaryOp, Value, verify,
 };
-use manylane_opt::{Options, optimize};
+use manylane_opt::{Context, Options, divide_small_data, optimize};
 
 const TYPES: [Type; 4] = [Type::I8, Type::I16, Type::I32, Type::I64];
 const COMMON: &[BinaryOp] =
@@ -249,6 +249,42 @@ fn expressions_keep_their_values() {
                 "seed {seed}, arguments {arguments:x?}\n{}\n{}",
                 *before,
                 *after
+            );
+        }
+    }
+}
+
+#[test]
+fn small_data_is_divided_exactly() {
+    for (bits, divisor) in
+        [(9, 3), (15, 7), (17, 255), (20, 9), (21, 3), (21, 1000), (21, 65535), (21, 2097151)]
+    {
+        let text = format!(
+            "export fn @f(p: ptr.global, high: i32) -> i32 {{
+            start:
+                byte: i8 = load.1 p
+                low: i32 = zext byte
+                sum = add low, high
+                x = and sum, i32 {}
+                quotient = udiv x, i32 {divisor}
+                return quotient
+            }}",
+            (1 << bits) - 1
+        );
+        let mut module: Module =
+            format!("global @zero global size 1 align 1\n{text}").parse().unwrap();
+        let (id, facts) = (module.find_function("f").unwrap(), LaunchFacts::default());
+        assert!(divide_small_data(&mut module.functions[id], &Context::new(64, &facts)));
+        let module = verify(module).unwrap();
+        let mut machine = Machine::new(&module);
+        let zero = machine.global_address(module.globals.keys().next().unwrap());
+        // A wrong quotient would show on one side of a multiple, and first among the largest.
+        let multiples = (0..=((1u64 << bits) - 1) / divisor).rev().take(300).map(|q| q * divisor);
+        for x in multiples.flat_map(|multiple| [multiple, multiple.saturating_sub(1)]) {
+            assert_eq!(
+                machine.call_scalars(id, &[zero, x]).unwrap(),
+                x / divisor,
+                "{x} / {divisor}"
             );
         }
     }

@@ -13,7 +13,9 @@ const PASSES: &[(&str, Pass)] = &[
     ("clean_up", clean_up),
     ("promote_slots", |function, context| _ = promote_slots(function, context)),
     ("infer_address_spaces", |function, context| _ = infer_address_spaces(function, context)),
-    ("unroll_loops", |function, context| _ = unroll_loops(function, context)),
+    ("unroll_loops", |function, context| {
+        _ = unroll_loops(function, context, &Options { unroll_trees: true, ..Options::default() })
+    }),
     ("convert_branches", |function, context| _ = convert_branches(function, context)),
     ("fold_ranges", |function, context| _ = fold_ranges(function, context)),
     ("reassociate", |function, context| _ = reassociate(function, context)),

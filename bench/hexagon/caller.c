@@ -1,6 +1,21 @@
 // Calls one of Halide's Hexagon objects under qemu-hexagon: reads the input from standard input,
 // and writes the output to standard output. It stands in for Halide's runtime, on one thread.
-#include "HalideRuntime.h"
+#include <stddef.h>
+#include <stdint.h>
+
+// The layouts in `HalideRuntime.h`, which needs a C library.
+typedef struct { int32_t min, extent, stride, flags; } halide_dimension_t;
+typedef struct {
+    uint64_t device;
+    void *interface;
+    uint8_t *host;
+    uint64_t flags;
+    struct { uint8_t code, bits; uint16_t lanes; } type;
+    int32_t dimensions;
+    halide_dimension_t *dim;
+    void *padding;
+} halide_buffer_t;
+typedef int (*halide_task_t)(void *context, int index, uint8_t *closure);
 
 int filter(halide_buffer_t *input, halide_buffer_t *output);
 

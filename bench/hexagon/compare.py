@@ -92,8 +92,8 @@ def halide(what: Filter, first_axis: str, rows: int | None) -> float:
         code, caller, program, source, log = (Path(name, it) for it in "a.o b.o c in log".split())
         it.out.compile_to_object(str(code), [it.input], "filter", hl.Target(HALIDE_TARGET))
         clang = ["clang-22", "--target=hexagon-unknown-linux-musl", "-O2", "-ffreestanding", "-c"]
+        clang += ["-nostdlibinc"]
         clang += [f"-D{key}={value}" for key, value in sizes.items()]
-        clang += ["-I", f"{hl.install_dir()}/include", "-nostdlibinc"]
         subprocess.run([*clang, HERE / "caller.c", "-o", caller], check=True)
         subprocess.run(["ld.lld-22", "-static", caller, code, "-o", program], check=True)
         source.write_bytes(pixels.tobytes())

@@ -35,6 +35,9 @@ int halide_do_par_for(void *context, halide_task_t task, int first, int count, u
     return 0;
 }
 
+int qurt_hvx_lock(int mode) { return 0; }
+int qurt_hvx_unlock(void) { return 0; }
+
 static int system_call(int number, int a, const void *b, int c) {
     register int r6 __asm__("r6") = number, r0 __asm__("r0") = a, r2 __asm__("r2") = c;
     register const void *r1 __asm__("r1") = b;

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 HERE = Path(__file__).parent
 HALIDE_TARGET = "hexagon-32-noos-hvx-hvx_v66-no_runtime-no_asserts-no_bounds_query"
-TILE_ROWS = (4, 8)
+TILE_ROWS = (4, 8, 12)
 
 
 def per_pixel(packets: int, result: NDArray[Any], what: Filter) -> float:
@@ -45,8 +45,8 @@ def printed_packets(run: Callable[[], object]) -> int:
 def manylane_pipeline(what: Filter, first_axis: str, rows: int) -> float:
     hl = import_module("manylane")
     definition = Definition(hl, what, first_axis)
-    definition.out.hexagon()
-    definition.tile(hl, what.lanes, rows)
+    x, y, yi = definition.x, definition.y, hl.Var("yi")
+    definition.out.hexagon().split(y, y, yi, rows).unroll(yi).vectorize(x, what.lanes)
     call = definition.out.compile_to_callable([definition.input], hl.Target("host-hvx"))
     result = np.empty((HEIGHT, WIDTH), what.dtype)
     return per_pixel(printed_packets(lambda: call(what.pixels(), result)), result, what)
@@ -81,7 +81,8 @@ def halide(what: Filter, first_axis: str, rows: int | None) -> float:
         it.out.split(it.y, it.y, yi, 128).parallel(it.y).vectorize(it.x, 128)
         it.first.store_at(it.out, it.y).compute_at(it.out, yi).vectorize(it.x, 64)
     else:
-        it.tile(hl, what.lanes, rows or 4)
+        xi, yi = hl.Var("xi"), hl.Var("yi")
+        it.out.tile(it.x, it.y, xi, yi, what.lanes, rows or 4).vectorize(xi).unroll(yi)
     if what.clamps:
         it.edged.compute_at(it.out, it.y).align_storage(it.edged.args()[0], 128)
         it.edged.vectorize(it.edged.args()[0], what.lanes, hl.TailStrategy.RoundUp)
@@ -92,10 +93,12 @@ def halide(what: Filter, first_axis: str, rows: int | None) -> float:
         code, caller, program, source, log = (Path(name, it) for it in "a.o b.o c in log".split())
         it.out.compile_to_object(str(code), [it.input], "filter", hl.Target(HALIDE_TARGET))
         clang = ["clang-22", "--target=hexagon-unknown-linux-musl", "-O2", "-ffreestanding", "-c"]
-        clang += ["-nostdlibinc"]
+        clang += ["-mv66", "-nostdlibinc"]
         clang += [f"-D{key}={value}" for key, value in sizes.items()]
         subprocess.run([*clang, HERE / "caller.c", "-o", caller], check=True)
-        subprocess.run(["ld.lld-22", "-static", caller, code, "-o", program], check=True)
+        # Only the paths that report errors need a C library.
+        linker = ["ld.lld-22", "-static", "--unresolved-symbols=ignore-all"]
+        subprocess.run([*linker, caller, code, "-o", program], check=True)
         source.write_bytes(pixels.tobytes())
         with source.open("rb") as given:
             qemu = ["qemu-hexagon", "-d", "exec,nochain", "-D", str(log), str(program)]

@@ -88,7 +88,3 @@ class Definition:
         else:
             self.first[x, y] = hl.max(*along(first_axis, self.edged))
             self.out[x, y] = hl.max(*along(second_axis, self.first))
-
-    def tile(self, hl: ModuleType, lanes: int, rows: int) -> None:
-        xi, yi = hl.Var("xi"), hl.Var("yi")
-        self.out.tile(self.x, self.y, xi, yi, lanes, rows).vectorize(xi).unroll(yi)

@@ -14,7 +14,7 @@ const HEIGHT: usize = 1080;
 const PITCH: usize = WIDTH + 64;
 
 fn blur(target: &Target, on_dsp: bool) -> Result<Pipeline> {
-    let [x, y, xi, yi] = vars(["x", "y", "xi", "yi"]);
+    let [x, y, yi] = vars(["x", "y", "yi"]);
     let input = ImageParam::new(Type::U16, 2, "input");
     let across = input.at((x, y)) + input.at((x + 1, y)) + input.at((x + 2, y));
     let rows = Func::define("rows", (x, y), across / 3)?;
@@ -23,7 +23,7 @@ fn blur(target: &Target, on_dsp: bool) -> Result<Pipeline> {
 
     // Without this line, Manylane chooses a schedule for the host.
     if on_dsp {
-        blur.hexagon()?.tile([x, y], [xi, yi], [64, 8])?.vectorize(xi)?.unroll(yi)?;
+        blur.hexagon()?.split(y, y, yi, 12)?.unroll(yi)?.vectorize_by(x, 64)?;
     }
     Pipeline::for_target(&[blur], &[(&input).into()], target.clone())
 }

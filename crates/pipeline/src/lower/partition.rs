@@ -20,18 +20,36 @@ pub(crate) const MAX_LANE_STORAGE: i64 = 2048;
 /// The most iterations that one lane takes, to make the addresses of an upsampling adjacent.
 const MAX_PHASES: i64 = 4;
 
+/// With `peels`, a vector that overlaps the one before gets code of its own, so that the others are
+/// all aligned alike.
 pub(crate) fn partition(
     terms: &mut Terms,
     buffers: &PrimaryMap<BufferId, Buffer>,
     body: Vec<Stmt>,
+    peels: bool,
 ) -> Vec<Stmt> {
     map_loops(body, &mut |own| match own.kind {
         Run::Strip { lanes, repeatable } if fits_in_lanes(terms, buffers, &own.body) => {
-            strip(terms, own, lanes.into(), repeatable)
+            let tail = match (repeatable, peels) {
+                (false, _) => Tail::Scalar,
+                (true, false) => Tail::Overlapping,
+                (true, true) => Tail::Peeled,
+            };
+            strip(terms, own, lanes.into(), tail)
         }
         Run::Strip { .. } => vec![Stmt::For(Loop { kind: Run::Serial, ..own })],
         _ => vec![Stmt::For(own)],
     })
+}
+
+/// What runs the iterations that are too few for a vector of their own.
+#[derive(Clone, Copy, PartialEq)]
+enum Tail {
+    Scalar,
+    /// The loop's last vector, moved back.
+    Overlapping,
+    /// Such a vector, after the loop.
+    Peeled,
 }
 
 /// Lanes cannot fail, and have only a little storage.
@@ -48,7 +66,7 @@ fn fits_in_lanes(terms: &Terms, buffers: &PrimaryMap<BufferId, Buffer>, body: &[
     bytes <= MAX_LANE_STORAGE
 }
 
-fn strip(terms: &mut Terms, own: Loop, lanes: i64, repeatable: bool) -> Vec<Stmt> {
+fn strip(terms: &mut Terms, own: Loop, lanes: i64, tail: Tail) -> Vec<Stmt> {
     let (addresses, values, inner) = Default::default();
     let mut interior = Interior {
         counter: own.counter,
@@ -62,7 +80,7 @@ fn strip(terms: &mut Terms, own: Loop, lanes: i64, repeatable: bool) -> Vec<Stmt
     let Phased { each, start, period, body } = Phased::new(terms, &interior, body);
     let lanes = if lanes / period >= 8 { lanes / period } else { lanes };
     let count = terms.extent(each.first, each.last);
-    let (mut stmts, covered) = vectors(terms, &each, &body, (count, lanes), repeatable);
+    let (mut stmts, covered) = vectors(terms, &each, &body, (count, lanes), tail);
 
     // One loop takes both edges, by stepping over what the vectors have covered.
     let (covered, all) = (terms.times(covered, period), terms.extent(own.first, own.last));
@@ -85,7 +103,7 @@ fn vectors(
     each: &Loop,
     body: &[Stmt],
     (count, lanes): (Term, i64),
-    repeatable: bool,
+    tail: Tail,
 ) -> (Vec<Stmt>, Term) {
     let zero = terms.int(0);
     let lanes = match terms.as_int(count) {
@@ -95,28 +113,32 @@ fn vectors(
         _ => lanes,
     };
     let (count, width) = (terms.at_least(count, 0), terms.int(lanes));
-    let (steps, covered) = if repeatable {
-        let (enough, rounded_up) = (terms.le(width, count), terms.last(count, width));
-        let steps = terms.div(rounded_up, width);
-        (terms.select(enough, steps, zero), terms.select(enough, count, zero))
-    } else {
-        let steps = terms.div(count, width);
-        (steps, terms.times(steps, lanes))
+    let (enough, latest) = (terms.le(width, count), terms.sub(count, width));
+    let (whole, rounded_up) = (terms.div(count, width), terms.last(count, width));
+    let (filled, all) = (terms.times(whole, lanes), terms.div(rounded_up, width));
+    let steps = if tail == Tail::Overlapping { terms.select(enough, all, zero) } else { whole };
+    let covered = if tail == Tail::Scalar { filled } else { terms.select(enough, count, zero) };
+    let vector_at = |terms: &mut Terms, offset| {
+        let lane = Loop::counting(terms, width, Run::Lanes(lanes as u16));
+        let base = terms.add(each.first, offset);
+        let at = terms.add(base, lane.counter);
+        let vector = substituted(terms, body, each.counter, at);
+        lane.around(terms, vector)
     };
-    let (step, lane) = (
-        Loop::counting(terms, steps, Run::Serial),
-        Loop::counting(terms, width, Run::Lanes(lanes as u16)),
-    );
+    let step = Loop::counting(terms, steps, Run::Serial);
     let mut offset = terms.times(step.counter, lanes);
-    if repeatable {
-        let latest = terms.sub(count, width);
+    if tail == Tail::Overlapping {
         offset = terms.min(offset, latest);
     }
-    let base = terms.add(each.first, offset);
-    let at = terms.add(base, lane.counter);
-    let vector = substituted(terms, body, each.counter, at);
-    let vector = lane.around(terms, vector);
-    (step.around(terms, vector), covered)
+    let vector = vector_at(terms, offset);
+    let mut stmts = step.around(terms, vector);
+    if tail == Tail::Peeled {
+        let beyond = terms.offset(filled, 1);
+        let is_left = terms.le(beyond, covered);
+        let last = vector_at(terms, latest);
+        stmts.extend(super::tree::branch(terms, is_left, last, Vec::new()));
+    }
+    (stmts, covered)
 }
 
 /// The interior as a loop each of whose iterations does `period` of the original ones, so that

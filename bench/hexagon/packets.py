@@ -90,7 +90,8 @@ def halide(what: Filter, first_axis: str, rows: int | None) -> float:
     sizes = {"WIDTH": WIDTH, "HEIGHT": HEIGHT, "BYTES": pixels.itemsize}
     sizes |= {"IN_PITCH": pixels.shape[1], "IN_HEIGHT": pixels.shape[0]}
     with TemporaryDirectory() as name:
-        code, caller, program, source, log = (Path(name, it) for it in "a.o b.o c in log".split())
+        files = ("filter.o", "caller.o", "program", "input", "log")
+        code, caller, program, source, log = (Path(name, file) for file in files)
         it.out.compile_to_object(str(code), [it.input], "filter", hl.Target(HALIDE_TARGET))
         clang = ["clang-22", "--target=hexagon-unknown-linux-musl", "-O2", "-ffreestanding", "-c"]
         clang += ["-mv66", "-nostdlibinc"]

@@ -50,7 +50,7 @@ pub(crate) fn lower(
         gather_warps(module, kernel);
         opt::expand_collectives(module, WARPS);
     })?;
-    let options = opt::Options { narrow: false, ..opt::Options::default() };
+    let options = opt::Options { narrow: false, slow_division: true, ..opt::Options::default() };
     passes.try_run("optimize", |module| {
         opt::optimize(module, Some(kernel), &facts, &options).map_err(beyond_limit)
     })?;
@@ -62,6 +62,7 @@ pub(crate) fn lower(
             pass(&mut module.functions[kernel], &context);
         }
     })?;
+    passes.run("lift loads", |module| opt::lift_loads(&mut module.functions[kernel]))?;
     if block.is_some() {
         set_group_size(&mut passes.module, kernel, block);
     }

@@ -80,7 +80,11 @@ pub fn compile_kernel(
         let (module, kernel) = extract_kernel(program, kernel);
         let observes_groups = target.arch == Arch::Nvptx && module.observes_groups();
         let mut passes = Passes::new(name, module)?;
-        let mut scalar = opt::Options { narrow: !target.is_gpu(), ..opt::Options::default() };
+        let mut scalar = opt::Options {
+            narrow: !target.is_gpu(),
+            slow_division: target.is_gpu(),
+            ..opt::Options::default()
+        };
         if options.effort == Effort::Full && !target.is_gpu() {
             // Vector code makes a call for one lane at a time.
             scalar.growth *= 16;

@@ -12,11 +12,14 @@ pub struct Context<'a> {
     pub facts: &'a LaunchFacts,
     /// The module's variables. With them, loads of constants fold.
     pub globals: Option<&'a PrimaryMap<Global, GlobalData>>,
+    /// Whether float division and square roots are subroutines, which are slowest on the odd values
+    /// that a branch keeps from them.
+    pub slow_division: bool,
 }
 
 impl<'a> Context<'a> {
     pub fn new(address_bits: u32, facts: &'a LaunchFacts) -> Context<'a> {
-        Context { address_bits, facts, globals: None }
+        Context { address_bits, facts, globals: None, slow_division: false }
     }
 
     pub fn with_globals(self, globals: &'a PrimaryMap<Global, GlobalData>) -> Context<'a> {

@@ -67,7 +67,7 @@ impl Converter<'_> {
         {
             return None;
         }
-        data.insts.iter().map(|&inst| speculation_cost(function, inst)).sum()
+        data.insts.iter().map(|&inst| speculation_cost(function, self.folder.context(), inst)).sum()
     }
 
     /// Where an edge leads once it has passed a block that may be run in vain, and that block's cost.
@@ -167,7 +167,7 @@ impl Converter<'_> {
     }
 }
 
-fn speculation_cost(function: &Function, inst: Value) -> Option<u32> {
+fn speculation_cost(function: &Function, context: &Context, inst: Value) -> Option<u32> {
     use BinaryOp::*;
     let data = &function[inst];
     let each = match data.op {
@@ -175,6 +175,7 @@ fn speculation_cost(function: &Function, inst: Value) -> Option<u32> {
         Op::Splat | Op::Concat | Op::Extract | Op::Shuffle(_) | Op::Query(..) => 0,
         Op::Binary(Sdiv | Udiv | Srem | Urem) if function[data.args[1]].op.is_floating() => 5,
         Op::Binary(Sdiv | Udiv | Srem | Urem) => return None,
+        Op::Binary(Fdiv) | Op::Unary(UnaryOp::Sqrt) if context.slow_division => return None,
         Op::Binary(Fdiv) | Op::Unary(UnaryOp::Sqrt) => 10,
         _ => 1,
     };

@@ -14,6 +14,8 @@ const MAX_UNROLL_ROUNDS: usize = 8;
 pub struct Options {
     /// Whether lanes of 8 and 16 bits are faster than wider ones, as they are in vector registers.
     pub narrow: bool,
+    /// See [`Context::slow_division`].
+    pub slow_division: bool,
     /// Leave no call to a function that has a body.
     pub inline_all: bool,
     /// A large function is inlined if its copies beyond the first add no more instructions than this.
@@ -28,6 +30,7 @@ impl Default for Options {
     fn default() -> Options {
         Options {
             narrow: true,
+            slow_division: false,
             inline_all: false,
             opaque_images: false,
             growth: 4000,
@@ -70,6 +73,7 @@ pub fn optimize(
     inline(module, facts, options)?;
     prune(module, first());
     let context = Context::new(module.address_bits, facts).with_globals(&module.globals);
+    let context = Context { slow_division: options.slow_division, ..context };
     for function in module.functions.values_mut().filter(|function| !function.imported) {
         optimize_function(function, &context, options);
     }

@@ -25,7 +25,7 @@ const OLDEST_MODEL: &str = "sm_70";
 
 /// NVIDIA's assembler optimizes too. LLVM's vectorizers would only get in the way of its pass that
 /// joins neighbouring accesses.
-const PASSES: &CStr = c"function(sroa,instcombine<no-verify-fixpoint>,simplifycfg,early-cse<memssa>,loop-mssa(licm),adce),cgscc(function-attrs)";
+const PASSES: &CStr = c"function(sroa,instcombine<no-verify-fixpoint>,simplifycfg<no-speculate-blocks>,early-cse<memssa>,loop-mssa(loop-rotate,licm),simplifycfg<no-speculate-blocks>,adce),cgscc(function-attrs)";
 
 fn query<'a>(e: &Emitter<'a>, asked: Query, dimension: u8) -> Option<Reg<'a>> {
     use BinaryOp::{Add, Mul};

@@ -72,13 +72,18 @@ fn execute(driver: &dyn Driver, case: &Case) -> Outcome {
             transfers.push(Transfer::flat(Place::Device(block.address()), host, bytes.len()));
         }
     }
-    let arguments = case.arguments.iter().zip(&blocks).map(|(argument, block)| match argument {
+    let pointer = |index: usize, offset: u64| {
+        let (start, size) = (blocks[index].address(), case.arguments[index].bytes().len() as u64);
+        device::Argument::Pointer(
+            start + offset,
+            Reach { start, end: start + size, escapes: false },
+        )
+    };
+    let arguments = case.arguments.iter().enumerate().map(|(index, argument)| match argument {
         Argument::Value(bytes) => device::Argument::Bytes(bytes),
         Argument::Local(size) => device::Argument::Local(*size as u64),
-        _ => {
-            let (start, size) = (block.address(), argument.bytes().len() as u64);
-            device::Argument::Pointer(start, Reach { start, end: start + size, escapes: false })
-        }
+        &Argument::Alias { argument, offset } => pointer(argument, offset),
+        _ => pointer(index, 0),
     });
     let manylane_kernelgen::NdRange { dimensions, global_size, local_size, offset } = case.range;
     let grid = Grid { dimensions, offset, global_size, local_size, free_local_size: false };

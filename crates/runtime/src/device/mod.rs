@@ -111,7 +111,8 @@ impl dyn Stream + '_ {
     }
 }
 
-/// The means to learn how far an asynchronous [`Stream`] has come. Any thread may use them.
+/// The means to learn how far an asynchronous [`Stream`] has come. Only the thread that gives it
+/// work inserts one, and any thread may wait for it.
 pub trait Fences: Send + Sync {
     /// Marks the end of the work given so far.
     fn insert(&self, timed: bool) -> Result<Box<dyn Fence>>;

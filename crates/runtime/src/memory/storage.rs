@@ -52,8 +52,7 @@ struct Copies {
 impl Storage {
     pub fn new(context: &Context, size: usize, pinned: bool) -> Result<Storage> {
         let storage = Storage::unallocated(context, size, None)?;
-        let memory = own_memory(context).filter(|_| pinned);
-        if let Some(pinned) = memory.and_then(|memory| memory.allocate_pinned(size)) {
+        if let Some(pinned) = storage.pinned_bytes(pinned) {
             storage.host.get_or_init(|| pinned);
         }
         // Where the home of the bytes is certain, a lack of room is reported now.
@@ -111,8 +110,17 @@ impl Storage {
         if let Some(bytes) = self.host.get() {
             return Ok(bytes.address());
         }
-        let bytes = HostBytes::new(self.size)?;
-        Ok(self.host.get_or_init(|| Box::new(bytes)).address())
+        // If no device works on the host's copy, it is only there to be copied from and to.
+        let is_staging = !self.context.devices().iter().any(Device::uses_host_memory);
+        let bytes = match self.pinned_bytes(is_staging) {
+            Some(bytes) => bytes,
+            None => Box::new(HostBytes::new(self.size)?),
+        };
+        Ok(self.host.get_or_init(|| bytes).address())
+    }
+
+    fn pinned_bytes(&self, wanted: bool) -> Option<Box<dyn Allocation>> {
+        own_memory(&self.context).filter(|_| wanted)?.allocate_pinned(self.size)
     }
 
     /// Makes `range` current on one side, and says where it starts there.

@@ -122,3 +122,20 @@ impl Fence for CudaFence {
         Ok(time + (self.mark.since(start)? * 1e9) as u64)
     }
 }
+
+/// A point that the stream had passed when it was asked for.
+pub struct Passed;
+
+impl Fence for Passed {
+    fn is_reached(&self) -> bool {
+        true
+    }
+
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn time(&self) -> Result<u64> {
+        bail!(ProfilingInfoNotAvailable, "the fence is not timed")
+    }
+}

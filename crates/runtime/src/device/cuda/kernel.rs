@@ -72,7 +72,7 @@ impl DeviceKernel for CudaKernel {
 
     unsafe fn launch(&self, stream: &dyn Stream, launch: &Launch) -> Result<()> {
         let stream =
-            (stream as &dyn Any).downcast_ref::<CudaStream>().expect("it is our stream").raw.0;
+            (stream as &dyn Any).downcast_ref::<CudaStream>().expect("it is our stream").for_work();
         let (Program { gpu, variables, .. }, source) = (&*self.0.source.program, &self.0.source);
         let observes_groups = source.extracted().observes_groups;
         let grid = if observes_groups { launch.grid } else { grids::with_good_blocks(launch.grid) };

@@ -1,29 +1,52 @@
 //! A CUDA stream, and copies and fills on it.
 
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cudarc::driver::sys::{self, CUmemorytype, CUstream};
 
-use super::fence::{CudaFence, is_done, wait_until};
+use super::fence::{CudaFence, Passed, is_done, wait_until};
 use super::gpu::{Gpu, Raw, cu, new_stream};
 use crate::Result;
 use crate::device::{Fence, Fences, Fill, Place, Stream, Strided, Transfer};
 
 pub struct CudaStream {
     gpu: &'static Gpu,
-    pub raw: Raw<CUstream>,
+    raw: Raw<CUstream>,
+    /// All the work given so far is known to be done, so that a fence needs no trip to the GPU.
+    is_drained: AtomicBool,
 }
 
 impl CudaStream {
     pub fn new(gpu: &'static Gpu) -> Result<CudaStream> {
         let _entered = gpu.enter()?;
-        Ok(CudaStream { gpu, raw: new_stream()? })
+        Ok(CudaStream { gpu, raw: new_stream()?, is_drained: AtomicBool::new(true) })
+    }
+
+    /// The stream, for more work to be put on it.
+    pub fn for_work(&self) -> CUstream {
+        self.is_drained.store(false, Relaxed);
+        self.raw.0
+    }
+
+    fn drain(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        let poll = || is_done(unsafe { sys::cuStreamQuery(self.raw.0) });
+        wait_until(|| Ok(self.is_drained.load(Relaxed) || poll()?))?;
+        self.is_drained.store(true, Relaxed);
+        Ok(())
     }
 
     fn copy_box(&self, &Transfer { to, from, extent }: &Transfer) -> Result<()> {
         let [width, height, depth] = extent;
         if extent[1..] == [1, 1] {
-            return cu!(cuMemcpyAsync(to.start.address(), from.start.address(), width, self.raw.0));
+            return cu!(cuMemcpyAsync(
+                to.start.address(),
+                from.start.address(),
+                width,
+                self.for_work()
+            ));
         }
         let side = |place| match place {
             Place::Host(address) => (CUmemorytype::CU_MEMORYTYPE_HOST, address as *mut _, 0),
@@ -49,7 +72,7 @@ impl CudaStream {
                 WidthInBytes: width,
                 Height: height,
             };
-            cu!(cuMemcpy2DAsync_v2(&raw const slice, self.raw.0))
+            cu!(cuMemcpy2DAsync_v2(&raw const slice, self.for_work()))
         })
     }
 }
@@ -57,18 +80,17 @@ impl CudaStream {
 impl Stream for CudaStream {
     unsafe fn copy(&self, transfer: &Transfer) -> Result<()> {
         let _entered = self.gpu.enter()?;
-        if let Place::Host(_) = transfer.to.start {
-            // Unless the memory is pinned, the driver would itself wait, and spin while it did.
-            // SAFETY: the stream is alive.
-            wait_until(|| is_done(unsafe { sys::cuStreamQuery(self.raw.0) }))?;
-        }
-        self.copy_box(transfer)
+        let Place::Host(_) = transfer.to.start else { return self.copy_box(transfer) };
+        // Unless the memory is pinned, the driver would itself wait, and spin while it did.
+        self.drain()?;
+        self.copy_box(transfer)?;
+        self.drain()
     }
 
     /// Writes a word at a time where the pattern allows. Otherwise it writes the pattern once, and
     /// then doubles what is there.
     unsafe fn fill(&self, &Fill { to, extent, pattern }: &Fill) -> Result<()> {
-        let (_entered, stream) = (self.gpu.enter()?, self.raw.0);
+        let (_entered, stream) = (self.gpu.enter()?, self.for_work());
         // Shared memory, which is all that a fill meets on the host's side, is the device's too.
         let (start, [width, ..]) = (to.start.address(), extent);
         let to = Strided { start: Place::Device(start), ..to };
@@ -106,6 +128,9 @@ impl Stream for CudaStream {
 
 impl Fences for CudaStream {
     fn insert(&self, timed: bool) -> Result<Box<dyn Fence>> {
+        if !timed && self.is_drained.load(Relaxed) {
+            return Ok(Box::new(Passed));
+        }
         Ok(Box::new(CudaFence::new(self.gpu, self.raw.0, timed)?))
     }
 }

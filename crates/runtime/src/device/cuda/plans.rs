@@ -4,6 +4,7 @@
 //! will want, the caches, and the data. So these only span the useful shapes, likeliest first.
 
 use manylane_compiler::{ThreadPlan, Threads};
+use manylane_ir::Op;
 use manylane_ir::cfg::{Cfg, Loops};
 
 use super::code::Extracted;
@@ -29,6 +30,8 @@ const PLANES: &[Shape] = &[
     ([8, 16], [1, 1], 1),
     ([32, 8], [1, 1], 1),
 ];
+/// Elements of one or two bytes take more of them to fill an access.
+const NARROW_PLANES: &[Shape] = &[([8, 8], [8, 8], 1), ([16, 4], [8, 16], 1)];
 const LOOPING_PLANES: &[Shape] =
     &[([16, 8], [4, 8], 4), ([16, 16], [4, 4], 4), ([8, 8], [1, 1], 4)];
 
@@ -60,12 +63,14 @@ const LOOPING_GROUPS: &[Share] = &[([1, 1], false, 1), ([4, 1], true, 1), ([4, 1
 const FEWEST_THREADS: u64 = 128;
 
 pub fn candidates(kernel: &Extracted, grid: &Grid, multiprocessors: u32) -> Vec<Threads> {
-    let mut functions = kernel.module.functions.values();
-    let has_loops = functions.any(|function| !Loops::new(&Cfg::new(function)).all.is_empty());
+    let functions = || kernel.module.functions.values();
+    let has_loops = functions().any(|function| !Loops::new(&Cfg::new(function)).all.is_empty());
+    let mut values = functions().flat_map(|function| function.values.values());
+    let is_narrow = values.any(|value| matches!(value.op, Op::Load(_)) && value.ty.bytes(64) <= 2);
     let all = if kernel.observes_groups {
         for_groups(grid, has_loops)
     } else {
-        for_range(grid, has_loops)
+        for_range(grid, has_loops, is_narrow)
     };
     let items: u64 = grid.global_size.iter().product();
     let is_worthwhile = |(plan, _): &(ThreadPlan, u32)| {
@@ -93,9 +98,11 @@ fn for_groups(grid: &Grid, has_loops: bool) -> Vec<(ThreadPlan, u32)> {
     unrolled.chain(usual.iter().filter_map(share).map(|plan| (plan, 1))).collect()
 }
 
-fn for_range(grid: &Grid, has_loops: bool) -> Vec<(ThreadPlan, u32)> {
-    let (looping, usual) =
-        if grid.global_size[1] < 16 { (LOOPING_LINES, LINES) } else { (LOOPING_PLANES, PLANES) };
+fn for_range(grid: &Grid, has_loops: bool, is_narrow: bool) -> Vec<(ThreadPlan, u32)> {
+    let [looping, usual, narrow] = match grid.global_size[1] < 16 {
+        true => [LOOPING_LINES, LINES, &[]],
+        false => [LOOPING_PLANES, PLANES, NARROW_PLANES],
+    };
     let plan = |&([width, height], [x, y], unroll): &Shape| {
         (
             ThreadPlan { block: [width, height, 1], items: [x, y, 1], spread: false, rounds: 1 },
@@ -103,5 +110,10 @@ fn for_range(grid: &Grid, has_loops: bool) -> Vec<(ThreadPlan, u32)> {
         )
     };
     let spread = ThreadPlan { block: [256, 1, 1], items: [4, 1, 1], spread: true, rounds: 1 };
-    looping.iter().filter(|_| has_loops).chain(usual).map(plan).chain([(spread, 1)]).collect()
+    let shapes = looping
+        .iter()
+        .filter(|_| has_loops)
+        .chain(usual)
+        .chain(narrow.iter().filter(|_| is_narrow));
+    shapes.map(plan).chain([(spread, 1)]).collect()
 }

@@ -65,7 +65,7 @@ pub use ranges::{Range, Ranges};
 pub use reassociate::reassociate;
 pub use reducible::make_reducible;
 pub use rejoin::rejoin_vectors;
-pub use slots::promote_slots;
+pub use slots::{promote_slots, select_from_small_arrays};
 pub use spaces::infer_address_spaces;
 pub use specialize::{lower_images, specialize};
 pub use split_vectors::split_vectors;

@@ -111,6 +111,9 @@ pub fn optimize_function(function: &mut Function, context: &Context, options: &O
             step!(infer_address_spaces(function, context));
         }
     }
+    if step!(select_from_small_arrays(function, context)) {
+        step!(promote_slots(function, context));
+    }
     // What is left in the arms of a branch is then more often pure.
     step!(hoist_common(function, context));
     step!(merge_stores(function, context));

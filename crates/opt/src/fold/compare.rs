@@ -39,8 +39,22 @@ impl Folder<'_> {
         if operands.is_float() {
             let mut casts = [x, y].into_iter().filter_map(|side| self.as_cast(side));
             let narrow = self.ty(casts.find(|&(op, _)| op == CastOp::FloatResize)?.1);
-            let (x, y) = (self.as_narrower_float(x, narrow)?, self.as_narrower_float(y, narrow)?);
-            return (narrow.bits() < operands.bits()).then(|| self.compare(relation, x, y));
+            if narrow.bits() > operands.bits() {
+                return None;
+            }
+            return match (self.as_narrower_float(x, narrow), self.as_narrower_float(y, narrow)) {
+                (Some(x), Some(y)) => Some(self.compare(relation, x, y)),
+                // With no narrow value equal to the constant, `<` and `<=` agree.
+                (Some(x), None) if matches!(relation, Flt | Fle) => {
+                    let below = self.narrower_neighbour(y, narrow, false)?;
+                    Some(self.compare(Fle, x, below))
+                }
+                (None, Some(y)) if matches!(relation, Flt | Fle) => {
+                    let above = self.narrower_neighbour(x, narrow, true)?;
+                    Some(self.compare(Fle, above, y))
+                }
+                _ => None,
+            };
         }
         if x == y {
             return Some(self.constant(ty, matches!(relation, Eq | Sle | Ule).into()));

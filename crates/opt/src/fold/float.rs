@@ -106,6 +106,23 @@ impl Folder<'_> {
         }
     }
 
+    /// The nearest `f32` above or below a constant.
+    pub(super) fn narrower_neighbour(
+        &mut self,
+        value: Value,
+        narrow: Type,
+        is_above: bool,
+    ) -> Option<Value> {
+        let exact = self.as_float(value).filter(|exact| !exact.is_nan() && narrow.bits() == 32)?;
+        let nearest = exact as f32;
+        let neighbour = match (is_above, f64::from(nearest) > exact) {
+            (true, false) => nearest.next_up(),
+            (false, true) => nearest.next_down(),
+            _ => nearest,
+        };
+        Some(self.constant(narrow, neighbour.to_bits().into()))
+    }
+
     fn as_float(&self, value: Value) -> Option<f64> {
         self.as_constant(value).map(|raw| eval::float_from_bits(self.ty(value), raw))
     }

@@ -37,6 +37,12 @@ impl Folder<'_> {
             {
                 Some(self.extract(x, 0))
             }
+            Op::Reduce(op @ (BinaryOp::And | BinaryOp::Or))
+                if let Some((flags, signed)) = self.as_flag(x) =>
+            {
+                let flag = self.emit(Op::Reduce(*op), Type::BOOL, &[flags]);
+                Some(self.resize(flag, ty, signed))
+            }
             Op::Reduce(op) => {
                 let all =
                     constants(self, x)?.into_iter().reduce(|a, b| eval::binary(*op, ty, a, b))?;

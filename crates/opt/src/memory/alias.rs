@@ -213,22 +213,30 @@ impl<'a> Aliases<'a> {
         Effects { reads, writes, is_opaque }
     }
 
-    /// Whether reading a location cannot fault.
-    pub fn is_readable(&self, function: &Function, location: &Location) -> bool {
-        let size = match function[location.base].op {
+    /// Whether reading a location cannot fault. `span` gives the least and the most that an offset
+    /// can be.
+    pub fn is_readable(
+        &self,
+        function: &Function,
+        location: &Location,
+        span: impl FnOnce(Value) -> (i128, i128),
+    ) -> bool {
+        let (start, index) = match (&function[location.base].op, &function[location.base].args[..])
+        {
+            (Op::PtrAdd, &[start, index]) => (start, Some(index)),
+            _ => (location.base, None),
+        };
+        let size = match function[start].op {
             Op::SlotAddress(slot) => Some(function.slots[slot].size.into()),
             Op::GlobalAddress(global) => {
                 self.context.global(global).filter(|data| !data.imported).map(|data| data.size)
             }
-            _ => function.pointer_facts[location.base]
-                .size
-                .or_else(|| aggregate_size(function, location.base)),
+            _ => function.pointer_facts[start].size.or_else(|| aggregate_size(function, start)),
         };
-        let end = u64::try_from(location.offset)
-            .ok()
-            .zip(location.bytes)
-            .map(|(start, bytes)| start + u64::from(bytes));
-        end.zip(size).is_some_and(|(end, size)| end <= size)
+        size.zip(location.bytes).is_some_and(|(size, bytes)| {
+            let ((least, most), offset) = (index.map_or((0, 0), span), i128::from(location.offset));
+            least + offset >= 0 && most + offset + i128::from(bytes) <= size.into()
+        })
     }
 
     fn locate(&mut self, function: &Function, pointer: Value, bytes: Option<u32>) -> Location {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::alias::{Aliases, Effects};
 use crate::Context;
-use crate::edit::{Replacements, deciding_branch, funnel, homes, is_cycle_entry};
+use crate::edit::{Replacements, deciding_branch, funnel, homes, is_cycle_entry, split_edge};
 use crate::survey::address_terms;
 
 /// How many dominators up the terms of an address are moved.
@@ -91,8 +91,12 @@ pub fn hoist_common(function: &mut Function, context: &Context) -> bool {
 /// Replaces the stores that several arms end with, to one address, by one store after them. Says
 /// whether there were any.
 pub fn merge_stores(function: &mut Function, context: &Context) -> bool {
-    let cfg = Cfg::new(function);
+    let mut cfg = Cfg::new(function);
     let mut aliases = Aliases::new(function, &cfg, context);
+    let mut changed = sink_defaults(function, &cfg, &mut aliases);
+    if changed {
+        cfg = Cfg::new(function);
+    }
     let mut arms_of = SecondaryMap::<Block, Vec<Block>>::new();
     let mut returning = Vec::new();
     for &block in &cfg.order {
@@ -102,7 +106,6 @@ pub fn merge_stores(function: &mut Function, context: &Context) -> bool {
             _ => {}
         }
     }
-    let mut changed = false;
     for join in cfg.order.iter().copied().map(Some).chain([None]) {
         let arms = join.map_or(&returning, |join| &arms_of[join]);
         if !(2..=MAX_ARMS).contains(&arms.len())
@@ -112,9 +115,6 @@ pub fn merge_stores(function: &mut Function, context: &Context) -> bool {
         }
         let mut last_stores: Vec<Vec<Value>> =
             arms.iter().map(|&arm| last_stores(function, &mut aliases, arm)).collect();
-        let target = |function: &Function, store: Value| {
-            (function[store].args[0], function.ty(function[store].args[1]))
-        };
         let like = |stores: &[Value], model: Value| {
             stores.iter().copied().find(|&store| target(function, store) == target(function, model))
         };
@@ -149,6 +149,54 @@ pub fn merge_stores(function: &mut Function, context: &Context) -> bool {
             rows.iter().map(|row| merge(function, &sharing, row, after)).collect();
         function[after].insts.splice(0..0, merged);
         changed = true;
+    }
+    changed
+}
+
+/// The address and type of a store.
+fn target(function: &Function, store: Value) -> (Value, Type) {
+    (function[store].args[0], function.ty(function[store].args[1]))
+}
+
+/// Gives `x = a; if (c) x = b;` an `else` for its first store. Says whether there was such a store.
+fn sink_defaults(function: &mut Function, cfg: &Cfg, aliases: &mut Aliases) -> bool {
+    let mut changed = false;
+    for &arm in &cfg.order {
+        let (Some((_, outcome)), Some(above)) =
+            (deciding_branch(function, cfg, arm), cfg.dominator(arm))
+        else {
+            continue;
+        };
+        let around = usize::from(outcome);
+        let join = function[above].terminator.edges()[around].block;
+        if !matches!(&function[arm].terminator, Terminator::Jump(edge) if edge.block == join)
+            || is_cycle_entry(cfg, join)
+        {
+            continue;
+        }
+        let overrides = last_stores(function, aliases, arm);
+        let mut defaults =
+            if overrides.is_empty() { Vec::new() } else { last_stores(function, aliases, above) };
+        let effects: Vec<Effects> = function[arm]
+            .insts
+            .iter()
+            .filter(|_| !defaults.is_empty())
+            .map(|&inst| aliases.effects(function, inst))
+            .collect();
+        defaults.retain(|&store| {
+            let is_unread = aliases
+                .effects(function, store)
+                .writes
+                .is_some_and(|location| !effects.iter().any(|other| other.may_read(&location)));
+            is_unread
+                && overrides.iter().any(|&other| target(function, other) == target(function, store))
+        });
+        if !defaults.is_empty() {
+            let otherwise = split_edge(function, above, around);
+            function[above].insts.retain(|inst| !defaults.contains(inst));
+            function[otherwise].insts = defaults;
+            changed = true;
+        }
     }
     changed
 }

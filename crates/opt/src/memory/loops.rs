@@ -1,5 +1,7 @@
 //! Keeps a location in a register while a loop runs, if its address is invariant.
 
+use std::cell::OnceCell;
+
 use manylane_ir::cfg::{Cfg, Loop, Loops};
 use manylane_ir::{
     Access, Args, Block, Builder, Comparison, EntitySet, Function, Op, SecondaryMap, SlotData,
@@ -10,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::alias::{Aliases, Effects, Location};
 use crate::edit::{homes, loop_exits, make_preheaders, split_edge};
 use crate::hoist::preheader;
-use crate::{Context, promote_slots};
+use crate::{Context, Ranges, promote_slots};
 
 /// The most pairs of accesses that are compared for one loop.
 const MAX_PAIRS: usize = 1 << 16;
@@ -106,6 +108,8 @@ struct Planner<'a> {
     touches: SecondaryMap<Block, Vec<Touch>>,
     before: Accesses<'a>,
     taken: EntitySet<Value>,
+    context: Context<'a>,
+    ranges: OnceCell<Ranges>,
 }
 
 impl<'a> Planner<'a> {
@@ -143,6 +147,8 @@ impl<'a> Planner<'a> {
             homes: homes(function, cfg),
             touches,
             before,
+            context: *context,
+            ranges: OnceCell::new(),
             taken: EntitySet::new(),
         }
     }
@@ -210,6 +216,13 @@ impl<'a> Planner<'a> {
         groups
     }
 
+    fn is_readable(&self, location: &Location) -> bool {
+        self.aliases.is_readable(self.function, location, |offset| {
+            let ranges = self.ranges.get_or_init(|| Ranges::new(self.function, &self.context));
+            ranges.of(self.function, offset).interval(true)
+        })
+    }
+
     /// Whether the first load must wait for the header's test, or `None` if even that is too soon.
     fn needs_guard(&self, id: Loop, group: &Group, exits: &[(Block, usize)]) -> Option<bool> {
         let (cfg, data) = (self.before.cfg, &self.loops[id]);
@@ -226,7 +239,7 @@ impl<'a> Planner<'a> {
                 .iter()
                 .any(|touch| ends.clone().all(|end| cfg.dominates(touch.block, end)))
         };
-        if self.aliases.is_readable(self.function, &group.location)
+        if self.is_readable(&group.location)
             || self.before.preceding(&group.location, entry).next().is_some()
             || is_certain(None)
         {

@@ -1,6 +1,7 @@
 //! Promotes slots to SSA values: scalars, vectors, structs, unions and arrays alike.
 
 mod bulk;
+mod indexed;
 mod layout;
 mod survey;
 
@@ -12,6 +13,7 @@ use manylane_ir::{Args, BinaryOp, Block, Function, Op, SecondaryMap, Slot, Type,
 use crate::edit::{Replacements, dominator_preorder};
 use crate::ssa::{Renamer, Variable};
 use crate::{Context, Folder, remove_dead_code};
+pub use indexed::select_from_small_arrays;
 use layout::Piece;
 use survey::{Place, Survey};
 

@@ -267,3 +267,27 @@ fn two_shifts_are_a_sign_extension() {
         "#]],
     );
 }
+
+#[test]
+fn a_float_is_compared_with_a_double_as_a_float() {
+    check(
+        "
+        export fn @f(x: f32) -> bool {
+        start:
+            wide: f64 = float_resize x
+            above = flt f64 0.1, wide
+            below = flt wide, f64 0.3
+            between = and above, below
+            return between
+        }",
+        expect![[r#"
+            export fn @f(v0: f32) -> bool {
+            b0:
+                v1: bool = fle f32 0.1, v0
+                v2: bool = fle v0, f32 0.29999998
+                v3: bool = and v1, v2
+                return v3
+            }
+        "#]],
+    );
+}

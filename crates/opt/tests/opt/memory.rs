@@ -270,3 +270,55 @@ fn accesses_in_arms_stay_behind_what_may_alias_them() {
         "#]],
     );
 }
+
+#[test]
+fn a_default_that_a_branch_overrides_is_stored_once() {
+    check(
+        "
+        export fn @f(p: ptr.global, c: bool) {
+        start:
+            store.4 p, i32 5
+            branch c, change, done
+        change:
+            store.4 p, i32 7
+            jump done
+        done:
+            return
+        }",
+        expect![[r#"
+            export fn @f(v0: ptr.global, v1: bool) {
+            b0:
+                v2: i32 = select v1, i32 7, i32 5
+                store.4 v0, v2
+                return
+            }
+        "#]],
+    );
+}
+
+#[test]
+fn a_tiny_array_is_indexed_by_selects() {
+    check(
+        "
+        export fn @f(a: f32, b: f32, offset: i32) -> f32 {
+            slot0: size 8 align 4
+        start:
+            first = slot_address slot0
+            second = ptr_add first, i32 4
+            store.4 first, a
+            store.4 second, b
+            either = ptr_add first, offset
+            store.4 either, f32 1.0
+            x: f32 = load.4 second
+            return x
+        }",
+        expect![[r#"
+            export fn @f(v0: f32, v1: f32, v2: i32) -> f32 {
+            b0:
+                v3: bool = eq v2, i32 4
+                v4: f32 = select v3, f32 1.0, v1
+                return v4
+            }
+        "#]],
+    );
+}

@@ -29,6 +29,9 @@ const PASSES: &[(&str, Pass)] = &[
     ("hoist_common", |function, context| _ = hoist_common(function, context)),
     ("merge_stores", |function, context| _ = merge_stores(function, context)),
     ("find_global_ids", |function, context| _ = find_global_ids(function, context)),
+    ("select_from_small_arrays", |function, context| {
+        _ = select_from_small_arrays(function, context)
+    }),
     ("split_vectors", split_vectors),
     ("lower_switches", |function, _| lower_switches(function)),
     ("hoist_invariants", |function, _| hoist_invariants(function)),

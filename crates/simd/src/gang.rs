@@ -8,6 +8,9 @@ use manylane_target::Target;
 use crate::analysis::{Divergence, Order, Origins, Rules, View};
 use crate::{Cause, Remark, RemarkKind, linearize, prepare, widen};
 
+/// How far back the cause of a divergence is sought.
+const LONGEST_CAUSE: usize = 200;
+
 /// The work-items that run as one stream of code. Both numbers are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Gang {
@@ -155,7 +158,7 @@ fn divergence_remarks(function: &Function, order: &Order, divergence: &Divergenc
 
 /// Follows operands that are not uniform back to where the difference began.
 fn cause_of(function: &Function, divergence: &Divergence, mut value: Value) -> Cause {
-    loop {
+    for _ in 0..LONGEST_CAUSE {
         let inst = &function[value];
         let differs = |&&arg: &&Value| !divergence.shape(arg).is_uniform();
         match (&inst.op, inst.args.iter().find(differs)) {
@@ -165,7 +168,8 @@ fn cause_of(function: &Function, divergence: &Divergence, mut value: Value) -> C
             (Op::Param | Op::Query(..), _) => return Cause::Id,
             (Op::Load(_), _) => return Cause::Load(inst.span),
             (op, Some(&arg)) if op.is_pure() => value = arg,
-            _ => return Cause::Result(inst.span),
+            _ => break,
         }
     }
+    Cause::Result(function[value].span)
 }

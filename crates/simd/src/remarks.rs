@@ -50,7 +50,7 @@ pub enum Cause {
     Id,
     /// Each loaded its own value here.
     Load(Span),
-    /// Each has its own result of the atomic, call or collective here.
+    /// Each has its own result here, as of an atomic, a call or a collective.
     Result(Span),
     /// They came by different paths, or round a loop a different number of times.
     Paths,

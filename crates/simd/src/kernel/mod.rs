@@ -4,6 +4,7 @@ mod collective;
 mod crossing;
 mod entry;
 mod extent;
+mod extract;
 mod frame;
 mod groups;
 mod ids;

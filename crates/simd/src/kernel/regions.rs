@@ -5,16 +5,14 @@
 
 use manylane_ir::abi::MAX_GROUP_SIZE;
 use manylane_ir::cfg::reverse_postorder;
-use manylane_ir::{
-    AddressSpace, BinaryOp, Block, Builder, Collective, Function, Op, PointerFacts, Query, Scope,
-    SlotData, Terminator, Type, Value,
-};
+use manylane_ir::{AddressSpace, Block, Collective, Function, Op, Scope, Type, Value};
 use rustc_hash::FxHashMap;
 
 use super::crossing;
+use super::extract::Source;
 use super::frame::Frame;
 use crate::analysis::{Divergence, Order, Origins, View};
-use crate::edit::{load_any, split_block, store_any, stored_type};
+use crate::edit::{split_block, stored_type};
 use crate::gang::Setting;
 use crate::{Error, Gang, prepare};
 
@@ -79,13 +77,13 @@ pub fn capacity(setting: &Setting) -> u32 {
 }
 
 /// A barrier or collective, alone in its block.
-struct Cut {
-    block: Block,
-    inst: Value,
+pub struct Cut {
+    pub block: Block,
+    pub inst: Value,
     /// Where the next region starts.
-    after: Block,
-    live: Vec<Value>,
-    exchange: Option<Exchange>,
+    pub after: Block,
+    pub live: Vec<Value>,
+    pub exchange: Option<Exchange>,
 }
 
 /// Adds the saved area to the kernel's parameters, and returns its regions.
@@ -120,13 +118,16 @@ pub fn cut(kernel: &mut Function, frame: &mut Frame, setting: &Setting) -> Resul
         kernel.pointer_facts.values_mut().for_each(|facts| facts.distinct = false);
     }
     let saved = kernel.params().len();
-    let area = frame.add_area(kernel, AddressSpace::Private, homes.bytes, 1);
+    frame.add_area(kernel, AddressSpace::Private, homes.bytes, 1);
 
-    let cutter = Cutter { kernel, cuts: &cuts, homes: &homes, origins, area, alive, setting };
+    let numbers = cuts.iter().zip(1..).map(|(cut, number)| (cut.block, number)).collect();
+    let homes_of = &homes.by_value;
+    let source =
+        Source { kernel, cuts: &cuts, numbers, homes: homes_of, origins, saved, alive, setting };
     let (mut all, mut size) = (Vec::new(), 0);
     for start in std::iter::once(None).chain(cuts.iter().map(Some)) {
-        let region = cutter.region(start);
-        size += region.function.instructions().count();
+        let region = source.extract(start);
+        size += region.function.values.len();
         if size > MOST_INSTRUCTIONS {
             return Err(Error::TooManyBarriers(MOST_INSTRUCTIONS));
         }
@@ -190,190 +191,5 @@ impl Homes {
         };
         let id = (kind == Collective::Broadcast).then(|| self.variable(Type::I32));
         Some(Exchange { kind, ty: inst.ty, operand, id, result: self.of(kernel, cut.inst, shapes) })
-    }
-}
-
-struct Cutter<'a> {
-    kernel: &'a Function,
-    cuts: &'a [Cut],
-    homes: &'a Homes,
-    origins: Origins,
-    area: Value,
-    alive: Option<u64>,
-    setting: &'a Setting<'a>,
-}
-
-impl Cutter<'_> {
-    /// The region after a cut, or the first.
-    fn region(&self, start: Option<&Cut>) -> Region {
-        let mut function = self.kernel.clone();
-        for cut in self.cuts {
-            function[cut.block].insts.clear();
-            function[cut.block].terminator = Terminator::Return(None);
-        }
-        let mut region = Region {
-            function,
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-            successors: Vec::new(),
-            exchange: start.and_then(|cut| cut.exchange),
-        };
-        let restored = start.map(|cut| self.restore(&mut region, cut)).unwrap_or_default();
-        self.save(&mut region);
-        rename(&mut region.function, &restored, self.setting);
-        self.setting.clean_up(&mut region.function);
-        region
-    }
-
-    /// Makes the entry block fetch what is live after `cut`. Returns each value with its copy.
-    fn restore(&self, region: &mut Region, cut: &Cut) -> Vec<(Value, Value)> {
-        region.function[Function::ENTRY].insts.clear();
-        let mut b = Builder::new(&mut region.function, Function::ENTRY);
-        if let Some(alive) = self.alive {
-            let address = self.element(&mut b, alive, Type::BOOL);
-            let is_alive = load_any(&mut b, Type::BOOL, address, self.setting.target);
-            let [run, idle] = [(); 2].map(|()| b.function.add_block());
-            b.branch(is_alive, run, idle);
-            b.block = idle;
-            b.ret(None);
-            b.block = run;
-        }
-        let fetch = |&value: &Value| {
-            let ty = b.ty(value);
-            let copy = match self.homes.by_value[&value] {
-                Home::Array(offset) => {
-                    let address = self.element(&mut b, offset, ty);
-                    load_any(&mut b, ty, address, self.setting.target)
-                }
-                Home::Variable(variable) => {
-                    region.inputs.push(variable);
-                    let param = b.function.add_param(Function::ENTRY, ty);
-                    b.function.pointer_facts[param].near = self.origins.is_near(value);
-                    param
-                }
-            };
-            (value, copy)
-        };
-        let restored = cut.live.iter().map(fetch).collect();
-        b.jump(cut.after, &[]);
-        restored
-    }
-
-    /// Makes each way out of the region store what the region has changed.
-    fn save(&self, region: &mut Region) {
-        let function = &mut region.function;
-        let cfg = manylane_ir::cfg::Cfg::new(function);
-        let definitions = manylane_opt::homes(function, &cfg);
-        let exits: Vec<_> =
-            (1..).zip(self.cuts).filter(|(_, cut)| cfg.is_reachable(cut.block)).collect();
-        let is_end = |&block: &Block| {
-            self.kernel
-                .blocks
-                .get(block)
-                .is_some_and(|data| matches!(data.terminator, Terminator::Return(_)))
-        };
-        let ends: Vec<Block> = cfg.order.iter().copied().filter(is_end).collect();
-        region.successors.extend(exits.iter().map(|&(next, _)| next));
-        if !ends.is_empty() || self.alive.is_some() || exits.is_empty() {
-            region.successors.push(0);
-        }
-
-        let mut addresses = Vec::new();
-        let mut put = |b: &mut Builder, home: Home, value: Value| {
-            let address = match home {
-                Home::Array(offset) => self.element(b, offset, b.ty(value)),
-                Home::Variable(variable) => {
-                    let known = region.outputs.iter().position(|&output| output == variable);
-                    known.map(|index| addresses[index]).unwrap_or_else(|| {
-                        let address =
-                            b.function.add_param(Function::ENTRY, Type::ptr(AddressSpace::Private));
-                        b.function.pointer_facts[address] =
-                            PointerFacts { distinct: true, ..PointerFacts::default() };
-                        region.outputs.push(variable);
-                        addresses.push(address);
-                        address
-                    })
-                }
-            };
-            store_any(b, address, value, self.setting.target);
-        };
-        for &(next, cut) in &exits {
-            let mut b = Builder::new(function, cut.block);
-            for &value in cut.live.iter().filter(|&&value| definitions[value].is_some()) {
-                put(&mut b, self.homes.by_value[&value], value);
-            }
-            if let Some(exchange) = cut.exchange {
-                let (args, home) = (&self.kernel[cut.inst].args, Home::Array(exchange.operand));
-                let is_at_home = self.homes.by_value.get(&args[0]) == Some(&home)
-                    && (definitions[args[0]].is_none() || cut.live.contains(&args[0]));
-                if !is_at_home {
-                    put(&mut b, home, args[0]);
-                }
-                exchange.id.inspect(|&id| put(&mut b, Home::Variable(id), args[1]));
-            }
-            if region.successors.len() > 1 {
-                let next = b.int(Type::I32, next as i64);
-                put(&mut b, Home::Variable(NEXT), next);
-            }
-        }
-        for end in ends.into_iter().filter(|_| !exits.is_empty()) {
-            let mut b = Builder::new(function, end);
-            let no = b.int(Type::BOOL, 0);
-            self.alive.inspect(|&alive| put(&mut b, Home::Array(alive), no));
-        }
-    }
-
-    /// The address of this work-item's element of an array.
-    fn element(&self, b: &mut Builder, array: u64, ty: Type) -> Value {
-        let item = b.emit(Op::Query(Query::Lane, 2), Type::I32, &[]);
-        let bytes = stored_type(ty).bytes(self.homes.address_bits);
-        let offset = b.binary_imm(BinaryOp::Mul, item, bytes.into());
-        let element = b.ptr_add(self.area, offset);
-        b.ptr_add_imm(element, array as i64)
-    }
-}
-
-/// Has uses take the copies that the entry block fetched. A region that goes round a loop may also
-/// define such a value anew; a slot then carries whichever came last.
-fn rename(function: &mut Function, restored: &[(Value, Value)], setting: &Setting) {
-    let cfg = manylane_ir::cfg::Cfg::new(function);
-    let definitions = manylane_opt::homes(function, &cfg);
-    let (mut names, mut slots) = (FxHashMap::default(), FxHashMap::default());
-    for &(value, copy) in restored {
-        let Some(home) = definitions[value] else {
-            names.insert(value, copy);
-            continue;
-        };
-        let size = stored_type(function.ty(value)).bytes(setting.module.address_bits);
-        let slot = function.slots.push(SlotData { size, align: 8 });
-        slots.insert(value, slot);
-        let fetched_in = definitions[copy].expect("the copy is made on entry");
-        for (block, stored) in [(fetched_in, copy), (home, value)] {
-            let mut b = Builder::new(function, block);
-            let address = b.slot_address(slot);
-            store_any(&mut b, address, stored, setting.target);
-        }
-    }
-    for &block in &cfg.order {
-        let mut used = Vec::new();
-        function.map_uses_in(block, |value| {
-            used.extend(
-                (slots.contains_key(&value) && definitions[value] != Some(block)).then_some(value),
-            );
-            *names.get(&value).unwrap_or(&value)
-        });
-        let insts = std::mem::take(&mut function[block].insts);
-        let (mut b, mut loaded) = (Builder::new(function, block), FxHashMap::default());
-        for value in used {
-            loaded.entry(value).or_insert_with(|| {
-                let (address, ty) = (b.slot_address(slots[&value]), b.ty(value));
-                load_any(&mut b, ty, address, setting.target)
-            });
-        }
-        function[block].insts.extend(insts);
-        function.map_uses_in(block, |value| *loaded.get(&value).unwrap_or(&value));
-    }
-    if !slots.is_empty() {
-        manylane_opt::promote_slots(function, &setting.context());
     }
 }

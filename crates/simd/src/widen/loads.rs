@@ -64,10 +64,12 @@ impl Widener<'_> {
         }
         let contiguous = |this: &mut Self| this.load_as(Layout::Contiguous, place, on);
         let scattered = |this: &mut Self| this.load_as(Layout::Scattered, place, on);
+        // What seldom runs had better be short.
+        let compact = |this: &mut Self| this.load_masked(Layout::Scattered, place, on);
         let (form, values) = match hope {
             Some(step) if step == self.element_bytes(place.ty) => {
                 let holds = self.has_step(place, step);
-                (MemoryForm::TestedVector, self.either(holds, contiguous, scattered))
+                (MemoryForm::TestedVector, self.either(holds, contiguous, compact))
             }
             Some(0) if matches!(on, On::All) => {
                 let holds = self.has_step(place, 0);
@@ -75,7 +77,7 @@ impl Widener<'_> {
                     let scalar = this.load_piece(place, 0, 0, 1);
                     smallvec![this.b.splat(scalar, this.gang.lanes)]
                 };
-                (MemoryForm::TestedVector, self.either(holds, one, scattered))
+                (MemoryForm::TestedVector, self.either(holds, one, compact))
             }
             _ if layout == Layout::Scattered
                 && matches!(on, On::All)

@@ -102,7 +102,9 @@ pub fn choose(mut whole: Function, setting: &Setting, options: &Options) -> (Fun
         axes,
         rows_in_line,
         band,
-        assumes_interior: is_full && gang.items() > 1,
+        assumes_interior: is_full
+            && gang.items() > 1
+            && trial.traits.instructions <= sizing::INSTRUCTION_BUDGET,
         index: if facts.small_grid { Type::I32 } else { setting.module.size_type() },
         lengths: [width, height].map(|length| length.filter(|_| is_constant)),
     };

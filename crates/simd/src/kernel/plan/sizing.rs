@@ -6,7 +6,7 @@ use super::Trial;
 use crate::Gang;
 
 /// About how many machine instructions the wide version may have.
-const INSTRUCTION_BUDGET: u32 = 3200;
+pub const INSTRUCTION_BUDGET: u32 = 3200;
 
 /// The most private memory that a gang's own copies may take.
 const PRIVATE_BUDGET: u64 = 1 << 20;

@@ -1,0 +1,259 @@
+//! Copies one region out of a kernel, with the fetching and saving of what crosses its borders.
+
+use manylane_ir::{
+    AddressSpace, Args, BinaryOp, Block, Builder, Function, Op, Query, Slot, SlotData, Span,
+    Terminator, Type, Value,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::regions::{Cut, Home, NEXT, Region};
+use crate::analysis::Origins;
+use crate::edit::{load_any, store_any, stored_type, with_params_of};
+use crate::gang::Setting;
+
+/// A kernel whose cuts are known.
+pub struct Source<'a> {
+    pub kernel: &'a Function,
+    pub cuts: &'a [Cut],
+    /// For the block of each cut, the number of the region after it.
+    pub numbers: FxHashMap<Block, usize>,
+    pub homes: &'a FxHashMap<Value, Home>,
+    pub origins: Origins,
+    /// Which parameter points to the saved area.
+    pub saved: usize,
+    pub alive: Option<u64>,
+    pub setting: &'a Setting<'a>,
+}
+
+impl Source<'_> {
+    /// The region after a cut, or the first.
+    pub fn extract(&self, start: Option<&Cut>) -> Region {
+        let kernel = self.kernel;
+        let order = self.blocks_from(start.map_or(Function::ENTRY, |cut| cut.after));
+        let mut successors: Vec<_> =
+            order.iter().filter_map(|b| self.numbers.get(b).copied()).collect();
+        let goes_on = !successors.is_empty();
+        let returns = order.iter().any(|&block| kernel[block].terminator.edges().is_empty());
+        successors.extend((returns || !goes_on || self.alive.is_some()).then_some(0));
+
+        let mut function = with_params_of(kernel, Type::VOID);
+        let inner = order.iter().filter(|block| !self.numbers.contains_key(block));
+        let mut copier = Copier {
+            source: self,
+            defined: inner
+                .flat_map(|&b| kernel[b].params.iter().chain(&kernel[b].insts))
+                .copied()
+                .collect(),
+            names: kernel.params().iter().copied().zip(function.params().iter().copied()).collect(),
+            b: Builder::new(&mut function, Function::ENTRY),
+            slots: FxHashMap::default(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+        };
+        start.inspect(|cut| copier.fetch(cut));
+        let blocks: FxHashMap<_, _> =
+            order.iter().map(|&block| (block, copier.declare(block))).collect();
+        copier.b.jump(blocks[&order[0]], &[]);
+        for &block in &order {
+            copier.b.block = blocks[&block];
+            match self.numbers.get(&block) {
+                Some(&next) => {
+                    copier.save(&self.cuts[next - 1], (successors.len() > 1).then_some(next))
+                }
+                None => copier.copy(block, &blocks, goes_on),
+            }
+        }
+        let Copier { inputs, outputs, .. } = copier;
+        let outputs = outputs.into_iter().map(|(variable, _)| variable).collect();
+        manylane_opt::promote_slots(&mut function, &self.setting.context());
+        self.setting.clean_up(&mut function);
+        Region {
+            function,
+            inputs,
+            outputs,
+            successors,
+            exchange: start.and_then(|cut| cut.exchange),
+        }
+    }
+
+    /// The blocks up to and including the next cuts, in reverse postorder.
+    fn blocks_from(&self, start: Block) -> Vec<Block> {
+        let onward = |block| {
+            self.kernel.successors(block).rev().filter(move |_| !self.numbers.contains_key(&block))
+        };
+        let (mut order, mut seen) = (Vec::new(), FxHashSet::from_iter([start]));
+        let mut stack = vec![(start, onward(start))];
+        while let Some((_, successors)) = stack.last_mut() {
+            match successors.find(|&next| seen.insert(next)) {
+                Some(next) => stack.push((next, onward(next))),
+                None => order.extend(stack.pop().map(|(block, _)| block)),
+            }
+        }
+        order.reverse();
+        order
+    }
+}
+
+struct Copier<'a> {
+    source: &'a Source<'a>,
+    b: Builder<'a>,
+    /// The kernel's values that the region defines.
+    defined: FxHashSet<Value>,
+    names: FxHashMap<Value, Value>,
+    /// A region that goes round a loop may define anew a value that it has fetched. A slot then
+    /// holds whichever came last.
+    slots: FxHashMap<Value, Slot>,
+    inputs: Vec<usize>,
+    /// Variables, each with the parameter that points to it.
+    outputs: Vec<(usize, Value)>,
+}
+
+impl Copier<'_> {
+    fn fetch(&mut self, cut: &Cut) {
+        let source = self.source;
+        if let Some(alive) = source.alive {
+            let address = self.element(alive, Type::BOOL);
+            let is_alive = load_any(&mut self.b, Type::BOOL, address, source.setting.target);
+            let [run, idle] = [(); 2].map(|()| self.b.function.add_block());
+            self.b.function[idle].terminator = Terminator::Return(None);
+            self.b.branch(is_alive, run, idle);
+            self.b.block = run;
+        }
+        for &value in &cut.live {
+            let ty = source.kernel.ty(value);
+            if self.defined.contains(&value) {
+                let size = stored_type(ty).bytes(source.setting.module.address_bits);
+                self.slots.insert(value, self.b.function.slots.push(SlotData { size, align: 8 }));
+            }
+            let copy = match source.homes[&value] {
+                Home::Array(offset) => {
+                    let address = self.element(offset, ty);
+                    load_any(&mut self.b, ty, address, source.setting.target)
+                }
+                Home::Variable(variable) => {
+                    self.inputs.push(variable);
+                    let param = self.b.function.add_param(Function::ENTRY, ty);
+                    self.b.function.pointer_facts[param].near = source.origins.is_near(value);
+                    param
+                }
+            };
+            self.define(value, copy);
+        }
+    }
+
+    fn declare(&mut self, block: Block) -> Block {
+        let (kernel, copy) = (self.source.kernel, self.b.function.add_block());
+        let data = &mut self.b.function[copy];
+        (data.cold, data.unroll) = (kernel[block].cold, kernel[block].unroll);
+        for &param in kernel[block].params.iter().filter(|_| block != Function::ENTRY) {
+            self.b.function.add_param(copy, kernel.ty(param));
+        }
+        copy
+    }
+
+    /// With `others_go_on`, a work-item that returns here may leave others to run further regions.
+    fn copy(&mut self, block: Block, blocks: &FxHashMap<Block, Block>, others_go_on: bool) {
+        let kernel = self.source.kernel;
+        for (&param, copy) in
+            kernel[block].params.iter().zip(self.b.function[self.b.block].params.clone())
+        {
+            self.define(param, copy);
+        }
+        for &value in &kernel[block].insts {
+            let inst = &kernel[value];
+            let args: Args = inst.args.iter().map(|&arg| self.name(arg)).collect();
+            self.b.span = inst.span;
+            let copy = self.b.emit(inst.op.clone(), inst.ty, &args);
+            self.define(value, copy);
+        }
+        self.b.span = Span::NONE;
+        let mut terminator = kernel[block].terminator.clone();
+        terminator.values_mut().for_each(|value| *value = self.name(*value));
+        terminator.edges_mut().iter_mut().for_each(|edge| edge.block = blocks[&edge.block]);
+        if let (Terminator::Return(_), Some(alive), true) =
+            (&terminator, self.source.alive, others_go_on)
+        {
+            let no = self.b.int(Type::BOOL, 0);
+            self.put(Home::Array(alive), no);
+        }
+        self.b.span = kernel[block].span;
+        self.b.terminate(terminator);
+        self.b.span = Span::NONE;
+    }
+
+    /// Stores what the region has changed, and `next` if the group cannot know it otherwise.
+    fn save(&mut self, cut: &Cut, next: Option<usize>) {
+        let source = self.source;
+        for &value in &cut.live {
+            if self.defined.contains(&value) {
+                let copy = self.name(value);
+                self.put(source.homes[&value], copy);
+            }
+        }
+        if let Some(exchange) = cut.exchange {
+            let (args, home) = (&source.kernel[cut.inst].args, Home::Array(exchange.operand));
+            let is_at_home = source.homes.get(&args[0]) == Some(&home)
+                && (!self.defined.contains(&args[0]) || cut.live.contains(&args[0]));
+            let id = exchange.id.map(|id| (Home::Variable(id), args[1]));
+            for (home, value) in (!is_at_home).then_some((home, args[0])).into_iter().chain(id) {
+                let copy = self.name(value);
+                self.put(home, copy);
+            }
+        }
+        if let Some(next) = next {
+            let next = self.b.int(Type::I32, next as i64);
+            self.put(Home::Variable(NEXT), next);
+        }
+        self.b.ret(None);
+    }
+
+    fn define(&mut self, value: Value, copy: Value) {
+        match self.slots.get(&value) {
+            Some(&slot) => {
+                let address = self.b.slot_address(slot);
+                store_any(&mut self.b, address, copy, self.source.setting.target);
+            }
+            None => _ = self.names.insert(value, copy),
+        }
+    }
+
+    fn name(&mut self, value: Value) -> Value {
+        let inst = &self.source.kernel[value];
+        match self.slots.get(&value) {
+            _ if inst.op.is_floating() => self.b.function.floating(inst.op.clone(), inst.ty),
+            Some(&slot) => {
+                let address = self.b.slot_address(slot);
+                load_any(&mut self.b, inst.ty, address, self.source.setting.target)
+            }
+            None => self.names[&value],
+        }
+    }
+
+    fn put(&mut self, home: Home, value: Value) {
+        let address = match home {
+            Home::Array(offset) => self.element(offset, self.b.ty(value)),
+            Home::Variable(variable) => self.output(variable),
+        };
+        store_any(&mut self.b, address, value, self.source.setting.target);
+    }
+
+    fn output(&mut self, variable: usize) -> Value {
+        if let Some(&(_, address)) = self.outputs.iter().find(|output| output.0 == variable) {
+            return address;
+        }
+        let address = self.b.function.add_param(Function::ENTRY, Type::ptr(AddressSpace::Private));
+        self.b.function.pointer_facts[address].distinct = true;
+        self.outputs.push((variable, address));
+        address
+    }
+
+    /// The address of this work-item's element of an array.
+    fn element(&mut self, array: u64, ty: Type) -> Value {
+        let b = &mut self.b;
+        let item = b.emit(Op::Query(Query::Lane, 2), Type::I32, &[]);
+        let bytes = stored_type(ty).bytes(self.source.setting.module.address_bits);
+        let offset = b.binary_imm(BinaryOp::Mul, item, bytes.into());
+        let element = b.ptr_add(b.function.params()[self.source.saved], offset);
+        b.ptr_add_imm(element, array as i64)
+    }
+}

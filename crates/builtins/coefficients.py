@@ -253,16 +253,27 @@ def polynomials(form: Format) -> Iterator[Polynomial]:
     )
 
 
+def write_steps(coefficients: list[str], name: str) -> list[str]:
+    """Horner's rule, highest first. A long chain is split in two that run side by side."""
+    if len(coefficients) < 9:
+        first, *rest = coefficients
+        return [f"{name} p = {first};", *(f"p = mad(p, x, {next_one});" for next_one in rest)]
+    # The last steps decide the error, so they stay as they are.
+    split = len(coefficients) - 2 - len(coefficients) % 2
+    steps = [f"{name} square = x * x, odd = {coefficients[0]}, even = {coefficients[1]};"]
+    for odd, even in zip(coefficients[2:split:2], coefficients[3:split:2], strict=True):
+        steps += [f"odd = mad(odd, square, {odd});", f"even = mad(even, square, {even});"]
+    return steps + write_steps(["mad(odd, x, even)", *coefficients[split:]], name)
+
+
 def write_polynomial(spec: Polynomial, form: Format) -> str:
     coefficients, error = fit(spec, form)
-    highest, *rest = map(form.literal, reversed(coefficients))
+    steps = [f"x -= {form.literal(mp.mpf(spec.centre))};"] if spec.centre else []
+    steps += write_steps([form.literal(value) for value in reversed(coefficients)], form.name)
     lines = [
         f"// {spec.comment}. Weighted error: {float(error):.3g} * 2^-{form.precision}.",
         f"{form.name} __ml_{spec.name}_poly({form.name} x) {{",
-        *([f"    x -= {form.literal(mp.mpf(spec.centre))};"] if spec.centre else []),
-        f"    {form.name} p = {highest};",
-        *(f"    p = mad(p, x, {coefficient});" for coefficient in rest),
-        "    return p;",
+        *(f"    {step}" for step in [*steps, "return p;"]),
         "}",
     ]
     return "\n".join(lines)

@@ -202,12 +202,12 @@ float __ml_log2_erfc_poly(float x) {
 
 // ((1 + 2a) e^(a^2) erfc(a) - 1) / x, at x = a / (a + knee). Weighted error: 0.278 * 2^-24.
 float __ml_erfc_poly(float x) {
-    float p = -0x1.ac39eep-3f;
-    p = mad(p, x, 0x1.3f50b2p-1f);
-    p = mad(p, x, -0x1.c666acp-2f);
-    p = mad(p, x, -0x1.060f7cp-4f);
-    p = mad(p, x, -0x1.d24d7ap-2f);
-    p = mad(p, x, 0x1.182faep-1f);
+    float square = x * x, odd = -0x1.ac39eep-3f, even = 0x1.3f50b2p-1f;
+    odd = mad(odd, square, -0x1.c666acp-2f);
+    even = mad(even, square, -0x1.060f7cp-4f);
+    odd = mad(odd, square, -0x1.d24d7ap-2f);
+    even = mad(even, square, 0x1.182faep-1f);
+    float p = mad(odd, x, even);
     p = mad(p, x, 0x1.ab8aa2p0f);
     p = mad(p, x, -0x1.a451b6p1f);
     p = mad(p, x, 0x1.be450ap0f);
@@ -301,16 +301,16 @@ double __ml_two_over_pi_unit_double(void) { return 0x1p-400; }
 
 // e^x. Weighted error: 0.041 * 2^-53.
 double __ml_exp_poly(double x) {
-    double p = 0x1.adfa45d221166p-26;
-    p = mad(p, x, 0x1.28b0d4566b2bbp-22);
-    p = mad(p, x, 0x1.71ded720eda62p-19);
-    p = mad(p, x, 0x1.a01995e460d9dp-16);
-    p = mad(p, x, 0x1.a01a014dbc99ep-13);
-    p = mad(p, x, 0x1.6c16c185f760fp-10);
-    p = mad(p, x, 0x1.111111112119bp-7);
-    p = mad(p, x, 0x1.555555554fe4p-5);
-    p = mad(p, x, 0x1.5555555555515p-3);
-    p = mad(p, x, 0x1.000000000000cp-1);
+    double square = x * x, odd = 0x1.adfa45d221166p-26, even = 0x1.28b0d4566b2bbp-22;
+    odd = mad(odd, square, 0x1.71ded720eda62p-19);
+    even = mad(even, square, 0x1.a01995e460d9dp-16);
+    odd = mad(odd, square, 0x1.a01a014dbc99ep-13);
+    even = mad(even, square, 0x1.6c16c185f760fp-10);
+    odd = mad(odd, square, 0x1.111111112119bp-7);
+    even = mad(even, square, 0x1.555555554fe4p-5);
+    odd = mad(odd, square, 0x1.5555555555515p-3);
+    even = mad(even, square, 0x1.000000000000cp-1);
+    double p = mad(odd, x, even);
     p = mad(p, x, 0x1p0);
     p = mad(p, x, 0x1p0);
     return p;
@@ -318,16 +318,16 @@ double __ml_exp_poly(double x) {
 
 // 2^x. Weighted error: 0.0499 * 2^-53.
 double __ml_exp2_poly(double x) {
-    double p = 0x1.e9471c875b804p-32;
-    p = mad(p, x, 0x1.e61c1058a1947p-28);
-    p = mad(p, x, 0x1.b5253f6036401p-24);
-    p = mad(p, x, 0x1.62bfc71ea7788p-20);
-    p = mad(p, x, 0x1.ffcbfc595bcf6p-17);
-    p = mad(p, x, 0x1.4309130f139cbp-13);
-    p = mad(p, x, 0x1.5d87fe78a111cp-10);
-    p = mad(p, x, 0x1.3b2ab6fb9ffb3p-7);
-    p = mad(p, x, 0x1.c6b08d704a122p-5);
-    p = mad(p, x, 0x1.ebfbdff82c5a5p-3);
+    double square = x * x, odd = 0x1.e9471c875b804p-32, even = 0x1.e61c1058a1947p-28;
+    odd = mad(odd, square, 0x1.b5253f6036401p-24);
+    even = mad(even, square, 0x1.62bfc71ea7788p-20);
+    odd = mad(odd, square, 0x1.ffcbfc595bcf6p-17);
+    even = mad(even, square, 0x1.4309130f139cbp-13);
+    odd = mad(odd, square, 0x1.5d87fe78a111cp-10);
+    even = mad(even, square, 0x1.3b2ab6fb9ffb3p-7);
+    odd = mad(odd, square, 0x1.c6b08d704a122p-5);
+    even = mad(even, square, 0x1.ebfbdff82c5a5p-3);
+    double p = mad(odd, x, even);
     p = mad(p, x, 0x1.62e42fefa39efp-1);
     p = mad(p, x, 0x1p0);
     return p;
@@ -335,16 +335,16 @@ double __ml_exp2_poly(double x) {
 
 // 10^x. Weighted error: 0.0539 * 2^-53.
 double __ml_exp10_poly(double x) {
-    double p = 0x1.f76a46ffdc811p-13;
-    p = mad(p, x, 0x1.2f75401701eefp-10);
-    p = mad(p, x, 0x1.4899e041641fbp-8);
-    p = mad(p, x, 0x1.41165da321517p-6);
-    p = mad(p, x, 0x1.16e4deeb6fdfdp-4);
-    p = mad(p, x, 0x1.a7ed70a259b8ap-3);
-    p = mad(p, x, 0x1.1429ffd21f9bap-1);
-    p = mad(p, x, 0x1.2bd7609fd4d72p0);
-    p = mad(p, x, 0x1.0470591de2b48p1);
-    p = mad(p, x, 0x1.53524c73cea78p1);
+    double square = x * x, odd = 0x1.f76a46ffdc811p-13, even = 0x1.2f75401701eefp-10;
+    odd = mad(odd, square, 0x1.4899e041641fbp-8);
+    even = mad(even, square, 0x1.41165da321517p-6);
+    odd = mad(odd, square, 0x1.16e4deeb6fdfdp-4);
+    even = mad(even, square, 0x1.a7ed70a259b8ap-3);
+    odd = mad(odd, square, 0x1.1429ffd21f9bap-1);
+    even = mad(even, square, 0x1.2bd7609fd4d72p0);
+    odd = mad(odd, square, 0x1.0470591de2b48p1);
+    even = mad(even, square, 0x1.53524c73cea78p1);
+    double p = mad(odd, x, even);
     p = mad(p, x, 0x1.26bb1bbb55516p1);
     p = mad(p, x, 0x1p0);
     return p;
@@ -352,14 +352,14 @@ double __ml_exp10_poly(double x) {
 
 // (e^x - 1 - x) / x^2. Weighted error: 0.174 * 2^-53.
 double __ml_expm1_poly(double x) {
-    double p = 0x1.ae7b03344ef6ap-26;
-    p = mad(p, x, 0x1.28a2c0e91cee8p-22);
-    p = mad(p, x, 0x1.71de7e3f1bf17p-19);
-    p = mad(p, x, 0x1.a019a677bf8e8p-16);
-    p = mad(p, x, 0x1.a01a01798ab29p-13);
-    p = mad(p, x, 0x1.6c16c17f39981p-10);
-    p = mad(p, x, 0x1.1111111118213p-7);
-    p = mad(p, x, 0x1.55555555520f4p-5);
+    double square = x * x, odd = 0x1.ae7b03344ef6ap-26, even = 0x1.28a2c0e91cee8p-22;
+    odd = mad(odd, square, 0x1.71de7e3f1bf17p-19);
+    even = mad(even, square, 0x1.a019a677bf8e8p-16);
+    odd = mad(odd, square, 0x1.a01a01798ab29p-13);
+    even = mad(even, square, 0x1.6c16c17f39981p-10);
+    odd = mad(odd, square, 0x1.1111111118213p-7);
+    even = mad(even, square, 0x1.55555555520f4p-5);
+    double p = mad(odd, x, even);
     p = mad(p, x, 0x1.555555555553dp-3);
     p = mad(p, x, 0x1.0000000000005p-1);
     return p;
@@ -404,14 +404,14 @@ double __ml_atanh_pair_poly(double x) {
 // cbrt(x), to half the precision. Weighted error: 5.48e+06 * 2^-53.
 double __ml_cbrt_poly(double x) {
     x -= 0x1.8p0;
-    double p = 0x1.111e23b75eca4p-11;
-    p = mad(p, x, -0x1.cb4b03dc42e48p-11);
-    p = mad(p, x, 0x1.44c651a991329p-10);
-    p = mad(p, x, -0x1.30187e8fdc6p-9);
-    p = mad(p, x, 0x1.2a69aaed41021p-8);
-    p = mad(p, x, -0x1.31077839d58eap-7);
-    p = mad(p, x, 0x1.57060096614bp-6);
-    p = mad(p, x, -0x1.cf15e01cf163p-5);
+    double square = x * x, odd = 0x1.111e23b75eca4p-11, even = -0x1.cb4b03dc42e48p-11;
+    odd = mad(odd, square, 0x1.44c651a991329p-10);
+    even = mad(even, square, -0x1.30187e8fdc6p-9);
+    odd = mad(odd, square, 0x1.2a69aaed41021p-8);
+    even = mad(even, square, -0x1.31077839d58eap-7);
+    odd = mad(odd, square, 0x1.57060096614bp-6);
+    even = mad(even, square, -0x1.cf15e01cf163p-5);
+    double p = mad(odd, x, even);
     p = mad(p, x, 0x1.047c704d31225p-2);
     p = mad(p, x, 0x1.250bfe1895c86p0);
     return p;
@@ -443,16 +443,16 @@ double __ml_cos_poly(double x) {
 
 // (asin(t) - t) / t^3, at x = t^2. Weighted error: 0.14 * 2^-53.
 double __ml_asin_poly(double x) {
-    double p = 0x1.04975b2137fa3p-5;
-    p = mad(p, x, -0x1.075a90079030dp-6);
-    p = mad(p, x, 0x1.3e5cdb40af60fp-6);
-    p = mad(p, x, 0x1.ae2946e15bc09p-8);
-    p = mad(p, x, 0x1.8e7ce740fc94ep-7);
-    p = mad(p, x, 0x1.c70876a6feda2p-7);
-    p = mad(p, x, 0x1.1c6b575742861p-6);
-    p = mad(p, x, 0x1.6e89fd4d337c6p-6);
-    p = mad(p, x, 0x1.f1c72bdb3836fp-6);
-    p = mad(p, x, 0x1.6db6db438bf1dp-5);
+    double square = x * x, odd = 0x1.04975b2137fa3p-5, even = -0x1.075a90079030dp-6;
+    odd = mad(odd, square, 0x1.3e5cdb40af60fp-6);
+    even = mad(even, square, 0x1.ae2946e15bc09p-8);
+    odd = mad(odd, square, 0x1.8e7ce740fc94ep-7);
+    even = mad(even, square, 0x1.c70876a6feda2p-7);
+    odd = mad(odd, square, 0x1.1c6b575742861p-6);
+    even = mad(even, square, 0x1.6e89fd4d337c6p-6);
+    odd = mad(odd, square, 0x1.f1c72bdb3836fp-6);
+    even = mad(even, square, 0x1.6db6db438bf1dp-5);
+    double p = mad(odd, x, even);
     p = mad(p, x, 0x1.333333336d0c6p-4);
     p = mad(p, x, 0x1.5555555555399p-3);
     return p;
@@ -460,22 +460,22 @@ double __ml_asin_poly(double x) {
 
 // (atan(t) - t) / t^3, at x = t^2. Weighted error: 0.31 * 2^-53.
 double __ml_atan_poly(double x) {
-    double p = -0x1.4a2bb05843febp-16;
-    p = mad(p, x, 0x1.c824eb3657937p-13);
-    p = mad(p, x, -0x1.2aced437a67e3p-10);
-    p = mad(p, x, 0x1.f0e78059cda5ep-9);
-    p = mad(p, x, -0x1.291161f6fd573p-7);
-    p = mad(p, x, 0x1.1397e6863be52p-6);
-    p = mad(p, x, -0x1.a499fbade7921p-6);
-    p = mad(p, x, 0x1.16206c65d806dp-5);
-    p = mad(p, x, -0x1.4eb75e17df564p-5);
-    p = mad(p, x, 0x1.7ea4ed9c4deffp-5);
-    p = mad(p, x, -0x1.ad1d3c54bf2d9p-5);
-    p = mad(p, x, 0x1.e17286e0dc9d3p-5);
-    p = mad(p, x, -0x1.1108135f59fabp-4);
-    p = mad(p, x, 0x1.3b129f8d3ac9fp-4);
-    p = mad(p, x, -0x1.745d00489bd71p-4);
-    p = mad(p, x, 0x1.c71c707e39cbdp-4);
+    double square = x * x, odd = -0x1.4a2bb05843febp-16, even = 0x1.c824eb3657937p-13;
+    odd = mad(odd, square, -0x1.2aced437a67e3p-10);
+    even = mad(even, square, 0x1.f0e78059cda5ep-9);
+    odd = mad(odd, square, -0x1.291161f6fd573p-7);
+    even = mad(even, square, 0x1.1397e6863be52p-6);
+    odd = mad(odd, square, -0x1.a499fbade7921p-6);
+    even = mad(even, square, 0x1.16206c65d806dp-5);
+    odd = mad(odd, square, -0x1.4eb75e17df564p-5);
+    even = mad(even, square, 0x1.7ea4ed9c4deffp-5);
+    odd = mad(odd, square, -0x1.ad1d3c54bf2d9p-5);
+    even = mad(even, square, 0x1.e17286e0dc9d3p-5);
+    odd = mad(odd, square, -0x1.1108135f59fabp-4);
+    even = mad(even, square, 0x1.3b129f8d3ac9fp-4);
+    odd = mad(odd, square, -0x1.745d00489bd71p-4);
+    even = mad(even, square, 0x1.c71c707e39cbdp-4);
+    double p = mad(odd, x, even);
     p = mad(p, x, -0x1.2492491f00d45p-3);
     p = mad(p, x, 0x1.9999999980c54p-3);
     p = mad(p, x, -0x1.555555555541ap-2);
@@ -484,16 +484,16 @@ double __ml_atan_poly(double x) {
 
 // erf(t) / t - 1, at x = t^2. Weighted error: 0.121 * 2^-53.
 double __ml_erf_poly(double x) {
-    double p = -0x1.aadfed8c5cab7p-31;
-    p = mad(p, x, 0x1.d6d1129df1c7dp-27);
-    p = mad(p, x, -0x1.5bfb9f8386962p-23);
-    p = mad(p, x, 0x1.b97dc7cd14904p-20);
-    p = mad(p, x, -0x1.f4ca130bd4b37p-17);
-    p = mad(p, x, 0x1.f9a2b66c1a28p-14);
-    p = mad(p, x, -0x1.c02db00a4932ep-11);
-    p = mad(p, x, 0x1.565bccf79918cp-8);
-    p = mad(p, x, -0x1.b82ce311eba5fp-6);
-    p = mad(p, x, 0x1.ce2f21a04082ep-4);
+    double square = x * x, odd = -0x1.aadfed8c5cab7p-31, even = 0x1.d6d1129df1c7dp-27;
+    odd = mad(odd, square, -0x1.5bfb9f8386962p-23);
+    even = mad(even, square, 0x1.b97dc7cd14904p-20);
+    odd = mad(odd, square, -0x1.f4ca130bd4b37p-17);
+    even = mad(even, square, 0x1.f9a2b66c1a28p-14);
+    odd = mad(odd, square, -0x1.c02db00a4932ep-11);
+    even = mad(even, square, 0x1.565bccf79918cp-8);
+    odd = mad(odd, square, -0x1.b82ce311eba5fp-6);
+    even = mad(even, square, 0x1.ce2f21a04082ep-4);
+    double p = mad(odd, x, even);
     p = mad(p, x, -0x1.812746b0379b1p-2);
     p = mad(p, x, 0x1.06eba8214db68p-3);
     return p;
@@ -502,20 +502,20 @@ double __ml_erf_poly(double x) {
 // log2(erfc(x)). Weighted error: 0.669 * 2^-53.
 double __ml_log2_erfc_poly(double x) {
     x -= 0x1p0;
-    double p = 0x1.a575a07087468p-36;
-    p = mad(p, x, -0x1.133f9694c4a8bp-31);
-    p = mad(p, x, 0x1.2fb13c36a1403p-28);
-    p = mad(p, x, -0x1.45ab27cfc1a35p-26);
-    p = mad(p, x, 0x1.10cc7d4d63b4p-27);
-    p = mad(p, x, 0x1.d4ec5c102a8aep-22);
-    p = mad(p, x, -0x1.b69996dba1fc4p-19);
-    p = mad(p, x, 0x1.da9984a6525c5p-17);
-    p = mad(p, x, -0x1.4a553e4678b71p-15);
-    p = mad(p, x, 0x1.3eda4894a4f0ap-15);
-    p = mad(p, x, 0x1.66fa7b81d10a6p-12);
-    p = mad(p, x, -0x1.7603a00449ab7p-9);
-    p = mad(p, x, 0x1.da5761ba2ce26p-7);
-    p = mad(p, x, -0x1.eb31367789afcp-5);
+    double square = x * x, odd = 0x1.a575a07087468p-36, even = -0x1.133f9694c4a8bp-31;
+    odd = mad(odd, square, 0x1.2fb13c36a1403p-28);
+    even = mad(even, square, -0x1.45ab27cfc1a35p-26);
+    odd = mad(odd, square, 0x1.10cc7d4d63b4p-27);
+    even = mad(even, square, 0x1.d4ec5c102a8aep-22);
+    odd = mad(odd, square, -0x1.b69996dba1fc4p-19);
+    even = mad(even, square, 0x1.da9984a6525c5p-17);
+    odd = mad(odd, square, -0x1.4a553e4678b71p-15);
+    even = mad(even, square, 0x1.3eda4894a4f0ap-15);
+    odd = mad(odd, square, 0x1.66fa7b81d10a6p-12);
+    even = mad(even, square, -0x1.7603a00449ab7p-9);
+    odd = mad(odd, square, 0x1.da5761ba2ce26p-7);
+    even = mad(even, square, -0x1.eb31367789afcp-5);
+    double p = mad(odd, x, even);
     p = mad(p, x, -0x1.37627e9b634a8p0);
     p = mad(p, x, -0x1.e75328fe78b3fp1);
     p = mad(p, x, -0x1.558eada6637f4p1);
@@ -525,24 +525,24 @@ double __ml_log2_erfc_poly(double x) {
 // ((1 + 2a) e^(a^2) erfc(a) - 1) / x, at x = a / (a + knee). Weighted error: 0.45 * 2^-53.
 double __ml_erfc_poly(double x) {
     x -= 0x1p-1;
-    double p = -0x1.248ed57c74f9dp-6;
-    p = mad(p, x, 0x1.81d8fe9feb573p-14);
-    p = mad(p, x, 0x1.b3cec6f47cd2cp-5);
-    p = mad(p, x, -0x1.84fbb66d2878ep-7);
-    p = mad(p, x, -0x1.9fc4a14c23ef1p-4);
-    p = mad(p, x, 0x1.23d9bba8f5bfep-4);
-    p = mad(p, x, 0x1.36211f96ca93fp-3);
-    p = mad(p, x, -0x1.0a00f01fd5113p-2);
-    p = mad(p, x, -0x1.1eb7462c25acdp-4);
-    p = mad(p, x, 0x1.4dce4fa481172p-1);
-    p = mad(p, x, -0x1.77d694e62c464p-1);
-    p = mad(p, x, -0x1.a2bef1715a9eap-2);
-    p = mad(p, x, 0x1.63f260f2bb3c2p1);
-    p = mad(p, x, -0x1.625ed08eea201p2);
-    p = mad(p, x, 0x1.e1a9564116738p2);
-    p = mad(p, x, -0x1.00428c8ffd976p3);
-    p = mad(p, x, 0x1.c0398cb6f7efap2);
-    p = mad(p, x, -0x1.47938f4c72c4cp2);
+    double square = x * x, odd = -0x1.248ed57c74f9dp-6, even = 0x1.81d8fe9feb573p-14;
+    odd = mad(odd, square, 0x1.b3cec6f47cd2cp-5);
+    even = mad(even, square, -0x1.84fbb66d2878ep-7);
+    odd = mad(odd, square, -0x1.9fc4a14c23ef1p-4);
+    even = mad(even, square, 0x1.23d9bba8f5bfep-4);
+    odd = mad(odd, square, 0x1.36211f96ca93fp-3);
+    even = mad(even, square, -0x1.0a00f01fd5113p-2);
+    odd = mad(odd, square, -0x1.1eb7462c25acdp-4);
+    even = mad(even, square, 0x1.4dce4fa481172p-1);
+    odd = mad(odd, square, -0x1.77d694e62c464p-1);
+    even = mad(even, square, -0x1.a2bef1715a9eap-2);
+    odd = mad(odd, square, 0x1.63f260f2bb3c2p1);
+    even = mad(even, square, -0x1.625ed08eea201p2);
+    odd = mad(odd, square, 0x1.e1a9564116738p2);
+    even = mad(even, square, -0x1.00428c8ffd976p3);
+    odd = mad(odd, square, 0x1.c0398cb6f7efap2);
+    even = mad(even, square, -0x1.47938f4c72c4cp2);
+    double p = mad(odd, x, even);
     p = mad(p, x, 0x1.8d4ecb405c502p1);
     p = mad(p, x, -0x1.7d8f1c452474cp0);
     p = mad(p, x, 0x1.dd2c8b74febf8p-2);
@@ -551,20 +551,20 @@ double __ml_erfc_poly(double x) {
 
 // log(gamma(2 + x)) / x. Weighted error: 0.918 * 2^-53.
 double __ml_log_gamma_poly(double x) {
-    double p = -0x1.46bd4b716bf82p-21;
-    p = mad(p, x, 0x1.46609ff14b116p-20);
-    p = mad(p, x, -0x1.05539f1a3934dp-19);
-    p = mad(p, x, 0x1.1d94764d52a1ap-18);
-    p = mad(p, x, -0x1.3dab2da283af5p-17);
-    p = mad(p, x, 0x1.58877d10276f7p-16);
-    p = mad(p, x, -0x1.78d40cdaef803p-15);
-    p = mad(p, x, 0x1.a1239e8b3ff2ep-14);
-    p = mad(p, x, -0x1.d3fd8ebf246bap-13);
-    p = mad(p, x, 0x1.0b36b95ea03dbp-11);
-    p = mad(p, x, -0x1.38ac5bb588efap-10);
-    p = mad(p, x, 0x1.7add6e948a51bp-9);
-    p = mad(p, x, -0x1.e404fc225f41cp-8);
-    p = mad(p, x, 0x1.51322ac7e6b4ap-6);
+    double square = x * x, odd = -0x1.46bd4b716bf82p-21, even = 0x1.46609ff14b116p-20;
+    odd = mad(odd, square, -0x1.05539f1a3934dp-19);
+    even = mad(even, square, 0x1.1d94764d52a1ap-18);
+    odd = mad(odd, square, -0x1.3dab2da283af5p-17);
+    even = mad(even, square, 0x1.58877d10276f7p-16);
+    odd = mad(odd, square, -0x1.78d40cdaef803p-15);
+    even = mad(even, square, 0x1.a1239e8b3ff2ep-14);
+    odd = mad(odd, square, -0x1.d3fd8ebf246bap-13);
+    even = mad(even, square, 0x1.0b36b95ea03dbp-11);
+    odd = mad(odd, square, -0x1.38ac5bb588efap-10);
+    even = mad(even, square, 0x1.7add6e948a51bp-9);
+    odd = mad(odd, square, -0x1.e404fc225f41cp-8);
+    even = mad(even, square, 0x1.51322ac7e6b4ap-6);
+    double p = mad(odd, x, even);
     p = mad(p, x, -0x1.13e001a5573f9p-4);
     p = mad(p, x, 0x1.4a34cc4a60f93p-2);
     p = mad(p, x, 0x1.b0ee6072093cep-2);

@@ -35,9 +35,11 @@ $T __ml_small_power($T x, $T y) {
 }
 
 $T pow($T x, $T y) {
-    if (__builtin_expect((rint(2 * y) == 2 * y) & (y > 0) & (y <= 4), 0))
+    $T a = fabs(x), result = powr(a, y), twice = 2 * y;
+    if (__builtin_expect((x > 0) & (fabs(rint(twice) - twice) > 0), 1))
+        return result;
+    if ((rint(twice) == twice) & (y > 0) & (y <= 4))
         return __ml_small_power(x, y);
-    $T a = fabs(x), result = powr(a, y);
     bool whole = rint(y) == y, odd = whole & (rint(0.5f * y) != 0.5f * y);
     result = __ml_flip_sign((a == 1) & whole ? 1 : result, odd ? as_$U(x) : 0);
     result = (x < 0) & (a < INFINITY) & !whole ? NAN : result;

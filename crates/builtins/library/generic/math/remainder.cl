@@ -10,9 +10,9 @@ int __ml_quotient_bits_$T(void) {
 #endif
 }
 
-// The remainder and the whole quotient of two magnitudes.
-$T2 __ml_divide_once($T a, $T b) {
-    $T quotient = trunc(a / b);
+// The remainder and the whole quotient of two magnitudes, given a / b.
+$T2 __ml_divide_once($T a, $T b, $T ratio) {
+    $T quotient = trunc(ratio);
 #if FMA: yes
     $T rest = fma(-quotient, b, a);
 #else
@@ -27,9 +27,14 @@ $T2 __ml_divide_once($T a, $T b) {
 $T2 __ml_divide($T a, $T b) {
     int bits = __ml_quotient_bits_$T();
     a = (a < INFINITY) & (b > 0) ? a : NAN;
-    while (__builtin_expect(a / b >= ($T)(($U)1 << bits), 0))
-        a = __ml_divide_once(a, ldexp(b, max(ilogb(a) - ilogb(b) - bits + 1, 7))).x;
-    return __ml_divide_once(a, b);
+    $T ratio = a / b, limit = ($U)1 << bits;
+    if (__builtin_expect(ratio >= limit, 0))
+        do {
+            $T step = ldexp(b, max(ilogb(a) - ilogb(b) - bits + 1, 7));
+            a = __ml_divide_once(a, step, a / step).x;
+            ratio = a / b;
+        } while (ratio >= limit);
+    return __ml_divide_once(a, b, ratio);
 }
 
 $T fmod($T x, $T y) { return copysign(__ml_divide(fabs(x), fabs(y)).x, x); }

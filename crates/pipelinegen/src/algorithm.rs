@@ -93,6 +93,9 @@ impl Generator<'_> {
                 6 if !ty.is_float() => saturating_add(value, other),
                 7 if !ty.is_float() => absd(value, other).cast(ty),
                 8 => value / 3 + other,
+                9 if ty == Type::U8 => {
+                    value ^ convert(100.0 / (cast::<f32>(self.funcs[0].at(site)) + 2.5), ty)
+                }
                 _ => value + other,
             };
         }

@@ -20,9 +20,10 @@ mod resize;
 use std::sync::{Arc, Mutex};
 
 pub use self::colour::Colours;
+use self::resize::Resizing;
 use crate::pipeline::{
-    Buffer, Dim, Element, Expr, Func, ImageParam, Pipeline, RDom, Result, Type, View, bail, cast,
-    ensure, vars,
+    Buffer, Dim, Element, Expr, Func, ImageParam, Pipeline, RDom, Result, Target, Type, View, bail,
+    cast, ensure, vars,
 };
 
 pub const MAX_RADIUS: u32 = 127;
@@ -75,8 +76,7 @@ struct Case {
     channels: i32,
     /// The rows of both images are runs of samples, so they are passed as `[sample, y]`.
     flat: bool,
-    /// Whether a resize makes more rows than it reads.
-    enlarges: bool,
+    resizing: Resizing,
 }
 
 /// An image as rows of samples: sample `i` is channel `i % channels` of pixel `i / channels`. A
@@ -159,7 +159,8 @@ impl Operator {
             if *self == Operator::Histogram { bins(output.dims()) } else { pixels(output.dims()) },
         );
         let (ty, channels) = (input.ty(), from[0].extent);
-        let mut case = Case { operator: *self, ty, channels, flat: false, enlarges: false };
+        let mut case =
+            Case { operator: *self, ty, channels, flat: false, resizing: Resizing::default() };
         let is_packed =
             |dims: &[Dim]| channels == 1 || dims[0].stride == 1 && dims[1].stride == channels;
         let (input, output) = match self {
@@ -182,17 +183,28 @@ impl Operator {
                 case = Case { ty: whole, channels: 1, flat: true, ..case };
                 (input.recast(whole, &merged(&from))?, output.recast(whole, &merged(&to))?)
             }
+            Operator::Resize { .. } => {
+                // The sizes are arguments, so that one pipeline serves them all.
+                case.operator = Operator::Resize { width: 0, height: 0 };
+                case.resizing = Resizing {
+                    enlarges: to[2].extent > from[2].extent,
+                    has_pairs: [1, 2].map(|at| from[at].extent > 1),
+                };
+                let [x, y] =
+                    [1, 2].map(|at| (from[at].extent as f32 / to[at].extent.max(1) as f32).into());
+                return case.pipeline()?.call([
+                    input.recast(ty, &from)?.into(),
+                    x,
+                    y,
+                    output.recast(ty, &to)?.into(),
+                ]);
+            }
             Operator::Convert { .. } | Operator::Histogram => {
                 let counts = output.ty();
                 (input.recast(ty, &from)?, output.recast(counts, &to)?)
             }
             _ => {
                 case.flat = is_packed(&from) && is_packed(&to);
-                if let Operator::Resize { .. } = self {
-                    // The sizes are arguments, so that one pipeline serves them all.
-                    (case.operator, case.enlarges) =
-                        (Operator::Resize { width: 0, height: 0 }, to[2].extent > from[2].extent);
-                }
                 let shaped = |dims: &[Dim]| match case.flat {
                     true => vec![
                         Dim {
@@ -204,14 +216,7 @@ impl Operator {
                     ],
                     false => dims.to_vec(),
                 };
-                let (input, output) =
-                    (input.recast(ty, &shaped(&from))?, output.recast(ty, &shaped(&to))?);
-                if let Operator::Resize { .. } = self {
-                    let [x, y] = [1, 2]
-                        .map(|at| (from[at].extent as f32 / to[at].extent.max(1) as f32).into());
-                    return case.pipeline()?.call([input.into(), x, y, output.into()]);
-                }
-                (input, output)
+                (input.recast(ty, &shaped(&from))?, output.recast(ty, &shaped(&to))?)
             }
         };
         case.pipeline()?.call([input.into(), output.into()])
@@ -288,7 +293,13 @@ impl Case {
                 let steps =
                     ["x_step", "y_step"].map(|name| crate::pipeline::Param::new(Type::F32, name));
                 inputs.extend(steps.iter().map(Into::into));
-                shaped(resize::bilinear(&rows()?, &steps, self.enlarges)?)?
+                resize::bilinear(
+                    &input,
+                    channels,
+                    &steps,
+                    self.resizing,
+                    Target::host().vector_bytes() as i32 / 4,
+                )?
             }
             Operator::Convert { from, to } => colour::convert(&input, from, to)?,
             Operator::Histogram => {

@@ -1,47 +1,61 @@
-//! Bilinear resampling.
+//! Bilinear resampling: across each row of the input that is needed, and then down.
 
-use super::Rows;
 use crate::pipeline::*;
 
-/// For an output coordinate: the two input coordinates about it, and the weight of the second.
-fn neighbours(at: Expr, step: &Param, extent: &Expr) -> (Expr, Expr, Expr) {
-    let centre = (cast::<f32>(at) + 0.5) * step - 0.5;
-    let first = cast::<i32>(floor(&centre));
-    (clamp(&first, 0, extent - 1), clamp(first + 1, 0, extent - 1), &centre - floor(&centre))
+/// What a resize is built for, besides its type and channels.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Resizing {
+    /// It makes more rows than it reads.
+    pub enlarges: bool,
+    /// Whether the input has a second column, and a second row.
+    pub has_pairs: [bool; 2],
+}
+
+/// For an output coordinate: the first of the two input coordinates about it, and the weight of the
+/// second. At the edges the pair stays inside, so that its loads are always neighbours.
+fn neighbours(at: Var, step: &Param, extent: Expr) -> (Expr, Expr) {
+    // The magnitude shows that the window only moves forwards.
+    let centre = (cast::<f32>(at) + 0.5) * abs(step) - 0.5;
+    let first = clamp(cast::<i32>(centre.clone()), 0, extent - 2);
+    (first.clone(), clamp(centre - first, 0.0, 1.0))
 }
 
 /// `steps` are the input pixels that one output pixel spans, in x and y.
-pub fn bilinear(rows: &Rows, steps: &[Param; 2], enlarges: bool) -> Result<Func> {
-    let ([x, y], ty, channels) = (vars(["x", "y"]), rows.samples.types()[0], rows.channels);
-    let (left, right, weight) = neighbours(x / channels, &steps[0], &rows.width);
-    let taps = Func::define(
-        "taps",
-        x,
-        (left * channels + x % channels, right * channels + x % channels, weight),
-    )?
-    .tuple_at(x)?;
-    let (above, below, weight) = neighbours(y.into(), &steps[1], &rows.height);
-    let blend = |a: Expr, b: Expr, weight: &Expr| {
-        let (a, b) = (cast::<f32>(a), cast::<f32>(b));
+pub fn bilinear(
+    input: &ImageParam,
+    channels: i32,
+    steps: &[Param; 2],
+    how: Resizing,
+    lanes: i32,
+) -> Result<Func> {
+    let ([c, x, y, row], ty) = (vars(["c", "x", "y", "row"]), input.ty());
+    let blend = |at: &dyn Fn(Expr) -> Expr, axis: usize| {
+        let (first, weight) = neighbours([x, y][axis], &steps[axis], input.extent(axis + 1));
+        let (a, b) = (
+            cast::<f32>(at(first.clone())),
+            cast::<f32>(at(first + i32::from(how.has_pairs[axis]))),
+        );
         (b - &a) * weight + a
     };
-    let across = |source: &Func| {
-        Func::define(
-            "across",
-            (x, y),
-            blend(source.at((&taps[0], y)), source.at((&taps[1], y)), &taps[2]),
-        )
-    };
-    let down = |source: &Func| {
-        Func::define("down", (x, y), blend(source.at((x, &above)), source.at((x, &below)), &weight))
-    };
-    // Going across gathers, so it is done where there are fewer rows.
-    let value =
-        if enlarges { down(&across(&rows.samples)?)? } else { across(&down(&rows.samples)?)? }
-            .at((x, y));
-    Func::define(
+    let across = Func::define("across", (c, x, y), blend(&|x| input.at((c, x, y)), 0))?;
+    let value = blend(&|y| across.at((c, x, y)), 1);
+    let resized = Func::define(
         "resized",
-        (x, y),
-        if ty.is_float() { value } else { saturating_cast(ty, cast::<i32>(value + 0.5)) },
-    )
+        (c, x, y),
+        if ty.is_float() { value } else { cast::<i32>(value + 0.5).cast(ty) },
+    )?;
+
+    // The scheduler cannot know how many rows a step spans.
+    resized.bound(c, 0, channels)?.unroll(c)?.split(y, y, row, 24)?.parallel(y)?;
+    resized.vectorize_by(x, if how.enlarges { 4 * lanes } else { lanes })?;
+    if how.enlarges {
+        across
+            .store_at(&resized, y)?
+            .compute_at(&resized, row)?
+            .reorder_storage([x, c])?
+            .fold_storage(y, 2)?
+            .unroll(c)?
+            .vectorize_by(x, lanes)?;
+    }
+    Ok(resized)
 }

@@ -144,7 +144,10 @@ impl Survey {
             let source = crate::lower::graph::callee(&self.terms, call);
             let is_adjacent = |&at: &usize| match self.graph.nodes[source].parameter {
                 Some(parameter) => {
-                    self.terms.as_int(self.graph.shapes[parameter][at][2]) == Some(1)
+                    let [_, extent, stride] =
+                        self.graph.shapes[parameter][at].map(|it| self.terms.as_int(it));
+                    extent > Some(MAX_CHANNELS.into())
+                        && (Some(1)..=Some(MAX_CHANNELS.into())).contains(&stride)
                 }
                 None => self.roles(source).along == Some(at),
             };

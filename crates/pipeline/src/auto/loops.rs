@@ -132,7 +132,8 @@ impl Arranger<'_> {
             _ => 1,
         };
         let vector = i64::from(self.machine.target.vector_bytes());
-        let lanes = (vector * registers / widest).max(vector / 2 / narrowest);
+        let lanes = (vector * registers / widest)
+            .max(vector / if work <= 16.0 { 1 } else { 2 } / narrowest);
         lanes.min(1 << extent.ilog2())
     }
 
@@ -228,6 +229,19 @@ impl Arranger<'_> {
                     && self.survey.work(self.stage) <= 4.0
                     && self.survey.is_transposing(self.id, 0, roles) =>
             {
+                for at in depth
+                    .iter()
+                    .copied()
+                    .filter(|&at| self.unrolls(at, x))
+                    .take(1)
+                    .collect::<Vec<_>>()
+                {
+                    order.push(self.editor.split_to_run(
+                        self.args[at],
+                        self.extent(at),
+                        LoopKind::Unrolled,
+                    )?);
+                }
                 strips = Some(self.tile_transposition(x, y, &mut order)?);
             }
             (Some(x), _) if !scatters && (points <= SHORT_REDUCTION || self.reads_along(x)) => {

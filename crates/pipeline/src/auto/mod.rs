@@ -168,7 +168,7 @@ impl Automatic {
                 }
                 let (outer, extent) =
                     *axes[1..].iter().max_by_key(|axis| axis.1).expect("there are two axes");
-                let parts = 2 * machine.threads as i64;
+                let parts = (2 * machine.threads as i64).max(8);
                 editor.split(outer, (extent + parts - 1) / parts)?;
                 let lanes = (!scatters && axes[0].1 >= 16).then_some(axes[0].0);
                 let kept: Vec<(Var, Var)> =

@@ -1,6 +1,6 @@
 //! IR for terms and addresses.
 
-use manylane_ir::{self as ir, BinaryOp, Builder, Comparison, Value};
+use manylane_ir::{self as ir, BinaryOp, Builder, Comparison, PointerFacts, Value};
 
 use super::frames::{Key, Placed, Role};
 use super::{Emitter, load};
@@ -90,10 +90,28 @@ impl Emitter<'_> {
         if sum.parts.iter().any(scatters) {
             // Offsets of 32 bits make the cheaper gather.
             let base = self.pointer(buffer, &Linear::default());
-            let (base, offset) = (self.frames.local(base), self.value(offset));
+            let (base, moving) =
+                (self.frames.local(base), self.terms.sum(&Linear { constant: 0, ..sum.clone() }));
+            let (moving, size) = (
+                self.value(moving),
+                self.buffers[buffer].elements.map(|count| count * bytes as u64),
+            );
             let mut b = self.frames.here();
+            if b.function.params().contains(&base) {
+                b.function.pointer_facts[base] = PointerFacts {
+                    align_log2: bytes.ilog2() as u8,
+                    distinct: false,
+                    near: true,
+                    size,
+                };
+            }
+            // Only a small constant is sure to leave the rest of the offset within 32 bits.
+            let (apart, within) =
+                if sum.constant.abs() < 1024 { (sum.constant, 0) } else { (0, sum.constant) };
+            let offset = b.binary_imm(BinaryOp::Add, moving, within);
             let offset = weighted_sum(&mut b, [(offset, bytes)]);
-            return b.ptr_add(base, offset);
+            let near = b.ptr_add(base, offset);
+            return b.ptr_add_imm(near, apart * bytes);
         }
         let near = self.pointer(buffer, &Linear { constant: 0, ..sum.clone() });
         let near = self.frames.local(near);

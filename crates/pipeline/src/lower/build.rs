@@ -5,7 +5,7 @@ use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
 
 use super::bounds::{Bounds, Extent, Needs};
-use super::checks::Checks;
+use super::checks::{Checks, MAX_BYTES};
 use super::graph::{Graph, Region, Root, Stage};
 use super::interval::Returns;
 use super::nest::{Nest, Setting};
@@ -140,6 +140,7 @@ impl<'a> Builder<'a> {
                     name: name.clone(),
                     ty,
                     parameter: Some(parameter),
+                    elements: known_span(self.terms, &graph.shapes[parameter]),
                     shape: graph.shapes[parameter].clone(),
                 });
                 let axes = graph.shapes[parameter].iter().map(|&[min, _, stride]| Axis {
@@ -221,7 +222,7 @@ impl<'a> Builder<'a> {
         let (node, size) =
             (&self.graph.nodes[id], self.sizes[id].expect("it was laid out before it was used"));
         let bytes = node.types.iter().map(|ty| ty.bytes()).max().unwrap_or(1);
-        let limit = self.terms.number(Type::I64, (i32::MAX as u32 / bytes - 1024).into());
+        let limit = self.terms.number(Type::I64, MAX_BYTES / i128::from(bytes));
         let fits = self.terms.le(size, limit);
         let message = || format!("{} needs 2 GiB of storage or more", node.name());
         let check = self.checks.check(self.terms, fits, code::TOO_LARGE, message);
@@ -261,6 +262,7 @@ impl<'a> Builder<'a> {
                     name: node.name().into(),
                     ty,
                     parameter: None,
+                    elements: self.terms.bits(size),
                     shape: Vec::new(),
                 })
             };
@@ -528,4 +530,12 @@ fn fetch_lines(terms: &mut Terms, layout: &Layout, region: &Region, line: i64) -
     }
     let fetch = Stmt::Prefetch(layout.buffer, layout.offset(terms, &site));
     loops.into_iter().fold(vec![fetch], |body, each| each.around(terms, body))
+}
+
+/// The elements from a buffer's first to its last, if its shape is constant and runs forwards.
+fn known_span(terms: &Terms, shape: &[[Term; 3]]) -> Option<u64> {
+    let natural = |term| u64::try_from(terms.as_int(term)?).ok();
+    shape.iter().try_fold(1, |span, &[_, extent, stride]| {
+        Some(span + natural(extent)?.checked_sub(1)? * natural(stride)?)
+    })
 }

@@ -8,6 +8,9 @@ use crate::language::op::Op;
 use crate::term::{Term, Terms};
 use crate::{Error, Result, Type};
 
+/// Offsets in a buffer, and in a margin beside it, fit in 32 bits.
+pub(crate) const MAX_BYTES: i128 = (1 << 31) - (1 << 20);
+
 #[derive(Default)]
 pub(crate) struct Checks {
     pub failures: Vec<Failure>,
@@ -80,7 +83,7 @@ impl Checks {
         }
         for (parameter, shape) in graph.parameters.iter().zip(&graph.shapes) {
             let wide = Type::U64;
-            let limit = terms.number(wide, (1 << 31) / i128::from(parameter.ty.bytes()));
+            let limit = terms.number(wide, MAX_BYTES / i128::from(parameter.ty.bytes()));
             let mut span = terms.number(wide, 1);
             for &[_, extent, stride] in shape {
                 let steps = terms.offset(extent, -1);

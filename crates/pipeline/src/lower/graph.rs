@@ -8,7 +8,7 @@ use crate::language::expr::Kind as ExprKind;
 use crate::language::func::Definition;
 use crate::language::schedule::{Loops, Step, Storage};
 use crate::term::{Kind, NodeId, Range, Substitution, Term, Terms};
-use crate::{Expr, Facts, Field, Input, LoopLevel, Parameter, Program, Source, Type, Var};
+use crate::{Expr, Facts, Field, Func, Input, LoopLevel, Parameter, Program, Source, Type, Var};
 
 /// The first and last coordinate in each dimension.
 pub(crate) type Region = Vec<(Term, Term)>;
@@ -62,6 +62,19 @@ pub(crate) enum Root {
 }
 
 impl Node {
+    fn empty(source: &Source) -> Node {
+        let (types, args, stages, storage, bounds, parameter) = Default::default();
+        Node {
+            source: source.clone(),
+            types,
+            args,
+            stages,
+            storage,
+            bounds,
+            parameter,
+            inlined: false,
+        }
+    }
     pub fn name(&self) -> &str {
         self.source.name()
     }
@@ -200,7 +213,9 @@ impl Graph {
         for id in self.nodes.keys().rev() {
             let node = &self.nodes[id];
             let unused = node.parameter.is_none() && self.consumers(terms, id).is_empty();
-            if unused || node.can_inline() && node.storage.compute == LoopLevel::Inline {
+            if !node.stages.is_empty() && unused
+                || node.can_inline() && node.storage.compute == LoopLevel::Inline
+            {
                 self.inline(terms, id);
             }
         }
@@ -251,18 +266,7 @@ impl Importer<'_> {
             return id;
         }
         let (program, owner) = (self.program, Owner { source, wrapped });
-        let (stages, storage, bounds) = Default::default();
-        let (types, args, parameter) = Default::default();
-        let mut node = Node {
-            source: source.clone(),
-            types,
-            args,
-            stages,
-            storage,
-            bounds,
-            parameter,
-            inlined: false,
-        };
+        let mut node = Node::empty(source);
         let vars = match source {
             Source::Image(image) => {
                 node.types = vec![image.ty()];
@@ -281,6 +285,10 @@ impl Importer<'_> {
                         _ => {}
                     }
                 }
+                // A spare node, for a table.
+                self.graph
+                    .nodes
+                    .push(Node { inlined: true, ..Node::empty(&(&Func::new("")).into()) });
                 node.stages =
                     data.definitions.iter().map(|it| self.stage(it, &data.args, owner)).collect();
                 (node.types, node.storage) = (data.types(), data.storage.clone());

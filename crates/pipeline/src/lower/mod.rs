@@ -10,6 +10,7 @@ mod partition;
 mod placement;
 mod reshape;
 mod storage;
+mod tabulate;
 pub(crate) mod tree;
 
 use manylane_target::{Features, Os, Target};
@@ -43,6 +44,7 @@ impl Plan {
         let mut terms = Terms::new(machine.target.has_fma());
         let mut graph = Graph::new(&mut terms, program, facts);
         graph.inline_as_scheduled(&mut terms);
+        tabulate::tabulate(&mut terms, &mut graph);
         terms.check_size()?;
         let placement = Placement::new(&terms, &graph)?;
         Ok(Plan { terms, graph, placement })

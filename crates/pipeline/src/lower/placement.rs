@@ -72,11 +72,9 @@ impl Placement {
             }
             placement.store[id] = Some(stored).filter(|&stored| stored != computed);
         }
-        for node in graph
-            .nodes
-            .values()
-            .filter(|node| node.inlined && node.storage.compute == LoopLevel::Inline)
-        {
+        for node in graph.nodes.values().filter(|node| {
+            node.inlined && !node.stages.is_empty() && node.storage.compute == LoopLevel::Inline
+        }) {
             let name = node.name();
             ensure!(
                 node.storage.store.is_none(),

@@ -181,6 +181,7 @@ fn promote(
             name: buffers[buffer].name.clone(),
             ty,
             parameter: None,
+            elements: Some(1),
             shape: Vec::new(),
         });
         let (in_buffer, in_cell) = (terms.load(buffer, ty, offset), terms.load(cell, ty, zero));

@@ -35,7 +35,7 @@ impl Layout {
         for (axis, &coordinate) in self.axes.iter().zip(site) {
             let index = match axis.fold {
                 Some(length) => terms.rem(coordinate, length),
-                None => terms.sub(coordinate, axis.min),
+                None => terms.sum(&terms.opened(coordinate).plus(-1, &terms.linear(axis.min))),
             };
             let part = terms.mul(index, axis.stride);
             offset = terms.add(offset, part);

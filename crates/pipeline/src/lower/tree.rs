@@ -16,6 +16,8 @@ pub(crate) struct Buffer {
     pub ty: Type,
     /// The position of the argument, if it is one.
     pub parameter: Option<usize>,
+    /// How many elements lie from offset 0 on, if that is known and none lies before.
+    pub elements: Option<u64>,
     /// An argument's min, extent and stride in each dimension.
     pub shape: Vec<[Term; 3]>,
 }

@@ -72,6 +72,20 @@ impl Terms {
         }
     }
 
+    /// Like `linear`, with the constants that are added to data taken out as well. Neighbouring
+    /// elements at a computed coordinate then have offsets that differ by a constant.
+    pub fn opened(&self, term: Term) -> Linear {
+        let sign = match self.op(term) {
+            Some(Op::Binary(BinaryOp::Add)) => 1,
+            Some(Op::Binary(BinaryOp::Sub)) => -1,
+            _ => return self.linear(term),
+        };
+        match self.as_int(self[term].args[1]) {
+            Some(amount) => self.opened(self[term].args[0]).offset(sign * amount),
+            None => self.linear(term),
+        }
+    }
+
     pub fn difference(&self, a: Term, b: Term) -> Linear {
         self.linear(a).plus(-1, &self.linear(b))
     }

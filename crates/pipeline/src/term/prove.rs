@@ -4,9 +4,10 @@
 //! selection by each of its operands, a quotient by its dividend, and a loop counter by its first
 //! or last value. Terms then cancel. The work is limited, so a true claim may go unproved.
 
-use manylane_ir::BinaryOp;
+use manylane_ir::{BinaryOp, UnaryOp};
 
 use super::{Kind, Linear, Term, Terms};
+use crate::Type;
 use crate::language::op::Op;
 
 /// The steps allowed where a proof only makes a term simpler, and where it decides more.
@@ -90,6 +91,12 @@ impl Terms {
         self.is_monotonic(term, variable, true, &mut { THOROUGH })
     }
 
+    /// Whether a float is known not to be negative.
+    fn is_natural(&self, term: Term) -> bool {
+        self.op(term) == Some(Op::Unary(UnaryOp::Fabs))
+            || self.bits(term).is_some_and(|bits| self[term].ty.float_value(bits) >= 0.0)
+    }
+
     fn is_monotonic(&self, term: Term, variable: Term, rising: bool, steps: &mut u32) -> bool {
         if term == variable {
             return rising;
@@ -106,8 +113,29 @@ impl Terms {
             |arg: Term, same: bool| self.is_monotonic(arg, variable, rising == same, steps);
         match &self[term].kind {
             Kind::Sum(numbers) => args.iter().zip(numbers).all(|(&arg, &by)| follows(arg, by > 0)),
-            Kind::Op(Op::Binary(BinaryOp::Smin | BinaryOp::Smax)) => {
-                args.iter().all(|&arg| follows(arg, true))
+            Kind::Op(
+                Op::Binary(
+                    BinaryOp::Smin
+                    | BinaryOp::Smax
+                    | BinaryOp::Fmin
+                    | BinaryOp::Fmax
+                    | BinaryOp::Fadd,
+                )
+                | Op::Unary(UnaryOp::Floor | UnaryOp::Ceil),
+            ) => args.iter().all(|&arg| follows(arg, true)),
+            Kind::Op(Op::Cast)
+                if [term, args[0]]
+                    .iter()
+                    .all(|&it| matches!(self[it].ty, Type::I32 | Type::F32)) =>
+            {
+                follows(args[0], true)
+            }
+            Kind::Op(Op::Binary(BinaryOp::Fmul) | Op::MulAdd) => {
+                let scales =
+                    |at: usize| !self.uses(args[at], variable) && self.is_natural(args[at]);
+                (0..2).find(|&at| scales(at)).is_some_and(|at| {
+                    (0..args.len()).all(|other| other == at || follows(args[other], true))
+                })
             }
             Kind::Op(Op::Binary(BinaryOp::Mul)) => [0, 1].into_iter().any(|at| {
                 let factor = args[1 - at];

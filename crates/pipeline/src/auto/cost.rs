@@ -141,7 +141,7 @@ impl Survey {
         inlined <= 1.15 * stored
     }
 
-    fn is_gather(&self, call: Term) -> bool {
+    pub fn is_gather(&self, call: Term) -> bool {
         self.terms[call].args.iter().any(|&coordinate| self.terms[coordinate].reads)
     }
 

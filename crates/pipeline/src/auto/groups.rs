@@ -68,7 +68,12 @@ impl Survey {
         let rows = take(MAX_DEPTH).or_else(|| take(MAX_CHANNELS.into()));
         let mut points = 1;
         let (depth, outer) = order.into_iter().partition(|&at| {
-            let fits = extents[at] <= MAX_DEPTH / points;
+            let fits = extents[at]
+                <= (MAX_DEPTH / points).max(if points <= MAX_DEPTH {
+                    MAX_CHANNELS.into()
+                } else {
+                    1
+                });
             points *= if fits { extents[at] } else { 1 };
             fits
         });

@@ -126,7 +126,11 @@ impl Arranger<'_> {
             (sizes.iter().min().unwrap_or(&1), sizes.iter().max().unwrap_or(&1));
         let work = stages().map(|stage| self.survey.work(stage)).sum::<f64>() * copies as f64;
         let chains = self.lane_stages().next().is_some() || self.reduction_points() > 1.0;
+        // Each lane of a gather is code of its own.
+        let gathers =
+            stages().any(|stage| stage.calls.iter().any(|&call| self.survey.is_gather(call)));
         let registers = match work {
+            _ if gathers => 1,
             ..=24.0 if chains => 4,
             ..=48.0 => 2,
             _ => 1,
@@ -134,7 +138,7 @@ impl Arranger<'_> {
         let vector = i64::from(self.machine.target.vector_bytes());
         let lanes = (vector * registers / widest)
             .max(vector / if work <= 16.0 { 1 } else { 2 } / narrowest);
-        lanes.min(1 << extent.ilog2())
+        lanes.min(1 << extent.ilog2()).min(vector.max(super::COMFORTABLE_EXTENT.into()))
     }
 
     /// Unrolls the inner reduction loops as far as that stays small. Returns the loops in order.
@@ -376,9 +380,17 @@ impl Arranger<'_> {
             let panels = (extent + PANEL - 1) / PANEL;
             order.push(self.editor.split(var, (extent + panels - 1) / panels)?);
         }
-        order.extend([self.editor.split_to_run(across, lanes, LoopKind::Vectorized)?, down]);
-        order.extend(long.map(|axis| axis.0));
-        Ok((across, (self.extent(x) + lanes - 1) / lanes))
+        order.push(self.editor.split_to_run(across, lanes, LoopKind::Vectorized)?);
+        let (panels, tasks) =
+            ((self.extent(x) + lanes - 1) / lanes, 2 * self.machine.threads as i64);
+        if panels < 2 * tasks {
+            // Too few panels to share out evenly, so threads take bands of rows.
+            order.push(self.editor.split(down, (self.extent(y) + 6 * tasks - 1) / (6 * tasks))?);
+            order.extend(long.map(|axis| axis.0).into_iter().chain([across]));
+            return Ok((down, 0));
+        }
+        order.extend([down].into_iter().chain(long.map(|axis| axis.0)));
+        Ok((across, panels))
     }
 
     /// Square tiles that are transposed in registers, within blocks that use whole cache lines.

@@ -8,8 +8,8 @@ use manylane_target::GpuTuning;
 use rustc_hash::FxHashSet;
 
 use self::print::Printer;
-use crate::lower::tree::{Run, Stmt, Tree, walk};
-use crate::term::{BufferId, Kind, Term, Terms};
+use crate::lower::tree::{Run, Stmt, Tree, outer_buffers, walk};
+use crate::term::{BufferId, Term, Terms};
 use crate::{Result, Type, ensure};
 
 /// What a schedule needs to know of the device.
@@ -63,28 +63,6 @@ fn launches(stmt: &Stmt) -> bool {
         found |= matches!(it, Stmt::For(it) if it.kind == Run::Blocks)
     });
     found
-}
-
-/// The buffers that some statements use but do not allocate, and whether they write each.
-fn outer_buffers(terms: &Terms, body: &[Stmt]) -> Vec<(BufferId, bool)> {
-    let (mut roots, mut written, mut own) = (Vec::new(), Vec::new(), Vec::new());
-    walk(body, &mut |stmt| {
-        roots.extend(stmt.terms());
-        match stmt {
-            Stmt::Store(writes) => written.extend(writes.iter().map(|it| it.buffer)),
-            Stmt::Allocate(buffer, _) => own.push(*buffer),
-            _ => {}
-        }
-    });
-    let read = terms
-        .accesses(roots)
-        .into_iter()
-        .filter_map(|it| if let Kind::Load(buffer) = terms[it].kind { Some(buffer) } else { None });
-    let mut all: Vec<BufferId> =
-        read.chain(written.iter().copied()).filter(|it| !own.contains(it)).collect();
-    all.sort_unstable();
-    all.dedup();
-    all.into_iter().map(|buffer| (buffer, written.contains(&buffer))).collect()
 }
 
 /// Moves the block loops out of `tree`.

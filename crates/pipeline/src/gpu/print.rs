@@ -10,8 +10,8 @@ use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 
 use super::operations::{c_type, constant, operation};
-use super::{Gpu, Kernel, outer_buffers};
-use crate::lower::tree::{Buffer, Loop, Run, Stmt, walk};
+use super::{Gpu, Kernel};
+use crate::lower::tree::{Buffer, Loop, Run, Stmt, outer_buffers, walk};
 use crate::term::{BufferId, Kind, Term, Terms};
 use crate::{Result, Type, bail, ensure};
 

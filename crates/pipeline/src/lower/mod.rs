@@ -73,12 +73,7 @@ impl Plan {
             reshape::merge_stores(terms, &mut tree.body);
             kernels = gpu::extract(terms, &mut tree, gpu)?;
         }
-        tree.body = partition::partition(
-            terms,
-            &tree.buffers,
-            tree.body,
-            machine.target.has(Features::HVX),
-        );
+        tree.body = partition::partition(terms, &tree.buffers, &machine.target, tree.body);
         // Last, because partitioning copies statements too.
         reshape::merge_stores(terms, &mut tree.body);
         terms.check_size()?;

@@ -6,11 +6,14 @@
 
 use cranelift_entity::PrimaryMap;
 use manylane_ir::BinaryOp;
+use manylane_target::{Features, Target};
 use rustc_hash::FxHashMap;
 
 use super::interval::{Interval, Intervals};
 use super::reshape::map_loops;
-use super::tree::{Buffer, Loop, Mapper, Run, Stmt, Write, substituted, walk};
+use super::tree::{
+    Buffer, Loop, Mapper, Run, Stmt, Write, branch, outer_buffers, substituted, walk,
+};
 use crate::language::op::Op;
 use crate::term::{BufferId, Kind, Linear, Term, Terms};
 
@@ -25,17 +28,18 @@ const MAX_PHASES: i64 = 4;
 pub(crate) fn partition(
     terms: &mut Terms,
     buffers: &PrimaryMap<BufferId, Buffer>,
+    target: &Target,
     body: Vec<Stmt>,
-    peels: bool,
 ) -> Vec<Stmt> {
     map_loops(body, &mut |own| match own.kind {
         Run::Strip { lanes, repeatable } if fits_in_lanes(terms, buffers, &own.body) => {
-            let tail = match (repeatable, peels) {
+            let tail = match (repeatable, target.has(Features::HVX)) {
                 (false, _) => Tail::Scalar,
                 (true, false) => Tail::Overlapping,
                 (true, true) => Tail::Peeled,
             };
-            strip(terms, own, lanes.into(), tail)
+            let masks = lanes > 1 && prefers_masks(terms, buffers, target, &own.body);
+            strip(terms, own, lanes.into(), tail, masks)
         }
         Run::Strip { .. } => vec![Stmt::For(Loop { kind: Run::Serial, ..own })],
         _ => vec![Stmt::For(own)],
@@ -66,7 +70,22 @@ fn fits_in_lanes(terms: &Terms, buffers: &PrimaryMap<BufferId, Buffer>, body: &[
     bytes <= MAX_LANE_STORAGE
 }
 
-fn strip(terms: &mut Terms, own: Loop, lanes: i64, tail: Tail) -> Vec<Stmt> {
+/// A lane that runs a whole reduction is too much work to leave to scalar code.
+fn prefers_masks(
+    terms: &Terms,
+    buffers: &PrimaryMap<BufferId, Buffer>,
+    target: &Target,
+    body: &[Stmt],
+) -> bool {
+    let mut has_loop = false;
+    walk(body, &mut |stmt| has_loop |= matches!(stmt, Stmt::For(_)));
+    has_loop
+        && outer_buffers(terms, body)
+            .iter()
+            .all(|it| target.has_masked_loads(8 * buffers[it.0].ty.bytes()))
+}
+
+fn strip(terms: &mut Terms, own: Loop, lanes: i64, tail: Tail, masks: bool) -> Vec<Stmt> {
     let (addresses, values, inner) = Default::default();
     let mut interior = Interior {
         counter: own.counter,
@@ -81,6 +100,17 @@ fn strip(terms: &mut Terms, own: Loop, lanes: i64, tail: Tail) -> Vec<Stmt> {
     let lanes = if lanes / period >= 8 { lanes / period } else { lanes };
     let count = terms.extent(each.first, each.last);
     let (mut stmts, covered) = vectors(terms, &each, &body, (count, lanes), tail);
+
+    if masks && period == 1 && (each.first, each.last) == (own.first, own.last) {
+        let left = terms.sub(count, covered);
+        let lane = Loop::counting(terms, left, Run::Lanes(lanes as u16));
+        let base = terms.add(own.first, covered);
+        let (at, is_needed) = (terms.add(base, lane.counter), terms.le(lane.first, lane.last));
+        let body = substituted(terms, &body, own.counter, at);
+        let tail = lane.around(terms, body);
+        stmts.extend(branch(terms, is_needed, tail, Vec::new()));
+        return stmts;
+    }
 
     // One loop takes both edges, by stepping over what the vectors have covered.
     let (covered, all) = (terms.times(covered, period), terms.extent(own.first, own.last));

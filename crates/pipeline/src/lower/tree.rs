@@ -2,7 +2,7 @@
 
 use cranelift_entity::PrimaryMap;
 
-use crate::term::{BufferId, Substitution, Term, Terms};
+use crate::term::{BufferId, Kind, Substitution, Term, Terms};
 use crate::{Request, Type};
 
 pub(crate) struct Tree {
@@ -263,4 +263,26 @@ pub(crate) fn substituted(
     value: Term,
 ) -> Vec<Stmt> {
     Substitution::of(terms, [(variable, value)]).body(terms, body)
+}
+
+/// The buffers that some statements use but do not allocate, and whether they write each.
+pub(crate) fn outer_buffers(terms: &Terms, body: &[Stmt]) -> Vec<(BufferId, bool)> {
+    let (mut roots, mut written, mut own) = (Vec::new(), Vec::new(), Vec::new());
+    walk(body, &mut |stmt| {
+        roots.extend(stmt.terms());
+        match stmt {
+            Stmt::Store(writes) => written.extend(writes.iter().map(|it| it.buffer)),
+            Stmt::Allocate(buffer, _) => own.push(*buffer),
+            _ => {}
+        }
+    });
+    let read = terms
+        .accesses(roots)
+        .into_iter()
+        .filter_map(|it| if let Kind::Load(buffer) = terms[it].kind { Some(buffer) } else { None });
+    let mut all: Vec<BufferId> =
+        read.chain(written.iter().copied()).filter(|it| !own.contains(it)).collect();
+    all.sort_unstable();
+    all.dedup();
+    all.into_iter().map(|buffer| (buffer, written.contains(&buffer))).collect()
 }

@@ -164,8 +164,17 @@ impl Run {
 
     /// Narrow components that fill an integer travel as one: shifts are cheaper than shuffles.
     fn whole_type(&self, function: &Function) -> Type {
+        // Unless they are only being moved, and so were never wide.
+        let is_moved = |member: &Member| {
+            let value = function[member.inst].args[1];
+            matches!(function[value].op, Op::Load(_) | Op::Const(_) | Op::Extract)
+        };
+        let stays_narrow = self.stores
+            && self.bytes == 1
+            && self.components() == 4
+            && self.members.iter().all(is_moved);
         match self.bytes * i64::from(self.components()) {
-            total @ (2 | 4) => Type::int(total as u32 * 8),
+            total @ (2 | 4) if !stays_narrow => Type::int(total as u32 * 8),
             _ => moved_type(function, self.members[0].inst).with_lanes(self.components()),
         }
     }

@@ -152,9 +152,18 @@ impl Widener<'_> {
         }
     }
 
+    /// Pixels are taken apart a register at a time, where any shuffle of two is one instruction.
+    pub(super) fn dense_block_lanes(&self, ty: Type) -> u16 {
+        let register = (i64::from(self.target.vector_bytes()) / self.element_bytes(ty)) as u16;
+        match ty.lanes <= 4 && self.target.has(manylane_target::Features::AVX512_ICELAKE) {
+            true => register.min(self.gang.lanes),
+            false => self.block_lanes(ty),
+        }
+    }
+
     /// Loads everything from the first lane's address to the last one's, and takes it apart.
     fn load_dense(&mut self, place: Place, stride: u16) -> Values {
-        let block = self.block_lanes(place.ty);
+        let block = self.dense_block_lanes(place.ty);
         let last = self.gang.lanes / block * stride - 1;
         let gap = stride - place.ty.lanes;
         let mut piece = |index: u16| {

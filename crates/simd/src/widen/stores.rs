@@ -101,6 +101,7 @@ impl Widener<'_> {
                 self.store_piece(place, lanes - 1, 0, backward);
             }
             Layout::Dense { stride } if stride == place.ty.lanes => {
+                let block = self.dense_block_lanes(place.ty);
                 let mixed = transposes::mix(&mut self.b, components.into(), block);
                 for index in 0..lanes / block * stride {
                     let first = index / stride * block;

@@ -3,7 +3,8 @@
 //! Where all lanes of a register read close to the first, two loads and a permutation replace the
 //! gather. Only bytes between the first lane's and the last's are read, and those are in the object.
 
-use manylane_ir::{BinaryOp, CastOp, Comparison, Op, Type, UnaryOp, Value};
+use manylane_ir::{Access, BinaryOp, CastOp, Comparison, Op, Type, UnaryOp, Value};
+use manylane_target::Features;
 use smallvec::smallvec;
 
 use super::Widener;
@@ -31,8 +32,10 @@ impl Widener<'_> {
         otherwise: impl FnOnce(&mut Self) -> Values,
     ) -> Option<Values> {
         let (bytes, lanes) = (self.element_bytes(place.ty), self.window_lanes());
-        let fits = !place.ty.is_vector()
-            && bytes <= i64::from(place.access.align.min(4))
+        let whole = bytes * i64::from(place.ty.lanes);
+        let is_element = !place.ty.is_vector() && bytes <= i64::from(place.access.align.min(4));
+        let is_bytes = whole <= 8 && bytes <= 4 && self.target.has(Features::AVX512_ICELAKE);
+        let fits = (is_element || is_bytes)
             && self.gang.lanes >= lanes
             && self.origins.is_near(place.pointer)
             && self.has_masked_access(place.ty);
@@ -47,8 +50,8 @@ impl Widener<'_> {
         let distances = self.b.binary_imm(BinaryOp::Shl, distances, shift);
         let spans = self.b.shuffle(&[distances], all.clone().map(|lane| lane | (lanes - 1)));
         // Narrow lanes have room to spare in one register.
-        let registers = if bytes == 4 { 2 } else { 1 };
-        let reach = i64::from(registers * self.target.vector_bytes());
+        let registers = if bytes == 4 || !is_element { 2 } else { 1 };
+        let reach = i64::from(registers * self.target.vector_bytes()) - whole + 1;
         let bounds = self.b.binary_imm(BinaryOp::Umin, spans, reach - 1);
         let inside = self.b.compare(Comparison::Ule, distances, bounds);
         let holds = self.b.emit(Op::Reduce(BinaryOp::And), Type::BOOL, &[inside]);
@@ -59,12 +62,16 @@ impl Widener<'_> {
                     [distances, spans].map(|whole| this.b.shuffle(&[whole], start..start + lanes));
                 let address = this.address(place, start, 0);
                 match bytes {
-                    4 => this.pick_words(place, address, distances, spans),
-                    _ => this.pick_narrow(place, address, distances, spans),
+                    _ if !is_element => this.pick_bytes(place, address, distances, spans),
+                    4 => smallvec![this.pick_words(place, address, distances, spans)],
+                    _ => smallvec![this.pick_narrow(place, address, distances, spans)],
                 }
             });
-            let parts: Values = parts.collect();
-            smallvec![this.b.concat(&parts)]
+            let parts: Vec<Values> = parts.collect();
+            let join = |component: usize| {
+                this.b.concat(&parts.iter().map(|it| it[component]).collect::<Values>())
+            };
+            (0..place.ty.lanes.into()).map(join).collect()
         };
         Some(self.either(holds, through_windows, otherwise))
     }
@@ -136,9 +143,51 @@ impl Widener<'_> {
         let picked = self.b.emit(Op::Permute, words, &[window, indices]);
         let counts = self.b.binary_imm(BinaryOp::Shl, distances, 3);
         let shifted = self.b.binary(BinaryOp::Lshr, picked, counts);
-        let narrowed = self.b.resize(shifted, bits, false);
-        match place.ty.is_float() {
-            true => self.b.cast(CastOp::Bitcast, narrowed, words.with_element(place.ty)),
+        self.element_of(shifted, place.ty)
+    }
+
+    /// Gives each lane two words of bytes from any position, and takes its components out of them.
+    fn pick_bytes(
+        &mut self,
+        place: Place,
+        address: Value,
+        distances: Value,
+        spans: Value,
+    ) -> Values {
+        let (words, bits) = (self.b.ty(distances), Type::int(place.ty.bits()));
+        let bytes = Type::I8.with_lanes(8 * words.lanes);
+        let span = self.b.extract(spans, 0);
+        let last = self.b.binary_imm(BinaryOp::Add, span, i64::from(place.ty.bytes(64)) - 1);
+        let last = self.b.resize(last, Type::I8, false);
+        let last = self.b.splat(last, bytes.lanes);
+        let places =
+            self.b.function.constant_lanes(Type::I8, &Vec::from_iter(0..bytes.lanes.into()));
+        let mask = self.b.compare(Comparison::Ule, places, last);
+        let window = self.b.emit(Op::MaskedLoad(Access::aligned(1)), bytes, &[address, mask]);
+
+        let repeated = self.b.binary_imm(BinaryOp::Mul, distances, 0x0101_0101);
+        let indices = [0x0302_0100, 0x0706_0504]
+            .map(|steps| self.b.binary_imm(BinaryOp::Add, repeated, steps));
+        let indices = self.b.concat(&indices);
+        let indices = self.b.cast(CastOp::Bitcast, indices, bytes);
+        let indices = self.b.resize(indices, Type::I32, false);
+        let picked = self.b.emit(Op::Permute, bytes, &[window, indices]);
+        let picked = self.b.cast(CastOp::Bitcast, picked, words.with_lanes(2 * words.lanes));
+        let component = |index: u16| {
+            let position = u32::from(index) * bits.bits();
+            let first = (position / 32) as u16 * words.lanes;
+            let word = self.b.shuffle(&[picked], first..first + words.lanes);
+            let shifted = self.b.binary_imm(BinaryOp::Lshr, word, (position % 32).into());
+            self.element_of(shifted, place.ty)
+        };
+        (0..place.ty.lanes).map(component).collect()
+    }
+
+    /// The low bits of each word, as lanes of `ty`'s element.
+    fn element_of(&mut self, words: Value, ty: Type) -> Value {
+        let narrowed = self.b.resize(words, Type::int(ty.bits()), false);
+        match ty.is_float() {
+            true => self.b.cast(CastOp::Bitcast, narrowed, self.b.ty(words).with_element(ty)),
             false => narrowed,
         }
     }

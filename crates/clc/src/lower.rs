@@ -11,15 +11,16 @@ mod variable;
 use std::collections::VecDeque;
 
 use cranelift_entity::SecondaryMap;
-use manylane_ir::{self as ir, AddressSpace, FuncId, Global, GlobalData, Module, Relocation};
-use rustc_hash::FxHashMap;
+use manylane_ir::{self as ir, AddressSpace, FuncId, Global, GlobalData, Module, Op, Relocation};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Output;
 use crate::check::Checker;
 use crate::diagnostics::Diagnostic;
+use crate::lex::Symbol;
 use crate::source::Span;
 use crate::tree::{Data, Definition, Function, FunctionId, Origin, Program, Storage, VariableId};
-use crate::types::Type;
+use crate::types::{Qualifiers, Type};
 
 /// One IR function that stands for a source function.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -41,15 +42,18 @@ pub struct Unit {
     pending_globals: Vec<(Global, Data)>,
     /// Where each function is defined.
     spans: SecondaryMap<FuncId, Span>,
-    /// What has been referred to and has no definition, and where first.
-    undefined: Vec<(String, Span)>,
+    /// What has no definition: the operation that refers to it, its name and its first use.
+    undefined: Vec<(Op, Symbol, Span)>,
+    /// Whether no other unit can name what this one exports.
+    is_whole_program: bool,
     /// The size of the functions that have been defined.
     values: usize,
 }
 
 /// Lowers a program that has no errors so far.
 pub fn module(check: &mut Checker, output: Output) -> Module {
-    let (mut unit, mut module) = (Unit::default(), Module::new(check.config.address_bits));
+    let mut unit = Unit { is_whole_program: output == Output::Executable, ..Unit::default() };
+    let mut module = Module::new(check.config.address_bits);
     for &id in &check.program.definitions {
         let function = &check.program.functions[id];
         if function.kernel.is_some() {
@@ -75,10 +79,8 @@ pub fn module(check: &mut Checker, output: Output) -> Module {
         }
     }
     unit.complete(check, &mut module);
-    if output == Output::Executable {
-        for (name, span) in &unit.undefined {
-            check.error(*span, format!("'{name}' is declared but never defined"));
-        }
+    if unit.is_whole_program && !unit.undefined.is_empty() {
+        unit.report_undefined(check, &module);
     }
     if let Some(cycle) = ir::link::find_recursion(&module) {
         let message =
@@ -131,7 +133,7 @@ impl Unit {
         let is_imported = function.imported;
         let id = module.functions.push(function);
         if is_imported {
-            self.undefined.push((check.session.symbols[source.name].to_owned(), used_at));
+            self.undefined.push((Op::Call(id), source.name, used_at));
         } else {
             self.pending_functions.push_back((instance, id));
         }
@@ -154,7 +156,11 @@ impl Unit {
         let variable = &check.program.variables[id];
         let (exported, data) = match &variable.storage {
             Storage::Static { definition: Definition::Elsewhere, .. } => {
-                self.undefined.push((check.session.symbols[variable.name].to_owned(), span));
+                self.undefined.push((
+                    Op::GlobalAddress(module.globals.next_key()),
+                    variable.name,
+                    span,
+                ));
                 (true, None)
             }
             Storage::Static { exported, definition: Definition::Initialized(data) } => {
@@ -165,8 +171,14 @@ impl Unit {
                 unreachable!("automatic variables are lowered with their function")
             }
         };
-        let global =
-            self.add_global(check, module, id, variable.ty.qualifiers.space(), exported, data);
+        // Reads of constant memory can be folded, and no one can tell where this variable lies.
+        let Qualifiers { is_const, space, .. } = variable.ty.qualifiers;
+        let is_fixed = is_const && !variable.needs_memory && (self.is_whole_program || !exported);
+        let space = match space {
+            Some(AddressSpace::Global) if is_fixed => AddressSpace::Constant,
+            _ => variable.ty.qualifiers.space(),
+        };
+        let global = self.add_global(check, module, id, space, exported, data);
         self.globals.insert(id, global);
         global
     }
@@ -199,6 +211,20 @@ impl Unit {
         });
         self.pending_globals.extend(data.map(|data| (global, data)));
         global
+    }
+
+    /// A call that a constant condition rules out needs no definition.
+    fn report_undefined(&self, check: &mut Checker, module: &Module) {
+        let functions = module.functions.values();
+        let ops =
+            functions.flat_map(|function| function.instructions().map(|inst| &function[inst].op));
+        let calls: FxHashSet<_> = ops.filter(|op| matches!(op, Op::Call(_))).collect();
+        for (op, name, span) in &self.undefined {
+            if calls.contains(op) || !matches!(op, Op::Call(_)) {
+                let name = &check.session.symbols[*name];
+                check.error(*span, format!("'{name}' is declared but never defined"));
+            }
+        }
     }
 
     /// Defines all that has been declared, and all that that refers to.

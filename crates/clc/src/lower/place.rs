@@ -34,7 +34,10 @@ impl Memory {
 impl Lowering<'_> {
     /// What a pointer to `pointee` points to.
     pub fn memory_at(&self, pointer: Value, pointee: Qualified) -> Memory {
-        Memory { pointer, access: Access::aligned(self.program.types.align_of(pointee)) }
+        // A typedef may ask for more alignment than the next element of an array can have.
+        let first =
+            Memory { pointer, access: Access::aligned(self.program.types.align_of(pointee)) };
+        first.moved(pointer, self.program.types.size_of(pointee.ty))
     }
 
     pub fn offset(&mut self, memory: Memory, bytes: u64) -> Memory {

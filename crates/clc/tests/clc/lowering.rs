@@ -2,7 +2,7 @@
 
 use expect_test::{Expect, expect};
 use manylane_clc::{Dialect, Output};
-use manylane_ir::{Module, Op};
+use manylane_ir::{Access, AddressSpace, Module, Op};
 
 use crate::{compile_for, dialect, module};
 
@@ -71,6 +71,23 @@ fn a_private_table_that_never_changes_is_shared() {
         }
     "#]],
     );
+}
+
+#[test]
+fn a_const_variable_is_in_constant_memory_unless_its_address_is_taken() {
+    let source = "const int read[] = {1, 2}, pointed[] = {3, 4};
+        kernel void k(global int *p) { *p = read[*p] + vload2(0, pointed).x; }";
+    let module = module(source, "-cl-std=CL3.0");
+    let spaces: Vec<_> = module.globals.values().map(|global| global.space).collect();
+    assert_eq!(spaces, [AddressSpace::Constant, AddressSpace::Global]);
+}
+
+#[test]
+fn an_access_claims_only_the_alignment_that_every_element_has() {
+    let source = "typedef int wide __attribute__((aligned(16)));
+        typedef float4 loose __attribute__((aligned(4)));
+        kernel void k(global wide *p, global loose *q, int i) { p[i] = 1; q[i] = 1; }";
+    assert_eq!(count(&module(source, ""), &Op::Store(Access::aligned(4))), 2);
 }
 
 #[test]

@@ -16,6 +16,7 @@ static inline int later(int x) { return x + 1; }
 int next(int *state) { return ++*state; }
 int bump(int *total) { *total += 10; return 1; }
 void nothing(void) {}
+int absent(void);
 void forward(void) { return nothing(); }
 int last(int row[][2], int n) { return row[n - 1][1]; }
 int counter(void) { static int count = 40; return ++count; }
@@ -36,6 +37,7 @@ TEST {
     CHECK(own == 15);
 
     forward();
+    if (sizeof(int) == 8) absent();
     CHECK(counter() == 41 && counter() == 42);
     Range range = {Z + 1, 2};
     callee(out, range);

@@ -9,6 +9,7 @@ constant float third = 1.0f / 3;
 constant float4 spread[2] = {(float4)(1, (float2)(2, 3), 4) * 2, 5};
 global int tally, seeded = sizeof(Item) + 1;
 global int *global where = &seeded;
+const short primes[] = {2, 3, 5};
 
 TEST {
     CHECK(sizeof items == 2 * sizeof(Item) && items[Z].name[1] == 'b' && !items[Z].name[3]);
@@ -17,7 +18,7 @@ TEST {
     CHECK(sizeof squares == 20 && squares[Z + 4] == 16 && !squares[Z + 2] && middle[Z] == 9);
     CHECK(words[Z + 1][3] == 't' && third == (Z + 1.0f) / 3);
     SAME(spread[Z] + spread[Z + 1], (float4)(7, 9, 11, 13));
-    CHECK(tally == 0 && where[Z] == 25);
+    CHECK(tally == 0 && where[Z] == 25 && primes[Z + 2] == 5);
 
     int grid[2][3] = {{Z + 1}, 4, 5};
     CHECK(grid[0][0] == 1 && !grid[0][2] && grid[1][1] == 5 && !grid[1][2]);

@@ -4,6 +4,7 @@ mod divergence;
 mod offsets;
 mod order;
 mod origins;
+mod round;
 mod rules;
 mod shape;
 
@@ -11,5 +12,6 @@ pub use divergence::Divergence;
 pub use offsets::lane_offsets;
 pub use order::Order;
 pub use origins::{Origin, Origins};
+pub use round::Round;
 pub use rules::{Rules, View};
 pub use shape::{Shape, Step};

@@ -9,8 +9,10 @@ use crate::widen::mix;
 /// Rows of this many bytes or more are zipped; shorter ones are shuffled as one vector.
 const ZIPPED_BYTES: u32 = 16;
 
-/// Each column gets a whole transposition of its own, and cleaning up leaves one.
-pub fn transpose_columns(function: &mut Function) {
+/// Says whether there was a column. Each gets a whole transposition of its own, and cleaning up
+/// leaves one.
+pub fn transpose_columns(function: &mut Function) -> bool {
+    let size = function.values.len();
     rewrite(function, |b, inst| {
         let (rows, column) = as_column(b.function, inst)?;
         let (height, row_type) = (rows.len() as u16, b.ty(rows[0]));
@@ -23,6 +25,7 @@ pub fn transpose_columns(function: &mut Function) {
         };
         Some(lanes_from(b, &transposed, column * height, height))
     });
+    function.values.len() > size
 }
 
 /// The rows that a `Concat` takes the same lane of, and that lane.

@@ -27,7 +27,7 @@ impl Widener<'_> {
             let combine = if op == BinaryOp::Sub { BinaryOp::Add } else { op };
             let all = self.contributions(combine, inst.args[1], row);
             let total = reduce_lanes(&mut self.b, combine, all);
-            let place = Place { pointer, row, ty: inst.ty, access: Access::aligned(1) };
+            let place = Place { row, ..Place::new(pointer, inst.ty, Access::aligned(1)) };
             let address = self.safe_address(place, false);
             let old = run(self, &[address, total]);
             let old = self.b.splat(old, self.gang.lanes);

@@ -83,7 +83,7 @@ impl Widener<'_> {
     }
 
     /// One lane of a vector whose lanes are all wanted. A load is cheaper than an extraction.
-    fn by_way_of_stack(&mut self, vector: Value, lane: u16) -> Value {
+    pub(super) fn by_way_of_stack(&mut self, vector: Value, lane: u16) -> Value {
         let ty = self.b.ty(vector).element();
         let bytes = ty.bytes(self.target.address_bits());
         let buffer = match self.parked {

@@ -12,7 +12,7 @@ use crate::{Direction, MemoryForm, RemarkKind};
 impl Widener<'_> {
     pub(super) fn load(&mut self, value: Value, access: Access) -> SmallVec<[Form; 1]> {
         let (pointer, ty) = (self.scalar[value].args[0], self.scalar.ty(value));
-        let place = Place { pointer, row: 0, ty, access };
+        let place = Place::new(pointer, ty, access);
         let copies = self.copies(value);
         if self.shapes.shape(pointer).lanes.is_uniform() {
             self.remark(RemarkKind::Memory(Direction::Load, MemoryForm::Scalar));
@@ -95,6 +95,12 @@ impl Widener<'_> {
         let is_one_instruction = matches!(layout, Layout::Contiguous | Layout::Scattered)
             && !place.ty.is_vector()
             && self.has_masked_access(place.ty);
+        if let (Layout::Scattered, On::Some(mask)) = (layout, on)
+            && !(is_one_instruction && self.target.has_fast_gather())
+            && let Some(safe) = self.made_safe(place, mask)
+        {
+            return self.load_unmasked(Layout::Strided, safe);
+        }
         if is_one_instruction && !matches!(on, On::All) {
             return self.load_masked(layout, place, on);
         }

@@ -18,6 +18,14 @@ pub struct Place {
     /// What one work-item moves.
     pub ty: Type,
     pub access: Access,
+    /// A start and a vector of offsets that take the place of `pointer`, for scattered loads.
+    pub redirected: Option<(Value, Value)>,
+}
+
+impl Place {
+    pub fn new(pointer: Value, ty: Type, access: Access) -> Place {
+        Place { pointer, row: 0, ty, access, redirected: None }
+    }
 }
 
 /// How the addresses of neighbouring lanes relate.
@@ -89,7 +97,13 @@ impl Widener<'_> {
 
     /// The address of a lane's component.
     pub(super) fn address(&mut self, place: Place, lane: u16, component: i64) -> Value {
-        let pointer = self.lane(place.pointer, place.row, lane);
+        let pointer = match place.redirected {
+            Some((start, offsets)) => {
+                let offset = self.by_way_of_stack(offsets, lane);
+                self.b.ptr_add(start, offset)
+            }
+            None => self.lane(place.pointer, place.row, lane),
+        };
         self.b.ptr_add_imm(pointer, component * self.element_bytes(place.ty))
     }
 

@@ -11,7 +11,7 @@ use crate::{Direction, MemoryForm, RemarkKind};
 impl Widener<'_> {
     pub(super) fn store(&mut self, store: Value, access: Access) {
         let (pointer, value) = (self.scalar[store].args[0], self.scalar[store].args[1]);
-        let place = Place { pointer, row: 0, ty: self.scalar.ty(value), access };
+        let place = Place::new(pointer, self.scalar.ty(value), access);
         let copies = self.copies(store);
         if self.shapes.shape(pointer).lanes.is_uniform() {
             self.remark(RemarkKind::Memory(Direction::Store, MemoryForm::Scalar));

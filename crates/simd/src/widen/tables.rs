@@ -1,6 +1,7 @@
-//! Look-ups in a table that fits in a few registers: the table is loaded whole, and permuted.
+//! Scattered loads from an object of known size. A table that fits in a few registers is loaded
+//! whole, and permuted.
 
-use manylane_ir::{BinaryOp, Op, Type, Value};
+use manylane_ir::{BinaryOp, NEAR_LIMIT, Op, Type, Value};
 
 use super::Widener;
 use super::places::Place;
@@ -15,12 +16,8 @@ const MOST_BYTE_ENTRIES: u64 = 256;
 impl Widener<'_> {
     /// A scattered load, if its object is such a table. The mask does not matter.
     pub(super) fn look_up(&mut self, place: Place) -> Option<Value> {
-        let (bytes, origin) = (self.element_bytes(place.ty) as u64, self.origins.of(place.pointer));
-        let size = match origin {
-            Origin::Param(param) => self.scalar.pointer_facts[param].size?,
-            Origin::Global(global) => self.module.globals[global].size,
-            _ => return None,
-        };
+        let (bytes, (start, size)) =
+            (self.element_bytes(place.ty) as u64, self.known_object(place)?);
         let entries = size / bytes;
         let room = match bytes {
             1 => MOST_BYTE_ENTRIES,
@@ -33,16 +30,6 @@ impl Widener<'_> {
             return None;
         }
         let offsets = self.offsets_from_start(place)?;
-        let start = match origin {
-            Origin::Param(param) if 1 << self.scalar.pointer_facts[param].align_log2 >= bytes => {
-                self.lane(param, 0, 0)
-            }
-            Origin::Global(global) if u64::from(self.module.globals[global].align) >= bytes => {
-                let ty = Type::ptr(self.module.globals[global].space);
-                self.b.emit(Op::GlobalAddress(global), ty, &[])
-            }
-            _ => return None,
-        };
         let (entries, lanes) = (entries as u16, self.gang.lanes);
         let length = entries.next_power_of_two().max(lanes);
         let table = self.b.load(place.ty.with_lanes(entries), start, bytes as u32);
@@ -51,6 +38,33 @@ impl Widener<'_> {
         let indices = self.b.shuffle(&[indices], (0..length).map(|lane| lane % lanes));
         let found = self.b.emit(Op::Permute, self.b.ty(table), &[table, indices]);
         Some(self.b.shuffle(&[found], 0..lanes))
+    }
+
+    /// The place with the lanes that are off sent to the start of the object, where they may load.
+    pub(super) fn made_safe(&mut self, place: Place, mask: Value) -> Option<Place> {
+        let needed = u64::from(place.ty.bytes(self.target.address_bits()));
+        let (start, _) =
+            self.known_object(place).filter(|&(_, size)| (needed..=NEAR_LIMIT).contains(&size))?;
+        let offsets = self.offsets_from_start(place)?;
+        let zero = self.b.int(self.b.ty(offsets), 0);
+        Some(Place { redirected: Some((start, self.b.select(mask, offsets, zero))), ..place })
+    }
+
+    /// The start and the size of the place's object, if that is aligned for its elements.
+    fn known_object(&mut self, place: Place) -> Option<(Value, u64)> {
+        let (start, size, align) = match self.origins.of(place.pointer) {
+            Origin::Param(param) => {
+                let facts = self.scalar.pointer_facts[param];
+                (self.lane(param, 0, 0), facts.size?, 1 << facts.align_log2)
+            }
+            Origin::Global(id) => {
+                let global = &self.module.globals[id];
+                let start = self.b.emit(Op::GlobalAddress(id), Type::ptr(global.space), &[]);
+                (start, global.size, global.align.into())
+            }
+            _ => return None,
+        };
+        (self.element_bytes(place.ty) <= align).then_some((start, size))
     }
 
     /// The low 32 bits of each lane's offset in its object.

@@ -152,6 +152,13 @@ fn a_small_table_is_permuted() {
 }
 
 #[test]
+fn a_guarded_gather_never_leaves_its_buffer() {
+    let body = "uint i = a[x] % 600, v = 7; if (i < 300) v = a[i]; out[x] = v;";
+    let expected = ["branch diverges: it depends on the load on line 3", "gather", LOAD, STORE];
+    check(INTS, body, &[1200; 2], line(300), &expected);
+}
+
+#[test]
 fn an_exchange_by_xor_is_a_vector_load() {
     let body = "out[x] = a[x ^ a[0] % 128];";
     check(INTS, body, &[512; 2], line(128), &["one load for all lanes", LOAD, STORE]);

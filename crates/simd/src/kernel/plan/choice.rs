@@ -13,9 +13,6 @@ use crate::{Effort, Gang, Options, prepare};
 /// soon compiled, and a single launch may spend long in it.
 const SHORT_KERNEL: u32 = 12;
 
-/// The fewest lines in a band of a kernel that runs down columns.
-const LEAST_BAND: u32 = 16;
-
 /// Vectors that stay whole need fewer registers and broadcasts than the costs show.
 const WHOLE_BIAS: f32 = 0.75;
 
@@ -57,9 +54,13 @@ pub fn choose(mut whole: Function, setting: &Setting, options: &Options) -> (Fun
     let (needs, facts, native) = (Needs::of(&whole), setting.facts, setting.native_lanes());
     let mut split = whole.clone();
     prepare::expand_small_copies(&mut split);
+    let mut whole_bias = WHOLE_BIAS;
     if needs.vectors {
         setting.split_vectors(&mut split);
-        prepare::transpose_columns(&mut whole);
+        if prepare::transpose_columns(&mut whole) {
+            // Across lanes, each block would be transposed twice more: in and out.
+            whole_bias /= 2.0;
+        }
         setting.clean_up(&mut whole);
     }
     setting.simplify_addresses(&mut split);
@@ -76,20 +77,26 @@ pub fn choose(mut whole: Function, setting: &Setting, options: &Options) -> (Fun
         _ if needs.sub_groups => (plain, true),
         Some(gang) => (gang, !has_lines),
         None => {
-            let gang =
-                match (is_worth_lanes(&trial, needs.vectors.then_some(&whole), setting), is_full) {
-                    (true, true) => sizing::wide_gang(&trial, has_lines, setting.target),
-                    (true, false) => plain,
-                    (false, true) => sizing::scalar_gang(&trial, setting.target),
-                    (false, false) => Gang { lanes: 1, rows: 1 },
-                };
+            let gang = match (
+                is_worth_lanes(
+                    &trial,
+                    needs.vectors.then(|| cost::whole_cost(&whole, setting) * whole_bias),
+                    setting,
+                ),
+                is_full,
+            ) {
+                (true, true) => sizing::wide_gang(&trial, has_lines, setting.target),
+                (true, false) => plain,
+                (false, true) => sizing::scalar_gang(&trial, setting.target),
+                (false, false) => Gang { lanes: 1, rows: 1 },
+            };
             let room = [width, height].map(|length| length.unwrap_or(u64::MAX));
             sizing::fitted(gang, room, split.slots.values().map(|slot| u64::from(slot.size)).sum())
         }
     };
     let mut band = if rows_in_line { 1 } else { gang.rows.into() };
     if let Some(step) = trial.traits.column_step.filter(|_| space == Space::Grid && !rows_in_line) {
-        band = band.max(LEAST_BAND).max((CACHE_LINE / step).next_power_of_two());
+        band = band.max((CACHE_LINE / step).next_power_of_two());
     }
     // HVX has no narrower registers, so a narrower gang of small integers would be scalar.
     let is_hvx = setting.target.arch == Arch::Hexagon;
@@ -174,12 +181,10 @@ fn choose_axes(
     ([0, 1, 2], straight)
 }
 
-/// `whole` is the kernel with its own vectors, if it has any.
-fn is_worth_lanes(trial: &Trial, whole: Option<&Function>, setting: &Setting) -> bool {
+/// `whole` is the cost of the kernel with its own vectors, if it has any.
+fn is_worth_lanes(trial: &Trial, whole: Option<f32>, setting: &Setting) -> bool {
     // Components that do not fit in registers cost a store and a load each time.
     let crowding = trial.traits.pressure as f32 / setting.target.vector_registers() as f32;
-    let alone = whole.map_or(trial.costs.alone, |whole| {
-        cost::whole_cost(whole, setting) * WHOLE_BIAS / crowding.clamp(1.0, 1.6)
-    });
+    let alone = whole.map_or(trial.costs.alone, |whole| whole / crowding.clamp(1.0, 1.6));
     !trial.traits.may_spin && trial.costs.in_gang < alone
 }

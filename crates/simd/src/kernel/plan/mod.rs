@@ -10,6 +10,7 @@ mod walks;
 use manylane_ir::{Function, Type};
 
 pub use choice::choose;
+pub use traits::CACHE_LINE;
 
 use super::regions::capacity;
 use crate::Gang;

@@ -2,7 +2,7 @@
 
 use manylane_target::{Arch, Target};
 
-use super::Trial;
+use super::{CACHE_LINE, Trial};
 use crate::Gang;
 
 /// About how many machine instructions the wide version may have.
@@ -61,7 +61,9 @@ pub fn scalar_gang(trial: &Trial, target: &Target) -> Gang {
     let carries_little = |carried| (1..=2 * target.vector_bytes() / 4).contains(&carried);
     let is_plain = !traits.has_erratic_branch && traits.instructions < INSTRUCTION_BUDGET;
     let rows = if is_plain && traits.carried.is_some_and(carries_little) { USUAL_ROWS } else { 1 };
-    Gang { lanes: 1, rows: rows as u16 }
+    // Rows that together fill the cache lines of a column.
+    let filling = traits.column_step.filter(|_| is_plain).map_or(1, |step| CACHE_LINE / step);
+    Gang { lanes: 1, rows: 1 << rows.max(filling.min(USUAL_ROWS)).ilog2() }
 }
 
 /// Shrinks a gang to a space of these lengths, and to the budget for private memory. Also says

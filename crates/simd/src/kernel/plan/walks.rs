@@ -3,19 +3,15 @@
 //! One round of such a loop is a gather. Several rounds together are a vector load for each lane
 //! and a transposition, so the loop is unrolled until regrouping can see that.
 
-use manylane_ir::cfg::LoopData;
-use manylane_ir::{BinaryOp, Block, CastOp, EntitySet, Function, Op, Terminator, Value};
-use rustc_hash::FxHashMap;
+use manylane_ir::{Block, EntitySet, Function, Op, Terminator, Value};
 
-use crate::analysis::{Divergence, Order};
+use crate::analysis::{Divergence, Order, Round};
 
 /// The bytes that each lane should load at once.
 const PIECE_BYTES: i64 = 16;
 
 /// The most instructions that a loop may become.
 const UNROLLED_BUDGET: usize = 600;
-
-const DEEPEST: u32 = 10;
 
 /// The loops to unroll, and the accesses that gain by it.
 #[derive(Default)]
@@ -44,7 +40,7 @@ pub fn find(function: &Function, order: &Order, shapes: &Divergence) -> Walks {
             let is_apart =
                 !step.is_uniform() && step.stride().is_none_or(|s| s.abs() >= PIECE_BYTES);
             let advance =
-                round.advance(pointer, 0).filter(|advance| matches!(advance, 1 | 2 | 4 | 8))?;
+                round.advance(pointer).filter(|advance| matches!(advance, 1 | 2 | 4 | 8))?;
             is_apart.then_some((inst, advance))
         };
         let found: Vec<_> = insts().filter_map(walking).collect();
@@ -58,62 +54,4 @@ pub fn find(function: &Function, order: &Order, shapes: &Divergence) -> Walks {
         }
     }
     walks
-}
-
-/// How values change from one round of a loop to the next.
-struct Round<'a> {
-    function: &'a Function,
-    params: &'a [Value],
-    next: Vec<Value>,
-    inside: EntitySet<Value>,
-}
-
-impl<'a> Round<'a> {
-    fn new(function: &'a Function, data: &LoopData) -> Round<'a> {
-        let mut inside = EntitySet::new();
-        for block in data.blocks.iter().map(|&block| &function[block]) {
-            inside.extend(block.params.iter().chain(&block.insts).copied());
-        }
-        // The loop has one path, on which parameters only rename.
-        let mut names = FxHashMap::default();
-        let mut next = Vec::new();
-        for edge in data.blocks.iter().flat_map(|&block| function[block].terminator.edges()) {
-            let args = edge.args.iter().map(|arg| *names.get(arg).unwrap_or(arg)).collect();
-            if edge.block == data.header {
-                next = args;
-            } else {
-                names.extend(function[edge.block].params.iter().copied().zip(args));
-            }
-        }
-        Round { function, params: &function[data.header].params, next, inside }
-    }
-
-    /// The constant by which a value grows in each round.
-    fn advance(&self, value: Value, depth: u32) -> Option<i64> {
-        let inst = &self.function[value];
-        let operand = |index: usize| self.advance(inst.args[index], depth + 1);
-        let constant = || self.function.as_signed(inst.args[1]);
-        match inst.op {
-            _ if !self.inside.contains(value) => Some(0),
-            _ if depth == DEEPEST => None,
-            Op::Param => {
-                let next =
-                    &self.function[self.next[self.params.iter().position(|&p| p == value)?]];
-                let adds = next.op == Op::Binary(BinaryOp::Add) && next.args[0] == value;
-                adds.then(|| self.function.as_signed(next.args[1]))?
-            }
-            Op::PtrAdd | Op::Binary(BinaryOp::Add) => operand(0)?.checked_add(operand(1)?),
-            Op::Binary(BinaryOp::Sub) => operand(0)?.checked_sub(operand(1)?),
-            Op::Binary(BinaryOp::Mul) if constant().is_some() => {
-                operand(0)?.checked_mul(constant()?)
-            }
-            Op::Binary(BinaryOp::Shl) if constant().is_some() => {
-                operand(0)?.checked_mul(1 << (constant()? & 31))
-            }
-            Op::Cast(CastOp::Sext | CastOp::Zext | CastOp::Trunc | CastOp::Space) => operand(0),
-            ref op => {
-                (op.is_pure() && (0..inst.args.len()).all(|i| operand(i) == Some(0))).then_some(0)
-            }
-        }
-    }
 }

@@ -390,7 +390,10 @@ impl Scheduler {
                     end.wait()?;
                 }
                 if let Some(start) = &start {
+                    // The device's clock may be a little ahead, but the command has ended by now.
                     let times = [start.time()?, end.time()?];
+                    let ahead = times[1].saturating_sub(process::now());
+                    let times = times.map(|time| time - ahead);
                     event.stamp(Stage::Running, || times[0]);
                     event.stamp(Stage::Finished, || times[1]);
                 }

@@ -7,6 +7,7 @@ use std::sync::{Mutex, OnceLock};
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUmemoryPool, CUresult, CUstream};
 
 use super::fence::Clock;
+use super::staging::Staging;
 use crate::device::DeviceInfo;
 use crate::{Error, ErrorKind, Result, ensure, process};
 
@@ -48,6 +49,7 @@ unsafe impl<T> Sync for Raw<*mut T> {}
 pub struct Gpu {
     pub info: DeviceInfo,
     pub clock: Mutex<Clock>,
+    pub staging: Mutex<Staging>,
     device: CUdevice,
     has_pools: bool,
     generation: u32,
@@ -74,9 +76,8 @@ impl Drop for Entered {
 
 impl Gpu {
     pub fn new(device: CUdevice, info: DeviceInfo, has_pools: bool) -> &'static Gpu {
-        let (generation, clock, session) =
-            (process::generation(), Mutex::default(), OnceLock::new());
-        Box::leak(Box::new(Gpu { info, clock, device, has_pools, generation, session }))
+        let (generation, (clock, staging, session)) = (process::generation(), Default::default());
+        Box::leak(Box::new(Gpu { info, clock, staging, device, has_pools, generation, session }))
     }
 
     pub fn enter(&'static self) -> Result<Entered> {

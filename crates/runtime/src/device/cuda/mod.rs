@@ -12,6 +12,7 @@ mod grids;
 mod kernel;
 mod memory;
 mod plans;
+mod staging;
 mod stream;
 #[cfg(test)]
 mod tests;

@@ -8,6 +8,7 @@ use cudarc::driver::sys::{self, CUmemorytype, CUstream};
 
 use super::fence::{CudaFence, Passed, is_done, wait_until};
 use super::gpu::{Gpu, Raw, cu, new_stream};
+use super::staging;
 use crate::Result;
 use crate::device::{Fence, Fences, Fill, Place, Stream, Strided, Transfer};
 
@@ -52,27 +53,41 @@ impl CudaStream {
             Place::Host(address) => (CUmemorytype::CU_MEMORYTYPE_HOST, address as *mut _, 0),
             Place::Device(address) => (CUmemorytype::CU_MEMORYTYPE_DEVICE, null_mut(), address),
         };
-        (0..depth).try_for_each(|z| {
+        // One call takes many slices only if each is a whole number of rows from the last.
+        let [target_pitch, source_pitch] = [to, from].map(|side| side.row_pitch.max(width));
+        let is_regular = to.slice_pitch.is_multiple_of(target_pitch)
+            && from.slice_pitch.is_multiple_of(source_pitch);
+        let slices = if is_regular { depth } else { 1 };
+        (0..depth).step_by(slices).try_for_each(|z| {
             let (source, target) = (side(from.row(0, z)), side(to.row(0, z)));
-            let slice = sys::CUDA_MEMCPY2D {
+            let part = sys::CUDA_MEMCPY3D {
                 srcXInBytes: 0,
                 srcY: 0,
+                srcZ: 0,
+                srcLOD: 0,
                 srcMemoryType: source.0,
                 srcHost: source.1,
                 srcDevice: source.2,
                 srcArray: null_mut(),
-                srcPitch: from.row_pitch.max(width),
+                reserved0: null_mut(),
+                srcPitch: source_pitch,
+                srcHeight: height.max(from.slice_pitch / source_pitch),
                 dstXInBytes: 0,
                 dstY: 0,
+                dstZ: 0,
+                dstLOD: 0,
                 dstMemoryType: target.0,
                 dstHost: target.1,
                 dstDevice: target.2,
                 dstArray: null_mut(),
-                dstPitch: to.row_pitch.max(width),
+                reserved1: null_mut(),
+                dstPitch: target_pitch,
+                dstHeight: height.max(to.slice_pitch / target_pitch),
                 WidthInBytes: width,
                 Height: height,
+                Depth: slices,
             };
-            cu!(cuMemcpy2DAsync_v2(&raw const slice, self.for_work()))
+            cu!(cuMemcpy3DAsync_v2(&raw const part, self.for_work()))
         })
     }
 }
@@ -80,6 +95,10 @@ impl CudaStream {
 impl Stream for CudaStream {
     unsafe fn copy(&self, transfer: &Transfer) -> Result<()> {
         let _entered = self.gpu.enter()?;
+        // SAFETY: the caller's promise.
+        if let Some(outcome) = unsafe { staging::copy(self.gpu, self.raw.0, transfer) } {
+            return outcome;
+        }
         let Place::Host(_) = transfer.to.start else { return self.copy_box(transfer) };
         // Unless the memory is pinned, the driver would itself wait, and spin while it did.
         self.drain()?;

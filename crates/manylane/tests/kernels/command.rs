@@ -53,9 +53,10 @@ impl Folder {
     }
 
     fn write_npy<T: Pod>(&self, name: &str, dtype: &str, order: char, shape: &str, data: &[T]) {
+        let dtype = if dtype.starts_with('[') { dtype.into() } else { format!("'{dtype}'") };
         let fortran = if order == 'F' { "True" } else { "False" };
         let header =
-            format!("{{'descr': '{dtype}', 'fortran_order': {fortran}, 'shape': {shape}, }}");
+            format!("{{'descr': {dtype}, 'fortran_order': {fortran}, 'shape': {shape}, }}");
         let header = format!("{header:117}\n");
         self.write(
             name,
@@ -96,6 +97,24 @@ fn a_flat_kernel_covers_a_whole_matrix() {
     folder.write_npy("x.npy", "<f4", 'C', "(2, 1, 2, 2)", &[1.0f32; 8]);
     folder.run("run k.cl x.npy 3 out:y.npy --options -cl-mad-enable");
     assert_eq!(folder.read_npy("y.npy"), (vec![2, 1, 2, 2], vec![3.0f32; 8]));
+}
+
+#[test]
+fn structured_arrays_are_structs() {
+    let folder = Folder::with(
+        "typedef struct { char tag; int count; } Entry;
+        kernel void k(global const Entry *all, Entry one, global int *sums) {
+            sums[get_global_id(0)] = all[get_global_id(0)].count + one.tag;
+        }",
+    );
+    let (aligned, packed) =
+        ("[('tag', '|i1'), ('', '|V3'), ('n', '<i4')]", "[('tag', '|i1'), ('n', '<i4')]");
+    folder.write_npy("all.npy", aligned, 'C', "(2,)", &[0, 10, 0, 20]);
+    folder.write_npy("one.npy", aligned, 'C', "()", &[3, 0]);
+    folder.run("run k.cl all.npy one.npy out:sums.npy");
+    assert_eq!(folder.read_npy("sums.npy"), (vec![2], vec![13, 23]));
+    folder.write_npy("all.npy", packed, 'C', "(2,)", &[0u8; 10]);
+    folder.fails("run k.cl all.npy one.npy out:sums.npy", "align=True");
 }
 
 #[test]
@@ -166,6 +185,7 @@ fn bad_input_is_named_and_nothing_is_lost() {
         ("run k.cl x.npy 2 out:y.png", "a picture's size"),
         ("run k.cl x.npy 2 out:no/y.npy", "does not exist"),
         ("run k.cl x.npy 2 out:y.npy --device 99", "there is no device `99`"),
+        ("run k.cl null 2 out:y.npy:4", "outside its buffers"),
         ("run wrong.cl", "wrong.cl:2:3"),
         ("compile k.cl -o ./k.cl", "would replace the source"),
         ("compile k.cl -k shift", "no kernel `shift`, only scale"),

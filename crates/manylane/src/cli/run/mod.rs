@@ -2,6 +2,7 @@
 
 mod argument;
 mod array;
+mod fault;
 mod grid;
 mod npy;
 mod picture;
@@ -100,6 +101,7 @@ pub fn main(options: &Options) -> Result<()> {
         Ok(start.elapsed())
     };
     let (name, device) = (kernel.name(), &context.device().info().name);
+    fault::explain_faults();
     let first = build_time + launch()?;
     eprintln!("{name}: {global} work-items on {device}; built and ran in {first:.1?}");
     placed.iter().try_for_each(|placed| placed.save(&context))?;

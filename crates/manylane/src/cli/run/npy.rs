@@ -33,14 +33,17 @@ fn scalar_of(dtype: &DType) -> Option<(Scalar, bool)> {
 }
 
 pub fn decode(mut data: &[u8], wanted: Wanted) -> Result<Array> {
-    let header = NpyHeader::from_reader(&mut data).context("the .npy header is damaged")?;
+    let header = NpyHeader::from_reader(&mut data)
+        .context("the .npy header is damaged, or names Python objects")?;
     let (dtype, mut shape) =
         (header.dtype(), header.shape().iter().map(|&n| n as usize).collect::<Vec<_>>());
+    if let (DType::Record(_), Wanted::Anything) = (&dtype, wanted) {
+        ensure!(header.order() == Order::C, "save an array of structs in C order");
+        return structs(&dtype, shape, data);
+    }
     let (scalar, big_endian) = scalar_of(&dtype)
         .with_context(|| format!("its type, {}, is not a plain number", dtype.descr()))?;
-    let size = shape.iter().try_fold(scalar.size(), |size, &n| size.checked_mul(n));
-    let data = size.and_then(|size| data.get(..size)).context("the file is cut short")?;
-    ensure!(!data.is_empty(), "the array is empty");
+    let data = elements(data, &shape, scalar.size())?;
 
     let mut bytes = match header.order() {
         Order::C => data.to_vec(),
@@ -72,6 +75,42 @@ pub fn decode(mut data: &[u8], wanted: Wanted) -> Result<Array> {
     }
     shape.reverse();
     Ok(Array { element: Number { scalar, lanes }, extent: shape, bytes })
+}
+
+fn elements<'a>(data: &'a [u8], shape: &[usize], element_size: usize) -> Result<&'a [u8]> {
+    let size = shape.iter().try_fold(element_size, |size, &n| size.checked_mul(n));
+    ensure!(size != Some(0), "the array is empty");
+    size.and_then(|size| data.get(..size)).context("the file is cut short")
+}
+
+/// A structured array, as the bytes of each element.
+fn structs(dtype: &DType, shape: Vec<usize>, data: &[u8]) -> Result<Array> {
+    let size = dtype.num_bytes().filter(|_| alignment(dtype).is_some());
+    let size = size.context("its fields do not lie as C lays them: use little-endian numbers and np.dtype(…, align=True)")?;
+    let bytes = elements(data, &shape, size)?.to_vec();
+    let extent = if shape.is_empty() { vec![1] } else { shape.into_iter().rev().collect() };
+    Ok(Array { element: Number { scalar: Scalar::Uchar, lanes: size }, extent, bytes })
+}
+
+/// The alignment that C gives a type, if C could have laid it out so.
+fn alignment(dtype: &DType) -> Option<usize> {
+    match dtype {
+        DType::Plain(padding) if padding.type_char() == TypeChar::RawData => Some(1),
+        DType::Plain(_) => {
+            scalar_of(dtype).filter(|(_, big_endian)| !big_endian).map(|(scalar, _)| scalar.size())
+        }
+        DType::Array(_, element) => alignment(element),
+        DType::Record(fields) => {
+            let (mut offset, mut largest) = (0usize, 1);
+            for field in fields {
+                largest = alignment(&field.dtype)
+                    .filter(|&align| offset.is_multiple_of(align))?
+                    .max(largest);
+                offset = offset.checked_add(field.dtype.num_bytes()?)?;
+            }
+            offset.is_multiple_of(largest).then_some(largest)
+        }
+    }
 }
 
 fn to_row_major(data: &[u8], shape: &[usize], size: usize) -> Vec<u8> {

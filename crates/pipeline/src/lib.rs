@@ -43,7 +43,7 @@ pub use language::expr::{Expr, Exprs};
 pub use language::func::Func;
 pub use language::input::{Dim, Field, ImageParam, Input, Param};
 pub use language::math::*;
-pub use language::reduction::{argmax, argmin, maximum, minimum, product, sum};
+pub use language::reduction::{Reduction, argmax, argmin, maximum, minimum, product, sum};
 pub use language::schedule::{Directive, LoopKind, LoopLevel, Prefetch, Source, TailStrategy};
 pub use language::types::{Element, Type};
 pub use language::var::{RDom, RVar, Var, vars};

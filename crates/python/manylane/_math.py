@@ -6,10 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-import numpy as np
-
 from . import _native
-from ._expr import Expr, Float, Int, Operand, RDom, Type, UInt, Value, apply, exact, literal
+from ._expr import Expr, Float, Int, RDom, Type, UInt, Value, apply, exact, literal
 from ._func import values_of
 from ._native import HalideError
 
@@ -169,38 +167,36 @@ def mux(index: Value, values: Sequence[Value]) -> Expr:
     return apply("mux", index, *values_of(values))
 
 
-def _reduced(arguments: Sequence[Any]) -> Value:
-    """The operand among `(value)` or `(domain, value)`, either perhaps followed by a name."""
-    *domain, value = (argument for argument in arguments if not isinstance(argument, str))
-    if not isinstance(value, Operand | int | float | np.number):
-        raise TypeError("an inline reduction takes an expression of an RDom")
-    if domain and isinstance(domain[0], RDom):
-        # Ties a value that does not use the domain to it.
-        return select(domain[0].x == domain[0].x, value, value)
-    return value
+def _reduce(name: str, arguments: Sequence[Value | str]) -> tuple[Expr, ...]:
+    """The arguments are `(value)` or `(domain, value)`, either perhaps followed by a name."""
+    *rest, value = (argument for argument in arguments if not isinstance(argument, str))
+    domain = rest[0]._domain if len(rest) == 1 and isinstance(rest[0], RDom) else None
+    if rest and domain is None:
+        raise TypeError(f"{name} takes an expression, perhaps after an RDom")
+    return tuple(map(Expr, _native.reduce(name, domain, exact(value))))
 
 
 def sum(*arguments: Value | str) -> Expr:
-    return _call("sum", _reduced(arguments))
+    return _reduce("sum", arguments)[0]
 
 
 def product(*arguments: Value | str) -> Expr:
-    return _call("product", _reduced(arguments))
+    return _reduce("product", arguments)[0]
 
 
 def minimum(*arguments: Value | str) -> Expr:
-    return _call("minimum", _reduced(arguments))
+    return _reduce("minimum", arguments)[0]
 
 
 def maximum(*arguments: Value | str) -> Expr:
-    return _call("maximum", _reduced(arguments))
+    return _reduce("maximum", arguments)[0]
 
 
 def argmin(*arguments: Value | str) -> tuple[Expr, ...]:
     """The coordinates of the first least value, and then that value."""
-    return tuple(map(Expr, _native.find_best(exact(_reduced(arguments)), False)))
+    return _reduce("argmin", arguments)
 
 
 def argmax(*arguments: Value | str) -> tuple[Expr, ...]:
     """The coordinates of the first greatest value, and then that value."""
-    return tuple(map(Expr, _native.find_best(exact(_reduced(arguments)), True)))
+    return _reduce("argmax", arguments)

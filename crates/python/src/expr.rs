@@ -74,7 +74,7 @@ pub fn apply(name: &str, operands: Vec<Expr>) -> PyResult<Expr> {
     }
     functions!([a]: sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp log erf sqrt
         floor ceil trunc round fract abs is_nan is_inf is_finite popcount count_leading_zeros
-        count_trailing_zeros likely strict_float sum product minimum maximum);
+        count_trailing_zeros likely strict_float);
     functions!([a b]: lt le gt ge eq ne min max atan2 pow hypot absd saturating_add saturating_sub
         halving_add halving_sub rounding_halving_add div_round_to_zero mod_round_to_zero
         widening_add widening_sub widening_mul widening_shift_left widening_shift_right
@@ -114,10 +114,14 @@ pub fn convert(name: &str, ty: &str, value: Expr) -> PyResult<Expr> {
     })
 }
 
-/// `argmax` or `argmin`.
+/// The inline reduction with this name, over `domain` or else over the one that `value` uses.
 #[pyfunction]
-pub fn find_best(value: Expr, greatest: bool) -> PyResult<Vec<Expr>> {
-    wrapped(if greatest { ml::argmax(value.0) } else { ml::argmin(value.0) })
+pub fn reduce(name: &str, domain: Option<&RDom>, value: Expr) -> PyResult<Vec<Expr>> {
+    let reduction: ml::Reduction = name.parse().or_raise()?;
+    wrapped(match domain {
+        Some(domain) => reduction.over(&domain.0, value.0),
+        None => reduction.of(value.0),
+    })
 }
 
 #[pyclass(frozen, eq, hash, from_py_object)]

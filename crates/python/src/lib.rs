@@ -53,7 +53,7 @@ fn command(py: Python, arguments: Vec<OsString>, driver: PathBuf) -> u8 {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::expr::{Expr, RDom, Var, apply, convert, find_best};
+    use super::expr::{Expr, RDom, Var, apply, convert, reduce};
     #[pymodule_export]
     use super::func::{Func, ImageParam, Param};
     #[pymodule_export]

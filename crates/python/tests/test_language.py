@@ -131,6 +131,20 @@ def test_inline_reductions_and_implicit_variables():
     assert np.array(func.realize([2])).tolist() == [0 + 6 - 3 + 6, 6 + 24 - 2 + 6]
 
 
+def test_nested_reductions():
+    r, s = hl.RDom([(0, 5)]), hl.RDom([(1, 2)])
+    func = hl.lambda_func(x, hl.sum(r, hl.maximum(s, (x - r) * s)))
+    expected = [sum(max(x - r, 2 * (x - r)) for r in range(5)) for x in range(4)]
+    assert np.array(func.realize([4])).tolist() == expected
+
+
+def test_a_curve_of_bytes_becomes_a_table():
+    pixels = np.arange(600, dtype="uint16").reshape(2, 300).astype("uint8")
+    func = hl.lambda_func(x, y, hl.u8(5000.0 / (hl.Buffer(pixels)[x, y] + 20.0)))
+    assert "_table" in func.loop_nest()
+    assert np.array_equal(func.realize([300, 2]), 5000 // (pixels.astype(int) + 20))
+
+
 def test_mistakes_are_raised_where_they_are_made():
     for mistake, message in [
         (lambda: hl.u8(x) + 256, "256 does not fit in uint8"),

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::graph::{Graph, callee};
 use crate::Type;
-use crate::language::op::{Math, Op};
+use crate::language::op::Op;
 use crate::term::{Kind, Linear, Range, Term, Terms};
 
 /// The least and greatest value of a term. A missing end is unknown.
@@ -345,12 +345,9 @@ impl<'a> Intervals<'a> {
                 ),
                 &[a],
             ) => a.map(|end| self.terms.make(op, ty, &[end])),
-            (Op::Unary(UnaryOp::Sqrt), &[a]) => {
-                let zero = self.terms.constant(ty, 0);
-                Interval { min: a.min.or(Some(zero)), ..a }.map(|end| {
-                    let natural = self.terms.max(end, zero);
-                    self.terms.make(op, ty, &[natural])
-                })
+            // What may be NaN has no bounds, since its conversion to an integer has none.
+            (Op::Unary(UnaryOp::Sqrt), &[a]) if self.is_negative(a.min?) == Some(false) => {
+                a.map(|end| self.terms.make(op, ty, &[end]))
             }
             (Op::Unary(UnaryOp::Fneg), &[a]) => {
                 a.map(|end| self.terms.make(op, ty, &[end])).flipped()
@@ -363,9 +360,6 @@ impl<'a> Intervals<'a> {
                     max = max.map(|max| self.terms.min(max, greatest));
                 }
                 Interval { min: Some(self.terms.constant(ty, 0)), max }
-            }
-            (Op::Math(Math::Sin | Math::Cos | Math::Tanh), _) => {
-                Interval::between(self.terms.number(ty, -1), self.terms.number(ty, 1))
             }
             (Op::Binary(Smin | Umin | Fmin), &[a, b]) => {
                 Interval { min: self.union(a, b).min, max: self.either(a.max, b.max, Terms::min) }

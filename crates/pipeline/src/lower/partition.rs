@@ -23,7 +23,7 @@ pub(crate) const MAX_LANE_STORAGE: i64 = 2048;
 /// The most iterations that one lane takes, to make the addresses of an upsampling adjacent.
 const MAX_PHASES: i64 = 4;
 
-/// With `peels`, a vector that overlaps the one before gets code of its own, so that the others are
+/// For HVX, a vector that overlaps the one before gets code of its own, so that the others are
 /// all aligned alike.
 pub(crate) fn partition(
     terms: &mut Terms,

@@ -10,10 +10,12 @@ use manylane_ir::{Access, BinaryOp, CastOp, Type, UnaryOp};
 use manylane_target::{Arch, Features, Target};
 
 use super::{Halves, Isa, MaskedAccess, VECTOR_PASSES};
-use crate::llvm::Description;
+use crate::llvm::{Attribute, Description, Val};
 use crate::registers::{Emitter, Parts, Pick, Reg};
 
 pub const REGISTER_BYTES: u32 = 128;
+
+const MOST_OPTIMIZED: usize = 12_000;
 
 pub struct Hexagon;
 
@@ -33,6 +35,15 @@ impl Isa for Hexagon {
 
     fn halves(&self, _: &Target) -> Halves {
         Halves::Nothing
+    }
+
+    /// Several of LLVM's Hexagon passes take quadratic time: minutes, for a function this large.
+    fn finish_function(&self, e: &Emitter, function: Val, size: usize) {
+        if size > MOST_OPTIMIZED {
+            for flag in ["optnone", "noinline"] {
+                e.llvm.add_attribute(function, None, Attribute::Flag(flag));
+            }
+        }
     }
 
     fn has_integer_masks(&self, _: &Target) -> bool {

@@ -52,6 +52,9 @@ pub trait Isa: Sync {
     /// Gives a function that is being defined the attributes that this machine needs.
     fn prepare_function(&self, _: &Emitter, _function: Val) {}
 
+    /// Called when a function has been written, with about how many instructions it came to.
+    fn finish_function(&self, _: &Emitter, _function: Val, _size: usize) {}
+
     fn address_space(&self, _: AddressSpace) -> u32 {
         0
     }

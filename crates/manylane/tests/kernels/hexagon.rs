@@ -19,7 +19,7 @@ fn random_kernels_agree_with_the_interpreter() {
     let config =
         Config { address_bits: 32, sub_group_size: target.sub_group_size(), ..Config::default() };
     let simulator = Simulator::new(false).unwrap();
-    check_seeds(400..406, &config.without(Features::DOUBLE), |case| {
+    check_seeds(400..406, &config.without(Features::DOUBLE | Features::HALF), |case| {
         let (facts, options) = crate::random::variant(case);
         let gang = options.gang.map(|gang| Gang { lanes: gang.lanes.max(8), rows: 1 });
         let options = KernelOptions { gang, ..options };

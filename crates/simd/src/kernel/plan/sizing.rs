@@ -26,7 +26,10 @@ pub fn wide_gang(trial: &Trial, has_lines: bool, target: &Target) -> Gang {
         1 << (3 * target.vector_registers() / registers_each.max(1)).clamp(1, most).ilog2()
     };
     let mut rows = 1;
-    if trial.has_exchange {
+    if target.arch == Arch::Hexagon && trial.costs.per_lane_share() > 0.5 {
+        // What is done lane by lane is written out for each of its many lanes.
+        registers = 1;
+    } else if trial.has_exchange {
         // Permutations are cheap only within a register.
         (registers, rows) = (1, USUAL_ROWS);
     } else if let Some(bytes) = traits.transposed_bytes.filter(|_| has_lines) {

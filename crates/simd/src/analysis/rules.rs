@@ -185,6 +185,15 @@ impl Rules<'_> {
                     Step::UNIFORM => (self.by_alignment(op, ty, x, y, constant))
                         .or_else(|| self.by_hope(op, x.lanes, constant))
                         .unwrap_or(Step::Varying),
+                    // Away from the edges, a reflected coordinate is the one that rises.
+                    _ if self.hopeful
+                        && matches!(
+                            op,
+                            BinaryOp::Smin | BinaryOp::Smax | BinaryOp::Umin | BinaryOp::Umax
+                        ) =>
+                    {
+                        rising(x, y).unwrap_or(Step::Varying)
+                    }
                     _ => Step::Varying,
                 };
                 Shape { lanes, rows: x.rows.join(y.rows).scrambled(), zeros }
@@ -267,12 +276,17 @@ impl Rules<'_> {
         let choose =
             |condition: Step, step| if condition.is_uniform() { step } else { Step::Varying };
         let mut lanes = choose(condition.lanes, either.lanes);
-        if self.hopeful && either.lanes != Step::Varying {
-            let rising = [x, y].into_iter().filter_map(|arm| arm.lanes.stride()).filter(|&s| s > 0);
-            lanes = rising.min().map_or(lanes, Step::By);
+        if self.hopeful {
+            lanes = rising(x, y).unwrap_or(lanes);
         }
         Shape { lanes, rows: choose(condition.rows, either.rows), zeros: either.zeros }
     }
+}
+
+/// The gentlest upward step of two alternatives, unless one of them is scattered.
+fn rising(x: Shape, y: Shape) -> Option<Step> {
+    let strides = [x, y].into_iter().filter_map(|arm| arm.lanes.stride()).filter(|&s| s > 0);
+    strides.min().filter(|_| x.lanes.join(y.lanes) != Step::Varying).map(Step::By)
 }
 
 fn sum(x: Shape, y: Shape, ty: Type) -> Shape {

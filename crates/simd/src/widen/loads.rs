@@ -55,40 +55,45 @@ impl Widener<'_> {
                 |this| this.load_masked(layout, place, on),
             );
         }
-        let hope = self.hoped_step(place).filter(|_| layout == Layout::Scattered);
         if layout == Layout::Scattered
             && let Some(found) = self.look_up(place)
         {
             self.remark(RemarkKind::Memory(Direction::Load, MemoryForm::Shuffled));
             return smallvec![found];
         }
-        let contiguous = |this: &mut Self| this.load_as(Layout::Contiguous, place, on);
-        let scattered = |this: &mut Self| this.load_as(Layout::Scattered, place, on);
-        // What seldom runs had better be short.
-        let compact = |this: &mut Self| this.load_masked(Layout::Scattered, place, on);
-        let (form, values) = match hope {
-            Some(step) if step == self.element_bytes(place.ty) => {
-                let holds = self.has_step(place, step);
-                (MemoryForm::TestedVector, self.either(holds, contiguous, compact))
-            }
-            Some(0) if matches!(on, On::All) => {
-                let holds = self.has_step(place, 0);
-                let one = |this: &mut Self| {
-                    let scalar = this.load_piece(place, 0, 0, 1);
-                    smallvec![this.b.splat(scalar, this.gang.lanes)]
-                };
-                (MemoryForm::TestedVector, self.either(holds, one, compact))
-            }
-            _ if layout == Layout::Scattered
-                && matches!(on, On::All)
-                && let Some(values) = self.load_through_windows(place, scattered) =>
-            {
-                (MemoryForm::TestedVector, values)
-            }
-            _ => (memory_form(layout, place.ty), self.load_as(layout, place, on)),
+        let tested =
+            (layout == Layout::Scattered).then(|| self.load_after_test(place, on)).flatten();
+        let (form, values) = match tested {
+            Some(values) => (MemoryForm::TestedVector, values),
+            None => (memory_form(layout, place.ty), self.load_as(layout, place, on)),
         };
         self.remark(RemarkKind::Memory(Direction::Load, form));
         values
+    }
+
+    /// Loads from scattered addresses, if they probably lie in a way that a test can confirm.
+    fn load_after_test(&mut self, place: Place, on: On) -> Option<Values> {
+        // What seldom runs had better be short.
+        let compact = |this: &mut Self| this.load_masked(Layout::Scattered, place, on);
+        if let Some((layout, step)) = self.hoped_layout(place) {
+            let holds = self.has_step(place, step);
+            return Some(self.either(holds, |this| this.load_as(layout, place, on), compact));
+        }
+        if !matches!(on, On::All) {
+            return None;
+        }
+        if self.hopes.shape(place.pointer).lanes.is_uniform() && !place.ty.is_vector() {
+            let holds = self.has_step(place, 0);
+            let one = |this: &mut Self| {
+                let scalar = this.load_piece(place, 0, 0, 1);
+                smallvec![this.b.splat(scalar, this.gang.lanes)]
+            };
+            return Some(self.either(holds, one, compact));
+        }
+        self.load_through_windows(place, |this| match place.ty.is_vector() {
+ true => compact(this),
+ false => this.load_unmasked(Layout::Scattered, place),
+ })
     }
 
     fn load_as(&mut self, layout: Layout, place: Place, on: On) -> Values {

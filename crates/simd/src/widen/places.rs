@@ -59,10 +59,14 @@ impl Widener<'_> {
     }
 
     pub(super) fn layout(&self, place: Place) -> Layout {
+        self.layout_by(place, self.shapes.shape(place.pointer).lanes)
+    }
+
+    fn layout_by(&self, place: Place, step: Step) -> Layout {
         let bytes = self.element_bytes(place.ty);
         let (components, block) =
             (i64::from(place.ty.lanes), i64::from(self.block_lanes(place.ty)));
-        match self.shapes.shape(place.pointer).lanes {
+        match step {
             Step::By(step) if step == bytes && components == 1 => Layout::Contiguous,
             Step::By(step) if step == -bytes && components == 1 => Layout::Reversed,
             Step::By(step)
@@ -141,12 +145,13 @@ impl Widener<'_> {
         }
     }
 
-    /// The step that scattered addresses of scalars probably have.
-    pub(super) fn hoped_step(&self, place: Place) -> Option<i64> {
-        match self.hopes.shape(place.pointer).lanes {
-            Step::By(step) if !place.ty.is_vector() => Some(step),
-            _ => None,
-        }
+    /// The layout and step of scattered addresses that probably follow one another without a gap.
+    pub(super) fn hoped_layout(&self, place: Place) -> Option<(Layout, i64)> {
+        let size = self.element_bytes(place.ty) * i64::from(place.ty.lanes);
+        let step = self.hopes.shape(place.pointer).lanes;
+        let layout = self.layout_by(place, step);
+        let pays = matches!(layout, Layout::Contiguous | Layout::Dense { .. });
+        (step == Step::By(size) && pays).then_some((layout, size))
     }
 
     /// Tests whether the addresses of all lanes, on or off, are `step` bytes apart.

@@ -47,12 +47,13 @@ impl Widener<'_> {
 
     fn store_row(&mut self, place: Place, value: Value, on: On) {
         let layout = self.layout(place);
-        let bytes = self.element_bytes(place.ty);
-        let form = if layout == Layout::Scattered && self.hoped_step(place) == Some(bytes) {
-            let holds = self.has_step(place, bytes);
+        let form = if layout == Layout::Scattered
+            && let Some((hoped, step)) = self.hoped_layout(place)
+        {
+            let holds = self.has_step(place, step);
             self.either(
                 holds,
-                |this| this.store_as(Layout::Contiguous, place, value, on),
+                |this| this.store_as(hoped, place, value, on),
                 |this| this.store_each_lane(place, value, on),
             );
             MemoryForm::TestedVector

@@ -121,3 +121,24 @@ fn resizing_reads_the_right_pixels_at_any_scale() {
         }
     }
 }
+
+#[test]
+fn packed_pixels_are_resized_and_reflected() {
+    let bytes: Vec<u8> = (0..750u32).map(|i| (i * 89 % 251) as u8).collect();
+    let (pixels, out) = (buffer(&bytes), buffer(&[0u8; 3 * 320]));
+    let check = |column: &str, scale: f32, expected: &dyn Fn(i32) -> i32| {
+        let copy = kernel(&format!(
+            "kernel void k(global uchar *in, float scale, global uchar *out) {{
+                int x = get_global_id(0);
+                vstore3(vload3({column}, in), x, out);
+            }}"
+        ));
+        copy.launch([320], &[&pixels, &scale, &out]).unwrap();
+        let expected = (0..320).flat_map(|x| &bytes[3 * expected(x) as usize..][..3]);
+        assert!(out.to_vec().unwrap().iter().eq(expected), "{column} by {scale}");
+    };
+    for scale in [0.25, 1.25, 2.75, 3.] {
+        check("min((int)(x * scale), 249)", scale, &|x| ((x as f32 * scale) as i32).min(249));
+    }
+    check("min(498 - (x - 2), max(x - 2, 2 - x))", 1., &|x| (500 - x).min((x - 2).abs()));
+}

@@ -153,7 +153,7 @@ impl Sweep<'_> {
                 if meets_others { Some(self.rules.varying()) } else { self.found.shapes[arg] };
             let Some(mut shape) = passed else { continue };
             if let Some(old) = self.found.shapes[param] {
-                shape = shape.join(old);
+                shape = self.rules.join(shape, old);
                 if shape.zeros < old.zeros && self.number >= PATIENT_SWEEPS {
                     shape.zeros = 0;
                 }

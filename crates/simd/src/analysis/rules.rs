@@ -271,13 +271,25 @@ impl Rules<'_> {
         Shape { lanes, rows, zeros: shape.zeros }
     }
 
+    /// The shape of a block parameter that may receive either. A coordinate that some paths or
+    /// turns of a loop pin or reflect is hoped to be left alone.
+    pub fn join(&self, x: Shape, y: Shape) -> Shape {
+        let either = x.join(y);
+        match (x.lanes, y.lanes) {
+            (Step::By(a), Step::By(b)) if self.hopeful && (a > 0) != (b > 0) => {
+                Shape { lanes: Step::By(a.max(b)), ..either }
+            }
+            _ => either,
+        }
+    }
+
     fn select(&self, condition: Shape, x: Shape, y: Shape) -> Shape {
         let either = x.join(y);
         let choose =
             |condition: Step, step| if condition.is_uniform() { step } else { Step::Varying };
         let mut lanes = choose(condition.lanes, either.lanes);
         if self.hopeful {
-            lanes = rising(x, y).unwrap_or(lanes);
+            lanes = rising(x, y).or(either.lanes.stride().map(Step::By)).unwrap_or(lanes);
         }
         Shape { lanes, rows: choose(condition.rows, either.rows), zeros: either.zeros }
     }

@@ -7,12 +7,14 @@ use rustc_hash::FxHashMap;
 /// Brings a function to normal form:
 /// - it is reducible and has no switch;
 /// - one block returns, and paths that cannot happen lead there too;
+/// - each loop is entered by one jump, so that paths that meet there leave its counters uniform;
 /// - each loop is repeated by one block, which does nothing else;
 /// - a value leaves its loop only as the argument of an edge.
 pub fn normalize(function: &mut Function) {
     manylane_opt::lower_switches(function);
     manylane_opt::make_reducible(function);
     unify_returns(function);
+    manylane_opt::make_preheaders(function);
     unify_latches(function);
     close_loops(function);
 }

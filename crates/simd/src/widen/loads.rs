@@ -91,9 +91,9 @@ impl Widener<'_> {
             return Some(self.either(holds, one, compact));
         }
         self.load_through_windows(place, |this| match place.ty.is_vector() {
- true => compact(this),
- false => this.load_unmasked(Layout::Scattered, place),
- })
+            true => compact(this),
+            false => this.load_unmasked(Layout::Scattered, place),
+        })
     }
 
     fn load_as(&mut self, layout: Layout, place: Place, on: On) -> Values {

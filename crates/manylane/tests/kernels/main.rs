@@ -13,4 +13,5 @@ mod math;
 mod offload;
 mod pipelines;
 mod random;
+mod spirv;
 mod targets;

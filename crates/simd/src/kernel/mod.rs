@@ -9,6 +9,7 @@ mod frame;
 mod groups;
 mod ids;
 mod images;
+mod outline;
 mod plan;
 mod regions;
 mod sweep;
@@ -56,7 +57,8 @@ pub fn vectorize_kernel(
     let shared = body.params().to_vec();
     let launch = entry::add_launch_params(&mut body);
     let mut b = Builder::new(&mut body, Function::ENTRY);
-    let mut sweep = Sweep { plan: &plan, setting: &setting, remarks: Vec::new() };
+    let mut sweep =
+        Sweep { plan: &plan, setting: &setting, remarks: Vec::new(), outlined: Vec::new() };
     let bounds = entry::tile_bounds(&mut b, launch, plan.index, &setting);
     totals.iter().for_each(|total| total.begin(&mut b, &shared));
     let group_ids: Option<[Value; 3]> = match regions {
@@ -68,10 +70,13 @@ pub fn vectorize_kernel(
     };
     totals.iter().for_each(|total| total.end(&mut b, &shared));
     b.ret(None);
+    let Sweep { remarks, outlined, .. } = sweep;
+    outlined.into_iter().for_each(|function| _ = module.functions.push(function));
+    let setting = Setting { module, target, facts };
     entry::answer_queries(&mut body, launch, group_ids, &setting);
     setting.finish(&mut body);
 
-    let remarks = remarks::tidy(sweep.remarks);
+    let remarks = remarks::tidy(remarks);
     let layout = frame.layout()?;
     let body = module.functions.push(body);
     module.functions[kernel] =

@@ -1,8 +1,9 @@
 //! The loops that run one region for each gang in a box of work-items.
 
-use manylane_ir::{BinaryOp, Builder, Comparison, Function, Type, Value};
+use manylane_ir::{BinaryOp, Builder, Comparison, EntityRef, FuncId, Function, Type, Value};
 
 use super::ids;
+use super::outline::outline_if_large;
 use super::plan::Plan;
 use crate::edit::counted_loop;
 use crate::gang::Setting;
@@ -15,6 +16,8 @@ pub struct Sweep<'a> {
     pub plan: &'a Plan,
     pub setting: &'a Setting<'a>,
     pub remarks: Vec<Remark>,
+    /// Functions that the loops call, to be added to the module in this order.
+    pub outlined: Vec<Function>,
 }
 
 /// The code for one region.
@@ -35,7 +38,11 @@ impl Sweep<'_> {
         bounds: Bounds,
         is_shortened: bool,
     ) {
-        let versions = self.versions(region, is_shortened);
+        let mut versions = self.versions(region, is_shortened);
+        for version in [&mut versions.wide, &mut versions.edge].into_iter().flatten() {
+            let id = FuncId::new(self.setting.module.functions.len() + self.outlined.len());
+            self.outlined.extend(outline_if_large(version, id, self.setting));
+        }
         let plan = self.plan;
         let [across, down, planes] = plan.axes.map(|axis| bounds[usize::from(axis)]);
         counted_loop(b, planes, 1, |b, plane| {

@@ -202,3 +202,17 @@ fn a_tree_reduction_runs_only_the_gangs_that_work() {
     let expected = ["one load for all lanes", SETTLED, LOAD, STORE];
     check(INTS, body, &[1024; 2], NdRange::new(&[256], &[128]), &expected);
 }
+
+#[test]
+fn a_gang_too_large_for_its_loop_still_knows_its_group() {
+    let step = |i| format!("if (v % 7 == {i} % 7) {{ out[x] += v; v = v * 3 + get_group_id(0); }}");
+    let steps: String = (0..150).map(step).collect();
+    let body = format!("uint v = a[x];\n{steps}");
+    let expected = [
+        "branch diverges: it depends on a variable that work-items set differently",
+        "branch diverges: it depends on the load on line 3",
+        LOAD,
+        STORE,
+    ];
+    check(INTS, &body, &[256; 2], NdRange::new(&[64], &[32]), &expected);
+}

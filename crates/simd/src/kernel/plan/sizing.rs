@@ -33,7 +33,7 @@ pub fn wide_gang(trial: &Trial, has_lines: bool, target: &Target) -> Gang {
         // Permutations are cheap only within a register.
         (registers, rows) = (1, USUAL_ROWS);
     } else if let Some(bytes) = traits.transposed_bytes.filter(|_| has_lines) {
-        (registers, rows) = (registers.min(2), (32 / bytes).min(16));
+        (registers, rows) = (registers.min(2), (CACHE_LINE / bytes).min(16));
     } else if !trial.walks.loops.is_empty() {
         // Each lane is a stream of its own, and the cache follows only so many.
         (registers, rows) = (1, if shares_loads { 8 } else { 2 });
@@ -50,6 +50,8 @@ pub fn wide_gang(trial: &Trial, has_lines: bool, target: &Target) -> Gang {
         rows = (chains(traits.pressure + 1, USUAL_ROWS) / registers).max(1);
     } else if trial.costs.per_lane_share() < 0.5 && traits.pressure < 8 {
         registers = registers.max(2);
+        // The rows of a stencil share most of their loads.
+        rows = if has_lines && traits.accesses > 5 { 2 } else { 1 };
     }
     while registers * rows > (INSTRUCTION_BUDGET / traits.instructions.max(1)).max(1) {
         *(if rows > 1 { &mut rows } else { &mut registers }) /= 2;

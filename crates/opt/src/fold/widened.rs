@@ -33,13 +33,13 @@ impl Folder<'_> {
                 let count = self.as_constant(args[1])?;
                 let (pair, [signed_op, unsigned_op]) = match count {
                     1 => self.as_average(args[0])?,
-                    16 => (self.widened_operands(args[0], Mul)?, [SmulHigh, UmulHigh]),
+                    16 | 32 => (self.widened_operands(args[0], Mul)?, [SmulHigh, UmulHigh]),
                     _ => return None,
                 };
                 let narrow = self.ty(pair.x).bits();
                 // The shift must bring in what the extension would have.
                 let fills_alike = pair.signed == (shift == Ashr) || !pair.signed && count == 1;
-                (fills_alike && (count == 1 || narrow == 16)).then(|| {
+                (fills_alike && (count == 1 || u64::from(narrow) == count)).then(|| {
                     let result = self.binary(
                         if pair.signed { signed_op } else { unsigned_op },
                         pair.x,

@@ -1,7 +1,9 @@
 //! Which instructions can be done in fewer bits.
 
 use manylane_ir::BinaryOp::{self, *};
-use manylane_ir::{Block, CastOp, Comparison, Function, Op, SecondaryMap, Type, UnaryOp, Value};
+use manylane_ir::{
+    Block, CastOp, Comparison, EntitySet, Function, Op, SecondaryMap, Type, UnaryOp, Value,
+};
 
 use crate::{Range, Ranges};
 
@@ -108,8 +110,13 @@ fn readings(op: BinaryOp) -> Option<(BinaryOp, BinaryOp)> {
     pairs.into_iter().find(|&(signed, unsigned)| op == signed || op == unsigned)
 }
 
-/// How many low bits of each integer instruction its users read.
-pub(super) fn demanded_bits(function: &Function, ranges: &Ranges) -> SecondaryMap<Value, u8> {
+/// How many low bits of each integer instruction its users read, given that the 64-bit ones among
+/// `halved` will be narrowed if they can be.
+pub(super) fn demanded_bits(
+    function: &Function,
+    ranges: &Ranges,
+    halved: &EntitySet<Value>,
+) -> SecondaryMap<Value, u8> {
     let cfg = ranges.cfg();
     let mut demanded = SecondaryMap::<Value, u8>::with_capacity(function.values.len());
     for &block in cfg.order.iter().rev() {
@@ -120,6 +127,7 @@ pub(super) fn demanded_bits(function: &Function, ranges: &Ranges) -> SecondaryMa
             let right = data.args.get(1).and_then(|&arg| function.as_constant(arg));
             let is_narrowed = || {
                 operand_type(function, inst).is_some_and(|ty| ty.bits() == 64)
+                    && halved.contains(inst)
                     && site.plan(32, own.into()).is_some()
             };
             let needed = match (&data.op, right) {

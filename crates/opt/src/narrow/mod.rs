@@ -7,6 +7,7 @@
 mod legality;
 
 use manylane_ir::BinaryOp::*;
+use manylane_ir::cfg::Cfg;
 use manylane_ir::{Args, CastOp, EntitySet, Function, Op, SecondaryMap, Type, Value};
 
 use crate::edit::{Replacements, rewrite};
@@ -19,11 +20,11 @@ use legality::{Plan, Site, demanded_bits, operand_type};
 /// narrowed.
 pub fn narrow_integers(function: &mut Function, context: &Context, least_bits: u32) -> bool {
     let ranges = Ranges::new(function, context);
-    let chooser = Chooser {
-        demanded: demanded_bits(function, &ranges),
-        varying: varying(function, ranges.cfg()),
-        in_addresses: address_terms(function, ranges.cfg()),
-    };
+    let varying = varying(function, ranges.cfg());
+    let halved = worth_halving(function, ranges.cfg(), &varying);
+    let demanded = demanded_bits(function, &ranges, &halved);
+    let chooser =
+        Chooser { demanded, varying, halved, in_addresses: address_terms(function, ranges.cfg()) };
     let paying = if least_bits < 32 {
         chooser.paying_chains(function, &ranges, least_bits)
     } else {
@@ -46,9 +47,26 @@ fn source_bits(function: &Function, value: Value) -> Option<u32> {
         .then(|| function.ty(data.args[0]).bits())
 }
 
+/// The instructions that are dear at 64 bits, or whose operands need no lanes packed to be 32.
+fn worth_halving(function: &Function, cfg: &Cfg, varying: &EntitySet<Value>) -> EntitySet<Value> {
+    let mut worth = EntitySet::new();
+    for &inst in cfg.order.iter().flat_map(|&block| &function[block].insts) {
+        let data = &function[inst];
+        let is_packed = |&arg: &Value| {
+            worth.contains(arg) || !varying.contains(arg) || function.ty(arg).lane_bits(64) < 64
+        };
+        let is_dear = matches!(data.op, Op::Binary(Mul | Sdiv | Udiv | Srem | Urem));
+        if is_dear || data.op.is_pure() && data.args.iter().all(is_packed) {
+            worth.insert(inst);
+        }
+    }
+    worth
+}
+
 struct Chooser {
     demanded: SecondaryMap<Value, u8>,
     varying: EntitySet<Value>,
+    halved: EntitySet<Value>,
     in_addresses: EntitySet<Value>,
 }
 
@@ -77,7 +95,10 @@ impl Chooser {
                 source(index).is_some_and(|source| source <= bits)
                     || !self.varying.contains(site.args[index])
             };
-            bits == 32 || data.clone().any(is_narrow) && data.clone().all(is_free)
+            match bits {
+                32 => self.halved.contains(site.inst),
+                _ => data.clone().any(is_narrow) && data.clone().all(is_free),
+            }
         };
         let widths =
             [8, 16, 32].into_iter().filter(|bits| (least_bits..wide.bits()).contains(bits));

@@ -125,7 +125,7 @@ impl Generator<'_> {
                 self.b.resize(clamped, pick(&mut self.random, &TYPES[..2]), false)
             }
             12 => {
-                let (op, count) = pick(&mut self.random, &[(Add, 1), (Mul, 16)]);
+                let (op, count) = pick(&mut self.random, &[(Add, 1), (Mul, 16), (Mul, 32)]);
                 let wide = self.b.binary(op, x, y);
                 let rounded = self.b.binary_imm(Add, wide, self.random.i64(0..2));
                 self.b.binary_imm(pick(&mut self.random, &[Lshr, Ashr]), rounded, count)

@@ -87,11 +87,17 @@ pub fn choose(mut whole: Function, setting: &Setting, options: &Options) -> (Fun
             ) {
                 (true, true) => sizing::wide_gang(&trial, has_lines, setting.target),
                 (true, false) => plain,
+                (false, true) if needs.vectors => {
+                    sizing::whole_gang(&whole, &trial, setting.target)
+                }
                 (false, true) => sizing::scalar_gang(&trial, setting.target),
                 (false, false) => Gang { lanes: 1, rows: 1 },
             };
             let room = [width, height].map(|length| length.unwrap_or(u64::MAX));
-            sizing::fitted(gang, room, split.slots.values().map(|slot| u64::from(slot.size)).sum())
+            let private_bytes = split.slots.values().map(|slot| u64::from(slot.size)).sum();
+            let rows_in_registers = setting.target.vector_registers()
+                / trial.traits.carried.unwrap_or(0).saturating_add(2);
+            sizing::fitted(gang, room, private_bytes, rows_in_registers)
         }
     };
     let mut band = if rows_in_line { 1 } else { gang.rows.into() };

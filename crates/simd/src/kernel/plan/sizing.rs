@@ -1,5 +1,7 @@
 //! How many lanes and rows a gang gets.
 
+use manylane_ir::cfg::reverse_postorder;
+use manylane_ir::{Function, Value};
 use manylane_target::{Arch, Target};
 
 use super::{CACHE_LINE, Trial};
@@ -10,6 +12,12 @@ pub const INSTRUCTION_BUDGET: u32 = 3200;
 
 /// The most private memory that a gang's own copies may take.
 const PRIVATE_BUDGET: u64 = 1 << 20;
+
+/// So many instructions in a row outweigh a mispredicted branch many times.
+const LONG_BLOCK: u32 = 150;
+
+/// So many sums in one loop are independent enough to hide one another's latency.
+const TILE: u32 = 8;
 
 /// More rows than this seldom hide any more latency.
 const USUAL_ROWS: u32 = 4;
@@ -37,6 +45,9 @@ pub fn wide_gang(trial: &Trial, has_lines: bool, target: &Target) -> Gang {
     } else if !trial.walks.loops.is_empty() {
         // Each lane is a stream of its own, and the cache follows only so many.
         (registers, rows) = (1, if shares_loads { 8 } else { 2 });
+    } else if let Some(carried @ TILE..) = traits.carried.filter(|_| shares_loads) {
+        // The source has its own register tile, and spilling it would undo that.
+        rows = 1 << (target.vector_registers() / (carried + 2)).clamp(1, USUAL_ROWS).ilog2();
     } else if let Some(carried) = traits.carried {
         // A short loop whose rows share loads is a matrix product, and wants a register tile.
         let is_product = shares_loads && traits.instructions < 16;
@@ -71,16 +82,47 @@ pub fn scalar_gang(trial: &Trial, target: &Target) -> Gang {
     Gang { lanes: 1, rows: 1 << rows.max(filling.min(USUAL_ROWS)).ilog2() }
 }
 
+/// The gang for code that keeps its own vectors. They fill a register or two, so arithmetic on them
+/// is one chain, and only rows can hide its latency.
+pub fn whole_gang(whole: &Function, trial: &Trial, target: &Target) -> Gang {
+    let traits = &trial.traits;
+    let registers = |inst: &Value| whole.ty(*inst).bytes(64).div_ceil(target.vector_bytes()).max(1);
+    let blocks = reverse_postorder(whole).into_iter();
+    let sizes: Vec<u32> =
+        blocks.map(|block| whole[block].insts.iter().map(registers).sum()).collect();
+    let (total, longest) = (sizes.iter().sum::<u32>(), sizes.iter().copied().max().unwrap_or(0));
+    // A branch on data matters little beside a long stretch without one.
+    let is_straight = !traits.has_erratic_branch || longest >= LONG_BLOCK;
+    let least = scalar_gang(trial, target);
+    if !is_straight || traits.may_spin || traits.instructions <= 6 * traits.accesses {
+        return least;
+    }
+    let live = traits.pressure.div_ceil(target.vector_bytes() / 4) + 1;
+    let fitting =
+        (3 * target.vector_registers() / 2 / live).min(2 * INSTRUCTION_BUDGET / total.max(1));
+    // Each row is also a stream through memory.
+    let most = if traits.instructions > 64 * traits.accesses { 2 * USUAL_ROWS } else { USUAL_ROWS };
+    Gang { lanes: 1, rows: least.rows.max(1 << fitting.clamp(1, most).ilog2()) }
+}
+
 /// Shrinks a gang to a space of these lengths, and to the budget for private memory. Also says
 /// whether its rows must follow one another along the lanes' dimension.
-pub fn fitted(mut gang: Gang, [width, height]: [u64; 2], private_bytes: u64) -> (Gang, bool) {
+pub fn fitted(
+    mut gang: Gang,
+    [width, height]: [u64; 2],
+    private_bytes: u64,
+    rows_in_registers: u32,
+) -> (Gang, bool) {
     let wanted = gang.items();
     while u64::from(gang.lanes / 2) >= width || gang.lanes > 8 && wastes(gang.lanes.into(), width) {
         gang.lanes /= 2;
     }
     let in_line = height == 1 || height < gang.rows.into() && width >= gang.items().into();
-    // What a narrow space takes from the lanes, the rows can make up for.
-    gang.rows = gang.rows.max((wanted / u32::from(gang.lanes)).min(USUAL_ROWS) as u16);
+    // What a narrow space takes from the lanes, the rows can make up for, while they fit.
+    gang.rows = gang.rows.max(
+        (wanted / u32::from(gang.lanes)).min(USUAL_ROWS).min(1 << rows_in_registers.max(1).ilog2())
+            as u16,
+    );
     let overflows = |gang: Gang| match in_line {
         true => wastes(gang.items(), width),
         false => wastes(gang.rows.into(), height),

@@ -112,8 +112,14 @@ fn carried(probe: &Probe) -> Option<u32> {
         data.blocks.iter().any(|&block| probe.instructions(block).any(|i| is_cut(&function[i].op)))
     };
     let candidates = loops.all.keys().filter(|&id| !has_cut(&loops[id])).map(|id| (work(id), id));
-    let (_, hottest) = candidates.max().filter(|&(work, _)| work > 0)?;
-    Some(function[loops[hottest].header].params.iter().map(|&param| registers(probe, param)).sum())
+    let candidates: Vec<(u64, Loop)> = candidates.collect();
+    let &(most, _) = candidates.iter().max().filter(|&&(work, _)| work > 0)?;
+    // Trips are guessed, so any loop near the top may be the hottest.
+    let hot = candidates.into_iter().filter(|&(work, _)| 4 * work >= most);
+    hot.map(|(_, id)| {
+        function[loops[id].header].params.iter().map(|&param| registers(probe, param)).sum()
+    })
+    .max()
 }
 
 /// A lock or a flag is polled. A loop that retries an update always lets someone through.

@@ -19,7 +19,7 @@ fn random_kernels_agree_with_the_interpreter() {
     let config =
         Config { address_bits: 32, sub_group_size: target.sub_group_size(), ..Config::default() };
     let simulator = Simulator::new(false).unwrap();
-    check_seeds(400..406, &config.without(Features::DOUBLE | Features::HALF), |case| {
+    check_seeds(400..410, &config.without(Features::DOUBLE | Features::HALF), |case| {
         let (facts, options) = crate::random::variant(case);
         let gang = options.gang.map(|gang| Gang { lanes: gang.lanes.max(8), rows: 1 });
         let options = KernelOptions { gang, ..options };
@@ -44,6 +44,11 @@ fn execute(dsp: &dyn Transport, case: &Case, compiled: &CompiledKernel) -> Outco
     };
     let addresses: Vec<u64> =
         case.arguments.iter().map(|argument| share(argument.bytes())).collect();
+    let aliased = case.arguments.iter().zip(&addresses).map(|(argument, &own)| match *argument {
+        Argument::Alias { argument, offset } => addresses[argument] + offset,
+        _ => own,
+    });
+    let addresses: Vec<u64> = aliased.collect();
     let entry = case.entry(compiled.granule, compiled.scratch_bytes);
     let (block, launch) = entry.prepare(&case.range, &case.arguments, &addresses);
     // SAFETY: a launch is integers, without padding.

@@ -1,0 +1,104 @@
+//! Tests and clamps of values that a short loop moves, as it does `x + dx`.
+
+use manylane_ir::{BinaryOp, Comparison, EntitySet, Function, Op, Value};
+use rustc_hash::FxHashMap;
+
+use super::{Early, Interior};
+use crate::gang::Setting;
+
+/// The furthest that a loop's counter may take a value from where it starts. The edge is as wide.
+const MOST_SLACK: i64 = 64;
+
+/// A value that lies within constant bounds of an early one, as `x + dx` does in a short loop.
+#[derive(Clone, Copy)]
+pub struct Loose {
+    anchor: Value,
+    slack: [i64; 2],
+}
+
+/// For each sum or difference that has a small operand: the other operand's index, and the bounds
+/// of what is added to it.
+pub fn slacks(
+    function: &Function,
+    steering: &EntitySet<Value>,
+    setting: &Setting,
+) -> FxHashMap<Value, (usize, [i64; 2])> {
+    let ranges = manylane_opt::Ranges::new(function, &setting.context());
+    let mut slacks = FxHashMap::default();
+    for &block in &ranges.cfg().order {
+        for &value in function[block].insts.iter().filter(|&&value| steering.contains(value)) {
+            let small = |index: usize| {
+                let range = ranges.at(function, function[value].args[index], block);
+                (range.smin >= -MOST_SLACK && range.smax <= MOST_SLACK)
+                    .then_some([range.smin, range.smax])
+            };
+            let found = match function[value].op {
+                _ if function.ty(value).is_vector() || function.ty(value).lane_bits(64) < 32 => {
+                    None
+                }
+                Op::Binary(BinaryOp::Add) => {
+                    small(1).map(|s| (0, s)).or_else(|| Some((1, small(0)?)))
+                }
+                Op::Binary(BinaryOp::Sub) => small(1).map(|[least, most]| (0, [-most, -least])),
+                _ => None,
+            };
+            slacks.extend(found.map(|found| (value, found)));
+        }
+    }
+    slacks
+}
+
+impl Interior<'_> {
+    /// Notes what is loose, and returns a replacement for a test or clamp of something loose.
+    pub(super) fn simplify_loose(
+        &mut self,
+        value: Value,
+        slack: Option<(usize, [i64; 2])>,
+    ) -> Option<Value> {
+        use BinaryOp::{Smax, Smin, Umax, Umin};
+        use Comparison::{Sle, Slt, Ule, Ult};
+        let inst = self.b.function[value].clone();
+        if let Some((index, [least, most])) = slack {
+            let moves = |early: Early| early.is_wide_ranging && !early.shape.is_uniform();
+            let anchor = inst.args[index];
+            let own = self
+                .early(anchor)
+                .filter(|&early| moves(early))
+                .map(|_| Loose { anchor, slack: [0; 2] });
+            let Loose { anchor, slack } = own.or(self.loose.get(&anchor).copied())?;
+            self.loose.insert(value, Loose { anchor, slack: [slack[0] + least, slack[1] + most] });
+            return None;
+        }
+        let side = inst.args.iter().position(|arg| self.loose.contains_key(arg))?;
+        let signed = match inst.op {
+            Op::Compare(Slt | Sle) | Op::Binary(Smin | Smax) => true,
+            Op::Compare(Ult | Ule) | Op::Binary(Umin | Umax) => false,
+            _ => return None,
+        };
+        let (Loose { anchor, slack }, bound) = (self.loose[&inst.args[side]], inst.args[1 - side]);
+        let is_strided = self.span(anchor).is_some();
+        let is_test = matches!(inst.op, Op::Compare(_)) && self.shape(anchor).lanes.is_uniform();
+        self.early(bound)
+            .filter(|bound| bound.shape.lanes.is_uniform() && (is_strided || is_test))?;
+
+        let (start, at_most) =
+            (self.b.function[Function::ENTRY].insts.len(), if signed { Sle } else { Ule });
+        let (ends, bound) = (self.ends_or_same(anchor, signed), self.copy(bound));
+        let [least, most] =
+            [0, 1].map(|end| self.b.binary_imm(BinaryOp::Add, ends[end], slack[end]));
+        self.assume(at_most, least, most);
+        let mut operands = [[bound; 2]; 2];
+        operands[side] = [least, most];
+        let simpler = match inst.op {
+            Op::Compare(comparison) => self.settle(comparison, operands[0], operands[1]),
+            _ => {
+                let is_min = matches!(inst.op, Op::Binary(Smin | Umin));
+                let (below, above) = if is_min { (most, bound) } else { (bound, least) };
+                self.assume(at_most, below, above);
+                inst.args[side]
+            }
+        };
+        self.adopt_from(start, self.early(anchor)?);
+        Some(simpler)
+    }
+}

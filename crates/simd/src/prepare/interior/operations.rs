@@ -1,0 +1,150 @@
+//! What can be assumed of each operation on a strided value, and how its two ends show that.
+
+use manylane_ir::{BinaryOp, CastOp, Comparison, Function, Inst, Op, Type, UnaryOp, Value};
+
+use super::{Early, Interior, all};
+
+impl Interior<'_> {
+    /// Returns a value of the check that replaces an early instruction.
+    pub(super) fn simplify(&mut self, value: Value, early: Early) -> Option<Value> {
+        let inst = self.b.function[value].clone();
+        let first = *inst.args.first().filter(|_| !early.shape.is_uniform())?;
+        if self.b.ty(first).is_vector() || inst.ty.is_vector() {
+            return None;
+        }
+        let start = self.b.function[Function::ENTRY].insts.len();
+        let simpler = match inst.op {
+            Op::Compare(comparison) => self.comparison(comparison, first, inst.args[1]),
+            _ if early.shape.lanes.is_uniform() || early.shape.lanes.stride().is_some() => None,
+            Op::Binary(op) => self.binary(op, &inst),
+            Op::Select => self.select(&inst),
+            Op::Unary(UnaryOp::Abs) => self.ends(first, true).map(|[least, _]| {
+                let zero = self.b.int(inst.ty, 0);
+                self.assume(Comparison::Sle, zero, least);
+                self.copy(first)
+            }),
+            Op::Cast(op @ (CastOp::Sext | CastOp::Zext)) => {
+                let signed = op == CastOp::Sext;
+                self.ends(first, signed).map(|_| {
+                    let start = self.lane(first, 0);
+                    let start = self.b.resize(start, inst.ty, signed);
+                    self.count_from(start, first)
+                })
+            }
+            _ => None,
+        }?;
+        self.adopt_from(start, early);
+        Some(simpler)
+    }
+
+    fn comparison(&mut self, comparison: Comparison, x: Value, y: Value) -> Option<Value> {
+        use Comparison::*;
+        let moves = |this: &Self, value| !this.shape(value).lanes.is_uniform();
+        if !self.b.ty(x).is_int()
+            || ![x, y].iter().all(|&v| !moves(self, v) || self.span(v).is_some())
+        {
+            return None;
+        }
+        let (x_ends, y_ends) = match comparison {
+            Slt | Sle => (self.ends_or_same(x, true), self.ends_or_same(y, true)),
+            Ult | Ule => (self.ends_or_same(x, false), self.ends_or_same(y, false)),
+            _ => return self.inequality(comparison, x, y),
+        };
+        Some(self.settle(comparison, x_ends, y_ends))
+    }
+
+    /// Assumes that an ordering is the same for all values between these ends.
+    pub(super) fn settle(
+        &mut self,
+        comparison: Comparison,
+        x_ends: [Value; 2],
+        y_ends: [Value; 2],
+    ) -> Value {
+        let always = self.b.compare(comparison, x_ends[1], y_ends[0]);
+        let ever = self.b.compare(comparison, x_ends[0], y_ends[1]);
+        let always = all(&mut self.b, always);
+        self.assume(Comparison::Eq, always, ever);
+        always
+    }
+
+    /// Assumes that no lane is the one whose values are equal.
+    fn inequality(&mut self, comparison: Comparison, x: Value, y: Value) -> Option<Value> {
+        let (x, y) = if self.shape(x).lanes.is_uniform() { (y, x) } else { (x, y) };
+        // Rows that alternate, as for `y % 2 == 0`, would make every gang fail.
+        let counts = |step: crate::analysis::Step| step.is_uniform() || step.stride().is_some();
+        if !self.shape(y).lanes.is_uniform()
+            || !counts(self.shape(x).rows)
+            || !counts(self.shape(y).rows)
+        {
+            return None;
+        }
+        let descends = self.shape(x).lanes.stride().is_some_and(|stride| stride < 0);
+        let least = self.lane(x, if descends { self.rules.gang.lanes - 1 } else { 0 });
+        let (target, span) = (self.copy(y), self.span(x).unwrap_or(0));
+        let (distance, span) =
+            (self.b.binary(BinaryOp::Sub, target, least), self.b.int(self.b.ty(x), span));
+        self.assume(Comparison::Ult, span, distance);
+        Some(self.b.int(Type::BOOL, (comparison == Comparison::Ne).into()))
+    }
+
+    fn binary(&mut self, op: BinaryOp, inst: &Inst) -> Option<Value> {
+        use BinaryOp::*;
+        let (mut x, mut y) = (inst.args[0], inst.args[1]);
+        if op.is_commutative() && self.shape(x).lanes.is_uniform() {
+            (x, y) = (y, x);
+        }
+        let span = self.span(x).filter(|_| self.shape(y).lanes.is_uniform())?;
+        let constant = self.b.function.as_signed(y);
+        // How far apart the places are at which the result jumps.
+        let period = match op {
+            Smin | Smax | Umin | Umax => None,
+            Sdiv | Udiv | Srem | Urem => constant,
+            Lshr | Ashr => Some(1 << (constant? & 31)),
+            And => constant?.checked_add(1).filter(|period| period.count_ones() == 1)?.into(),
+            _ => return None,
+        };
+        if period.is_some_and(|period| period / 4 < span) {
+            return None;
+        }
+        let signed = matches!(op, Smin | Smax | Sdiv | Srem | Ashr);
+        let ([least, most], y) = (self.ends(x, signed)?, self.copy(y));
+        let [low, high] = [least, most].map(|end| self.b.binary(op, end, y));
+        Some(match op {
+            Smin | Umin | Smax | Umax => {
+                let at_most = if signed { Comparison::Sle } else { Comparison::Ule };
+                let (below, above) = if matches!(op, Smin | Umin) { (most, y) } else { (y, least) };
+                self.assume(at_most, below, above);
+                self.copy(x)
+            }
+            Sdiv | Udiv | Lshr | Ashr => {
+                self.assume(Comparison::Eq, low, high);
+                low
+            }
+            _ => {
+                // A remainder that has dropped back anywhere has not risen by the whole span.
+                let (rise, span) = (self.b.binary(Sub, high, low), self.b.int(inst.ty, span));
+                self.assume(Comparison::Eq, rise, span);
+                if op != And {
+                    let zero = self.b.int(inst.ty, 0);
+                    self.assume(Comparison::Slt, zero, y);
+                    self.assume(Comparison::Sle, zero, least);
+                }
+                let ascends = self.shape(x).lanes.stride()? > 0;
+                self.count_from(if ascends { low } else { high }, x)
+            }
+        })
+    }
+
+    /// Where the arms count differently, as for a mirrored edge, assumes the one that rises.
+    fn select(&mut self, inst: &Inst) -> Option<Value> {
+        let condition = self.early(inst.args[0])?;
+        let rise = |&arm: &usize| self.shape(inst.args[arm]).lanes.stride().filter(|&s| s > 0);
+        let arm = [1, 2].into_iter().filter(|arm| rise(arm).is_some()).min_by_key(rise)?;
+        (condition.is_assumed && condition.shape.lanes.is_uniform()).then(|| {
+            let (actual, wanted) =
+                (self.copy(inst.args[0]), self.b.int(Type::BOOL, (arm == 1).into()));
+            self.assume(Comparison::Eq, actual, wanted);
+            self.copy(inst.args[arm])
+        })
+    }
+}

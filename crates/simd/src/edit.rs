@@ -138,6 +138,13 @@ pub fn is_unshared(pointer: Type) -> bool {
     matches!(pointer.space(), Some(AddressSpace::Local | AddressSpace::Private))
 }
 
+/// Whether an access must be made by each work-item itself. No one can count the accesses to memory
+/// that only this thread reaches, so those may be vectors even if they are volatile.
+pub fn is_observed(function: &Function, inst: &Inst) -> bool {
+    inst.op.access().is_some_and(|access| access.volatile)
+        && !is_unshared(function.ty(inst.args[0]))
+}
+
 /// Does what an atomic does, with a plain load and store.
 pub fn plain_atomic(
     b: &mut Builder,

@@ -6,6 +6,7 @@ use manylane_ir::{
 
 use super::{Origins, Shape, Step};
 use crate::Gang;
+use crate::edit::is_observed;
 
 /// The most bytes that a gang's addresses may span and still count as strided when their offsets
 /// are 32 bits wide. A lane that is off then stays within the margin of a near object.
@@ -73,7 +74,7 @@ impl Rules<'_> {
             Op::Atomic(_) | Op::Call(_) | Op::CallIndirect | Op::CallLanes { .. } | Op::Print => {
                 Shape::VARYING
             }
-            _ if inst.op.access().is_some_and(|access| access.volatile) => Shape::VARYING,
+            _ if is_observed(function, inst) => Shape::VARYING,
             Op::Compare(comparison) if self.is_settled(comparison, arg(0), arg(1)) => {
                 Shape { lanes: Step::UNIFORM, ..scrambled }
             }

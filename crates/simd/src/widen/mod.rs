@@ -26,6 +26,7 @@ use forms::{Form, On, Values};
 pub use transposes::mix;
 
 use crate::analysis::{Divergence, Order, Origins, Rules, Step};
+use crate::edit::is_observed;
 use crate::gang::Setting;
 use crate::linearize::{Mask, Masks};
 use crate::{Gang, Remark, RemarkKind};
@@ -154,8 +155,10 @@ impl Widener<'_> {
             Op::Barrier(_) => return,
             Op::Fence(_, scope) if scope <= Scope::WorkGroup => return,
             Op::Fence(..) => return self.b.effect(inst.op.clone(), &[]),
-            Op::Load(access) if !access.volatile => self.load(value, access),
-            Op::Store(access) if !access.volatile => return self.store(value, access),
+            Op::Load(access) if !is_observed(self.scalar, inst) => self.load(value, access),
+            Op::Store(access) if !is_observed(self.scalar, inst) => {
+                return self.store(value, access);
+            }
             Op::Prefetch => {
                 for row in 0..self.copies(value) {
                     let pointer = self.lane(inst.args[0], row, 0);

@@ -204,6 +204,29 @@ fn a_tree_reduction_runs_only_the_gangs_that_work() {
 }
 
 #[test]
+fn volatile_local_memory_is_reached_by_vectors() {
+    let body = "volatile local uint t[65];
+        int id = get_local_id(0);
+        t[id] = t[id + 1] = 0;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        t[id] = a[x];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        out[x] = t[id + 1] + t[3];";
+    let expected = ["one load for all lanes", LOAD, STORE];
+    check(INTS, body, &[512; 2], NdRange::new(&[128], &[64]), &expected);
+}
+
+#[test]
+fn a_spin_lock_is_not_shared_by_lanes() {
+    let body = "if (x == 0) *lock = -1;
+        while (atomic_cmpxchg(lock, -1, 0) == 0) {}
+        lock[1] += x;
+        atomic_xchg(lock, -1);";
+    let expected = ["one load for all lanes", "one store for all lanes", "runs one lane at a time"];
+    assert_eq!(check("global int *lock", body, &[8], line(64), &expected).items(), 1);
+}
+
+#[test]
 fn a_gang_too_large_for_its_loop_still_knows_its_group() {
     let step = |i| format!("if (v % 7 == {i} % 7) {{ out[x] += v; v = v * 3 + get_group_id(0); }}");
     let steps: String = (0..150).map(step).collect();

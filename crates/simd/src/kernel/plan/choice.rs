@@ -13,6 +13,8 @@ use crate::{Effort, Gang, Options, prepare};
 /// soon compiled, and a single launch may spend long in it.
 const SHORT_KERNEL: u32 = 12;
 
+const FEWEST_GANGS: u64 = 8;
+
 /// Vectors that stay whole need fewer registers and broadcasts than the costs show.
 const WHOLE_BIAS: f32 = 0.75;
 
@@ -77,7 +79,7 @@ pub fn choose(mut whole: Function, setting: &Setting, options: &Options) -> (Fun
         _ if needs.sub_groups => (plain, true),
         Some(gang) => (gang, !has_lines),
         None => {
-            let gang = match (
+            let mut gang = match (
                 is_worth_lanes(
                     &trial,
                     needs.vectors.then(|| cost::whole_cost(&whole, setting) * whole_bias),
@@ -93,6 +95,19 @@ pub fn choose(mut whole: Function, setting: &Setting, options: &Options) -> (Fun
                 (false, true) => sizing::scalar_gang(&trial, setting.target),
                 (false, false) => Gang { lanes: 1, rows: 1 },
             };
+            // A small range with long loops is better shared among threads than among rows.
+            let items =
+                lengths.iter().try_fold(1, |items: u64, &length| items.checked_mul(length?));
+            let is_scarce = |gang: Gang| {
+                items.is_some_and(|items| items < FEWEST_GANGS * u64::from(gang.items()))
+            };
+            while space == Space::Grid
+                && trial.traits.carried.is_some()
+                && gang.rows > 1
+                && is_scarce(gang)
+            {
+                gang.rows /= 2;
+            }
             let room = [width, height].map(|length| length.unwrap_or(u64::MAX));
             let private_bytes = split.slots.values().map(|slot| u64::from(slot.size)).sum();
             let rows_in_registers = setting.target.vector_registers()

@@ -5,6 +5,7 @@ use manylane_ir::{Block, Function, Op, Type, Value};
 
 use super::walks::{self, Walks};
 use crate::analysis::{Divergence, Order, Origins, Rules, Step, View, lane_offsets};
+use crate::edit::is_observed;
 use crate::gang::Setting;
 use crate::{Gang, prepare};
 
@@ -74,7 +75,7 @@ impl Probe {
     /// How a plain load or store reaches memory.
     pub fn reach(&self, inst: Value, is_masked: bool) -> Option<Reach> {
         let function = &self.function;
-        let (Op::Load(access) | Op::Store(access)) = function[inst].op else { return None };
+        let (Op::Load(_) | Op::Store(_)) = function[inst].op else { return None };
         let (pointer, ty) = (function[inst].args[0], working_type(function, inst));
         let (shape, bytes) = (self.shapes.shape(pointer), u64::from(ty.element().bytes(64)));
         let is_pattern = || {
@@ -82,7 +83,7 @@ impl Probe {
             offsets.is_some_and(|offsets| offsets.iter().all(|offset| offset.unsigned_abs() < 128))
         };
         Some(match shape.lanes.stride().map(i64::unsigned_abs) {
-            _ if access.volatile => return None,
+            _ if is_observed(function, &function[inst]) => return None,
             _ if shape.lanes.is_uniform() => Reach::Uniform,
             Some(distance) if distance == bytes => Reach::Contiguous,
             _ if shape.rows == Step::By(bytes as i64) && !ty.is_vector() && !is_masked => {

@@ -108,9 +108,8 @@ def output_of(*command: str) -> str:
 
 def hashcat(kind: str) -> None:
     options = ["--benchmark", "--machine-readable", "--quiet", "--force", "-w2"]
-    for name, mode in (("MD5", 0), ("SHA2-256", 1400)):
-        lines = output_of("hashcat", *options, f"-m{mode}", f"-D{1 if kind == 'cpu' else 2}")
-        report(name=f"{name}, ns a hash", value=1e9 / float(lines.split()[-1].split(":")[-1]))
+    lines = output_of("hashcat", *options, "-m0", f"-D{1 if kind == 'cpu' else 2}")
+    report(name="MD5, ns a hash", value=1e9 / float(lines.split(":")[-1]))
 
 
 def clpeak(kind: str) -> None:

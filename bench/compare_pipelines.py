@@ -78,7 +78,7 @@ def time_pipelines(options: argparse.Namespace) -> list[Table]:
             continue
         expected = None
         runs = [("halide", "hand"), ("manylane", "hand"), ("manylane", "none")]
-        for module, mode in runs + [("halide", mode) for mode in AUTOSCHEDULERS]:
+        for module, mode in runs + [("halide", mode) for mode in options.autoschedulers]:
             tables = hand if mode == "hand" else [automatic]
             try:
                 times, result = in_process(module, mode, index, options.scale)
@@ -120,6 +120,9 @@ def main() -> int:
     parser.add_argument("--part", choices=["pipelines", "operators"], help="default: both")
     parser.add_argument("--scale", type=float, default=1, help="side, against 1920x1080")
     parser.add_argument("--only", type=lambda text: text.split(","), help="names, with commas")
+    parser.add_argument(
+        "--autoschedulers", nargs="*", choices=AUTOSCHEDULERS, default=AUTOSCHEDULERS
+    )
     options = parser.parse_args()
     parts = {"pipelines": time_pipelines, "operators": time_operators}
     tables = [

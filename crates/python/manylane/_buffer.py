@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -20,6 +21,15 @@ _names = itertools.count()
 
 def unique_name(prefix: str) -> str:
     return f"{prefix}{next(_names)}"
+
+
+def aligned(
+    shape: Sequence[int], dtype: str, make: Callable[[int, str], NDArray[Any]] = np.empty
+) -> NDArray[Any]:
+    """A new array that starts on a cache line, so that no vector store spans two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = make(size + 64, "uint8")
+    return np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % 64)
 
 
 class Dimension(Generic[Size]):
@@ -98,7 +108,7 @@ class Buffer(Shaped[int]):
             order = (
                 range(len(sizes)) if isinstance(storage_order, str | bool | None) else storage_order
             )
-            stored = np.zeros([int(sizes[at]) for at in order], str(source), order="F")
+            stored = aligned([int(sizes[at]) for at in order][::-1], str(source), np.zeros).T
             self._elements = stored.transpose(np.argsort(order).tolist())
         else:
             array = np.asarray(source)

@@ -405,7 +405,9 @@ impl Arranger<'_> {
         let (across, down) = (self.args[x], self.args[y]);
         let row = self.editor.split_to_run(down, side, LoopKind::Unrolled)?;
         let column = self.editor.split_to_run(across, side, LoopKind::Vectorized)?;
-        let tiles = (64 / bytes / side).max(1);
+        // Wide elements come from memory, which gives long runs of a row fastest.
+        let run = if bytes >= 4 { 1024 / bytes } else { 64 / bytes };
+        let tiles = (run.min(self.extent(y) / 8) / side).max(1);
         order.extend([row, column, self.editor.split(down, tiles)?, across]);
         Ok((down, (self.extent(y) + side * tiles - 1) / (side * tiles)))
     }

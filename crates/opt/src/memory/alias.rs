@@ -2,8 +2,8 @@
 
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{
-    AddressSpace, BinaryOp, CastOp, EntitySet, Function, Global, Op, Ordering, ParamKind,
-    PointerFacts, SecondaryMap, Slot, Value,
+    AddressSpace, BinaryOp, CastOp, EntitySet, Function, Global, Op, ParamKind, PointerFacts,
+    SecondaryMap, Slot, Value,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -204,9 +204,8 @@ impl<'a> Aliases<'a> {
             _ => (None, None),
         };
         let is_opaque = match data.op {
-            Op::Atomic(atomic) => atomic.ordering != Ordering::Relaxed,
             Op::Prefetch => false,
-            // Old code synchronizes through volatile accesses.
+            // Old code synchronizes through volatile accesses, and through relaxed atomics.
             ref op if let Some(access) = op.access() => access.volatile,
             ref op => op.has_effect() || op.is_convergent(),
         };

@@ -322,3 +322,46 @@ fn a_tiny_array_is_indexed_by_selects() {
         "#]],
     );
 }
+
+#[test]
+fn accesses_stay_within_a_lock_made_of_relaxed_atomics() {
+    check(
+        "
+        export kernel fn @f(lock: ptr.global {distinct}, sum: ptr.global {distinct size 4}) {
+        start:
+            jump try
+        try:
+            held: i32 = atomic.exchange.relaxed.device lock, i32 1
+            busy = ne held, i32 0
+            branch busy, try, inside
+        inside:
+            old: i32 = load.4 sum
+            new = add old, i32 1
+            store.4 sum, new
+            was: i32 = atomic.exchange.relaxed.device lock, i32 0
+            more = slt new, i32 100
+            branch more, try, done
+        done:
+            return
+        }",
+        expect![[r#"
+            export kernel fn @f(v0: ptr.global {distinct}, v1: ptr.global {distinct size 4}) {
+            b0:
+                jump b1
+            b1:
+                v2: i32 = atomic.exchange.relaxed.device v0, i32 1
+                v3: bool = ne v2, i32 0
+                branch v3, b1, b2
+            b2:
+                v4: i32 = load.4 v1
+                v5: i32 = add v4, i32 1
+                store.4 v1, v5
+                v6: i32 = atomic.exchange.relaxed.device v0, i32 0
+                v7: bool = slt v5, i32 100
+                branch v7, b1, b3
+            b3:
+                return
+            }
+        "#]],
+    );
+}

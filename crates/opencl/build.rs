@@ -6,4 +6,7 @@ fn main() {
     for flag in ["--exclude-libs,ALL", "-z,defs", "-z,nodelete"] {
         println!("cargo::rustc-link-arg=-Wl,{flag}");
     }
+    println!("cargo::rerun-if-changed=startup.ld");
+    let folder = std::env::var("CARGO_MANIFEST_DIR").expect("Cargo names the folder");
+    println!("cargo::rustc-cdylib-link-arg=-T{folder}/startup.ld");
 }

@@ -1,0 +1,118 @@
+"""Automatic schedules, at sizes large enough for each of their rules to apply."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view as windows
+
+import manylane as hl
+
+x, y, z = hl.vars("x y z")
+
+
+def over(image, *dimensions):
+    return hl.RDom([(0, image.dim(at).extent()) for at in dimensions])
+
+
+def total(f, a):
+    r = over(a, *range(a.dimensions()))
+    f[()] += a[[r[at] for at in range(r.dimensions())]]
+
+
+def columns(f, a):
+    f[x] = hl.sum(a[x, over(a, 1)])
+
+
+def rows(f, a):
+    f[y] = hl.maximum(a[over(a, 0), y])
+
+
+def joint_histogram(f, a):
+    r = over(a, 1, 2)
+    f[a[0, r.x, r.y] % 4, a[1, r.x, r.y] % 4] += 1
+
+
+def products(f, a):
+    k = over(a, 0)
+    f[x, y, z] += a[k, y, z] * a[k, x, z]
+
+
+def matrix_vector(f, a):
+    k = over(a, 0)
+    f[y] += a[k, y] * a[k, 0]
+
+
+def big_window(f, a):
+    r = hl.RDom([(0, 13), (0, 13)])
+    f[x, y] = hl.sum(a[x + r.x, y + r.y]) - a[x, y]
+
+
+def volume(f, a):
+    g = hl.lambda_func(x, y, z, a[x, y, z] * a[x, y, z] / 7 + a[x + 1, y, z] / 3)
+    f[x, y, z] = g[x, y, z] + g[x, y + 1, z] + g[x, y, z + 1] + g[x, y + 1, z + 1]
+
+
+def interleaved(f, a):
+    g = hl.lambda_func(z, x, y, a[z, x, y] / 3 + a[2 - z, x + 1, y] / 5)
+    f[z, x, y] = g[z, x, y] + g[z, x, y + 1] + g[z, x, y + 2]
+
+
+def scan(f, a):
+    r = hl.RDom([(1, a.height() - 1)])
+    f[x, y] = a[x, y]
+    f[x, r] += f[x, r - 1]
+
+
+def upside_down(f, a):
+    g = hl.lambda_func(x, y, a[x, y] / 3 + a[x + 1, y] / 5)
+    f[x, y] = g[x, a.height() - 1 - y] + g[x, a.height() - 2 - y]
+
+
+def neighbours(g, axes, count):
+    return windows(g, (count,) * len(axes), axes).sum(tuple(range(-len(axes), 0)))
+
+
+CASES = [
+    (total, (301, 403), np.sum),
+    (total, (100_003,), np.sum),
+    (columns, (301, 403), lambda a: a.sum(0)),
+    (rows, (301, 403), lambda a: a.max(1)),
+    (joint_histogram, (301, 203, 2), lambda a: np.bincount((a % 4 @ [1, 4]).ravel()).reshape(4, 4)),
+    (products, (3, 101, 300), lambda a: a @ a.swapaxes(1, 2)),
+    (matrix_vector, (301, 403), lambda a: a @ a[0]),
+    (big_window, (101, 203), lambda a: neighbours(a, (0, 1), 13) - a[:-12, :-12]),
+    (
+        volume,
+        (41, 61, 91),
+        lambda a: neighbours((a * a // 7)[..., :-1] + a[..., 1:] // 3, (0, 1), 2),
+    ),
+    (
+        interleaved,
+        (201, 303, 3),
+        lambda a: neighbours(a[:, :-1] // 3 + a[:, 1:, ::-1] // 5, (0,), 3),
+    ),
+    (scan, (301, 403), lambda a: a.cumsum(0)),
+    (upside_down, (301, 403), lambda a: neighbours(a[:, :-1] // 3 + a[:, 1:] // 5, (0,), 2)[::-1]),
+]
+
+
+@pytest.mark.parametrize(("define", "shape", "plain"), CASES, ids=[it[0].__name__ for it in CASES])
+def test_results_at_two_sizes(define, shape, plain):
+    image, func = hl.ImageParam(hl.Int(32), len(shape)), hl.Func()
+    define(func, image)
+    call = func.compile_to_callable([image])
+    array = np.random.default_rng(0).integers(0, 100, shape, "int32")
+    # The second call gets the code that takes any size.
+    for data in (array, array[: len(array) * 2 // 3]):
+        expected = plain(data)
+        result = np.zeros(np.shape(expected), "int32")
+        call(data, result)
+        assert np.array_equal(result, expected)
+
+
+def test_the_printed_schedule_factors_a_reduction():
+    array, func = np.ones((301, 403), "int32"), hl.Func()
+    total(func, hl.Buffer(array))
+    pipeline = hl.Pipeline(func)
+    code = pipeline.automatic_schedule()
+    exec(code, {"hl": hl, "pipeline": pipeline})
+    assert "rfactor" in code and pipeline.realize()[()] == array.size

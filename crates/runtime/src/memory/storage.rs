@@ -34,6 +34,9 @@ pub enum Side {
 /// Memory 0 is the host's, and memory `n + 1` is that of the context's device `n`.
 const HOST: usize = 0;
 
+/// Pinning takes the system far longer than a smaller copy could ever gain by it.
+const WORTH_PINNING: usize = 128 << 10;
+
 pub struct Storage {
     size: usize,
     shared: bool,
@@ -111,7 +114,8 @@ impl Storage {
             return Ok(bytes.address());
         }
         // If no device works on the host's copy, it is only there to be copied from and to.
-        let is_staging = !self.context.devices().iter().any(Device::uses_host_memory);
+        let is_staging = self.size >= WORTH_PINNING
+            && !self.context.devices().iter().any(Device::uses_host_memory);
         let bytes = match self.pinned_bytes(is_staging) {
             Some(bytes) => bytes,
             None => Box::new(HostBytes::new(self.size)?),

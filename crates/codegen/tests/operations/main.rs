@@ -42,6 +42,11 @@ fn avx512() {
 }
 
 #[test]
+fn host() {
+    check("host", 7000, Level::Full);
+}
+
+#[test]
 fn neon() {
     check("arm-64-linux", 4000, Level::Quick);
 }

@@ -1,6 +1,6 @@
-//! The meaning of OpenCL C. Each file under `language/` is a function `test` that checks itself.
+//! The meaning of OpenCL C. Most files under `language/` are a kernel that checks itself.
 
-use crate::harness::run;
+use crate::harness::{buffer, run};
 
 /// A file's checks run twice: once with `Z` a constant zero, so that the front end folds what it
 /// can, and once with a zero that only the device knows.
@@ -17,7 +17,7 @@ fn check(source: &str) {
     let written = ["CHECK(", "SAME(", "TYPE("].map(|name| source.matches(name).count() as i32);
     for zero in ["0", "in[0]"] {
         let source = format!("#define Z {zero}\n{PRELUDE}{source}");
-        let results = run::<i32>(&source, [1], &[&crate::harness::buffer(&[0i32])], 2);
+        let results = run::<i32>(&source, [1], &[&buffer(&[0i32])], 2);
         assert_eq!(results[1], 0, "this line failed, with Z = {zero}");
         assert_eq!(results[0], written.iter().sum::<i32>(), "each check runs once");
     }
@@ -33,3 +33,22 @@ macro_rules! files {
 }
 
 files!(arithmetic control extensions functions initializers pointers records vectors);
+
+#[test]
+fn blocks_of_each_element_size_transpose_on_padded_strides() {
+    let (width, height) = (44, 12);
+    for (name, size) in [("uchar", 1), ("ushort", 2), ("uint", 4)] {
+        let (from_stride, to_stride) = ((width + 3) * size, (height + 5) * size);
+        let from: Vec<u8> = (0..height * from_stride).map(|at| (at % 251 + 1) as u8).collect();
+        let mut expected = vec![0; width * to_stride];
+        for (x, y) in (0..width).flat_map(|x| (0..height).map(move |y| (x, y))) {
+            let pixel = &from[y * from_stride + x * size..][..size];
+            expected[x * to_stride + y * size..][..size].copy_from_slice(pixel);
+        }
+        let source = format!("#define T {name}\n{}", include_str!("language/block_transpose.cl"));
+        let (from, strides) = (buffer(&from), [from_stride as u32, to_stride as u32]);
+        let grid = [width / 4, height / 4];
+        let to = run::<u8>(&source, grid, &[&from, &strides[0], &strides[1]], expected.len());
+        assert_eq!(to, expected, "{name}");
+    }
+}

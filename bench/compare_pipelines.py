@@ -99,20 +99,22 @@ def time_pipelines(options: argparse.Namespace) -> list[Table]:
 def time_operators(options: argparse.Namespace) -> list[Table]:
     from pipelines.operators import cases, halide_transpose
 
-    table = Table("operators, ms", ["manylane", "opencv", "halide"])
+    transposes = Table("transposition, ms", ["manylane", "opencv", "halide"])
+    others = Table("operators, ms", ["manylane", "opencv"])
     for name, image, ours, theirs, tolerance in cases(options.scale):
         if options.only and name.split()[0] not in options.only:
             continue
+        table = transposes if name.startswith("transpose 4K") else others
         result, expected = ours(image, None), theirs(image, None)
         if np.abs(result.astype(float) - expected.reshape(result.shape)).max() > tolerance:
             table.fail(name, "manylane", "the result differs from OpenCV's")
             continue
         runs = [(ours, result), (theirs, expected)]
-        if name.startswith("transpose") and image.ndim == 2:
+        if table is transposes:
             runs.append((halide_transpose(image), result))
         for driver, (run, out) in zip(table.drivers, runs, strict=False):
             table.record(name, driver, milliseconds(lambda: run(image, out)))  # noqa: B023
-    return [table]
+    return [transposes, others]
 
 
 def main() -> int:

@@ -93,3 +93,12 @@ def test_bad_requests():
     ]:
         with pytest.raises(HalideError, match=message):
             request()
+
+
+def test_a_transposition_too_large_for_the_cache():
+    image = np.arange(2560 * 2600, dtype="uint32").reshape(2560, 2600)
+    result = operators.transpose(image)
+    assert np.array_equal(result, image.T)
+    # The same code, for a result whose rows do not start on cache lines.
+    shifted = np.zeros(image.size + 1, "uint32")[1:].reshape(result.shape)
+    assert np.array_equal(operators.transpose(image, shifted), result)

@@ -41,6 +41,8 @@ pub(super) struct Frame {
     pub captures: Vec<Value>,
     /// What each of them is here.
     captured: FxHashMap<Value, Value>,
+    /// It has made streaming stores, which other threads see only after a fence.
+    pub has_streamed: bool,
     /// The heap blocks that are in use.
     pub heap: Vec<(BufferId, Placed)>,
 }
@@ -62,7 +64,7 @@ pub(super) struct Frames {
 impl Frames {
     pub fn enter_function(&mut self, function: Function, role: Role) {
         let (captures, captured, heap) = Default::default();
-        self.frames.push(Frame { function, role, captures, captured, heap });
+        self.frames.push(Frame { function, role, captures, captured, heap, has_streamed: false });
         self.enter(Function::ENTRY);
     }
 

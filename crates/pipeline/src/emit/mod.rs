@@ -3,6 +3,7 @@
 mod frames;
 mod remote;
 mod statement;
+mod streaming;
 mod value;
 
 use cranelift_entity::PrimaryMap;
@@ -72,6 +73,7 @@ struct Emitter<'a> {
     module: &'a mut Module,
 
     name: &'a str,
+    arch: manylane_target::Arch,
     failures: Vec<Failure>,
     frames: Frames,
     /// The counter of the latest vector loop.
@@ -105,6 +107,7 @@ pub(crate) fn emit(
     let (buffers, failures, alignment) =
         (&tree.buffers, tree.failures, widest_vector(target).max(64));
     let mut emitter = Emitter {
+        arch: target.arch,
         terms,
         buffers,
         module,

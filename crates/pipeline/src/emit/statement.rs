@@ -1,8 +1,8 @@
 //! IR for the statements of a loop tree.
 
 use manylane_ir::{
-    BinaryOp, Block, Builder, CastOp, Comparison, Edge, Function, Inlining, Op, SlotData, Type,
-    Unroll, Value,
+    BinaryOp, Block, Builder, CastOp, Comparison, Edge, Function, Inlining, Op, Ordering, Scope,
+    SlotData, Type, Unroll, Value,
 };
 
 use super::frames::{CAPTURE_BYTES, Key, Placed, Role};
@@ -21,7 +21,12 @@ impl Emitter<'_> {
             match *stmt {
                 Stmt::For(ref it) => match it.kind {
                     Run::Parallel if self.frames.frame().role == Role::Entry => self.parallel(it),
-                    Run::Lanes(lanes) => self.lanes(it, lanes),
+                    Run::Lanes(lanes) => match self.streams(it, lanes) {
+                        Some(streams) => {
+                            self.stream(it, lanes, streams, |this| this.lanes(it, lanes))
+                        }
+                        None => self.lanes(it, lanes),
+                    },
                     Run::Remote => self.remote(&it.body),
                     _ => self.serial(it),
                 },
@@ -173,6 +178,9 @@ impl Emitter<'_> {
     }
 
     pub(super) fn succeed(&mut self) {
+        if self.frames.frame().has_streamed {
+            self.frames.here().effect(Op::Fence(Ordering::SeqCst, Scope::System), &[]);
+        }
         let mut b = self.frames.here();
         let zero = b.int(Type::I32, 0);
         b.ret(Some(zero));

@@ -1,10 +1,9 @@
 """Automatic schedules, at sizes large enough for each of their rules to apply."""
 
+import manylane as hl
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view as windows
-
-import manylane as hl
 
 x, y, z = hl.vars("x y z")
 

@@ -13,6 +13,9 @@ use crate::Error;
 use crate::llvm::Label;
 use crate::registers::{Emitter, Parts, Reg};
 
+/// LLVM's scalar evolution takes time quadratic in the length of a chain of integer operations.
+const LONGEST_CHAIN: u8 = 128;
+
 /// The state of one function's translation.
 pub struct Lowering<'a, 'f> {
     pub e: &'f Emitter<'a>,
@@ -25,6 +28,8 @@ pub struct Lowering<'a, 'f> {
     pub values: SecondaryMap<Value, Parts<'a>>,
     pub slots: PrimaryMap<Slot, Option<Reg<'a>>>,
     labels: SecondaryMap<Block, Option<Label<'a>>>,
+    /// How many scalar operations in a row lead up to each value.
+    chains: SecondaryMap<Value, u8>,
 }
 
 impl<'a, 'f> Lowering<'a, 'f> {
@@ -49,12 +54,14 @@ impl<'a, 'f> Lowering<'a, 'f> {
             values: SecondaryMap::new(),
             slots: function.slots.values().map(|_| None).collect(),
             labels: SecondaryMap::new(),
+            chains: SecondaryMap::new(),
         };
         order.iter().for_each(|&block| lowering.open(id, block));
         for &block in &order {
             e.llvm.switch_to(lowering.label(block));
             for &value in &function[block].insts {
                 lowering.values[value] = lowering.instruction(value)?;
+                lowering.cut_long_chain(value);
             }
             lowering.terminator(&function[block].terminator);
         }
@@ -71,6 +78,21 @@ impl<'a, 'f> Lowering<'a, 'f> {
             _ => format!("the operation `{op}`"),
         };
         Error::Unsupported { function, what, target }
+    }
+
+    /// LLVM's analyses stop at a freeze, which costs no instruction.
+    fn cut_long_chain(&mut self, value: Value) {
+        let inst = &self.function[value];
+        let [part] = &mut self.values[value][..] else { return };
+        if !part.ty.is_int() || part.ty.is_vector() || part.val.is_constant() {
+            return;
+        }
+        let length = 1 + inst.args.iter().map(|&arg| self.chains[arg]).max().unwrap_or(0);
+        if length < LONGEST_CHAIN {
+            self.chains[value] = length;
+        } else {
+            *part = part.like(self.e.llvm.freeze(part.val));
+        }
     }
 
     fn label(&self, block: Block) -> Label<'a> {

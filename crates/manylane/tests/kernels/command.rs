@@ -167,6 +167,38 @@ fn pictures_as_buffers_and_images() {
 }
 
 #[test]
+fn grey_gives_the_same_floats_however_it_was_saved() {
+    let folder = Folder::with(SCALE);
+    let grey = DynamicImage::from(GrayImage::from_raw(16, 16, (0..=255).collect()).unwrap());
+    let expected: Vec<f32> = (0..=255u8).map(|level| f32::from(level) / 255.0).collect();
+    for saved in [grey.to_rgb8().into(), grey.to_rgba16().into(), grey.to_luma16().into(), grey] {
+        saved.save(folder.path("grey.png")).unwrap();
+        folder.run("run k.cl grey.png 1 out:y.npy");
+        assert_eq!(folder.read_npy::<f32>("y.npy").1, expected, "{:?}", saved.color());
+    }
+}
+
+#[test]
+fn complex_numbers_are_pairs() {
+    let folder = Folder::with(&SCALE.replace("float *", "float2 *"));
+    let columns = [1.0f32, 2.0, 5.0, 6.0, 3.0, 4.0, 7.0, 8.0];
+    folder.write_npy("x.npy", ">c8", 'F', "(2, 2)", &columns.map(f32::to_be_bytes));
+    folder.run("run k.cl x.npy 1 out:y.npy");
+    assert_eq!(folder.read_npy("y.npy"), (vec![2, 2, 2], (1..=8u8).map(f32::from).collect()));
+}
+
+#[test]
+fn long_sums_reach_llvm_in_pieces() {
+    let sum = " + i".repeat(1000);
+    let folder = Folder::with(&format!(
+        "kernel void k(global int *out) {{ int i = get_global_id(0); out[i] = 1{sum}; }}"
+    ));
+    assert!(folder.run("compile k.cl --emit llvm").matches("freeze").count() >= 7);
+    folder.run("run k.cl out:y.npy:37");
+    assert_eq!(folder.read_npy::<i32>("y.npy").1, Vec::from_iter((0..37).map(|i| 1 + 1000 * i)));
+}
+
+#[test]
 fn bad_input_is_named_and_nothing_is_lost() {
     let folder = Folder::with(SCALE);
     folder.write_npy("x.npy", "<f4", 'C', "(2,)", &[1.0f32, 2.0]);

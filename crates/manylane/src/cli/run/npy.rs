@@ -18,16 +18,21 @@ fn numpy_name(scalar: Scalar) -> String {
     format!("{kind}{}", scalar.size() * 8)
 }
 
+/// A complex number is two scalars, as kernels take it.
+fn parts(dtype: &DType) -> usize {
+    1 + usize::from(matches!(dtype, DType::Plain(plain) if plain.type_char() == TypeChar::Complex))
+}
+
 /// The scalar, and whether it is big-endian.
 fn scalar_of(dtype: &DType) -> Option<(Scalar, bool)> {
     let DType::Plain(plain) = dtype else { return None };
     let kind = match plain.type_char() {
-        TypeChar::Float => "float",
+        TypeChar::Float | TypeChar::Complex => "float",
         TypeChar::Int => "int",
         TypeChar::Uint | TypeChar::Bool => "uint",
         _ => return None,
     };
-    let name = format!("{kind}{}", plain.size_field().checked_mul(8)?);
+    let name = format!("{kind}{}", plain.size_field().checked_mul(8)? / parts(dtype) as u64);
     let scalar = Scalar::VARIANTS.iter().find(|&&scalar| numpy_name(scalar) == name)?;
     Some((*scalar, plain.endianness() == Endianness::Big))
 }
@@ -43,12 +48,14 @@ pub fn decode(mut data: &[u8], wanted: Wanted) -> Result<Array> {
     }
     let (scalar, big_endian) = scalar_of(&dtype)
         .with_context(|| format!("its type, {}, is not a plain number", dtype.descr()))?;
-    let data = elements(data, &shape, scalar.size())?;
+    let size = scalar.size() * parts(&dtype);
+    let data = elements(data, &shape, size)?;
 
     let mut bytes = match header.order() {
         Order::C => data.to_vec(),
-        Order::Fortran => to_row_major(data, &shape, scalar.size()),
+        Order::Fortran => to_row_major(data, &shape, size),
     };
+    shape.extend(Some(parts(&dtype)).filter(|&parts| parts > 1));
     if big_endian {
         bytes.chunks_exact_mut(scalar.size()).for_each(<[u8]>::reverse);
     }
@@ -96,9 +103,10 @@ fn structs(dtype: &DType, shape: Vec<usize>, data: &[u8]) -> Result<Array> {
 fn alignment(dtype: &DType) -> Option<usize> {
     match dtype {
         DType::Plain(padding) if padding.type_char() == TypeChar::RawData => Some(1),
-        DType::Plain(_) => {
-            scalar_of(dtype).filter(|(_, big_endian)| !big_endian).map(|(scalar, _)| scalar.size())
-        }
+        // Kernels take a complex field as a vector of two, which is aligned to its whole size.
+        DType::Plain(_) => scalar_of(dtype)
+            .filter(|(_, big_endian)| !big_endian)
+            .map(|(scalar, _)| scalar.size() * parts(dtype)),
         DType::Array(_, element) => alignment(element),
         DType::Record(fields) => {
             let (mut offset, mut largest) = (0usize, 1);

@@ -36,12 +36,19 @@ pub fn decode(bytes: &[u8], wanted: Wanted) -> Result<Array> {
         (Scalar::Ushort, 2) => cast_slice(&picture.to_luma_alpha16()).to_vec(),
         (Scalar::Ushort, 3) => cast_slice(&picture.to_rgb16()).to_vec(),
         (Scalar::Ushort, _) => cast_slice(&picture.to_rgba16()).to_vec(),
+        // Weighing equal channels as floats would not give their value back exactly.
+        (_, 1) if !has_colour(&picture) => fractions(&picture.to_luma16()),
+        (_, 2) if !has_colour(&picture) => fractions(&picture.to_luma_alpha16()),
         (_, 1) => cast_slice(&picture.to_luma32f()).to_vec(),
         (_, 2) => cast_slice(&picture.to_luma_alpha32f()).to_vec(),
         (_, 3) => cast_slice(&picture.to_rgb32f()).to_vec(),
         (_, _) => cast_slice(&picture.to_rgba32f()).to_vec(),
     };
     Ok(Array { element, extent: vec![picture.width() as usize, picture.height() as usize], bytes })
+}
+
+fn fractions(samples: &[u16]) -> Vec<u8> {
+    samples.iter().flat_map(|&sample| (f32::from(sample) / 65535.0).to_le_bytes()).collect()
 }
 
 /// Many programs save a grey picture as RGB.

@@ -51,7 +51,7 @@ pub use context::Context;
 pub use division::{divide_small_data, share_divisions};
 pub use edit::{Replacements, homes, make_preheaders};
 pub use extract::{drop_unreached, extract_kernel};
-pub use fold::Folder;
+pub use fold::{Folder, constant_offset};
 pub use hoist::hoist_invariants;
 pub use ids::find_global_ids;
 pub use if_convert::convert_branches;

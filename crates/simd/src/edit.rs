@@ -171,17 +171,6 @@ pub fn plain_atomic(
     old
 }
 
-/// A pointer less the constant offset that was last added to it, and that offset.
-pub fn peel_offset(function: &Function, mut pointer: Value) -> (Value, i64) {
-    let mut total = 0i64;
-    while function[pointer].op == Op::PtrAdd
-        && let Some(offset) = function.as_signed(function[pointer].args[1])
-    {
-        (pointer, total) = (function[pointer].args[0], total.wrapping_add(offset));
-    }
-    (pointer, total)
-}
-
 /// How many of an instruction's first operands are addresses that it accesses.
 pub fn address_count(op: &Op) -> usize {
     match op {

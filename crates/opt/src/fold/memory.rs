@@ -5,7 +5,7 @@ use manylane_ir::{AddressSpace, BinaryOp, CastOp, Function, Op, Type, Value};
 use super::{Folder, constant_from_bytes};
 
 /// Splits a pointer into a base and the constant number of bytes added to it last.
-pub(crate) fn constant_offset(function: &Function, mut pointer: Value) -> (Value, i64) {
+pub fn constant_offset(function: &Function, mut pointer: Value) -> (Value, i64) {
     let mut total = 0i64;
     while function[pointer].op == Op::PtrAdd
         && let [base, offset] = function[pointer].args[..]

@@ -24,7 +24,8 @@ use rustc_hash::FxHashMap;
 use crate::Context;
 pub(crate) use compare::negation;
 pub(crate) use constant::{constant_from_bytes, evaluate, is_lanewise};
-pub(crate) use memory::{constant_offset, split_sum};
+pub use memory::constant_offset;
+pub(crate) use memory::split_sum;
 
 /// How deeply one rule may call on others.
 const MAX_DEPTH: u32 = 12;

@@ -4,10 +4,11 @@
 //! vectors that are shuffled, and not as one gather each.
 
 use manylane_ir::{Access, BinaryOp, Block, Builder, CastOp, Function, Op, Type, Value};
+use manylane_opt::constant_offset;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::{Divergence, Order, Origins};
-use crate::edit::{peel_offset, rewrite};
+use crate::edit::rewrite;
 
 const MOST_COMPONENTS: i64 = 16;
 
@@ -54,7 +55,7 @@ pub fn regroup_accesses(
         let group = &groups[index];
         // The base may itself be a load that has been replaced.
         let start = |b: &mut Builder| {
-            let (base, _) = peel_offset(b.function, b.function[inst].args[0]);
+            let (base, _) = constant_offset(b.function, b.function[inst].args[0]);
             b.ptr_add_imm(base, group.members[0].offset)
         };
         if group.stores {
@@ -89,7 +90,7 @@ fn find_runs(
                 continue;
             }
         };
-        let (base, offset) = peel_offset(function, function[inst].args[0]);
+        let (base, offset) = constant_offset(function, function[inst].args[0]);
         let ty = moved_type(function, inst);
         let bytes = i64::from(ty.bytes(64));
         let is_own = |run: &Run| run.base == base && run.bytes == bytes && run.stores == stores;

@@ -105,8 +105,8 @@ fn memory_stays_flat_over_launches_and_builds() {
         // A leak shows in every stretch. The LLVM machine that is kept for hot kernels shows in one,
         // and timing decides which.
         let heaps = [0..10, 10..40, 40..70, 70..100].map(settled);
-        let is_flat = heaps.windows(2).any(|pair| pair[1] < pair[0] + (256 << 10));
-        assert!(is_flat, "the heap kept growing: {heaps:?} bytes");
+        let growths = heaps.windows(2).filter(|pair| pair[1] >= pair[0] + (256 << 10)).count();
+        assert!(growths <= 1, "the heap kept growing: {heaps:?} bytes");
     });
 }
 

@@ -1,0 +1,111 @@
+//! `manylane explain`: what the vectorizer made of each line.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use anyhow::{Result, ensure};
+use manylane_compiler::{Effort, Format, KernelOptions, Remark, compile_kernel};
+use manylane_ir::abi::{BLOCK_ALIGN, MAX_GROUP_SIZE};
+use manylane_ir::{
+    ArgumentFacts, ImageFormat, Kernel, LaunchFacts, Module, ParamKind, PointerFacts,
+};
+use manylane_runtime::PixelFormat;
+use manylane_target::Target;
+
+use super::Extent;
+use super::source::{Source, kernel_names};
+use manylane_api::{ChannelOrder, ChannelType};
+
+/// Show how each line is vectorized: its loads and stores, and the branches that diverge
+///
+/// It assumes a usual launch: no offset, whole groups, buffers that are distinct and under 1 GiB,
+/// and images of RGBA bytes.
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    source: Source,
+    /// The size of a work-group, such as 16x16
+    #[arg(short, long, value_name = "SIZE")]
+    local: Option<Extent>,
+    /// A processor with vector units, such as x86-64-linux-avx512
+    #[arg(long, default_value = "host")]
+    target: Target,
+}
+
+pub fn main(options: &Options) -> Result<()> {
+    let Options { source, target, local } = options;
+    ensure!(!target.is_gpu(), "{target} runs one work-item a thread, so nothing is vectorized");
+    let local = local.as_ref().map(local_size).transpose()?;
+    let module = source.build(target)?;
+    let names = source.select(kernel_names(&module))?;
+    for (_, function, kernel) in module.kernels().filter(|kernel| names.contains(&&*kernel.1.name))
+    {
+        let how = KernelOptions { format: Format::Ir, ..KernelOptions::new(Effort::Full) };
+        let compiled =
+            compile_kernel(&module, &function.name, &usual_launch(kernel, local), target, how)?;
+        let gang = compiled.gang.map_or(String::new(), |gang| format!(": gangs of {gang}"));
+        let lines = annotate(&module, &compiled.remarks)?;
+        super::print(format!("kernel {} on {target}{gang}\n{lines}\n", function.name))?;
+    }
+    Ok(())
+}
+
+fn local_size(Extent(sizes): &Extent) -> Result<[u32; 3]> {
+    let items = sizes.iter().fold(1, |items: usize, &size| items.saturating_mul(size));
+    ensure!(
+        (1..=MAX_GROUP_SIZE as usize).contains(&items),
+        "a group has 1 to {MAX_GROUP_SIZE} work-items"
+    );
+    Ok(std::array::from_fn(|d| sizes.get(d).map_or(1, |&size| size as u32)))
+}
+
+fn usual_launch(kernel: &Kernel, local_size: Option<[u32; 3]>) -> LaunchFacts {
+    let data = PointerFacts {
+        align_log2: BLOCK_ALIGN.ilog2() as u8,
+        distinct: true,
+        near: true,
+        size: None,
+    };
+    let format =
+        ImageFormat::from(PixelFormat { order: ChannelOrder::Rgba, channel: ChannelType::Unorm8 });
+    let arguments = kernel.params.iter().map(|param| match param.kind {
+        ParamKind::Buffer(_) | ParamKind::Local => ArgumentFacts::Pointer(data),
+        ParamKind::Image(..) => ArgumentFacts::Image { format, data, extent: None },
+        _ => ArgumentFacts::Unknown,
+    });
+    LaunchFacts {
+        local_size: local_size.or(kernel.required_group_size),
+        uniform_groups: true,
+        zero_offset: true,
+        small_grid: true,
+        arguments: arguments.collect(),
+        ..LaunchFacts::default()
+    }
+}
+
+/// Each line that has remarks, with them beneath it.
+fn annotate(module: &Module, remarks: &[Remark]) -> Result<String> {
+    let (mut text, mut files) = (String::new(), BTreeMap::new());
+    for line in remarks.chunk_by(|a, b| (a.span.file, a.span.line) == (b.span.file, b.span.line)) {
+        let place = line[0].span;
+        let name = &module.files[usize::from(place.file)];
+        if !files.contains_key(name) {
+            writeln!(text, "{name}")?;
+        }
+        // A `#line` may name a file that is not here. The remarks are still of use.
+        let lines: &Vec<String> = files.entry(name).or_insert_with(|| {
+            let bytes = std::fs::read(name).unwrap_or_default();
+            String::from_utf8_lossy(&bytes).lines().map(String::from).collect()
+        });
+        let code = lines.get(place.line as usize - 1).map_or("", |code| code.trim());
+        writeln!(text, "{:5} | {code}", place.line)?;
+        let mut kinds: Vec<_> = line.iter().map(|remark| remark.kind).collect();
+        kinds.sort();
+        for same in kinds.chunk_by(PartialEq::eq) {
+            let times =
+                if same.len() > 1 { format!(" ({} places)", same.len()) } else { String::new() };
+            writeln!(text, "      = {}{times}", same[0])?;
+        }
+    }
+    Ok(text)
+}

@@ -1,0 +1,159 @@
+//! Some of the host's memory, its copy on a device, and which of them is newer.
+
+use manylane_pipeline::{Dim, Result, ensure};
+
+use super::{Accelerator, Handle};
+use crate::View;
+
+/// Which side has contents that the other lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Newer {
+    #[default]
+    Neither,
+    Host,
+    Device,
+}
+
+#[derive(Default)]
+pub struct Mirror {
+    /// The address of the lowest byte on the host.
+    start: usize,
+    bytes: usize,
+    /// Present if there are gaps between the elements, which are not ours to write.
+    sparse: Option<Box<Sparse>>,
+    pub copy: Option<(Accelerator, Handle)>,
+    pub newer: Newer,
+    /// The copy is another library's memory, so it cannot move to another device.
+    pub is_fixed: bool,
+}
+
+struct Sparse {
+    dims: Vec<Dim>,
+    /// The bytes before the element at the min of each dimension.
+    lead: usize,
+    element_bytes: usize,
+}
+
+impl Mirror {
+    /// # Safety
+    /// The bytes stay readable while this is used, and writable if the device is ever newer.
+    pub unsafe fn dense(start: usize, bytes: usize, newer: Newer) -> Mirror {
+        Mirror { start, bytes, sparse: None, copy: None, newer, is_fixed: false }
+    }
+
+    /// # Safety
+    /// As for [`Mirror::dense`], of the view's elements.
+    pub unsafe fn of(view: &View, newer: Newer) -> Mirror {
+        let addresses = view.addresses();
+        let sparse = (view.size_in_bytes() != addresses.len()).then(|| {
+            Box::new(Sparse {
+                dims: view.dims().to_vec(),
+                lead: view.origin().addr() - addresses.start,
+                element_bytes: view.ty().bytes() as usize,
+            })
+        });
+        let start = view.origin().with_addr(addresses.start).expose_provenance();
+        Mirror { start, bytes: addresses.len(), sparse, copy: None, newer, is_fixed: false }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// How many of its own elements a view's origin lies from the start, if kernels can reach all
+    /// of it from there with an `int`.
+    pub fn origin_of(&self, view: &View) -> Option<i32> {
+        let (addresses, size) = (view.addresses(), view.ty().bytes() as usize);
+        let is_within = self.start <= addresses.start && addresses.end <= self.start + self.bytes;
+        let lead = view.origin().addr().checked_sub(self.start)?;
+        (is_within && lead.is_multiple_of(size)).then(|| (lead / size).try_into().ok())?
+    }
+
+    /// Whether writing all of a view within this leaves none of the old contents.
+    pub fn is_filled_by(&self, view: &View) -> bool {
+        let own = self.sparse.as_ref().map_or(self.bytes, |it| {
+            it.dims.iter().map(|dim| dim.extent as usize).product::<usize>() * it.element_bytes
+        });
+        view.size_in_bytes() == own
+    }
+
+    /// Makes the copy on `device` current, and takes memory for it from `allocate` if need be.
+    pub fn upload(
+        &mut self,
+        device: &Accelerator,
+        allocate: impl FnOnce(usize) -> Result<Handle>,
+    ) -> Result<()> {
+        if self.copy.as_ref().is_some_and(|(holder, _)| holder != device) {
+            self.evict()?;
+        }
+        let (_, copy) = match &mut self.copy {
+            Some(copy) => copy,
+            vacant => {
+                // Should there be no room, the host's memory is all that there is.
+                let newer = std::mem::replace(&mut self.newer, Newer::Host);
+                let copy = vacant.insert((device.clone(), allocate(self.bytes.max(1))?));
+                self.newer = newer;
+                copy
+            }
+        };
+        if self.newer == Newer::Host {
+            if self.bytes > 0 {
+                let start = std::ptr::with_exposed_provenance(self.start);
+                // SAFETY: the whole range is readable, gaps too.
+                let bytes = unsafe { std::slice::from_raw_parts(start, self.bytes) };
+                device.driver.write(copy, bytes)?;
+            }
+            self.newer = Newer::Neither;
+        }
+        Ok(())
+    }
+
+    /// Makes the host's memory current.
+    pub fn download(&mut self) -> Result<()> {
+        let (Some((device, copy)), Newer::Device) = (&self.copy, self.newer) else { return Ok(()) };
+        let start: *mut u8 = std::ptr::with_exposed_provenance_mut(self.start);
+        if let Some(sparse) = &self.sparse {
+            let mut bytes = vec![0; self.bytes];
+            device.driver.read(copy, &mut bytes)?;
+            // SAFETY: a kernel has written to this memory's copy, so its elements are writable.
+            sparse.each_run(&sparse.dims, sparse.lead, &mut |at, length| unsafe {
+                start.add(at).copy_from_nonoverlapping(bytes[at..at + length].as_ptr(), length)
+            });
+        } else {
+            // SAFETY: as above, and there are no gaps.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(start, self.bytes) };
+            device.driver.read(copy, bytes)?;
+        }
+        self.newer = Newer::Neither;
+        Ok(())
+    }
+
+    /// Makes the host's memory current, for the host to change.
+    pub fn give_to_host(&mut self) -> Result<()> {
+        self.download()?;
+        self.newer = Newer::Host;
+        Ok(())
+    }
+
+    /// Frees the copy, and loses nothing.
+    pub fn evict(&mut self) -> Result<()> {
+        ensure!(!self.is_fixed, "a CUDA array cannot leave its GPU: use the target host-cuda");
+        self.give_to_host()?;
+        self.copy = None;
+        Ok(())
+    }
+}
+
+impl Sparse {
+    /// Visits the position and length, in bytes, of each run of adjacent elements.
+    fn each_run(&self, dims: &[Dim], origin: usize, visit: &mut impl FnMut(usize, usize)) {
+        match dims {
+            [] => visit(origin, self.element_bytes),
+            [Dim { stride: 1, extent, .. }] => visit(origin, *extent as usize * self.element_bytes),
+            [inner @ .., outer] => (0..outer.extent as isize).for_each(|at| {
+                let offset = at * outer.stride as isize * self.element_bytes as isize;
+                self.each_run(inner, origin.wrapping_add_signed(offset), visit);
+            }),
+        }
+    }
+}

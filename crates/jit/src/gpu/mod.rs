@@ -1,0 +1,136 @@
+//! Running a pipeline's kernels, and keeping its buffers in step on the host and the device.
+#![allow(unsafe_code)]
+
+mod call;
+mod foreign;
+mod installed;
+mod mirror;
+mod own;
+mod residence;
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use manylane_pipeline::{Error, Gpu, Result, bail};
+use manylane_runtime::device::DeviceKind;
+use manylane_target::{Features, GpuModel, GpuTuning, Target};
+
+pub(super) use self::call::{Loaded, request};
+pub use self::foreign::CudaArray;
+pub use self::residence::{Loan, Residence};
+use manylane_api::Device;
+
+/// A buffer or a kernel of one [`Driver`].
+type Handle = Box<dyn Any + Send + Sync>;
+
+enum KernelArgument<'a> {
+    /// With the position and the size of the element that offsets count from.
+    Buffer(&'a Handle, i32, usize),
+    Bytes(&'a [u8]),
+}
+
+/// An OpenCL device with one in-order queue. Reads and writes wait, and launches do not. A buffer
+/// may be dropped while a launch uses it.
+trait Driver: Send + Sync {
+    fn describe(&self) -> Gpu;
+    /// Returns the kernels of these names.
+    fn build(&self, source: &str, names: &[&str]) -> Result<Vec<Handle>>;
+    fn allocate(&self, bytes: usize) -> Result<Handle>;
+    /// # Safety
+    /// As for [`manylane_runtime::Buffer::adopt`].
+    unsafe fn adopt(&self, _address: u64, _bytes: usize) -> Result<Handle> {
+        bail!("only Manylane's own devices take other libraries' memory")
+    }
+    fn write(&self, buffer: &Handle, bytes: &[u8]) -> Result<()>;
+    fn read(&self, buffer: &Handle, bytes: &mut [u8]) -> Result<()>;
+    fn launch(
+        &self,
+        kernel: &Handle,
+        arguments: &[KernelArgument],
+        global: [usize; 3],
+        local: [usize; 3],
+    ) -> Result<()>;
+    /// Waits for all launches, and reports one that failed.
+    fn finish(&self) -> Result<()>;
+}
+
+/// The device on which a pipeline's block loops run. All pipelines on one device share a queue,
+/// and so see one another's results there.
+#[derive(Clone)]
+pub struct Accelerator {
+    driver: Arc<dyn Driver>,
+    gpu: Gpu,
+}
+
+impl Accelerator {
+    fn new(driver: Arc<dyn Driver>) -> Accelerator {
+        Accelerator { gpu: driver.describe(), driver }
+    }
+
+    fn cuda() -> Result<Accelerator> {
+        match Device::of_kind(DeviceKind::Gpu).first() {
+            Some(device) => Accelerator::own(device),
+            None => bail!("`cuda` needs an NVIDIA GPU and its driver, and there is none"),
+        }
+    }
+
+    /// A buffer is only freed once the device is done with it. So a loop that makes a new one for
+    /// each result has to wait now and then, or it would run ahead until memory ran out.
+    fn allocate(&self, bytes: usize) -> Result<Handle> {
+        const MAX_AHEAD: usize = 512 << 20;
+        static AHEAD: AtomicUsize = AtomicUsize::new(0);
+        if AHEAD.fetch_add(bytes, Ordering::Relaxed) >= MAX_AHEAD {
+            AHEAD.store(bytes, Ordering::Relaxed);
+            self.driver.finish()?;
+        }
+        self.driver
+            .allocate(bytes)
+            .or_else(|_| self.driver.finish().and_then(|()| self.driver.allocate(bytes)))
+    }
+
+    /// The one that a target with `cuda` or `opencl` asks for. `MANYLANE_GPU_MODEL` names a model to
+    /// take it for.
+    pub fn for_target(target: &Target) -> Result<Option<Accelerator>> {
+        let found = if target.has(Features::CUDA) {
+            Accelerator::cuda()?
+        } else if target.has(Features::OPENCL) {
+            Accelerator::new(installed::open()?)
+        } else {
+            return Ok(None);
+        };
+        let name = std::env::var("MANYLANE_GPU_MODEL").unwrap_or_default();
+        Ok(Some(match GpuModel::identify(&name) {
+            _ if name.is_empty() => found,
+            GpuModel::Unknown => bail!("MANYLANE_GPU_MODEL is {name:?}, which is no known model"),
+            model => found.with_tuning(model.tuning()),
+        }))
+    }
+
+    /// Like [`Accelerator::for_target`], where a target without one is a mistake.
+    pub fn required_by(target: &Target) -> Result<Accelerator> {
+        let none = || Error::new(format!("`{target}` has no GPU: add `cuda` or `opencl` to it"));
+        Accelerator::for_target(target)?.ok_or_else(none)
+    }
+
+    /// One of Manylane's own devices. It stays open.
+    pub fn own(device: &Device) -> Result<Accelerator> {
+        own::open(device).map(Accelerator::new)
+    }
+
+    /// The same device, with automatic schedules and vectors of another shape.
+    pub fn with_tuning(self, tuning: GpuTuning) -> Accelerator {
+        Accelerator { gpu: Gpu { tuning, ..self.gpu }, ..self }
+    }
+
+    pub fn describe(&self) -> Gpu {
+        self.gpu
+    }
+}
+
+/// Whether they are one device, however tuned.
+impl PartialEq for Accelerator {
+    fn eq(&self, other: &Accelerator) -> bool {
+        Arc::ptr_eq(&self.driver, &other.driver)
+    }
+}

@@ -1,0 +1,95 @@
+//! One of Manylane's own devices.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use manylane_pipeline::{Gpu, Result};
+use manylane_runtime::{self as runtime, Arg, NdRange, Region};
+use manylane_target::GpuModel;
+
+use super::{Driver, Handle, KernelArgument};
+use crate::described;
+use manylane_api::{Context, Device, Kernel};
+
+struct Own(Context);
+
+pub(super) fn open(device: &Device) -> Result<Arc<dyn Driver>> {
+    static OPENED: Mutex<Vec<Arc<Own>>> = Mutex::new(Vec::new());
+    let mut opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(own) = opened.iter().find(|own| own.0.device() == device) {
+        return Ok(own.clone());
+    }
+    let own = Arc::new(Own(Context::new(device).map_err(described)?));
+    opened.push(own.clone());
+    Ok(own)
+}
+
+fn buffer(handle: &Handle) -> &runtime::Buffer {
+    handle.downcast_ref().expect("this driver made it")
+}
+
+impl Driver for Own {
+    fn describe(&self) -> Gpu {
+        let info = self.0.device().info();
+        Gpu {
+            tuning: GpuModel::identify(&info.name).tuning(),
+            max_group_size: info.max_group_size,
+            local_memory: info.local_memory,
+            compute_units: info.compute_units,
+            offsets_pointers: true,
+        }
+    }
+
+    fn build(&self, source: &str, names: &[&str]) -> Result<Vec<Handle>> {
+        let options = "-cl-fp32-correctly-rounded-divide-sqrt";
+        let program = self.0.build_with(source, options).map_err(described)?;
+        let kernel = |name: &&str| Ok(Box::new(program.kernel(name).map_err(described)?) as Handle);
+        names.iter().map(kernel).collect()
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Handle> {
+        Ok(Box::new(runtime::Buffer::new(self.0.queue().context(), bytes).map_err(described)?))
+    }
+
+    unsafe fn adopt(&self, address: u64, bytes: usize) -> Result<Handle> {
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { runtime::Buffer::adopt(self.0.queue().context(), address, bytes) };
+        Ok(Box::new(buffer.map_err(described)?))
+    }
+
+    fn write(&self, handle: &Handle, bytes: &[u8]) -> Result<()> {
+        self.0.queue().write(Region::whole(buffer(handle)), bytes).map_err(described)
+    }
+
+    fn read(&self, handle: &Handle, bytes: &mut [u8]) -> Result<()> {
+        self.finish()?;
+        self.0.queue().read(Region::whole(buffer(handle)), bytes).map_err(described)
+    }
+
+    fn launch(
+        &self,
+        kernel: &Handle,
+        arguments: &[KernelArgument],
+        global: [usize; 3],
+        local: [usize; 3],
+    ) -> Result<()> {
+        let kernel: &Kernel = kernel.downcast_ref().expect("this driver made it");
+        let argument = |argument: &KernelArgument| match *argument {
+            KernelArgument::Buffer(handle, origin, size) => {
+                Arg::Pointer(buffer(handle).clone(), origin as usize * size)
+            }
+            KernelArgument::Bytes(bytes) => Arg::Bytes(bytes.into()),
+        };
+        let range = NdRange::new(&global)
+            .and_then(|range| range.with_local_size(&local))
+            .map_err(described)?;
+        self.0
+            .queue()
+            .launch(kernel.raw(), arguments.iter().map(argument).collect(), &range)
+            .map(drop)
+            .map_err(described)
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.0.finish().map_err(described)
+    }
+}

@@ -137,7 +137,11 @@ impl Mirror {
 
     /// Frees the copy, and loses nothing.
     pub fn evict(&mut self) -> Result<()> {
-        ensure!(!self.is_fixed, "a CUDA array cannot leave its GPU: use the target host-cuda");
+        ensure!(
+            !self.is_fixed,
+            "a CUDA array cannot leave its GPU: use the target `host-cuda`, which runs on the first \
+             GPU that CUDA_VISIBLE_DEVICES lists, and make the array's GPU that one"
+        );
         self.give_to_host()?;
         self.copy = None;
         Ok(())

@@ -54,20 +54,22 @@ pub enum Error {
     Llvm(String),
 }
 
+/// What has been made.
+pub struct Code {
+    pub bytes: Vec<u8>,
+    /// For Hexagon's machine code, the stack frames of all functions together. Otherwise 0.
+    pub frame_bytes: u64,
+}
+
 /// Compiles a module. Its exported functions and globals keep their names.
 ///
 /// LLVM recurses deeply: call this on a large stack.
-pub fn emit(
-    module: &Verified,
-    target: &Target,
-    emit: Emit,
-    level: Level,
-) -> Result<Vec<u8>, Error> {
+pub fn emit(module: &Verified, target: &Target, emit: Emit, level: Level) -> Result<Code, Error> {
     if module.address_bits != target.address_bits() {
         return Err(Error::AddressBits { module: module.address_bits, target: target.to_string() });
     }
     if target.arch == Arch::Spirv {
-        return spirv::emit(module, target, emit);
+        return Ok(Code { bytes: spirv::emit(module, target, emit)?, frame_bytes: 0 });
     }
     let isa = isa::of(target);
     let machine = llvm::Machine::new(isa.describe(target), level)?;
@@ -82,5 +84,5 @@ pub fn assemble(text: &str, target: &Target) -> Result<Vec<u8>, Error> {
     let machine = llvm::Machine::new(isa::of(target).describe(target), Level::Full)?;
     let unit = llvm::Unit::new(&machine);
     unit.add_assembly(text);
-    machine.compile(unit, Emit::Object)
+    Ok(machine.compile(unit, Emit::Object)?.bytes)
 }

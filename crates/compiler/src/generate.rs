@@ -1,6 +1,7 @@
 //! The last step: from a module that has been through the passes to its output.
 
 use manylane_codegen::{Emit, Level};
+use manylane_ir::Verified;
 use manylane_opt as opt;
 use manylane_simd::{Effort, PartSizes};
 use manylane_target::{Features, Os, Target};
@@ -50,18 +51,24 @@ pub(crate) fn generate(
         Effort::Quick => Level::Quick,
         Effort::Full => Level::Full,
     };
-    let generate = |emit| {
-        manylane_codegen::emit(&module, target, emit, level).map_err(|error| match error {
+    let generate = |module: &Verified, emit| {
+        manylane_codegen::emit(module, target, emit, level).map_err(|error| match error {
             manylane_codegen::Error::Llvm(_) => Error::Internal(error.to_string()),
             _ => beyond_limit(error),
         })
     };
     for (word, emit) in [("llvm", Emit::Llvm), ("asm", Emit::Asm)] {
         if trace::wants(word) {
-            trace::show(&subject, word, &String::from_utf8_lossy(&generate(emit)?));
+            trace::show(&subject, word, &String::from_utf8_lossy(&generate(&module, emit)?.bytes));
         }
     }
-    let output = trace::timed(&subject, "generate", || generate(emit));
+    let output = trace::timed(&subject, "generate", || {
+        let code = generate(&module, emit)?;
+        match crate::qurt::with_larger_stacks(module, code.frame_bytes) {
+            Some(module) => Ok(generate(&module, emit)?.bytes),
+            None => Ok(code.bytes),
+        }
+    });
     crate::thread::watch_exit();
     output
 }

@@ -1,9 +1,28 @@
-//! What QuRT asks of code that uses HVX: a thread must hold one of the vector units meanwhile.
+//! What QuRT asks of code that uses HVX: a thread must hold one of the vector units meanwhile, and
+//! is given its stack by whoever starts it.
 
-use manylane_ir::{Builder, Comparison, FuncId, Function, Inlining, Module, Op, Type};
+use manylane_ir::{
+    Builder, Comparison, FuncId, Function, Inlining, Module, Op, Type, Verified, abi,
+};
 
 /// `QURT_HVX_MODE_128B`
 const MODE: i64 = 1;
+
+/// Stack for the system's own functions, and for aligning frames.
+const SPARE_STACK_BYTES: u64 = 64 << 10;
+
+/// If the module starts threads whose stacks are too small for its frames, the same with larger
+/// ones. Nothing recurses, so all the frames together are as much as a thread can need.
+pub fn with_larger_stacks(module: Verified, frame_bytes: u64) -> Option<Verified> {
+    let mut module = module.into_inner();
+    let size = module.globals.values_mut().find(|it| it.name == abi::THREAD_STACK_BYTES)?;
+    size.initial.resize(4, 0);
+    let given = u32::from_le_bytes(*size.initial.first_chunk()?);
+    let needed =
+        (frame_bytes + SPARE_STACK_BYTES).next_multiple_of(4096).try_into().unwrap_or(u32::MAX);
+    size.initial = u32::to_le_bytes(needed).into();
+    (needed > given).then(|| manylane_ir::verify(module).expect("only a number has changed"))
+}
 
 /// Has each exported function run between `qurt_hvx_lock` and `qurt_hvx_unlock`.
 ///

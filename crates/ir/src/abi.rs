@@ -5,6 +5,10 @@
 
 use crate::{ImageField, Kernel, ParamKind};
 
+/// The name of an `i32` variable, in a module that starts QuRT threads, that holds the size of their
+/// stacks. The compiler raises its initial value if the frames of the machine code need more.
+pub const THREAD_STACK_BYTES: &str = "manylane_thread_stack_bytes";
+
 /// What an image parameter points to. Pixel `(x, y, z)` lies at
 /// `data + z * slice_pitch + y * row_pitch + x * pixel size`. The layer of an array, 1D or 2D,
 /// is `z`. Extents that the image lacks are 1.

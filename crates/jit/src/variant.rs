@@ -4,7 +4,8 @@
 use manylane_compiler::{Emit, Format, StandardFloatMode, compile_module};
 use manylane_ir::Module;
 use manylane_pipeline::{
-    ArgumentFacts, Dim, Facts, Failure, Lowered, Machine, Program, Result, ensure, skeleton_name,
+    ArgumentFacts, Facts, Failure, HalideBuffer, Lowered, Machine, Program, Result, ensure,
+    skeleton_name,
 };
 use manylane_runtime::cache::{Cache, Key};
 use manylane_runtime::device::cpu::Code;
@@ -16,17 +17,6 @@ use super::gpu::{Accelerator, Loaded, Loan};
 use super::{Argument, View, compiling, described, services};
 
 const ENTRY: &str = "pipeline";
-
-/// A `halide_buffer_t`, of which compiled code reads `host` and `dims`.
-#[repr(C)]
-struct RawBuffer {
-    device: [u64; 2],
-    host: *mut u8,
-    flags: u64,
-    ty: u32,
-    dimensions: i32,
-    dims: *const Dim,
-}
 
 pub struct Variant {
     facts: Facts,
@@ -112,22 +102,16 @@ impl Variant {
     /// # Safety
     /// As for [`Variant::run`].
     unsafe fn run_host(&self, arguments: &[Argument]) -> Result<()> {
+        // Compiled code reads no other fields.
         let raw = |argument: &Argument| {
-            let (host, dims) = match argument {
-                Argument::Buffer(view) => (view.origin(), view.dims()),
-                Argument::Scalar(..) => (std::ptr::null_mut(), &[][..]),
-            };
-            RawBuffer {
-                device: [0; 2],
-                host,
-                flags: 0,
-                ty: 0,
-                dimensions: dims.len() as i32,
-                dims: dims.as_ptr(),
-            }
+            argument.view().map_or_else(HalideBuffer::default, |view| HalideBuffer {
+                host: view.origin().expose_provenance(),
+                dims: view.dims().as_ptr().expose_provenance(),
+                ..HalideBuffer::default()
+            })
         };
-        let buffers: SmallVec<[RawBuffer; 8]> = arguments.iter().map(raw).collect();
-        let pointer = |(argument, buffer): (&Argument, &RawBuffer)| match argument {
+        let buffers: SmallVec<[HalideBuffer<usize>; 8]> = arguments.iter().map(raw).collect();
+        let pointer = |(argument, buffer): (&Argument, &HalideBuffer<usize>)| match argument {
             Argument::Scalar(_, bits) => std::ptr::from_ref(bits).cast(),
             Argument::Buffer(_) => std::ptr::from_ref(buffer).cast(),
         };

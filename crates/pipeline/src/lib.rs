@@ -15,13 +15,14 @@
 //! | `emit` | Writes scalar IR, in which vector loops are `CallLanes` |
 //! | `offload` | Moves the stages that run on a DSP to a module of their own |
 //!
-//! This crate runs nothing. The `manylane` crate compiles the IR and calls it.
+//! This crate runs nothing. The `jit` crate compiles the IR and calls it.
 
 mod auto;
 mod emit;
 mod error;
 mod facts;
 mod gpu;
+mod halide_buffer;
 mod language;
 mod library;
 mod lower;
@@ -33,10 +34,11 @@ mod term;
 mod version;
 
 pub use auto::Syntax;
-pub use emit::{BufferLayout, runtime};
+pub use emit::runtime;
 pub use error::{Error, Result};
 pub use facts::{ArgumentFacts, DimFacts, Facts};
 pub use gpu::{Gpu, Kernel, KernelBuffer, Kernels, Request};
+pub use halide_buffer::{BufferLayout, HalideBuffer};
 pub use language::arithmetic::{
     cast, clamp, eq, ge, gt, le, likely, lt, max, min, ne, select, strict_float,
 };
@@ -107,7 +109,7 @@ impl Program {
         let (entry, failures) =
             emit::emit(&mut plan.terms, tree, name, target, &mut module, &mut stages)?;
         module.functions[entry].exported = true;
-        let dsp = offload::split(&mut module, name, &stages.all);
+        let dsp = offload::split(&mut module, name, &stages.all, offload::Stack::Callers);
         let dsp_parameters = stages.all.into_iter().flat_map(|stage| stage.parameters).collect();
         Ok(Lowered { module, dsp, dsp_parameters, failures, kernels })
     }

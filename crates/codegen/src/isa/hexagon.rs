@@ -10,7 +10,7 @@ use manylane_ir::{Access, BinaryOp, CastOp, Type, UnaryOp};
 use manylane_target::{Arch, Features, Target};
 
 use super::{Halves, Isa, MaskedAccess, VECTOR_PASSES};
-use crate::llvm::{Description, Val};
+use crate::llvm::{Attribute, Description, Val};
 use crate::registers::{Emitter, Parts, Pick, Reg};
 
 pub const REGISTER_BYTES: u32 = 128;
@@ -41,6 +41,8 @@ impl Isa for Hexagon {
 
     fn finish_function(&self, e: &Emitter, function: Val, size: usize) {
         e.llvm.order_stores(function);
+        // The warning gives the size of the frame.
+        e.llvm.add_attribute(function, None, Attribute::Text("warn-stack-size", "0"));
         if size > MOST_OPTIMIZED {
             super::compile_plainly(e, function);
         }

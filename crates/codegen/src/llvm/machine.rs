@@ -20,7 +20,7 @@ use llvm_sys::transforms::pass_builder::{
 };
 
 use super::{Unit, take_message};
-use crate::{Emit, Error, Level};
+use crate::{Code, Emit, Error, Level};
 
 // Declared again because a fatal error unwinds through them.
 unsafe extern "C-unwind" {
@@ -110,9 +110,9 @@ impl Machine {
         ffi!(LLVMSetTarget(module, self.description.triple.as_ptr()));
     }
 
-    pub fn compile(self, unit: Unit, emit: Emit) -> Result<Vec<u8>, Error> {
-        let errors = RefCell::new(String::new());
-        let sink = std::ptr::from_ref(&errors).cast_mut().cast();
+    pub fn compile(self, unit: Unit, emit: Emit) -> Result<Code, Error> {
+        let diagnostics = RefCell::new(Diagnostics::default());
+        let sink = std::ptr::from_ref(&diagnostics).cast_mut().cast();
         ffi!(LLVMContextSetDiagnosticHandler(unit.context, Some(on_diagnostic), sink));
 
         // After a fatal error both are in an unknown state, and are leaked.
@@ -132,8 +132,11 @@ impl Machine {
         }
         idle.push(machine);
 
-        let errors = errors.into_inner();
-        if errors.is_empty() { result.map_err(Error::Llvm) } else { Err(Error::Llvm(errors)) }
+        let Diagnostics { errors, frame_bytes } = diagnostics.into_inner();
+        if !errors.is_empty() {
+            return Err(Error::Llvm(errors));
+        }
+        Ok(Code { bytes: result.map_err(Error::Llvm)?, frame_bytes })
     }
 
     fn run(&self, unit: &Unit, emit: Emit) -> Result<Vec<u8>, String> {
@@ -195,13 +198,30 @@ extern "C-unwind" fn on_fatal_error(reason: *const c_char) {
     resume_unwind(Box::new(Fatal(ffi!(CStr::from_ptr(reason)).to_string_lossy().into_owned())));
 }
 
-/// Keeps errors, after which LLVM would exit, and drops warnings, which it would print.
+#[derive(Default)]
+struct Diagnostics {
+    errors: String,
+    /// Of the functions with the attribute `warn-stack-size`. LLVM's C API tells them no other way.
+    frame_bytes: u64,
+}
+
+/// Keeps errors, after which LLVM would exit, and keeps it from printing warnings.
 extern "C" fn on_diagnostic(diagnostic: LLVMDiagnosticInfoRef, sink: *mut c_void) {
-    if ffi!(LLVMGetDiagInfoSeverity(diagnostic)) == LLVMDiagnosticSeverity::LLVMDSError {
-        // SAFETY: `compile` passed this, and drops the context that calls us before it.
-        let errors = unsafe { &*sink.cast::<RefCell<String>>() };
-        errors.borrow_mut().push_str(&take_message(ffi!(LLVMGetDiagInfoDescription(diagnostic))));
+    // SAFETY: `compile` passed this, and drops the context that calls us before it.
+    let mut diagnostics = unsafe { &*sink.cast::<RefCell<Diagnostics>>() }.borrow_mut();
+    let text = || take_message(ffi!(LLVMGetDiagInfoDescription(diagnostic)));
+    match ffi!(LLVMGetDiagInfoSeverity(diagnostic)) {
+        LLVMDiagnosticSeverity::LLVMDSError => diagnostics.errors += &text(),
+        LLVMDiagnosticSeverity::LLVMDSWarning => {
+            diagnostics.frame_bytes += frame_size(&text()).unwrap_or(0)
+        }
+        _ => {}
     }
+}
+
+fn frame_size(warning: &str) -> Option<u64> {
+    let (_, rest) = warning.split_once("stack frame size (")?;
+    rest.split_once(')')?.0.parse().ok()
 }
 
 fn initialize() {

@@ -18,7 +18,7 @@ fn check(target: &str, first_seed: u64, level: Level) {
         let mut suite = Suite::new(target.address_bits(), seed);
         cases::add_all(&mut suite);
         let (module, expectation) = suite.finish();
-        let object = emit(&module, &target, Emit::Object, level).unwrap();
+        let object = emit(&module, &target, Emit::Object, level).unwrap().bytes;
         match execute::run(&object, &target, expectation.size()) {
             Some(memory) => expectation.check(&module, &memory, seed),
             None => eprintln!("compiled but not run: this machine lacks {target}"),
@@ -63,7 +63,7 @@ fn hvx_v65() {
 
 fn assembly(text: &str, target: &str) -> Result<String, Error> {
     let module = manylane_ir::verify(text.parse().unwrap()).unwrap();
-    let bytes = emit(&module, &target.parse().unwrap(), Emit::Asm, Level::Full)?;
+    let bytes = emit(&module, &target.parse().unwrap(), Emit::Asm, Level::Full)?.bytes;
     Ok(String::from_utf8(bytes).unwrap())
 }
 

@@ -275,20 +275,29 @@ fn a_target_without_a_dsp_is_an_error() {
 
 /// Stands in for FastRPC. It prints what it is asked, and answers as the DSP would.
 const CALLER: &str = r#"
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 #include "scale.h"
 
 typedef struct { void *start; size_t size; } remote_arg;
 
 int remote_handle_open(const char *name, uint32_t *handle) {
     printf("%s ", name);
-    return *handle = 0;
+    // Long enough for a second thread to arrive.
+    usleep(20000);
+    *handle = 0;
+    return getenv("REFUSE") ? 0x80000406 : 0;
 }
 
-#ifdef RPCMEM
+#ifdef RECENT
 void *rpcmem_alloc(int heap, uint32_t flags, int size) { return printf("+"), malloc(size); }
 void rpcmem_free(void *block) { printf("-"), free(block); }
+
+int remote_session_control(uint32_t request, int *data, uint32_t size) {
+    return printf("control(%u %d %d %u) ", request, data[0], data[1], size), 0;
+}
 #endif
 
 int remote_handle_invoke(uint32_t handle, uint32_t scalars, remote_arg *buffers) {
@@ -298,15 +307,23 @@ int remote_handle_invoke(uint32_t handle, uint32_t scalars, remote_arg *buffers)
     return *(int *)buffers[3].start = 0;
 }
 
-int main(void) {
+void *run(void *unused) {
     uint8_t in[100] = {0};
-    uint16_t out[100];
+    uint16_t out[100] = {0};
     halide_dimension_t dim = {0, 100, 1};
     halide_buffer_t input = {.host = in, .type = {halide_type_uint, 8, 1}, .dimensions = 1, .dim = &dim};
     halide_buffer_t output = {.host = (uint8_t *)out, .type = {halide_type_uint, 16, 1}, .dimensions = 1, .dim = &dim};
     int status = scale(&input, 3, &output);
     status |= scale(&input, 3, &output);
     printf("%d %d", status, out[99]);
+    return NULL;
+}
+
+int main(void) {
+    pthread_t second;
+    if (getenv("RACE")) pthread_create(&second, NULL, run, NULL);
+    run(NULL);
+    if (getenv("RACE")) pthread_join(second, NULL);
 }
 "#;
 
@@ -317,14 +334,99 @@ fn a_host_object_calls_fastrpc() -> Result<()> {
     folder.write("main.c", CALLER);
     pipeline.compile_to(Artifact::Header, folder.path("scale.h"), "scale", &target)?;
     pipeline.compile_to(Artifact::Object, folder.path("scale.o"), "scale", &target)?;
-    let script = "ld.lld-22 -shared scale.hexagon.o -o skel.so && cc -pthread main.c scale.o && ./a.out \
-        && cc -pthread -DRPCMEM -rdynamic main.c scale.o && ./a.out";
-    let output =
-        Command::new("sh").args(["-c", script]).current_dir(folder.path("")).output().unwrap();
+    let shell = |script: &str| {
+        let output =
+            Command::new("sh").args(["-c", script]).current_dir(folder.path("")).output().unwrap();
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
+    };
+    assert_eq!(shell("ld.lld-22 -shared scale.hexagon.o -o skel.so"), "");
     let call = "30200:200 200 4 200 ";
-    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert_eq!(printed, format!("scale {call}{call}0 42++scale {call}--++{call}--0 42"));
+    assert_eq!(shell("cc -pthread main.c scale.o && ./a.out"), format!("scale {call}{call}0 42"));
+    assert_eq!(shell("RACE=1 ./a.out").matches("scale").count(), 1);
+    let refusal = "scale: FastRPC failed with the error 0x80000406\n\
+        scale: the call to the DSP failed\n";
+    assert_eq!(shell("REFUSE=1 ./a.out"), format!("scale scale -23 0{refusal}{refusal}"));
+    assert_eq!(
+        shell("cc -pthread -DRECENT -rdynamic main.c scale.o && ./a.out"),
+        format!("++control(2 3 1 8) scale {call}--++{call}--0 42")
+    );
     Ok(())
+}
+
+/// The most stack that a function of a disassembled object takes, with those that it calls by name.
+fn stack_bytes(listing: &str, function: &str) -> u64 {
+    // Any other function is the system's.
+    let Some((_, rest)) = listing.split_once(&format!("<{function}>:\n")) else { return 0 };
+    let body = rest.split("\n\n").next().unwrap();
+    let numbers = |after: &'static str| {
+        body.split(after).skip(1).map(|text| {
+            let digits = text.split(')').next().unwrap().trim_start_matches(['#', '-']);
+            u64::from_str_radix(digits.trim_start_matches("0x"), 16).unwrap()
+        })
+    };
+    let own: u64 = ["allocframe(#", "r29 = add(r29,#-", "r29 = add(r29,##-"]
+        .into_iter()
+        .flat_map(numbers)
+        .sum();
+    let callees = body.lines().filter(|line| line.contains("call ") || line.contains("jump "));
+    let callees = callees.filter_map(|line| line.split_once('<')?.1.split_once('>').map(|it| it.0));
+    let callees = callees.filter(|&name| name != function && !name.contains('+'));
+    own + callees.map(|name| stack_bytes(listing, name)).max().unwrap_or(0)
+}
+
+#[test]
+fn a_stage_with_large_frames_stays_off_its_callers_stack() -> Result<()> {
+    let [x, y] = vars(["x", "y"]);
+    let input = ImageParam::new(Type::U8, 2, "input");
+    let taps = (0..9).map(|at| cast::<u16>(input.at((x + at % 3, y + at / 3))) * (at + 1));
+    let out = Func::define("out", (x, y), cast::<u8>(taps.reduce(|a, b| a + b).unwrap() / 64))?;
+    out.hexagon()?.vectorize_by(x, 128)?;
+    let pipeline = Pipeline::for_target(&[out], &[(&input).into()], "host-hvx".parse().unwrap())?;
+    for (target, artifact, entry) in [
+        ("arm-64-android-hvx", Artifact::HexagonObject, "f_skel_invoke"),
+        ("hexagon-32-qurt-hvx", Artifact::Object, "f"),
+    ] {
+        let folder = Folder::with("");
+        pipeline.compile_to(artifact, folder.path("f.o"), "f", &target.parse().unwrap())?;
+        let script = "ld.lld-22 -shared -Bsymbolic f.o -o f.so && llvm-objdump-22 -d f.so";
+        let output = Command::new("sh").args(["-c", script]).current_dir(folder.path("")).output();
+        let listing = String::from_utf8(output.unwrap().stdout).unwrap();
+        let names = listing.lines().filter_map(|line| line.strip_suffix(">:")?.split_once('<'));
+        let deepest = names.map(|(_, name)| stack_bytes(&listing, name)).max().unwrap();
+        let on_callers = stack_bytes(&listing, entry);
+        assert!(on_callers > 0 && on_callers < 1024, "{target}: {on_callers}");
+        assert!(deepest > 4096, "{target}: {deepest} bytes are too few to test with");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_stacks_of_qurts_threads_grow_with_the_frames() {
+    let stack_for = |frame: u64| {
+        let name = manylane_ir::abi::THREAD_STACK_BYTES;
+        let text = format!(
+            "address_bits 32
+            global @{name} global size 4 align 4 = \"00001000\"
+            import fn @use(frame: ptr.private, size: ptr.global)
+            export fn @f() {{
+                slot0: size {frame} align 8
+            start:
+                frame = slot_address slot0
+                size: ptr.global = global_address @{name}
+                call @use frame, size
+                return
+            }}"
+        );
+        let target = "hexagon-32-qurt-hvx".parse().unwrap();
+        let format = manylane_compiler::Format::Code(manylane_compiler::Emit::Asm);
+        let assembly = manylane_compiler::compile_module(text.parse().unwrap(), &target, format);
+        let assembly = String::from_utf8(assembly.unwrap()).unwrap();
+        let (_, data) = assembly.split_once(&format!("{name}:\n")).unwrap();
+        data.split('"').nth(1).unwrap().to_owned()
+    };
+    // The bytes of 0x10_0000 and of 0x31_1000, as the assembler spells them.
+    assert_eq!(stack_for(1000), r"\000\000\020");
+    assert_eq!(stack_for(3 << 20), r"\000\0201");
 }
 
 #[test]

@@ -165,9 +165,13 @@ int main(void) {
             for (int x = 0; x < 49 / step; x++)
                 wrong |= out[y][x * step] != 2 * (in[y][x] + in[y + 1][x] + 3 * (in[y][x + 1] + in[y + 1][x + 1]));
     }
+    input.type.lanes = output.type.lanes = 0;
+    wrong |= blur(&input, 2.0f, &output);
     to[1].min = 1;
     int outside = blur(&input, 2.0f, &output), mistyped = blur(&output, 2.0f, &output);
-    printf("%d %d %d %d\n", wrong, outside, mistyped, blur(0, 2.0f, &output));
+    input.flags = 2;
+    int dirty = blur(&input, 2.0f, &output);
+    printf("%d %d %d %d %d\n", wrong, outside, mistyped, dirty, blur(0, 2.0f, &output));
 }
 "#;
 
@@ -195,7 +199,7 @@ fn objects_link_into_c_programs() -> Result<()> {
         };
         run(compiler, &["-Wall", "-Werror", "-static", "-pthread", "main.c", file, "-o", "main"]);
         let (out, error) = run(runner, &["./main"]);
-        assert_eq!(out, "0 -4 -3 -12\n");
+        assert_eq!(out, "0 -4 -3 -44 -12\n");
         assert!(
             error.starts_with("blur: the input input is too small in dimension 1\n"),
             "{error}"
@@ -203,6 +207,107 @@ fn objects_link_into_c_programs() -> Result<()> {
     }
     let android = blur.artifact(Artifact::Assembly, "blur", &"arm-64-android".parse().unwrap())?;
     assert!(String::from_utf8(android).unwrap().contains("blur_argv:"));
+    Ok(())
+}
+
+/// Stands in for a machine of 16 cores whose files are the pairs of arguments, and counts the threads
+/// that share a pipeline's work. It then calls from a child and from several threads.
+const MACHINE: &str = r#"
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include "ramp.h"
+
+static char **files;
+static _Atomic int threads = 1;
+
+FILE *__wrap_fopen(const char *path, const char *mode) {
+    for (char **file = files; *file; file += 2)
+        if (!strcmp(file[0], path)) return fmemopen(file[1], strlen(file[1]), "r");
+    return NULL;
+}
+
+int __wrap_sched_getaffinity(int process, size_t size, void *mask) {
+    memset(memset(mask, 0, size), 255, 2);
+    return 0;
+}
+
+int __real_pthread_create(pthread_t *, void *, void *(*)(void *), void *);
+int __wrap_pthread_create(pthread_t *thread, void *attributes, void *(*start)(void *), void *argument) {
+    threads++;
+    return __real_pthread_create(thread, attributes, start, argument);
+}
+
+static void *check(void *unused) {
+    int *out = malloc(300 * 100 * sizeof *out);
+    halide_dimension_t dims[] = {{0, 300, 1}, {0, 100, 300}};
+    halide_buffer_t output = {.host = (uint8_t *)out, .type = {halide_type_int, 32, 1}, .dimensions = 2, .dim = dims};
+    for (int round = 0; round < 3; round++) {
+        memset(out, 0, 300 * 100 * sizeof *out);
+        if (ramp(&output)) abort();
+        for (int at = 0; at < 300 * 100; at++)
+            if (out[at] != (2 * (at % 300) + 1) * (at / 300)) abort();
+    }
+    return free(out), NULL;
+}
+
+int main(int count, char **arguments) {
+    files = arguments + 1;
+    check(NULL);
+    int used = threads, status;
+    if (fork() == 0) return check(NULL), 0;
+    wait(&status);
+    pthread_t callers[3];
+    for (int at = 0; at < 3; at++) pthread_create(&callers[at], NULL, check, NULL);
+    for (int at = 0; at < 3; at++) pthread_join(callers[at], NULL);
+    printf("%d", used);
+    return status != 0;
+}
+"#;
+
+#[test]
+fn an_object_starts_no_more_threads_than_its_control_group_may_run() -> Result<()> {
+    let [x, y] = vars(["x", "y"]);
+    let products = Func::define("products", (x, y), x * y)?;
+    let ramp = Func::define("ramp", (x, y), products.at((x, y)) + products.at((x + 1, y)))?;
+    products.compute_root()?.parallel(y)?;
+    ramp.parallel(y)?;
+    let pipeline = Pipeline::new(&[ramp])?;
+    let folder = Folder::with("");
+    folder.write("main.c", MACHINE);
+    pipeline.compile_to(Artifact::Object, folder.path("ramp.o"), "ramp", &Target::host())?;
+    pipeline.compile_to(Artifact::Header, folder.path("ramp.h"), "ramp", &Target::host())?;
+    let wraps = "-Wl,--wrap=fopen,--wrap=sched_getaffinity,--wrap=pthread_create";
+    let mut compiler = Command::new("cc");
+    compiler.args(["-pthread", wraps, "main.c", "ramp.o"]).current_dir(folder.path(""));
+    assert!(compiler.status().unwrap().success());
+
+    let threads = |groups: &str, files: &[(&str, &str)]| {
+        let mut program = Command::new(folder.path("a.out"));
+        program.env_remove("MANYLANE_THREADS").args(["/proc/self/cgroup", groups]);
+        for (name, text) in files {
+            program.arg(format!("/sys/fs/cgroup/{name}")).arg(text);
+        }
+        let output = program.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert_eq!(threads("0::/\n", &[("cpu.max", "max 100000\n")]), "16");
+    assert_eq!(threads("0::/\n", &[("cpu.max", "250000 100000\n")]), "2");
+    assert_eq!(threads("0::/hidden/by/container\n", &[("cpu.max", "5000 100000\n")]), "1");
+    let nested = [("a/cpu.max", "300000 100000\n"), ("a/b/cpu.max", "500000 100000\n")];
+    assert_eq!(threads("0::/a/b\n", &nested), "3");
+    let version_1 = [
+        ("cpu/job/cpu.cfs_quota_us", "200000\n"),
+        ("cpu/job/cpu.cfs_period_us", "50000\n"),
+        ("cpu/cpu.cfs_quota_us", "-1\n"),
+        ("cpu/cpu.cfs_period_us", "100000\n"),
+    ];
+    assert_eq!(threads("5:cpuset:/\n4:cpu,cpuacct:/job\n0::/\n", &version_1), "4");
+    assert_eq!(threads("5:cpuset:/job\n4:cpuacct,cpu:/\n", &version_1), "16");
     Ok(())
 }
 

@@ -21,7 +21,7 @@ use crate::lower::tree::{Buffer, Failure, Tree};
 use crate::lower::widest_vector;
 use crate::offload::Stages;
 use crate::term::{BufferId, Term, Terms};
-use crate::{Dim, Error, Field, Result, Type};
+use crate::{BufferLayout, Dim, Error, Field, Result, Type};
 
 /// The functions that compiled pipelines import.
 pub mod runtime {
@@ -49,30 +49,6 @@ pub mod runtime {
 
 pub(crate) const POINTER: ir::Type = ir::Type::ptr(AddressSpace::Global);
 pub(crate) const CLOSURE: ir::Type = ir::Type::ptr(AddressSpace::Private);
-
-/// Where the fields of a `halide_buffer_t` lie.
-#[derive(Clone, Copy)]
-pub struct BufferLayout {
-    pub host: i64,
-    pub ty: i64,
-    pub dimensions: i64,
-    pub dims: i64,
-    pub size: usize,
-}
-
-impl BufferLayout {
-    pub const fn of(address_bits: u32) -> BufferLayout {
-        let pointer = address_bits as i64 / 8;
-        let ty = 16 + 2 * pointer;
-        BufferLayout {
-            host: 8 + pointer,
-            ty,
-            dimensions: ty + 4,
-            dims: ty + 8,
-            size: (ty + 8 + 2 * pointer) as usize,
-        }
-    }
-}
 
 struct Emitter<'a> {
     terms: &'a mut Terms,

@@ -15,7 +15,7 @@ use crate::term::{BufferId, Term};
 /// The most stack that storage takes in one call, on any thread.
 const MAX_STACK: i64 = 96 << 10;
 
-/// FastRPC's threads have 16 KiB of stack.
+/// A DSP with no system runs on its caller's stack, which may be as small as 16 KiB.
 const MAX_DSP_STACK: i64 = 6 << 10;
 
 impl Emitter<'_> {
@@ -230,7 +230,7 @@ impl Emitter<'_> {
 
     /// The functions that allocate and free.
     fn allocator(&self, is_shared: bool) -> [&'static str; 2] {
-        /// Those of `standalone/heap.ir`.
+        /// Those of `standalone/heap.cl`.
         const KEEPING: [&str; 2] = ["manylane_allocate_kept", "manylane_free_kept"];
         match is_shared {
             true => [runtime::ALLOCATE_SHARED, runtime::FREE_SHARED],

@@ -73,6 +73,7 @@ pub(crate) mod code {
     pub const SPECIALIZE_FAIL: i32 = -31;
     pub const HOST_IS_NULL: i32 = -34;
     pub const BAD_DIMENSIONS: i32 = -43;
+    pub const DEVICE_DIRTY: i32 = -44;
 }
 
 #[derive(Clone)]

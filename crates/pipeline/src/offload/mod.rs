@@ -20,7 +20,7 @@ use manylane_target::{Arch, Features, Os, Target};
 
 use crate::emit::{CAPTURE_BYTES, POINTER, load_at};
 use crate::runtime;
-use crate::standalone::runtime_module;
+use crate::standalone::runtime::{call_on_own_stack, compile, for_system};
 
 /// FastRPC counts buffers in a byte, and one goes to the scalars.
 pub(crate) const MAX_ARRAYS: usize = 254;
@@ -41,6 +41,15 @@ pub(crate) struct Stage {
     pub parameters: Vec<usize>,
 }
 
+/// The stack on which the stages run.
+#[derive(Clone, Copy)]
+pub(crate) enum Stack {
+    /// That of the transport's thread. The simulator's has 64 MiB.
+    Callers,
+    /// One that fits their frames, because FastRPC's has 16 KiB.
+    Own,
+}
+
 /// FastRPC's word for a call of method 0 with these numbers of buffers.
 pub(crate) fn scalars(inputs: usize, outputs: usize) -> u32 {
     (inputs << 16 | outputs << 8) as u32
@@ -57,7 +66,12 @@ pub fn skeleton_name(pipeline: &str) -> String {
 }
 
 /// Moves the stages, if there are any, out of the host's module.
-pub(crate) fn split(host: &mut Module, name: &str, stages: &[Stage]) -> Option<Module> {
+pub(crate) fn split(
+    host: &mut Module,
+    name: &str,
+    stages: &[Stage],
+    stack: Stack,
+) -> Option<Module> {
     if stages.is_empty() {
         return None;
     }
@@ -65,7 +79,7 @@ pub(crate) fn split(host: &mut Module, name: &str, stages: &[Stage]) -> Option<M
     manylane_opt::drop_unreached(host);
     dsp.functions.values_mut().for_each(|function| function.exported = false);
     pointers::narrow(&mut dsp);
-    dsp.functions.push(skeleton(name, stages));
+    add_skeleton(&mut dsp, name, stages, stack);
     if let Some(id) = dsp.find_function(runtime::PARALLEL_FOR) {
         // The host's threads are no use here.
         let types = [POINTER, crate::emit::CLOSURE, Type::I32];
@@ -73,10 +87,7 @@ pub(crate) fn split(host: &mut Module, name: &str, stages: &[Stage]) -> Option<M
         dsp.functions[id].imported = true;
     }
     manylane_opt::drop_unreached(&mut dsp);
-    let mut threads = runtime_module(&Target::new(Arch::Hexagon, Os::Qurt, Features::HVX));
-    let id = threads.find_function(runtime::PARALLEL_FOR).expect("the runtime has one");
-    threads.functions[id].exported = true;
-    Some(with_library(dsp, threads))
+    Some(with_library(dsp, for_system(&Target::new(Arch::Hexagon, Os::Qurt, Features::HVX))))
 }
 
 /// Has the host's module call the DSP through FastRPC, if it calls it at all.
@@ -84,14 +95,10 @@ pub(crate) fn with_fastrpc(host: Module, name: &str) -> Module {
     if host.find_function(runtime::OFFLOAD).is_none() {
         return host;
     }
-    let mut text = format!("address_bits 64\n{}", include_str!("fastrpc.ir"));
-    let names = ["rpcmem_alloc", "rpcmem_free"].map(|function| (function, function));
-    for (global, string) in names.into_iter().chain([("library", name)]) {
-        let digits: String = string.bytes().map(|byte| format!("{byte:02x}")).collect();
-        let size = string.len() + 1;
-        text += &format!("global @manylane_{global} constant size {size} align 1 = \"{digits}\"\n");
-    }
-    with_library(host, text.parse().expect("the runtime is valid"))
+    // The name is a C identifier.
+    let source = format!("#define PIPELINE \"{name}\"\n{}", include_str!("fastrpc.cl"));
+    let library = compile(&source, host.address_bits);
+    with_library(host, library)
 }
 
 /// Adds what a module imports from a library, and exports no more than before.
@@ -106,13 +113,29 @@ fn with_library(module: Module, library: Module) -> Module {
     linked
 }
 
-/// `int NAME_skel_invoke(uint32_t scalars, remote_arg *buffers)`
-fn skeleton(name: &str, stages: &[Stage]) -> Function {
-    /// FastRPC's `AEE_EUNSUPPORTED`, for a host object that does not match.
-    const UNSUPPORTED: i64 = 20;
+/// Adds `int NAME_skel_invoke(uint32_t scalars, remote_arg *buffers)`.
+fn add_skeleton(dsp: &mut Module, name: &str, stages: &[Stage], stack: Stack) {
+    /// FastRPC's `AEE_ENOMEMORY`.
+    const NO_MEMORY: i32 = 2;
+    let dispatcher = dsp.functions.push(dispatcher(name, stages));
     let mut function = Function::new(skeleton_name(name), &[Type::I32, POINTER], Type::I32);
     function.exported = true;
-    let [given, buffers] = [0, 1].map(|at| function.params()[at]);
+    let arguments = [1, 0].map(|at| function.params()[at]);
+    let mut b = Builder::new(&mut function, Function::ENTRY);
+    let error = match stack {
+        Stack::Callers => b.emit(Op::Call(dispatcher), Type::I32, &arguments),
+        Stack::Own => call_on_own_stack(dsp, &mut b, dispatcher, arguments, NO_MEMORY),
+    };
+    b.ret(Some(error));
+    dsp.functions.push(function);
+}
+
+/// `int dispatch(remote_arg *buffers, uint32_t scalars)`, which runs the stage that a call asks for.
+fn dispatcher(name: &str, stages: &[Stage]) -> Function {
+    /// FastRPC's `AEE_EUNSUPPORTED`, for a host object that does not match.
+    const UNSUPPORTED: i64 = 20;
+    let mut function = Function::new(format!("{name}.dispatch"), &[POINTER, Type::I32], Type::I32);
+    let [buffers, given] = [0, 1].map(|at| function.params()[at]);
     let [dispatch, refuse] = [(); 2].map(|()| function.add_block());
     let blocks: Vec<_> = stages.iter().map(|_| function.add_block()).collect();
     let address = |b: &mut Builder, at: usize| load_at(b, POINTER, buffers, 8 * at as i64, 32);
@@ -126,20 +149,21 @@ fn skeleton(name: &str, stages: &[Stage]) -> Function {
     b.ret(Some(unsupported));
     b.block = dispatch;
     let first = address(&mut b, 0);
-    let (value, closure) =
-        (b.load(Type::I32, first, 4), b.ptr_add_imm(first, CAPTURE_BYTES.into()));
+    let value = b.load(Type::I32, first, 4);
+    let closure = b.ptr_add_imm(first, CAPTURE_BYTES.into());
     let edges = blocks.iter().copied().chain([refuse]).map(Edge::from).collect();
     b.terminate(Terminator::Switch { value, cases: (0..stages.len() as u64).collect(), edges });
 
     for (stage, block) in stages.iter().zip(blocks) {
-        let (inputs, written) =
-            (1 + stage.writes.len(), stage.writes.iter().filter(|&&it| it).count());
+        let inputs = 1 + stage.writes.len();
+        let written = stage.writes.iter().filter(|&&it| it).count();
         let run = b.function.add_block();
         b.block = block;
         let matches = b.compare_imm(Comparison::Eq, given, scalars(inputs, 1 + written).into());
         b.branch(matches, run, refuse);
         b.block = run;
-        let (mut args, mut output) = (vec![closure], inputs);
+        let mut args = vec![closure];
+        let mut output = inputs;
         for (&is_written, input) in stage.writes.iter().zip(1..) {
             args.push(address(&mut b, input));
             if is_written {
@@ -150,8 +174,8 @@ fn skeleton(name: &str, stages: &[Stage]) -> Function {
                 args[input] = to;
             }
         }
-        let (status, place) =
-            (b.emit(Op::Call(stage.function), Type::I32, &args), address(&mut b, inputs));
+        let status = b.emit(Op::Call(stage.function), Type::I32, &args);
+        let place = address(&mut b, inputs);
         b.store(place, status, 4);
         let delivered = b.int(Type::I32, 0);
         b.ret(Some(delivered));

@@ -13,7 +13,9 @@ const KEYWORDS: &str = "\
     throw true try typedef typeid typename typeof typeof_unqual union unix unsigned using virtual \
     void volatile while xor xor_eq";
 /// What the code may import.
-const IMPORTS: &str = "atoi dlsym free getenv getpid malloc memcpy memmove memset write";
+const IMPORTS: &str = "\
+    atoi dlsym fclose fgets fopen free getenv getpid malloc memcpy memmove memset strstr strtol \
+    usleep write";
 const PREFIXES: [&str; 8] =
     ["__", "halide_type_", "manylane_", "pthread_", "qurt_", "remote_handle_", "sched_", "sem_"];
 

@@ -1,19 +1,22 @@
 //! A pipeline for a C program: it checks its own arguments and brings its own threads.
 
 mod header;
+pub(crate) mod runtime;
 
 use manylane_ir::{BinaryOp, Builder, CastOp, Comparison, Function, Module, SlotData, Type, Value};
-use manylane_target::{Features, Os, Target};
+use manylane_target::Features;
 
 use self::header::ensure_identifier;
-use crate::emit::{self, BufferLayout, POINTER, call, constant_data, load_at, load_field};
+use self::runtime::{has_posix, has_qurt_threads};
+use crate::emit::{self, POINTER, call, constant_data, load_at, load_field};
 use crate::facts::DimFacts;
 use crate::lower::Plan;
 use crate::lower::graph::Graph;
 use crate::lower::tree::{Failure, Stmt, Tree, code};
 use crate::term::Terms;
 use crate::{
-    ArgumentFacts, Dim, Facts, Field, Machine, Parameter, Program, Result, Version, ensure, offload,
+    ArgumentFacts, BufferLayout, Dim, Facts, Field, Machine, Parameter, Program, Result, Version,
+    ensure, offload,
 };
 
 /// An image whose elements are compiled into an object.
@@ -22,25 +25,6 @@ pub struct Constant {
     pub bytes: Vec<u8>,
     /// The position in `bytes` of the element at the min of each dimension.
     pub origin: usize,
-}
-
-fn has_posix(target: &Target) -> bool {
-    matches!(target.os, Os::Linux | Os::Android) && target.address_bits() == 64
-}
-
-/// A module with the parallel loop of the target's system.
-pub(crate) fn runtime_module(target: &Target) -> Module {
-    const THREADS: &str = include_str!("threads.ir");
-    let texts = match target.os {
-        Os::Qurt if target.has(Features::HVX) => [include_str!("qurt.ir"), THREADS],
-        _ if has_posix(target) => [
-            concat!(include_str!("posix.ir"), include_str!("pool.ir"), include_str!("heap.ir")),
-            THREADS,
-        ],
-        _ => [include_str!("serial.ir"), ""],
-    };
-    let text = format!("address_bits {}\n{}", target.address_bits(), texts.concat());
-    text.parse().expect("the runtime is valid")
 }
 
 impl Program {
@@ -72,25 +56,32 @@ impl Program {
             "a pipeline for `{target}` runs only in this process: GPU stages cannot be compiled ahead of time"
         );
 
-        let mut module = runtime_module(target);
-        let (parameters, argv) = (self.arguments(constants.len()), format!("{name}_argv"));
+        let mut module = runtime::for_system(target);
+        module.functions.values_mut().for_each(|function| function.exported = false);
+        let parameters = self.arguments(constants.len());
+        let argv = format!("{name}_argv");
 
         let mut function = Function::new(&argv, &[POINTER], Type::I32);
         let b = Builder::new(&mut function, Function::ENTRY);
         let mut entry = Entry { b, module: &mut module, name, reports: has_posix(target) };
         let mut buffers = entry.validate(&parameters);
         let given = self.inputs().len() - constants.len();
-        buffers.iter_mut().filter(|it| it.0 >= given).for_each(|it| it.0 += constants.len());
+        for output in buffers.iter_mut().filter(|it| it.position >= given) {
+            output.position += constants.len();
+        }
         let arguments = entry.with_constants(given, constants, parameters.len());
         let stages = offload::Stages { all: Vec::new(), are_aligned: false };
         let mut call = Call { machine, constants, given, arguments, buffers, stages };
         entry.run_specialized(self, &mut call)?;
-        let (stages, prints) = (call.stages, module.find_function(emit::runtime::PRINT).is_some());
+        let prints = module.find_function(emit::runtime::PRINT).is_some();
         ensure!(!prints, "{name} uses `print`, which works only in this process");
+        if has_qurt_threads(target) {
+            function = on_own_stack(&mut module, function);
+        }
         function.exported = true;
         module.functions.push(function);
         add_typed_entry(&mut module, name, &argv, &parameters);
-        let dsp = offload::split(&mut module, name, &stages.all);
+        let dsp = offload::split(&mut module, name, &call.stages.all, offload::Stack::Own);
         Ok((offload::with_fastrpc(module, name), dsp))
     }
 }
@@ -102,9 +93,15 @@ struct Call<'a> {
     /// How many inputs come before the constants.
     given: usize,
     arguments: Value,
-    /// The position, address and dimensions of each buffer that is not a constant.
-    buffers: Vec<(usize, Value, usize)>,
+    buffers: Vec<BufferArgument>,
     stages: offload::Stages,
+}
+
+/// A buffer that the caller passes, as opposed to a constant.
+struct BufferArgument {
+    position: usize,
+    address: Value,
+    dimensions: usize,
 }
 
 impl Call<'_> {
@@ -211,10 +208,10 @@ impl Entry<'_> {
         for facts in [program.usual_facts(), Facts::default()] {
             let facts = call.with_constants(facts);
             let mut applies = self.b.int(Type::BOOL, 1);
-            for &(position, buffer, dimensions) in &call.buffers {
-                for dimension in 0..dimensions {
-                    applies =
-                        self.and_admits(applies, buffer, dimension, facts.dim(position, dimension));
+            for buffer in &call.buffers {
+                for dimension in 0..buffer.dimensions {
+                    let facts = facts.dim(buffer.position, dimension);
+                    applies = self.and_admits(applies, buffer.address, dimension, facts);
                 }
             }
             self.when(applies, |this| {
@@ -267,11 +264,18 @@ impl Entry<'_> {
         self.require(holds, code, message);
     }
 
-    /// Checks each buffer, and returns at once if there is nothing to compute. Returns the
-    /// position, address and dimensions of each.
-    fn validate(&mut self, parameters: &[Parameter]) -> Vec<(usize, Value, usize)> {
-        let (bits, arguments) = (self.module.address_bits, self.b.function.params()[0]);
-        let (layout, mut buffers, mut outputs) = (BufferLayout::of(bits), Vec::new(), Vec::new());
+    /// Checks each buffer, and returns at once if there is nothing to compute.
+    ///
+    /// Calls in this process are checked in Rust, which can put the numbers in its messages. An
+    /// object has no Rust to call, so it needs these checks as code of its own.
+    fn validate(&mut self, parameters: &[Parameter]) -> Vec<BufferArgument> {
+        /// `halide_buffer_flag_device_dirty`
+        const DEVICE_DIRTY: i64 = 2;
+        let bits = self.module.address_bits;
+        let arguments = self.b.function.params()[0];
+        let layout = BufferLayout::of(bits);
+        let mut buffers = Vec::new();
+        let mut outputs = Vec::new();
         for (position, Parameter { name, ty, dimensions, is_output }) in
             parameters.iter().enumerate()
         {
@@ -288,8 +292,10 @@ impl Entry<'_> {
                 code::BUFFER_IS_NULL,
                 &format!("the buffer {name} is null"),
             );
-            let [found, count] = [layout.ty, layout.dimensions]
+            let [found, count, flags] = [layout.ty, layout.dimensions, layout.flags]
                 .map(|at| load_at(&mut self.b, Type::I32, buffer, at, bits));
+            // The upper half of a type counts one lane up to Halide 21, and is 0 from Halide 22 on.
+            let found = self.b.binary_imm(BinaryOp::Or, found, 1 << 16);
             self.require_that(
                 (found, Comparison::Eq, ty.abi_code().into()),
                 code::BAD_TYPE,
@@ -317,7 +323,10 @@ impl Entry<'_> {
                 code::HOST_IS_NULL,
                 &format!("the buffer {name} has no host memory"),
             );
-            buffers.push((position, buffer, dimensions));
+            let is_stale = self.b.binary_imm(BinaryOp::And, flags, DEVICE_DIRTY);
+            let message = format!("the buffer {name} is dirty on a device: copy it to the host");
+            self.require_that((is_stale, Comparison::Eq, 0), code::DEVICE_DIRTY, &message);
+            buffers.push(BufferArgument { position, address: buffer, dimensions });
             outputs.extend(is_output.then_some(least));
         }
         let filled =
@@ -353,6 +362,19 @@ impl Entry<'_> {
         }
         so_far
     }
+}
+
+/// A function like `body`, for QuRT, which runs it on a stack that is large enough.
+fn on_own_stack(module: &mut Module, mut body: Function) -> Function {
+    let mut outer = Function::new(&body.name, &[POINTER], Type::I32);
+    body.name += ".body";
+    body.add_param(Function::ENTRY, Type::I32);
+    let body = module.functions.push(body);
+    let mut b = Builder::new(&mut outer, Function::ENTRY);
+    let arguments = [b.function.params()[0], b.int(Type::I32, 0)];
+    let status = runtime::call_on_own_stack(module, &mut b, body, arguments, code::OUT_OF_MEMORY);
+    b.ret(Some(status));
+    outer
 }
 
 /// Adds the function that takes the arguments one by one.

@@ -1,9 +1,24 @@
 //! All that CI checks, quickest first.
 
+use std::path::Path;
+
 use anyhow::Result;
+use manylane_target::Target;
 use xshell::{Shell, cmd};
 
 use crate::{setup, target_dir};
+
+/// Each gets code of its own. The tests of machine code run once for each that the processor has.
+const INSTRUCTION_SETS: [&str; 4] = [
+    "x86-64-linux-sse41",
+    "x86-64-linux-avx2",
+    "x86-64-linux-avx512",
+    "x86-64-linux-avx512_sapphirerapids",
+];
+
+/// Words in the names of tests that run no code for this processor, so that once is enough.
+const NOT_FOR_THIS_PROCESSOR: [&str; 8] =
+    ["hexagon", "hvx", "offload::", "gpu::", "targets::", "large::", "neon", "interpreted"];
 
 pub fn run(sh: &Shell) -> Result<()> {
     setup::install(
@@ -31,6 +46,30 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo build --workspace --all-targets --locked").run()?;
     let module = target_dir(sh).join("debug/lib_native.so");
     sh.copy_file(module, "crates/python/manylane/_native.abi3.so")?;
-    cmd!(sh, "{tools}/python -m pytest -q").env("PYTHONPATH", "crates/python").run()?;
+    let _python_path = sh.push_env("PYTHONPATH", "crates/python");
+    cmd!(sh, "{tools}/python -m pytest -q").run()?;
+
+    test_narrower_instruction_sets(sh, &tools)?;
+    if Path::new("/dev/nvidiactl").exists() {
+        cmd!(sh, "cargo test --workspace --locked --test kernels -- --ignored gpu::").run()?;
+    }
+    Ok(())
+}
+
+fn test_narrower_instruction_sets(sh: &Shell, tools: &Path) -> Result<()> {
+    for name in INSTRUCTION_SETS {
+        let target: Target = name.parse()?;
+        if !target.runs_on_host() {
+            println!("skipped: the tests of machine code for {name}, which this processor lacks");
+        } else if target.features != Target::host().features {
+            println!("Testing machine code for {name}");
+            let _target = sh.push_env("MANYLANE_TARGET", name);
+            let suites = ["kernels", "operations", "api"].into_iter().flat_map(|it| ["--test", it]);
+            let skips = NOT_FOR_THIS_PROCESSOR.into_iter().flat_map(|word| ["--skip", word]);
+            cmd!(sh, "cargo test --workspace --locked --no-fail-fast {suites...} -- {skips...}")
+                .run()?;
+            cmd!(sh, "{tools}/python -m pytest -q -k 'not hexagon'").run()?;
+        }
+    }
     Ok(())
 }

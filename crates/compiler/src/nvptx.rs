@@ -81,7 +81,7 @@ fn unroll_barrier_loops(function: &mut Function, context: &opt::Context, most: u
     /// No further loop is unrolled in a function of this many instructions.
     const BUDGET: usize = 500;
     while opt::size(function) < BUDGET {
-        for data in Loops::new(&Cfg::new(function)).all.values() {
+        for data in Loops::of(&Cfg::of(function)).all.values() {
             let mut insts = data.blocks.iter().flat_map(|&block| &function[block].insts);
             if insts.any(|&inst| matches!(function[inst].op, Op::Barrier(_)))
                 && function[data.header].unroll == Unroll::Auto
@@ -100,7 +100,7 @@ fn unroll_barrier_loops(function: &mut Function, context: &opt::Context, most: u
 fn unroll_inner_loops(function: &mut Function, context: &opt::Context, most: u32) {
     /// The most instructions that a loop may become.
     const BUDGET: usize = 600;
-    let loops = Loops::new(&Cfg::new(function));
+    let loops = Loops::of(&Cfg::of(function));
     for (id, data) in &loops.all {
         let insts: Vec<_> = data.blocks.iter().flat_map(|&block| &function[block].insts).collect();
         if data.blocks.iter().all(|&block| loops.innermost(block) == Some(id))

@@ -18,7 +18,7 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub fn new(function: &Function, size: Type) -> Plan {
-        let cfg = Cfg::new(function);
+        let cfg = Cfg::of(function);
         let meeting = post_dominators(function, &cfg);
         let mut plan = Plan { places: SecondaryMap::new(), registers: Vec::new(), meeting };
         for data in cfg.order.iter().map(|&block| &function[block]) {

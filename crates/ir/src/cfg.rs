@@ -1,6 +1,9 @@
 //! The shape of a function's control flow: order, predecessors, dominators and loops.
 //!
-//! Nothing here recurses, so deep graphs need no stack.
+//! A function keeps its graph from one pass to the next, until an edge changes. Nothing here
+//! recurses, so deep graphs need no stack.
+
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
 use smallvec::SmallVec;
@@ -33,6 +36,30 @@ pub struct Cfg {
     /// See [`reverse_postorder`].
     pub order: Vec<Block>,
     nodes: SecondaryMap<Block, Node>,
+    /// What [`edge_list`] gave when this was made.
+    edges: Vec<Block>,
+    loops: OnceLock<Arc<Loops>>,
+}
+
+/// The graph that a function had when it was last asked for.
+#[derive(Debug, Default)]
+pub(crate) struct CfgCache(Mutex<Option<Arc<Cfg>>>);
+
+impl Clone for CfgCache {
+    fn clone(&self) -> CfgCache {
+        CfgCache(Mutex::new(self.get()))
+    }
+}
+
+impl CfgCache {
+    fn get(&self) -> Option<Arc<Cfg>> {
+        self.0.try_lock().ok()?.clone()
+    }
+}
+
+/// The successors of each block in turn. The entry, which is no successor, ends each block's.
+fn edge_list(function: &Function, order: &[Block]) -> impl Iterator<Item = Block> {
+    order.iter().flat_map(|&block| function.successors(block).chain([Function::ENTRY]))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -46,7 +73,24 @@ struct Node {
 }
 
 impl Cfg {
-    pub fn new(function: &Function) -> Cfg {
+    /// The function's graph. Passes edit blocks freely, so the kept one is compared with the edges
+    /// that there are now, which takes a fraction of the time to make another.
+    pub fn of(function: &Function) -> Arc<Cfg> {
+        let is_current = |cfg: &Arc<Cfg>| {
+            cfg.order.iter().all(|&block| function.blocks.is_valid(block))
+                && edge_list(function, &cfg.order).eq(cfg.edges.iter().copied())
+        };
+        function.cfg.get().filter(is_current).unwrap_or_else(|| {
+            let cfg = Arc::new(Cfg::new(function));
+            // No one waits for the lock, which the child of a `fork` may find held for good.
+            if let Ok(mut kept) = function.cfg.0.try_lock() {
+                *kept = Some(cfg.clone());
+            }
+            cfg
+        })
+    }
+
+    fn new(function: &Function) -> Cfg {
         let order = reverse_postorder(function);
         let mut nodes = SecondaryMap::<Block, Node>::with_capacity(function.blocks.len());
         for (position, &block) in order.iter().enumerate() {
@@ -57,7 +101,8 @@ impl Cfg {
                 }
             }
         }
-        let mut cfg = Cfg { order, nodes };
+        let edges = edge_list(function, &order).collect();
+        let mut cfg = Cfg { order, nodes, edges, loops: OnceLock::new() };
         cfg.find_dominators(function);
         cfg.number_tree();
         cfg
@@ -273,7 +318,17 @@ pub struct Loops {
 }
 
 impl Loops {
-    pub fn new(cfg: &Cfg) -> Loops {
+    /// The graph's loops, which are found once.
+    pub fn of(cfg: &Cfg) -> Arc<Loops> {
+        if let Some(loops) = cfg.loops.get() {
+            return loops.clone();
+        }
+        let loops = Arc::new(Loops::new(cfg));
+        _ = cfg.loops.set(loops.clone());
+        loops
+    }
+
+    fn new(cfg: &Cfg) -> Loops {
         let mut loops = Loops { all: PrimaryMap::new(), innermost: SecondaryMap::new() };
         for &header in cfg.order.iter().rev() {
             let predecessors = cfg.predecessors(header).iter().copied();

@@ -4,6 +4,7 @@ use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::cfg::CfgCache;
 use crate::{Kernel, Op, PointerFacts, Span, Type};
 
 /// An instruction, block parameter or constant.
@@ -185,6 +186,7 @@ pub struct Function {
     pub blocks: PrimaryMap<Block, BlockData>,
     pub slots: PrimaryMap<Slot, SlotData>,
     floating: FxHashMap<(Op, Type), Value>,
+    pub(crate) cfg: CfgCache,
 }
 
 impl Function {
@@ -206,6 +208,7 @@ impl Function {
             blocks: PrimaryMap::new(),
             slots: PrimaryMap::new(),
             floating: FxHashMap::default(),
+            cfg: CfgCache::default(),
         };
         function.add_block();
         for &ty in params {

@@ -57,6 +57,7 @@ mod function;
 pub mod link;
 mod module;
 mod op;
+pub mod passes;
 mod shorthands;
 pub mod text;
 mod types;

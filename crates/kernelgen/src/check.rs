@@ -111,7 +111,7 @@ mod tests {
     #[test]
     fn some_kernels_are_irreducible() {
         let mut cases = (0..200).map(|seed| Case::new(seed, &Config::default()));
-        assert!(cases.any(|case| !Cfg::new(&case.module.functions[case.kernel]).is_reducible()));
+        assert!(cases.any(|case| !Cfg::of(&case.module.functions[case.kernel]).is_reducible()));
     }
 
     #[test]

@@ -1,9 +1,12 @@
 //! Decides which calls are inlined, and inlines them from the leaves up.
 
+use std::sync::Arc;
+
 use manylane_ir::cfg::Cfg;
+use manylane_ir::passes::Runner;
 use manylane_ir::{
     AddressSpace, EntitySet, FuncId, Function, Inlining, LaunchFacts, Module, Op, SecondaryMap,
-    Type,
+    Type, Value,
 };
 
 use crate::inline::inline_where;
@@ -24,7 +27,7 @@ const MOST_BY_CHOICE: usize = MAX_INLINED_INSTRUCTIONS / 10 * 9;
 /// A function that is ready to be copied into its callers.
 #[derive(Clone)]
 struct Body {
-    cfg: Cfg,
+    cfg: Arc<Cfg>,
     size: usize,
 }
 
@@ -39,19 +42,18 @@ pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Re
         callees[id] = callees_of(function).collect();
         callees[id].iter().for_each(|&callee| calls[callee] += 1);
     }
-    let context = Context::new(module.address_bits, facts).with_globals(&module.globals);
     let mut bodies = SecondaryMap::<FuncId, Option<Body>>::new();
     let (mut added, mut promised) = (0usize, 0usize);
     for id in callees_first(module, &callees)? {
         if module.functions[id].imported {
             continue;
         }
-        let mut function =
-            std::mem::replace(&mut module.functions[id], Function::new("", &[], Type::VOID));
+        let mut function = take_function(module, id);
+        let context = Context::new(module.address_bits, facts).with_globals(&module.globals);
         check_depth(&function)?;
         if !callees[id].is_empty() {
             // Constant arguments then show, and calls that cannot happen go.
-            simplify(&mut function, &context);
+            simplify(&mut function, module, &context);
             added += callees_of(&function)
                 .filter_map(|callee| bodies[callee].as_ref())
                 .map(|body| body.size)
@@ -59,13 +61,18 @@ pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Re
             if added > MAX_INLINED_INSTRUCTIONS {
                 return Err(Error::TooLarge { function: function.name });
             }
-            inline_where(&mut function, &context, |caller, call| {
+            let body_of = |caller: &Function, call: Value| {
                 let Op::Call(callee) = caller[call].op else { return None };
-                Some((&module.functions[callee], &bodies[callee].as_ref()?.cfg))
-            });
+                Some((&module.functions[callee], &*bodies[callee].as_ref()?.cfg))
+            };
+            Runner::within(&function.name.clone(), &*module).run(
+                "copy bodies",
+                &mut function,
+                |it| inline_where(it, &context, body_of),
+            );
             check_depth(&function)?;
         }
-        simplify(&mut function, &context);
+        simplify(&mut function, module, &context);
         let size = size(&function);
         let growth = size * calls[id].saturating_sub(1);
         let is_wanted = match function.inlining {
@@ -80,7 +87,7 @@ pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Re
             && (is_wanted || options.inline_all || needs_its_kernel(&function, &context))
         {
             promised += size * calls[id];
-            bodies[id] = Some(Body { cfg: Cfg::new(&function), size });
+            bodies[id] = Some(Body { cfg: Cfg::of(&function), size });
         }
         module.functions[id] = function;
     }
@@ -94,12 +101,19 @@ fn check_depth(function: &Function) -> Result<(), Error> {
     }
 }
 
-fn simplify(function: &mut Function, context: &Context) {
-    promote_slots(function, context);
-    clean_up(function, context);
-    // Folding makes more offsets constant.
-    if promote_slots(function, context) {
-        clean_up(function, context);
+/// Takes a function out, so that it can be changed while the rest of its module is read.
+pub(crate) fn take_function(module: &mut Module, id: FuncId) -> Function {
+    std::mem::replace(&mut module.functions[id], Function::new("", &[], Type::VOID))
+}
+
+fn simplify(function: &mut Function, module: &Module, context: &Context) {
+    let name = function.name.clone();
+    let runner = Runner::within(&name, module);
+    // Twice, since folding makes more offsets constant.
+    for is_first in [true, false] {
+        if runner.run("promote slots", function, |it| promote_slots(it, context)) || is_first {
+            runner.run("clean up", function, |it| clean_up(it, context));
+        }
     }
 }
 

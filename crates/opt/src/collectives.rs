@@ -20,8 +20,8 @@ pub struct Warps {
 pub fn expand_collectives(module: &mut Module, warps: Warps) {
     let mut shared_exchange = None;
     for id in module.functions.keys().collect::<Vec<_>>() {
-        let cfg = Cfg::new(&module.functions[id]);
-        let loops = Loops::new(&cfg);
+        let cfg = Cfg::of(&module.functions[id]);
+        let loops = Loops::of(&cfg);
         for &block in &cfg.order {
             for inst in module.functions[id][block].insts.clone() {
                 let function = &module.functions[id];

@@ -77,7 +77,7 @@ pub fn share_divisions(function: &mut Function, context: &Context) -> bool {
     if divisions.is_empty() {
         return false;
     }
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     rewrite(function, &cfg, context, |folder, inst, old| {
         let data = &folder.function[inst];
         let (&Op::Binary(op @ (Srem | Urem)), &[x, y]) = (&data.op, &data.args[..]) else {

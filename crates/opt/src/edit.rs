@@ -1,5 +1,7 @@
 //! Small edits that several passes share.
 
+use std::sync::Arc;
+
 use manylane_ir::cfg::{Cfg, Loop, Loops};
 use manylane_ir::{Block, Edge, Function, SecondaryMap, Terminator, Value};
 
@@ -127,9 +129,9 @@ fn numbered_edges(function: &Function, from: Block) -> impl Iterator<Item = (Blo
 
 /// Gives each loop a preheader: one block that enters it, by a jump. That block is then the
 /// header's immediate dominator. Returns the function's new shape.
-pub fn make_preheaders(function: &mut Function) -> (Cfg, Loops) {
-    let cfg = Cfg::new(function);
-    let loops = Loops::new(&cfg);
+pub fn make_preheaders(function: &mut Function) -> (Arc<Cfg>, Arc<Loops>) {
+    let cfg = Cfg::of(function);
+    let loops = Loops::of(&cfg);
     let before = function.blocks.len();
     for data in loops.all.values() {
         let entries = cfg.predecessors(data.header).iter().copied();
@@ -146,8 +148,8 @@ pub fn make_preheaders(function: &mut Function) -> (Cfg, Loops) {
     if function.blocks.len() == before {
         return (cfg, loops);
     }
-    let cfg = Cfg::new(function);
-    let loops = Loops::new(&cfg);
+    let cfg = Cfg::of(function);
+    let loops = Loops::of(&cfg);
     (cfg, loops)
 }
 

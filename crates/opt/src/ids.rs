@@ -20,7 +20,7 @@ pub fn find_global_ids(function: &mut Function, context: &Context) -> bool {
     {
         return false;
     }
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     rewrite(function, &cfg, context, |folder, inst, _| {
         let ty = folder.ty(inst);
         if let Op::Query(Query::GroupId, dimension) = folder.function[inst].op {

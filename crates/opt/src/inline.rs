@@ -10,7 +10,7 @@ use crate::{Context, Folder};
 /// Replaces one `Call` in `caller` with the body of `callee`. Only what the arguments leave
 /// reachable is copied.
 pub fn inline_call(caller: &mut Function, call: Value, callee: &Function, context: &Context) {
-    let cfg = Cfg::new(callee);
+    let cfg = Cfg::of(callee);
     inline_where(caller, context, |_, inst| (inst == call).then_some((callee, &cfg)));
 }
 
@@ -25,7 +25,7 @@ pub fn append_body(
 ) -> (Block, Value) {
     let mut folder = Folder::new(caller, context);
     folder.block = block;
-    let result = copy_body(&mut folder, callee, &Cfg::new(callee), args, Span::NONE);
+    let result = copy_body(&mut folder, callee, &Cfg::of(callee), args, Span::NONE);
     (folder.block, result)
 }
 

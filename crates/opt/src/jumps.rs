@@ -14,7 +14,7 @@ const MAX_INSTRUCTIONS: usize = 6;
 /// Redirects each edge whose constant arguments decide all that its target does. No code is copied,
 /// and no edge passes the header of a loop. Says whether there was one.
 pub fn thread_jumps(function: &mut Function) -> bool {
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     if has_sub_group_operations(function, &cfg.order) {
         return false;
     }

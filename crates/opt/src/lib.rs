@@ -63,7 +63,7 @@ pub use jumps::thread_jumps;
 pub use lift_loads::lift_loads;
 pub use memory::{forward_loads, hoist_common, merge_stores, promote_in_loops, remove_dead_stores};
 pub use narrow::narrow_integers;
-pub use passes::{Error, Options, optimize, optimize_function};
+pub use passes::{Error, Options, optimize};
 pub use range_fold::fold_ranges;
 pub use ranges::{Range, Ranges};
 pub use reassociate::reassociate;

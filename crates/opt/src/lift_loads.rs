@@ -17,8 +17,8 @@ const MOST_PASSED: usize = 8;
 /// Moves each load, and what its address needs, up to a block that runs exactly when its own does,
 /// if nothing on the way has an effect.
 pub fn lift_loads(function: &mut Function) {
-    let cfg = Cfg::new(function);
-    let (loops, meetings) = (Loops::new(&cfg), post_dominators(function, &cfg));
+    let cfg = Cfg::of(function);
+    let (loops, meetings) = (Loops::of(&cfg), post_dominators(function, &cfg));
     let mut homes = homes(function, &cfg);
     let is_quiet = |function: &Function, inst: Value| {
         !function[inst].op.has_effect() && !function[inst].op.is_convergent()

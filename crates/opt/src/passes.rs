@@ -1,7 +1,9 @@
 //! The order of the passes.
 
+use manylane_ir::passes::Runner;
 use manylane_ir::{EntityRef, FuncId, Function, LaunchFacts, Module};
 
+use crate::calls::take_function;
 use crate::extract::prune;
 use crate::slots::drop_unused_slots;
 use crate::*;
@@ -74,86 +76,104 @@ pub fn optimize(
     };
     let roots: Vec<FuncId> = module.functions.iter().filter(is_root).map(|(id, _)| id).collect();
     let first = || (0..roots.len()).map(FuncId::new);
-    prune(module, roots.iter().copied());
+    let name = kernel.map_or("module", |kernel| &module.functions[kernel].name).to_owned();
+    let runner = Runner::new(&name);
+    runner.run("prune", module, |module| prune(module, roots.iter().copied()));
     if let Some(kernel) = kernel {
-        specialize(module, kernel, facts);
+        runner.run("specialize", module, |module| specialize(module, kernel, facts));
     }
-    inline(module, facts, options)?;
-    prune(module, first());
-    let context = Context::new(module.address_bits, facts).with_globals(&module.globals);
-    let context = Context {
-        slow_division: options.slow_division,
-        scalar_floats: options.scalar_floats,
-        ..context
-    };
-    for function in module.functions.values_mut().filter(|function| !function.imported) {
-        optimize_function(function, &context, options);
+    runner.try_run("inline", module, |module| inline(module, facts, options))?;
+    runner.run("prune", module, |module| prune(module, first()));
+    for id in module.functions.keys() {
+        if !module.functions[id].imported {
+            let mut function = take_function(module, id);
+            optimize_function(&mut function, module, facts, options);
+            module.functions[id] = function;
+        }
     }
-    prune(module, first());
+    runner.run("prune", module, |module| prune(module, first()));
     Ok(())
 }
 
 /// Runs every pass that works within one function, which should be clean.
-pub fn optimize_function(function: &mut Function, context: &Context, options: &Options) {
-    let clean_if = |function: &mut Function, changed: bool| {
-        if changed {
-            clean_up(function, context);
-        }
-        changed
+fn optimize_function(
+    function: &mut Function,
+    module: &Module,
+    facts: &LaunchFacts,
+    options: &Options,
+) {
+    let context = &Context {
+        slow_division: options.slow_division,
+        scalar_floats: options.scalar_floats,
+        ..Context::new(module.address_bits, facts).with_globals(&module.globals)
     };
+    let name = function.name.clone();
+    let runner = Runner::within(&name, module);
+    // Runs a pass under its own name.
+    macro_rules! run {
+($pass:ident($($argument:expr),*)) => {
+runner.run(&stringify!($pass).replace('_', " "), function, |it| $pass(it, $($argument),*))
+};
+}
     // Runs passes, and cleans up if any of them did something.
     macro_rules! step {
-        ($($pass:expr),+) => {{
-            let changed = $($pass)|+;
-            clean_if(function, changed)
-        }};
-    }
+($($pass:ident $arguments:tt),+) => {{
+let changed = $(run!($pass $arguments))|+;
+if changed {
+run!(clean_up(context));
+}
+changed
+}};
+}
 
     if !options.opaque_images {
-        lower_images(function, context);
+        run!(lower_images(context));
     }
-    step!(infer_address_spaces(function, context));
-    step!(find_global_ids(function, context));
+    step!(infer_address_spaces(context));
+    step!(find_global_ids(context));
     // Unrolling makes indices constant, and promotion then makes more counts constant.
     for _ in 0..MAX_UNROLL_ROUNDS {
-        if !step!(unroll_loops(function, context, options)) {
+        if !step!(unroll_loops(context, options)) {
             break;
         }
-        if step!(promote_slots(function, context)) {
-            step!(infer_address_spaces(function, context));
+        if step!(promote_slots(context)) {
+            step!(infer_address_spaces(context));
         }
     }
-    if step!(select_from_small_arrays(function, context)) {
-        step!(promote_slots(function, context));
+    if step!(select_from_small_arrays(context)) {
+        step!(promote_slots(context));
     }
     // What is left in the arms of a branch is then more often pure.
-    step!(hoist_common(function, context));
-    step!(merge_stores(function, context));
+    step!(hoist_common(context));
+    step!(merge_stores(context));
     // Selects first: threading would part the paths that they join.
-    step!(convert_branches(function, context));
-    if step!(thread_jumps(function)) {
-        step!(convert_branches(function, context));
+    step!(convert_branches(context));
+    if step!(thread_jumps()) {
+        step!(convert_branches(context));
     }
-    step!(options.exact_float_atomics && replace_retries(function));
-    step!(rejoin_vectors(function, context));
+    if options.exact_float_atomics {
+        step!(replace_retries());
+    }
+    step!(rejoin_vectors(context));
     // Before sums are regrouped, while they are still the values that branches tested.
-    step!(fold_ranges(function, context));
-    step!(narrow_integers(function, context, if options.narrow { 8 } else { 32 }));
-    step!(reassociate(function, context));
+    step!(fold_ranges(context));
+    step!(narrow_integers(context, if options.narrow { 8 } else { 32 }));
+    step!(reassociate(context));
     // After regrouping, which would break up a remainder that addresses share.
-    step!(
-        share_divisions(function, context),
-        options.narrow && divide_small_data(function, context)
-    );
-    if step!(forward_loads(function, context), remove_dead_stores(function, context)) {
-        step!(promote_slots(function, context), convert_branches(function, context));
+    if options.narrow {
+        step!(share_divisions(context), divide_small_data(context));
+    } else {
+        step!(share_divisions(context));
     }
-    hoist_invariants(function);
+    if step!(forward_loads(context), remove_dead_stores(context)) {
+        step!(promote_slots(context), convert_branches(context));
+    }
+    run!(hoist_invariants());
     // What depends on a hoisted load can follow it.
-    if step!(promote_in_loops(function, context)) {
-        step!(forward_loads(function, context), reassociate(function, context));
-        hoist_invariants(function);
+    if step!(promote_in_loops(context)) {
+        step!(forward_loads(context), reassociate(context));
+        run!(hoist_invariants());
     }
-    clean_up(function, context);
-    drop_unused_slots(function);
+    run!(clean_up(context));
+    run!(drop_unused_slots());
 }

@@ -18,9 +18,8 @@ type Rank = (usize, bool);
 /// constants, so that neighbouring accesses share all but a final constant. Says whether anything
 /// changed.
 pub fn reassociate(function: &mut Function, context: &Context) -> bool {
-    let cfg = Cfg::new(function);
-    let (loops, homes, varying) =
-        (Loops::new(&cfg), homes(function, &cfg), varying(function, &cfg));
+    let cfg = Cfg::of(function);
+    let (loops, homes, varying) = (Loops::of(&cfg), homes(function, &cfg), varying(function, &cfg));
     let mut ranks = SecondaryMap::<Value, Rank>::with_capacity(function.values.len());
     for &block in &cfg.order {
         let depth = loops.around(block).count();

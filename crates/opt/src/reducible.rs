@@ -11,7 +11,7 @@ use crate::repair_ssa;
 /// Routes all edges to the entries of a cycle that has several through one new header, which is
 /// told where to go on. No code is copied, so convergent operations are safe.
 pub fn make_reducible(function: &mut Function) {
-    if Cfg::new(function).is_reducible() {
+    if Cfg::of(function).is_reducible() {
         return;
     }
     let order = reverse_postorder(function);

@@ -18,7 +18,7 @@ pub fn rejoin_vectors(function: &mut Function, context: &Context) -> bool {
     if !function.instructions().any(|inst| function[inst].op == Op::Concat) {
         return false;
     }
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     let homes = homes(function, &cfg);
     let mut uses = SecondaryMap::<Value, u32>::with_capacity(function.values.len());
     for &block in &cfg.order {

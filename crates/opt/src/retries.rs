@@ -37,8 +37,8 @@ pub fn replace_retries(function: &mut Function) -> bool {
     if !function.instructions().any(|inst| as_exchange(function, inst).is_some()) {
         return false;
     }
-    let cfg = Cfg::new(function);
-    let loops = Loops::new(&cfg);
+    let cfg = Cfg::of(function);
+    let loops = Loops::of(&cfg);
     let found: Vec<Retry> =
         loops.all.keys().filter_map(|id| recognize(function, &cfg, &loops, id)).collect();
     let copies: Vec<_> = found.iter().flat_map(|retry| replace(function, retry)).collect();

@@ -18,7 +18,7 @@ type Sum = (Vec<(Value, i32)>, i32);
 /// equal loads can be shared. It does nothing unless pointers have 32 bits, and so wrap as their
 /// offsets do. Says whether there was such an address.
 pub fn relate_addresses(function: &mut Function, context: &Context) -> bool {
-    let (cfg, mut first) = (Cfg::new(function), FxHashMap::default());
+    let (cfg, mut first) = (Cfg::of(function), FxHashMap::default());
     context.address_bits == 32
         && rewrite(function, &cfg, context, |folder, inst, _| {
             let data = &folder.function[inst];

@@ -19,7 +19,7 @@ pub fn infer_address_spaces(function: &mut Function, context: &Context) -> bool 
     if !function.instructions().any(|inst| function.ty(inst) == GENERIC) {
         return false;
     }
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     let spaces = infer(function, &cfg);
     let mut changed = false;
     for (value, &space) in spaces.iter() {

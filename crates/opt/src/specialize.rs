@@ -57,7 +57,7 @@ pub fn lower_images(function: &mut Function, context: &Context) {
     if !function.instructions().any(|inst| is_image(function, inst)) {
         return;
     }
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     let mut on_entry = Vec::new();
     let mut loaded = FxHashMap::default();
     let mut is_pixels_distinct = true;

@@ -109,7 +109,7 @@ pub fn repair_ssa(function: &mut Function) {
 /// Like [`repair_ssa`], where each `(original, copy)` pair says that `copy` also defines
 /// `original`, for the uses that name `original`.
 pub(crate) fn repair_with_copies(function: &mut Function, copies: &[(Value, Value)]) {
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     let homes = homes(function, &cfg);
     let mut is_copied = EntitySet::new();
     is_copied.extend(copies.iter().map(|&(original, _)| original));

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use manylane_ir::passes::Runner;
 use manylane_ir::{Builder, Function, LaunchFacts, Module, Op, Query, Type, Value};
-use manylane_target::Target;
+use manylane_target::{CpuTuning, Target};
 
 use crate::analysis::{Divergence, Order, Origins, Rules, View};
 use crate::{Cause, Remark, RemarkKind, linearize, prepare, widen};
@@ -40,35 +41,71 @@ impl fmt::Display for Gang {
 pub struct Setting<'a> {
     pub module: &'a Module,
     pub target: &'a Target,
+    pub tuning: CpuTuning,
     pub facts: &'a LaunchFacts,
 }
 
 impl<'a> Setting<'a> {
+    pub fn new(module: &'a Module, target: &'a Target, facts: &'a LaunchFacts) -> Setting<'a> {
+        Setting { module, target, tuning: target.cpu_tuning(), facts }
+    }
+
+    /// Runs a step that changes a function, under its name in traces.
+    pub fn step<T>(
+        &self,
+        name: &str,
+        function: &mut Function,
+        step: impl FnOnce(&mut Function) -> T,
+    ) -> T {
+        Runner::within(&function.name.clone(), self.module).run(name, function, step)
+    }
+
+    /// Runs a step that writes new code from `source`.
+    pub fn make<T>(
+        &self,
+        name: &str,
+        source: &Function,
+        step: impl FnOnce() -> (Function, T),
+    ) -> (Function, T) {
+        let made = manylane_ir::passes::timed(&source.name, name, step);
+        Runner::within(&source.name, self.module).inspect(name, &made.0);
+        made
+    }
     pub fn context(&self) -> manylane_opt::Context<'a> {
         manylane_opt::Context::new(self.module.address_bits, self.facts)
     }
 
     pub fn clean_up(&self, function: &mut Function) {
-        self.verify(function);
-        manylane_opt::clean_up(function, &self.context());
+        self.step("clean up", function, |it| manylane_opt::clean_up(it, &self.context()));
+    }
+
+    pub fn promote_slots(&self, function: &mut Function) {
+        self.step("promote slots", function, |it| manylane_opt::promote_slots(it, &self.context()));
+        self.clean_up(function);
     }
 
     /// Leaves only scalars, but for what calls and parameters need.
     pub fn split_vectors(&self, function: &mut Function) {
-        manylane_opt::split_vectors(function, &self.context());
-        manylane_opt::promote_slots(function, &self.context());
-        self.clean_up(function);
+        let context = &self.context();
+        self.step("split vectors", function, |it| manylane_opt::split_vectors(it, context));
+        self.promote_slots(function);
         // Components have ranges of their own.
-        if manylane_opt::fold_ranges(function, &self.context())
-            | manylane_opt::narrow_integers(function, &self.context(), 8)
+        if self.step("fold ranges", function, |it| manylane_opt::fold_ranges(it, context))
+            | self.step("narrow integers", function, |it| {
+                manylane_opt::narrow_integers(it, context, 8)
+            })
         {
             self.clean_up(function);
         }
     }
 
     pub fn simplify_addresses(&self, function: &mut Function) {
-        prepare::simplify_addresses(function, self);
+        self.step("simplify addresses", function, |it| prepare::simplify_addresses(it, self));
         self.clean_up(function);
+    }
+
+    pub fn normalize(&self, function: &mut Function) {
+        self.step("normalize", function, prepare::normalize);
     }
 
     /// The 32-bit lanes of a register.
@@ -78,10 +115,8 @@ impl<'a> Setting<'a> {
 
     /// Tidies a function that gangs have been put into.
     pub fn finish(&self, function: &mut Function) {
-        self.verify(function);
-        manylane_opt::promote_slots(function, &self.context());
-        self.clean_up(function);
-        manylane_opt::hoist_invariants(function);
+        self.promote_slots(function);
+        self.step("hoist invariants", function, manylane_opt::hoist_invariants);
         self.clean_up(function);
     }
 
@@ -101,14 +136,6 @@ impl<'a> Setting<'a> {
         folder.resize(answer, ty, false)
     }
 
-    pub fn verify(&self, function: &Function) {
-        if cfg!(debug_assertions)
-            && let Err(error) = manylane_ir::verify_function(self.module, function)
-        {
-            panic!("the vectorizer wrote invalid IR: {error}\n{function:#}");
-        }
-    }
-
     pub fn rules<'o>(&self, gang: Gang, view: View, origins: &'o Origins) -> Rules<'o> {
         Rules { gang, view, origins, address_bits: self.module.address_bits, hopeful: false }
     }
@@ -116,23 +143,27 @@ impl<'a> Setting<'a> {
     /// Vectorizes a function whose parameters are uniform, and whose work-items differ by
     /// [`Query::Lane`] alone.
     pub fn vectorize(&self, mut function: Function, gang: Gang) -> (Function, Vec<Remark>) {
-        prepare::normalize(&mut function);
+        self.normalize(&mut function);
         let (order, origins) = (Order::new(&function), Origins::new(&function));
         let rules = self.rules(gang, View::Gang, &origins);
         let divergence = Divergence::new(&function, &order, rules);
         let mut remarks = divergence_remarks(&function, &order, &divergence);
         if gang.lanes > 1 {
             let hopes = Divergence::new(&function, &order, Rules { hopeful: true, ..rules });
-            prepare::regroup_accesses(&mut function, &order, &hopes, &origins);
-            prepare::prefetch_leaps(&mut function, &order, &divergence);
+            self.step("regroup accesses", &mut function, |it| {
+                prepare::regroup_accesses(it, &order, &hopes, &origins)
+            });
+            self.step("prefetch", &mut function, |it| {
+                prepare::prefetch_leaps(it, &order, &divergence)
+            });
         }
-        let masks = linearize::linearize(&mut function, &order, &divergence);
-        self.verify(&function);
+        let masks = self
+            .step("linearize", &mut function, |it| linearize::linearize(it, &order, &divergence));
 
         let origins = Origins::new(&function);
         let rules = self.rules(gang, View::Gang, &origins);
-        let (wide, memory_remarks) = widen::widen(&function, &masks, rules, self);
-        self.verify(&wide);
+        let (wide, memory_remarks) =
+            self.make("widen", &function, || widen::widen(&function, &masks, rules, self));
         remarks.extend(memory_remarks);
         (wide, remarks)
     }

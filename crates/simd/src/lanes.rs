@@ -25,7 +25,7 @@ pub fn vectorize_lanes(module: &mut Module, target: &Target) -> Result<Vec<Remar
         if !original.instructions().any(|inst| is_call(original, inst)) {
             continue;
         }
-        let setting = Setting { module, target, facts: &facts };
+        let setting = Setting::new(module, target, &facts);
         let (mut caller, origins) = (original.clone(), Origins::new(original));
         for block in reverse_postorder(&caller) {
             while let Some(index) = caller[block].insts.iter().rposition(|&i| is_call(&caller, i)) {
@@ -79,11 +79,13 @@ fn expand(
     own.block = done;
     own.ret(None);
 
-    prepare::expand_small_copies(&mut function);
+    setting.step("expand copies", &mut function, prepare::expand_small_copies);
     setting.split_vectors(&mut function);
     setting.simplify_addresses(&mut function);
     if !function.slots.is_empty() {
-        prepare::spread_slots(&mut function, gang.items(), setting.module.address_bits)?;
+        setting.step("spread slots", &mut function, |it| {
+            prepare::spread_slots(it, gang.items(), setting.module.address_bits)
+        })?;
         rewrite(&mut function, |b, inst| {
             let is_item = b.function[inst].op == Op::Query(Query::Lane, 2);
             is_item.then(|| b.emit(Op::Query(Query::Lane, 0), Type::I32, &[]))
@@ -91,7 +93,9 @@ fn expand(
     }
 
     let mut interior = function.clone();
-    let mut remarks = prepare::assume_interior(&mut interior, gang, false, setting);
+    let mut remarks = setting.step("assume interior", &mut interior, |it| {
+        prepare::assume_interior(it, gang, false, setting)
+    });
     let done = b.function.add_block();
     if !remarks.is_empty() {
         setting.clean_up(&mut interior);

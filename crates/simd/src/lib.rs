@@ -23,14 +23,13 @@ mod remarks;
 mod widen;
 
 use manylane_ir::FuncId;
+use manylane_target::CACHE_LINE;
 
 pub use gang::Gang;
 pub use kernel::vectorize_kernel;
 pub use lanes::vectorize_lanes;
 pub use parts::{PartSizes, cut_into_parts};
 pub use remarks::{Cause, Direction, MemoryForm, Remark, RemarkKind};
-
-const CACHE_LINE: u32 = 64;
 
 /// How much compile time the code is worth.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

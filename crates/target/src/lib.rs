@@ -10,11 +10,13 @@
 //! # Ok::<(), manylane_target::Error>(())
 //! ```
 
+mod cpu;
 mod features;
 mod gpu;
 mod host;
 mod spelling;
 
+pub use cpu::{CACHE_LINE, Caches, CpuTuning};
 pub use features::Features;
 pub use gpu::{GpuArchitecture, GpuModel, GpuTuning};
 pub use spelling::Error;
@@ -172,13 +174,6 @@ impl Target {
     pub fn has_permute(&self, lane_bits: u32) -> bool {
         let needed = if lane_bits == 16 { Features::AVX512 } else { Features::AVX2 };
         self.arch == Arch::X86 && self.has(needed)
-    }
-
-    /// Whether a gather instruction beats a load for each lane.
-    pub fn has_fast_gather(&self) -> bool {
-        let is_slow =
-            matches!(self.model.as_deref(), Some("znver1" | "znver2" | "znver3" | "znver4"));
-        self.arch == Arch::X86 && self.has(Features::AVX2) && !is_slow
     }
 
     /// The work-items in a sub-group: on a CPU, the `f32` lanes of a register.

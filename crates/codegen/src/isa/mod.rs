@@ -97,6 +97,16 @@ pub trait Isa: Sync {
         false
     }
 
+    /// Whether no instruction finds the greater of two unsigned 64-bit integers or vectors of them.
+    fn lacks_unsigned_max(&self, _: &Emitter, ty: Type) -> bool {
+        ty.is_vector()
+    }
+
+    /// Whether LLVM narrows 64-bit vector products wrongly. See `registers/faults.rs`.
+    fn narrows_long_products(&self) -> bool {
+        false
+    }
+
     /// As much of what an access promises as is worth relying on.
     fn trusted(&self, access: Access) -> Access {
         access

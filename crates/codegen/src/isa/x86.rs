@@ -61,6 +61,14 @@ impl Isa for X86 {
         true
     }
 
+    fn lacks_unsigned_max(&self, e: &Emitter, ty: Type) -> bool {
+        ty.is_vector() && !e.target.has(Features::AVX512)
+    }
+
+    fn narrows_long_products(&self) -> bool {
+        true
+    }
+
     /// Real kernels cast misaligned pointers to vector types. An aligned move would fault on
     /// those, and is no faster.
     fn trusted(&self, access: Access) -> Access {
@@ -97,6 +105,12 @@ impl Isa for X86 {
         Some(e.fit(estimate, x.lanes()))
     }
 
+    fn binary<'a>(&self, e: &Emitter<'a>, op: BinaryOp, x: Reg<'a>, y: Reg<'a>) -> Option<Reg<'a>> {
+        let is_high_product = matches!(op, BinaryOp::SmulHigh | BinaryOp::UmulHigh);
+        (is_high_product && x.ty.is_vector() && x.ty.bits() == 32)
+            .then(|| high_words(e, x, y, op == BinaryOp::SmulHigh))
+    }
+
     fn permute<'a>(
         &self,
         e: &Emitter<'a>,
@@ -123,6 +137,25 @@ impl Isa for X86 {
         let look_up = |indices| look_up(e, &pieces, piece_lanes, indices);
         Some(indices().into_iter().map(look_up).collect())
     }
+}
+
+/// The upper halves of the products of 32-bit lanes. The machine multiplies the even lanes and the
+/// odd lanes apart. LLVM would write the same, but must not see the products: it narrows them wrongly.
+fn high_words<'a>(e: &Emitter<'a>, x: Reg<'a>, y: Reg<'a>, signed: bool) -> Reg<'a> {
+    let words = x.ty.with_lanes(x.lanes().next_power_of_two().max(4));
+    let lanes = 0..u32::from(words.lanes);
+    let products = [0, 1].map(|parity| {
+        let [x, y] = [x, y].map(|factor| {
+            let chosen =
+                e.pick(&[e.fit(factor, words.lanes)], lanes.clone().map(|lane| lane | parity));
+            let pairs = e.bitcast(chosen, Type::I64.with_lanes(words.lanes / 2));
+            let raised = e.binary_imm(BinaryOp::Shl, pairs, 32);
+            e.binary_imm(if signed { BinaryOp::Ashr } else { BinaryOp::Lshr }, raised, 32)
+        });
+        e.bitcast(e.binary(BinaryOp::Mul, x, y), words)
+    });
+    let upper_half = |lane: u32| lane % 2 * u32::from(words.lanes) + (lane | 1);
+    e.fit(e.pick(&products, lanes.map(upper_half)), x.lanes())
 }
 
 /// Permutes each register of the table, which holds `entries` of its entries, and chooses among

@@ -11,9 +11,6 @@ use super::function::Lowering;
 /// The machine instructions between stops: few enough for the processor to overlap in any order.
 const STRETCH: usize = 48;
 
-/// The processor finds the next chain by itself while it works on a shorter one than this.
-const LONG_CHAIN: usize = 64;
-
 impl Lowering<'_, '_> {
     /// The instructions of a block that a stop should follow, last first.
     pub fn stops(&self, block: Block) -> Vec<Value> {
@@ -21,7 +18,7 @@ impl Lowering<'_, '_> {
         let sizes = || insts.iter().map(|&inst| self.registers(inst));
         if !self.e.isa.keeps_interleaving()
             || sizes().sum::<usize>() < 3 * STRETCH
-            || self.longest_chain(block) < LONG_CHAIN
+            || self.longest_chain(block) < 2 * self.e.target.cpu_tuning().look_ahead as usize
             || self.pressure(block) > self.e.target.vector_registers() as usize
         {
             return Vec::new();

@@ -48,7 +48,7 @@ impl<'a> Emitter<'a> {
         if self.is_stored_half(x.ty) {
             return self.half_binary(op, x, y);
         }
-        if let Some(result) = self.by_halves(op, x, y) {
+        if let Some(result) = self.by_halves(op, x, y).or_else(|| self.around_faults(op, x, y)) {
             return result;
         }
         let plain = |opcode| x.like(self.llvm.binary(opcode, x.val, y.val));

@@ -41,10 +41,9 @@ fn simulate(object: &[u8], size: usize) -> Vec<u8> {
     }
 }
 
-/// `None` if this machine cannot run the code.
-pub fn run(object: &[u8], target: &Target, size: usize) -> Option<Vec<u8>> {
+pub fn run(object: &[u8], target: &Target, size: usize) -> Vec<u8> {
     if target.arch == Arch::Hexagon {
-        return Some(simulate(object, size));
+        return simulate(object, size);
     }
     let directory = tempfile::tempdir().unwrap();
     let (directory, size) = (directory.path(), size.to_string());
@@ -55,14 +54,11 @@ pub fn run(object: &[u8], target: &Target, size: usize) -> Option<Vec<u8>> {
     if target.runs_on_host() {
         write("main.c", HOSTED);
         output_of(directory, "cc main.c cases.o -lm -o program");
-        return Some(output_of(directory, "env ./program"));
+        return output_of(directory, "env ./program");
     }
-    let (name, start) = match target.arch {
-        Arch::Arm => ("aarch64", ARM),
-        _ => return None,
-    };
-    write("start.s", start);
-    output_of(directory, &format!("llvm-mc-22 -triple={name} -filetype=obj start.s -o start.o"));
+    assert_eq!(target.arch, Arch::Arm, "this machine cannot run code for {target}");
+    write("start.s", ARM);
+    output_of(directory, "llvm-mc-22 -triple=aarch64 -filetype=obj start.s -o start.o");
     output_of(directory, "ld.lld-22 start.o cases.o -o program");
-    Some(output_of(directory, &format!("qemu-{name} program")))
+    output_of(directory, "qemu-aarch64 program")
 }

@@ -12,38 +12,28 @@ use manylane_target::Target;
 use self::suite::Suite;
 
 fn check(target: &str, first_seed: u64, level: Level) {
-    let target: Target = target.parse().unwrap();
+    check_on(&target.parse().unwrap(), first_seed, level);
+}
+
+fn check_on(target: &Target, first_seed: u64, level: Level) {
     let count = std::env::var("MANYLANE_TEST_SEEDS").map_or(1, |count| count.parse().unwrap());
     for seed in first_seed..first_seed + count {
         let mut suite = Suite::new(target.address_bits(), seed);
         cases::add_all(&mut suite);
         let (module, expectation) = suite.finish();
-        let object = emit(&module, &target, Emit::Object, level).unwrap().bytes;
-        match execute::run(&object, &target, expectation.size()) {
-            Some(memory) => expectation.check(&module, &memory, seed),
-            None => eprintln!("compiled but not run: this machine lacks {target}"),
-        }
+        let object = emit(&module, target, Emit::Object, level).unwrap().bytes;
+        expectation.check(&module, &execute::run(&object, target, expectation.size()), seed);
     }
 }
 
 #[test]
-fn sse42() {
-    check("x86-64-linux", 1000, Level::Quick);
+fn quick_code_on_this_processor() {
+    check_on(&Target::from_environment().unwrap(), 1000, Level::Quick);
 }
 
 #[test]
-fn avx2() {
-    check("x86-64-linux-avx2", 2000, Level::Full);
-}
-
-#[test]
-fn avx512() {
-    check("x86-64-linux-avx512", 3000, Level::Quick);
-}
-
-#[test]
-fn host() {
-    check("host", 7000, Level::Full);
+fn full_code_on_this_processor() {
+    check_on(&Target::from_environment().unwrap(), 2000, Level::Full);
 }
 
 #[test]

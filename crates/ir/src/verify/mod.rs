@@ -68,15 +68,18 @@ use require;
 
 /// Checks every global and function.
 pub fn verify(module: Module) -> Result<Verified, VerifyError> {
+    verify_module(&module).map(|()| Verified(module))
+}
+
+pub(crate) fn verify_module(module: &Module) -> Result<(), VerifyError> {
     for global in module.globals.values() {
-        check_global(&module, global).map_err(|message| VerifyError {
+        check_global(module, global).map_err(|message| VerifyError {
             symbol: global.name.clone(),
             message,
             listing: String::new(),
         })?;
     }
-    module.functions.values().try_for_each(|function| verify_function(&module, function))?;
-    Ok(Verified(module))
+    module.functions.values().try_for_each(|function| verify_function(module, function))
 }
 
 /// Checks one function, which need not be in the module that its calls and globals refer to.
@@ -155,7 +158,7 @@ fn check_body(module: &Module, function: &Function) -> Outcome {
     if function.imported {
         return Ok(());
     }
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     let mut body = Body { function, cfg: &cfg, homes: SecondaryMap::new() };
     body.homes.resize(function.values.len());
     // A definition's block comes before those that it dominates, so one pass is enough.

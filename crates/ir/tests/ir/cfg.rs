@@ -16,15 +16,27 @@ fn random_graph(seed: u64) -> Function {
 #[test]
 fn a_block_dominates_what_cannot_be_reached_without_it() {
     for function in (0..500).map(random_graph) {
-        let cfg = Cfg::new(&function);
+        let cfg = Cfg::of(&function);
         for &wall in &cfg.order {
             let mut walled = function.clone();
             walled[wall].terminator = Terminator::Unreachable;
-            let walled = Cfg::new(&walled);
+            let walled = Cfg::of(&walled);
             for &block in &cfg.order {
                 let expected = block == wall || !walled.is_reachable(block);
                 assert_eq!(cfg.dominates(wall, block), expected);
             }
         }
     }
+}
+
+#[test]
+fn the_graph_is_kept_until_an_edge_changes() {
+    let mut function = Function::new("f", &[], manylane_ir::Type::VOID);
+    let [first, second] = [(); 2].map(|()| function.add_block());
+    function[Function::ENTRY].terminator = Terminator::Jump(first.into());
+    let before = Cfg::of(&function);
+    function[second].terminator = Terminator::Jump(first.into());
+    assert!(std::sync::Arc::ptr_eq(&before, &Cfg::of(&function)));
+    function[first].terminator = Terminator::Jump(second.into());
+    assert_eq!(Cfg::of(&function).predecessors(first), [Function::ENTRY, second]);
 }

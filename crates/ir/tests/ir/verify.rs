@@ -66,3 +66,21 @@ fn interfaces_and_globals() {
     check("global @g constant size 1 align 1 = \"0000\"", "exceed its size");
     check("global @g global size 8 align 8 [4: @g 0]", "a relocation lies outside it");
 }
+
+#[test]
+#[cfg(debug_assertions)]
+#[should_panic(expected = "invalid after `inner`")]
+fn the_runner_blames_the_innermost_step() {
+    let text = "export fn @f(x: i32) -> i32 { start: \n y = add x, x \n return y \n }";
+    let mut module: manylane_ir::Module = text.parse().unwrap();
+    let runner = manylane_ir::passes::Runner::new("f");
+    runner.run("outer", &mut module, |module| {
+        runner.run("harmless", module, |_| ());
+        runner.run("inner", module, |module| {
+            module
+                .functions
+                .values_mut()
+                .for_each(|it| it[manylane_ir::Function::ENTRY].insts.clear());
+        });
+    });
+}

@@ -87,10 +87,12 @@ fn kernel(random: &mut Rng) -> (String, [usize; 3]) {
     (source, [4 * ITEMS, size(strides[0]), size(strides[2])])
 }
 
-fn check(seed: u64) {
+/// Runs machine code for `target`. Without one, interprets the vector code of any of [`TARGETS`].
+fn check(seed: u64, target: Option<Target>) {
     let random = &mut Rng::with_seed(seed);
     let (source, sizes) = kernel(random);
-    let target: Target = pick(random, &TARGETS).parse().unwrap();
+    let is_run = target.is_some();
+    let target = target.unwrap_or(pick(random, &TARGETS).parse().unwrap());
     let built = build(source.as_bytes(), "", &[], &target, Output::Executable).unwrap();
     let buffers = sizes.map(|size| Argument::Buffer((0..size).map(|_| random.u8(..)).collect()));
     let range = NdRange::new(&[ITEMS as u64], &[GROUP as u64]);
@@ -107,14 +109,20 @@ fn check(seed: u64) {
             panic!("seed {seed}, {how} for {target} with {gang:?}: {error}\n{source}");
         }
     };
-    require("interpreted", interpret(&case, &facts, &target, options));
-    let code = machine_code(&case, &facts, &target, options).unwrap();
-    if target.runs_on_host() {
-        require("run", execute(&case, &code));
+    if is_run {
+        require("run", execute(&case, &machine_code(&case, &facts, &target, options).unwrap()));
+    } else {
+        require("interpreted", interpret(&case, &facts, &target, options));
     }
 }
 
 #[test]
 fn records_arrive_whole() {
-    manylane_kernelgen::seeds(0..100).for_each(check);
+    let target = Target::from_environment().unwrap();
+    manylane_kernelgen::seeds(100..160).for_each(|seed| check(seed, Some(target.clone())));
+}
+
+#[test]
+fn interpreted_records_arrive_whole_with_no_stray_access() {
+    manylane_kernelgen::seeds(0..100).for_each(|seed| check(seed, None));
 }

@@ -17,3 +17,4 @@ mod pipelines;
 mod random;
 mod spirv;
 mod targets;
+mod variants;

@@ -299,17 +299,6 @@ fn bounds_of_fma() {
     check::<Double>(f64::mul_add);
 }
 
-/// The device is chosen once in a process, so the tests above run again in another.
-#[test]
-#[cfg(target_arch = "x86_64")]
-fn all_holds_without_fused_multiply_add() {
-    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-    let output =
-        again.arg("math::bounds_of").env("MANYLANE_TARGET", "x86-64-linux-sse41").output().unwrap();
-    let report = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && report.contains("bounds_of_fma ... ok"), "{report}");
-}
-
 #[test]
 fn half_precision() {
     let cases = [EXACT, &EXPONENTIAL[..1], &POWERS[3..6], &TRIGONOMETRIC[..2]].concat();

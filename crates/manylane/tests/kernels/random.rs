@@ -1,9 +1,8 @@
-//! Random kernels: the interpreter against machine code, for each x86 level and several gangs.
+//! Random kernels: the interpreter against machine code for the target under test, in several gangs.
 //!
-//! Each test has seeds of its own. `MANYLANE_SEEDS=1000..2000` runs others.
+//! `MANYLANE_SEEDS=1000..2000` runs other seeds.
 #![allow(unsafe_code)]
 
-use std::io::Write;
 use std::ops::Range;
 
 use manylane::runtime::device::cpu::Code;
@@ -17,36 +16,28 @@ use manylane_target::Target;
 use memmap2::MmapMut;
 
 #[test]
-fn sse42() {
-    check("x86-64-linux-sse41", (0..12).chain(100..118));
-}
-
-#[test]
-fn avx2() {
-    check("x86-64-linux-avx2", (12..30).chain(200..230));
-}
-
-#[test]
-fn avx512() {
-    check("x86-64-linux-avx512", (30..40).chain(300..315));
-}
-
-fn check(target: &str, seeds: impl IntoIterator<Item = u64>) {
-    let target: Target = target.parse().unwrap();
-    let native = target.runs_on_host();
-    if !native {
-        // Straight to the stream, which the test runner does not capture.
-        let note = format!(
-            "note: this host lacks {target}: its code is compiled, and its vector IR is interpreted\n"
-        );
-        std::io::stderr().write_all(note.as_bytes()).unwrap();
-    }
-    let config = Config { sub_group_size: target.sub_group_size(), ..Config::default() };
-    check_seeds(seeds, &config, |case| {
+fn machine_code_agrees() {
+    let target = Target::from_environment().unwrap();
+    // Each instruction set has seeds of its own.
+    let first = 100 * u64::from(target.features.bits().count_ones());
+    check_seeds(first..first + 40, &config(&target), |case| {
         let (facts, options) = variant(case);
-        let code = machine_code(case, &facts, &target, options)?;
-        if native { execute(case, &code) } else { interpret(case, &facts, &target, options) }
+        execute(case, &machine_code(case, &facts, &target, options)?)
     });
+}
+
+/// This needs no such processor.
+#[test]
+fn interpreted_avx512_code_agrees() {
+    let target: Target = "x86-64-linux-avx512".parse().unwrap();
+    check_seeds(30..40, &config(&target), |case| {
+        let (facts, options) = variant(case);
+        interpret(case, &facts, &target, options)
+    });
+}
+
+fn config(target: &Target) -> Config {
+    Config { sub_group_size: target.sub_group_size(), ..Config::default() }
 }
 
 pub fn machine_code(

@@ -20,10 +20,10 @@ const MAX_ROUNDS: usize = 8;
 /// trivial block parameters, and joins blocks. Values and blocks that survive keep their numbers.
 pub fn clean_up(function: &mut Function, context: &Context) {
     for _ in 0..MAX_ROUNDS {
-        let mut cfg = Cfg::new(function);
+        let mut cfg = Cfg::of(function);
         let mut changed = sweep::fold_all(function, &cfg, context);
         if changed {
-            cfg = Cfg::new(function);
+            cfg = Cfg::of(function);
         }
         changed |= params::drop_trivial(function, &cfg);
         dead::remove_from(function, &cfg.order);

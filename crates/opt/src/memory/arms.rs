@@ -22,11 +22,11 @@ const MAX_ARMS: usize = 16;
 /// Hoists the computations and loads that both arms of a branch make, and the addresses that any
 /// two nearby blocks compute. Says whether there were any.
 pub fn hoist_common(function: &mut Function, context: &Context) -> bool {
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     if cfg.order.len() < 3 {
         return false;
     }
-    let (loops, in_addresses) = (Loops::new(&cfg), address_terms(function, &cfg));
+    let (loops, in_addresses) = (Loops::of(&cfg), address_terms(function, &cfg));
     let mut aliases = Aliases::new(function, &cfg, context);
     let mut homes = homes(function, &cfg);
     let mut seen = FxHashMap::<(Op, Type, Args), Value>::default();
@@ -91,11 +91,11 @@ pub fn hoist_common(function: &mut Function, context: &Context) -> bool {
 /// Replaces the stores that several arms end with, to one address, by one store after them. Says
 /// whether there were any.
 pub fn merge_stores(function: &mut Function, context: &Context) -> bool {
-    let mut cfg = Cfg::new(function);
+    let mut cfg = Cfg::of(function);
     let mut aliases = Aliases::new(function, &cfg, context);
     let mut changed = sink_defaults(function, &cfg, &mut aliases);
     if changed {
-        cfg = Cfg::new(function);
+        cfg = Cfg::of(function);
     }
     let mut arms_of = SecondaryMap::<Block, Vec<Block>>::new();
     let mut returning = Vec::new();

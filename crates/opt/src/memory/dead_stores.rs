@@ -12,7 +12,7 @@ const MAX_PENDING: usize = 64;
 /// Removes each write that its block overwrites unread, and each write to a slot that is never
 /// read. Says whether there was one.
 pub fn remove_dead_stores(function: &mut Function, context: &Context) -> bool {
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     let mut aliases = Aliases::new(function, &cfg, context);
     let mut read_slots = EntitySet::new();
     if !function.slots.is_empty() {

@@ -18,8 +18,8 @@ type Known = Vec<(Location, Value)>;
 /// Removes each load whose value is at hand on every path to it, and each store of what memory
 /// already holds. Says whether there was one.
 pub fn forward_loads(function: &mut Function, context: &Context) -> bool {
-    let cfg = Cfg::new(function);
-    let loops = Loops::new(&cfg);
+    let cfg = Cfg::of(function);
+    let loops = Loops::of(&cfg);
     let mut aliases = Aliases::new(function, &cfg, context);
     let mut writes = SecondaryMap::<Block, Vec<Effects>>::new();
     for &block in cfg.order.iter().filter(|&&block| loops.innermost(block).is_some()) {

@@ -5,6 +5,8 @@
 
 mod range;
 
+use std::sync::Arc;
+
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{
     BinaryOp, Block, Collective, Comparison, Function, ImageField, NEAR_LIMIT, Op, ParamKind,
@@ -30,7 +32,7 @@ const MAX_CONSTRAINTS: usize = 12;
 /// of loops, and the branches that lead to each block. It outlives edits that keep the meaning of
 /// values and blocks; of newer ones it knows nothing.
 pub struct Ranges {
-    cfg: Cfg,
+    cfg: Arc<Cfg>,
     edges: SecondaryMap<Block, Vec<(Block, usize)>>,
     ranges: SecondaryMap<Value, Option<Range>>,
     constraints: FxHashMap<Value, SmallVec<[(Block, Constraint); 2]>>,
@@ -46,7 +48,7 @@ struct Constraint {
 
 impl Ranges {
     pub fn new(function: &Function, context: &Context) -> Ranges {
-        let cfg = Cfg::new(function);
+        let cfg = Cfg::of(function);
         let mut constraints = FxHashMap::<Value, SmallVec<_>>::default();
         for &block in &cfg.order {
             let Some((condition, outcome)) = deciding_branch(function, &cfg, block) else {

@@ -39,7 +39,7 @@ pub fn select_from_small_arrays(function: &mut Function, context: &Context) -> b
     if function.slots.is_empty() {
         return false;
     }
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     let chosen = choose(function, &cfg, context);
     if chosen.is_empty() {
         return false;

@@ -28,7 +28,7 @@ pub fn promote_slots(function: &mut Function, context: &Context) -> bool {
     }
     let mut promoted = false;
     for _ in 0..MAX_ROUNDS {
-        let cfg = Cfg::new(function);
+        let cfg = Cfg::of(function);
         let mut survey = Survey::new(function, &cfg.order, context);
         if !function.slots.keys().any(|slot| survey.is_promotable(slot)) {
             break;

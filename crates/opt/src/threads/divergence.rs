@@ -1,5 +1,7 @@
 //! Which values differ between the work-items of one thread, and where those work-items may part.
 
+use std::sync::Arc;
+
 use manylane_ir::cfg::{Cfg, post_dominators};
 use manylane_ir::{
     AtomicOp, Block, Collective, EntitySet, Function, Op, Query, Scope, SecondaryMap, Value,
@@ -28,7 +30,7 @@ pub struct Region {
 }
 
 pub struct Divergence {
-    pub cfg: Cfg,
+    pub cfg: Arc<Cfg>,
     pub homes: SecondaryMap<Value, Option<Block>>,
     /// The values that are used outside their block or by its terminator, and all parameters.
     pub far_used: EntitySet<Value>,
@@ -38,7 +40,7 @@ pub struct Divergence {
 
 impl Divergence {
     pub fn of(function: &Function, plan: &ThreadPlan) -> Result<Divergence, Unfit> {
-        let (cfg, copies) = (Cfg::new(function), plan.items.iter().product::<u32>() as usize);
+        let (cfg, copies) = (Cfg::of(function), plan.items.iter().product::<u32>() as usize);
         let size = |blocks: &[Block]| -> usize {
             blocks.iter().map(|&block| function[block].insts.len() + 1).sum()
         };

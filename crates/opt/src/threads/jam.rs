@@ -335,7 +335,7 @@ impl Jam<'_> {
     }
 
     fn rename(mut self) -> Function {
-        let cfg = Cfg::new(&self.new);
+        let cfg = Cfg::of(&self.new);
         self.variables
             .iter_mut()
             .for_each(|variable| variable.writers.retain(|block| cfg.is_reachable(*block)));

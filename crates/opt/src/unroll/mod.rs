@@ -46,7 +46,7 @@ pub fn unroll_loops(function: &mut Function, context: &Context, options: &Option
     close_exits(function, &cfg, &loops, chosen.iter().map(|choice| choice.id));
 
     let snapshot = function.clone();
-    let new_cfg = Cfg::new(&snapshot);
+    let new_cfg = Cfg::of(&snapshot);
     let mut copier = Copier::new(&snapshot, &new_cfg, None);
     let mut folder = Folder::new(function, context);
     for Choice { id, trips, last_exit } in chosen {

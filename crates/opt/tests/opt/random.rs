@@ -40,7 +40,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("hoist_invariants", |function, _| hoist_invariants(function)),
     ("make_reducible", |function, _| {
         make_reducible(function);
-        assert!(Cfg::new(function).is_reducible());
+        assert!(Cfg::of(function).is_reducible());
     }),
 ];
 
@@ -100,7 +100,7 @@ fn counted_loops_unrolled_by_a_factor() {
         for function in module.functions.values_mut() {
             promote_slots(function, &context);
             clean_up(function, &context);
-            for data in Loops::new(&Cfg::new(function)).all.values().take(3) {
+            for data in Loops::of(&Cfg::of(function)).all.values().take(3) {
                 let done =
                     unroll_counted(function, &context, data.header, 2 + case.seed as u32 % 3);
                 unrolled.fetch_add(done.into(), Ordering::Relaxed);

@@ -1,5 +1,7 @@
 //! The order in which a gang visits blocks when its work-items part ways.
 
+use std::sync::Arc;
+
 use manylane_ir::cfg::{Cfg, Loop, Loops};
 use manylane_ir::{Block, EntitySet, Function, SecondaryMap};
 
@@ -7,7 +9,7 @@ use manylane_ir::{Block, EntitySet, Function, SecondaryMap};
 /// it dominates, is one unbroken run. Deferring a block then never breaks dominance (Moll and Hack,
 /// "Partial control-flow linearization", 2018).
 pub struct Order {
-    pub loops: Loops,
+    pub loops: Arc<Loops>,
     pub blocks: Vec<Block>,
     position: SecondaryMap<Block, u32>,
     parent: SecondaryMap<Block, Option<Block>>,
@@ -16,8 +18,8 @@ pub struct Order {
 
 impl Order {
     pub fn new(function: &Function) -> Order {
-        let cfg = Cfg::new(function);
-        let loops = Loops::new(&cfg);
+        let cfg = Cfg::of(function);
+        let loops = Loops::of(&cfg);
         let mut parent = SecondaryMap::new();
         let mut children = SecondaryMap::<Block, Vec<(bool, Block)>>::new();
         let mut cold = EntitySet::new();

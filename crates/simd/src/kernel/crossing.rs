@@ -17,7 +17,7 @@ const MOST_LIVE: usize = 16_000_000;
 /// For each of `starts`, the values that are live on entry to it. Parameters of the function are
 /// left out.
 pub fn live_at(function: &Function, starts: &[Block]) -> Result<Vec<Vec<Value>>, Error> {
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     let homes = manylane_opt::homes(function, &cfg);
     let mut uses = Vec::new();
     for &block in &cfg.order {
@@ -62,7 +62,7 @@ pub fn recompute(function: &mut Function, crossing: &[Vec<Value>], shapes: &Dive
     if wanted.is_empty() {
         return;
     }
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     let homes = manylane_opt::homes(function, &cfg);
     let originals = function.values.clone();
     let definition = |_: &Function, value| sizes[value].map(|_| originals[value].clone());

@@ -30,7 +30,7 @@ pub fn working_width(
 ) -> Option<Value> {
     let function = &region.function;
     let outputs = &function.params()[function.params().len() - region.outputs.len()..];
-    let cfg = Cfg::new(function);
+    let cfg = Cfg::of(function);
     let works = |&inst: &Value| match function[inst].op {
         Op::Store(_) => !outputs.contains(&function[inst].args[0]),
         ref op => op.has_effect() || op.is_convergent(),

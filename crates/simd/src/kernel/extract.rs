@@ -1,5 +1,6 @@
 //! Copies one region out of a kernel, with the fetching and saving of what crosses its borders.
 
+use manylane_ir::passes::Runner;
 use manylane_ir::{
     AddressSpace, Args, BinaryOp, Block, Builder, Function, Op, Query, Slot, SlotData, Span,
     Terminator, Type, Value,
@@ -70,8 +71,8 @@ impl Source<'_> {
         }
         let Copier { inputs, outputs, .. } = copier;
         let outputs = outputs.into_iter().map(|(variable, _)| variable).collect();
-        manylane_opt::promote_slots(&mut function, &self.setting.context());
-        self.setting.clean_up(&mut function);
+        Runner::within(&function.name, self.setting.module).inspect("extract region", &function);
+        self.setting.promote_slots(&mut function);
         Region {
             function,
             inputs,

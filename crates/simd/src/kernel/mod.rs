@@ -17,6 +17,7 @@ mod regions;
 mod sweep;
 mod totals;
 
+use manylane_ir::passes::Runner;
 use manylane_ir::{Builder, FuncId, Function, LaunchFacts, Module, Type, Value};
 use manylane_target::Target;
 
@@ -37,22 +38,31 @@ pub fn vectorize_kernel(
     target: &Target,
     options: &Options,
 ) -> Result<Vectorized, Error> {
-    let setting = Setting { module, target, facts };
+    let setting = Setting::new(module, target, facts);
     let mut function = module.functions[kernel].clone();
     let interface = function.kernel.take().expect("the function is a kernel");
-    let image_fields = images::take_fields(&mut function, &interface);
-    ids::simplify_single_item_groups(&mut function, &setting);
+    let image_fields =
+        setting.step("take image fields", &mut function, |it| images::take_fields(it, &interface));
+    setting.step("single-item groups", &mut function, |it| {
+        ids::simplify_single_item_groups(it, &setting)
+    });
     let mut frame = Frame::default();
-    let totals = totals::privatize(&mut function, &mut frame, &setting);
+    let totals =
+        setting.step("privatize", &mut function, |it| totals::privatize(it, &mut frame, &setting));
     let (mut function, plan) = plan::choose(function, &setting, options)?;
 
-    prepare::spread_slots(&mut function, plan.private_copies(&setting), module.address_bits)?;
-    frame.take_memory_of(&mut function, module);
+    setting.step("spread slots", &mut function, |it| {
+        prepare::spread_slots(it, plan.private_copies(&setting), module.address_bits)
+    })?;
+    setting.step("move to scratch", &mut function, |it| frame.take_memory_of(it, module));
     setting.clean_up(&mut function);
-    let regions = match plan.space {
-        Space::Grid => None,
-        _ => Some(regions::cut(&mut function, &mut frame, &setting)?),
-    };
+    let regions =
+        match plan.space {
+            Space::Grid => None,
+            _ => Some(setting.step("cut at barriers", &mut function, |it| {
+                regions::cut(it, &mut frame, &setting)
+            })?),
+        };
 
     let mut body = edit::with_params_of(&function, Type::VOID);
     body.name.push_str(".tile");
@@ -74,8 +84,11 @@ pub fn vectorize_kernel(
     b.ret(None);
     let Sweep { remarks, outlined, .. } = sweep;
     outlined.into_iter().for_each(|function| _ = module.functions.push(function));
-    let setting = Setting { module, target, facts };
-    entry::answer_queries(&mut body, launch, group_ids, &setting);
+    let setting = Setting::new(module, target, facts);
+    Runner::within(&body.name, setting.module).inspect("build loops", &body);
+    setting.step("answer queries", &mut body, |it| {
+        entry::answer_queries(it, launch, group_ids, &setting)
+    });
     setting.finish(&mut body);
 
     let remarks = remarks::tidy(remarks);

@@ -14,7 +14,7 @@ use super::{crossing, inductions, junctions};
 use crate::analysis::{Divergence, Order, Origins, View};
 use crate::edit::{split_block, stored_type};
 use crate::gang::Setting;
-use crate::{Error, Gang, prepare};
+use crate::{Error, Gang};
 
 /// Regions may overlap, so that all together can be far larger than the kernel.
 const MOST_INSTRUCTIONS: usize = 2_000_000;
@@ -95,16 +95,20 @@ pub struct Cut {
 /// Adds the saved area to the kernel's parameters, and returns its regions.
 pub fn cut(kernel: &mut Function, frame: &mut Frame, setting: &Setting) -> Result<Regions, Error> {
     if kernel.instructions().any(|inst| is_cut(&kernel[inst].op)) {
-        prepare::normalize(kernel);
-        if inductions::separate_distances(kernel, setting) {
+        setting.normalize(kernel);
+        if setting
+            .step("separate distances", kernel, |it| inductions::separate_distances(it, setting))
+        {
             setting.clean_up(kernel);
-            prepare::normalize(kernel);
+            setting.normalize(kernel);
         }
     }
     if kernel.instructions().filter(|&inst| is_cut(&kernel[inst].op)).count() > junctions::FEW_CUTS
     {
         let order = Order::new(kernel);
-        junctions::add_barriers(kernel, &order, &group_shapes(kernel, &order, setting));
+        setting.step("add barriers", kernel, |it| {
+            junctions::add_barriers(it, &order, &group_shapes(it, &order, setting))
+        });
     }
     let mut cuts = isolate_cuts(kernel);
     let mut homes = Homes {
@@ -119,7 +123,7 @@ pub fn cut(kernel: &mut Function, frame: &mut Frame, setting: &Setting) -> Resul
         alive = cuts.iter().any(|cut| !shapes.is_full(cut.block)).then(|| homes.array(Type::BOOL));
         let starts: Vec<Block> = cuts.iter().map(|cut| cut.after).collect();
         let crossing = crossing::live_at(kernel, &starts)?;
-        crossing::recompute(kernel, &crossing, &shapes);
+        setting.step("rematerialize", kernel, |it| crossing::recompute(it, &crossing, &shapes));
         for (cut, live) in cuts.iter_mut().zip(crossing::live_at(kernel, &starts)?) {
             live.iter().for_each(|&value| _ = homes.of(kernel, value, &shapes));
             cut.live = live;

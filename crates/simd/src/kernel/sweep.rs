@@ -79,7 +79,8 @@ impl Sweep<'_> {
         let (plan, setting) = (self.plan, self.setting);
         let edge_gang = Gang { lanes: plan.edge_lanes, rows: 1 };
         let bound = |mut function, gang, has_tail| {
-            ids::bind(&mut function, plan, gang, has_tail, setting);
+            setting
+                .step("bind ids", &mut function, |it| ids::bind(it, plan, gang, has_tail, setting));
             setting.clean_up(&mut function);
             function
         };
@@ -88,12 +89,9 @@ impl Sweep<'_> {
         if !does_nothing && plan.has_room() && (plan.gang != edge_gang || plan.assumes_interior) {
             let mut function = bound(region.clone(), plan.gang, false);
             if plan.assumes_interior {
-                self.remarks.extend(prepare::assume_interior(
-                    &mut function,
-                    plan.gang,
-                    plan.has_short_rows(),
-                    setting,
-                ));
+                self.remarks.extend(setting.step("assume interior", &mut function, |it| {
+                    prepare::assume_interior(it, plan.gang, plan.has_short_rows(), setting)
+                }));
             }
             let may_give_up = function.result != Type::VOID;
             if may_give_up {

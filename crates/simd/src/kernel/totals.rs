@@ -47,13 +47,14 @@ pub fn privatize(kernel: &mut Function, frame: &mut Frame, setting: &Setting) ->
     for (buffer, param) in kernel.params().to_vec().into_iter().enumerate() {
         let facts = kernel.pointer_facts[param];
         let (Some(&Some(update)), Some(size)) = (updates.get(&param), facts.size) else { continue };
-        let elements = size / u64::from(update.ty.bytes(64));
+        // Programs update the last bytes of a buffer through a word that reaches past its end.
+        let elements = size.div_ceil(update.ty.bytes(64).into());
         let is_own = facts.distinct
             && facts.align_log2 >= 3
             && kernel.ty(param) == Type::ptr(AddressSpace::Global);
         if is_own && size <= MOST_BYTES && (1..=items / ITEMS_PER_ELEMENT).contains(&elements) {
             let (copy, bytes) = (kernel.params().len(), elements as u32 * update.ty.bytes(64));
-            frame.add_area(kernel, AddressSpace::Private, size, 1);
+            frame.add_area(kernel, AddressSpace::Private, bytes.into(), 1);
             totals.push(Total { buffer, copy, update, bytes });
         }
     }

@@ -1,5 +1,7 @@
 //! Decides which blocks go into which part.
 
+use std::sync::Arc;
+
 use manylane_ir::cfg::{Cfg, Loops, reverse_postorder};
 use manylane_ir::{Block, Builder, Function, Op, SecondaryMap, SlotData, Terminator, Value};
 use manylane_target::Target;
@@ -43,7 +45,7 @@ impl Scales<'_> {
 
 /// The reachable blocks of a function, shared among parts.
 pub struct Partition {
-    pub cfg: Cfg,
+    pub cfg: Arc<Cfg>,
     /// The blocks of each part, in the function's order.
     pub parts: Vec<Vec<Block>>,
     pub part_of: SecondaryMap<Block, usize>,
@@ -56,8 +58,8 @@ impl Partition {
         pass_in_memory(function, scales);
         shorten_blocks(function, scales);
 
-        let cfg = Cfg::new(function);
-        let loops = Loops::new(&cfg);
+        let cfg = Cfg::of(function);
+        let loops = Loops::of(&cfg);
         let (mut part_of, mut is_placed) = (SecondaryMap::new(), SecondaryMap::<_, bool>::new());
         let (mut part, mut filled) = (0, 0);
         for block in &cfg.order {

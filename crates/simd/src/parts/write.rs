@@ -1,5 +1,7 @@
 //! Writes the parts of a function, and the loop that calls them.
 
+use std::sync::Arc;
+
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{
     AddressSpace, Args, BinaryOp, Block, Builder, Edge, EntityRef, FuncId, Function, Inlining, Op,
@@ -58,7 +60,7 @@ struct Plan<'a> {
     door_numbers: SecondaryMap<Block, Option<i64>>,
     homes: SecondaryMap<Value, Option<Block>>,
     /// The graph in which each door is entered from the start, and no edge joins two parts.
-    apart: Cfg,
+    apart: Arc<Cfg>,
     /// Only cells lie here, so nothing else can point to them.
     cell_area: Area,
     cells: SecondaryMap<Value, Option<u32>>,
@@ -179,7 +181,7 @@ fn shifted(block: Block) -> Block {
     Block::new(block.index() + 1)
 }
 
-fn apart(whole: &Function, partition: &Partition, doors: &[Block]) -> Cfg {
+fn apart(whole: &Function, partition: &Partition, doors: &[Block]) -> Arc<Cfg> {
     let mut graph = Function::new("", &[], Type::VOID);
     let value = graph.undef(Type::I32);
     let fan_out = |targets: &mut dyn Iterator<Item = Block>| Terminator::Switch {
@@ -193,7 +195,7 @@ fn apart(whole: &Function, partition: &Partition, doors: &[Block]) -> Cfg {
         let own = graph.add_block();
         graph[own].terminator = fan_out(&mut whole.successors(block).filter(is_within));
     }
-    Cfg::new(&graph)
+    Cfg::of(&graph)
 }
 
 /// The state of one part's copy.

@@ -3,10 +3,13 @@
 //! An offset into a near object is known from its low 32 bits, whatever widths the source computed
 //! it in and whether or not they wrapped. So extensions drop out, strides become plain to see,
 //! neighbouring accesses share all but their constant, and gathers take 32-bit indices.
+//!
+//! This holds only for pointers that are accessed. One that is merely compared, such as the end of
+//! a loop, may lie far outside its object, so comparisons keep all their bits.
 
 use manylane_ir::cfg::{Cfg, Loops};
 use manylane_ir::{
-    BinaryOp, Builder, CastOp, Comparison, Function, Module, Op, Query, SecondaryMap, Type, Value,
+    BinaryOp, Builder, CastOp, Function, Module, Op, Query, SecondaryMap, Type, Value,
 };
 use manylane_opt::Ranges;
 use rustc_hash::FxHashMap;
@@ -69,13 +72,16 @@ pub fn simplify_addresses(function: &mut Function, setting: &Setting) {
         sums: FxHashMap::default(),
         places: FxHashMap::default(),
     };
-    rewrite(function, |b, inst| pass.instruction(b, inst));
+    rewrite(function, |b, inst| {
+        pass.instruction(b, inst);
+        None
+    });
     pass.feed_offset_params(function);
 }
 
 fn ranks(function: &Function) -> SecondaryMap<Value, Rank> {
-    let cfg = Cfg::new(function);
-    let loops = Loops::new(&cfg);
+    let cfg = Cfg::of(function);
+    let loops = Loops::of(&cfg);
     let mut ranks = SecondaryMap::<Value, Rank>::new();
     // Twice, so that what a loop's later rounds bring is seen.
     for &block in cfg.order.iter().chain(&cfg.order) {
@@ -134,7 +140,7 @@ struct Addresses<'a> {
 }
 
 impl Addresses<'_> {
-    fn instruction(&mut self, b: &mut Builder, value: Value) -> Option<Value> {
+    fn instruction(&mut self, b: &mut Builder, value: Value) {
         let inst = b.function[value].clone();
         if self.origins.is_near(value) {
             let place = self.derive(b, value);
@@ -145,22 +151,6 @@ impl Addresses<'_> {
                 b.function[value].args[index] = self.build_address(b, pointer);
             }
         }
-        let (Op::Compare(comparison), &[x, y]) = (inst.op, inst.args.as_slice()) else {
-            return None;
-        };
-        if !(self.origins.is_near(x) && self.origins.is_near(y)) {
-            return None;
-        }
-        let ((base, x), (other_base, y)) = (self.place(x), self.place(y));
-        let comparison = match comparison {
-            Comparison::Ult => Comparison::Slt,
-            Comparison::Ule => Comparison::Sle,
-            other => other,
-        };
-        (base == other_base).then(|| {
-            let (x, y) = (self.build_sum(b, &x, 0), self.build_sum(b, &y, 0));
-            b.compare(comparison, x, y)
-        })
     }
 
     fn place(&self, pointer: Value) -> (Base, Sum) {

@@ -36,7 +36,7 @@ fn unify_returns(function: &mut Function) {
 }
 
 fn unify_latches(function: &mut Function) {
-    let loops = Loops::new(&Cfg::new(function));
+    let loops = Loops::of(&Cfg::of(function));
     for data in loops.all.values() {
         let latch = function.add_block();
         let params = function[data.header].params.clone();
@@ -51,8 +51,8 @@ fn unify_latches(function: &mut Function) {
 }
 
 fn close_loops(function: &mut Function) {
-    let cfg = Cfg::new(function);
-    let loops = Loops::new(&cfg);
+    let cfg = Cfg::of(function);
+    let loops = Loops::of(&cfg);
     let mut homes = FxHashMap::default();
     for &block in &cfg.order {
         if let Some(id) = loops.innermost(block) {

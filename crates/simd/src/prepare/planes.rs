@@ -4,7 +4,7 @@
 //! sees local memory, so its layout is ours to choose while every access names its field.
 
 use manylane_ir::cfg::reverse_postorder;
-use manylane_ir::{AddressSpace, BinaryOp, CastOp, Function, Op, Query, Type, Value};
+use manylane_ir::{AddressSpace, BinaryOp, Builder, CastOp, Function, Op, Query, Type, Value};
 use manylane_opt::Ranges;
 use rustc_hash::FxHashMap;
 
@@ -55,7 +55,7 @@ pub fn in_planes(kernel: &Function, setting: &Setting) -> Option<Function> {
         return None;
     }
     let mut kernel = kernel.clone();
-    rewrite(&mut kernel, |b, inst| {
+    let to_plane = |b: &mut Builder, inst| {
         let (Access { start, offset, bytes, .. }, record, records) = moves.get(&inst)?;
         let (index, field) =
             (offset.constant.div_euclid(*record), offset.constant.rem_euclid(*record));
@@ -70,7 +70,8 @@ pub fn in_planes(kernel: &Function, setting: &Setting) -> Option<Function> {
             access.align = *bytes as u32;
         }
         None
-    });
+    };
+    setting.step("struct of arrays", &mut kernel, |it| rewrite(it, to_plane));
     Some(kernel)
 }
 

@@ -73,7 +73,7 @@ impl Widener<'_> {
             return self.by_mask(
                 on,
                 |this| this.load_pattern(place, &pattern),
-                |this| this.load_masked(layout, place, on),
+                |this| this.load_partial_row(layout, place, on),
             );
         }
         if layout == Layout::Scattered
@@ -144,7 +144,7 @@ impl Widener<'_> {
             && !place.ty.is_vector()
             && self.has_masked_access(place.ty);
         if let (Layout::Scattered, On::Some(mask)) = (layout, on)
-            && !(is_one_instruction && self.target.has_fast_gather())
+            && !(is_one_instruction && self.tuning.has_fast_gather)
             && let Some(safe) = self.made_safe(place, mask)
         {
             return self.load_unmasked(Layout::Strided, safe);
@@ -158,20 +158,21 @@ impl Widener<'_> {
         self.by_mask(
             on,
             |this| this.load_unmasked(layout, place),
-            |this| this.load_masked(layout, place, on),
+            |this| this.load_partial_row(layout, place, on),
         )
+    }
+
+    /// Loads a row in which some lane is known to be off. If its lanes are on together, none is on.
+    fn load_partial_row(&mut self, layout: Layout, place: Place, on: On) -> Values {
+        let On::Together(_) = on else { return self.load_masked(layout, place, on) };
+        let nothing = self.b.function.undef(place.ty.with_lanes(self.gang.lanes));
+        Values::from_elem(nothing, place.ty.lanes.into())
     }
 
     fn load_masked(&mut self, layout: Layout, place: Place, on: On) -> Values {
         let wide = place.ty.with_lanes(self.gang.lanes);
         if let Some(components) = self.gather_as_words(place, on) {
             return components;
-        }
-        if let On::Together(_) = on
-            && !self.has_masked_access(place.ty)
-        {
-            // Not all are on, so none is.
-            return Values::from_elem(self.b.function.undef(wide), place.ty.lanes.into());
         }
         if !self.has_masked_access(place.ty) || place.ty.is_vector() {
             let load = |this: &mut Self, args: &[Value]| {
@@ -196,7 +197,7 @@ impl Widener<'_> {
                 smallvec![self.b.emit(Op::Load(access), wide, &[address])]
             }
             Layout::Dense(dense) => self.load_dense(place, dense, On::All),
-            Layout::Scattered if !place.ty.is_vector() && self.target.has_fast_gather() => {
+            Layout::Scattered if !place.ty.is_vector() && self.tuning.has_fast_gather => {
                 let (addresses, all) = (self.addresses(place, 0), self.mask_vector(On::All));
                 smallvec![self.b.emit(Op::Gather(place.access), wide, &[addresses, all])]
             }

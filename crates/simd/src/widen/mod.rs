@@ -23,7 +23,7 @@ use manylane_ir::{
     Args, BinaryOp, Block, Builder, CastOp, Function, Inst, Module, Op, Query, Scope, SecondaryMap,
     Slot, Terminator, Type, UnaryOp, Value,
 };
-use manylane_target::Target;
+use manylane_target::{CpuTuning, Target};
 use smallvec::SmallVec;
 
 pub use collectives::{reduce_lanes, scan_lanes};
@@ -45,7 +45,7 @@ pub fn widen(
     setting: &Setting,
 ) -> (Function, Vec<Remark>) {
     let order = Order::new(scalar);
-    let homes = manylane_opt::homes(scalar, &Cfg::new(scalar));
+    let homes = manylane_opt::homes(scalar, &Cfg::of(scalar));
     let mut wide = crate::edit::with_params_of(scalar, scalar.result);
     wide.slots = scalar.slots.clone();
     let mut widener = Widener {
@@ -57,6 +57,7 @@ pub fn widen(
         gang: rules.gang,
         module: setting.module,
         target: setting.target,
+        tuning: setting.tuning,
         forms: SecondaryMap::with_capacity(scalar.values.len()),
         blocks: SecondaryMap::new(),
         mask: None,
@@ -88,6 +89,7 @@ struct Widener<'a> {
     gang: Gang,
     module: &'a Module,
     target: &'a Target,
+    tuning: CpuTuning,
     /// For each scalar value, one form if all rows agree, or else one a row.
     forms: SecondaryMap<Value, SmallVec<[Form; 1]>>,
     blocks: SecondaryMap<Block, Option<Block>>,

@@ -48,11 +48,7 @@ impl Widener<'_> {
 
     /// The elements in the part of a register within which shuffles are cheap.
     pub(super) fn block_lanes(&self, ty: Type) -> u16 {
-        let bytes = match self.target.arch {
-            manylane_target::Arch::Hexagon => self.target.vector_bytes(),
-            _ => 16,
-        };
-        self.gang.lanes.min((i64::from(bytes) / self.element_bytes(ty)) as u16)
+        self.gang.lanes.min((i64::from(self.tuning.shuffle_bytes) / self.element_bytes(ty)) as u16)
     }
 
     pub(super) fn layout(&self, place: Place) -> Layout {

@@ -114,7 +114,7 @@ impl Widener<'_> {
 
     fn can_scatter(&self, ty: Type) -> bool {
         let is_word = matches!(self.element_bytes(ty), 4 | 8) && !ty.is_vector() && !ty.is_ptr();
-        let has_instruction = self.target.has_fast_gather() && self.target.has_mask_registers();
+        let has_instruction = self.tuning.has_fast_gather && self.target.has_mask_registers();
         has_instruction && (is_word || self.word_of(ty) == Some(Type::I32))
     }
 

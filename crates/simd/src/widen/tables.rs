@@ -26,8 +26,11 @@ impl Widener<'_> {
             _ if self.target.arch == Arch::Hexagon => MOST_BYTE_ENTRIES * bytes,
             _ => MOST_REGISTERS * u64::from(self.target.vector_bytes()),
         };
-        let is_element =
-            !place.ty.is_vector() && !place.ty.is_ptr() && u64::from(place.access.align) >= bytes;
+        // Programs read the last bytes of a buffer through a word that reaches past its end.
+        let is_element = !place.ty.is_vector()
+            && !place.ty.is_ptr()
+            && u64::from(place.access.align) >= bytes
+            && size % bytes == 0;
         let permutes = match self.target.arch {
             Arch::Hexagon => {
                 let fills = bytes * u64::from(self.gang.lanes) >= 128 && self.gang.lanes <= 256;

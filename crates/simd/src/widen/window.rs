@@ -43,6 +43,7 @@ impl Widener<'_> {
         if !fits || !self.creeps(place.pointer, &mut { MAX_SEARCH }) {
             return None;
         }
+        let mut is_unmoved = self.b.int(Type::BOOL.with_lanes(self.gang.lanes), 1);
         let (place, indices, shift) = match on {
             On::All => {
                 let (index, shift) = self.moving_part(place.pointer)?;
@@ -50,6 +51,11 @@ impl Widener<'_> {
             }
             _ => {
                 let (start, offsets) = self.clamped(place)?;
+                // A lane that is on may reach past the end, as `vload4` of the last RGB pixel does.
+                let wanted = self.offsets_from_start(place)?;
+                let is_same = self.b.compare(Comparison::Eq, offsets, wanted);
+                let mask = self.mask_vector(on);
+                is_unmoved = self.b.select(mask, is_same, is_unmoved);
                 (Place { redirected: Some((start, offsets)), ..place }, offsets, 0)
             }
         };
@@ -64,6 +70,7 @@ impl Widener<'_> {
         let reach = i64::from(registers * self.target.vector_bytes()) - whole + 1;
         let bounds = self.b.binary_imm(BinaryOp::Umin, spans, reach - 1);
         let inside = self.b.compare(Comparison::Ule, distances, bounds);
+        let inside = self.b.binary(BinaryOp::And, inside, is_unmoved);
         let holds = self.b.emit(Op::Reduce(BinaryOp::And), Type::BOOL, &[inside]);
 
         let through_windows = |this: &mut Self| {

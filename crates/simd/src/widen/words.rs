@@ -65,7 +65,7 @@ impl Widener<'_> {
     /// Loads vectors of up to eight bytes with one gather, where the machine has a fast one.
     pub(super) fn gather_as_words(&mut self, place: Place, on: On) -> Option<Values> {
         let bytes = self.element_bytes(place.ty) as u32 * u32::from(place.ty.lanes);
-        if !place.ty.is_vector() || bytes > 8 || !self.target.has_fast_gather() {
+        if !place.ty.is_vector() || bytes > 8 || !self.tuning.has_fast_gather {
             return None;
         }
         let size = bytes.next_power_of_two().max(4);

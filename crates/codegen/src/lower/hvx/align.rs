@@ -109,7 +109,7 @@ impl Alignments {
             matches!(inst.op, Op::Store(_)) && function.ty(inst.args[1]).is_vector()
         });
         this.stores = stores.map(|inst| split(function, inst.args[0])).collect();
-        let loops = Loops::new(&Cfg::new(function));
+        let loops = Loops::of(&Cfg::of(function));
         let outer: BTreeSet<_> =
             order.iter().flat_map(|&block| loops.around(block).skip(1)).collect();
         for &block in order

@@ -64,7 +64,7 @@ const FEWEST_THREADS: u64 = 128;
 
 pub fn candidates(kernel: &Extracted, grid: &Grid, multiprocessors: u32) -> Vec<Threads> {
     let functions = || kernel.module.functions.values();
-    let has_loops = functions().any(|function| !Loops::new(&Cfg::new(function)).all.is_empty());
+    let has_loops = functions().any(|function| !Loops::of(&Cfg::of(function)).all.is_empty());
     let mut values = functions().flat_map(|function| function.values.values());
     let is_narrow = values.any(|value| matches!(value.op, Op::Load(_)) && value.ty.bytes(64) <= 2);
     let all = if kernel.observes_groups {

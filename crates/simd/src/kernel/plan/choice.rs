@@ -1,7 +1,6 @@
 //! Makes the plan: the space, then the dimension for lanes, then the gang.
 
 use manylane_ir::{AddressSpace, Function, Op, Query, Scope, Type};
-use manylane_target::Arch;
 
 use super::{Plan, Space, Trial, cost, sizing, tangle};
 use crate::gang::Setting;
@@ -89,11 +88,11 @@ fn index_type(setting: &Setting) -> Type {
 fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Function, Plan) {
     let (needs, facts, native) = (Needs::of(&whole), setting.facts, setting.native_lanes());
     let mut split = whole.clone();
-    prepare::expand_small_copies(&mut split);
+    setting.step("expand copies", &mut split, prepare::expand_small_copies);
     let mut whole_bias = WHOLE_BIAS;
     if needs.vectors {
         setting.split_vectors(&mut split);
-        if prepare::transpose_columns(&mut whole) {
+        if setting.step("transpose columns", &mut whole, prepare::transpose_columns) {
             // Across lanes, each block would be transposed twice more: in and out.
             whole_bias /= 3.0;
         }
@@ -129,7 +128,7 @@ fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Functi
                 ),
                 is_full,
             ) {
-                (true, true) => sizing::wide_gang(&trial, has_lines, setting.target),
+                (true, true) => sizing::wide_gang(&trial, has_lines, setting),
                 (true, false) => plain,
                 (false, true) if needs.vectors => {
                     sizing::whole_gang(&whole, &trial, setting.target)
@@ -161,14 +160,14 @@ fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Functi
     if let Some(step) = trial.traits.column_step.filter(|_| space == Space::Grid && !rows_in_line) {
         band = band.max((CACHE_LINE / step).next_power_of_two());
     }
-    // HVX has no narrower registers, so a narrower gang of small integers would be scalar.
-    let is_hvx = setting.target.arch == Arch::Hexagon;
+    // Without narrower registers, a narrower gang of small integers would be scalar.
+    let may_narrow = setting.tuning.has_narrow_registers;
     let is_constant = space == Space::Grid || facts.uniform_groups;
     let plan = Plan {
         space,
         has_barriers: needs.barriers,
         gang,
-        edge_lanes: if is_hvx { gang.lanes } else { gang.lanes.min(native) },
+        edge_lanes: if may_narrow { gang.lanes.min(native) } else { gang.lanes },
         axes,
         rows_in_line,
         band,
@@ -184,9 +183,11 @@ fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Functi
         return (whole, plan);
     }
     if is_full && !trial.walks.loops.is_empty() {
-        for &(header, factor) in &trial.walks.loops {
-            manylane_opt::unroll_counted(&mut split, &setting.context(), header, factor);
-        }
+        setting.step("unroll walks", &mut split, |split| {
+            for &(header, factor) in &trial.walks.loops {
+                manylane_opt::unroll_counted(split, &setting.context(), header, factor);
+            }
+        });
         setting.clean_up(&mut split);
         setting.simplify_addresses(&mut split);
     }

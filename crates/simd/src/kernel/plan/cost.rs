@@ -10,9 +10,6 @@ use crate::gang::Setting;
 /// How much longer a gang stays in a divergent loop than its average work-item does.
 const STRAGGLING: f32 = 1.7;
 
-/// What a branch on data costs scalar code, in wrong predictions.
-const MISPREDICTION: f32 = 6.0;
-
 /// The cost of one work-item.
 #[derive(Clone, Copy, Default)]
 pub struct Costs {
@@ -76,7 +73,7 @@ fn block_costs(probe: &Probe, block: Block, is_masked: bool, setting: &Setting) 
     if let Terminator::Branch { .. } = function[block].terminator {
         let ends_loop =
             probe.order.loops.innermost(block).is_some_and(|id| probe.leaves(id, block));
-        let misses = if ends_loop { 3.0 * MISPREDICTION / TRIPS } else { MISPREDICTION };
+        let misses = setting.tuning.misprediction * if ends_loop { 3.0 / TRIPS } else { 1.0 };
         let is_erratic = probe.branches_erratically(block);
         costs.alone += if is_erratic { 1.0 + misses } else { 1.0 };
         costs.in_gang += if is_erratic { 3.0 } else { 1.0 };
@@ -89,10 +86,10 @@ fn is_division(op: &Op) -> bool {
 }
 
 /// The cost of an operation on one register.
-fn operation_cost(op: &Op) -> f32 {
+fn operation_cost(op: &Op, setting: &Setting) -> f32 {
     match op {
-        Op::Binary(BinaryOp::Fdiv) | Op::Unary(UnaryOp::Sqrt) => 8.0,
-        _ if is_division(op) => 6.0,
+        Op::Binary(BinaryOp::Fdiv) | Op::Unary(UnaryOp::Sqrt) => setting.tuning.float_division,
+        _ if is_division(op) => setting.tuning.integer_division,
         Op::Query(..) | Op::PtrAdd | Op::Barrier(_) | Op::GlobalAddress(_) | Op::SlotAddress(_) => {
             0.0
         }
@@ -105,7 +102,7 @@ fn scalar_cost(function: &Function, value: Value, setting: &Setting) -> f32 {
     let registers = ty.bytes(setting.module.address_bits).div_ceil(setting.target.vector_bytes());
     // There are more units for scalar integers than for floats and vectors.
     let speed = if ty.is_float() || ty.is_vector() || !op.is_pure() { 1.0 } else { 0.6 };
-    operation_cost(op) * speed * registers.max(1) as f32
+    operation_cost(op, setting) * speed * registers.max(1) as f32
 }
 
 /// An instruction's cost for a gang: once for all, and once for each lane.
@@ -113,7 +110,9 @@ fn vector_cost(probe: &Probe, value: Value, setting: &Setting) -> (f32, f32) {
     let (inst, ty) = (&probe.function[value], working_type(&probe.function, value));
     let bits = ty.lane_bits(setting.module.address_bits);
     match inst.op {
-        _ if !probe.varies(value) || inst.op == Op::PtrAdd => (0.3 * operation_cost(&inst.op), 0.0),
+        _ if !probe.varies(value) || inst.op == Op::PtrAdd => {
+            (0.3 * operation_cost(&inst.op, setting), 0.0)
+        }
         Op::Extract | Op::Concat => (0.0, 0.0),
         Op::Atomic(_) if probe.shapes.shape(inst.args[0]).lanes.is_uniform() => (8.0, 0.0),
         Op::Collective(..) => (4.0, 0.0),
@@ -123,7 +122,7 @@ fn vector_cost(probe: &Probe, value: Value, setting: &Setting) -> (f32, f32) {
         Op::Binary(BinaryOp::Mul | BinaryOp::SmulHigh | BinaryOp::UmulHigh) if bits == 64 => {
             (12.0, 0.0)
         }
-        _ => (operation_cost(&inst.op) * (bits as f32 / 32.0).max(0.5), 0.0),
+        _ => (operation_cost(&inst.op, setting) * (bits as f32 / 32.0).max(0.5), 0.0),
     }
 }
 

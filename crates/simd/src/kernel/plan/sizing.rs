@@ -2,9 +2,10 @@
 
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{Function, Value};
-use manylane_target::{Arch, Target};
+use manylane_target::Target;
 
 use super::Trial;
+use crate::gang::Setting;
 use crate::{CACHE_LINE, Gang};
 
 /// About how many machine instructions the wide version may have.
@@ -19,15 +20,13 @@ const LONG_BLOCK: u32 = 150;
 /// So many sums in one loop are independent enough to hide one another's latency.
 const TILE: u32 = 8;
 
-/// The processor cannot look far enough past such a chain of instructions to start the next gang's.
-const LONG_CHAIN: u32 = 32;
-
 /// More rows than this seldom hide any more latency.
 const USUAL_ROWS: u32 = 4;
 
 /// The gang that suits the code, in a space of any size. `has_lines` says that rows would lie
 /// along a dimension of their own.
-pub fn wide_gang(trial: &Trial, has_lines: bool, target: &Target) -> Gang {
+pub fn wide_gang(trial: &Trial, has_lines: bool, setting: &Setting) -> Gang {
+    let Setting { target, tuning, .. } = setting;
     let traits = &trial.traits;
     // Narrow data fills its registers; the 32-bit values beside it then take several.
     let mut registers = traits.narrowest_bytes.map_or(1, |bytes| (4 / bytes).max(1));
@@ -37,7 +36,7 @@ pub fn wide_gang(trial: &Trial, has_lines: bool, target: &Target) -> Gang {
         1 << (3 * target.vector_registers() / registers_each.max(1)).clamp(1, most).ilog2()
     };
     let mut rows = 1;
-    if target.arch == Arch::Hexagon && trial.costs.per_lane_share() > 0.5 {
+    if !tuning.has_narrow_registers && trial.costs.per_lane_share() > 0.5 {
         // What is done lane by lane is written out for each of its many lanes.
         registers = 1;
     } else if traits.has_exchange {
@@ -57,11 +56,13 @@ pub fn wide_gang(trial: &Trial, has_lines: bool, target: &Target) -> Gang {
         let chains = if is_product { chains(6 * carried, 16) } else { chains(2 * carried + 6, 4) };
         registers = registers.max(chains / USUAL_ROWS);
         rows = (chains / registers).clamp(1, USUAL_ROWS);
-    } else if shares_loads || target.arch == Arch::Hexagon && has_lines {
-        // Hexagon runs in order, so only independent rows fill its packets.
+    } else if shares_loads || tuning.runs_in_order() && has_lines {
+        // Only independent rows fill the packets of a core that runs in order.
         rows = USUAL_ROWS;
     } else if traits.instructions > 6 * traits.accesses
-        || traits.longest_chain >= LONG_CHAIN && trial.costs.per_lane_share() < 0.5
+        || !tuning.runs_in_order()
+            && traits.longest_chain >= tuning.look_ahead
+            && trial.costs.per_lane_share() < 0.5
     {
         rows = (chains(traits.pressure + 1, USUAL_ROWS) / registers).max(1);
     } else if trial.costs.per_lane_share() < 0.5 && traits.pressure < 8 {

@@ -1,0 +1,95 @@
+//! What code for a processor with vector units is shaped by: its caches, and what things cost.
+//!
+//! ```
+//! use manylane_target::Target;
+//!
+//! let tuning = Target::host().cpu_tuning();
+//! assert!(tuning.caches().core_bytes <= tuning.caches().shared_bytes);
+//! ```
+
+use std::sync::LazyLock;
+
+use crate::{Arch, Features, Target};
+
+/// The unit in which memory is fetched on x86-64, on ARM cores for Linux, and by Hexagon's scalar unit.
+pub const CACHE_LINE: u32 = 64;
+
+/// The figures that passes choose by. None of them changes a result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CpuTuning {
+    /// How many instructions the core overlaps in whatever order they come. Past twice as many in one
+    /// chain, it no longer finds other work by itself. It is 0 for a core that runs in order.
+    pub look_ahead: u32,
+    /// What a wrongly predicted branch costs. This and the next two count simple instructions.
+    pub misprediction: f32,
+    /// A division of floats or a square root, on one register.
+    pub float_division: f32,
+    /// An integer division on one register, taking it that most divisors are constants.
+    pub integer_division: f32,
+    /// Whether a gather instruction beats a load for each lane.
+    pub has_fast_gather: bool,
+    /// The bytes of a register within which any shuffle is cheap.
+    pub shuffle_bytes: u32,
+    /// Whether a vector that fills only part of a register is as quick as a whole one.
+    pub has_narrow_registers: bool,
+    /// Whether the target is the processor at hand, which can be asked.
+    is_host: bool,
+}
+
+/// The sizes of a processor's data caches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caches {
+    /// The second level, which on most processors each core has to itself.
+    pub core_bytes: u64,
+    /// The last level.
+    pub shared_bytes: u64,
+}
+
+impl Caches {
+    /// For a processor that cannot be asked.
+    const USUAL: Caches = Caches { core_bytes: 1 << 20, shared_bytes: 32 << 20 };
+
+    /// What Linux says of the first processor.
+    pub fn of_host() -> Caches {
+        static HOST: LazyLock<Caches> = LazyLock::new(|| {
+            // The first two are the first level's, for data and for instructions.
+            let size = |index| -> Option<u64> {
+                let path = format!("/sys/devices/system/cpu/cpu0/cache/index{index}/size");
+                let text = std::fs::read_to_string(path).ok()?;
+                Some(text.trim().strip_suffix('K')?.parse::<u64>().ok()? << 10)
+            };
+            let Some(core_bytes) = size(2) else { return Caches::USUAL };
+            Caches { core_bytes, shared_bytes: size(3).unwrap_or(0).max(core_bytes) }
+        });
+        *HOST
+    }
+}
+
+impl CpuTuning {
+    /// The host's own if it is the target. Code for a named target is the same wherever it is made.
+    pub fn caches(&self) -> Caches {
+        if self.is_host { Caches::of_host() } else { Caches::USUAL }
+    }
+
+    pub fn runs_in_order(&self) -> bool {
+        self.look_ahead == 0
+    }
+}
+
+impl Target {
+    pub fn cpu_tuning(&self) -> CpuTuning {
+        let is_hexagon = self.arch == Arch::Hexagon;
+        let gathers_slowly =
+            matches!(self.model.as_deref(), Some("znver1" | "znver2" | "znver3" | "znver4"));
+        CpuTuning {
+            look_ahead: if is_hexagon { 0 } else { 32 },
+            misprediction: 6.0,
+            float_division: 8.0,
+            integer_division: 6.0,
+            has_fast_gather: self.arch == Arch::X86 && self.has(Features::AVX2) && !gathers_slowly,
+            shuffle_bytes: if is_hexagon { self.vector_bytes() } else { 16 },
+            has_narrow_registers: !is_hexagon,
+            is_host: self.without_offload() == Target::host(),
+        }
+    }
+}

@@ -75,6 +75,16 @@ fn a_binary_builds_again_unless_it_is_damaged() {
     }
 }
 
+/// The first release made this binary, by linking OpenCL C that needs its options with SPIR-V that
+/// multiplies by 7. It is never made again.
+#[test]
+fn a_binary_of_format_1_opens_and_runs() {
+    let rig = Rig::new();
+    let program = load(&rig, include_bytes!("data/format-1.bin")).unwrap();
+    assert_eq!(build(program, ""), CL_SUCCESS);
+    assert_eq!(rig.results(kernel_of(program), 3), [104, 111, 118]);
+}
+
 #[test]
 fn objects_and_libraries_link_through_binaries() {
     let rig = Rig::new();

@@ -23,6 +23,11 @@ impl Context {
         Context::new(&Device::cpu()?)
     }
 
+    /// The processor with its checks on, where [`Kernel::launch_checked`] runs any kernel safely.
+    pub fn checked_cpu() -> Result<Context> {
+        Context::new(&Device::checked_cpu()?)
+    }
+
     pub fn device(&self) -> &Device {
         self.queue.device()
     }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, bytes_of};
 use manylane_ir::KernelParam;
-use manylane_runtime::{self as runtime, Arg, NdRange, ensure};
+use manylane_runtime::{self as runtime, Arg, Command, NdRange, ensure};
 
 use crate::number::{Number, Scalar};
 use crate::{Buffer, Context, Image, Result, Sampler};
@@ -140,17 +140,29 @@ impl Kernel {
     }
 
     /// Enqueues a run. Reading a buffer, or [`Context::finish`], waits for it.
-    pub fn launch(&self, grid: impl Into<Grid>, arguments: &[&dyn Argument]) -> Result<()> {
-        let (name, wanted, given) = (self.name(), self.params().len(), arguments.len());
-        ensure!(
-            wanted == given,
-            MissingArguments,
-            "`{name}` takes {wanted} arguments, not {given}"
-        );
-        let args =
-            arguments.iter().zip(self.params()).map(|(argument, param)| argument.to_arg(param));
-        self.context.queue().launch(&self.raw, args.collect::<Result<_>>()?, &grid.into().0?)?;
-        Ok(())
+    ///
+    /// # Safety
+    /// The kernel is C that nothing confines. With these arguments and work-items it must stay
+    /// within its memory, and do nothing else that OpenCL C leaves undefined.
+    #[expect(unsafe_code)]
+    pub unsafe fn launch(&self, grid: impl Into<Grid>, arguments: &[&dyn Argument]) -> Result<()> {
+        let args = self.args(arguments)?;
+        // SAFETY: our caller vouches for the kernel.
+        unsafe { self.context.queue().launch(&self.raw, args, &grid.into().0?) }.map(drop)
+    }
+
+    /// Like [`Kernel::launch`], for any kernel, in a context that [`Context::checked_cpu`] made. An
+    /// access that leaves the kernel's arguments and variables is not made, and fails the launch.
+    pub fn launch_checked(&self, grid: impl Into<Grid>, arguments: &[&dyn Argument]) -> Result<()> {
+        let args = self.args(arguments)?;
+        let queue = self.context.queue();
+        let launch = Command::launch_checked(queue.device(), &self.raw, args, &grid.into().0?)?;
+        queue.enqueue(launch, &[]).map(drop)
+    }
+
+    fn args(&self, arguments: &[&dyn Argument]) -> Result<Vec<Arg>> {
+        self.raw.check_argument_count(arguments.len())?;
+        arguments.iter().zip(self.params()).map(|(given, param)| given.to_arg(param)).collect()
     }
 
     pub fn raw(&self) -> &runtime::Kernel {

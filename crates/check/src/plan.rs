@@ -20,6 +20,8 @@ pub struct Plan {
     /// Whether the kernel has the means to order accesses through atomics.
     pub(crate) has_fences: bool,
     pub(crate) has_sub_group_barriers: bool,
+    /// Whether the kernel loads a pointer, or makes one of an integer.
+    pub(crate) loses_track: bool,
 }
 
 /// A piece of memory that pointers are derived from.
@@ -34,6 +36,13 @@ pub(crate) struct Object {
     pub is_written: bool,
 }
 
+impl Object {
+    /// Whether only the running kernel knows its address.
+    pub fn is_announced(&self) -> bool {
+        self.space == AddressSpace::Local || matches!(self.source, Source::Fixed(1..))
+    }
+}
+
 /// Who knows an object's size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Source {
@@ -42,6 +51,8 @@ pub(crate) enum Source {
     Argument(usize),
     /// The program, whose variable this is.
     Variable(Global),
+    /// The code that `printf` becomes, which keeps within its buffer by itself.
+    Print,
 }
 
 /// One call of the hook.

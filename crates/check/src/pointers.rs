@@ -2,7 +2,7 @@
 
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{
-    Access, AddressSpace, BinaryOp, CastOp, Function, ImageField, Module, Op, ParamKind,
+    Access, AddressSpace, BinaryOp, CastOp, Function, ImageField, Module, Op, ParamKind, Query,
     SecondaryMap, Type, Value,
 };
 use manylane_opt::{Context, Folder};
@@ -44,6 +44,8 @@ pub(crate) struct Pointers {
     companions: SecondaryMap<Value, Option<Companions>>,
     /// The only object that a pointer can point into, if there is one.
     pub origins: SecondaryMap<Value, Option<u32>>,
+    /// See [`Plan::loses_track`](crate::Plan).
+    pub loses_track: bool,
 }
 
 /// What yields the address of an object.
@@ -68,6 +70,7 @@ impl Pointers {
             roots: Vec::new(),
             companions: SecondaryMap::new(),
             origins: SecondaryMap::new(),
+            loses_track: false,
         };
         let mut tracker = Tracker {
             pointers,
@@ -160,11 +163,18 @@ struct Tracker<'a> {
 impl Tracker<'_> {
     fn derive(&mut self, inst: Value, flows: &mut Vec<(Value, Value)>) -> Companions {
         let data = self.folder.function[inst].clone();
+        let source = data.args.first().and_then(|&source| self.folder.ty(source).space());
+        let is_from_constant = source == Some(AddressSpace::Constant);
         let mut of = |index: usize| {
             flows.push((data.args[index], inst));
             self.pointers.of(self.folder.function, data.args[index])
         };
         match data.op {
+            // The hook refuses writes to constants.
+            Op::Cast(CastOp::Space) if is_from_constant => {
+                let base = of(0);
+                Companions { limit: self.folder.constant(Type::I64, 0), ..base }
+            }
             Op::Cast(CastOp::Space) => of(0),
             Op::PtrAdd => {
                 let (base, step) = (of(0), self.folder.resize(data.args[1], Type::I64, true));
@@ -181,9 +191,12 @@ impl Tracker<'_> {
             {
                 self.root(inst, Root::Pixels(data.args[0]))
             }
-            op @ (Op::SlotAddress(_) | Op::GlobalAddress(_)) => self.root(inst, Root::Plain(op)),
+            op @ (Op::SlotAddress(_) | Op::GlobalAddress(_) | Op::Query(Query::PrintBuffer, _)) => {
+                self.root(inst, Root::Plain(op))
+            }
             _ => {
                 self.pointers.origins[inst] = Some(UNKNOWN);
+                self.pointers.loses_track = true;
                 let address = self.folder.reinterpret(inst, self.module.size_type());
                 let address = self.folder.resize(address, Type::I64, false);
                 unknown(self.folder.function, address)
@@ -255,7 +268,7 @@ impl Tracker<'_> {
                 };
                 (format!("`{name}`"), source)
             }
-            Root::Plain(_) => unreachable!("no other operation is a root"),
+            Root::Plain(_) => ("the buffer of `printf`".into(), Source::Print),
         }
     }
 }

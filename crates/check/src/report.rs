@@ -28,6 +28,10 @@ pub(crate) enum Problem {
     Null {
         address: u64,
     },
+    /// A write to constant memory.
+    ReadOnly {
+        spot: Spot,
+    },
     Race {
         spot: Spot,
         conflict: Conflict,
@@ -163,6 +167,7 @@ impl Writer<'_> {
             (Problem::OutOfBounds { spot, .. }, _) => {
                 format!("out-of-bounds {access} of {} memory", self.space(spot))
             }
+            (Problem::ReadOnly { .. }, _) => "write of constant memory".into(),
             (Problem::Null { .. }, _) => format!("{access} through a null pointer"),
             (Problem::Wild { .. }, _) => format!("{access} through a wild pointer"),
             (Problem::StrayPixel { .. }, _) => "out-of-bounds write of an image".into(),
@@ -185,6 +190,7 @@ impl Writer<'_> {
             Problem::OutOfBounds { spot, size } => {
                 (format!("{}, which has {size} bytes", self.spot(spot)), None)
             }
+            Problem::ReadOnly { spot } => (self.spot(spot), None),
             Problem::Null { address } => (format!("address {address}"), None),
             Problem::Uninitialized { spot } => {
                 (format!("{}, which its group has not written", self.spot(spot)), None)

@@ -79,7 +79,7 @@ pub struct Session<'a> {
     pub(crate) regions: Vec<Region>,
     /// One less than a power of two that the number of watchers does not pass.
     pub(crate) thread_mask: u64,
-    pub(crate) is_mapped: fn(u64) -> bool,
+    pub(crate) may_reach: fn(u64) -> bool,
     pub(crate) has_failed: AtomicBool,
     table: Vec<u8>,
     watchers: AtomicU64,
@@ -87,18 +87,19 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// `arguments` has an entry for each of the kernel's own parameters. `is_mapped` says whether
-    /// the process has a page at an address. At most `threads` watchers may be made.
+    /// `arguments` has an entry for each of the kernel's own parameters. `may_reach` says whether
+    /// the kernel may use a page that holds none of its objects. At most `threads` watchers may be made.
     pub fn new(
         plan: &'a Plan,
         extent: Extent,
         arguments: &[Memory],
         variables: &dyn Fn(Global) -> Memory,
-        is_mapped: fn(u64) -> bool,
+        may_reach: fn(u64) -> bool,
         threads: usize,
     ) -> Result<Session<'a>, OutOfMemory> {
         let memories = plan.objects.iter().map(|object| match object.source {
             Source::Fixed(size) => Memory { range: 0..size, address: 0 },
+            Source::Print => Memory { range: 0..u64::MAX, address: 0 },
             Source::Argument(index) => arguments[index].clone(),
             Source::Variable(global) => variables(global),
         });
@@ -121,7 +122,7 @@ impl<'a> Session<'a> {
             objects,
             regions,
             thread_mask: threads.next_power_of_two() as u64 - 1,
-            is_mapped,
+            may_reach,
             has_failed: AtomicBool::new(false),
             table,
             watchers: AtomicU64::new(0),
@@ -156,7 +157,7 @@ fn make_regions(plan: &Plan, objects: &mut [Placed]) -> Result<Vec<Region>, OutO
     let is_shared = |&number: &usize| {
         let object = &plan.objects[number];
         object.space != AddressSpace::Local
-            && !matches!(object.source, Source::Fixed(_))
+            && matches!(object.source, Source::Argument(_) | Source::Variable(_))
             && objects[number].size > 0
     };
     let mut shared: Vec<usize> = (0..objects.len()).filter(is_shared).collect();

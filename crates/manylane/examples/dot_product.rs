@@ -1,4 +1,5 @@
 //! The dot product of two vectors: `cargo run --release --example dot_product`.
+#![allow(unsafe_code)]
 
 use std::time::Instant;
 
@@ -21,7 +22,8 @@ fn main() -> manylane::Result<()> {
 
     for run in ["first run, with compiling", "second run"] {
         let start = Instant::now();
-        kernel.launch(Grid::new([count]).local([group]), &[&x, &y, &sums])?;
+        // SAFETY: `x` and `y` have an element for each work-item, and `sums` one for each group.
+        unsafe { kernel.launch(Grid::new([count]).local([group]), &[&x, &y, &sums])? };
         let total: f32 = sums.to_vec()?.iter().sum();
         println!("{run}: {total} in {:.2?}", start.elapsed());
     }

@@ -6,13 +6,15 @@
 //!     "kernel void scale(global float *x, float by) { x[get_global_id(0)] *= by; }",
 //! )?;
 //! let x = context.buffer(&[1.0f32, 2.0, 3.0])?;
-//! program.kernel("scale")?.launch([x.len()], &[&x, &10.0f32])?;
+//! // SAFETY: there is one work-item for each element.
+//! unsafe { program.kernel("scale")?.launch([x.len()], &[&x, &10.0f32])? };
 //! assert_eq!(x.to_vec()?, [10.0, 20.0, 30.0]);
 //! # Ok::<(), manylane::Error>(())
 //! ```
 //!
 //! Arguments are checked against the kernel's parameters, and memory lives as long as a launch
-//! uses it. The kernel itself is C, and is trusted to stay within its buffers.
+//! uses it. The kernel itself is C, which may write anywhere, so [`Kernel::launch`] is `unsafe`.
+//! [`Kernel::launch_checked`] is safe, and runs on a device that checks every access.
 //!
 //! A [`Context`] is one device and one in-order queue. [`runtime`] is the layer beneath, with
 //! events, several queues, sub-buffers and shared memory.

@@ -1,4 +1,5 @@
 //! Contexts (§4.4).
+#![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};

@@ -1,4 +1,5 @@
 //! What the loader sees: the dispatch table and the three exported functions.
+#![allow(unsafe_code)]
 #![allow(non_snake_case)]
 
 use std::ffi::{CStr, c_char};

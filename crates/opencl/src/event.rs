@@ -1,4 +1,5 @@
 //! Events and profiling (§5.11, §5.14).
+#![allow(unsafe_code)]
 
 use std::sync::OnceLock;
 

@@ -1,4 +1,5 @@
 //! Making images, and queries about them (§5.3).
+#![allow(unsafe_code)]
 
 use manylane_ir::ImageKind;
 use runtime::{ChannelOrder, ChannelType, Image, ImageLayout, PixelFormat};

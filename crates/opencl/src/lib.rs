@@ -4,7 +4,6 @@
 //! C functions of them, and `dispatch` lists them for the loader. A rule that concerns flags,
 //! handles or pointers is checked here, and the runtime checks the rest. Section numbers are those
 //! of the OpenCL 3.0 API specification.
-#![allow(unsafe_code)]
 #![allow(clippy::too_many_arguments, reason = "the specification sets the signatures")]
 
 mod abi;

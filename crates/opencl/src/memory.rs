@@ -1,4 +1,5 @@
 //! What buffers and images have in common (§5.5).
+#![allow(unsafe_code)]
 
 use std::sync::Mutex;
 

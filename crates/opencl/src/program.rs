@@ -1,4 +1,5 @@
 //! Programs (§5.8).
+#![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 

@@ -1,4 +1,5 @@
 //! Shared virtual memory (§5.6).
+#![allow(unsafe_code)]
 
 use manylane_ir::abi::BLOCK_ALIGN;
 use runtime::device::Sharing;

@@ -227,6 +227,18 @@ impl Kernel {
         Ok(KernelResources { limits: placed.limits, local_memory, private_memory })
     }
 
+    /// Checks that `given` arguments are one for each parameter.
+    pub fn check_argument_count(&self, given: usize) -> Result<()> {
+        let name = self.name();
+        let wanted = self.params().len();
+        ensure!(
+            wanted == given,
+            MissingArguments,
+            "`{name}` takes {wanted} arguments, not {given}"
+        );
+        Ok(())
+    }
+
     /// Checks that `arg` suits parameter `index`.
     pub fn check_argument(&self, index: usize, arg: &Arg) -> Result<()> {
         let param = self.param(index)?;

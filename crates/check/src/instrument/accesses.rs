@@ -52,6 +52,13 @@ impl Checker<'_> {
                 };
                 self.check_access(args[0], u32::MAX, access, None);
             }
+            // A lane that is out of range is unspecified, and could differ between a check and its
+            // access.
+            Op::Extract | Op::Insert => {
+                let last = self.folder.ty(args[0]).lanes - 1;
+                let index = self.folder.binary_imm(BinaryOp::Umin, args[1], last.into());
+                self.folder.function[inst].args[1] = index;
+            }
             Op::Fence(..) => self.plan.has_fences = true,
             Op::Barrier(Scope::SubGroup) => self.check_sub_group(),
             _ => {}
@@ -73,7 +80,10 @@ impl Checker<'_> {
         self.note_use(pointer, align.min(1 << sizes), access.is_write);
 
         let last = self.folder.binary_imm(BinaryOp::UsubSat, length, 1);
-        let bound = self.folder.binary(BinaryOp::UsubSat, at.limit, last);
+        let space = self.folder.ty(pointer).space();
+        let writes_constant = access.is_write && space == Some(AddressSpace::Constant);
+        let limit = if writes_constant { self.folder.constant(Type::I64, 0) } else { at.limit };
+        let bound = self.folder.binary(BinaryOp::UsubSat, limit, last);
         let is_allowed = self.folder.compare(Comparison::Ult, at.offset, bound);
         let onward = match self.folder.function.as_constant(is_allowed) {
             Some(1) => return,
@@ -85,8 +95,7 @@ impl Checker<'_> {
             _ => length,
         };
         // Where a pointer's object is not known, its space still says where it may lead.
-        let is_local = self.folder.ty(pointer).space() == Some(AddressSpace::Local);
-        let access = Access { is_local, ..access };
+        let access = Access { is_local: space == Some(AddressSpace::Local), ..access };
         let answer = self.call(Action::Access(access), Some([at.object, at.offset, operand]));
         self.obey(answer, onward);
     }
@@ -148,8 +157,7 @@ impl Checker<'_> {
         for number in 0..self.pointers.objects.len() {
             let space = self.pointers.objects[number].space;
             let address = match self.pointers.roots[number].clone() {
-                // The host knows where the rest of what can race lies.
-                _ if space != AddressSpace::Local => continue,
+                _ if !self.pointers.objects[number].is_announced() => continue,
                 Root::Param(param) | Root::Pixels(param) => param,
                 Root::Plain(op) => self.folder.emit(op, Type::ptr(space), &[]),
             };

@@ -4,17 +4,17 @@ mod accesses;
 
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{
-    AddressSpace, BinaryOp, Block, CastOp, Collective, Comparison, EntitySet, FuncId, Function,
-    KernelParam, LaunchFacts, Module, Op, ParamKind, Query, Scope, Span, Terminator, Type, UnaryOp,
-    Value,
+    Access, AddressSpace, BinaryOp, Block, CastOp, Collective, Comparison, EntitySet, FuncId,
+    Function, KernelParam, LaunchFacts, Module, Op, ParamKind, Query, Scope, Span, Terminator,
+    Type, UnaryOp, Value,
 };
 use manylane_opt::{self as opt, Context, Folder};
 use rustc_hash::FxHashMap;
 
 use crate::loads::{Uses, copy_places};
 use crate::marks::{self, mark_library};
-use crate::plan::{Action, Fences, Plan, Site, UNKNOWN};
-use crate::pointers::{Pointers, TABLE_ENTRY_BYTES};
+use crate::plan::{Action, Fences, Plan, Site};
+use crate::pointers::{Pointers, Root, TABLE_ENTRY_BYTES};
 
 /// Inlines all that a kernel calls, and adds the checks. The kernel gains three parameters:
 ///
@@ -28,8 +28,15 @@ pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Plan, opt::Erro
     keep_only_reached(module, kernel);
     mark_library(module);
     let (facts, copy_places) = (LaunchFacts::default(), copy_places(module));
-    opt::inline(module, &facts, &opt::Options { inline_all: true, ..opt::Options::default() })?;
+    let everything = opt::Options { inline_all: true, ..opt::Options::default() };
+    opt::inline(module, &facts, &everything)?;
+    // `printf` reads strings, so what it becomes is checked too. It needs to see its formats.
+    if module.functions[kernel].values.values().any(|inst| inst.op == Op::Print) {
+        manylane_printf::lower(module);
+        opt::inline(module, &facts, &everything)?;
+    }
     let mut function = module.functions[kernel].clone();
+    define_everything(&mut function);
     let context = Context::new(module.address_bits, &facts);
     opt::infer_address_spaces(&mut function, &context);
     // Whether memory is reached by two names is for the checks to find out.
@@ -58,13 +65,16 @@ pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Plan, opt::Erro
         },
     ));
 
-    let plan =
-        Plan { kernel: function.name.clone(), files: module.files.clone(), ..Plan::default() };
+    let plan = Plan {
+        kernel: function.name.clone(),
+        files: module.files.clone(),
+        loses_track: pointers.loses_track,
+        ..Plan::default()
+    };
     let stop = function.add_block();
     function[stop].terminator = Terminator::Return(None);
     let mut is_original = EntitySet::new();
     is_original.extend(original.iter().copied());
-    let follows_unknown = original.iter().any(|&inst| pointers.origins[inst] == Some(UNKNOWN));
     let mut folder = Folder::new(&mut function, &context);
     let entry = folder.restart(Function::ENTRY);
     let (item, group_size) = place_in_group(&mut folder, module.size_type());
@@ -84,7 +94,8 @@ pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Plan, opt::Erro
         stop,
         fences: None,
     };
-    if follows_unknown {
+    checker.clear_private_memory();
+    if checker.plan.loses_track {
         checker.announce_objects();
     }
     checker.folder.function[Function::ENTRY].insts.extend(entry);
@@ -94,6 +105,21 @@ pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Plan, opt::Erro
     let plan = Plan { objects: checker.pointers.objects, ..checker.plan };
     module.functions[kernel] = function;
     Ok(plan)
+}
+
+/// Leaves the optimizer nothing to assume away. An unspecified index could be one number in a check
+/// and another in its access, and a path that cannot be taken would take its checks with it.
+fn define_everything(function: &mut Function) {
+    for inst in function.values.values_mut() {
+        if inst.op == Op::Undef && inst.ty != Type::VOID {
+            inst.op = Op::Const(0);
+        }
+    }
+    for block in function.blocks.values_mut() {
+        if matches!(block.terminator, Terminator::Unreachable) {
+            block.terminator = Terminator::Return(None);
+        }
+    }
 }
 
 fn keep_only_reached(module: &mut Module, kernel: FuncId) {
@@ -145,6 +171,18 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
+    /// Fresh bytes are unspecified too: see [`define_everything`].
+    fn clear_private_memory(&mut self) {
+        for root in &self.pointers.roots {
+            let Root::Plain(op @ Op::SlotAddress(slot)) = root else { continue };
+            let size = self.folder.function.slots[*slot].size;
+            let start = self.folder.emit(op.clone(), Type::ptr(AddressSpace::Private), &[]);
+            let zero = self.folder.constant(Type::I8, 0);
+            let length = self.folder.constant(self.module.size_type(), size.into());
+            self.folder.emit(Op::Fill(Access::aligned(1)), Type::VOID, &[start, zero, length]);
+        }
+    }
+
     fn check_block(&mut self, block: Block, is_original: impl Fn(Value) -> bool) {
         let insts = self.folder.restart(block);
         let terminator = std::mem::take(&mut self.folder.function[block].terminator);

@@ -22,7 +22,7 @@ impl Watcher<'_> {
             return true;
         }
         if event.object == UNKNOWN {
-            match self.find(event.offset, bytes) {
+            match self.find(event.item, event.offset, bytes) {
                 Some((object, offset)) => (event.object, event.offset) = (object, offset),
                 None => return self.access_elsewhere(event, access, bytes),
             }
@@ -35,6 +35,11 @@ impl Watcher<'_> {
                 event.item,
                 Problem::OutOfBounds { spot, size: placed.size },
             );
+        }
+        if access.is_write
+            && session.plan.objects[event.object as usize].space == AddressSpace::Constant
+        {
+            return self.refuse(event.site, event.item, Problem::ReadOnly { spot });
         }
         if access.is_atomic {
             // This may be a wait for a work-item that has been stopped.
@@ -109,7 +114,7 @@ impl Watcher<'_> {
         let address = event.offset;
         let mut exists = |address: u64| {
             let page = address - address % PAGE;
-            let exists = self.mapped_page == Some(page) || (self.session.is_mapped)(page);
+            let exists = self.mapped_page == Some(page) || (self.session.may_reach)(page);
             self.mapped_page = exists.then_some(page);
             exists
         };
@@ -144,14 +149,16 @@ impl Watcher<'_> {
     }
 
     /// The object and offset of an address. Of objects that overlap, one that holds all the bytes.
-    fn find(&self, address: u64, bytes: u64) -> Option<(u32, u64)> {
+    fn find(&self, item: u32, address: u64, bytes: u64) -> Option<(u32, u64)> {
         let session = self.session;
         let holders = (0..).zip(&session.plan.objects).filter_map(|(number, object)| {
             let placed = &session.objects[number as usize];
             let start = match object.source {
-                _ if object.space == AddressSpace::Local => self.locals[number as usize].address?,
-                Source::Fixed(_) => return None,
-                _ => placed.start,
+                _ if object.is_announced() => {
+                    (*self.announced.get(self.announced_index(item, number))?)?
+                }
+                Source::Argument(_) | Source::Variable(_) => placed.start,
+                Source::Fixed(_) | Source::Print => return None,
             };
             Some((number, address.checked_sub(start).filter(|&offset| offset < placed.size)?))
         });

@@ -27,7 +27,6 @@ pub struct Event {
 
 /// The record of one object in local memory. Empty for any other.
 struct Local {
-    address: Option<u64>,
     grain_log2: u32,
     cells: Vec<Cell>,
 }
@@ -47,6 +46,8 @@ struct Waiting {
 pub struct Watcher<'a> {
     session: &'a Session<'a>,
     locals: Vec<Local>,
+    /// Where each work-item of the group has each object, for those that it has announced.
+    announced: Vec<Option<u64>>,
     findings: Findings,
     group: u64,
     group_size: u32,
@@ -75,11 +76,12 @@ impl<'a> Watcher<'a> {
         let locals = session.plan.objects.iter().zip(&session.objects).map(|(object, placed)| {
             let size = if object.space == AddressSpace::Local { placed.size } else { 0 };
             let cells = vec![Cell::default(); size.div_ceil(object.grain.into()) as usize];
-            Local { address: None, grain_log2: object.grain.ilog2(), cells }
+            Local { grain_log2: object.grain.ilog2(), cells }
         });
         Watcher {
             session,
             locals: locals.collect(),
+            announced: Vec::new(),
             findings: Findings { thread, ..Findings::default() },
             group: 0,
             group_size: 0,
@@ -108,7 +110,14 @@ impl<'a> Watcher<'a> {
         self.sub_groups_since.resize(sub_groups as usize, [0; 2]);
         self.synchronized.resize(self.group_size as usize, 0);
         self.waiting.at.resize(self.group_size as usize, (0, 0));
+        if self.session.plan.loses_track {
+            self.announced.resize(self.announced_index(self.group_size, 0), None);
+        }
         self.next_round();
+    }
+
+    fn announced_index(&self, item: u32, object: u32) -> usize {
+        item as usize * self.session.objects.len() + object as usize
     }
 
     /// Ends the group, once all its work-items have returned or stopped.
@@ -128,7 +137,8 @@ impl<'a> Watcher<'a> {
         match site.action {
             Action::Access(access) => self.access(event, access, site.place),
             Action::Announce => {
-                self.locals[event.object as usize].address = Some(event.offset);
+                let index = self.announced_index(event.item, event.object);
+                self.announced[index] = Some(event.offset);
                 true
             }
             Action::Arrive { .. } => {

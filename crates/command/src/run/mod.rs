@@ -98,7 +98,11 @@ pub fn main(options: &Options) -> Result<()> {
     let launch = |placed: &[Placed]| -> Result<Duration> {
         let arguments: Vec<&dyn Argument> = placed.iter().map(|placed| &placed.arg as _).collect();
         let start = Instant::now();
-        kernel.launch(grid.clone(), &arguments)?;
+        #[expect(unsafe_code)]
+        // SAFETY: the user has asked to run this C, in a process that does nothing else.
+        unsafe {
+            kernel.launch(grid.clone(), &arguments)?
+        };
         context.finish()?;
         Ok(start.elapsed())
     };

@@ -82,9 +82,9 @@ impl Driver for Own {
         let range = NdRange::new(&global)
             .and_then(|range| range.with_local_size(&local))
             .map_err(described)?;
-        self.0
-            .queue()
-            .launch(kernel.raw(), arguments.iter().map(argument).collect(), &range)
+        let arguments = arguments.iter().map(argument).collect();
+        // SAFETY: the kernel was made from a pipeline, whose call has checked its buffers' bounds.
+        unsafe { self.0.queue().launch(kernel.raw(), arguments, &range) }
             .map(drop)
             .map_err(described)
     }

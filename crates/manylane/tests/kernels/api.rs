@@ -2,7 +2,7 @@
 
 use manylane::{Bytes, ChannelOrder, ChannelType, ErrorKind, Filter, Grid, Local, Sampler};
 
-use crate::harness::{buffer, build_error, check, context, kernel, run};
+use crate::harness::{buffer, build_error, check, context, kernel, launch, run};
 
 #[test]
 fn work_items_are_numbered() {
@@ -52,12 +52,12 @@ fn wrong_launches_are_refused() {
     let kernel = kernel("kernel void k(global float *x, float by) { x[get_global_id(0)] *= by; }");
     let (floats, doubles) = (buffer(&[1.0f32; 4]), buffer(&[1.0f64; 4]));
     for (outcome, expected) in [
-        (kernel.launch([4], &[&floats]), "`k` takes 2 arguments, not 1"),
-        (kernel.launch([4], &[&floats, &2]), "`float by` cannot take i32"),
-        (kernel.launch([4], &[&floats, &2.0]), "`float by` cannot take f64"),
-        (kernel.launch([4], &[&doubles, &2.0f32]), "`float* x` cannot take f64"),
-        (kernel.launch([4], &[&1.0f32, &2.0f32]), "must be a buffer"),
-        (kernel.launch([1, 1, 1, 4], &[&floats, &2.0f32]), "1 to 3 dimensions"),
+        (launch(&kernel, [4], &[&floats]), "`k` takes 2 arguments, not 1"),
+        (launch(&kernel, [4], &[&floats, &2]), "`float by` cannot take i32"),
+        (launch(&kernel, [4], &[&floats, &2.0]), "`float by` cannot take f64"),
+        (launch(&kernel, [4], &[&doubles, &2.0f32]), "`float* x` cannot take f64"),
+        (launch(&kernel, [4], &[&1.0f32, &2.0f32]), "must be a buffer"),
+        (launch(&kernel, [1, 1, 1, 4], &[&floats, &2.0f32]), "1 to 3 dimensions"),
     ] {
         let error = outcome.unwrap_err();
         assert!(error.message.contains(expected), "{error}");

@@ -2,9 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
 
 use manylane::runtime::device::{self, Argument, Launch, Reach, cpu};
-use manylane::{Context, Device, Grid};
+use manylane::{Context, Grid};
 use manylane_kernelgen::{self as kernelgen, Config, Features, check_seeds};
 use memmap2::MmapMut;
 
@@ -20,11 +21,12 @@ fn run(body: &str) -> (Vec<i32>, Option<String>) {
             {body}
         }}"
     );
-    let context = Context::new(&Device::checked_cpu().unwrap()).unwrap();
+    let context = Context::checked_cpu().unwrap();
     let kernel = context.build_with(&source, OPTIONS).unwrap().kernel("k").unwrap();
     let a = context.buffer(&(0..16).collect::<Vec<i32>>()).unwrap();
     let b = context.zeros::<i32>(16).unwrap();
-    let launched = kernel.launch(Grid::new([16]).local([8]), &[&a, &b, &manylane::Local(32)]);
+    let launched =
+        kernel.launch_checked(Grid::new([16]).local([8]), &[&a, &b, &manylane::Local(32)]);
     let error = launched.and_then(|()| context.finish()).err().map(|error| error.message);
     (b.to_vec().unwrap(), error)
 }
@@ -138,10 +140,11 @@ fn what_is_ordered_or_harmless_is_not_reported() {
 
 #[test]
 fn groups_of_one_race_with_each_other() {
-    let context = Context::new(&Device::checked_cpu().unwrap()).unwrap();
+    let context = Context::checked_cpu().unwrap();
     let source = "kernel void k(global int *b) { b[0] = get_global_id(0); }";
     let kernel = context.build(source).unwrap().kernel("k").unwrap();
-    let launched = kernel.launch(Grid::new([64]).local([1]), &[&context.zeros::<i32>(1).unwrap()]);
+    let launched =
+        kernel.launch_checked(Grid::new([64]).local([1]), &[&context.zeros::<i32>(1).unwrap()]);
     assert!(launched.and_then(|()| context.finish()).unwrap_err().message.contains("data race"));
 }
 
@@ -255,4 +258,49 @@ fn pointers_that_lead_nowhere_and_indices_that_leave_a_variable() {
     let variables = "static global int v[16], w[16];";
     finds("out-of-bounds write of global memory", &format!("{variables} v[i + 1] = w[i - 1] = 1;"));
     passes(&format!("{variables} v[i] = i; w[i] = 2; b[i] = v[a[i]] * w[a[i]];"), |i| 2 * i);
+}
+
+#[test]
+fn a_safe_launch_cannot_reach_the_rest_of_the_process() {
+    let word = AtomicI32::new(5);
+    let address = format!("({}ul + a[0])", word.as_ptr() as usize);
+    let wild = "write through a wild pointer";
+    finds(wild, &format!("*(global int *){address} = 1;"));
+    finds(wild, &format!("*(private int *){address} = 1;"));
+    finds(wild, &format!("atomic_inc((global int *){address});"));
+    finds(wild, &format!("int p[2], *q[2] = {{p, (int *){address}}}; *q[a[1]] = 1;"));
+    finds(wild, &format!("vstore_half(1, 0, (global half *){address});"));
+    finds("read through a wild pointer", &format!("b[i] = *(constant int *){address};"));
+    finds("read through a wild pointer", &format!(r#"printf("%s", (constant char *){address});"#));
+    finds(
+        "write of constant memory",
+        "constant int c[2] = {1, 2}; *(global int *)((ulong)c + a[0]) = 3; b[i] = c[a[0]];",
+    );
+    assert_eq!(word.into_inner(), 5);
+}
+
+#[test]
+fn pointers_to_private_and_constant_memory_are_followed_through_memory() {
+    let both = "int x[2] = {i, 1}, y[2] = {2, 3}, *p[2] = {x, y};";
+    passes(
+        &format!("{both} barrier(CLK_LOCAL_MEM_FENCE); p[a[0]][1] += 4; b[i] = x[0] + x[1];"),
+        |i| i + 5,
+    );
+    finds("read through a wild pointer", &format!("{both} b[i] = p[a[0]][2];"));
+    passes(
+        "constant int c[2] = {1, 2}, d[1] = {3}; constant int *p[2] = {c, d}; b[i] = *p[a[1]];",
+        |_| 3,
+    );
+}
+
+#[test]
+fn an_index_that_has_no_value_is_the_same_in_a_check_and_its_access() {
+    passes("int j; b[i] = a[j] + 1;", |_| 1);
+    passes("int j[64]; b[i] = a[j[i]] + 1;", |_| 1);
+}
+
+#[test]
+fn only_a_checked_device_launches_safely() {
+    let refused = crate::harness::kernel("kernel void k() {}").launch_checked([1], &[]);
+    assert_eq!(refused.unwrap_err().kind, manylane::ErrorKind::InvalidOperation);
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use manylane::{Context, Grid};
 
-use crate::harness::{OPTIONS, buffer, check, context, kernel, run};
+use crate::harness::{OPTIONS, buffer, check, context, kernel, launch, run};
 
 fn churn(mut x: u32, rounds: u32) -> u32 {
     for round in 0..rounds {
@@ -24,7 +24,7 @@ const CHURN: &str = "kernel void churn(uint rounds, global uint *out) {
 fn code_that_was_made_for_hot_arguments_is_not_used_for_others() {
     let (churner, out) = (kernel(CHURN), buffer(&[0u32; 1 << 16]));
     let check = |rounds: u32, items: usize, group: usize| {
-        churner.launch(Grid::new([items]).local([group]), &[&rounds, &out]).unwrap();
+        launch(&churner, Grid::new([items]).local([group]), &[&rounds, &out]).unwrap();
         let results = out.to_vec().unwrap();
         for item in [0, items / 2, items - 1] {
             assert_eq!(results[item], churn(item as u32, rounds).wrapping_add(group as u32));
@@ -52,7 +52,7 @@ fn a_float_out_of_range_becomes_the_same_integer_whether_or_not_it_is_known() {
         }",
     );
     let (given, out) = (buffer(&[-3.5f32, 3e9, 1e30]), buffer(&[0u64; 24]));
-    convert.launch(Grid::new([1]), &[&given, &out]).unwrap();
+    launch(&convert, Grid::new([1]), &[&given, &out]).unwrap();
     let results = out.to_vec().unwrap();
     assert_eq!(results[..12], results[12..]);
 }
@@ -67,7 +67,7 @@ fn a_buffer_that_is_passed_twice_is_seen_as_one() {
     );
     let (a, b) = (buffer(&[0; 40]), buffer(&[0; 40]));
     for (second, expected) in [(&b, 3), (&a, 4), (&b, 3)] {
-        add.launch([40], &[&a, second]).unwrap();
+        launch(&add, [40], &[&a, second]).unwrap();
         assert_eq!(a.to_vec().unwrap(), [expected; 40]);
     }
 }
@@ -83,8 +83,8 @@ fn kernels_share_their_programs_variables_and_programs_do_not() {
         kernel void get(global int *out) { out[0] = total; out[1] = step == steps + 1; }";
     for _ in 0..2 {
         let (program, out) = (context().build_with(source, OPTIONS).unwrap(), buffer(&[0; 2]));
-        program.kernel("add").unwrap().launch([1], &[]).unwrap();
-        program.kernel("get").unwrap().launch([1], &[&out]).unwrap();
+        launch(&program.kernel("add").unwrap(), [1], &[]).unwrap();
+        launch(&program.kernel("get").unwrap(), [1], &[&out]).unwrap();
         assert_eq!(out.to_vec().unwrap(), [25, 1]);
     }
 }
@@ -109,7 +109,7 @@ fn denormals_are_flushed_only_on_request() {
     for (options, expected) in [("-cl-denorms-are-zero", 0), ("", 0x40_0000)] {
         let (program, x) =
             (context().build_with(source, options).unwrap(), buffer(&[f32::MIN_POSITIVE]));
-        program.kernel("halve").unwrap().launch([1], &[&x]).unwrap();
+        launch(&program.kernel("halve").unwrap(), [1], &[&x]).unwrap();
         assert_eq!(x.to_vec().unwrap()[0].to_bits(), expected);
     }
 }
@@ -131,7 +131,7 @@ fn large_private_arrays_work_on_a_small_thread() {
 fn the_child_of_a_fork_builds_and_runs() {
     let last = |context: &Context, rounds: u32| {
         let (churner, out) = (context.build(CHURN)?.kernel("churn")?, context.zeros::<u32>(4096)?);
-        churner.launch(Grid::new([4096]).local([16]), &[&rounds, &out])?;
+        launch(&churner, Grid::new([4096]).local([16]), &[&rounds, &out])?;
         manylane::Result::<bool>::Ok(out.to_vec()?[4095] == churn(4095, rounds).wrapping_add(16))
     };
     assert_eq!(last(&context(), 100), Ok(true));

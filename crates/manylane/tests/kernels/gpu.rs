@@ -142,7 +142,9 @@ fn every_launch_agrees_with_the_cpu_while_plans_are_tried() {
         let run = |queue: &Queue| {
             let mut bytes = vec![0; 4 * COUNT];
             let output = Buffer::from_bytes(&context, &bytes).unwrap();
-            queue.launch(&kernel, vec![Arg::from(&input), Arg::from(&output)], &range).unwrap();
+            // SAFETY: both buffers have a word for each work-item.
+            unsafe { queue.launch(&kernel, vec![Arg::from(&input), Arg::from(&output)], &range) }
+                .unwrap();
             queue.read(Region::whole(&output), &mut bytes).unwrap();
             bytes
         };
@@ -163,7 +165,7 @@ fn atomic_addition_keeps_subnormal_floats() {
     let (tiny, least) = (f32::from_bits(3), f32::MIN_POSITIVE);
     let (before, terms) = ([tiny, tiny, 1.5 * least, tiny], [tiny, 0.0, -least, 1.0]);
     let (sums, added) = (context.buffer(&before).unwrap(), context.buffer(&terms).unwrap());
-    kernel.launch([4], &[&sums, &added]).unwrap();
+    crate::harness::launch(&kernel, [4], &[&sums, &added]).unwrap();
     assert_eq!(sums.to_vec().unwrap(), [2.0 * tiny, tiny, 0.5 * least, 1.0]);
 }
 

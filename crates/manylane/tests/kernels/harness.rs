@@ -25,6 +25,17 @@ pub fn kernel(source: &str) -> Kernel {
     program.kernels().unwrap().pop().expect("the source has a kernel")
 }
 
+/// Enqueues a kernel that a test has written.
+#[expect(unsafe_code)]
+pub fn launch(
+    kernel: &Kernel,
+    grid: impl Into<Grid>,
+    arguments: &[&dyn Argument],
+) -> manylane::Result<()> {
+    // SAFETY: each test gives its kernel the memory that it uses.
+    unsafe { kernel.launch(grid, arguments) }
+}
+
 /// Runs the last kernel of `source` with `inputs` and then a buffer of `len` zeros, and returns
 /// that buffer.
 #[track_caller]
@@ -36,7 +47,7 @@ pub fn run<T: Pod>(
 ) -> Vec<T> {
     let output = context().zeros::<T>(len).unwrap();
     let arguments: Vec<&dyn Argument> = inputs.iter().copied().chain([&output as _]).collect();
-    let results = kernel(source).launch(grid, &arguments).and_then(|()| output.to_vec());
+    let results = launch(&kernel(source), grid, &arguments).and_then(|()| output.to_vec());
     results.unwrap_or_else(|error| panic!("{error}"))
 }
 

@@ -9,7 +9,7 @@ use manylane_compiler::{
 use manylane_kernelgen::{Argument, Case, Config, Outcome, check_seeds};
 use manylane_target::Target;
 
-use crate::harness::OPTIONS;
+use crate::harness::{OPTIONS, launch};
 
 fn dsp() -> Context {
     Context::new(&Device::new(hexagon::open(Simulator::new(false).unwrap()))).unwrap()
@@ -140,7 +140,7 @@ fn groups_have_barriers_local_memory_atomics_and_collectives() {
     let mix = dsp.build_with(source, OPTIONS).unwrap().kernel("mix").unwrap();
     let [from, out, total] = [&input[..], &input, &[0, 0]].map(|data| dsp.buffer(data).unwrap());
     for _ in 0..2 {
-        mix.launch(Grid::new([128]).local([64]), &[&from, &out, &total]).unwrap();
+        launch(&mix, Grid::new([128]).local([64]), &[&from, &out, &total]).unwrap();
     }
     let expected =
         input.iter().map(|&x| (0..=x % 64).map(|lane| (x | 63) - lane).sum::<i32>() / (x + 1));
@@ -157,11 +157,11 @@ fn a_crash_fails_its_launch_and_no_other() {
     let dsp = dsp();
     let (poke, out) =
         (dsp.build(source).unwrap().kernel("poke").unwrap(), dsp.buffer(&[0]).unwrap());
-    let launch = |stray: u32| poke.launch([1], &[&out, &stray]).and_then(|()| dsp.finish());
-    launch(0).unwrap();
-    let error = launch(16).unwrap_err();
+    let poke_at = |stray: u32| launch(&poke, [1], &[&out, &stray]).and_then(|()| dsp.finish());
+    poke_at(0).unwrap();
+    let error = poke_at(16).unwrap_err();
     assert!(error.message.contains("simulator: it stopped"), "{error}");
-    launch(0).unwrap();
+    poke_at(0).unwrap();
     assert_eq!(out.to_vec().unwrap(), [2]);
 }
 
@@ -172,7 +172,7 @@ fn new_code_at_an_old_address_is_what_runs() {
     for number in 1..4 {
         let program =
             dsp.build(format!("kernel void set(global int *out) {{ *out = {number}; }}")).unwrap();
-        program.kernel("set").unwrap().launch([1], &[&out]).unwrap();
+        launch(&program.kernel("set").unwrap(), [1], &[&out]).unwrap();
         assert_eq!(out.to_vec().unwrap(), [number]);
     }
 }

@@ -2,7 +2,7 @@
 
 use manylane::Grid;
 
-use crate::harness::{buffer, check, kernel, run};
+use crate::harness::{buffer, check, kernel, launch, run};
 
 fn lines(count: u32, line: impl Fn(u32) -> String) -> String {
     (0..count).map(line).collect()
@@ -20,7 +20,7 @@ fn kernel_of(body: &str) -> String {
 
 fn launch_error(source: &str) -> String {
     let out = buffer(&[0u32; 8]);
-    let launched = kernel(source).launch([8], &[&out]);
+    let launched = launch(&kernel(source), [8], &[&out]);
     launched.and_then(|()| out.to_vec()).unwrap_err().message
 }
 

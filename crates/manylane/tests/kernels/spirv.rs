@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use manylane::runtime::{ErrorKind, Program};
 
-use crate::harness::context;
+use crate::harness::{context, launch};
 
 const MODULE: &str = r#"
     OpCapability Addresses
@@ -48,7 +48,7 @@ fn assembled() -> Vec<u8> {
 fn a_module_builds_like_source() {
     let (program, out) =
         (context().build(assembled()).unwrap(), context().zeros::<f32>(7).unwrap());
-    program.kernel("powers").unwrap().launch([7], &[&out]).unwrap();
+    launch(&program.kernel("powers").unwrap(), [7], &[&out]).unwrap();
     assert_eq!(out.to_vec().unwrap(), [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0]);
 }
 

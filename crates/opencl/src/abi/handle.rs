@@ -1,4 +1,5 @@
 //! The objects that handles point to.
+#![allow(unsafe_code)]
 
 use std::ffi::c_void;
 use std::ops::Deref;

@@ -1,4 +1,5 @@
 //! The application's pointers.
+#![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_void};
 

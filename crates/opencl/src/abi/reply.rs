@@ -1,4 +1,5 @@
 //! The answer to a `clGet…Info` call.
+#![allow(unsafe_code)]
 
 use std::ffi::c_void;
 

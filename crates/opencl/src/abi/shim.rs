@@ -2,6 +2,7 @@
 //!
 //! The C signature is inferred from the dispatch table's field, so the compiler checks each entry
 //! point against the Khronos header.
+#![allow(unsafe_code)]
 
 use std::ffi::c_void;
 use std::io::Write;

@@ -1,4 +1,5 @@
 //! Running kernels (§5.10).
+#![allow(unsafe_code)]
 
 use runtime::{Command, NdRange};
 
@@ -42,7 +43,8 @@ fn launch(queue: &Queue, kernel: &Kernel, range: &NdRange) -> Result<Command> {
         InvalidContext,
         "the kernel belongs to another context"
     );
-    Command::launch(queue.inner.device(), &kernel.inner, kernel.arguments()?, range)
+    // SAFETY: the specification leaves it to the application that its kernels are well behaved.
+    unsafe { Command::launch(queue.inner.device(), &kernel.inner, kernel.arguments()?, range) }
 }
 
 pub fn native(

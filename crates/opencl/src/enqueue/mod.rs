@@ -60,6 +60,7 @@ impl Order {
     }
 }
 
+#[expect(unsafe_code)]
 impl Param<(cl_uint, *const cl_event, *mut cl_event)> for Order {
     unsafe fn from_c(
         (count, events, event): (cl_uint, *const cl_event, *mut cl_event),

@@ -1,4 +1,5 @@
 //! Reading, writing, copying and filling buffers and images (§5.2.2, §5.2.3, §5.3.3 to §5.3.5).
+#![allow(unsafe_code)]
 
 use manylane_ir::ImageKind;
 use runtime::{Command, Image, Region};

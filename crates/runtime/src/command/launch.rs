@@ -1,12 +1,14 @@
 //! Checking and making one launch of a kernel.
+#![allow(unsafe_code)]
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use manylane_ir::{AddressSpace, ImageAccess, ParamKind};
 use smallvec::SmallVec;
 
 use super::print::PrintBuffer;
-use crate::device::{Argument, Grid, Launch, Reach};
+use crate::device::{Argument, DeviceKernel, Grid, Launch, Reach};
 use crate::kernel::Placed;
 use crate::memory::{Side, Site, Use};
 use crate::{Arg, Buffer, Context, Device, Kernel, Result, ensure};
@@ -108,40 +110,51 @@ fn pad(sizes: &[usize], missing: u64) -> [u64; 3] {
     std::array::from_fn(|n| sizes.get(n).map_or(missing, |&size| size as u64))
 }
 
+/// Who keeps a kernel within its memory.
+pub(super) enum Trust {
+    /// Whoever launches it has promised that it stays there.
+    Trusted,
+    /// The device's checks do.
+    Confined,
+}
+
 /// A kernel with its arguments and work-items.
-pub(super) struct KernelRun {
+pub(super) struct KernelLaunch {
     kernel: Kernel,
     /// The device's place in the context.
     device: usize,
     args: Vec<Arg>,
     grid: Grid,
+    /// What runs in place of the kernel's own code, if that is not trusted.
+    confined: Option<Arc<dyn DeviceKernel>>,
 }
 
-impl KernelRun {
+impl KernelLaunch {
     /// `None` if there are no work-items.
     pub fn new(
         device: &Device,
         kernel: &Kernel,
         args: Vec<Arg>,
         range: &NdRange,
-    ) -> Result<Option<KernelRun>> {
+        trust: Trust,
+    ) -> Result<Option<KernelLaunch>> {
         let index = kernel.context().index_of(device)?;
         let placed = kernel.placed(index)?;
-        let (name, wanted, given) = (kernel.name(), kernel.params().len(), args.len());
-        ensure!(
-            wanted == given,
-            MissingArguments,
-            "`{name}` takes {wanted} arguments, not {given}"
-        );
+        kernel.check_argument_count(args.len())?;
         args.iter().enumerate().try_for_each(|(n, arg)| kernel.check_argument(n, arg))?;
         let grid = range.grid(device, kernel, placed)?;
         let (local, most) = (placed.local_memory(&args), device.info().local_memory);
         ensure!(
             local <= most,
             OutOfResources,
-            "`{name}` needs {local} bytes of local memory, and the device has {most}"
+            "`{}` needs {local} bytes of local memory, and the device has {most}",
+            kernel.name()
         );
-        let run = KernelRun { kernel: kernel.clone(), device: index, args, grid };
+        let confined = match trust {
+            Trust::Trusted => None,
+            Trust::Confined => Some(placed.code.confined()?),
+        };
+        let run = KernelLaunch { kernel: kernel.clone(), device: index, args, grid, confined };
         Ok((run.items() > 0).then_some(run))
     }
 
@@ -176,8 +189,10 @@ impl KernelRun {
             placed.prints.then(|| PrintBuffer::new(self.kernel.context(), site)).transpose()?;
         let print_buffer = printer.as_ref().map_or(0, PrintBuffer::address);
         let launch = Launch { grid: self.grid, arguments: &arguments, print_buffer };
-        // SAFETY: `self` keeps the arguments alive, and `emit` waits before its buffer goes.
-        unsafe { placed.code.launch(site.stream, &launch)? };
+        let code = self.confined.as_ref().unwrap_or(&placed.code);
+        // SAFETY: `self` keeps the arguments alive, and `emit` waits before its buffer goes. The
+        // code is confined, or the maker of the command has vouched for it.
+        unsafe { code.launch(site.stream, &launch)? };
         if let Some(printer) = printer {
             printer.emit(site)?;
         }

@@ -1,5 +1,4 @@
 //! What a queue can be asked to do. A command has been checked by the time it exists.
-#![allow(unsafe_code)]
 
 mod launch;
 mod print;
@@ -7,8 +6,8 @@ mod region;
 
 use smallvec::SmallVec;
 
-use self::launch::KernelRun;
 pub use self::launch::NdRange;
+use self::launch::{KernelLaunch, Trust};
 pub use self::print::PRINT_BUFFER_SIZE;
 pub use self::region::Region;
 use self::region::join_rows;
@@ -34,7 +33,7 @@ enum Work {
         to: Region,
         pattern: SmallVec<[u8; 16]>,
     },
-    Launch(KernelRun),
+    Launch(KernelLaunch),
     Map(Region, Use),
     Unmap(Region, Use),
     Migrate(Vec<Buffer>, Side, Use),
@@ -72,19 +71,34 @@ impl Command {
         Ok(())
     }
 
-    /// Runs `kernel` on `device` for each work-item of `range`.
+    /// Runs `kernel` on `device` for each work-item of `range`. The arguments are checked against
+    /// the parameters.
     ///
-    /// The arguments are checked against the parameters. What the kernel does with its pointers
-    /// is, as in any OpenCL program, its author's affair.
-    pub fn launch(
+    /// # Safety
+    /// The kernel is C that nothing confines. With these arguments and work-items it must stay
+    /// within its memory, and do nothing else that OpenCL C leaves undefined.
+    #[expect(unsafe_code)]
+    pub unsafe fn launch(
         device: &Device,
         kernel: &Kernel,
         args: Vec<Arg>,
         range: &NdRange,
     ) -> Result<Command> {
-        Ok(Command(
-            KernelRun::new(device, kernel, args, range)?.map_or(Work::Nothing, Work::Launch),
-        ))
+        let launch = KernelLaunch::new(device, kernel, args, range, Trust::Trusted)?;
+        Ok(Command(launch.map_or(Work::Nothing, Work::Launch)))
+    }
+
+    /// Like [`Command::launch`], for any kernel, on a device whose checks are on
+    /// ([`Device::checked_cpu`]). An access that leaves the kernel's arguments and variables is not
+    /// made, and fails the command.
+    pub fn launch_checked(
+        device: &Device,
+        kernel: &Kernel,
+        args: Vec<Arg>,
+        range: &NdRange,
+    ) -> Result<Command> {
+        let launch = KernelLaunch::new(device, kernel, args, range, Trust::Confined)?;
+        Ok(Command(launch.map_or(Work::Nothing, Work::Launch)))
     }
 
     /// Lets the host use the bytes at [`Region::host_pointer`].
@@ -149,6 +163,7 @@ impl Command {
     ///
     /// # Safety
     /// The command is kept until the stream has done the work.
+    #[expect(unsafe_code)]
     pub(crate) unsafe fn submit(&mut self, site: Site) -> Result<()> {
         match &mut self.0 {
             Work::Nothing => Ok(()),

@@ -1,4 +1,5 @@
 //! The buffer in which a launch records its calls of `printf`.
+#![allow(unsafe_code)]
 
 use manylane_printf::{HEADER_BYTES, empty_header, overflowed, render, used_bytes};
 

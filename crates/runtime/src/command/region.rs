@@ -1,4 +1,5 @@
 //! Boxes of bytes, in buffers and in the host's memory.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 

@@ -1,4 +1,5 @@
 //! What a [`KernelEntry`](abi::KernelEntry) is told of its launch.
+#![allow(unsafe_code)]
 
 use manylane_ir::abi::{self, ArgumentLayout, BLOCK_ALIGN, ImageDescriptor};
 use smallvec::{SmallVec, smallvec};

@@ -4,7 +4,6 @@
 //! where it is needed. A device only compiles, copies and runs. Any thread may call it, the
 //! application's own among them, so a device relies on neither the size of the stack nor the
 //! floating-point mode.
-#![allow(unsafe_code)]
 
 mod arguments;
 pub mod cpu;
@@ -24,7 +23,12 @@ pub use self::work::{Argument, Fill, Grid, Launch, Place, Reach, Strided, Transf
 use crate::Result;
 
 /// A processor that runs kernels.
-pub trait Driver: Send + Sync {
+///
+/// # Safety
+/// It, and all that it hands out, does as this module says. Safe functions rely on the addresses
+/// of its allocations, on its fences, and on the kernels that it calls confined.
+#[expect(unsafe_code)]
+pub unsafe trait Driver: Send + Sync {
     fn info(&self) -> &DeviceInfo;
 
     /// The device's own memory, or `None` if kernels work on the host's.
@@ -88,13 +92,20 @@ pub trait DeviceKernel: Send + Sync {
     ///
     /// # Safety
     /// The memory that `launch` names stays valid until the work is done, and the kernel stays
-    /// within it.
+    /// within it, as a [confined](DeviceKernel::confined) one always does.
+    #[expect(unsafe_code)]
     unsafe fn launch(&self, stream: &dyn Stream, launch: &Launch) -> Result<()>;
+
+    /// This kernel with checks that stop every access outside its arguments and variables.
+    fn confined(&self) -> Result<Arc<dyn DeviceKernel>> {
+        crate::bail!(InvalidOperation, "the device does not check its kernels")
+    }
 }
 
 /// Work that is done in the order in which it is given. One thread at a time gives it work.
 ///
 /// A *synchronous* stream has done the work when the call returns. Any other has fences.
+#[expect(unsafe_code)]
 pub trait Stream: Any + Send + Sync {
     /// # Safety
     /// Both boxes are valid until the work is done, and they do not overlap.

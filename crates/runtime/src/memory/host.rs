@@ -1,4 +1,5 @@
 //! Allocations in the host's memory.
+#![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

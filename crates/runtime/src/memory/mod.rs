@@ -1,5 +1,4 @@
 //! Buffers: ranges of bytes that follow their users from device to device.
-#![allow(unsafe_code)]
 
 mod host;
 mod residency;
@@ -57,6 +56,7 @@ impl Buffer {
     /// # Safety
     /// The memory stays valid until the hooks of [`Buffer::on_drop`] run, and the caller leaves
     /// it alone while a command uses it.
+    #[expect(unsafe_code)]
     pub unsafe fn over(context: &Context, data: NonNull<u8>, size: usize) -> Result<Buffer> {
         let address = data.as_ptr() as usize;
         match Buffer::find_shared(context, address) {
@@ -77,6 +77,7 @@ impl Buffer {
     ///
     /// # Safety
     /// The memory stays allocated, and others leave it alone, while a command uses it.
+    #[expect(unsafe_code)]
     pub unsafe fn adopt(context: &Context, address: u64, size: usize) -> Result<Buffer> {
         Ok(Buffer::whole(Storage::adopted(context, address, size)?))
     }
@@ -126,6 +127,7 @@ impl Buffer {
     }
 
     /// Gives the start of a buffer that no command uses yet its first contents.
+    #[expect(unsafe_code)]
     pub fn initialize(&self, bytes: &[u8]) -> Result<()> {
         let range = self.check_range(0, bytes.len())?;
         Site::temporary(&self.context().devices()[0], |site| {

@@ -1,4 +1,5 @@
 //! The copies of one allocation, in the host's memory and in those of devices.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock};

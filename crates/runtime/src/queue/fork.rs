@@ -2,6 +2,7 @@
 //!
 //! The thread that forks holds every queue's lock meanwhile, so the child finds each in a whole
 //! state. It starts a new worker when it needs one.
+#![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};

@@ -3,7 +3,6 @@
 //! A command runs on the first of three threads to come by: the one that enqueues it, if the
 //! queue is idle and the command is quick; one that waits for it; or the queue's worker. So the
 //! usual enqueue-then-wait crosses no thread.
-#![allow(unsafe_code)]
 
 mod fork;
 mod scheduler;
@@ -114,12 +113,18 @@ impl Queue {
         self.scheduler().take_failure()
     }
 
-    /// Enqueues a kernel. See [`Command::launch`].
-    pub fn launch(&self, kernel: &Kernel, args: Vec<Arg>, range: &NdRange) -> Result<Event> {
-        self.enqueue(Command::launch(self.device(), kernel, args, range)?, &[])
+    /// Enqueues a kernel.
+    ///
+    /// # Safety
+    /// As for [`Command::launch`].
+    #[expect(unsafe_code)]
+    pub unsafe fn launch(&self, kernel: &Kernel, args: Vec<Arg>, range: &NdRange) -> Result<Event> {
+        // SAFETY: our caller vouches for the kernel.
+        self.enqueue(unsafe { Command::launch(self.device(), kernel, args, range)? }, &[])
     }
 
     /// Copies a region into `bytes`, row after row, and waits.
+    #[expect(unsafe_code)]
     pub fn read(&self, from: Region, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the bytes are borrowed until the copy has finished.
         let to = unsafe { packed_like(&from, bytes.as_mut_ptr(), bytes.len())? };
@@ -127,6 +132,7 @@ impl Queue {
     }
 
     /// Copies `bytes` into a region, row after row, and waits.
+    #[expect(unsafe_code)]
     pub fn write(&self, to: Region, bytes: &[u8]) -> Result<()> {
         // SAFETY: the bytes are borrowed until the copy has finished, and it only reads them.
         let from = unsafe { packed_like(&to, bytes.as_ptr(), bytes.len())? };
@@ -138,6 +144,7 @@ impl Queue {
 ///
 /// # Safety
 /// As for [`Region::host`], for `size` bytes.
+#[expect(unsafe_code)]
 unsafe fn packed_like(other: &Region, data: *const u8, size: usize) -> Result<Region> {
     let (extent, wanted) = (other.extent(), other.size());
     ensure!(size == wanted, InvalidValue, "the region holds {wanted} bytes, not {size}");

@@ -3,6 +3,7 @@
 //! Commands pass through the *line* to the stream, one at a time. In an in-order queue they join
 //! the line at once, and its front may have to wait. In an out-of-order queue they are *parked*
 //! until they can run. On an asynchronous stream they are then *in flight* until their fence.
+#![allow(unsafe_code)]
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};

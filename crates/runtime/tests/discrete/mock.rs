@@ -24,7 +24,8 @@ struct Mock {
     brake: Brake,
 }
 
-impl Driver for Mock {
+// SAFETY: its allocations are real, and its fences wait for the work.
+unsafe impl Driver for Mock {
     fn info(&self) -> &DeviceInfo {
         &self.info
     }

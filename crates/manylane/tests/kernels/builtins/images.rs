@@ -4,7 +4,7 @@ use manylane::ChannelOrder::{self, *};
 use manylane::ChannelType::{self, *};
 use manylane::{Addressing, Filter, Sampler};
 
-use crate::harness::{buffer, context, kernel, run};
+use crate::harness::{buffer, context, kernel, launch, run};
 
 /// Requires that `colour` be written as `bytes`, and that those be read as `read`.
 #[track_caller]
@@ -81,7 +81,7 @@ fn samplers() {
         (MirroredRepeat, Filter::Linear, [2., 1., 3., 8., 1.]),
     ] {
         let sampler = Sampler { normalized: true, addressing, filter };
-        sample.launch([5], &[&image, &sampler, &at, &out]).unwrap();
+        launch(&sample, [5], &[&image, &sampler, &at, &out]).unwrap();
         assert_eq!(out.to_vec().unwrap(), expected, "{addressing:?} {filter:?}");
     }
 }
@@ -112,9 +112,9 @@ fn resizing_reads_the_right_pixels_at_any_scale() {
             "kernel void k(global {ty} *out) {{ out[get_global_id(0)] = get_global_id(0); }}"
         );
         let levels = manylane::runtime::Arg::from(levels.raw());
-        kernel(&fill).launch([251], &[&levels]).unwrap();
+        launch(&kernel(&fill), [251], &[&levels]).unwrap();
         for (scale, start) in [(0.25f32, 3f32), (1.25, 0.), (2.0625, 1.), (4.25, 0.), (-1., 200.)] {
-            resize.launch([192], &[&levels, &scale, &start, &out]).unwrap();
+            launch(&resize, [192], &[&levels, &scale, &start, &out]).unwrap();
             let expected: Vec<_> =
                 (0..192).map(|x| (x as f32 * scale + start).min(250.) as u8).collect();
             assert_eq!(out.to_vec().unwrap(), expected, "{ty} by {scale}");
@@ -133,7 +133,7 @@ fn packed_pixels_are_resized_and_reflected() {
                 vstore3(vload3({column}, in), x, out);
             }}"
         ));
-        copy.launch([320], &[&pixels, &scale, &out]).unwrap();
+        launch(&copy, [320], &[&pixels, &scale, &out]).unwrap();
         let expected = (0..320).flat_map(|x| &bytes[3 * expected(x) as usize..][..3]);
         assert!(out.to_vec().unwrap().iter().eq(expected), "{column} by {scale}");
     };

@@ -1,4 +1,5 @@
 //! Runs a launch with [`manylane_check`]'s checks, one work-group at a time.
+#![allow(unsafe_code)]
 
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
@@ -16,12 +17,16 @@ use crate::device::arguments::Invocation;
 use crate::device::{Argument, DeviceKernel, KernelLimits, Launch, Stream};
 use crate::{Error, ErrorKind, Result};
 
+#[derive(Clone)]
 pub struct CheckedKernel {
     /// Answers what does not depend on checks, so that a program behaves as it does without them.
-    plain: CpuKernel,
+    plain: Arc<CpuKernel>,
     program: Arc<Program>,
     function: FuncId,
-    instrumented: OnceLock<Result<Instrumented>>,
+    instrumented: Arc<OnceLock<Result<Instrumented>>>,
+    /// Whether a pointer may lead to this page, which the launch does not name. Shared virtual
+    /// memory is reached in that way.
+    may_reach: fn(u64) -> bool,
 }
 
 struct Instrumented {
@@ -33,8 +38,14 @@ struct Instrumented {
 
 impl CheckedKernel {
     pub(super) fn new(program: Arc<Program>, function: FuncId) -> CheckedKernel {
-        let plain = CpuKernel::new(program.clone(), function);
-        CheckedKernel { plain, program, function, instrumented: OnceLock::new() }
+        let plain = Arc::new(CpuKernel::new(program.clone(), function));
+        CheckedKernel {
+            plain,
+            program,
+            function,
+            instrumented: Arc::default(),
+            may_reach: is_mapped,
+        }
     }
 
     fn instrument(&self) -> Result<Instrumented> {
@@ -80,6 +91,10 @@ impl DeviceKernel for CheckedKernel {
         self.plain.choose_local_size(global_size)
     }
 
+    fn confined(&self) -> Result<Arc<dyn DeviceKernel>> {
+        Ok(Arc::new(CheckedKernel { may_reach: |_| false, ..self.clone() }))
+    }
+
     unsafe fn launch(&self, _: &dyn Stream, launch: &Launch) -> Result<()> {
         let kernel =
             self.instrumented.get_or_init(|| self.instrument()).as_ref().map_err(Error::clone)?;
@@ -97,9 +112,15 @@ impl DeviceKernel for CheckedKernel {
             let address = variables + kernel.variables.offset(global).expect("it is a variable");
             Memory { range: address..address + self.program.module.globals[global].size, address }
         };
-        let session =
-            Session::new(&kernel.plan, extent, &memories, &variable, is_mapped, thread_count())
-                .map_err(out_of_resources)?;
+        let session = Session::new(
+            &kernel.plan,
+            extent,
+            &memories,
+            &variable,
+            self.may_reach,
+            thread_count(),
+        )
+        .map_err(out_of_resources)?;
         let run = Run { kernel, launch, session: &session, extent, variables };
         let variant = run.with_arguments(0, |launch| kernel.variants.choose(launch))?;
         // Code that can run without regard to groups has no call of the hook left in it.

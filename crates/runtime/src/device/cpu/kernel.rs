@@ -1,4 +1,5 @@
 //! Runs a launch on the pool.
+#![allow(unsafe_code)]
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;

@@ -1,4 +1,5 @@
 //! Puts a relocatable object into executable memory.
+#![allow(unsafe_code)]
 
 use std::collections::HashMap;
 use std::fmt::Write as _;

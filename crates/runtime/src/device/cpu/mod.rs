@@ -91,7 +91,9 @@ struct Cpu {
     mode: Mode,
 }
 
-impl Driver for Cpu {
+// SAFETY: it has no memory or fences of its own, and only `CheckedKernel` confines.
+#[expect(unsafe_code)]
+unsafe impl Driver for Cpu {
     fn info(&self) -> &DeviceInfo {
         &self.info
     }

@@ -3,6 +3,7 @@
 //! The thread that brings a job works on it too, and never waits for a worker that has not begun.
 //! Each thread has the same share of the items every time, so that data stays in its cache, and
 //! takes from the others' shares when its own is done. A worker spins briefly and then sleeps.
+#![allow(unsafe_code)]
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;

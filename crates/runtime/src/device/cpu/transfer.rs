@@ -1,4 +1,5 @@
 //! Copies and fills, on all cores when they are large.
+#![allow(unsafe_code)]
 
 use std::ptr::copy_nonoverlapping;
 

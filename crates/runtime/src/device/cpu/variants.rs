@@ -3,6 +3,7 @@
 //! A launch that no variant admits waits for a quick one, which assumes only what tends to last.
 //! When that has run for long enough to pay for it, a full one is compiled in the background. It
 //! also assumes the sizes and scalar arguments that have not changed. All give the same results.
+#![allow(unsafe_code)]
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};

@@ -1,4 +1,5 @@
 //! Compiling one kernel for the GPU, and loading and launching the result.
+#![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;

@@ -1,4 +1,5 @@
 //! Points in a stream, and waiting for them.
+#![allow(unsafe_code)]
 
 use std::ptr::null_mut;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
 //! One GPU's context, and calls of the CUDA driver.
+#![allow(unsafe_code)]
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
@@ -15,6 +16,7 @@ use crate::{Error, ErrorKind, Result, ensure, process};
 macro_rules! cu {
     ($name:ident($($arg:expr),* $(,)?)) => {{
         // SAFETY: callers pass live handles, and pointers that are valid for what the call does.
+        #[allow(unsafe_code)]
         let status = unsafe { cudarc::driver::sys::$name($($arg),*) };
         $crate::device::cuda::gpu::check(stringify!($name), status)
     }};

@@ -1,4 +1,5 @@
 //! Launching a kernel, and deciding when it deserves a contest.
+#![allow(unsafe_code)]
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};

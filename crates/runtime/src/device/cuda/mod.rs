@@ -44,6 +44,7 @@ const OLDEST_DRIVER: i32 = 12_010;
 const LOCAL_MEMORY: u64 = 48 << 10;
 
 /// The GPUs from Volta on. This makes no CUDA context.
+#[expect(unsafe_code)]
 pub fn open_all() -> Result<Vec<Arc<dyn Driver>>> {
     // SAFETY: loading NVIDIA's library runs only its own initializers.
     if !unsafe { sys::is_culib_present() } {
@@ -107,7 +108,9 @@ fn open(ordinal: i32) -> Result<Option<Arc<dyn Driver>>> {
 
 struct Cuda(&'static Gpu);
 
-impl Driver for Cuda {
+// SAFETY: allocations and fences are the CUDA driver's, and no kernel is called confined.
+#[expect(unsafe_code)]
+unsafe impl Driver for Cuda {
     fn info(&self) -> &DeviceInfo {
         &self.0.info
     }
@@ -129,6 +132,7 @@ impl Driver for Cuda {
 }
 
 impl Cuda {
+    #[expect(unsafe_code)]
     fn place_variables(&self, module: &Module) -> Result<Option<(u64, Box<dyn Allocation>)>> {
         let layout = ProgramData::of(module);
         if layout.size == 0 {

@@ -3,6 +3,7 @@
 //! The driver passes such bytes through a pinned buffer on one thread, at a fraction of the bus's
 //! speed. Here all cores fill or empty one buffer while the GPU works on another. A small read
 //! goes through a buffer of ours too, so that it is one trip to the GPU and the wait is our own.
+#![allow(unsafe_code)]
 
 use std::sync::Mutex;
 

@@ -1,4 +1,5 @@
 //! A CUDA stream, and copies and fills on it.
+#![allow(unsafe_code)]
 
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicBool;

@@ -1,4 +1,5 @@
 //! The CUDA device's compiler and grids, with the interpreter standing in for the GPU.
+#![allow(unsafe_code)]
 
 use manylane_compiler::{Effort, Format, KernelOptions, ThreadPlan, Threads, compile_kernel};
 use manylane_ir::abi::{BLOCK_ALIGN, BlockGrid};

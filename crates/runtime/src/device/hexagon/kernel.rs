@@ -1,4 +1,5 @@
 //! Kernels on the DSP. A launch is one call, of code that is made for it with full effort.
+#![allow(unsafe_code)]
 
 use std::sync::{Arc, Mutex, OnceLock};
 

@@ -56,7 +56,9 @@ struct Dsp {
     transport: Arc<dyn Transport>,
 }
 
-impl Driver for Dsp {
+// SAFETY: allocations are the transport's, streams are synchronous, and no kernel is confined.
+#[expect(unsafe_code)]
+unsafe impl Driver for Dsp {
     fn info(&self) -> &DeviceInfo {
         &self.info
     }
@@ -94,6 +96,7 @@ impl DspStream {
     }
 }
 
+#[expect(unsafe_code)]
 impl Stream for DspStream {
     unsafe fn copy(&self, transfer: &Transfer) -> Result<()> {
         let (to, from) = (self.on_host(transfer.to), self.on_host(transfer.from));

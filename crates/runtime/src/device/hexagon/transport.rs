@@ -1,4 +1,5 @@
 //! The way to a DSP. The simulator is one; FastRPC on a phone would be another.
+#![allow(unsafe_code)]
 
 use crate::Result;
 use crate::device::Allocation;

@@ -2,6 +2,7 @@
 //!
 //! A `fork` would leave them shared with the child, and each process would see the other's writes.
 //! So they are copied as it begins, and in the child the copies take their place.
+#![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, MutexGuard, Once};

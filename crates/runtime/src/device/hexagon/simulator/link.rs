@@ -1,4 +1,5 @@
 //! Links objects for the simulator, with `ld.lld`.
+#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::os::fd::AsRawFd;

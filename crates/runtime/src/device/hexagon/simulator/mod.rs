@@ -146,6 +146,7 @@ struct Function {
     _code: Block,
 }
 
+#[expect(unsafe_code)]
 impl RemoteFunction for Function {
     unsafe fn call(&self, arguments: [u32; 4]) -> Result<u32> {
         let (result, packets) =

@@ -1,4 +1,5 @@
 //! One run of `qemu-hexagon`, with `server.s` in it.
+#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};

@@ -172,7 +172,7 @@ impl Pipeline {
                 .program
                 .lower("host", &self.program.usual_facts(), &self.machine)?
                 .kernels
-                .source)
+                .source())
         })
     }
 

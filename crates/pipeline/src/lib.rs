@@ -11,7 +11,7 @@
 //! | `lower::build` | Makes the loop tree, with bounds, sliding windows and storage |
 //! | `lower::reshape`, `lower::partition` | Unrolls, and separates interiors from edges |
 //! | `lower::streams`, `lower::windows` | For HVX, slides stencils along their rows in registers |
-//! | `gpu` | Takes out the block loops, as OpenCL C |
+//! | `gpu` | Takes out the block loops, as IR kernels that can be printed as OpenCL C |
 //! | `emit` | Writes scalar IR, in which vector loops are `CallLanes` |
 //! | `offload` | Moves the stages that run on a DSP to a module of their own |
 //!

@@ -16,7 +16,11 @@ pub(crate) struct Library {
 
 impl Library {
     pub fn new(target: &Target) -> Library {
-        let flavour = if target.arch == Arch::Hexagon { Flavour::Hexagon } else { Flavour::Cpu };
+        let flavour = match target.arch {
+            Arch::Hexagon => Flavour::Hexagon,
+            Arch::Nvptx => Flavour::Nvptx,
+            _ => Flavour::Cpu,
+        };
         let (address_bits, has_fma) = (target.address_bits(), target.has_fma());
         Library {
             config: Config { address_bits, flavour, has_fma, relaxed_math: false },
@@ -24,10 +28,17 @@ impl Library {
         }
     }
 
-    /// The function, which enters the module unless it is there already.
-    pub fn function(&mut self, module: &mut Module, function: Math, ty: Type) -> Result<FuncId> {
+    /// The function for vectors of so many lanes, which enters the module unless it is there already.
+    pub fn function(
+        &mut self,
+        module: &mut Module,
+        function: Math,
+        ty: Type,
+        lanes: u16,
+    ) -> Result<FuncId> {
         let element = if ty == Type::F64 { Element::Double } else { Element::Float };
-        let operands = vec![manylane_builtins::Type::number(element, 1); function.arity()];
+        let operands =
+            vec![manylane_builtins::Type::number(element, lanes as u8); function.arity()];
         let missing = || Error::new(format!("the target has no `{function}` for {ty}"));
         let builtin = manylane_builtins::resolve(&function.to_string(), &operands, &self.config)
             .map_err(|_| missing())?;

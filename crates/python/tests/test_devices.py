@@ -211,9 +211,9 @@ def test_atomic_updates(add, rows):
 @pytest.mark.parametrize(
     ("model", "wanted", "unwanted"),
     [
-        ("Mali-T860", ["vload", "vstore", "add_sat(", "as_uchar"], [".s0"]),
-        ("Mali-G76", ["vload", "as_uchar", "reqd_work_group_size(8, 8, 1)"], ["local "]),
-        ("gfx900", ["vload", ".s3", "reqd_work_group_size(16, 16, 1)"], ["as_uchar"]),
+        ("Mali-T860", ["vload", "vstore", "add_sat(", "(uchar16)"], [".s0"]),
+        ("Mali-G76", ["vload", "(uchar16)", "reqd_work_group_size(8, 8, 1)"], ["local "]),
+        ("gfx900", ["vload", ".s3", "reqd_work_group_size(16, 16, 1)"], ["(uchar4)((uchar)40)"]),
     ],
 )
 def test_the_model_chooses_vectors_and_groups(add, monkeypatch, model, wanted, unwanted):
@@ -327,3 +327,55 @@ def test_a_long_wait_sleeps_and_a_fault_is_an_error():
     output = subprocess.check_output([sys.executable, "-c", WAIT_AND_FAULT], env=environment)
     busy, status = output.split()
     assert float(busy) < 0.5 and status == b"OUT_OF_RESOURCES"
+
+
+INTEGERS = [hl.Int(8), hl.UInt(8), hl.Int(16), hl.UInt(16), hl.Int(32), hl.UInt(32), hl.Int(64)]
+
+
+def integer_operations(a, b):
+    ty, count = a.type(), b & 7
+    return [
+        *(a + b, a - b, a * b, a // b, a % b, a // 7, a % 8, a & b, a | b, a ^ b, ~a),
+        *(a << count, a >> count, a >> 3, hl.min(a, b), hl.max(a, b), hl.abs(a), hl.absd(a, b)),
+        *(hl.saturating_add(a, b), hl.saturating_sub(a, b), hl.halving_add(a, b)),
+        *(hl.rounding_halving_add(a, b), hl.div_round_to_zero(a, hl.max(b, 1))),
+        *(hl.popcount(a), hl.count_leading_zeros(a), hl.count_trailing_zeros(a)),
+        *(hl.select(a < b, a, b * 3), hl.select((a <= b) & (a != 5), 1, a), hl.f32(a) > 100),
+        *(hl.saturating_cast(it, a) for it in (hl.Int(8), hl.UInt(8))),
+        hl.cast(ty, hl.i64(a) * 3 >> 2),
+    ]
+
+
+def float_operations(a, b):
+    return [
+        *(a + b, a - b, a * b + a, a / b, -a, hl.min(a, b), hl.max(a, b), hl.sqrt(hl.abs(a))),
+        *(hl.floor(a), hl.ceil(a), hl.trunc(a), hl.round(a), hl.select(a < b, a, b * 3)),
+        *(hl.i32(a), hl.u32(hl.abs(a)), hl.reinterpret(hl.Int(32), a) >> 8, hl.sin(a)),
+    ]
+
+
+@pytest.mark.parametrize("model", ["NVIDIA", "Mali-T860"])
+@pytest.mark.parametrize("ty", [*INTEGERS, hl.Float(32)], ids=str)
+def test_each_operation_means_on_a_device_what_it_does_on_the_host(add, monkeypatch, model, ty):
+    """One model has scalar arithmetic, and the other has vectors."""
+    monkeypatch.setenv("MANYLANE_GPU_MODEL", model)
+    rng = np.random.default_rng(0)
+    data = rng.normal(0, 100, (2, 256)).astype("float32")
+    if not ty.is_float():
+        data = np.frombuffer(rng.bytes(512 * ty.bytes()), str(ty)).reshape(2, 256).copy()
+        data[:, :64] = np.tile(np.arange(-4, 4), 8).astype(data.dtype)
+        data[1, :64] = np.sort(data[0, :64])
+
+    def results(target):
+        image, out = hl.Buffer(data), hl.Func("out")
+        operations = float_operations if ty.is_float() else integer_operations
+        out[x] = tuple(hl.cast(ty, it) for it in operations(image[x, 0], image[x, 1]))
+        if target.has_gpu_feature():
+            out.vectorize(x, 4).gpu_tile(x, xi, 16)
+        return [np.asarray(it) for it in out.realize([256], target)]
+
+    for found, expected in zip(results(GPU), results(hl.Target("host")), strict=True):
+        if ty.is_float():
+            np.testing.assert_allclose(found, expected, 1e-6, 1e-6)
+        else:
+            np.testing.assert_array_equal(found, expected)

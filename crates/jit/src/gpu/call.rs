@@ -54,8 +54,7 @@ thread_local! {
 
 impl Loaded {
     pub fn new(device: &Accelerator, kernels: Kernels) -> Result<Loaded> {
-        let names: Vec<&str> = kernels.kernels.iter().map(|kernel| &kernel.name[..]).collect();
-        let built = device.driver.build(&kernels.source, &names)?;
+        let built = device.driver.build(&kernels)?;
         Ok(Loaded { device: device.clone(), kernels, built, spare: Mutex::default() })
     }
 

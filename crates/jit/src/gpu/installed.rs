@@ -3,7 +3,7 @@
 use std::ptr::null;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use manylane_pipeline::{Error, Gpu, Result};
+use manylane_pipeline::{Error, Gpu, Kernels, Result};
 use manylane_target::GpuModel;
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
@@ -79,7 +79,7 @@ impl Installed {
                 max_group_size,
                 local_memory: device.local_mem_size()?,
                 compute_units: device.max_compute_units()?,
-                offsets_pointers: false,
+                address_bits: device.address_bits()?,
             },
             options: if is_exact { "-w -cl-fp32-correctly-rounded-divide-sqrt" } else { "-w" },
             queue: CommandQueue::create_default(&context, 0)?,
@@ -103,16 +103,18 @@ impl Driver for Installed {
         self.gpu
     }
 
-    fn build(&self, source: &str, names: &[&str]) -> Result<Vec<Handle>> {
+    fn build(&self, kernels: &Kernels) -> Result<Vec<Handle>> {
         let refused =
             |log| Error::new(format!("the OpenCL driver cannot build the pipeline: {log}"));
-        let program = Program::create_and_build_from_source(&self.context, source, self.options)
-            .map_err(refused)?;
+        let program =
+            Program::create_and_build_from_source(&self.context, &kernels.source(), self.options)
+                .map_err(refused)?;
         // A kernel holds its arguments, so threads take turns with it.
-        let kernel = |name: &&str| {
-            Ok(Box::new(Mutex::new(Kernel::create(&program, name).map_err(failed)?)) as Handle)
+        let kernel = |kernel: &manylane_pipeline::Kernel| {
+            Ok(Box::new(Mutex::new(Kernel::create(&program, &kernel.name).map_err(failed)?))
+                as Handle)
         };
-        names.iter().map(kernel).collect()
+        kernels.kernels.iter().map(kernel).collect()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Handle> {

@@ -12,7 +12,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use manylane_pipeline::{Error, Gpu, Result, bail};
+use manylane_pipeline::{Error, Gpu, Kernels, Result, bail};
 use manylane_runtime::device::DeviceKind;
 use manylane_target::{Features, GpuModel, GpuTuning, Target};
 
@@ -34,8 +34,8 @@ enum KernelArgument<'a> {
 /// may be dropped while a launch uses it.
 trait Driver: Send + Sync {
     fn describe(&self) -> Gpu;
-    /// Returns the kernels of these names.
-    fn build(&self, source: &str, names: &[&str]) -> Result<Vec<Handle>>;
+    /// Returns a handle for each of the kernels.
+    fn build(&self, kernels: &Kernels) -> Result<Vec<Handle>>;
     fn allocate(&self, bytes: usize) -> Result<Handle>;
     /// # Safety
     /// As for [`manylane_runtime::Buffer::adopt`].

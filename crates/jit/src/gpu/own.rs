@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use manylane_pipeline::{Gpu, Result};
-use manylane_runtime::{self as runtime, Arg, NdRange, Region};
+use manylane_pipeline::{Gpu, Kernels, Result};
+use manylane_runtime::{self as runtime, Arg, Kernel, NdRange, Program, Region};
 use manylane_target::GpuModel;
 
 use super::{Driver, Handle, KernelArgument};
-use crate::described;
-use manylane_api::{Context, Device, Kernel};
+use crate::{compiling, described};
+use manylane_api::{Context, Device};
 
 struct Own(Context);
 
@@ -35,15 +35,17 @@ impl Driver for Own {
             max_group_size: info.max_group_size,
             local_memory: info.local_memory,
             compute_units: info.compute_units,
-            offsets_pointers: true,
+            address_bits: info.target.address_bits(),
         }
     }
 
-    fn build(&self, source: &str, names: &[&str]) -> Result<Vec<Handle>> {
-        let options = "-cl-fp32-correctly-rounded-divide-sqrt";
-        let program = self.0.build_with(source, options).map_err(described)?;
-        let kernel = |name: &&str| Ok(Box::new(program.kernel(name).map_err(described)?) as Handle);
-        names.iter().map(kernel).collect()
+    fn build(&self, kernels: &Kernels) -> Result<Vec<Handle>> {
+        let module = compiling(|| kernels.program(&self.0.device().info().target))?;
+        let program = Program::from_module(self.0.queue().context(), module).map_err(described)?;
+        let handle = |kernel: &manylane_pipeline::Kernel| {
+            Ok(Box::new(program.kernel(&kernel.name).map_err(described)?) as Handle)
+        };
+        kernels.kernels.iter().map(handle).collect()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Handle> {
@@ -84,7 +86,7 @@ impl Driver for Own {
             .map_err(described)?;
         let arguments = arguments.iter().map(argument).collect();
         // SAFETY: the kernel was made from a pipeline, whose call has checked its buffers' bounds.
-        unsafe { self.0.queue().launch(kernel.raw(), arguments, &range) }
+        unsafe { self.0.queue().launch(kernel, arguments, &range) }
             .map(drop)
             .map_err(described)
     }

@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use self::frames::CAPTURE_BYTES;
 use self::frames::{Frames, Placed, Role};
+pub(crate) use self::value::{operation, weighted_sum};
 use crate::language::op::Math;
 use crate::library::Library;
 use crate::lower::tree::{Buffer, Failure, Tree};
@@ -165,7 +166,7 @@ impl Emitter<'_> {
     }
 
     fn math_function(&mut self, function: Math, ty: Type) -> FuncId {
-        self.library.function(self.module, function, ty).unwrap_or_else(|error| {
+        self.library.function(self.module, function, ty, 1).unwrap_or_else(|error| {
             self.error = Some(error);
             self.module.functions.next_key()
         })
@@ -232,7 +233,7 @@ pub(crate) fn load_field(
 }
 
 /// A boolean is a byte in memory.
-fn load(b: &mut Builder, ty: ir::Type, place: Value, align: u32) -> Value {
+pub(crate) fn load(b: &mut Builder, ty: ir::Type, place: Value, align: u32) -> Value {
     if !ty.is_bool() {
         return b.load(ty, place, align);
     }

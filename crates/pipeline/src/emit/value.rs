@@ -173,7 +173,10 @@ impl Emitter<'_> {
     }
 }
 
-fn weighted_sum(b: &mut Builder, parts: impl IntoIterator<Item = (Value, i64)>) -> Value {
+pub(crate) fn weighted_sum(
+    b: &mut Builder,
+    parts: impl IntoIterator<Item = (Value, i64)>,
+) -> Value {
     let mut total = None;
     for (value, multiple) in parts {
         total = Some(match (total, multiple) {
@@ -192,14 +195,15 @@ fn weighted_sum(b: &mut Builder, parts: impl IntoIterator<Item = (Value, i64)>) 
     total.expect("a sum has a part")
 }
 
-fn operation(
+/// The operands may be vectors, all of whose lanes lie within the ranges.
+pub(crate) fn operation(
     b: &mut Builder,
     op: Op,
     (from, ty): (Type, Type),
     args: &[Value],
     ranges: &[Range],
 ) -> Value {
-    let register = ty.in_register();
+    let register = ty.in_register().with_lanes(args.first().map_or(1, |&arg| b.ty(arg).lanes));
     match op {
         Op::Const(bits) => b.function.constant(register, bits),
         Op::Unary(op) => b.unary(op, args[0]),
@@ -259,7 +263,7 @@ fn euclidean(
     if of_y.low > 0 || of_y.high < 0 {
         return result;
     }
-    let zero = b.int(ty.in_register(), 0);
+    let zero = b.int(b.ty(x), 0);
     let is_zero = b.compare(Comparison::Eq, y, zero);
     b.select(is_zero, zero, result)
 }

@@ -1,34 +1,26 @@
-//! Prints atomic updates. A group that makes many of them to a small table gathers them in local
-//! memory, and adds its totals to the table at the end.
+//! Atomic updates. A group that makes many of them to a small table privatizes it: the group
+//! updates a copy in local memory, and merges that into the table at the end.
 
-use manylane_ir::{BinaryOp, eval};
+use manylane_ir::{
+    self as ir, AddressSpace, Atomic, AtomicOp, BinaryOp, Comparison, Ordering, Scope, Value, eval,
+};
 
-use super::operations::{c_type, constant, operation};
-use super::print::{LINEAR_ID, Printer};
-use crate::language::op::Op;
+use super::kernel::KernelBuilder;
+use crate::Result;
 use crate::lower::tree::{Stmt, Write, outer_buffers, walk};
 use crate::term::{BufferId, Terms};
 
 /// The most elements of a table in local memory.
-const MAX_TOTALS: i128 = 4096;
+const MAX_PRIVATIZED: i128 = 4096;
 
 /// A group's own copy of the elements from offset 0 on of a buffer.
 #[derive(Clone, Copy)]
-pub(super) struct Totals {
+pub(super) struct PrivatizedTable {
     buffer: BufferId,
     op: BinaryOp,
-    length: i128,
-}
-
-fn function(op: BinaryOp) -> &'static str {
-    match op {
-        BinaryOp::Smin | BinaryOp::Umin => "atomic_min",
-        BinaryOp::Smax | BinaryOp::Umax => "atomic_max",
-        BinaryOp::And => "atomic_and",
-        BinaryOp::Or => "atomic_or",
-        BinaryOp::Xor => "atomic_xor",
-        _ => "atomic_add",
-    }
+    length: i64,
+    copy: Value,
+    identity: Value,
 }
 
 /// About how many writes some statements make. A loop without a bound is taken to be long.
@@ -45,9 +37,9 @@ fn write_count(terms: &mut Terms, body: &[Stmt]) -> f64 {
     body.iter().map(count).sum()
 }
 
-impl Printer<'_> {
-    /// Chooses the tables that a group with this body keeps, and prints the code that clears them.
-    pub(super) fn start_totals(&mut self, body: &[Stmt]) {
+impl KernelBuilder<'_> {
+    /// Chooses the tables that a group with this body copies, and clears the copies.
+    pub(super) fn privatize_tables(&mut self, body: &[Stmt]) -> Result<()> {
         let mut writes: Vec<Write> = Vec::new();
         walk(body, &mut |stmt| {
             if let Stmt::Store(own) = stmt {
@@ -62,53 +54,74 @@ impl Printer<'_> {
             let gains = self.gpu.tuning.has_fast_local_memory
                 && own().all(|it| it.combines == Some(op))
                 && ranges().all(|it| it.low >= 0)
-                && length <= MAX_TOTALS.min(self.gpu.local_memory as i128 / 16)
+                && length <= MAX_PRIVATIZED.min(self.gpu.local_memory as i128 / 16)
                 && write_count(self.terms, body) >= 4.0 * length as f64;
-            if gains {
-                let (totals, ty) = (Totals { buffer, op, length }, self.buffers[buffer].ty);
-                self.declare_local(
-                    format!("{} {buffer}_totals[{length}];", c_type(ty)),
-                    4 * length as u64,
-                );
-                let identity = self.identity(totals);
-                self.for_each(totals, format!("{buffer}_totals[i] = {identity};"));
-                self.line("barrier(CLK_LOCAL_MEM_FENCE);");
-                self.totals.push(totals);
+            if !gains {
+                continue;
             }
+            let ty = self.buffers[buffer].ty;
+            let identity = eval::identity(op, ty.in_register()).expect("an atomic update has one");
+            let table = PrivatizedTable {
+                buffer,
+                op,
+                length: length as i64,
+                copy: self.local_array(&format!("{buffer}_copy"), ty, length as u64),
+                identity: self.function.constant(ty.in_register(), identity),
+            };
+            self.for_each_element(table, |this, _, address| {
+                this.here().store(address, table.identity, ty.bytes());
+                Ok(())
+            })?;
+            self.barrier();
+            self.privatized.push(table);
         }
+        Ok(())
     }
 
-    /// An element that the group left alone may not even be in the buffer.
-    pub(super) fn finish_totals(&mut self) {
-        for totals @ Totals { buffer, op, .. } in std::mem::take(&mut self.totals) {
-            self.line("barrier(CLK_LOCAL_MEM_FENCE);");
-            let (total, identity) = (format!("{buffer}_totals[i]"), self.identity(totals));
-            let update = format!("{}({buffer} + i, {total});", function(op));
-            self.for_each(totals, format!("if ({total} != {identity}) {update}"));
+    pub(super) fn merge_tables(&mut self) -> Result<()> {
+        for table in std::mem::take(&mut self.privatized) {
+            self.barrier();
+            self.for_each_element(table, |this, index, address| {
+                let total = this.here().load(ir::Type::I32, address, 4);
+                // An element that the group left alone may not even be in the buffer.
+                let has_changed = this.here().compare(Comparison::Ne, total, table.identity);
+                this.when(has_changed, |this| {
+                    this.combine(table.buffer, index, table.op, total);
+                    Ok(())
+                })
+            })?;
         }
+        Ok(())
     }
 
-    fn identity(&self, Totals { buffer, op, .. }: Totals) -> String {
-        let ty = self.buffers[buffer].ty;
-        constant(ty, eval::identity(op, ty.in_register()).expect("an atomic operation has one"))
+    /// Shares the elements of a copy among the group. `visit` gets the index and address of each.
+    fn for_each_element(
+        &mut self,
+        table: PrivatizedTable,
+        visit: impl FnOnce(&mut Self, Value, Value) -> Result<()>,
+    ) -> Result<()> {
+        let limits = [self.linear_id(), self.here().int(ir::Type::I32, table.length - 1)];
+        self.count(limits, self.group_size.iter().product(), |this, index| {
+            let address = this.address(table.copy, index);
+            visit(this, index, address)
+        })
     }
 
-    fn for_each(&mut self, Totals { length, .. }: Totals, statement: String) {
-        let step = self.group_size.iter().product::<u32>();
-        self.line(format!("for (int i = {LINEAR_ID}; i < {length}; i += {step}) {statement}"));
-    }
-
-    /// The line that carries out an atomic write, once what it needs has been printed.
-    pub(super) fn atomic(&mut self, write: &Write, op: BinaryOp) -> String {
-        let (buffer, offset, value) =
-            (write.buffer, self.term(write.offset), self.term(write.value));
-        if self.private.contains(&buffer) {
-            let (ty, element) = (self.buffers[buffer].ty, format!("{buffer}[{offset}]"));
-            let combined = operation(Op::Binary(op), (ty, ty), &[element.clone(), value], &[]);
-            return format!("{element} = {combined};");
-        }
-        let has_totals = self.totals.iter().any(|it| it.buffer == buffer);
-        let table = if has_totals { "_totals" } else { "" };
-        format!("{}({buffer}{table} + {offset}, {value});", function(op))
+    /// Combines a value with an element, atomically if other threads can reach that.
+    pub(super) fn combine(&mut self, buffer: BufferId, index: Value, op: BinaryOp, value: Value) {
+        let table = self.privatized.iter().find(|it| it.buffer == buffer);
+        let address = self.address(table.map_or(self.arrays[&buffer], |it| it.copy), index);
+        let mut b = self.here();
+        let scope = match b.ty(address).space() {
+            Some(AddressSpace::Private) => {
+                let old = b.load(b.ty(value), address, 4);
+                let new = b.binary(op, old, value);
+                return b.store(address, new, 4);
+            }
+            Some(AddressSpace::Local) => Scope::WorkGroup,
+            _ => Scope::Device,
+        };
+        let atomic = Atomic { op: AtomicOp::Update(op), ordering: Ordering::Relaxed, scope };
+        b.emit(ir::Op::Atomic(atomic), b.ty(value), &[address, value]);
     }
 }

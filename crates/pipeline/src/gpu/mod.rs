@@ -1,18 +1,23 @@
-//! Stages that run on a GPU. Each nest of block loops becomes a kernel in OpenCL C, and the host's
-//! code is told to launch it and to keep the two copies of each buffer in step.
+//! Stages that run on a GPU. Each nest of block loops becomes an IR kernel, and the host's code is
+//! told to launch it and to keep the two copies of each buffer in step.
+//!
+//! Manylane's own devices take the IR. For other drivers, `print` spells the same IR as OpenCL C.
 
 mod atomics;
 mod group;
+mod kernel;
 mod operations;
 mod prepare;
 mod print;
-mod vectors;
+mod values;
 
-use manylane_target::GpuTuning;
-use rustc_hash::FxHashSet;
+use manylane_ir::{self as ir, Block, FuncId, Function, Module, Value};
+use manylane_target::{GpuTuning, Target};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::prepare::{separate_interiors, unroll_vectors};
-use self::print::Printer;
+use crate::language::op::Math;
+use crate::library::Library;
 use crate::lower::tree::{Buffer, Run, Stmt, Tree, outer_buffers, walk};
 use crate::term::{BufferId, Term, Terms};
 use crate::{Result, Type, ensure};
@@ -24,18 +29,66 @@ pub struct Gpu {
     pub max_group_size: u32,
     pub local_memory: u64,
     pub compute_units: u32,
-    /// A pointer argument may point into the middle of a buffer, which OpenCL does not allow.
-    pub offsets_pointers: bool,
+    pub address_bits: u32,
 }
 
 /// The device's part of a pipeline.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Kernels {
-    /// OpenCL C 1.2.
-    pub source: String,
     pub kernels: Vec<Kernel>,
     /// All of the pipeline's, by number.
     pub buffers: Vec<KernelBuffer>,
+    /// It imports the math functions, since each driver has its own.
+    module: Module,
+    math: Vec<MathImport>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct MathImport {
+    import: FuncId,
+    function: Math,
+    ty: Type,
+    lanes: u16,
+}
+
+impl Default for Kernels {
+    fn default() -> Kernels {
+        let module = Module::new(usize::BITS);
+        Kernels { kernels: Vec::new(), buffers: Vec::new(), module, math: Vec::new() }
+    }
+}
+
+impl Kernels {
+    /// The kernels as a whole program, for one of Manylane's own devices.
+    pub fn program(&self, target: &Target) -> Result<Module> {
+        let mut module = self.module.clone();
+        let mut library = Library::new(target);
+        for &MathImport { import, function, ty, lanes } in &self.math {
+            let defined = library.function(&mut module, function, ty, lanes)?;
+            for kernel in &self.kernels {
+                let insts = module.functions[kernel.function].values.values_mut();
+                for call in insts.filter(|inst| inst.op == ir::Op::Call(import)) {
+                    call.op = ir::Op::Call(defined);
+                }
+            }
+        }
+        manylane_opt::drop_unreached(&mut module);
+        Ok(module)
+    }
+
+    fn math_function(&mut self, function: Math, ty: Type, lanes: u16) -> FuncId {
+        let is_it = |it: &&MathImport| (it.function, it.ty, it.lanes) == (function, ty, lanes);
+        if let Some(known) = self.math.iter().find(is_it) {
+            return known.import;
+        }
+        let register = ty.in_register().with_lanes(lanes);
+        let params = vec![register; function.arity()];
+        let mut declaration = Function::new(function.to_string(), &params, register);
+        declaration.imported = true;
+        let import = self.module.functions.push(declaration);
+        self.math.push(MathImport { import, function, ty, lanes });
+        import
+    }
 }
 
 /// A buffer, and which sides use it.
@@ -50,9 +103,8 @@ pub struct KernelBuffer {
     pub on_host: bool,
 }
 
-/// A kernel takes a pointer for each buffer, and then the scalars. Unless the device
-/// [offsets pointers](Gpu::offsets_pointers), an `int` follows each pointer: the position of the
-/// element that offsets count from.
+/// A kernel takes a pointer for each buffer, to the element that offsets count from, and then the
+/// scalars.
 #[derive(Clone, Debug)]
 pub struct Kernel {
     pub name: String,
@@ -60,6 +112,32 @@ pub struct Kernel {
     /// The number of each buffer, and whether it is written.
     pub buffers: Vec<(usize, bool)>,
     pub scalars: Vec<Type>,
+    function: FuncId,
+    outline: Outline,
+}
+
+/// What a kernel's IR was built from and does not say, which OpenCL C needs.
+#[derive(Clone, Debug, Default)]
+struct Outline {
+    /// By the block that ends with each one's test.
+    constructs: FxHashMap<Block, Construct>,
+    /// The type of each array's elements.
+    elements: FxHashMap<Value, ir::Type>,
+    /// The array and the index of each address.
+    addresses: FxHashMap<Value, (Value, Value)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Construct {
+    Branch {
+        join: Block,
+    },
+    /// `next` is the counter plus `step`.
+    Loop {
+        last: Value,
+        step: u32,
+        next: Value,
+    },
 }
 
 /// What the host's code asks of [`runtime::GPU`](crate::runtime::GPU), about the kernel or the
@@ -100,7 +178,7 @@ pub(crate) fn extract(terms: &mut Terms, tree: &mut Tree, gpu: &Gpu) -> Result<K
         tree,
         gpu,
         shared,
-        kernels: Kernels { source: print::PRELUDE.into(), ..Kernels::default() },
+        kernels: Kernels { module: Module::new(gpu.address_bits), ..Kernels::default() },
     };
     let body = splitter.host(body)?;
     let Splitter { kernels, shared, .. } = splitter;
@@ -134,20 +212,10 @@ impl Splitter<'_> {
         for stmt in body {
             match stmt {
                 Stmt::For(it) if it.kind == Run::Blocks => {
-                    let (kernel, text, words) = Printer::kernel(
-                        self.terms,
-                        &self.tree.buffers,
-                        self.gpu,
-                        self.kernels.kernels.len(),
-                        it,
-                    )?;
-                    result.push(Stmt::Gpu(
-                        Request::Launch,
-                        self.kernels.kernels.len() as u32,
-                        words,
-                    ));
-                    self.kernels.kernels.push(kernel);
-                    self.kernels.source += &text;
+                    let Splitter { terms, tree, gpu, kernels, .. } = self;
+                    let number = kernels.kernels.len() as u32;
+                    let words = kernel::build(terms, &tree.buffers, gpu, kernels, &it)?;
+                    result.push(Stmt::Gpu(Request::Launch, number, words));
                 }
                 Stmt::For(mut it) if contains(&it.body, Run::Blocks) => {
                     ensure!(

@@ -1,4 +1,4 @@
-//! Reshapes what a GPU thread does, before it is printed.
+//! Reshapes what a GPU thread does, before it becomes IR.
 
 use crate::lower::interior::Interior;
 use crate::lower::reshape::map_loops;
@@ -6,7 +6,7 @@ use crate::lower::tree::{Loop, Mapper, Run, Stmt, branch};
 use crate::term::Terms;
 
 /// Within blocks, makes each vector loop of a known length an unrolled one. Its copies then share
-/// their loads, and are printed as vectors again where that suits the device.
+/// their loads, and become vectors again where that suits the device.
 pub(crate) fn unroll_vectors(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stmt> {
     map_loops(body, &mut |mut own| {
         if own.kind == Run::Blocks {

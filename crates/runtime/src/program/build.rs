@@ -63,7 +63,7 @@ impl Builder<'_> {
         self.finish(kind, units, compiler::link(modules, output(kind))?)
     }
 
-    fn finish(
+    pub fn finish(
         &self,
         kind: BinaryKind,
         units: Vec<Unit>,

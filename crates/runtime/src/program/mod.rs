@@ -91,6 +91,16 @@ impl Program {
         Ok(program)
     }
 
+    /// A built program of kernels that Manylane has made itself, such as a pipeline's. The module
+    /// imports nothing and suits each device. Having no source, it has no binary worth keeping.
+    pub fn from_module(context: &Context, module: Module) -> Result<Program> {
+        let program = Program::new(context, Origin::Link, |_| Some(Build::default()));
+        program.step(context.devices(), "", [ErrorKind::BuildFailure; 2], |builder| {
+            builder.finish(BinaryKind::Executable, Vec::new(), module.clone())
+        })?;
+        Ok(program)
+    }
+
     fn new(context: &Context, origin: Origin, build: impl Fn(&Device) -> Option<Build>) -> Program {
         let builds = Mutex::new(context.devices().iter().map(build).collect());
         Program(Arc::new(Inner { origin, builds, context: context.clone() }))

@@ -72,7 +72,7 @@ mod types;
 
 pub use constants::constant;
 pub use instantiate::Body;
-pub use overload::{Builtin, ResolveError, is_builtin, names, overloads, resolve};
+pub use overload::{Builtin, Rank, ResolveError, is_builtin, names, overloads, resolve};
 pub use types::{Element, Number, Pointer, Type};
 
 /// A family of targets that share overrides.

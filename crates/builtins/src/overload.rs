@@ -1,9 +1,11 @@
 //! Chooses an overload by the types of the arguments.
 //!
-//! The cheapest conversions win. Where the specification calls a call ambiguous, as it does
-//! `max(1, 2u)` and `sqrt(2)`, the costs pick what C's usual arithmetic conversions would. But
-//! where that would be a guess, as for `abs(0.5f)` or a load through `void *`, nothing fits.
+//! As in Clang, an overload wins if it fits some argument better than its rival does, and none
+//! worse. Where that leaves a call ambiguous, as it does `max(1, 2u)` and `sqrt(2)`, the cheapest
+//! conversions win, and their costs pick what C's usual arithmetic conversions would. But where
+//! that would be a guess, as for `abs(0.5f)` or a load through `void *`, nothing fits.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use manylane_ir::AddressSpace;
@@ -70,7 +72,7 @@ pub fn resolve(name: &str, arguments: &[Type], config: &Config) -> Result<Builti
     for (family, choice) in families {
         if family.params.len() == arguments.len() && serves(family, config) {
             error = ResolveError::ArgumentTypes;
-            search.descend(family, choice, 0, 0);
+            search.descend(family, choice, 0, Progress { cost: 0, is_no_worse: true });
         }
     }
     search.best.filter(|_| !search.is_guess).ok_or(error)
@@ -132,32 +134,111 @@ struct Search<'a> {
     text: String,
 }
 
+/// How the parameters that have been settled so far fit their arguments.
+#[derive(Clone, Copy)]
+struct Progress {
+    cost: u32,
+    /// Whether none ranks worse than in the best overload, which may then lose at any cost.
+    is_no_worse: bool,
+}
+
 impl Search<'_> {
-    fn descend(&mut self, family: &'static Family, choice: Choice, position: usize, spent: u32) {
+    fn descend(
+        &mut self,
+        family: &'static Family,
+        choice: Choice,
+        position: usize,
+        so_far: Progress,
+    ) {
         let Some(param) = family.params.get(position) else {
-            return self.weigh(Builtin::new(self.name, family, choice, self.config), spent);
+            return self.weigh(Builtin::new(self.name, family, choice, self.config), so_far.cost);
         };
         for choice in choices(family, choice, param.binds) {
             if self.bound == 0 {
                 return;
             }
             let ty = type_of(param.ty, family, choice, self.config.address_bits, &mut self.text);
-            if let Some(cost) = conversion_cost(self.arguments[position], ty)
-                && spent + cost <= self.bound
-            {
-                self.descend(family, choice, position + 1, spent + cost);
+            let argument = self.arguments[position];
+            let Some(cost) = conversion_cost(argument, ty) else { continue };
+            let keeps_up =
+                |best: &Builtin| rank(argument, ty) <= rank(argument, best.params[position]);
+            let next = Progress {
+                cost: so_far.cost + cost,
+                is_no_worse: so_far.is_no_worse && self.best.as_ref().is_none_or(keeps_up),
+            };
+            if next.cost <= self.bound || next.is_no_worse {
+                self.descend(family, choice, position + 1, next);
             }
         }
     }
 
     fn weigh(&mut self, found: Builtin, cost: u32) {
         match &self.best {
+            Some(best) if self.outranks(&found, best) => self.take(found, cost),
+            Some(best) if cost > self.bound || self.outranks(best, &found) => {}
             Some(best) if cost == self.bound => {
                 let mut rivals = self.arguments.iter().zip(best.params.iter().zip(&found.params));
                 self.is_guess |= rivals.any(|(&from, (&a, &b))| a != b && is_lossy(from, a));
             }
-            _ => (self.best, self.bound, self.is_guess) = (Some(found), cost, false),
+            _ => self.take(found, cost),
         }
+    }
+
+    fn take(&mut self, found: Builtin, cost: u32) {
+        self.best = Some(found);
+        self.bound = cost;
+        self.is_guess = false;
+    }
+
+    fn outranks(&self, winner: &Builtin, loser: &Builtin) -> bool {
+        let params = self.arguments.iter().zip(winner.params.iter().zip(&loser.params));
+        let mut orders = params.map(|(&from, (&a, &b))| rank(from, a).cmp(&rank(from, b)));
+        orders.clone().all(Ordering::is_le) && orders.any(Ordering::is_lt)
+    }
+}
+
+/// How well an argument fits a parameter in Clang's eyes, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    Exact,
+    /// A pointee gains `const`, `volatile` or the generic address space.
+    Qualification,
+    Promotion,
+    Conversion,
+    ToVoidPointer,
+    PointerToBool,
+    Splat,
+    FromVoidPointer,
+    /// The pointee changes its type or loses a qualifier, which draws a warning.
+    IncompatiblePointer,
+}
+
+impl Rank {
+    /// The rank of a scalar's conversion to a scalar or vector.
+    pub fn of_scalar(from: Element, to: Number) -> Rank {
+        match to.element {
+            _ if to.lanes > 1 => Rank::Splat,
+            same if same == from => Rank::Exact,
+            Element::Double if from == Element::Float => Rank::Promotion,
+            wider if wider == from.promoted() => Rank::Promotion,
+            _ => Rank::Conversion,
+        }
+    }
+}
+
+/// The rank of a conversion that is possible. Qualifiers play no part in the library.
+fn rank(from: Type, to: Type) -> Rank {
+    match (from, to) {
+        _ if from == to => Rank::Exact,
+        (Type::Number(from), Type::Number(to)) => Rank::of_scalar(from.element, to),
+        (Type::Pointer(from), Type::Pointer(to)) => match (from.pointee, to.pointee) {
+            (a, b) if a == b && from.space == to.space => Rank::Exact,
+            (a, b) if a == b => Rank::Qualification,
+            (_, None) => Rank::ToVoidPointer,
+            (None, _) => Rank::FromVoidPointer,
+            _ => Rank::IncompatiblePointer,
+        },
+        _ => Rank::Conversion,
     }
 }
 

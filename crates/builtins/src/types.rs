@@ -77,6 +77,11 @@ impl Element {
         matches!(self, Element::Char | Element::Short | Element::Int | Element::Long)
     }
 
+    /// The type after C's integer promotions.
+    pub fn promoted(self) -> Element {
+        if !self.is_float() && self.bits() < 32 { Element::Int } else { self }
+    }
+
     fn named(name: &str, address_bits: u32) -> Option<Element> {
         let wide = address_bits == 64;
         Some(match name {

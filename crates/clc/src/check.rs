@@ -10,16 +10,19 @@ mod intrinsic;
 mod library;
 mod literal;
 mod operator;
+mod overload;
 mod record;
 mod scope;
 
 use manylane_builtins::Config;
 use manylane_ir::{AddressSpace, BinaryOp, Op};
+use rustc_hash::FxHashMap;
 
 pub use self::declare::{Alias, Attributes, Declaration, StorageClass, VectorExtent};
+pub use self::intrinsic::is_builtin;
 pub use self::operator::Operator;
 pub use self::record::Member;
-pub use self::scope::{Meaning, Names, Tag};
+pub use self::scope::{Enumeration, Meaning, Names, Tag};
 use crate::diagnostics::{Diagnostic, Session};
 use crate::source::Span;
 use crate::tree::{Expr, ExprId, ExprKind, FunctionId, Program, UNSAFE_TO_SPECULATE};
@@ -72,6 +75,11 @@ pub struct Checker {
     pub names: Names,
     /// The function whose body is being read.
     pub function: Option<FunctionId>,
+    /// By [`Enumeration::first_mention`]: the enums that were used ahead of a definition which gave
+    /// them a type other than `uint`. A second reading of the program starts out knowing these.
+    pub early_enums: FxHashMap<usize, Qualified>,
+    /// The argument and place of each `intel_reqd_sub_group_size`.
+    pub required_sub_group_sizes: Vec<(u32, Span)>,
     library: library::Library,
     /// The bytes that the initializers of static objects have filled so far.
     static_bytes: u64,
@@ -88,6 +96,8 @@ impl Checker {
             config,
             names: Names::default(),
             function: None,
+            early_enums: FxHashMap::default(),
+            required_sub_group_sizes: Vec::new(),
             library: library::Library::default(),
             static_bytes: 0,
             member_names: 0,

@@ -6,6 +6,7 @@ use manylane_ir::{FuncId, Module};
 use crate::check::{Checker, Language};
 use crate::diagnostics::Session;
 use crate::source::Span;
+use crate::tree::Function;
 use crate::types::Types;
 use crate::{Dialect, Options, Preprocessed, lower, parse};
 
@@ -42,17 +43,46 @@ pub fn compile(
 ) -> Result<Compiled, Failure> {
     let Preprocessed { session, tokens, pragmas } = source;
     let config = dialect.builtins_config(options);
-    let mut check = Checker::new(session, language(options, dialect), config);
+    let language = language(options, dialect);
+    let from_preprocessor = session.diagnostics.clone();
+    let mut check = Checker::new(session, language, config);
     parse::translation_unit(&mut check, &tokens, &pragmas);
+    if !check.early_enums.is_empty() {
+        let early_enums = check.early_enums;
+        let session = Session { diagnostics: from_preprocessor, ..check.session };
+        check = Checker::new(session, language, config);
+        check.early_enums = early_enums;
+        parse::translation_unit(&mut check, &tokens, &pragmas);
+    }
     drop(tokens);
     let module = (!check.session.diagnostics.has_errors()).then(|| {
         check.adopt_builtin_prototypes();
+        check_sub_group_sizes(&mut check, dialect, output);
         lower::module(&mut check, output)
     });
     let log = check.session.log();
     match module {
         Some(module) if !check.session.diagnostics.has_errors() => Ok(Compiled { module, log }),
         _ => Err(Failure { log }),
+    }
+}
+
+/// A device has one size of sub-group. A program may require another only if it cannot tell.
+fn check_sub_group_sizes(check: &mut Checker, dialect: &Dialect, output: Output) {
+    let actual = dialect.sub_group_size;
+    let mut required = check.required_sub_group_sizes.iter();
+    let Some(&(size, span)) = required.find(|&&(size, _)| Some(size) != actual) else { return };
+    let imports =
+        output == Output::Object && check.program.functions.values().any(Function::is_imported);
+    if imports || check.calls_sub_group_functions() {
+        let reason = match actual {
+            Some(actual) => format!("this device's have {actual}"),
+            None => "this target's driver chooses their size".to_owned(),
+        };
+        check.error(
+            span,
+            format!("the kernel requires sub-groups of {size} work-items, but {reason}"),
+        );
     }
 }
 

@@ -117,7 +117,7 @@ impl Program {
                 }
                 ExprKind::Dereference(inner) | ExprKind::AddressOf(inner) => (inner, 0),
                 ExprKind::Retype(inner) => (inner, 0),
-                ExprKind::Member(inner, bytes) => (inner, bytes as i64),
+                ExprKind::Member { record, offset, .. } => (record, offset as i64),
                 ExprKind::Element(inner, bytes) => (inner, self.integer(bytes)? as i64),
                 ExprKind::Op(Op::Cast(CastOp::Space), ref operands) => (operands[0], 0),
                 ExprKind::Op(Op::PtrAdd, ref operands) => {
@@ -130,19 +130,31 @@ impl Program {
         None
     }
 
-    /// The data that an lvalue lies in, and at what offset, if nothing ever changes it.
-    fn fixed_data(&self, place: ExprId) -> Option<(&Data, u64)> {
-        let Address { base, offset } = self.address(place)?;
-        let variable = &self.variables[base?];
+    /// A variable's data, if nothing ever changes it.
+    fn fixed_variable(&self, id: VariableId) -> Option<&Data> {
+        let variable = &self.variables[id];
         let Storage::Static { definition: Definition::Initialized(data), .. } = &variable.storage
         else {
             return None;
         };
+        let qualifiers = variable.ty.qualifiers;
+        (qualifiers.is_read_only() && !qualifiers.is_volatile).then_some(data)
+    }
+
+    /// The data that an lvalue lies in, and at what offset, if nothing ever changes it.
+    fn fixed_data(&self, place: ExprId) -> Option<(&Data, u64)> {
+        let Address { base, offset } = self.address(place)?;
+        let data = self.fixed_variable(base?)?;
         let offset = u64::try_from(offset).ok()?;
         let end = offset + self.types.size_of(self[place].ty);
-        let qualifiers = variable.ty.qualifiers;
-        (qualifiers.is_read_only() && !qualifiers.is_volatile).then_some(())?;
-        (end <= self.types.size_of(variable.ty.ty)).then_some((data, offset))
+        (end <= self.types.size_of(self.variables[base?].ty.ty)).then_some((data, offset))
+    }
+
+    /// The bytes of the constant string that a pointer points to, up to its zero.
+    pub fn string(&self, pointer: ExprId) -> Option<&[u8]> {
+        let Address { base, offset } = self.address(pointer)?;
+        let bytes = self.fixed_variable(base?)?.bytes.get(usize::try_from(offset).ok()?..)?;
+        bytes.split(|&byte| byte == 0).next()
     }
 
     /// The number or sampler that an lvalue always holds.

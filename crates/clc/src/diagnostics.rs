@@ -61,7 +61,7 @@ pub enum Warnings {
 }
 
 /// The diagnostics of one compilation, in the order of their reports.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Diagnostics {
     pub warnings: Warnings,
     entries: Vec<Diagnostic>,

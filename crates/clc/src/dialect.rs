@@ -15,6 +15,8 @@ pub struct Dialect {
     pub features: Vec<String>,
     /// Whether a fused multiply-add is as fast as a multiplication, so that `a * b + c` is fused.
     pub has_fma: bool,
+    /// The work-items in a sub-group, unless a driver of another vendor chooses it.
+    pub sub_group_size: Option<u32>,
     /// Which target's overrides of the built-in library apply.
     pub flavour: Flavour,
 }

@@ -4,6 +4,7 @@
 //! `check` build a typed `tree`, folding constants as it goes, and `lower` turns what the kernels
 //! reach into IR. Nothing here does I/O, and deep source needs no large stack from the caller.
 
+mod attribute;
 mod check;
 mod compile;
 mod constant;

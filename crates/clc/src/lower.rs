@@ -127,7 +127,7 @@ impl Unit {
         }
         let mut function = ir::Function::new(name, &params, result);
         function.span = check.session.sources.ir_span(source.span, &mut module.files);
-        function.imported = source.body.is_none() && matches!(source.origin, Origin::Program);
+        function.imported = source.is_imported();
         function.exported = !function.imported && source.is_exported();
         (function.inlining, function.kernel) = (source.inlining, kernel);
         let is_imported = function.imported;

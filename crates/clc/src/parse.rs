@@ -6,17 +6,18 @@
 mod attribute;
 mod declaration;
 mod declarator;
+mod enumeration;
 mod expression;
 mod initializer;
 mod jump;
 mod keyword;
+mod record;
 mod specifier;
 mod statement;
-mod tag;
 mod type_operator;
 
 use self::jump::Flow;
-use self::keyword::Keyword;
+pub use self::keyword::Keyword;
 use crate::check::Checker;
 use crate::lex::{self, Pragma, PragmaKind, Punct, Symbol, Token, TokenKind};
 use crate::source::Span;
@@ -63,6 +64,8 @@ struct Parser<'a> {
     depth: usize,
     /// How many cases the ranges so far have added.
     ranged_cases: i128,
+    /// How many tokens have been read again for the ranges in designators.
+    repeated_tokens: usize,
     /// Whether the rest of the source has been skipped, so that errors mean nothing.
     gave_up: bool,
     flow: Flow,
@@ -70,18 +73,18 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn new(check: &'a mut Checker, tokens: &'a [Token], pragmas: &'a [Pragma]) -> Parser<'a> {
-        let (keyword, pack, flow) = Default::default();
         let mut parser = Parser {
             check,
             tokens,
             position: 0,
-            keyword,
+            keyword: None,
             pragmas,
-            pack,
+            pack: None,
             depth: 0,
             ranged_cases: 0,
+            repeated_tokens: 0,
             gave_up: false,
-            flow,
+            flow: Flow::default(),
         };
         parser.seek(0);
         parser
@@ -236,7 +239,9 @@ impl<'a> Parser<'a> {
 
     fn skip_item(&mut self, start: usize) {
         let error = self.position;
-        let (mut braces, mut parentheses, mut in_for_header) = (0, 0, false);
+        let mut braces = 0;
+        let mut parentheses = 0;
+        let mut in_for_header = false;
         self.seek(start);
         while !self.at_end() {
             if self.at(Punct::RightBrace) && braces == 0 && self.position >= error.max(start + 1) {
@@ -245,7 +250,10 @@ impl<'a> Parser<'a> {
             in_for_header |= self.keyword == Some(Keyword::For);
             let TokenKind::Punct(punct) = self.next().kind else { continue };
             match punct {
-                Punct::LeftBrace => (braces, in_for_header) = (braces + 1, false),
+                Punct::LeftBrace => {
+                    braces += 1;
+                    in_for_header = false;
+                }
                 Punct::RightBrace => braces = 0.max(braces - 1),
                 Punct::LeftParen => parentheses += 1,
                 Punct::RightParen => {

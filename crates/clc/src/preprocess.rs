@@ -16,6 +16,7 @@ mod macros;
 mod pragma;
 mod predefined;
 mod print;
+mod query;
 #[cfg(test)]
 mod tests;
 

@@ -28,6 +28,7 @@ pub struct Label(u32);
 entity_impl!(Label, "label");
 
 /// All that has been parsed: the user's source, and the built-ins that it has called for.
+#[derive(Default)]
 pub struct Program {
     pub types: Types,
     pub exprs: PrimaryMap<ExprId, Expr>,
@@ -40,9 +41,7 @@ pub struct Program {
 
 impl Program {
     pub fn new(address_bits: u32) -> Program {
-        let (exprs, variables, functions, labels, definitions) = Default::default();
-        let types = Types::new(address_bits);
-        Program { types, exprs, variables, functions, labels, definitions }
+        Program { types: Types::new(address_bits), ..Program::default() }
     }
 
     /// The alignment that a variable is given. Programs read arrays of scalars through pointers to
@@ -103,8 +102,13 @@ pub enum ExprKind {
     /// A compound literal within a function: the variable, freshly initialized.
     Literal(VariableId, Box<Initializer>),
     Dereference(ExprId),
-    /// What lies this many bytes into a struct or union, which need not be an lvalue.
-    Member(ExprId, u64),
+    /// What lies `offset` bytes into a struct or union, which need not be an lvalue.
+    Member {
+        record: ExprId,
+        offset: u64,
+        /// What `__alignof__` says of it.
+        align: u32,
+    },
     /// What lies a computed number of bytes into an array.
     Element(ExprId, ExprId),
     /// Some lanes of a vector lvalue, which is not itself a swizzle.
@@ -161,6 +165,13 @@ pub struct LabelHints {
 #[derive(Default)]
 pub struct Initializer {
     pub parts: Vec<(u64, Part)>,
+}
+
+impl Initializer {
+    /// One value, at the start of the object.
+    pub fn of(value: ExprId) -> Initializer {
+        Initializer { parts: vec![(0, Part::Value(value))] }
+    }
 }
 
 pub enum Part {
@@ -225,6 +236,11 @@ pub struct Function {
 }
 
 impl Function {
+    /// Whether the program declares it and leaves its definition to another unit.
+    pub fn is_imported(&self) -> bool {
+        self.body.is_none() && matches!(self.origin, Origin::Program)
+    }
+
     pub fn is_exported(&self) -> bool {
         self.kernel.is_some() || !(self.is_static || self.is_inline_only)
     }

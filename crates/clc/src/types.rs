@@ -133,6 +133,8 @@ pub struct Qualifiers {
     pub space: Option<AddressSpace>,
     /// The logarithm of the alignment that a typedef asked for.
     pub align_log: Option<u8>,
+    /// Whether `vector_size` made the type, so that a cast to it keeps the bits.
+    pub is_gnu_vector: bool,
 }
 
 impl Qualifiers {
@@ -152,7 +154,25 @@ impl Qualifiers {
             is_restrict: self.is_restrict || other.is_restrict,
             space: self.space.or(other.space),
             align_log: self.align_log.or(other.align_log),
+            is_gnu_vector: self.is_gnu_vector || other.is_gnu_vector,
         }
+    }
+
+    /// Whether both have the same space, and agree on `const` and `volatile`.
+    pub fn are_like(self, other: Qualifiers) -> bool {
+        let key = |q: Qualifiers| (q.space(), q.is_const, q.is_volatile);
+        key(self) == key(other)
+    }
+
+    /// Those that a value keeps when it is read, since they belong to its typedef.
+    pub fn of_value(self) -> Qualifiers {
+        let Qualifiers { align_log, is_gnu_vector, .. } = self;
+        Qualifiers { align_log, is_gnu_vector, ..Qualifiers::default() }
+    }
+
+    /// Takes on the alignment that an attribute asks for, even a lesser one.
+    pub fn align_to(&mut self, align: Option<u32>) {
+        self.align_log = align.map(|align| align.ilog2() as u8).or(self.align_log);
     }
 }
 
@@ -188,8 +208,12 @@ pub struct Array {
 }
 
 /// A struct or union.
+#[derive(Default)]
 pub struct Record {
     pub is_union: bool,
+    /// This and the next are what the attributes of any of its declarations ask for.
+    pub is_packed: bool,
+    pub least_align: u32,
     /// The tag, or else the first typedef name.
     pub name: Option<String>,
     pub fields: Vec<Field>,
@@ -206,9 +230,11 @@ pub struct Field {
     pub name: Option<Symbol>,
     pub ty: Qualified,
     pub offset: u64,
+    pub align: u32,
 }
 
 /// The derived types of one compilation.
+#[derive(Default)]
 pub struct Types {
     pub address_bits: u32,
     pub records: PrimaryMap<RecordId, Record>,
@@ -220,8 +246,7 @@ pub struct Types {
 
 impl Types {
     pub fn new(address_bits: u32) -> Types {
-        let (records, arrays, pointees, pointee_ids, array_ids) = Default::default();
-        Types { address_bits, records, arrays, pointees, pointee_ids, array_ids }
+        Types { address_bits, ..Types::default() }
     }
 
     pub fn size_type(&self) -> Type {
@@ -268,6 +293,26 @@ impl Types {
 
     pub fn array(&self, ty: Type) -> Option<Array> {
         if let Type::Array(id) = ty { Some(self.arrays[id]) } else { None }
+    }
+
+    /// Whether two types differ in no more than typedefs' attributes and lengths that are left out.
+    pub fn are_compatible(&self, mut a: Type, mut b: Type) -> bool {
+        while a != b {
+            (a, b) = match (a, b) {
+                (Type::Pointer(x), Type::Pointer(y)) => match [x, y].map(|id| self.pointees[id]) {
+                    [x, y] if x.qualifiers.are_like(y.qualifiers) => (x.ty, y.ty),
+                    _ => return false,
+                },
+                (Type::Array(x), Type::Array(y)) => match [x, y].map(|id| self.arrays[id]) {
+                    [x, y] if x.length.zip(y.length).is_none_or(|(m, n)| m == n) => {
+                        (x.element, y.element)
+                    }
+                    _ => return false,
+                },
+                _ => return false,
+            };
+        }
+        true
     }
 
     /// `None` for an incomplete type.

@@ -75,6 +75,7 @@ pub fn dialect(target: &Target) -> Dialect {
         extensions: offered(EXTENSIONS),
         features: offered(FEATURES),
         has_fma: target.has_fma(),
+        sub_group_size: (flavour != Flavour::Spirv).then(|| target.sub_group_size()),
         flavour,
     }
 }

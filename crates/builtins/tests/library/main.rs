@@ -25,6 +25,12 @@ fn exact_types_win() {
 }
 
 #[test]
+fn an_overload_that_is_nowhere_worse_wins_though_it_narrows() {
+    check("upsample(uchar, int)", "ushort upsample(uchar, uchar)");
+    check("upsample(short, long)", "int upsample(short, ushort)");
+}
+
+#[test]
 fn mixed_scalars_convert_as_operands_do() {
     check("max(int, uint)", "uint max(uint, uint)");
     check("min(ulong, int)", "ulong min(ulong, ulong)");

@@ -6,7 +6,7 @@ use super::{Checker, Meaning, Operator};
 use crate::lex::Symbol;
 use crate::source::Span;
 use crate::tree::{ExprId, ExprKind, Picks, Storage, UNSAFE_TO_SPECULATE, VariableId};
-use crate::types::{Element, Number, Qualified, Qualifiers, Type};
+use crate::types::{Element, Field, Number, Qualified, Qualifiers, Type};
 
 impl Checker {
     /// An identifier that is not called.
@@ -17,7 +17,7 @@ impl Checker {
             Some(Meaning::Constant(ty, bits)) => return self.constant(ty, bits, span),
             Some(Meaning::Unknown) => return self.invalid(span),
             Some(Meaning::Typedef(_)) => format!("'{text}' is a type, not a value"),
-            Some(Meaning::Function(_)) => {
+            Some(Meaning::Function) => {
                 format!("'{text}' can only be called: OpenCL C has no function pointers")
             }
             None => match (text, self.function) {
@@ -60,7 +60,7 @@ impl Checker {
                     self.program.variables[variable].needs_memory = true;
                     return;
                 }
-                ExprKind::Member(inner, _) | ExprKind::Element(inner, _) => inner,
+                ExprKind::Member { record: inner, .. } | ExprKind::Element(inner, _) => inner,
                 ExprKind::Swizzle(inner, _) | ExprKind::Lane(inner, _) => inner,
                 _ => return,
             };
@@ -181,37 +181,38 @@ impl Checker {
                 Err(message) => self.reject(span, &[], message),
             };
         }
-        let Some((member, mut offset)) = self.find_member(ty, name, span) else {
+        let Some(Field { ty: member, mut offset, align, .. }) = self.find_member(ty, name, span)
+        else {
             return self.invalid(span);
         };
         let cost = self.program[base].cost;
         let outer = self.program[base].qualifiers;
-        if let ExprKind::Member(inner, start) = self.program[base].kind {
-            (base, offset) = (inner, start + offset);
+        if let ExprKind::Member { record, offset: start, .. } = self.program[base].kind {
+            base = record;
+            offset += start;
         }
         // A member of a temporary can be read like any other, but not written.
         let outer = outer.unwrap_or(Qualifiers { is_const: true, ..Qualifiers::default() });
         let qualifiers = member.qualifiers.and(Qualifiers { align_log: None, ..outer });
-        self.place(ExprKind::Member(base, offset), Qualified { qualifiers, ..member }, span, cost)
+        let kind = ExprKind::Member { record: base, offset, align };
+        self.place(kind, Qualified { qualifiers, ..member }, span, cost)
     }
 
-    /// The type and offset of a member, which may lie within anonymous members.
-    pub fn find_member(
-        &mut self,
-        outer: Type,
-        name: Symbol,
-        span: Span,
-    ) -> Option<(Qualified, u64)> {
-        let (mut ty, mut offset, mut qualifiers) = (outer, 0, Qualifiers::default());
+    /// A member as `outer` sees it, through any anonymous members that it lies in.
+    pub fn find_member(&mut self, outer: Type, name: Symbol, span: Span) -> Option<Field> {
+        let mut ty = outer;
+        let mut offset = 0;
+        let mut qualifiers = Qualifiers::default();
         while let Type::Record(id) = ty
             && let record = &self.program.types.records[id]
             && let Some(&index) = record.by_name.get(&name)
         {
             let field = record.fields[index];
-            (ty, offset) = (field.ty.ty, offset + field.offset);
+            ty = field.ty.ty;
+            offset += field.offset;
             qualifiers = field.ty.qualifiers.and(qualifiers);
             if field.name.is_some() {
-                return Some((Qualified { ty, qualifiers }, offset));
+                return Some(Field { ty: Qualified { ty, qualifiers }, offset, ..field });
             }
         }
         let hint = match outer {

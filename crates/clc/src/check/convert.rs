@@ -3,6 +3,7 @@
 use manylane_ir::{AddressSpace, CastOp, Comparison, Op};
 
 use super::Checker;
+use super::overload::includes;
 use crate::source::Span;
 use crate::tree::{ExprId, ExprKind};
 use crate::types::{Element, Number, Qualified, Type, integer};
@@ -10,11 +11,6 @@ use crate::types::{Element, Number, Qualified, Type, integer};
 /// Whether a pointer into `from` converts to one into `to` without a cast.
 pub fn encloses(to: AddressSpace, from: AddressSpace) -> bool {
     to == from || to == AddressSpace::Generic && from != AddressSpace::Constant
-}
-
-/// The integer promotions.
-pub fn promoted(element: Element) -> Element {
-    if !element.is_float() && element.bits() < 32 { Element::Int } else { element }
 }
 
 /// The type of higher rank. [`Element`] is declared in order of rank.
@@ -52,7 +48,7 @@ impl Checker {
     pub fn promote(&mut self, id: ExprId) -> ExprId {
         let id = self.rvalue(id);
         match self.ty(id).as_scalar() {
-            Some(element) => self.convert_lanes(id, promoted(element)),
+            Some(element) => self.convert_lanes(id, element.promoted()),
             None => id,
         }
     }
@@ -163,6 +159,12 @@ impl Checker {
         let (from, span) = (self.ty(id), self.span(id));
         let hint = match (from, to) {
             _ if from == to => return id,
+            (Type::BOOL, Type::Number(to)) if to.lanes > 1 => {
+                // True is -1 in a vector. Clang makes it so in a vector of floats too.
+                let signed = Type::scalar(integer(to.element.bits(), true));
+                let mask = self.op(Op::Cast(CastOp::Sext), signed, &[id], span);
+                return self.convert_number(mask, to);
+            }
             (Type::Number(Number { lanes: 1, .. }), Type::Number(to)) => {
                 return self.convert_number(id, to);
             }
@@ -208,7 +210,7 @@ impl Checker {
         }
         if !self.pointees_agree(source.ty, target.ty) {
             self.warning(span, describe("changes the type that is pointed to"));
-        } else if had.is_const && !has.is_read_only() || had.is_volatile && !has.is_volatile {
+        } else if !includes(has, had) {
             self.warning(span, describe("drops a qualifier"));
         }
         self.repoint(id, to)
@@ -216,13 +218,7 @@ impl Checker {
 
     /// Whether pointers to these types convert to one another in silence.
     pub(super) fn pointees_agree(&self, a: Type, b: Type) -> bool {
-        let types = &self.program.types;
-        match (types.array(a), types.array(b)) {
-            (Some(a), Some(b)) if a.length.is_none() || b.length.is_none() => {
-                a.element == b.element
-            }
-            _ => a == b || a == Type::Void || b == Type::Void,
-        }
+        a == Type::Void || b == Type::Void || self.program.types.are_compatible(a, b)
     }
 
     /// Gives a pointer another pointer type, unchecked.
@@ -245,11 +241,6 @@ impl Checker {
         self.require_half(to, span);
         let hint = match (from, to) {
             _ if from == to => return id,
-            (Type::BOOL, Type::Number(to)) if to.lanes > 1 && !to.element.is_float() => {
-                // True sets every bit of a vector of integers.
-                let mask = self.op(Op::Cast(CastOp::Sext), Type::scalar(to.element), &[id], span);
-                return self.convert_number(mask, to);
-            }
             (Type::Number(Number { lanes: 1, .. }), Type::Number(_))
             | (Type::Pointer(_), Type::BOOL) => {
                 return self.convert(id, to);
@@ -274,6 +265,13 @@ impl Checker {
                     return self.repoint(id, to);
                 }
                 ": the address spaces differ".to_owned()
+            }
+            (_, Type::Record(union))
+                if let record = &self.program.types.records[union]
+                    && record.is_union
+                    && record.fields.iter().any(|field| field.ty.ty == from) =>
+            {
+                return self.union_of(id, to, span);
             }
             (Type::Number(from), Type::Number(to)) if from.lanes == to.lanes => {
                 format!("; use 'convert_{to}'")

@@ -9,7 +9,7 @@ use crate::tree::{
     Definition, ExprId, ExprKind, Initializer, Part, Statement, Storage, UNSAFE_TO_SPECULATE,
     Variable, VariableId,
 };
-use crate::types::{Qualified, Type};
+use crate::types::{Element, Qualified, Type};
 
 /// The most bytes that the initializers of a program's static objects may reach, in all.
 pub const MAX_STATIC_BYTES: u64 = 256 << 20;
@@ -19,7 +19,13 @@ pub const MAX_STATIC_BYTES: u64 = 256 << 20;
 pub struct Attributes {
     pub align: Option<u32>,
     pub packed: bool,
+    /// A type of the kind and width that `mode` names.
+    pub mode: Option<Element>,
+    /// It waits here until the type that it qualifies is known.
+    pub space: Option<AddressSpace>,
     pub overloadable: bool,
+    pub gnu_inline: bool,
+    pub internal_linkage: bool,
     pub inlining: Inlining,
     pub unroll: Unroll,
     pub vector: Option<VectorExtent>,
@@ -64,9 +70,18 @@ pub struct Declaration {
     pub storage: StorageClass,
     pub is_inline: bool,
     pub is_kernel: bool,
+    /// Whether it says `__auto_type`, which is `void` until the initializer has been read.
+    pub is_deduced: bool,
     pub attributes: Attributes,
     /// The type that the specifiers gave, and how they named it.
     pub base: (Type, Option<Alias>),
+}
+
+impl Declaration {
+    /// Whether other translation units cannot name what it declares.
+    pub fn is_internal(&self) -> bool {
+        self.storage == StorageClass::Static || self.attributes.internal_linkage
+    }
 }
 
 impl Checker {
@@ -76,9 +91,7 @@ impl Checker {
             self.error(span, "OpenCL C has no function types");
             ty = Type::Error.into();
         }
-        if let Some(align) = declaration.attributes.align {
-            ty.qualifiers.align_log = Some(align.ilog2() as u8);
-        }
+        ty.qualifiers.align_to(declaration.attributes.align);
         if let Type::Record(id) = ty.ty {
             let record = &mut self.program.types.records[id];
             record.name.get_or_insert_with(|| self.session.symbols[name].to_owned());
@@ -127,7 +140,7 @@ impl Checker {
                 id
             }
             _ => {
-                let exported = has_linkage && class != StorageClass::Static;
+                let exported = has_linkage && !declaration.is_internal();
                 self.add_variable(
                     name,
                     span,
@@ -313,6 +326,12 @@ impl Checker {
         self.variable(id, span)
     }
 
+    /// GNU C's cast of a value to a union that has a member of its type.
+    pub(super) fn union_of(&mut self, value: ExprId, union: Type, span: Span) -> ExprId {
+        let literal = self.compound_literal(union.into(), Initializer::of(value), span);
+        self.rvalue(literal)
+    }
+
     /// Evaluates an rvalue once, for an expression that `build` makes of two uses of it.
     pub(super) fn with_value(
         &mut self,
@@ -330,8 +349,7 @@ impl Checker {
             self.rvalue(variable)
         });
         let result = build(self, uses);
-        let initializer = Initializer { parts: vec![(0, Part::Value(value))] };
-        let statements = vec![Statement::Declare(id, Some(Box::new(initializer)))];
+        let statements = vec![Statement::Declare(id, Some(Box::new(Initializer::of(value))))];
         self.node(ExprKind::Block(statements, Some(result)), self.ty(result), span)
     }
 }

@@ -77,14 +77,15 @@ impl Checker {
             id
         });
         let earlier = self.names.ordinary.find_here(name).map(|binding| binding.meaning);
-        if !matches!(earlier, Some(Meaning::Function(_))) {
-            self.bind(name, Meaning::Function(id), span);
+        if !matches!(earlier, Some(Meaning::Function)) {
+            self.bind(name, Meaning::Function, span);
         }
 
         let function = &mut self.program.functions[id];
-        function.is_static |= declaration.storage == StorageClass::Static;
-        function.is_inline_only &=
-            declaration.is_inline && declaration.storage != StorageClass::Extern;
+        function.is_static |= declaration.is_internal();
+        // GNU C89 gives `inline` and `extern inline` each other's meaning.
+        let is_extern = declaration.storage == StorageClass::Extern;
+        function.is_inline_only &= declaration.is_inline && is_extern == attributes.gnu_inline;
         if attributes.inlining != Inlining::Auto {
             function.inlining = attributes.inlining;
         }

@@ -2,13 +2,83 @@
 //! and Clang that real programs use.
 
 use manylane_builtins as builtins;
-use manylane_ir::{Access, AddressSpace, Op, UnaryOp};
+use manylane_ir::{Access, AddressSpace, CastOp, Op, UnaryOp, eval};
+use smallvec::SmallVec;
 
-use super::Checker;
-use crate::lex::Symbol;
+use super::{Checker, library};
+use crate::lex::{Symbol, literal};
 use crate::source::Span;
 use crate::tree::{ExprId, ExprKind};
-use crate::types::{Element, Qualified, Type};
+use crate::types::{Element, Qualified, Type, integer, lane_type};
+
+/// A built-in function that is checked here, and not declared in the library.
+#[derive(Clone, Copy)]
+enum Intrinsic {
+    Printf,
+    Expect,
+    /// It yields its first argument, of which the others promise something.
+    Annotated,
+    /// A promise that we make no use of.
+    Assume,
+    ConstantP,
+    Line,
+    Infinity(Element),
+    Nan {
+        element: Element,
+        is_quiet: bool,
+    },
+    ShuffleVector,
+    Copy,
+    Fill,
+    /// Unlike the library's functions, this and the next fold to constants.
+    CountBits(UnaryOp, Element),
+    SwapBytes(u32),
+}
+
+impl Intrinsic {
+    fn named(name: &str) -> Option<Intrinsic> {
+        use Intrinsic::*;
+        let name = if name == "printf" { name } else { name.strip_prefix("__builtin_")? };
+        Some(match name {
+            "printf" => Printf,
+            "expect" | "expect_with_probability" => Expect,
+            "unpredictable" | "assume_aligned" => Annotated,
+            "assume" | "unreachable" => Assume,
+            "constant_p" => ConstantP,
+            "LINE" => Line,
+            "shufflevector" => ShuffleVector,
+            "memcpy" | "memcpy_inline" | "memmove" => Copy,
+            "memset" | "memset_inline" => Fill,
+            "bswap16" => SwapBytes(16),
+            "bswap32" => SwapBytes(32),
+            "bswap64" => SwapBytes(64),
+            _ => return Intrinsic::with_type_suffix(name),
+        })
+    }
+
+    /// Those whose names end in a letter for their type, as `nanf` and `clzl` do.
+    fn with_type_suffix(name: &str) -> Option<Intrinsic> {
+        use Element::*;
+        let floats = [("", Double), ("f", Float), ("f16", Half)];
+        let integers = [("", Uint), ("s", Ushort), ("l", Ulong), ("ll", Ulong)];
+        floats.into_iter().chain(integers).find_map(|(suffix, element)| {
+            Some(match (name.strip_suffix(suffix)?, element.is_float()) {
+                ("inf" | "huge_val", true) => Intrinsic::Infinity(element),
+                ("nan", true) => Intrinsic::Nan { element, is_quiet: true },
+                ("nans", true) => Intrinsic::Nan { element, is_quiet: false },
+                ("clz", false) => Intrinsic::CountBits(UnaryOp::Clz, element),
+                ("ctz", false) => Intrinsic::CountBits(UnaryOp::Ctz, element),
+                ("popcount", false) => Intrinsic::CountBits(UnaryOp::Popcount, element),
+                _ => return None,
+            })
+        })
+    }
+}
+
+/// Whether a program can call this function without declaring it.
+pub fn is_builtin(name: &str) -> bool {
+    library::is_public(name) || Intrinsic::named(name).is_some()
+}
 
 impl Checker {
     /// A call, on rvalues, of a name that the program has not declared.
@@ -18,8 +88,9 @@ impl Checker {
         arguments: &[ExprId],
         span: Span,
     ) -> ExprId {
-        if let Some(call) = self.call_builtin(name, arguments, false, span) {
-            return call;
+        let types: SmallVec<[Type; 4]> = arguments.iter().map(|&id| self.ty(id)).collect();
+        if let Some(builtin) = self.resolve_builtin(name, &types, false) {
+            return self.call_builtin(builtin, arguments, span);
         }
         let text = self.session.symbols.shared(name);
         let bits = self.config.address_bits;
@@ -27,53 +98,78 @@ impl Checker {
         if let (Some(builtins::Type::Number(to)), &[operand]) = (target, arguments) {
             return self.reinterpret(operand, Type::Number(to), span);
         }
-        match (&*text, arguments) {
-            ("printf", &[format, ref values @ ..]) => self.print(format, values, span),
-            ("__builtin_expect", &[value, expected]) => match self.program.integer(expected) {
-                Some(expected)
-                    if self.ty(value).is_integer() && !self.program.is_constant(value) =>
-                {
-                    let value = self.promote(value);
-                    self.node(ExprKind::Expected(value, expected != 0), self.ty(value), span)
-                }
-                _ => value,
-            },
-            ("__builtin_assume", [_]) | ("__builtin_unreachable", []) => {
-                self.node(ExprKind::Block(Vec::new(), None), Type::Void, span)
+        match Intrinsic::named(&text).map(|intrinsic| self.intrinsic(intrinsic, arguments, span)) {
+            Some(Some(call)) => call,
+            None if target.is_none() && !self.is_in_library(name) => self.undeclared(name, span),
+            _ => {
+                let call = self.spell_call(name, types.into_iter());
+                self.reject(span, &[], format!("no overload fits '{call}'"))
             }
-            ("__builtin_constant_p", &[value]) => {
+        }
+    }
+
+    /// `None` if the arguments do not fit.
+    fn intrinsic(&mut self, which: Intrinsic, arguments: &[ExprId], span: Span) -> Option<ExprId> {
+        use Intrinsic::*;
+        Some(match (which, arguments) {
+            (Printf, &[format, ref values @ ..]) => self.print(format, values, span),
+            (Expect, &[value, expected]) => {
+                self.expect(value, self.program.integer(expected), span)
+            }
+            (Expect, &[value, _, _]) => self.expect(value, None, span),
+            (Annotated, &[value, ..]) => value,
+            (Assume, [] | [_]) => self.node(ExprKind::Block(Vec::new(), None), Type::Void, span),
+            (ConstantP, &[value]) => {
                 self.constant(Type::INT, self.program.is_constant(value).into(), span)
             }
-            ("__builtin_inff" | "__builtin_huge_valf", []) => {
-                self.constant(Type::FLOAT, f32::INFINITY.to_bits().into(), span)
+            (Line, []) => {
+                let line = self.session.sources.position(span)?.line;
+                self.constant(Type::UINT, line.into(), span)
             }
-            ("__builtin_inf" | "__builtin_huge_val", []) => {
-                self.constant(Type::DOUBLE, f64::INFINITY.to_bits(), span)
+            (Infinity(element), []) => {
+                self.constant(Type::scalar(element), infinity(element), span)
             }
-            ("__builtin_nanf", [_]) => self.constant(Type::FLOAT, 0x7fc0_0000, span),
-            ("__builtin_nan", [_]) => self.constant(Type::DOUBLE, 0x7ff8 << 48, span),
-            ("__builtin_shufflevector", &[a, b, ref picks @ ..]) => {
-                self.shuffle_vectors([a, b], picks, span)
+            (Nan { element, is_quiet }, &[text]) => {
+                let bits = nan(element, is_quiet, self.program.string(text)?)?;
+                self.constant(Type::scalar(element), bits, span)
             }
-            ("__builtin_memcpy" | "__builtin_memmove", &[target, source, size])
-                if self.ty(source).is_pointer() =>
-            {
+            (ShuffleVector, &[a, b, ref picks @ ..]) => self.shuffle_vectors([a, b], picks, span),
+            (Copy, &[target, source, size]) if self.ty(source).is_pointer() => {
                 self.write_bytes(Op::Copy(Access::aligned(1)), [target, source, size], span)
             }
-            ("__builtin_memset", &[target, byte, size]) => {
+            (Fill, &[target, byte, size]) => {
                 let byte = self.convert(byte, Type::CHAR);
                 self.write_bytes(Op::Fill(Access::aligned(1)), [target, byte, size], span)
             }
-            (_, &[value]) if let Some((op, ty)) = bit_count(&text) => {
-                let value = self.convert(value, ty);
-                let count = self.op(Op::Unary(op), ty, &[value], span);
+            (CountBits(op, element), &[value]) => {
+                let value = self.convert(value, Type::scalar(element));
+                let count = self.op(Op::Unary(op), Type::scalar(element), &[value], span);
                 self.convert(count, Type::INT)
             }
-            _ if self.is_builtin(name) || target.is_some() || &*text == "printf" => {
-                let call = self.spell_call(name, arguments.iter().map(|&id| self.ty(id)));
-                self.reject(span, &[], format!("no overload fits '{call}'"))
+            (SwapBytes(bits), &[value]) => {
+                let ty = Type::scalar(integer(bits, false));
+                let picks: Vec<u8> = (0..bits as u8 / 8).rev().collect();
+                let value = self.convert(value, ty);
+                let bytes =
+                    self.reinterpret(value, Type::vector(Element::Uchar, bits as u8 / 8), span);
+                let swapped = self.pick_lanes(bytes, &picks, span);
+                self.reinterpret(swapped, ty, span)
             }
-            _ => self.undeclared(name, span),
+            _ => return None,
+        })
+    }
+
+    /// `__builtin_expect`, whose result is a `long`.
+    fn expect(&mut self, value: ExprId, expected: Option<i128>, span: Span) -> ExprId {
+        // A test is widened in one step, so that a branch on the result finds it again.
+        let is_test = matches!(self.as_op(value), Some((Op::Cast(CastOp::Zext), _)));
+        let value = self.widened_flags(value).filter(|_| is_test).unwrap_or(value);
+        let value = self.convert(value, Type::scalar(Element::Long));
+        match expected {
+            Some(expected) if !self.program.is_constant(value) => {
+                self.node(ExprKind::Expected(value, expected != 0), self.ty(value), span)
+            }
+            _ => value,
         }
     }
 
@@ -144,16 +240,23 @@ impl Checker {
     }
 }
 
-/// What `__builtin_popcountl` and its kin count, and in what type.
-fn bit_count(name: &str) -> Option<(UnaryOp, Type)> {
-    let stem = name.strip_prefix("__builtin_")?;
-    let (stem, element) = match stem.strip_suffix("ll").or(stem.strip_suffix('l')) {
-        Some(stem) => (stem, Element::Ulong),
-        None => (stem, Element::Uint),
+fn infinity(element: Element) -> u64 {
+    eval::float_to_bits(lane_type(element), f64::INFINITY)
+}
+
+/// The bits of a NaN whose payload is the integer in `text`, which may be empty.
+fn nan(element: Element, is_quiet: bool, text: &[u8]) -> Option<u64> {
+    let payload = match literal::number(
+        str::from_utf8(text).ok().filter(|text| !text.is_empty()).unwrap_or("0"),
+    ) {
+        Ok(literal::Number::Integer { value, .. }) => value,
+        _ => return None,
     };
-    let op = stem
-        .parse()
-        .ok()
-        .filter(|op| matches!(op, UnaryOp::Clz | UnaryOp::Ctz | UnaryOp::Popcount));
-    Some((op?, Type::scalar(element)))
+    let quiet_bit = 1 << (infinity(element).trailing_zeros() - 1);
+    let fraction = match payload % quiet_bit {
+        payload if is_quiet => quiet_bit | payload,
+        0 => quiet_bit / 2,
+        payload => payload,
+    };
+    Some(infinity(element) | fraction)
 }

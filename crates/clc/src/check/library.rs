@@ -31,6 +31,11 @@ pub struct Overload {
     op: Option<Op>,
 }
 
+/// Whether the library has a function of this name for programs to call.
+pub fn is_public(name: &str) -> bool {
+    builtins::is_builtin(name) && !name.starts_with("__ml_")
+}
+
 impl Checker {
     /// Runs `read` as if on a file of the library.
     pub fn in_library<T>(&mut self, read: impl FnOnce(&mut Checker) -> T) -> T {
@@ -43,21 +48,24 @@ impl Checker {
     }
 
     /// Whether the library has a function of this name that this source may call.
-    pub(super) fn is_builtin(&self, name: Symbol) -> bool {
+    pub(super) fn is_in_library(&self, name: Symbol) -> bool {
         let name = &self.session.symbols[name];
-        builtins::is_builtin(name) && (self.language.is_library || !name.starts_with("__ml_"))
+        is_public(name) || self.language.is_library && builtins::is_builtin(name)
     }
 
-    /// The call, if some overload takes these rvalues; with `exactly`, as they are.
+    /// Whether the source so far calls a built-in that lets it tell the size of its sub-groups.
+    pub fn calls_sub_group_functions(&self) -> bool {
+        let mut resolved = self.library.calls.iter().filter(|(_, overload)| overload.is_some());
+        resolved.any(|(&(name, _), _)| self.session.symbols[name].contains("sub_group"))
+    }
+
     pub(super) fn call_builtin(
         &mut self,
-        name: Symbol,
+        overload: Overload,
         arguments: &[ExprId],
-        exactly: bool,
         span: Span,
-    ) -> Option<ExprId> {
-        let types: SmallVec<[Type; 4]> = arguments.iter().map(|&id| self.ty(id)).collect();
-        let Overload { function, op } = self.resolve_builtin(name, &types, exactly)?;
+    ) -> ExprId {
+        let Overload { function, op } = overload;
         let Function { ref params, mut result, .. } = self.program.functions[function];
         let params = params.clone();
         let convert = |(&id, to): (&ExprId, Type)| match to {
@@ -66,23 +74,30 @@ impl Checker {
         };
         let converted: Box<[ExprId]> = arguments.iter().zip(params).map(convert).collect();
         if converted.iter().any(|&id| self.ty(id) == Type::Error) {
-            return Some(self.invalid(span));
+            return self.invalid(span);
         }
         // `to_global` and its kin keep what their argument points to.
         let pointee = |ty| self.program.types.pointee(ty);
-        if let (Some(to), Some(from)) = (pointee(result), types.first().copied().and_then(pointee))
+        if let (Some(to), Some(from)) =
+            (pointee(result), arguments.first().and_then(|&id| pointee(self.ty(id))))
         {
             let qualifiers = Qualifiers { space: to.qualifiers.space, ..from.qualifiers };
             result = self.program.types.pointer_to(Qualified { qualifiers, ..from });
         }
-        Some(match op {
+        match op {
             Some(op) => self.op(op, result, &converted, span),
             None => self.node(ExprKind::Call(function, converted), result, span),
-        })
+        }
     }
 
-    fn resolve_builtin(&mut self, name: Symbol, types: &[Type], exactly: bool) -> Option<Overload> {
-        self.is_builtin(name).then_some(())?;
+    /// The overload that takes arguments of these types; with `exactly`, as they are.
+    pub(super) fn resolve_builtin(
+        &mut self,
+        name: Symbol,
+        types: &[Type],
+        exactly: bool,
+    ) -> Option<Overload> {
+        self.is_in_library(name).then_some(())?;
         let key = (name, types.iter().map(|&ty| self.export_type(ty)).collect::<Option<Types>>()?);
         let overload = self.library.calls.get(&key).cloned().unwrap_or_else(|| {
             let builtin = builtins::resolve(&self.session.symbols[name], &key.1, &self.config);
@@ -132,7 +147,7 @@ impl Checker {
     pub fn adopt_builtin_prototypes(&mut self) {
         for id in self.program.functions.keys() {
             let function = &self.program.functions[id];
-            if function.body.is_some() || !matches!(function.origin, Origin::Program) {
+            if !function.is_imported() {
                 continue;
             }
             let (name, params, result) = (function.name, function.params.clone(), function.result);

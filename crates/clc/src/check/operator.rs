@@ -4,7 +4,7 @@ use manylane_ir::{BinaryOp, CastOp, Comparison, Op, UnaryOp};
 use strum::Display;
 
 use super::Checker;
-use super::convert::{encloses, higher, promoted};
+use super::convert::{encloses, higher};
 use crate::lex::Punct;
 use crate::source::Span;
 use crate::tree::{ExprId, ExprKind, UNSAFE_TO_SPECULATE};
@@ -150,7 +150,7 @@ impl Checker {
     fn balance(&mut self, operands: [ExprId; 2]) -> Option<([ExprId; 2], Number)> {
         let (a, b) = (self.ty(operands[0]).number()?, self.ty(operands[1]).number()?);
         let common = match (a.lanes, b.lanes) {
-            (1, 1) => Number { element: promoted(higher(a.element, b.element)), lanes: 1 },
+            (1, 1) => Number { element: higher(a.element, b.element).promoted(), lanes: 1 },
             (_, 1) if self.widens_to(operands[1], a.element) => a,
             (1, _) if self.widens_to(operands[0], b.element) => b,
             _ if a == b => a,

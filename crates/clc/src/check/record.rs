@@ -48,15 +48,7 @@ impl Checker {
     pub fn add_record(&mut self, is_union: bool, tag: Option<Symbol>) -> RecordId {
         let keyword = if is_union { "union" } else { "struct" };
         let name = tag.map(|tag| format!("{keyword} {}", &self.session.symbols[tag]));
-        let (fields, by_name) = Default::default();
-        self.program.types.records.push(Record {
-            is_union,
-            name,
-            fields,
-            by_name,
-            is_begun: false,
-            layout: None,
-        })
+        self.program.types.records.push(Record { is_union, name, ..Record::default() })
     }
 
     /// Lays out a struct or union. `pack` is the limit that a pragma has put on alignment.
@@ -64,15 +56,14 @@ impl Checker {
         &mut self,
         id: RecordId,
         members: &[Member],
-        attributes: &Attributes,
         pack: Option<u32>,
         span: Span,
     ) {
-        let is_union = self.program.types.records[id].is_union;
-        let mut layout = Layout { size: 0, align: attributes.align.unwrap_or(1) };
+        let Record { is_union, is_packed, least_align, .. } = self.program.types.records[id];
+        let mut layout = Layout { size: 0, align: least_align.max(1) };
         for (index, member) in members.iter().enumerate() {
             let ty = self.member_type(member, index + 1 == members.len());
-            let is_packed = attributes.packed || member.attributes.packed;
+            let is_packed = is_packed || member.attributes.packed;
             let natural = if is_packed { 1 } else { self.program.types.align_of(ty) };
             let align =
                 natural.max(member.attributes.align.unwrap_or(1)).min(pack.unwrap_or(u32::MAX));
@@ -87,7 +78,7 @@ impl Checker {
             };
             self.member_names += names.len();
             let record = &mut records[id];
-            record.fields.push(Field { name: member.name, ty, offset });
+            record.fields.push(Field { name: member.name, ty, offset, align });
             let repeats =
                 names.into_iter().filter(|&name| record.by_name.insert(name, index).is_some());
             if let Some(name) = repeats.min() {

@@ -13,8 +13,8 @@ use crate::types::{Qualified, RecordId, Type};
 #[derive(Clone, Copy)]
 pub enum Meaning {
     Variable(VariableId),
-    /// The first of the functions with this name.
-    Function(FunctionId),
+    /// One or more of [`Names::functions`].
+    Function,
     Typedef(Qualified),
     Constant(Type, u64),
     /// An error has been reported on this name.
@@ -25,7 +25,18 @@ pub enum Meaning {
 #[derive(Clone, Copy)]
 pub enum Tag {
     Record(RecordId),
-    Enum(Type),
+    Enum(Enumeration),
+}
+
+/// What the declarations of an enum have said so far.
+#[derive(Clone, Copy)]
+pub struct Enumeration {
+    pub ty: Qualified,
+    /// The position of the token `enum` that first declared it.
+    pub first_mention: usize,
+    pub is_defined: bool,
+    pub is_packed: bool,
+    pub align: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +95,8 @@ impl<T: Copy> Scopes<T> {
 pub struct Names {
     pub ordinary: Scopes<Meaning>,
     pub tags: Scopes<Tag>,
+    /// For each label that `__label__` has declared, a name that is unique in its function.
+    pub local_labels: Scopes<Symbol>,
     /// The functions of each name, whichever scope declared them.
     pub(super) functions: rustc_hash::FxHashMap<Symbol, Vec<FunctionId>>,
     /// The variables that `extern` can refer to.
@@ -98,12 +111,14 @@ impl Checker {
     pub fn open_scope(&mut self) {
         self.names.ordinary.open();
         self.names.tags.open();
+        self.names.local_labels.open();
         self.names.first_variables.push(self.program.variables.next_key());
     }
 
     pub fn close_scope(&mut self) {
         self.names.ordinary.close();
         self.names.tags.close();
+        self.names.local_labels.close();
         if let Some(first) = self.names.first_variables.pop() {
             self.take_unskipped(first);
         }
@@ -145,6 +160,7 @@ impl Checker {
         if let "false" | "true" = name {
             return Some(Meaning::Constant(Type::BOOL, (name == "true").into()));
         }
+        let name = if let "_Float16" | "__fp16" = name { "half" } else { name };
         let ty = builtins::Type::named(name, self.config.address_bits)?;
         Some(Meaning::Typedef(Type::plain(ty)?.into()))
     }

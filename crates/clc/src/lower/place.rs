@@ -80,7 +80,7 @@ impl Lowering<'_> {
                 let pointer = self.value(pointer);
                 self.memory_at(pointer, Qualified { ty: expr.ty, qualifiers })
             }
-            ExprKind::Member(record, offset) => {
+            ExprKind::Member { record, offset, .. } => {
                 let record = self.memory(record);
                 self.offset(record, offset)
             }

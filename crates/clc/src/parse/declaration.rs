@@ -4,16 +4,23 @@ use super::keyword::Keyword;
 use super::{Parser, Result};
 use crate::check::{Declaration, StorageClass};
 use crate::lex::{Punct, Symbol};
-use crate::tree::{Body, FunctionId};
+use crate::tree::{Body, FunctionId, Initializer};
+use crate::types::Qualified;
 
 impl Parser<'_> {
     pub(super) fn external_declaration(&mut self) -> Result<()> {
         self.obey_pragmas();
-        if self.eat(Punct::Semicolon) { Ok(()) } else { self.declaration() }
+        let start = self.past_attributes(0);
+        if !self.ahead(start).is(Punct::Semicolon) {
+            return self.declaration();
+        }
+        self.seek(self.position + start + 1);
+        Ok(())
     }
 
     /// declaration: specifiers (declarator (`=` initializer)? `,`?)* `;` | specifiers declarator block
     pub(super) fn declaration(&mut self) -> Result<()> {
+        while self.eat_keyword(Keyword::Extension) {}
         if self.static_assertion()? {
             return Ok(());
         }
@@ -25,6 +32,7 @@ impl Parser<'_> {
             let declaration = self.declarator(&specifiers)?;
             match &declaration.params {
                 _ if declaration.name == Symbol::EMPTY => return Err(self.expected("a name")),
+                _ if declaration.is_deduced => self.deduced_variable(declaration)?,
                 _ if declaration.storage == StorageClass::Typedef => {
                     self.check.declare_typedef(&declaration)
                 }
@@ -52,6 +60,28 @@ impl Parser<'_> {
         let ty = self.check.program.variables[id].ty.ty;
         let initializer = if self.eat(Punct::Eq) { Some(self.initializer(ty)?) } else { None };
         let statement = self.check.define_variable(id, initializer, declaration.span);
+        self.flow.statements.extend(statement);
+        Ok(())
+    }
+
+    /// The rest of a declaration with `__auto_type`: `=` assignment
+    fn deduced_variable(&mut self, mut declaration: Declaration) -> Result<()> {
+        let span = declaration.span;
+        let is_variable =
+            declaration.params.is_none() && declaration.storage != StorageClass::Typedef;
+        if !is_variable || !self.eat(Punct::Eq) {
+            return Err(self.fail(span, "'__auto_type' needs a variable with an initializer"));
+        }
+        let value = self.assignment()?;
+        let from_typedef = self.type_of(value).qualifiers.of_value();
+        let value = self.check.rvalue(value);
+        let ty = self.check.ty(value);
+        if declaration.ty.ty.is_pointer() && !ty.is_pointer() {
+            self.check.reject(span, &[ty], "the initializer is not a pointer");
+        }
+        declaration.ty = Qualified { ty, qualifiers: declaration.ty.qualifiers.and(from_typedef) };
+        let id = self.check.declare_variable(&declaration);
+        let statement = self.check.define_variable(id, Some((Initializer::of(value), ty)), span);
         self.flow.statements.extend(statement);
         Ok(())
     }

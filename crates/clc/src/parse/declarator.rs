@@ -1,5 +1,6 @@
 //! Declarators, parameter lists and type names.
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::keyword::Keyword;
@@ -23,7 +24,10 @@ impl Parser<'_> {
     pub(super) fn type_name(&mut self) -> Result<Qualified> {
         let specifiers = self.specifiers()?;
         let declaration = self.declarator(&specifiers)?;
-        if declaration.name != Symbol::EMPTY || declaration.storage != StorageClass::Plain {
+        if declaration.is_deduced
+            || declaration.name != Symbol::EMPTY
+            || declaration.storage != StorageClass::Plain
+        {
             Err(self.fail(declaration.span, "expected a type, not a declaration"))
         } else if declaration.params.is_some() {
             Err(self.fail(declaration.span, "OpenCL C has no function types"))
@@ -36,8 +40,9 @@ impl Parser<'_> {
     pub(super) fn declarator(&mut self, specifiers: &Declaration) -> Result<Declaration> {
         let mut declaration = specifiers.clone();
         let derivations = self.derivations(&mut declaration)?;
-        self.attributes(&mut declaration.attributes)?;
+        self.apply_mode(&mut declaration.ty.ty, &declaration.attributes, declaration.span);
         if let Some(extent) = declaration.attributes.vector {
+            declaration.ty.qualifiers.is_gnu_vector = matches!(extent, VectorExtent::Bytes(_));
             declaration.ty.ty = self.vector_type(declaration.ty.ty, extent, declaration.span);
         }
         for (derivation, span) in derivations {
@@ -55,15 +60,19 @@ impl Parser<'_> {
                 Derivation::Function(params) => declaration.params = Some(params),
             }
         }
+        let space = declaration.attributes.space.take();
+        self.set_space(&mut declaration.ty.qualifiers.space, space, declaration.span);
         Ok(declaration)
     }
 
     fn vector_type(&mut self, scalar: Type, extent: VectorExtent, span: Span) -> Type {
         let vector =
             scalar.as_scalar().filter(|&element| element != Element::Bool).and_then(|element| {
+                let size = element.bits() / 8;
                 let lanes = match extent {
                     VectorExtent::Lanes(lanes) => lanes,
-                    VectorExtent::Bytes(bytes) => bytes / (element.bits() / 8),
+                    VectorExtent::Bytes(bytes) if bytes % size == 0 => bytes / size,
+                    VectorExtent::Bytes(_) => return None,
                 };
                 matches!(lanes, 2..=4 | 8 | 16).then(|| Type::vector(element, lanes as u8))
             });
@@ -78,17 +87,20 @@ impl Parser<'_> {
         let mut derivations = Derivations::new();
         self.attributes(&mut declaration.attributes)?;
         while self.at(Punct::Star) {
-            let (span, mut qualifiers) = (self.next().span, Qualifiers::default());
+            let span = self.next().span;
+            let mut qualifiers = Qualifiers::default();
             self.qualifiers(&mut qualifiers, &mut declaration.attributes)?;
             derivations.push((Derivation::Pointer(qualifiers), span));
         }
         let mut inner = Derivations::new();
         if let Some(name) = self.peek_name() {
-            (declaration.name, declaration.span) = (name, self.next().span);
+            declaration.name = name;
+            declaration.span = self.next().span;
+            self.entity_attributes(&mut declaration.attributes)?;
         } else if self.at(Punct::Caret) {
             return Err(self.refuse_block());
         } else if self.at(Punct::LeftParen)
-            && !self.starts_type(1)
+            && !self.starts_type(self.past_attributes(1))
             && !self.ahead(1).is(Punct::RightParen)
         {
             inner = self
@@ -96,9 +108,12 @@ impl Parser<'_> {
         }
         let first_suffix = derivations.len();
         loop {
+            self.attributes(&mut declaration.attributes)?;
             let span = self.span();
             let suffix = if self.eat(Punct::LeftBracket) {
                 Derivation::Array(self.array_length(declaration)?)
+            } else if self.at_old_style_params() {
+                Derivation::Function(self.nested(Self::old_style_params)?)
             } else if self.at(Punct::LeftParen) {
                 let name = declaration.name;
                 Derivation::Function(
@@ -160,5 +175,43 @@ impl Parser<'_> {
             }
         }
         Ok(params)
+    }
+
+    /// Whether a list of names comes next, and then a declaration, as in K&R C.
+    fn at_old_style_params(&self) -> bool {
+        let is_name =
+            |distance| self.ahead(distance).identifier().is_some() && !self.starts_type(distance);
+        let mut distance = 1;
+        while is_name(distance) && self.ahead(distance + 1).is(Punct::Comma) {
+            distance += 2;
+        }
+        self.at(Punct::LeftParen)
+            && is_name(distance)
+            && self.ahead(distance + 1).is(Punct::RightParen)
+            && self.starts_type(self.past_attributes(distance + 2))
+    }
+
+    /// old-style-params: `(` name (`,` name)* `)` (specifiers declarator (`,` declarator)* `;`)+
+    fn old_style_params(&mut self) -> Result<Vec<Declaration>> {
+        let mut names = Vec::new();
+        while !self.next().is(Punct::RightParen) {
+            names.push(self.name()?);
+        }
+        let mut declared = FxHashMap::default();
+        while !self.at(Punct::LeftBrace) {
+            let specifiers = self.specifiers()?;
+            loop {
+                let mut param = self.declarator(&specifiers)?;
+                self.check.adjust_param(&mut param);
+                declared.insert(param.name, param);
+                if !self.eat(Punct::Comma) {
+                    break;
+                }
+            }
+            self.expect(Punct::Semicolon)?;
+        }
+        let params = names.iter().map(|name| declared.remove(&name.symbol));
+        let params = params.collect::<Option<_>>().filter(|_| declared.is_empty());
+        params.ok_or_else(|| self.fail(names[0].span, "these names differ from those declared"))
     }
 }

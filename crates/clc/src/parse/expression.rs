@@ -119,6 +119,7 @@ impl Parser<'_> {
 
     /// unary: unary-operator unary | `(` type-name `)` unary | sizeof operand | postfix
     pub(super) fn unary(&mut self) -> Result<ExprId> {
+        use Keyword::{Alignof, Countof, Sizeof, VecStep, VectorElements};
         use Punct::*;
         self.nested(|parser| {
             let span = parser.span();
@@ -142,7 +143,7 @@ impl Parser<'_> {
                         _ => parser.check.unary(punct, operand, span),
                     })
                 }
-                (_, Some(keyword @ (Keyword::Sizeof | Keyword::Alignof | Keyword::VecStep))) => {
+                (_, Some(keyword @ (Sizeof | Alignof | VecStep | VectorElements | Countof))) => {
                     parser.next();
                     parser.measure(keyword, span)
                 }
@@ -178,13 +179,21 @@ impl Parser<'_> {
             && !self.starts_type(1)
             && !self.ahead(1).is(Punct::LeftBrace)
         {
-            return self.vector_literal(vector, span);
+            return self.vector_literal(vector, ty, span);
         }
         let operand = self.unary()?;
-        Ok(self.check.cast(operand, ty.ty, span))
+        Ok(self.cast(operand, ty, span))
     }
 
-    fn vector_literal(&mut self, vector: Number, span: Span) -> Result<ExprId> {
+    fn cast(&mut self, operand: ExprId, to: Qualified, span: Span) -> ExprId {
+        if to.qualifiers.is_gnu_vector && to.ty.as_vector().is_some() {
+            self.check.reinterpret(operand, to.ty, span)
+        } else {
+            self.check.cast(operand, to.ty, span)
+        }
+    }
+
+    fn vector_literal(&mut self, vector: Number, written: Qualified, span: Span) -> Result<ExprId> {
         let parts = self.arguments()?;
         if let [only] = parts[..]
             && let ty = self.check.ty(only)
@@ -193,7 +202,7 @@ impl Parser<'_> {
         {
             // This is a cast after all, as in `(float4)(pointer)->x`.
             let operand = self.postfix(only)?;
-            return Ok(self.check.cast(operand, Type::Number(vector), span));
+            return Ok(self.cast(operand, written, span));
         }
         let literal = self.check.vector(vector, &parts, false, span);
         self.postfix(literal)

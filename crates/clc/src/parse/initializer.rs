@@ -4,8 +4,11 @@ use rustc_hash::FxHashMap;
 
 use super::{MAX_NESTING, Parser, Reported, Result};
 use crate::lex::{Punct, TokenKind};
-use crate::tree::{ExprId, Initializer, Part};
+use crate::tree::{ExprId, ExprKind, Initializer, Part};
 use crate::types::{Array, Element, MAX_OBJECT_SIZE, Type};
+
+/// The most tokens that are read again for the ranges of one program.
+const MAX_REPEATED_TOKENS: usize = 1 << 23;
 
 /// A member or element of an aggregate, which may be one past the last.
 #[derive(Clone, Copy)]
@@ -22,6 +25,19 @@ struct Parts {
     reach: u64,
     /// The member that each union, by its offset and type, was last given a value through.
     members: FxHashMap<(u64, Type), u64>,
+}
+
+/// GNU C's `[first ... last] = value`. Such an item is read once for each element that it names.
+#[derive(Default)]
+struct Ranges {
+    /// The position of the item's first token.
+    start: usize,
+    /// How many expressions the program had before this reading.
+    first_node: usize,
+    /// The readings so far.
+    done: i128,
+    /// The product of the ranges' lengths.
+    total: i128,
 }
 
 impl Parts {
@@ -127,7 +143,12 @@ impl Parser<'_> {
     }
 
     fn at_designator(&self) -> bool {
-        self.at(Punct::Dot) || self.at(Punct::LeftBracket)
+        self.at(Punct::Dot) || self.at(Punct::LeftBracket) || self.at_old_style_designator()
+    }
+
+    /// `member: value`, as GNU C once had it.
+    fn at_old_style_designator(&self) -> bool {
+        self.ahead(1).is(Punct::Colon) && self.peek_name().is_some()
     }
 
     /// The lanes of a vector. Inner braces, as in the host's `{{1, 2}}`, mean nothing.
@@ -176,17 +197,26 @@ impl Parser<'_> {
     fn aggregate_items(&mut self, ty: Type, offset: u64, parts: &mut Parts) -> Result<u64> {
         // The cursors after the first stand for braces that were left out.
         let mut path = vec![Cursor { aggregate: ty, offset, index: 0 }];
-        let (mut count, mut length, mut has_excess) = (0, 0, false);
-        while self.has_item(count) {
+        let mut count = 0;
+        let mut length = 0;
+        let mut has_excess = false;
+        let mut ranges = Ranges::default();
+        while self.repeat_item(&mut ranges)? || self.has_item(count) {
             count += 1;
             if self.at_designator() {
-                self.designation(&mut path)?;
+                self.designation(&mut path, &mut ranges)?;
             }
             while path.len() > 1 && self.target(&path).is_none() {
                 path.pop();
                 self.advance(&mut path);
             }
             let Some((inner, offset)) = self.target(&path) else {
+                if let Type::Record(id) = ty
+                    && path[0].index < self.check.program.types.records[id].fields.len() as u64
+                    && !(self.at(Punct::LeftBrace) && self.ahead(1).is(Punct::RightBrace))
+                {
+                    return Err(self.fail(self.span(), "a flexible array cannot be initialized"));
+                }
                 self.excess_item(ty, !std::mem::replace(&mut has_excess, true))?;
                 continue;
             };
@@ -268,13 +298,58 @@ impl Parser<'_> {
         };
     }
 
-    /// designation: (`.` name | `[` constant `]`)+ `=`
-    fn designation(&mut self, path: &mut Vec<Cursor>) -> Result<()> {
+    /// Goes back to the start of the item that has just been read, if its ranges have more to do.
+    fn repeat_item(&mut self, ranges: &mut Ranges) -> Result<bool> {
+        ranges.done += 1;
+        if ranges.done >= ranges.total {
+            *ranges = Ranges::default();
+            return Ok(false);
+        }
+        let span = self.tokens[ranges.start].span;
+        let tokens = self.position - ranges.start;
+        self.repeated_tokens += tokens;
+        let room = MAX_REPEATED_TOKENS.saturating_sub(self.repeated_tokens) / tokens;
+        if ranges.total - ranges.done > room as i128 {
+            return Err(self.stop(format!("ranges repeat more than {MAX_REPEATED_TOKENS} tokens")));
+        }
+        use ExprKind::{Assign, Call, Op, Update};
+        let mut nodes = self.check.program.exprs.values().as_slice()[ranges.first_node..].iter();
+        if nodes.any(|node| match &node.kind {
+            Op(op, _) => !op.is_pure(),
+            kind => matches!(kind, Assign(..) | Update { .. } | Call(..)),
+        }) {
+            return Err(self.fail(span, "the value for a range cannot call or assign"));
+        }
+        self.seek(ranges.start);
+        Ok(true)
+    }
+
+    /// constant (`...` constant)?, as the index that this reading of the item is for.
+    fn designated_index(&mut self, ranges: &mut Ranges) -> Result<i128> {
+        let first = self.integer_constant("a designator")?.ok_or(Reported)?;
+        if !self.eat(Punct::Ellipsis) {
+            return Ok(first);
+        }
+        let span = self.span();
+        let length = self.integer_constant("a designator")?.ok_or(Reported)? - first + 1;
+        if length < 1 {
+            return Err(self.fail(span, "this range is empty"));
+        }
+        let index = first + ranges.done / ranges.total % length;
+        ranges.total = ranges.total.saturating_mul(length);
+        Ok(index)
+    }
+
+    /// designation: (`.` name | `[` constant (`...` constant)? `]`)+ `=`? | name `:`
+    fn designation(&mut self, path: &mut Vec<Cursor>, ranges: &mut Ranges) -> Result<()> {
         let Cursor { aggregate: mut ty, mut offset, .. } = path[0];
         path.clear();
+        let first_node = self.check.program.exprs.len();
+        *ranges = Ranges { start: self.position, first_node, done: ranges.done, total: 1 };
         while self.at_designator() {
-            let (span, outer) = (self.span(), ty);
-            if self.eat(Punct::Dot) {
+            let span = self.span();
+            let outer = ty;
+            if self.at_old_style_designator() || self.eat(Punct::Dot) {
                 let name = self.name()?;
                 self.check.find_member(ty, name.symbol, name.span).ok_or(Reported)?;
                 // Each anonymous member on the way is a step of its own.
@@ -290,7 +365,7 @@ impl Parser<'_> {
                 }
             } else {
                 self.next();
-                let index = self.integer_constant("a designator")?.ok_or(Reported)?;
+                let index = self.designated_index(ranges)?;
                 self.expect(Punct::RightBracket)?;
                 let is_array = matches!(ty, Type::Array(_));
                 let index = u64::try_from(index).ok().filter(|_| is_array).unwrap_or(u64::MAX);
@@ -303,6 +378,7 @@ impl Parser<'_> {
                 )
             })?;
         }
-        self.expect(Punct::Eq)
+        _ = self.eat(Punct::Eq) || self.eat(Punct::Colon);
+        Ok(())
     }
 }

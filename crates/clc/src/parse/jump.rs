@@ -23,8 +23,8 @@ pub struct Flow {
     pub continue_to: Option<Label>,
     switch: Option<Switch>,
     named: FxHashMap<Symbol, NamedLabel>,
-    /// The position of each `goto`'s name.
-    gotos: Vec<usize>,
+    /// The position of each `goto`'s name, and the label that it means.
+    gotos: Vec<(usize, Symbol)>,
     /// The labels of the statement expression that is being read.
     enclosed: Vec<Symbol>,
 }
@@ -58,14 +58,14 @@ impl Parser<'_> {
     /// Checks a function's jumps, and yields its statements.
     pub(super) fn finish_flow(&mut self) -> Vec<Statement> {
         let Flow { statements, named, gotos, .. } = mem::take(&mut self.flow);
-        for position in gotos {
+        for (position, label) in gotos {
             let Token { symbol, span, .. } = self.tokens[position];
-            if named[&symbol].defined_at.is_none() {
+            if named[&label].defined_at.is_none() {
                 self.fail(
                     span,
                     format!("there is no label '{}'", &self.check.session.symbols[symbol]),
                 );
-            } else if !named[&symbol].reach.contains(&position) {
+            } else if !named[&label].reach.contains(&position) {
                 self.fail(span, "'goto' cannot enter a statement expression");
             }
         }
@@ -101,6 +101,7 @@ impl Parser<'_> {
                 self.case(None, &mut shared, span);
             } else if let (Some(name), true) = (self.peek_name(), self.ahead(1).is(Punct::Colon)) {
                 self.next();
+                let name = self.unique_label(name);
                 let named = self.named_label(name);
                 let label = named.label;
                 if let Some(earlier) = named.defined_at.replace(span) {
@@ -127,6 +128,23 @@ impl Parser<'_> {
             return Err(self.fail(span, message));
         }
         Ok(first..last + 1)
+    }
+
+    /// __label__ name (`,` name)* `;`
+    pub(super) fn local_labels(&mut self) -> Result<()> {
+        self.next();
+        loop {
+            let name = self.name()?;
+            let unique = self.check.session.symbols.intern(&self.position.to_string());
+            self.check.names.local_labels.bind(name.symbol, unique, name.span);
+            if !self.eat(Punct::Comma) {
+                return self.semicolon();
+            }
+        }
+    }
+
+    fn unique_label(&self, name: Symbol) -> Symbol {
+        self.check.names.local_labels.find(name).map_or(name, |binding| binding.meaning)
     }
 
     fn named_label(&mut self, name: Symbol) -> &mut NamedLabel {
@@ -198,7 +216,8 @@ impl Parser<'_> {
             }
             _ => {
                 let name = self.name()?.symbol;
-                self.flow.gotos.push(self.position - 1);
+                let name = self.unique_label(name);
+                self.flow.gotos.push((self.position - 1, name));
                 Ok(self.named_label(name).label)
             }
         };

@@ -9,9 +9,13 @@ pub enum Keyword {
     Union,
     Enum,
     Typeof,
+    TypeofUnqual,
+    AutoType,
     Const,
     Volatile,
     Restrict,
+    /// A qualifier of pointers that changes nothing.
+    Nullability,
     Space(AddressSpace),
     Access(ImageAccess),
     Typedef,
@@ -39,15 +43,21 @@ pub enum Keyword {
     Goto,
     Return,
     StaticAssert,
+    LocalLabel,
 
     Sizeof,
     Alignof,
     VecStep,
+    VectorElements,
+    Countof,
     Generic,
     Extension,
     AsType,
     ConvertVector,
     Offsetof,
+    BitCast,
+    ChooseExpr,
+    TypesCompatible,
 }
 
 /// The words that combine into an arithmetic type or `void`.
@@ -83,6 +93,9 @@ impl Keyword {
             "union" => Union,
             "enum" => Enum,
             "typeof" | "__typeof" | "__typeof__" => Typeof,
+            "__typeof_unqual" | "__typeof_unqual__" => TypeofUnqual,
+            "__auto_type" => AutoType,
+            "_Nonnull" | "_Nullable" | "_Null_unspecified" => Nullability,
             "const" | "__const" | "__const__" => Const,
             "volatile" | "__volatile" | "__volatile__" => Volatile,
             "restrict" | "__restrict" | "__restrict__" => Restrict,
@@ -118,14 +131,20 @@ impl Keyword {
             "goto" => Goto,
             "return" => Return,
             "_Static_assert" => StaticAssert,
+            "__label__" => LocalLabel,
             "sizeof" => Sizeof,
             "_Alignof" | "__alignof" | "__alignof__" => Alignof,
             "vec_step" => VecStep,
+            "__builtin_vectorelements" => VectorElements,
+            "_Countof" => Countof,
             "_Generic" => Generic,
             "__extension__" => Extension,
             "__builtin_astype" => AsType,
             "__builtin_convertvector" => ConvertVector,
             "__builtin_offsetof" => Offsetof,
+            "__builtin_bit_cast" => BitCast,
+            "__builtin_choose_expr" => ChooseExpr,
+            "__builtin_types_compatible_p" => TypesCompatible,
             _ => return None,
         })
     }
@@ -135,6 +154,9 @@ impl Keyword {
         use Keyword::*;
         matches!(self, Word(_) | Struct | Union | Enum | Typeof | Const | Volatile | Restrict)
             || matches!(self, Space(_) | Access(_) | Typedef | Extern | Static | Inline | Kernel)
-            || matches!(self, Ignored | Attribute | Alignas | Unsupported(_))
+            || matches!(
+                self,
+                TypeofUnqual | AutoType | Ignored | Attribute | Alignas | Unsupported(_)
+            )
     }
 }

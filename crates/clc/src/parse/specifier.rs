@@ -33,21 +33,31 @@ impl Parser<'_> {
             storage: StorageClass::Plain,
             is_inline: false,
             is_kernel: false,
+            is_deduced: false,
             attributes: Attributes::default(),
             base: (Type::Error, None),
         };
         let mut words = SmallVec::<[Basic; 4]>::new();
-        let (mut named, mut alias, mut access) = (None, None, None);
+        let mut named = None;
+        let mut alias = None;
+        let mut access = None;
         let mut qualifiers = Qualifiers::default();
+        self.entity_attributes(&mut declaration.attributes)?;
         loop {
             self.qualifiers(&mut qualifiers, &mut declaration.attributes)?;
-            let (span, has_type) = (self.span(), named.is_some() || !words.is_empty());
+            let span = self.span();
+            let has_type = named.is_some() || !words.is_empty();
             match self.keyword {
                 Some(Word(word)) if named.is_none() => words.push(word),
-                Some(Struct | Union | Enum | Typeof) | None if !has_type => {
+                Some(Struct | Union | Enum | Typeof | TypeofUnqual) | None if !has_type => {
                     let (ty, name) = self.nested(Self::named_type)?;
-                    (named, alias) = (Some(ty), name);
+                    named = Some(ty);
+                    alias = name;
                     continue;
+                }
+                Some(AutoType) if !has_type => {
+                    named = Some(Type::Void.into());
+                    declaration.is_deduced = true;
                 }
                 Some(Word(_) | Struct | Union | Enum) => {
                     return Err(self.fail(span, "there is already a type; is a ';' missing?"));
@@ -73,9 +83,7 @@ impl Parser<'_> {
             self.next();
         }
         let base = named.unwrap_or_else(|| self.basic_type(&mut words, declaration.span).into());
-        if base.qualifiers.space.zip(qualifiers.space).is_some_and(|(a, b)| a != b) {
-            self.check.error(declaration.span, "the type already has an address space");
-        }
+        self.set_space(&mut qualifiers.space, base.qualifiers.space, declaration.span);
         let ty = self.available(base.ty, access, declaration.span);
         declaration.ty = Qualified { ty, qualifiers: qualifiers.and(base.qualifiers) };
         declaration.base = (ty, alias);
@@ -90,19 +98,31 @@ impl Parser<'_> {
     ) -> Result<()> {
         loop {
             self.attributes(attributes)?;
+            self.set_space(&mut qualifiers.space, attributes.space.take(), self.span());
             match self.keyword {
                 Some(Keyword::Const) => qualifiers.is_const = true,
                 Some(Keyword::Volatile) => qualifiers.is_volatile = true,
                 Some(Keyword::Restrict) => qualifiers.is_restrict = true,
                 Some(Keyword::Space(space)) => {
-                    if qualifiers.space.replace(space).is_some_and(|earlier| earlier != space) {
-                        self.check.error(self.span(), "the type already has an address space");
-                    }
+                    self.set_space(&mut qualifiers.space, Some(space), self.span())
                 }
+                Some(Keyword::Nullability) => {}
                 _ => return Ok(()),
             }
             self.next();
         }
+    }
+
+    pub(super) fn set_space(
+        &mut self,
+        space: &mut Option<AddressSpace>,
+        new: Option<AddressSpace>,
+        span: Span,
+    ) {
+        if new.is_some() && space.is_some() && new != *space {
+            self.check.error(span, "the type already has an address space");
+        }
+        *space = new.or(*space);
     }
 
     /// A type specifier that is not made of [`Basic`] words.
@@ -110,11 +130,14 @@ impl Parser<'_> {
         match self.keyword {
             Some(Keyword::Struct | Keyword::Union) => return Ok((self.record()?.into(), None)),
             Some(Keyword::Enum) => {
-                return self.enumeration().map(|(ty, tag)| (ty.into(), tag.map(Alias::Enum)));
+                return self.enumeration().map(|(ty, tag)| (ty, tag.map(Alias::Enum)));
             }
-            Some(_) => {
+            Some(keyword) => {
                 self.next();
                 let mut ty = self.typeof_operand()?;
+                if keyword == Keyword::TypeofUnqual {
+                    ty.qualifiers = ty.qualifiers.of_value();
+                }
                 ty.qualifiers.space.take_if(|&mut space| space == AddressSpace::Private);
                 return Ok((ty, None));
             }

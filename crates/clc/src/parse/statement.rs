@@ -46,10 +46,13 @@ impl Parser<'_> {
     /// Yields whether the statement is an expression.
     fn statement(&mut self) -> Result<bool> {
         self.nested(|parser| {
-            if parser.labels()? && parser.at(Punct::RightBrace) {
-                return Ok(false);
+            let mut unroll = parser.loop_hint(Unroll::Auto)?;
+            while parser.labels()? {
+                unroll = parser.loop_hint(unroll)?;
+                if parser.at(Punct::RightBrace) {
+                    return Ok(false);
+                }
             }
-            let unroll = parser.loop_hint()?;
             match parser.keyword {
                 Some(Keyword::If) => parser.if_statement()?,
                 Some(Keyword::For) => parser.scoped(|parser| parser.for_loop(unroll))?,
@@ -57,6 +60,7 @@ impl Parser<'_> {
                 Some(Keyword::Do) => parser.do_loop(unroll)?,
                 Some(Keyword::Switch) => parser.switch()?,
                 Some(Keyword::Break | Keyword::Continue | Keyword::Goto) => parser.jump()?,
+                Some(Keyword::LocalLabel) => parser.local_labels()?,
                 Some(Keyword::Return) => parser.return_statement()?,
                 _ if parser.at(Punct::LeftBrace) => _ = parser.scoped(Self::block)?,
                 _ => return parser.simple_statement(),
@@ -75,7 +79,7 @@ impl Parser<'_> {
         // Two names in a row can only be a declaration, even if the first is no type.
         let is_misspelled = self.ahead(1).identifier().is_some()
             && self.peek_name().is_some_and(|name| self.check.meaning(name).is_none());
-        if self.starts_type(0) || self.keyword == Some(Keyword::StaticAssert) || is_misspelled {
+        if self.at_declaration() || is_misspelled {
             return self.declaration().map(|()| false);
         }
         if self.eat(Punct::Semicolon) {
@@ -87,21 +91,20 @@ impl Parser<'_> {
         self.semicolon().map(|()| true)
     }
 
-    /// What a pragma or attribute asks of the loop that follows.
-    fn loop_hint(&mut self) -> Result<Unroll> {
-        let unroll = self.obey_pragmas().map_or(Unroll::Auto, |count| self.unroll_count(count));
+    fn at_declaration(&self) -> bool {
+        let start = self.past_attributes(0);
+        self.starts_type(start) || self.keyword_ahead(start) == Some(Keyword::StaticAssert)
+    }
+
+    /// What a pragma or attribute asks of the loop that follows, or else `earlier`.
+    fn loop_hint(&mut self, earlier: Unroll) -> Result<Unroll> {
+        let unroll = self.obey_pragmas().map_or(earlier, |count| self.unroll_count(count));
         let mut attributes = Attributes { unroll, ..Attributes::default() };
-        let start = self.position;
-        if self.keyword == Some(Keyword::Attribute) {
-            while self.eat_keyword(Keyword::Attribute) && self.at(Punct::LeftParen) {
-                self.skip_arguments()?;
-            }
-            // Those of a declaration are read with its specifiers.
-            let declares = self.starts_type(0);
-            self.seek(start);
-            if !declares {
-                self.attributes(&mut attributes)?;
-            }
+        // Those of a declaration are read with its specifiers.
+        let has_attributes =
+            self.keyword == Some(Keyword::Attribute) || self.at_bracketed_attributes(0);
+        if has_attributes && !self.at_declaration() {
+            self.entity_attributes(&mut attributes)?;
         }
         Ok(attributes.unroll)
     }

@@ -5,10 +5,12 @@ use super::{Parser, Result};
 use crate::lex::Punct;
 use crate::source::Span;
 use crate::tree::{ExprId, ExprKind};
-use crate::types::{Qualified, Type};
+use crate::types::{Array, Qualified, Type};
 
 impl Parser<'_> {
     /// operand: `(` type-name `)` | unary
+    ///
+    /// A variable or member gives its type the alignment that it was declared with.
     fn type_or_operand(&mut self) -> Result<Qualified> {
         let span = self.span();
         let operand = if self.at(Punct::LeftParen) && self.starts_type(1) {
@@ -21,7 +23,14 @@ impl Parser<'_> {
         } else {
             self.unary()?
         };
-        Ok(self.type_of(operand))
+        let mut ty = self.type_of(operand);
+        let program = &self.check.program;
+        ty.qualifiers.align_to(match program[operand].kind {
+            ExprKind::Variable(id) => Some(program.variables[id].align),
+            ExprKind::Member { align, .. } => Some(align),
+            _ => None,
+        });
+        Ok(ty)
     }
 
     /// What follows `typeof`: `(` (type-name | expression) `)`
@@ -32,22 +41,16 @@ impl Parser<'_> {
         })
     }
 
-    fn type_of(&self, operand: ExprId) -> Qualified {
-        let program = &self.check.program;
-        let mut qualifiers = program[operand].qualifiers.unwrap_or_default();
-        if let ExprKind::Variable(id) = program[operand].kind
-            && let variable = &program.variables[id]
-            && variable.align > program.types.align_of(variable.ty)
-        {
-            qualifiers.align_log = Some(variable.align.ilog2() as u8);
-        }
-        Qualified { ty: program[operand].ty, qualifiers }
+    pub(super) fn type_of(&self, operand: ExprId) -> Qualified {
+        let expr = &self.check.program[operand];
+        Qualified { ty: expr.ty, qualifiers: expr.qualifiers.unwrap_or_default() }
     }
 
-    /// What follows `sizeof`, `_Alignof` or `vec_step`.
+    /// What follows `sizeof`, `_Alignof`, `vec_step` and their kin.
     pub(super) fn measure(&mut self, keyword: Keyword, span: Span) -> Result<ExprId> {
         let qualified = self.type_or_operand()?;
-        let (ty, types) = (qualified.ty, &self.check.program.types);
+        let ty = qualified.ty;
+        let types = &self.check.program.types;
         let layout = types
             .layout(if ty == Type::Void { Type::CHAR } else { ty })
             .filter(|_| ty != Type::Error);
@@ -56,7 +59,15 @@ impl Parser<'_> {
             (Keyword::Alignof, Some(_), _) => {
                 self.check.size(types.align_of(qualified).into(), span)
             }
-            (_, _, Some(number)) => {
+            (Keyword::Countof, ..)
+                if let Some(Array { length: Some(length), .. }) = types.array(ty) =>
+            {
+                self.check.size(length, span)
+            }
+            (Keyword::VectorElements, _, Some(number)) => {
+                self.check.size(number.lanes.into(), span)
+            }
+            (Keyword::VecStep, _, Some(number)) => {
                 self.check.constant(Type::INT, number.lanes.next_power_of_two().into(), span)
             }
             _ => self.check.reject(
@@ -73,6 +84,9 @@ impl Parser<'_> {
             Some(Keyword::AsType) => Self::as_type,
             Some(Keyword::ConvertVector) => Self::convert_vector,
             Some(Keyword::Offsetof) => Self::offset_of,
+            Some(Keyword::BitCast) => Self::bit_cast,
+            Some(Keyword::ChooseExpr) => Self::choose_expr,
+            Some(Keyword::TypesCompatible) => Self::types_compatible,
             Some(Keyword::Generic) => Self::generic_selection,
             _ => return Err(self.expected("an expression")),
         };
@@ -95,6 +109,31 @@ impl Parser<'_> {
         self.value_and_type().map(|(value, to)| self.check.convert_vector(value, to, span))
     }
 
+    /// type-name `,` assignment
+    fn bit_cast(&mut self, span: Span) -> Result<ExprId> {
+        let to = self.type_name()?.ty;
+        self.expect(Punct::Comma)?;
+        self.assignment().map(|value| self.check.reinterpret(value, to, span))
+    }
+
+    /// constant `,` assignment `,` assignment
+    fn choose_expr(&mut self, _: Span) -> Result<ExprId> {
+        let choice = self.integer_constant("the choice")?;
+        self.expect(Punct::Comma)?;
+        let first = self.assignment()?;
+        self.expect(Punct::Comma)?;
+        self.assignment().map(|second| if choice == Some(0) { second } else { first })
+    }
+
+    /// type-name `,` type-name
+    fn types_compatible(&mut self, span: Span) -> Result<ExprId> {
+        let first = self.type_name()?.ty;
+        self.expect(Punct::Comma)?;
+        let second = self.type_name()?.ty;
+        let answer = self.check.program.types.are_compatible(first, second);
+        Ok(self.check.constant(Type::INT, answer.into(), span))
+    }
+
     /// type-name `,` name (`.` name | `[` expression `]`)*
     fn offset_of(&mut self, span: Span) -> Result<ExprId> {
         let record = self.type_name()?;
@@ -109,19 +148,29 @@ impl Parser<'_> {
         Ok(self.check.cast(address, self.check.program.types.size_type(), span))
     }
 
-    /// assignment (`,` (type-name | default) `:` assignment)+
+    /// (assignment | type-name) (`,` (type-name | default) `:` assignment)+
     fn generic_selection(&mut self, span: Span) -> Result<ExprId> {
-        let control = self.assignment()?;
-        let control = self.check.rvalue(control);
-        let ty = self.check.ty(control);
-        let (mut chosen, mut default) = (None, None);
+        let Qualified { ty, qualifiers } = if self.starts_type(0) {
+            self.type_name()?
+        } else {
+            let control = self.assignment()?;
+            let control = self.check.rvalue(control);
+            self.check.ty(control).into()
+        };
+        let mut chosen = None;
+        let mut default = None;
         while self.eat(Punct::Comma) {
             let case =
-                if self.eat_keyword(Keyword::Default) { None } else { Some(self.type_name()?.ty) };
+                if self.eat_keyword(Keyword::Default) { None } else { Some(self.type_name()?) };
             self.expect(Punct::Colon)?;
             let value = Some(self.assignment()?);
             match case {
-                Some(case) if case == ty => chosen = value,
+                Some(case)
+                    if case.qualifiers.are_like(qualifiers)
+                        && self.check.program.types.are_compatible(case.ty, ty) =>
+                {
+                    chosen = value
+                }
                 Some(_) => {}
                 None => default = value,
             }

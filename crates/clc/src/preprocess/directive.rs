@@ -23,7 +23,8 @@ impl Preprocessor<'_> {
                 let line = [vec![name], self.rest_of_line()?].concat();
                 self.renumber(line, name.span)?;
             }
-            "include" => self.include(name.span)?,
+            "include" => self.include(false, name.span)?,
+            "include_next" => self.include(true, name.span)?,
             "if" | "ifdef" | "ifndef" => {
                 let conditional = Conditional { span: name.span, taken: false, seen_else: false };
                 self.file().conditionals.push(conditional);

@@ -58,17 +58,22 @@ impl<'a> Headers<'a> {
     }
 }
 
-/// A header's name, and whether it was in quotes.
-type Request = (String, bool);
+/// A header that the program asks for.
+struct Request {
+    name: String,
+    is_quoted: bool,
+    /// Whether the search starts after the directory of the file that asks, as for `#include_next`.
+    is_next: bool,
+}
 
 impl Preprocessor<'_> {
-    pub(super) fn include(&mut self, directive: Span) -> Result<()> {
+    pub(super) fn include(&mut self, is_next: bool, directive: Span) -> Result<()> {
         let (file, symbols) = self.file_and_symbols();
         let written = file.header_name(symbols);
         let rest = self.rest_of_line()?;
         let line = written.map_or(rest, |name| vec![name]);
         let span = line.first().map_or(directive, |first| first.span);
-        let request = self.request(line, span)?;
+        let request = self.request(line, is_next, span)?;
         self.headers.count += 1;
         if self.files.len() > MAX_NESTING {
             return self.stop(span, format!("includes nest more than {MAX_NESTING} deep"));
@@ -76,7 +81,7 @@ impl Preprocessor<'_> {
             return self.stop(span, format!("the program has more than {MAX_INCLUDES} includes"));
         }
         let Some((path, text)) = self.find(&request, span)? else {
-            return self.stop(span, format!("'{}' was not found", request.0));
+            return self.stop(span, format!("'{}' was not found", request.name));
         };
         if self.headers.once.contains(&identity(&path, &text)) {
             // The comparison has read it.
@@ -85,8 +90,13 @@ impl Preprocessor<'_> {
         self.open(path.to_string_lossy().into(), text, span)
     }
 
-    pub(super) fn has_include(&mut self, operand: Vec<Token>, span: Span) -> Result<bool> {
-        let request = self.request(operand, span)?;
+    pub(super) fn has_include(
+        &mut self,
+        operand: Vec<Token>,
+        is_next: bool,
+        span: Span,
+    ) -> Result<bool> {
+        let request = self.request(operand, is_next, span)?;
         Ok(self.find(&request, span)?.is_some())
     }
 
@@ -96,7 +106,7 @@ impl Preprocessor<'_> {
         self.headers.once.insert(identity);
     }
 
-    fn request(&mut self, tokens: Vec<Token>, span: Span) -> Result<Request> {
+    fn request(&mut self, tokens: Vec<Token>, is_next: bool, span: Span) -> Result<Request> {
         let tokens = self.expand_list(tokens, span)?;
         let text = match &tokens[..] {
             [name, ..] if name.kind == TokenKind::String => self.text_of(&[*name])?,
@@ -106,20 +116,24 @@ impl Preprocessor<'_> {
             _ => return self.stop(span, "expected \"file\" or <file>"),
         };
         // Backslashes come from programs that were written on Windows.
-        Ok((text[1..text.len() - 1].replace('\\', "/"), text.starts_with('"')))
+        let name = text[1..text.len() - 1].replace('\\', "/");
+        Ok(Request { name, is_quoted: text.starts_with('"'), is_next })
     }
 
     /// Looks beside the including file (for a name in quotes), then in the `-I` directories, and
     /// then in the working directory.
     fn find(
         &mut self,
-        (name, quoted): &Request,
+        Request { name, is_quoted, is_next }: &Request,
         span: Span,
     ) -> Result<Option<(PathBuf, Arc<str>)>> {
         let includer = self.file().name.clone();
+        let includer = Path::new(&*includer);
         let beside =
-            Path::new(&*includer).parent().filter(|parent| *quoted && *parent != Path::new(""));
+            includer.parent().filter(|parent| *is_quoted && !is_next && *parent != Path::new(""));
         let listed = self.options.include_directories.iter().map(PathBuf::as_path);
+        let own = listed.clone().rposition(|directory| *is_next && includer.starts_with(directory));
+        let listed = listed.skip(own.map_or(0, |own| own + 1));
         let directories = beside.into_iter().chain(listed).chain([Path::new("")]);
         let paths: Vec<_> = directories.map(|directory| directory.join(name)).collect();
         for path in paths.iter().map(|path| normalized(path)) {

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::expand::FrameKind;
 use super::macros::Binding;
 use super::{Preprocessor, Result};
+use crate::attribute::Attribute;
 use crate::lex::{Pragma, PragmaKind, Punct, Symbol, Token, TokenKind};
 use crate::source::{Origin, Span};
 
@@ -89,6 +90,33 @@ impl Preprocessor<'_> {
             }
             ["clang", "fp", "contract", "(", state, ..] => PragmaKind::Contract(state != "off"),
             ["pack", ..] => PragmaKind::Pack(self.pack(&line[1..], span)?),
+            ["options", "align", "=", mode] | ["align", "=", mode] => {
+                let stacks = &mut self.pragma_stacks;
+                if mode == "reset" {
+                    stacks.pack = stacks.packs.pop().flatten();
+                } else {
+                    stacks.packs.push(stacks.pack);
+                    stacks.pack = (mode == "packed").then_some(1);
+                }
+                PragmaKind::Pack(stacks.pack)
+            }
+            ["clang", "attribute", ..] => {
+                let line = self.expand_list(line.to_vec(), span)?;
+                let mut named =
+                    line.iter().filter_map(|token| Attribute::named(self.spelling(token)));
+                if !named.all(Attribute::is_hint) {
+                    self.error(
+                        span,
+                        "this pragma is not supported; put the attribute on each declaration",
+                    );
+                }
+                return Ok(());
+            }
+            ["GCC", "error", ..] => {
+                let message = self.text_of(&line[2..])?;
+                self.error(span, message);
+                return Ok(());
+            }
             ["once"] => {
                 self.mark_once();
                 return Ok(());

@@ -1,10 +1,14 @@
 //! The predefined macros. Each is defined when its name is first met, so the rest cost nothing.
 
+use manylane_builtins::constant;
+
 use super::expand::escaped;
 use super::macros::{Macro, MacroKind};
+use super::query::Query;
 use super::{Preprocessor, Result};
 use crate::lex::{self, Symbol, Token, TokenKind};
 use crate::source::Span;
+use crate::types::integer;
 
 /// A macro whose value depends on where it is used.
 #[derive(Clone, Copy, PartialEq)]
@@ -12,7 +16,8 @@ pub enum Computed {
     File,
     Line,
     Counter,
-    HasInclude,
+    IncludeLevel,
+    Query(Query),
 }
 
 impl Preprocessor<'_> {
@@ -22,7 +27,10 @@ impl Preprocessor<'_> {
             "__FILE__" => Computed::File,
             "__LINE__" => Computed::Line,
             "__COUNTER__" => Computed::Counter,
-            "__has_include" => Computed::HasInclude,
+            "__INCLUDE_LEVEL__" => Computed::IncludeLevel,
+            _ if let Some(Ok(query)) = name.strip_prefix("__").map(str::parse) => {
+                Computed::Query(query)
+            }
             _ => {
                 let (params, body) = self.predefined_text(&name)?;
                 let text = format!("{name}{params} {body}");
@@ -35,7 +43,7 @@ impl Preprocessor<'_> {
 
     /// The parameter list, if any, and the body.
     fn predefined_text(&self, name: &str) -> Option<(&'static str, String)> {
-        let (options, dialect) = (self.options, self.dialect);
+        let Preprocessor { options, dialect, .. } = *self;
         let listed = |names: &[String]| names.iter().any(|known| known == name);
         let body = match name {
             "__OPENCL_C_VERSION__" => return Some(("", options.version().to_string())),
@@ -47,8 +55,8 @@ impl Preprocessor<'_> {
             // Left undefined, these would compare equal, and portable code would swap its bytes.
             "__BYTE_ORDER__" | "__ORDER_LITTLE_ENDIAN__" => "1234",
             "__ORDER_BIG_ENDIAN__" => "4321",
-            "__SIZEOF_POINTER__" | "__SIZEOF_SIZE_T__" => {
-                return Some(("", (dialect.address_bits / 8).to_string()));
+            _ if let Some(body) = type_macro(name, dialect.address_bits) => {
+                return Some(("", body));
             }
             "__ENDIAN_LITTLE__" | "__LITTLE_ENDIAN__" | "__STDC__" | "__MANYLANE__" => "1",
             "__STDC_VERSION__" => "199901L",
@@ -66,10 +74,6 @@ impl Preprocessor<'_> {
                             __attribute__((vec_type_hint(T)))";
                 return Some(("(X, T)", body.into()));
             }
-            // Code that asks these has a portable way to fall back on.
-            "__has_attribute" | "__has_builtin" | "__has_extension" | "__has_feature" => {
-                return Some(("(x)", "0".into()));
-            }
             _ if name.starts_with("cl_") && listed(&dialect.extensions) => "1",
             _ if name.starts_with("__")
                 && options.version() >= 200
@@ -77,7 +81,7 @@ impl Preprocessor<'_> {
             {
                 "1"
             }
-            _ => manylane_builtins::constant(name)?,
+            _ => constant(name)?,
         };
         Some(("", body.into()))
     }
@@ -94,15 +98,49 @@ impl Preprocessor<'_> {
                 self.counter += 1;
                 (TokenKind::Number, (self.counter - 1).to_string())
             }
-            Computed::HasInclude if self.in_condition && self.sees_parenthesis() => {
-                let operand = self.parenthesized(name)?;
-                (TokenKind::Number, u8::from(self.has_include(operand, name.span)?).to_string())
+            Computed::IncludeLevel => {
+                (TokenKind::Number, self.files.len().saturating_sub(1).to_string())
             }
-            Computed::HasInclude => return Ok(name),
+            Computed::Query(query) if self.sees_parenthesis() => {
+                (TokenKind::Number, self.answer(query, name)?.to_string())
+            }
+            Computed::Query(_) => return Ok(name),
         };
         self.charge_bytes(text.len(), name.span)?;
         self.charge_tokens(1, name.span)?;
         let span = name.span.within(self.session.sources.add_expansion(name.symbol, name.span));
         Ok(self.made(kind, &text, Token { span, ..name }))
     }
+}
+
+/// The body of `__INT_MAX__`, `__SIZEOF_LONG__`, `__UINT32_TYPE__` or one of their kin, on which
+/// headers such as `<stdint.h>` and `<float.h>` are built.
+fn type_macro(name: &str, address_bits: u32) -> Option<String> {
+    let name = name.strip_prefix("__")?.strip_suffix("__")?;
+    let bits_of = |ty| match ty {
+        "INT8" => Some(8),
+        "INT16" | "SHORT" => Some(16),
+        "INT32" | "INT" | "FLOAT" => Some(32),
+        "INT64" | "INTMAX" | "LONG" | "DOUBLE" => Some(64),
+        "INTPTR" | "POINTER" | "SIZE" | "SIZE_T" | "PTRDIFF" | "PTRDIFF_T" => Some(address_bits),
+        _ => None,
+    };
+    if let Some(ty) = name.strip_prefix("SIZEOF_") {
+        return Some((bits_of(ty)? / 8).to_string());
+    }
+    let (ty, property) = name.split_once('_')?;
+    let is_signed = !ty.starts_with('U') && ty != "SIZE";
+    let element = bits_of(ty.trim_start_matches('U')).map(|bits| integer(bits, is_signed));
+    Some(match (ty, property) {
+        ("FLT" | "DBL", _) | ("CHAR", "BIT") | ("SCHAR" | "SHRT", "MAX") => constant(name)?.into(),
+        (_, "TYPE") => {
+            let sign = if is_signed { "signed" } else { "unsigned" };
+            format!("{sign} {}", integer(element?.bits(), true).name())
+        }
+        (_, "MAX") => {
+            let name = element?.name().to_uppercase().replace("SHORT", "SHRT");
+            constant(&format!("{name}_MAX"))?.into()
+        }
+        _ => return None,
+    })
 }

@@ -17,6 +17,8 @@ impl Includes for Headers {
         let text: &[u8] = match path.to_str().unwrap() {
             "my dir/once.h" | "my dir/sub/../once.h" => b"#pragma once\nonce",
             "my dir/sub/near.h" => b"#include \"../once.h\"\n__FILE__",
+            "first/twice.h" => b"1\n#include_next <twice.h>",
+            "second/twice.h" => b"__INCLUDE_LEVEL__ __has_include_next(<twice.h>)",
             "self.h" => b"#include \"self.h\"",
             "bad.h" => b"\n  @",
             "wide.h" => b"\xff\xfei\0",
@@ -33,6 +35,7 @@ fn run(source: impl AsRef<[u8]>, options: &str) -> Preprocessed {
         extensions: vec!["cl_khr_fp64".into()],
         features: vec!["__opencl_c_images".into()],
         has_fma: true,
+        sub_group_size: Some(8),
         flavour: Default::default(),
     };
     preprocess(source.as_ref(), &Options::parse(options).unwrap(), &dialect, &Headers)
@@ -188,6 +191,7 @@ fn conditions() {
 
 #[test]
 fn includes() {
+    check_with("-I first -I second", "#include <twice.h>", "1 2 0");
     check_with(
         "-I \"my dir\"",
         "#include <once.h>\n#include \"sub/near.h\"\n#include \"once.h\"",

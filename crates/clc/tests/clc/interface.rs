@@ -73,3 +73,18 @@ fn a_built_in_enters_a_foreign_module_once() {
     }
     manylane_ir::verify(module).unwrap();
 }
+
+#[test]
+fn the_functions_of_gnu_c_compile() {
+    let config = Config::default();
+    let mut builtins = Builtins::new(config);
+    let mut module = Module::new(64);
+    for name in manylane_builtins::names().filter(|name| name.starts_with("__builtin_")) {
+        for builtin in manylane_builtins::overloads(name, &config) {
+            builtins
+                .function(&mut module, &builtin)
+                .unwrap_or_else(|log| panic!("{builtin}: {log}"));
+        }
+    }
+    manylane_ir::verify(module).unwrap();
+}

@@ -25,6 +25,7 @@ fn nesting_works_up_to_the_limit_and_is_an_error_past_it() {
         ("int x = ", "{", "1", "}", ";"),
         ("", "struct { ", "int x;", "} s;", ""),
         ("", "__typeof__(", "int", ")", " x;"),
+        ("*p = ", "sizeof(int [[gnu::aligned(", "4", ")]])", ";"),
     ];
     on_a_small_stack(move || {
         for (before, open, inner, close, after) in shapes {
@@ -77,13 +78,35 @@ fn damaged_programs_never_panic() {
         l [ u . x ] = ( long ) & p [ 1 ] - ( { int x = s [ 2 ] ; x << 1 ; } ) ;
         e : u = u > 1 ? ( uchar4 ) ( u . lo , 1 , 2 ) : as_uchar4 ( f ( t , 0 ) . a [ 1 ] ) ;
         do * p ++ = ! t . n && read_imagef ( g , m , ( int2 ) 0 ) . w ; while ( ( void ) 0 , u [ 1 ] -- ) ; }";
+    damage(source);
+}
+
+#[test]
+fn damaged_extensions_never_panic() {
+    damage(
+        "typedef enum E E ; struct __attribute__ ( ( packed , aligned ( 2 ) ) ) S ; enum F : uchar { C } ;
+        enum E { A = - 1 } __attribute__ ( ( mode ( HI ) ) ) ; struct [ [ gnu :: aligned ] ] S { E e ; } ;
+        typedef int V __attribute__ ( ( vector_size ( 8 ) ) ) ; union U { V v ; float f ; } ;
+        int f ( a , b ) char a ; E b [ ] ; { return __builtin_expect ( a < * b , 0 ) ; }
+        kernel void k ( int [ [ clang :: opencl_global ] ] * _Nonnull p ) { __label__ l ;
+        __auto_type x = ( V ) 1L ; E t [ 4 ] = { [ 0 ... 2 ] = C } ; struct S s = { e : A } ;
+        [ [ unused ] ] l : __extension__ x = true ; if ( __builtin_add_overflow ( 1 , * p , p ) ) goto l ;
+        * p = __builtin_choose_expr ( __has_attribute ( packed ) , f ( _Countof ( t ) , t ) , s )
+        + ( ( union U ) __builtin_nanf ( \"1\" ) ) . v [ __builtin_bswap16 ( __alignof__ ( s . e ) ) ] ; }",
+    );
+}
+
+/// Removes, adds and replaces some of a valid program's words, in many ways.
+fn damage(source: &str) {
     let words: Vec<_> = source.split_whitespace().collect();
     module(source, "");
-    let (mut random, mut built) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut built = 0;
     for _ in 0..2000 {
         let mut damaged = words.clone();
         for _ in 0..random.usize(1..3) {
-            let (at, word) = (random.usize(..damaged.len()), words[random.usize(..words.len())]);
+            let at = random.usize(..damaged.len());
+            let word = words[random.usize(..words.len())];
             match random.u8(..4) {
                 0 => _ = damaged.remove(at),
                 1 => damaged.insert(at, word),

@@ -518,6 +518,64 @@ fn wrong_declarations() {
 }
 
 #[test]
+fn what_would_change_the_meaning_is_refused_and_not_skipped() {
+    check_each(
+        "@",
+        "-cl-std=CL2.0",
+        r#"
+        void f(void) __attribute__((alias("g")));
+        [[gnu::constructor]] void f(void) {}
+        void f(int __attribute__((__address_space__(1))) *p);
+        _Pragma("clang attribute push (__attribute__((overloadable)), apply_to = function)")
+        typedef float T __attribute__((mode(QI)));
+        local __attribute__((opencl_global)) int *p;
+        __attribute__((intel_reqd_sub_group_size(16))) kernel void k() { get_sub_group_id(); }
+        enum E : uchar { A = 255, B };
+        __auto_type x;
+        int f(a, b) int a; { return a; }
+        void f(int i) { int a[2] = {[0 ... 1] = i++}; }
+        char a[] = {[0 ... 1 << 30] = {}};
+        struct S { int n, a[]; } s = {1, {2}};
+        int x = __has_attribute(1 + 1);
+        "#,
+        expect![[r#"
+            void f(void) __attribute__((alias("g")));
+                error: the attribute 'alias' is not supported
+            [[gnu::constructor]] void f(void) {}
+                error: the attribute 'constructor' is not supported
+            void f(int __attribute__((__address_space__(1))) *p);
+                error: the attribute 'address_space' is not supported
+            _Pragma("clang attribute push (__attribute__((overloadable)), apply_to = function)")
+                error: this pragma is not supported; put the attribute on each declaration
+            typedef float T __attribute__((mode(QI)));
+                error: the mode does not suit this type
+            local __attribute__((opencl_global)) int *p;
+                error: the type already has an address space
+            __attribute__((intel_reqd_sub_group_size(16))) kernel void k() { get_sub_group_id(); }
+                error: the kernel requires sub-groups of 16 work-items, but this device's have 8
+            enum E : uchar { A = 255, B };
+                error: the enum's type cannot hold 256
+            __auto_type x;
+                error: '__auto_type' needs a variable with an initializer
+            int f(a, b) int a; { return a; }
+                error: these names differ from those declared
+            void f(int i) { int a[2] = {[0 ... 1] = i++}; }
+                error: the value for a range cannot call or assign
+            char a[] = {[0 ... 1 << 30] = {}};
+                error: ranges repeat more than 8388608 tokens
+            struct S { int n, a[]; } s = {1, {2}};
+                error: a flexible array cannot be initialized
+            int x = __has_attribute(1 + 1);
+                error: '__has_attribute' needs one name
+        "#]],
+    );
+    let taken = "#if __has_attribute(alias) || __has_c_attribute(gnu::constructor)\n#error\n#endif
+        __attribute__((intel_reqd_sub_group_size(8))) kernel void k() { get_sub_group_id(); }";
+    crate::module(taken, "");
+    crate::module("__attribute__((intel_reqd_sub_group_size(16))) kernel void k() {}", "");
+}
+
+#[test]
 fn a_device_refuses_what_it_lacks() {
     let bare = Dialect { extensions: Vec::new(), features: Vec::new(), ..dialect(32) };
     let source = "global int count;

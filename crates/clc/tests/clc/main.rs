@@ -5,6 +5,7 @@ mod limits;
 mod link;
 mod logs;
 mod lowering;
+mod overloads;
 
 use manylane_clc::{Compiled, Dialect, Failure, NoIncludes, Options, Output};
 use manylane_ir::Verified;
@@ -16,6 +17,7 @@ fn dialect(address_bits: u32) -> Dialect {
         extensions: vec!["cl_khr_fp64".into(), "cl_khr_fp16".into()],
         features: features.map(|name| format!("__opencl_c_{name}")).into(),
         has_fma: true,
+        sub_group_size: Some(8),
         flavour: Default::default(),
     }
 }

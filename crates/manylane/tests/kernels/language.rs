@@ -32,7 +32,8 @@ macro_rules! files {
     )*};
 }
 
-files!(arithmetic control extensions functions initializers pointers records vectors);
+files!(arithmetic attributes control declarations extensions functions gnu_functions);
+files!(initializers pointers records vectors);
 
 #[test]
 fn blocks_of_each_element_size_transpose_on_padded_strides() {

@@ -59,6 +59,7 @@ pub(crate) fn compile(source: &str, address_bits: u32) -> Module {
         extensions: Vec::new(),
         features: features.map(|name| format!("__opencl_c_{name}")).into(),
         has_fma: false,
+        sub_group_size: None,
         flavour: Flavour::Cpu,
     };
     let options = Options::parse("-cl-std=CL3.0").expect("the option is valid");

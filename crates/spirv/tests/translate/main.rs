@@ -35,6 +35,7 @@ fn dialect(address_bits: u32) -> Dialect {
              __opencl_c_atomic_scope_device",
         ),
         has_fma: true,
+        sub_group_size: Some(8),
         flavour: manylane_clc::Flavour::Cpu,
     }
 }

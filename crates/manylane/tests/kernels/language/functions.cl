@@ -6,6 +6,10 @@ OVERLOAD int which(global const int *p) { return 4; }
 OVERLOAD int which(global int *p) { return 5; }
 OVERLOAD int which(generic int *p) { return 6; }
 
+OVERLOAD int count(volatile global int *p, int step) { return 1; }
+OVERLOAD int count(volatile global uint *p, uint step) { return 2; }
+OVERLOAD int hadd(long x, double y) { return -1; }
+
 typedef struct { int low, high; } Range;
 OVERLOAD int clamp(int x, Range range) { return clamp(x, range.low, range.high); }
 
@@ -27,6 +31,7 @@ TEST {
     int own = Z;
     CHECK(which((char)Z) == 1 && which(Z + 1.0f) == 2 && which((float4)Z) == 3);
     CHECK(which(in) == 4 && which(out) == 5 && which(&own) == 6);
+    CHECK(count((global uint *)out, Z) == 2 && hadd((char)Z, 4) == 2 && hadd(Z + 1L, 4.0) == -1);
     CHECK(clamp(Z + 9, (Range){1, 5}) == 5 && twice(Z + 1) == 4);
     CHECK((min)(Z + 2, 1) == 1 && last((int[2][2]){1, 2, 3, Z + 4}, 2) == 4);
 

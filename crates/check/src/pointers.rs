@@ -1,5 +1,6 @@
 //! Gives each pointer companions that say where it points: an object, an offset and a limit.
 
+use manylane_analysis::{Origin, Provenance};
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{
     Access, AddressSpace, BinaryOp, CastOp, Function, ImageField, Module, Op, ParamKind, Query,
@@ -42,8 +43,8 @@ pub(crate) struct Pointers {
     /// One for each object.
     pub roots: Vec<Root>,
     companions: SecondaryMap<Value, Option<Companions>>,
-    /// The only object that a pointer can point into, if there is one.
-    pub origins: SecondaryMap<Value, Option<u32>>,
+    numbers: FxHashMap<Root, u32>,
+    provenance: Provenance,
     /// See [`Plan::loses_track`](crate::Plan).
     pub loses_track: bool,
 }
@@ -69,18 +70,14 @@ impl Pointers {
             objects: Vec::new(),
             roots: Vec::new(),
             companions: SecondaryMap::new(),
-            origins: SecondaryMap::new(),
             loses_track: false,
-        };
-        let mut tracker = Tracker {
-            pointers,
-            folder: Folder::new(function, context),
-            module,
-            table,
             numbers: FxHashMap::default(),
+            provenance: Provenance::new(function),
         };
+        let mut tracker =
+            Tracker { pointers, folder: Folder::new(function, context), module, table };
         let is_pointer = |ty: Type| ty.is_ptr() && !ty.is_vector();
-        let mut flows = Vec::new();
+
         for &block in &order {
             let insts = tracker.folder.restart(block);
             for param in tracker.folder.function[block].params.clone() {
@@ -99,7 +96,7 @@ impl Pointers {
                 tracker.folder.function[block].insts.push(inst);
                 if is_pointer(tracker.folder.ty(inst)) {
                     tracker.folder.span = tracker.folder.function[inst].span;
-                    tracker.pointers.companions[inst] = Some(tracker.derive(inst, &mut flows));
+                    tracker.pointers.companions[inst] = Some(tracker.derive(inst));
                 }
             }
             let mut terminator = std::mem::take(&mut tracker.folder.function[block].terminator);
@@ -109,15 +106,12 @@ impl Pointers {
                     if is_pointer(tracker.folder.ty(arg)) {
                         edge.args
                             .extend(tracker.pointers.of(tracker.folder.function, arg).values());
-                        flows.push((arg, tracker.folder.function[edge.block].params[index]));
                     }
                 }
             }
             tracker.folder.function[block].terminator = terminator;
         }
-        let mut pointers = tracker.pointers;
-        pointers.spread_origins(flows);
-        pointers
+        tracker.pointers
     }
 
     pub fn of(&self, function: &mut Function, pointer: Value) -> Companions {
@@ -128,19 +122,20 @@ impl Pointers {
         })
     }
 
-    /// Follows `(from, to)` pairs, making [`UNKNOWN`] the origin of what has several.
-    fn spread_origins(&mut self, flows: Vec<(Value, Value)>) {
-        let mut users = SecondaryMap::<Value, Vec<Value>>::new();
-        flows.into_iter().for_each(|(from, to)| users[from].push(to));
-        let mut pending: Vec<Value> =
-            self.origins.iter().filter_map(|(value, origin)| origin.and(Some(value))).collect();
-        while let Some(value) = pending.pop() {
-            for &user in &users[value] {
-                let (old, new) = (self.origins[user], self.origins[value]);
-                self.origins[user] = if old.is_none() || old == new { new } else { Some(UNKNOWN) };
-                pending.extend((self.origins[user] != old).then_some(user));
-            }
-        }
+    /// The number of the only object that a pointer can point into, or else [`UNKNOWN`].
+    pub fn origin(&self, function: &Function, pointer: Value) -> Option<u32> {
+        let root = match self.provenance.of(pointer) {
+            Origin::Nothing => return None,
+            Origin::Given(given) => match &function[given].op {
+                Op::Param => Root::Param(given),
+                Op::Image(_) => Root::Pixels(function[given].args[0]),
+                op => Root::Plain(op.clone()),
+            },
+            Origin::Slot(slot) => Root::Plain(Op::SlotAddress(slot)),
+            Origin::Global(global) => Root::Plain(Op::GlobalAddress(global)),
+            Origin::Several | Origin::Unknown(_) => return Some(UNKNOWN),
+        };
+        Some(*self.numbers.get(&root).unwrap_or(&UNKNOWN))
     }
 }
 
@@ -157,18 +152,14 @@ struct Tracker<'a> {
     folder: Folder<'a>,
     module: &'a Module,
     table: Value,
-    numbers: FxHashMap<Root, u32>,
 }
 
 impl Tracker<'_> {
-    fn derive(&mut self, inst: Value, flows: &mut Vec<(Value, Value)>) -> Companions {
+    fn derive(&mut self, inst: Value) -> Companions {
         let data = self.folder.function[inst].clone();
         let source = data.args.first().and_then(|&source| self.folder.ty(source).space());
         let is_from_constant = source == Some(AddressSpace::Constant);
-        let mut of = |index: usize| {
-            flows.push((data.args[index], inst));
-            self.pointers.of(self.folder.function, data.args[index])
-        };
+        let mut of = |index: usize| self.pointers.of(self.folder.function, data.args[index]);
         match data.op {
             // The hook refuses writes to constants.
             Op::Cast(CastOp::Space) if is_from_constant => {
@@ -195,7 +186,6 @@ impl Tracker<'_> {
                 self.root(inst, Root::Plain(op))
             }
             _ => {
-                self.pointers.origins[inst] = Some(UNKNOWN);
                 self.pointers.loses_track = true;
                 let address = self.folder.reinterpret(inst, self.module.size_type());
                 let address = self.folder.resize(address, Type::I64, false);
@@ -206,7 +196,7 @@ impl Tracker<'_> {
 
     fn root(&mut self, pointer: Value, root: Root) -> Companions {
         let next = self.pointers.objects.len() as u32;
-        let number = *self.numbers.entry(root.clone()).or_insert(next);
+        let number = *self.pointers.numbers.entry(root.clone()).or_insert(next);
         if number == next {
             let space = self.folder.ty(pointer).space().expect("it is a pointer");
             let (name, source) = self.describe(&root);
@@ -219,7 +209,7 @@ impl Tracker<'_> {
             });
             self.pointers.roots.push(root);
         }
-        self.pointers.origins[pointer] = Some(number);
+
         let Object { space, source, .. } = self.pointers.objects[number as usize];
         let [offset, limit] = match source {
             // Local memory is always watched.

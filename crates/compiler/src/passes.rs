@@ -116,6 +116,9 @@ pub fn compile_kernel(
         })?;
         // After inlining, so that formats are literals.
         passes.run("printf", manylane_printf::lower)?;
+        passes.try_run("lift queries", |module| {
+            opt::lift_queries(module, kernel).map_err(beyond_limit)
+        })?;
 
         let mut compiled = CompiledKernel {
             output: Vec::new(),

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::passes::Runner;
 use manylane_ir::{
-    AddressSpace, EntitySet, FuncId, Function, Inlining, LaunchFacts, Module, Op, SecondaryMap,
-    Type, Value,
+    EntitySet, FuncId, Function, Inlining, LaunchFacts, Module, Op, SecondaryMap, Type, Value,
 };
 
 use crate::inline::inline_where;
@@ -33,8 +32,9 @@ struct Body {
 
 /// Inlines throughout a module, and promotes and cleans each function before its callers see it.
 ///
-/// A function that asks about its work-item, waits for others, or names an image or local memory is
-/// always inlined. Others stay calls if the source says so, or if they are large and much used.
+/// A function that waits for other work-items is always inlined, and so is one that uses an image or
+/// `printf`, if all its copies fit. Others stay calls if the source says so, or if they are large and
+/// much used.
 pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Result<(), Error> {
     let mut callees = SecondaryMap::<FuncId, Vec<FuncId>>::new();
     let mut calls = SecondaryMap::<FuncId, usize>::new();
@@ -44,7 +44,14 @@ pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Re
     }
     let mut bodies = SecondaryMap::<FuncId, Option<Body>>::new();
     let (mut added, mut promised) = (0usize, 0usize);
-    for id in callees_first(module, &callees)? {
+    let order = callees_first(module, &callees)?;
+    // How many copies of each function there would be if every call were inlined.
+    let mut copies = SecondaryMap::<FuncId, usize>::new();
+    for &id in order.iter().rev() {
+        let own = copies[id].max(1);
+        callees[id].iter().for_each(|&callee| copies[callee] = copies[callee].saturating_add(own));
+    }
+    for id in order {
         if module.functions[id].imported {
             continue;
         }
@@ -83,8 +90,14 @@ pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Re
             Inlining::Always => growth <= 10 * options.growth,
             Inlining::Auto => growth <= options.growth,
         };
+        let holds =
+            |test: fn(&Op) -> bool| function.instructions().any(|inst| test(&function[inst].op));
+        let all_fit = size.saturating_mul(copies[id]) <= MOST_BY_CHOICE;
         if calls[id] > 0
-            && (is_wanted || options.inline_all || needs_its_kernel(&function, &context))
+            && (is_wanted
+                || options.inline_all
+                || holds(needs_its_kernel)
+                || all_fit && holds(gains_by_its_kernel))
         {
             promised += size * calls[id];
             bodies[id] = Some(Body { cfg: Cfg::of(&function), size });
@@ -124,14 +137,13 @@ pub(crate) fn callees_of(function: &Function) -> impl Iterator<Item = FuncId> {
     })
 }
 
-fn needs_its_kernel(function: &Function, context: &Context) -> bool {
-    function.instructions().any(|inst| match function[inst].op {
-        Op::Query(..) | Op::Image(_) | Op::PointsInto(_) | Op::Print => true,
-        Op::GlobalAddress(global) => {
-            context.global(global).is_some_and(|data| data.space == AddressSpace::Local)
-        }
-        ref op => op.is_convergent(),
-    })
+fn needs_its_kernel(op: &Op) -> bool {
+    op.is_convergent() || matches!(op, Op::PointsInto(_))
+}
+
+/// Only the kernel knows the format of an image, and perhaps that of a `printf`.
+fn gains_by_its_kernel(op: &Op) -> bool {
+    matches!(op, Op::Image(_) | Op::Print)
 }
 
 pub(crate) fn callees_first(

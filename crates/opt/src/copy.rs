@@ -1,12 +1,12 @@
 //! Copies a region of blocks, folding as it goes. Inlining and unrolling are both this.
 
+use manylane_analysis::is_cycle_entry;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{Args, Block, Function, Op, SecondaryMap, Slot, Span, Terminator, Value};
 use rustc_hash::FxHashMap;
 
 use crate::Folder;
 use crate::clean::Incoming;
-use crate::edit::is_cycle_entry;
 
 /// Copies from one source, as often as asked.
 pub(crate) struct Copier<'a> {

@@ -1,13 +1,14 @@
 //! Cheaper forms of division.
 
+use manylane_analysis::{Ranges, Uniformity};
 use manylane_ir::BinaryOp::*;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{CastOp, Function, Op, Type, Value, eval};
 use rustc_hash::FxHashSet;
 
 use crate::edit::rewrite;
-use crate::survey::{address_terms, dependents};
-use crate::{Context, Folder, Ranges};
+use crate::survey::address_terms;
+use crate::{Context, Folder};
 
 /// Below this, `(x + 0.5) * (1 / d)` in `f32` is nearer to `(x + 0.5) / d` than any integer is.
 const MAX_FLOAT_DIVIDEND: u64 = 1 << 21;
@@ -28,13 +29,13 @@ pub fn divide_small_data(function: &mut Function, context: &Context) -> bool {
         return false;
     }
     let ranges = Ranges::new(function, context);
-    let data = dependents(function, ranges.cfg(), |value| {
+    let data = Uniformity::of_sources(function, |value| {
         matches!(function[value].op, Op::Load(_)) && function.ty(value).lane_bits(64) < 32
     });
     let in_addresses = address_terms(function, ranges.cfg());
     rewrite(function, ranges.cfg(), context, |folder, inst, old| {
         let divisor = divisor(folder.function, inst)
-            .filter(|_| data.contains(inst) && !in_addresses.contains(inst))?;
+            .filter(|_| data.varies(inst) && !in_addresses.contains(inst))?;
         let most = ranges.at(folder.function, old[0], folder.block).umax;
         divide(folder, folder.function[inst].args[0], most, divisor)
     })

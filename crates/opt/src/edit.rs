@@ -52,48 +52,9 @@ impl Replacements {
     }
 }
 
-/// The block that defines each value. Constants have none.
-pub fn homes(function: &Function, cfg: &Cfg) -> SecondaryMap<Value, Option<Block>> {
-    let mut homes = SecondaryMap::with_capacity(function.values.len());
-    for &block in &cfg.order {
-        for &value in function[block].params.iter().chain(&function[block].insts) {
-            homes[value] = Some(block);
-        }
-    }
-    homes
-}
-
 /// The edges of `from` that lead to `to`.
 pub(crate) fn edges_to(function: &Function, from: Block, to: Block) -> impl Iterator<Item = &Edge> {
     function[from].terminator.edges().iter().filter(move |edge| edge.block == to)
-}
-
-/// The condition and outcome of the branch that alone leads to `block`, if there is one.
-pub(crate) fn deciding_branch(
-    function: &Function,
-    cfg: &Cfg,
-    block: Block,
-) -> Option<(Value, bool)> {
-    let [from] = *cfg.predecessors(block) else { return None };
-    let Terminator::Branch { condition, edges: [then, otherwise] } = &function[from].terminator
-    else {
-        return None;
-    };
-    (then.block != otherwise.block).then_some((*condition, then.block == block))
-}
-
-/// The edges that lead to each block that has parameters, each as a block and an index.
-pub(crate) fn argument_edges(
-    function: &Function,
-    cfg: &Cfg,
-) -> SecondaryMap<Block, Vec<(Block, usize)>> {
-    let mut edges = SecondaryMap::<Block, Vec<_>>::new();
-    for (from, index, to) in cfg.order.iter().flat_map(|&from| numbered_edges(function, from)) {
-        if !function[to].params.is_empty() {
-            edges[to].push((from, index));
-        }
-    }
-    edges
 }
 
 /// Leads `edges`, each a block and an index, to `target` through one new block. What they all pass
@@ -163,11 +124,6 @@ pub(crate) fn dominator_preorder(cfg: &Cfg) -> Vec<Block> {
         stack.extend(cfg.dominated(block).iter().rev());
     }
     order
-}
-
-/// Whether an edge leads back to `block` from no earlier in the order.
-pub(crate) fn is_cycle_entry(cfg: &Cfg, block: Block) -> bool {
-    cfg.predecessors(block).last().is_some_and(|&from| cfg.position(from) >= cfg.position(block))
 }
 
 /// Removes the parameters of `blocks` that `keep` refuses, and their arguments.

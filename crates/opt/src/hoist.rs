@@ -1,9 +1,10 @@
 //! Moves pure computations out of the loops that they do not depend on.
 
+use manylane_analysis::homes;
 use manylane_ir::cfg::{Cfg, Loop, Loops};
 use manylane_ir::{Block, EntitySet, Function, Op, Scope};
 
-use crate::edit::{homes, make_preheaders};
+use crate::edit::make_preheaders;
 
 /// Moves each pure instruction to the preheader of the outermost loop that it is invariant in.
 ///

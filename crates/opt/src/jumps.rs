@@ -1,10 +1,10 @@
 //! Sends an edge past a branch whose outcome the edge's arguments settle.
 
+use manylane_analysis::is_cycle_entry;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{Edge, Function, Terminator, Value};
 
 use crate::constants::Constants;
-use crate::edit::is_cycle_entry;
 use crate::ssa::repair_with_copies;
 use crate::survey::has_sub_group_operations;
 

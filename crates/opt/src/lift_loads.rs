@@ -3,10 +3,9 @@
 //! A GPU's thread goes on while a load is in flight, but its assembler moves no load past a branch.
 //! In an unrolled loop with an `if` in it, each turn would wait for memory on its own.
 
+use manylane_analysis::homes;
 use manylane_ir::cfg::{Cfg, Loops, post_dominators};
 use manylane_ir::{Block, EntitySet, Function, SecondaryMap, Value};
-
-use crate::homes;
 
 /// The most loads that go to one block. Each holds registers until it is used.
 const MOST_LOADS: usize = 32;

@@ -6,6 +6,7 @@ use manylane_ir::{EntityRef, FuncId, Function, LaunchFacts, Module};
 use crate::calls::take_function;
 use crate::extract::prune;
 use crate::slots::drop_unused_slots;
+use crate::specialize::doubt_distinct_buffers;
 use crate::*;
 
 /// The deepest nest of loops that is unrolled.
@@ -143,6 +144,8 @@ changed
     if step!(select_from_small_arrays(context)) {
         step!(promote_slots(context));
     }
+    // Before the first pass that asks whether two accesses overlap.
+    run!(doubt_distinct_buffers(module));
     // What is left in the arms of a branch is then more often pure.
     step!(hoist_common(context));
     step!(merge_stores(context));

@@ -1,13 +1,14 @@
 //! Simplifies instructions by what their operands can be.
 
+use manylane_analysis::{Range, Ranges};
 use manylane_ir::BinaryOp::{self, *};
 use manylane_ir::{Access, CastOp, Comparison, Function, Op, Type, UnaryOp, Value};
 
 use crate::edit::rewrite;
-use crate::{Context, Folder, Range, Ranges};
+use crate::{Context, Folder};
 
 /// The greatest alignment that is written on an access.
-const MAX_ALIGN_LOG2: u8 = 7;
+const MAX_ALIGN_LOG2: u32 = 7;
 
 /// Settles comparisons, minima and masks, picks cheaper divisions and conversions, finds
 /// saturation, and raises the alignment of accesses. Says whether an instruction was replaced.
@@ -52,7 +53,7 @@ impl Site<'_, '_> {
             }
             Op::Cast(op) if self.folder.ty(self.old[0]).is_int() => self.simplify_cast(op, ty),
             Op::Load(_) | Op::Store(_) => {
-                let align = 1 << self.range(self.old[0]).zeros.min(MAX_ALIGN_LOG2);
+                let align = 1 << self.range(self.old[0]).low.zeros().min(MAX_ALIGN_LOG2);
                 if let Op::Load(Access { align: known, .. })
                 | Op::Store(Access { align: known, .. }) =
                     &mut self.folder.function[self.inst].op
@@ -95,7 +96,7 @@ impl Site<'_, '_> {
             Sdiv if let Some(divisor) = right.as_constant()
                 && divisor.is_power_of_two()
                 && ty.signed(divisor) > 0
-                && divisor.trailing_zeros() <= left.zeros.into() =>
+                && divisor.trailing_zeros() <= left.low.zeros() =>
             {
                 return Some(self.folder.binary_imm(Ashr, x, divisor.trailing_zeros().into()));
             }

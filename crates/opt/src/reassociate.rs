@@ -1,36 +1,27 @@
 //! Regroups integer sums, so that what changes least is added first and constants come last.
 
-use manylane_ir::cfg::{Cfg, Loops};
+use manylane_analysis::{Rank, homes, ranks};
+use manylane_ir::cfg::Cfg;
 use manylane_ir::{BinaryOp, Block, EntitySet, Function, Op, SecondaryMap, Value, eval};
 use smallvec::SmallVec;
 
-use crate::edit::{homes, rewrite};
-use crate::survey::{address_terms, varying};
+use crate::edit::rewrite;
+use crate::survey::{address_terms, uniformity};
 use crate::{Context, Folder};
 
 /// The most terms that are regrouped at once.
 const MAX_TERMS: usize = 16;
-
-/// How often a value changes: by the depth of its loop, then by whether work-items differ in it.
-type Rank = (usize, bool);
 
 /// Regroups sums so that hoisting finds their invariant parts. In addresses it also multiplies out
 /// constants, so that neighbouring accesses share all but a final constant. Says whether anything
 /// changed.
 pub fn reassociate(function: &mut Function, context: &Context) -> bool {
     let cfg = Cfg::of(function);
-    let (loops, homes, varying) = (Loops::of(&cfg), homes(function, &cfg), varying(function, &cfg));
-    let mut ranks = SecondaryMap::<Value, Rank>::with_capacity(function.values.len());
-    for &block in &cfg.order {
-        let depth = loops.around(block).count();
-        for &value in function[block].params.iter().chain(&function[block].insts) {
-            let data = &function[value];
-            let deepest = data.args.iter().map(|&arg| ranks[arg].0).max().unwrap_or(0);
-            ranks[value] =
-                (if data.op.is_pure() { deepest } else { depth }, varying.contains(value));
-        }
-    }
-    let (inner, in_addresses) = (inner_sums(function, &cfg, &homes), address_terms(function, &cfg));
+    let mut ranks = ranks(function, &uniformity(function));
+    // Which axis lies along the lanes is not decided yet.
+    ranks.values_mut().for_each(|rank| rank.fastest_axis = rank.fastest_axis.min(1));
+    let inner = inner_sums(function, &cfg, &homes(function, &cfg));
+    let in_addresses = address_terms(function, &cfg);
     let mut sums = Sums { ranks, inner };
     rewrite(function, &cfg, context, |folder, inst, _| {
         let is_address = in_addresses.contains(inst);

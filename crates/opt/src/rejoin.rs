@@ -1,10 +1,11 @@
 //! Makes vector operations of what the source spells out for each component.
 
+use manylane_analysis::homes;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{Args, Function, Op, SecondaryMap, Value};
 use rustc_hash::FxHashMap;
 
-use crate::edit::{homes, rewrite};
+use crate::edit::rewrite;
 use crate::fold::is_lanewise;
 use crate::{Context, Folder};
 

@@ -1,5 +1,6 @@
 //! Writes what is known of a launch's arguments into its kernel.
 
+use manylane_analysis::Provenance;
 use manylane_ir::abi::ImageDescriptor;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{
@@ -49,6 +50,21 @@ pub fn specialize(module: &mut Module, kernel: FuncId, facts: &LaunchFacts) {
     replacements.apply(function);
 }
 
+/// A launch compares a kernel's buffers only with one another. If the kernel or a function that it
+/// calls makes a pointer from memory or from a number, that may be a second name for any of them.
+pub(crate) fn doubt_distinct_buffers(kernel: &mut Function, module: &Module) {
+    let may_be_buffer =
+        |ty: Type| !matches!(ty.space(), Some(AddressSpace::Private | AddressSpace::Local));
+    let makes_pointers = |function: &Function| {
+        Provenance::new(function).unknown_roots().any(|it| may_be_buffer(function.ty(it)))
+    };
+    if kernel.kernel.is_some() && module.functions.values().chain([&*kernel]).any(makes_pointers) {
+        for (value, facts) in kernel.pointer_facts.iter_mut() {
+            facts.distinct &= !may_be_buffer(kernel.values[value].ty);
+        }
+    }
+}
+
 /// Replaces each [`Op::Image`] with a constant, if the facts give one, or else with a load from the
 /// image's descriptor. For a parameter, that load is made once, on entry, and the address of its
 /// pixels gets their [`PointerFacts`].
@@ -60,7 +76,7 @@ pub fn lower_images(function: &mut Function, context: &Context) {
     let cfg = Cfg::of(function);
     let mut on_entry = Vec::new();
     let mut loaded = FxHashMap::default();
-    let mut is_pixels_distinct = true;
+
     rewrite(function, &cfg, context, |folder, inst, _| {
         let Op::Image(field) = folder.function[inst].op else { return None };
         let (ty, image) = (folder.ty(inst), folder.function[inst].args[0]);
@@ -68,8 +84,6 @@ pub fn lower_images(function: &mut Function, context: &Context) {
             return Some(known);
         }
         if !folder.function.params().contains(&image) {
-            // This may be the pixels of a parameter, by another name.
-            is_pixels_distinct = false;
             return Some(load_field(folder, image, field, ty));
         }
         Some(*loaded.entry((image, field)).or_insert_with(|| {
@@ -85,8 +99,7 @@ pub fn lower_images(function: &mut Function, context: &Context) {
         if let (ImageField::Data, Some(&ArgumentFacts::Image { data, .. })) =
             (field, context.argument(function, image))
         {
-            function.pointer_facts[value] =
-                PointerFacts { distinct: data.distinct && is_pixels_distinct, ..data };
+            function.pointer_facts[value] = data;
         }
     }
 }

@@ -1,10 +1,11 @@
 //! Puts variables into SSA form, by the method of Cytron and others.
 
+use manylane_analysis::homes;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{Block, EntitySet, Function, SecondaryMap, Type, Value};
 use smallvec::SmallVec;
 
-use crate::edit::{dominator_preorder, homes};
+use crate::edit::dominator_preorder;
 
 /// Something that holds different values at different places.
 pub(crate) struct Variable {

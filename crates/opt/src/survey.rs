@@ -1,7 +1,8 @@
 //! Quick questions about a whole function.
 
+use manylane_analysis::Uniformity;
 use manylane_ir::cfg::{Cfg, reverse_postorder};
-use manylane_ir::{BinaryOp, Block, CastOp, EntitySet, Function, Op, Query, Scope, Value};
+use manylane_ir::{BinaryOp, Block, CastOp, EntitySet, Function, Op, Scope, Value};
 
 /// The number of instructions and blocks that the entry reaches.
 pub fn size(function: &Function) -> usize {
@@ -16,48 +17,12 @@ pub(crate) fn has_sub_group_operations(function: &Function, order: &[Block]) -> 
     ops.any(|op| matches!(op, Op::Barrier(scope) | Op::Collective(_, scope) if *scope != Scope::WorkGroup))
 }
 
-/// The values that depend on one for which `is_source` holds, through operands and edges, and
-/// those values themselves.
-pub(crate) fn dependents(
-    function: &Function,
-    cfg: &Cfg,
-    is_source: impl Fn(Value) -> bool,
-) -> EntitySet<Value> {
-    /// Past this many sweeps, every parameter is taken to depend on a source.
-    const MAX_SWEEPS: usize = 6;
-    let mut found = EntitySet::with_capacity(function.values.len());
-    found.extend(function.params().iter().copied().filter(|&param| is_source(param)));
-    for sweep in 0.. {
-        let mut again = false;
-        for &block in &cfg.order {
-            for &inst in &function[block].insts {
-                if is_source(inst) || function[inst].args.iter().any(|&arg| found.contains(arg)) {
-                    found.insert(inst);
-                }
-            }
-            for edge in function[block].terminator.edges() {
-                for (&param, &arg) in function[edge.block].params.iter().zip(&edge.args) {
-                    if (found.contains(arg) || sweep >= MAX_SWEEPS) && found.insert(param) {
-                        again |= cfg.position(edge.block) <= cfg.position(block);
-                    }
-                }
-            }
-        }
-        if !again {
-            break;
-        }
-    }
-    found
-}
-
-/// The values that may differ between work-items, as far as the flow of data shows.
-pub(crate) fn varying(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
-    dependents(function, cfg, |value| match function[value].op {
-        Op::Param => function.kernel.is_none(),
-        Op::Query(query, _) => matches!(query, Query::GlobalId | Query::LocalId),
-        Op::SlotAddress(_) | Op::Atomic(_) | Op::Collective(..) => true,
-        _ => false,
-    })
+/// Which values may differ between work-items, as far as the flow of data shows.
+pub(crate) fn uniformity(function: &Function) -> Uniformity {
+    Uniformity::of_work_items(
+        function,
+        if function.kernel.is_some() { 0 } else { Uniformity::ALL_AXES },
+    )
 }
 
 /// The values that addresses are sums and multiples of.

@@ -2,15 +2,13 @@
 
 use std::fmt;
 
+use manylane_analysis::{Provenance, source_of};
 use manylane_ir::passes::Runner;
 use manylane_ir::{Builder, Function, LaunchFacts, Module, Op, Query, Type, Value};
 use manylane_target::{CpuTuning, Target};
 
-use crate::analysis::{Divergence, Order, Origins, Rules, View};
+use crate::analysis::{Divergence, Order, Rules, View};
 use crate::{Cause, Remark, RemarkKind, linearize, prepare, widen};
-
-/// How far back the cause of a divergence is sought.
-const LONGEST_CAUSE: usize = 200;
 
 /// The work-items that run as one stream of code. Both numbers are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -136,22 +134,22 @@ impl<'a> Setting<'a> {
         folder.resize(answer, ty, false)
     }
 
-    pub fn rules<'o>(&self, gang: Gang, view: View, origins: &'o Origins) -> Rules<'o> {
-        Rules { gang, view, origins, address_bits: self.module.address_bits, hopeful: false }
+    pub fn rules<'o>(&self, gang: Gang, view: View, provenance: &'o Provenance) -> Rules<'o> {
+        Rules { gang, view, provenance, address_bits: self.module.address_bits, hopeful: false }
     }
 
     /// Vectorizes a function whose parameters are uniform, and whose work-items differ by
     /// [`Query::Lane`] alone.
     pub fn vectorize(&self, mut function: Function, gang: Gang) -> (Function, Vec<Remark>) {
         self.normalize(&mut function);
-        let (order, origins) = (Order::new(&function), Origins::new(&function));
-        let rules = self.rules(gang, View::Gang, &origins);
+        let (order, provenance) = (Order::new(&function), Provenance::new(&function));
+        let rules = self.rules(gang, View::Gang, &provenance);
         let divergence = Divergence::new(&function, &order, rules);
         let mut remarks = divergence_remarks(&function, &order, &divergence);
         if gang.lanes > 1 {
             let hopes = Divergence::new(&function, &order, Rules { hopeful: true, ..rules });
             self.step("regroup accesses", &mut function, |it| {
-                prepare::regroup_accesses(it, &order, &hopes, &origins)
+                prepare::regroup_accesses(it, &order, &hopes, &provenance)
             });
             self.step("prefetch", &mut function, |it| {
                 prepare::prefetch_leaps(it, &order, &divergence)
@@ -160,8 +158,8 @@ impl<'a> Setting<'a> {
         let masks = self
             .step("linearize", &mut function, |it| linearize::linearize(it, &order, &divergence));
 
-        let origins = Origins::new(&function);
-        let rules = self.rules(gang, View::Gang, &origins);
+        let provenance = Provenance::new(&function);
+        let rules = self.rules(gang, View::Gang, &provenance);
         let (wide, memory_remarks) =
             self.make("widen", &function, || widen::widen(&function, &masks, rules, self));
         remarks.extend(memory_remarks);
@@ -187,20 +185,12 @@ fn divergence_remarks(function: &Function, order: &Order, divergence: &Divergenc
     divergent.filter_map(remark).collect()
 }
 
-/// Follows operands that are not uniform back to where the difference began.
-fn cause_of(function: &Function, divergence: &Divergence, mut value: Value) -> Cause {
-    for _ in 0..LONGEST_CAUSE {
-        let inst = &function[value];
-        let differs = |&&arg: &&Value| !divergence.shape(arg).is_uniform();
-        match (&inst.op, inst.args.iter().find(differs)) {
-            (Op::Param, _) if divergence.shape(value).lanes.stride().is_none() => {
-                return Cause::Paths;
-            }
-            (Op::Param | Op::Query(..), _) => return Cause::Id,
-            (Op::Load(_), _) => return Cause::Load(inst.span),
-            (op, Some(&arg)) if op.is_pure() => value = arg,
-            _ => break,
-        }
+fn cause_of(function: &Function, divergence: &Divergence, value: Value) -> Cause {
+    let source = source_of(function, value, |value| !divergence.shape(value).is_uniform());
+    match function[source].op {
+        Op::Param if divergence.shape(source).lanes.stride().is_none() => Cause::Paths,
+        Op::Param | Op::Query(..) => Cause::Id,
+        Op::Load(_) => Cause::Load(function[source].span),
+        _ => Cause::Result(function[source].span),
     }
-    Cause::Result(function[value].span)
 }

@@ -1,12 +1,12 @@
 //! `CallLanes`, the vector loops of pipelines.
 
+use manylane_analysis::Provenance;
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{
     Args, Builder, Comparison, Function, LaunchFacts, Module, Op, Query, Type, Value,
 };
 use manylane_target::Target;
 
-use crate::analysis::Origins;
 use crate::edit::{rewrite, split_block, with_params_of};
 use crate::gang::Setting;
 use crate::{Error, Gang, Remark, prepare, remarks};
@@ -26,13 +26,13 @@ pub fn vectorize_lanes(module: &mut Module, target: &Target) -> Result<Vec<Remar
             continue;
         }
         let setting = Setting::new(module, target, &facts);
-        let (mut caller, origins) = (original.clone(), Origins::new(original));
+        let (mut caller, provenance) = (original.clone(), Provenance::new(original));
         for block in reverse_postorder(&caller) {
             while let Some(index) = caller[block].insts.iter().rposition(|&i| is_call(&caller, i)) {
                 let rest = split_block(&mut caller, block, index + 1);
                 let call = caller[block].insts.pop().expect("the call was found there");
                 let mut b = Builder::new(&mut caller, block);
-                all_remarks.extend(expand(&mut b, call, &origins, &setting)?);
+                all_remarks.extend(expand(&mut b, call, &provenance, &setting)?);
                 b.jump(rest, &[]);
             }
         }
@@ -45,7 +45,7 @@ pub fn vectorize_lanes(module: &mut Module, target: &Target) -> Result<Vec<Remar
 fn expand(
     b: &mut Builder,
     call: Value,
-    origins: &Origins,
+    provenance: &Provenance,
     setting: &Setting,
 ) -> Result<Vec<Remark>, Error> {
     let call = b.function[call].clone();
@@ -57,7 +57,7 @@ fn expand(
     let mut function = with_params_of(callee, Type::VOID);
     let mut args = Args::from(function.params());
     for (param, &actual) in args.iter_mut().zip(&call.args) {
-        function.pointer_facts[*param].near |= origins.is_near(actual);
+        function.pointer_facts[*param].near |= provenance.is_near(actual);
         if b.function[actual].op.is_floating() {
             *param = function.floating(b.function[actual].op.clone(), b.ty(actual));
         }

@@ -59,6 +59,8 @@ pub struct Vectorized {
     /// The scratch memory that each thread needs, before any for local parameters.
     pub scratch_bytes: u64,
     pub gang: Gang,
+    /// Whether a work-group may wait for another, which must then run at the same time.
+    pub waits: bool,
     /// In source order, without repeats.
     pub remarks: Vec<Remark>,
 }

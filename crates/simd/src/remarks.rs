@@ -21,6 +21,10 @@ pub enum RemarkKind {
     Interior,
     CombinedAtomic,
     OneLaneAtATime,
+    /// A read by which a loop may wait for another work-item.
+    MayWait,
+    /// A pointer that is made from memory or from a number.
+    UnknownPointer,
 }
 
 /// Which way data moves.
@@ -89,6 +93,12 @@ impl fmt::Display for RemarkKind {
             RemarkKind::Interior => f.write_str("settled once a gang, away from the edges"),
             RemarkKind::CombinedAtomic => f.write_str("one atomic for all lanes"),
             RemarkKind::OneLaneAtATime => f.write_str("runs one lane at a time"),
+            RemarkKind::MayWait => {
+                f.write_str("a loop may wait here for another work-item, so each runs alone")
+            }
+            RemarkKind::UnknownPointer => {
+                f.write_str("this pointer may lead anywhere, so any two buffers may overlap")
+            }
         }
     }
 }

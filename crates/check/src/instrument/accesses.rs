@@ -103,7 +103,7 @@ impl Checker<'_> {
     /// Tells each object that `pointer` may point into how it is accessed.
     fn note_use(&mut self, pointer: Value, grain: u32, is_write: bool) {
         let space = self.folder.ty(pointer).space();
-        let objects = match self.pointers.origins[pointer] {
+        let objects = match self.pointers.origin(self.folder.function, pointer) {
             Some(UNKNOWN) => &mut self.pointers.objects[..],
             Some(only) => &mut self.pointers.objects[only as usize..=only as usize],
             None => return,

@@ -3,8 +3,8 @@
 //! To save registers that are not scarce, it would finish one chain before it starts the next, and
 //! the processor would then wait on each result. Nothing is moved past a stop.
 
+use manylane_analysis::{longest_chain, most_live};
 use manylane_ir::{Block, Value};
-use rustc_hash::FxHashMap;
 
 use super::function::Lowering;
 
@@ -16,10 +16,13 @@ impl Lowering<'_, '_> {
     pub fn stops(&self, block: Block) -> Vec<Value> {
         let insts = &self.function[block].insts;
         let sizes = || insts.iter().map(|&inst| self.registers(inst));
+        let target = self.e.target;
+        let registers = |value| self.registers(value) as u32;
         if !self.e.isa.keeps_interleaving()
             || sizes().sum::<usize>() < 3 * STRETCH
-            || self.longest_chain(block) < 2 * self.e.target.cpu_tuning().look_ahead as usize
-            || self.pressure(block) > self.e.target.vector_registers() as usize
+            || longest_chain(self.function, &[block], |_| 1) < 2 * target.cpu_tuning().look_ahead
+            || most_live(self.function, &[block], &self.shapes.use_counts, registers, |_| true)
+                > target.vector_registers()
         {
             return Vec::new();
         }
@@ -45,32 +48,5 @@ impl Lowering<'_, '_> {
         } else {
             0
         }
-    }
-
-    fn longest_chain(&self, block: Block) -> usize {
-        let mut lengths = FxHashMap::default();
-        for &inst in &self.function[block].insts {
-            let before = self.function[inst].args.iter().filter_map(|arg| lengths.get(arg)).max();
-            lengths.insert(inst, before.unwrap_or(&0) + 1);
-        }
-        lengths.into_values().max().unwrap_or(0)
-    }
-
-    /// The most registers that a block's own values take at once, in the order that they come in.
-    fn pressure(&self, block: Block) -> usize {
-        let data = &self.function[block];
-        let (mut uses_left, mut live, mut most) = (FxHashMap::default(), 0, 0);
-        for &value in data.params.iter().chain(&data.insts) {
-            for arg in &self.function[value].args {
-                if let Some(left) = uses_left.get_mut(arg) {
-                    *left -= 1;
-                    live -= if *left == 0 { self.registers(*arg) } else { 0 };
-                }
-            }
-            uses_left.insert(value, self.shapes.use_counts[value]);
-            live += self.registers(value);
-            most = most.max(live);
-        }
-        most
     }
 }

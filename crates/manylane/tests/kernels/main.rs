@@ -18,3 +18,4 @@ mod random;
 mod spirv;
 mod targets;
 mod variants;
+mod waiting;

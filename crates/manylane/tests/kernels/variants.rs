@@ -133,3 +133,61 @@ fn reciprocal_roots_of_negative_denormals_are_not_numbers() {
         int i = get_global_id(0); out[i] = isnan(rsqrt(a[i])); }";
     check(source, line(64), &[buffer((0..64).map(|i| 0x8000_0001u32 + i * 0x2_0000))], [1; 64]);
 }
+
+#[test]
+fn unaligned_casts_reach_the_bytes_that_they_name() {
+    let places = || (0..128u8).map(|i| i.wrapping_mul(37) % 59);
+    let word = |at: u8| u32::from_le_bytes([at, at + 1, at + 2, at + 3]);
+    for (body, mask) in [
+        ("out[i] = *(global uint *)(bytes + at[i]);", u32::MAX),
+        ("if (at[i] < 200) out[i] = *(global ushort *)(bytes + at[i]);", 0xffff),
+        (
+            "uint own[16]; for (int j = 0; j < 16; j++) own[j] = ((global uint *)bytes)[j];
+          out[i] = *(uint *)((uchar *)own + at[i]);",
+            u32::MAX,
+        ),
+        (
+            "uint own[2] = { 0x03020100, 0x07060504 };
+          out[i] = *(uint *)((uchar *)own + at[i] % 4) + at[i] / 4 * 0x04040404;",
+            u32::MAX,
+        ),
+    ] {
+        let source = format!(
+            "kernel void k(global uint *out, global uchar *at, global uchar *bytes) {{
+                int i = get_global_id(0); {body} }}"
+        );
+        let expected = places().map(|at| word(at) & mask);
+        check(&source, line(128), &[buffer(places()), buffer(0..64u8)], expected);
+    }
+}
+
+#[test]
+fn one_buffer_may_have_two_names() {
+    let twice = "kernel void k(global int *restrict out, constant int *restrict same) {
+        int i = get_global_id(0); out[i] = same[i] + 1; out[i] = same[i] + 1; }";
+    check(twice, line(64), &[Argument::Alias { argument: 0, offset: 0 }], [2; 64]);
+}
+
+#[test]
+fn functions_that_ask_for_ids_stay_calls() {
+    // Inlined, the leaf would be there 4 to the 12th times.
+    let level = |n: u32| {
+        let call = |step| format!("f{}(x / 4, n + {step})", n - 1);
+        let arms = format!(
+            "x % 4 == 0 ? {} : x % 4 == 1 ? {} : x % 4 == 2 ? {} : {}",
+            call(0),
+            call(1),
+            call(2),
+            call(3)
+        );
+        format!("int f{n}(int x, int n) {{ return {arms}; }}")
+    };
+    let source = format!(
+        "int f0(int x, int n) {{ if (x < 0) printf(\"%d\", x); return n * 1000 + get_global_id(0) + get_global_size(0); }}
+        {}
+        kernel void k(global int *out) {{ out[get_global_id(0)] = f12(get_global_id(0) + out[get_global_id(0)], 0); }}",
+        (1..=12).map(level).collect::<String>()
+    );
+    let digits = |i: i32| (0..4).map(|place| i >> (2 * place) & 3).sum::<i32>();
+    crate::harness::check(&source, &Vec::from_iter((0..128).map(|i| 1000 * digits(i) + i + 128)));
+}

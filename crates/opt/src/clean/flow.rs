@@ -1,9 +1,10 @@
 //! Bypasses empty blocks, and joins blocks that always run together.
 
+use manylane_analysis::is_cycle_entry;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{Block, Edge, Function, SecondaryMap, Terminator};
 
-use crate::edit::{Replacements, is_cycle_entry};
+use crate::edit::Replacements;
 
 /// Says whether another round of folding could find more.
 pub(super) fn shorten(function: &mut Function, cfg: &Cfg) -> bool {

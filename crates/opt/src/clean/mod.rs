@@ -11,7 +11,7 @@ use manylane_ir::cfg::Cfg;
 use crate::Context;
 pub(crate) use dead::find_live;
 pub use dead::remove_dead_code;
-pub(crate) use sweep::{Incoming, implied};
+pub(crate) use sweep::Incoming;
 
 /// Each round is linear, and real code settles in two or three.
 const MAX_ROUNDS: usize = 8;

@@ -1,10 +1,11 @@
 //! Drops block parameters that only ever hold one other value.
 
+use manylane_analysis::{argument_edges, homes};
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{Args, Block, Function, Op, SecondaryMap, Value};
 use rustc_hash::FxHashMap;
 
-use crate::edit::{Replacements, argument_edges, homes, retain_params};
+use crate::edit::{Replacements, retain_params};
 
 /// Says whether a parameter was dropped.
 pub(super) fn drop_trivial(function: &mut Function, cfg: &Cfg) -> bool {

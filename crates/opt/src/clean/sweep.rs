@@ -1,15 +1,12 @@
 //! One walk down the dominator tree that folds every instruction and branch.
 
+use manylane_analysis::implied;
+use manylane_analysis::{deciding_branch, is_cycle_entry};
 use manylane_ir::cfg::Cfg;
-use manylane_ir::{
-    BinaryOp, Block, EntitySet, Function, Op, SecondaryMap, Terminator, UnaryOp, Value,
-};
+use manylane_ir::{Block, EntitySet, Function, SecondaryMap, Terminator, Value};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
-use crate::edit::{
-    Replacements, deciding_branch, dominator_preorder, is_cycle_entry, retain_params,
-};
+use crate::edit::{Replacements, dominator_preorder, retain_params};
 use crate::{Context, Folder};
 
 /// What the edges seen so far pass to a parameter.
@@ -135,27 +132,4 @@ impl Conditions {
             _ => value,
         }
     }
-}
-
-/// The booleans that are known once `condition` has had `outcome`, itself included.
-pub(crate) fn implied(
-    function: &Function,
-    condition: Value,
-    outcome: bool,
-) -> SmallVec<[(Value, bool); 8]> {
-    const MOST: usize = 24;
-    let mut known = SmallVec::<[_; 8]>::from_slice(&[(condition, outcome)]);
-    let mut next = 0;
-    while let Some(&(value, outcome)) = known.get(next).filter(|_| next < MOST) {
-        let args = function[value].args.iter();
-        match (&function[value].op, outcome) {
-            (Op::Binary(BinaryOp::And), true) | (Op::Binary(BinaryOp::Or), false) => {
-                known.extend(args.map(|&arg| (arg, outcome)));
-            }
-            (Op::Unary(UnaryOp::Not), _) => known.extend(args.map(|&arg| (arg, !outcome))),
-            _ => {}
-        }
-        next += 1;
-    }
-    known
 }

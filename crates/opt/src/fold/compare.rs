@@ -1,28 +1,10 @@
 //! Rules for comparisons.
 
+use manylane_analysis::constant_offset;
 use manylane_ir::Comparison::{self, *};
 use manylane_ir::{BinaryOp, CastOp, Op, Type, Value, eval};
 
-use super::{Folder, constant_offset};
-
-/// The comparison that holds exactly when this one does not, if there is one.
-pub(crate) fn negation(
-    relation: Comparison,
-    x: Value,
-    y: Value,
-) -> Option<(Comparison, Value, Value)> {
-    Some(match relation {
-        Eq => (Ne, x, y),
-        Ne => (Eq, x, y),
-        Feq => (Fne, x, y),
-        Fne => (Feq, x, y),
-        Slt => (Sle, y, x),
-        Sle => (Slt, y, x),
-        Ult => (Ule, y, x),
-        Ule => (Ult, y, x),
-        Flt | Fle => return None,
-    })
-}
+use super::Folder;
 
 impl Folder<'_> {
     pub(super) fn fold_compare(

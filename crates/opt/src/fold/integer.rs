@@ -1,9 +1,10 @@
 //! Rules for integer and boolean arithmetic.
 
+use manylane_analysis::negation;
 use manylane_ir::BinaryOp::{self, *};
 use manylane_ir::{CastOp, Op, Type, UnaryOp, Value, eval};
 
-use super::{Folder, negation};
+use super::Folder;
 
 impl Folder<'_> {
     pub(super) fn fold_unary(&mut self, op: UnaryOp, ty: Type, x: Value) -> Option<Value> {

@@ -1,31 +1,9 @@
 //! Rules for addresses and memory accesses.
 
-use manylane_ir::{AddressSpace, BinaryOp, CastOp, Function, Op, Type, Value};
+use manylane_analysis::constant_offset;
+use manylane_ir::{AddressSpace, BinaryOp, CastOp, Op, Type, Value};
 
 use super::{Folder, constant_from_bytes};
-
-/// Splits a pointer into a base and the constant number of bytes added to it last.
-pub fn constant_offset(function: &Function, mut pointer: Value) -> (Value, i64) {
-    let mut total = 0i64;
-    while function[pointer].op == Op::PtrAdd
-        && let [base, offset] = function[pointer].args[..]
-        && let Some(bytes) = function.as_signed(offset)
-    {
-        (pointer, total) = (base, total.wrapping_add(bytes));
-    }
-    (pointer, total)
-}
-
-/// Splits off the constant that is added to an integer or pointer.
-pub(crate) fn split_sum(function: &Function, value: Value) -> (Value, i64) {
-    let data = &function[value];
-    match data.op {
-        Op::Binary(BinaryOp::Add) if let Some(amount) = function.as_signed(data.args[1]) => {
-            (data.args[0], amount)
-        }
-        _ => constant_offset(function, value),
-    }
-}
 
 impl Folder<'_> {
     pub(super) fn fold_memory(&mut self, op: &Op, ty: Type, args: &[Value]) -> Option<Value> {

@@ -15,6 +15,7 @@ mod select;
 mod vector;
 mod widened;
 
+use manylane_analysis::negation;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{
     Args, BinaryOp, Block, CastOp, Comparison, Function, Op, Span, Terminator, Type, UnaryOp, Value,
@@ -22,10 +23,8 @@ use manylane_ir::{
 use rustc_hash::FxHashMap;
 
 use crate::Context;
-pub(crate) use compare::negation;
+
 pub(crate) use constant::{constant_from_bytes, is_lanewise, specified_lane};
-pub use memory::constant_offset;
-pub(crate) use memory::split_sum;
 
 /// How deeply one rule may call on others.
 const MAX_DEPTH: u32 = 12;

@@ -1,25 +1,10 @@
 //! Decides whether two accesses may touch the same bytes.
 
-use manylane_ir::cfg::Cfg;
-use manylane_ir::{
-    AddressSpace, BinaryOp, CastOp, EntitySet, Function, Global, Op, ParamKind, PointerFacts,
-    SecondaryMap, Slot, Value,
-};
+use manylane_analysis::{Affine, Affines, Origin, Provenance, constant_offset};
+use manylane_ir::{AddressSpace, Function, Op, ParamKind, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
 
 use crate::Context;
-use crate::fold::constant_offset;
-
-/// What a pointer was derived from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Object {
-    Slot(Slot),
-    Global(Global),
-    /// A parameter, or another pointer that has facts of its own.
-    Given(Value),
-    Unknown,
-}
 
 /// The bytes that an access touches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,38 +14,38 @@ pub(crate) struct Location {
     pub offset: i64,
     /// `None` if the extent is unknown.
     pub bytes: Option<u32>,
-    pub object: Object,
+    pub object: Origin,
     space: AddressSpace,
     /// Modulo 2³², the address is `residue` more than the sum of terms that has this number.
     family: u32,
     residue: u32,
-    /// The object is not one that another [`Object::Given`] may be.
-    is_identified: bool,
-    /// Nor does a pointer of unknown origin lead to it.
+    /// Nothing writes the object while the kernel runs.
+    is_immutable: bool,
+    /// No pointer that is given to the function leads to the object, unless it is the object's own.
+    is_exclusive: bool,
+    /// Nor does a pointer that has no single origin.
     is_hidden: bool,
 }
 
 impl Location {
+    /// One of the two is written, or the question would not be asked.
     pub fn may_overlap(&self, other: &Location) -> bool {
-        use AddressSpace::*;
         if self.family == other.family
             && let (Some(mine), Some(theirs)) = (self.bytes, other.bytes)
         {
             let ahead = other.residue.wrapping_sub(self.residue);
             return ahead < mine || ahead.wrapping_neg() < theirs;
         }
-        match (self.space, other.space) {
-            // One of the two writes, or the question would not be asked.
-            (Constant, _) | (_, Constant) => return false,
-            (Generic, _) | (_, Generic) => {}
-            (mine, theirs) if mine != theirs => return false,
-            _ => {}
+        let is_generic = [self.space, other.space].contains(&AddressSpace::Generic);
+        if self.is_immutable || other.is_immutable || self.space != other.space && !is_generic {
+            return false;
         }
         match (self.object, other.object) {
             (mine, theirs) if mine == theirs => true,
-            (Object::Unknown, _) => !other.is_hidden,
-            (_, Object::Unknown) => !self.is_hidden,
-            _ => !self.is_identified && !other.is_identified,
+            (mine, _) if !mine.is_single() => !other.is_hidden,
+            (_, theirs) if !theirs.is_single() => !self.is_hidden,
+            (Origin::Global(_), Origin::Global(_)) => false,
+            _ => !self.is_exclusive && !other.is_exclusive,
         }
     }
 
@@ -73,7 +58,7 @@ impl Location {
 
     /// Whether other work-items and callees are unable to reach it.
     pub fn is_own(&self) -> bool {
-        self.is_hidden && matches!(self.object, Object::Slot(_))
+        self.is_hidden && matches!(self.object, Origin::Slot(_))
     }
 }
 
@@ -105,84 +90,26 @@ impl Effects {
     }
 }
 
-type Terms = SmallVec<[(Value, u32); 4]>;
-
-/// The origins of a function's pointers.
+/// What is known of where a function's pointers lead.
 pub(crate) struct Aliases<'a> {
     context: Context<'a>,
-    origins: SecondaryMap<Value, Option<Object>>,
-    escaped: FxHashSet<Object>,
-    families: FxHashMap<Terms, u32>,
+    provenance: Provenance,
+    escaped: FxHashSet<Origin>,
+    affines: Affines<'a>,
+    /// A number for each address without its constant.
+    families: FxHashMap<Affine, u32>,
 }
 
 impl<'a> Aliases<'a> {
-    pub fn new(function: &Function, cfg: &Cfg, context: &Context<'a>) -> Aliases<'a> {
-        let mut users = SecondaryMap::<Value, SmallVec<[Value; 2]>>::new();
-        let mut pending = Vec::new();
-        let mut leaks = EntitySet::new();
-        let is_pointer = |value: &&Value| function.ty(**value).is_ptr();
-        pending.extend(
-            function.params().iter().filter(is_pointer).map(|&param| (param, Object::Given(param))),
-        );
-        for &block in &cfg.order {
-            for &inst in &function[block].insts {
-                let data = &function[inst];
-                for (index, &arg) in data.args.iter().enumerate().filter(|(_, arg)| is_pointer(arg))
-                {
-                    match data.op {
-                        Op::PtrAdd | Op::Cast(CastOp::Space) | Op::Select => users[arg].push(inst),
-                        Op::Copy(_) | Op::Compare(_) | Op::Prefetch | Op::PointsInto(_) => {}
-                        Op::Atomic(_) if index == 0 => {}
-                        ref op if index == 0 && op.access().is_some() => {}
-                        _ => _ = leaks.insert(arg),
-                    }
-                }
-                pending.extend(match data.op {
-                    _ if !data.ty.is_ptr() => None,
-                    Op::PtrAdd | Op::Cast(CastOp::Space) | Op::Select => None,
-                    Op::SlotAddress(slot) => Some((inst, Object::Slot(slot))),
-                    Op::GlobalAddress(global) => Some((inst, Object::Global(global))),
-                    _ if function.pointer_facts[inst] != PointerFacts::default() => {
-                        Some((inst, Object::Given(inst)))
-                    }
-                    _ => Some((inst, Object::Unknown)),
-                });
-            }
-            for edge in function[block].terminator.edges() {
-                let pairs = edge.args.iter().zip(&function[edge.block].params);
-                pairs
-                    .filter(|(arg, _)| is_pointer(arg))
-                    .for_each(|(&arg, &param)| users[arg].push(param));
-            }
-        }
-        // An address written as a number may be that of anything.
-        let is_literal =
-            |value: Value| matches!(function[value].op, Op::Const(1..) | Op::ConstLanes(_));
-        pending.extend(
-            users
-                .iter()
-                .filter(|(value, users)| !users.is_empty() && is_literal(*value))
-                .map(|(value, _)| (value, Object::Unknown)),
-        );
-
-        let mut aliases = Aliases {
+    pub fn new(function: &Function, context: &Context<'a>) -> Aliases<'a> {
+        let provenance = Provenance::new(function);
+        Aliases {
             context: *context,
-            origins: SecondaryMap::new(),
-            escaped: FxHashSet::default(),
+            escaped: provenance.escaped(function),
+            provenance,
+            affines: Affines::modulo(32),
             families: FxHashMap::default(),
-        };
-        while let Some((value, object)) = pending.pop() {
-            let old = aliases.origins[value];
-            let is_mixed = old.is_some_and(|old| old != object);
-            if is_mixed || leaks.contains(value) {
-                aliases.escaped.extend([object].into_iter().chain(old));
-            }
-            let merged = if is_mixed { Object::Unknown } else { object };
-            if aliases.origins[value].replace(merged) != Some(merged) {
-                pending.extend(users[value].iter().map(|&user| (user, merged)));
-            }
         }
-        aliases
     }
 
     pub fn effects(&mut self, function: &Function, inst: Value) -> Effects {
@@ -230,7 +157,10 @@ impl<'a> Aliases<'a> {
             Op::GlobalAddress(global) => {
                 self.context.global(global).filter(|data| !data.imported).map(|data| data.size)
             }
-            _ => function.pointer_facts[start].size.or_else(|| aggregate_size(function, start)),
+            _ if let Some(ParamKind::Aggregate { size, .. }) = param_kind(function, start) => {
+                Some(size.into())
+            }
+            _ => function.pointer_facts[start].size,
         };
         size.zip(location.bytes).is_some_and(|(size, bytes)| {
             let ((least, most), offset) = (index.map_or((0, 0), span), i128::from(location.offset));
@@ -240,71 +170,44 @@ impl<'a> Aliases<'a> {
 
     fn locate(&mut self, function: &Function, pointer: Value, bytes: Option<u32>) -> Location {
         let (base, offset) = constant_offset(function, pointer);
-        let object = self.origins[pointer].unwrap_or(Object::Unknown);
-        let space = function.ty(pointer).space().unwrap_or(AddressSpace::Generic);
-        let is_contained = !self.escaped.contains(&object);
-        let (is_identified, is_hidden) = match object {
-            Object::Slot(_) => (true, is_contained),
-            // A function may be passed the address of a variable, but a kernel may not.
-            Object::Global(_) => (function.kernel.is_some() && space == AddressSpace::Local, false),
-            Object::Given(root) => {
-                let is_distinct = function.pointer_facts[root].distinct
-                    || function.kernel.is_some() && space == AddressSpace::Local;
-                (is_distinct, is_distinct && is_contained)
-            }
-            Object::Unknown => (false, false),
+        let object = self.provenance.of(pointer);
+        let space = match function.ty(pointer).space() {
+            // One buffer may be given as both.
+            Some(AddressSpace::Constant) => AddressSpace::Global,
+            space => space.unwrap_or(AddressSpace::Generic),
         };
-        let (mut terms, mut residue) = (Terms::new(), offset as u32);
-        add_terms(function, base, 1, &mut terms, &mut residue, &mut 24);
-        terms.sort_unstable();
+        let is_immutable = match object {
+            Origin::Global(id) => {
+                self.context.global(id).is_some_and(|it| it.space == AddressSpace::Constant)
+            }
+            Origin::Given(root) => matches!(
+                param_kind(function, root),
+                Some(ParamKind::Aggregate { .. } | ParamKind::Image(..))
+            ),
+            _ => false,
+        };
+        let is_exclusive = object.is_exclusive(function);
+        let is_hidden = is_exclusive && !self.escaped.contains(&object);
+        let mut address = self.affines.of(function, pointer);
+        let residue = std::mem::take(&mut address.constant) as u32;
         let next = self.families.len() as u32;
-        let family = *self.families.entry(terms).or_insert(next);
-        Location { base, offset, bytes, object, space, family, residue, is_identified, is_hidden }
+        let family = *self.families.entry(address).or_insert(next);
+        Location {
+            base,
+            offset,
+            bytes,
+            object,
+            space,
+            family,
+            residue,
+            is_immutable,
+            is_exclusive,
+            is_hidden,
+        }
     }
 }
 
-fn aggregate_size(function: &Function, pointer: Value) -> Option<u64> {
-    let index = function.params().iter().position(|&param| param == pointer)?;
-    match function.kernel.as_ref()?.params[index].kind {
-        ParamKind::Aggregate { size, .. } => Some(size.into()),
-        _ => None,
-    }
-}
-
-/// Adds `value × factor` to a sum modulo 2³², where extensions and overflow make no difference.
-/// It looks into at most `fuel` definitions.
-fn add_terms(
-    function: &Function,
-    value: Value,
-    factor: u32,
-    terms: &mut Terms,
-    constant: &mut u32,
-    fuel: &mut u32,
-) {
-    let data = &function[value];
-    let right = data.args.get(1).and_then(|&arg| function.as_constant(arg));
-    let parts: SmallVec<[u32; 2]> = match (&data.op, right) {
-        (&Op::Const(raw), _) => {
-            *constant = constant.wrapping_add((raw as u32).wrapping_mul(factor));
-            return;
-        }
-        _ if *fuel == 0 => SmallVec::new(),
-        (Op::PtrAdd | Op::Binary(BinaryOp::Add), _) => [1, 1].into(),
-        (Op::Binary(BinaryOp::Sub), _) => [1, u32::MAX].into(),
-        (Op::Binary(BinaryOp::Mul), Some(raw)) => [raw as u32][..].into(),
-        (Op::Binary(BinaryOp::Shl), Some(count @ ..32)) => [1 << count][..].into(),
-        (Op::Cast(CastOp::Sext | CastOp::Zext | CastOp::Trunc), _)
-            if function.ty(data.args[0]).bits() >= 32 =>
-        {
-            [1][..].into()
-        }
-        _ => SmallVec::new(),
-    };
-    if parts.is_empty() {
-        return terms.push((value, factor));
-    }
-    *fuel -= 1;
-    for (&arg, part) in data.args.iter().zip(parts) {
-        add_terms(function, arg, factor.wrapping_mul(part), terms, constant, fuel);
-    }
+fn param_kind(function: &Function, value: Value) -> Option<ParamKind> {
+    let index = function.params().iter().position(|&param| param == value)?;
+    Some(function.kernel.as_ref()?.params[index].kind)
 }

@@ -3,13 +3,14 @@
 //! Where lanes disagree, every arm runs under a mask. So work that the arms share is done once for
 //! each, and a masked store costs many times what a plain one does.
 
+use manylane_analysis::{deciding_branch, homes, is_cycle_entry};
 use manylane_ir::cfg::{Cfg, Loops};
 use manylane_ir::{Args, Block, Edge, Function, Op, SecondaryMap, Terminator, Type, Value};
 use rustc_hash::FxHashMap;
 
 use super::alias::{Aliases, Effects};
 use crate::Context;
-use crate::edit::{Replacements, deciding_branch, funnel, homes, is_cycle_entry, split_edge};
+use crate::edit::{Replacements, funnel, split_edge};
 use crate::survey::address_terms;
 
 /// How many dominators up the terms of an address are moved.
@@ -27,7 +28,7 @@ pub fn hoist_common(function: &mut Function, context: &Context) -> bool {
         return false;
     }
     let (loops, in_addresses) = (Loops::of(&cfg), address_terms(function, &cfg));
-    let mut aliases = Aliases::new(function, &cfg, context);
+    let mut aliases = Aliases::new(function, context);
     let mut homes = homes(function, &cfg);
     let mut seen = FxHashMap::<(Op, Type, Args), Value>::default();
     let mut replacements = Replacements::default();
@@ -92,7 +93,7 @@ pub fn hoist_common(function: &mut Function, context: &Context) -> bool {
 /// whether there were any.
 pub fn merge_stores(function: &mut Function, context: &Context) -> bool {
     let mut cfg = Cfg::of(function);
-    let mut aliases = Aliases::new(function, &cfg, context);
+    let mut aliases = Aliases::new(function, context);
     let mut changed = sink_defaults(function, &cfg, &mut aliases);
     if changed {
         cfg = Cfg::of(function);

@@ -1,9 +1,10 @@
 //! Removes stores that nothing can read.
 
+use manylane_analysis::Origin;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{EntitySet, Function, Op};
 
-use super::alias::{Aliases, Location, Object};
+use super::alias::{Aliases, Location};
 use crate::Context;
 
 /// So many of the next stores are remembered, which keeps the pass linear.
@@ -13,11 +14,11 @@ const MAX_PENDING: usize = 64;
 /// read. Says whether there was one.
 pub fn remove_dead_stores(function: &mut Function, context: &Context) -> bool {
     let cfg = Cfg::of(function);
-    let mut aliases = Aliases::new(function, &cfg, context);
+    let mut aliases = Aliases::new(function, context);
     let mut read_slots = EntitySet::new();
     if !function.slots.is_empty() {
         for inst in function.instructions() {
-            if let Some(Location { object: Object::Slot(slot), .. }) =
+            if let Some(Location { object: Origin::Slot(slot), .. }) =
                 aliases.effects(function, inst).reads
             {
                 read_slots.insert(slot);
@@ -35,7 +36,7 @@ pub fn remove_dead_stores(function: &mut Function, context: &Context) -> bool {
                 && !effects.is_opaque;
             if let Some(location) = effects.writes.filter(|_| is_plain) {
                 let is_unread = location.is_own()
-                    && matches!(location.object, Object::Slot(slot) if !read_slots.contains(slot));
+                    && matches!(location.object, Origin::Slot(slot) if !read_slots.contains(slot));
                 if is_unread || overwritten.iter().any(|later| later.contains(&location).is_some())
                 {
                     removed = true;

@@ -1,10 +1,11 @@
 //! Replaces loads with values that were stored or loaded before.
 
+use manylane_analysis::is_cycle_entry;
 use manylane_ir::cfg::{Cfg, Loops};
 use manylane_ir::{Block, Function, Op, SecondaryMap, Type, Value};
 
 use super::alias::{Aliases, Effects, Location};
-use crate::edit::{Replacements, is_cycle_entry};
+use crate::edit::Replacements;
 use crate::{Context, Folder};
 
 /// So many of the latest locations are remembered, which keeps the pass linear.
@@ -20,7 +21,7 @@ type Known = Vec<(Location, Value)>;
 pub fn forward_loads(function: &mut Function, context: &Context) -> bool {
     let cfg = Cfg::of(function);
     let loops = Loops::of(&cfg);
-    let mut aliases = Aliases::new(function, &cfg, context);
+    let mut aliases = Aliases::new(function, context);
     let mut writes = SecondaryMap::<Block, Vec<Effects>>::new();
     for &block in cfg.order.iter().filter(|&&block| loops.innermost(block).is_some()) {
         let effects = function[block].insts.iter().map(|&inst| aliases.effects(function, inst));

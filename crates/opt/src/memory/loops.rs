@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use manylane_analysis::{Range, Ranges, homes};
 use manylane_ir::cfg::{Cfg, Loop, Loops};
 use manylane_ir::{
     Access, Args, Block, Builder, Comparison, EntitySet, Function, Op, SecondaryMap, SlotData,
@@ -10,9 +11,9 @@ use manylane_ir::{
 use rustc_hash::FxHashMap;
 
 use super::alias::{Aliases, Effects, Location};
-use crate::edit::{homes, loop_exits, make_preheaders, split_edge};
+use crate::edit::{loop_exits, make_preheaders, split_edge};
 use crate::hoist::preheader;
-use crate::{Context, Range, Ranges, promote_slots};
+use crate::{Context, promote_slots};
 
 /// The most pairs of accesses that are compared for one loop.
 const MAX_PAIRS: usize = 1 << 16;
@@ -121,7 +122,7 @@ impl<'a> Planner<'a> {
         loops: &'a Loops,
         context: &Context<'a>,
     ) -> Planner<'a> {
-        let mut aliases = Aliases::new(function, cfg, context);
+        let mut aliases = Aliases::new(function, context);
         let mut touches = SecondaryMap::<Block, Vec<Touch>>::new();
         let mut before = Accesses { cfg, by_address: FxHashMap::default(), has_opaque: false };
         for &block in &cfg.order {
@@ -253,7 +254,7 @@ impl<'a> Planner<'a> {
         let span = |offset| self.range(offset).interval(true);
         let sure = earlier.or_else(|| {
             let is_readable = self.aliases.is_readable(self.function, &group.location, span);
-            is_readable.then(|| 1 << self.range(group.pointer).zeros.min(31))
+            is_readable.then(|| 1 << self.range(group.pointer).low.zeros().min(31))
         });
         if let Some(sure) =
             sure.filter(|&sure| sure >= claimed.min(self.context.bytes(group.ty.element())))

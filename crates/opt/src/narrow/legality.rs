@@ -1,11 +1,10 @@
 //! Which instructions can be done in fewer bits.
 
+use manylane_analysis::{Range, Ranges};
 use manylane_ir::BinaryOp::{self, *};
 use manylane_ir::{
     Block, CastOp, Comparison, EntitySet, Function, Op, SecondaryMap, Type, UnaryOp, Value,
 };
-
-use crate::{Range, Ranges};
 
 /// How an instruction is done narrowly.
 pub(super) struct Plan {

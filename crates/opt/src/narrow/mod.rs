@@ -6,13 +6,15 @@
 
 mod legality;
 
+use manylane_analysis::Ranges;
+use manylane_analysis::Uniformity;
 use manylane_ir::BinaryOp::*;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{Args, CastOp, EntitySet, Function, Op, SecondaryMap, Type, Value};
 
 use crate::edit::{Replacements, rewrite};
-use crate::survey::{address_terms, varying};
-use crate::{Context, Folder, Ranges};
+use crate::survey::{address_terms, uniformity};
+use crate::{Context, Folder};
 use legality::{Plan, Site, demanded_bits, operand_type};
 
 /// Narrows 64-bit arithmetic to 32 bits, and arithmetic on narrow data to as few as `least_bits`.
@@ -20,7 +22,7 @@ use legality::{Plan, Site, demanded_bits, operand_type};
 /// narrowed.
 pub fn narrow_integers(function: &mut Function, context: &Context, least_bits: u32) -> bool {
     let ranges = Ranges::new(function, context);
-    let varying = varying(function, ranges.cfg());
+    let varying = uniformity(function);
     let halved = worth_halving(function, ranges.cfg(), &varying);
     let demanded = demanded_bits(function, &ranges, &halved);
     let chooser =
@@ -48,12 +50,12 @@ fn source_bits(function: &Function, value: Value) -> Option<u32> {
 }
 
 /// The instructions that are dear at 64 bits, or whose operands need no lanes packed to be 32.
-fn worth_halving(function: &Function, cfg: &Cfg, varying: &EntitySet<Value>) -> EntitySet<Value> {
+fn worth_halving(function: &Function, cfg: &Cfg, varying: &Uniformity) -> EntitySet<Value> {
     let mut worth = EntitySet::new();
     for &inst in cfg.order.iter().flat_map(|&block| &function[block].insts) {
         let data = &function[inst];
         let is_packed = |&arg: &Value| {
-            worth.contains(arg) || !varying.contains(arg) || function.ty(arg).lane_bits(64) < 64
+            worth.contains(arg) || !varying.varies(arg) || function.ty(arg).lane_bits(64) < 64
         };
         let is_dear = matches!(data.op, Op::Binary(Mul | Sdiv | Udiv | Srem | Urem));
         if is_dear || data.op.is_pure() && data.args.iter().all(is_packed) {
@@ -65,7 +67,7 @@ fn worth_halving(function: &Function, cfg: &Cfg, varying: &EntitySet<Value>) -> 
 
 struct Chooser {
     demanded: SecondaryMap<Value, u8>,
-    varying: EntitySet<Value>,
+    varying: Uniformity,
     halved: EntitySet<Value>,
     in_addresses: EntitySet<Value>,
 }
@@ -93,7 +95,7 @@ impl Chooser {
                 |index: usize| source(index).is_some_and(|source| (8..=bits).contains(&source));
             let is_free = |index: usize| {
                 source(index).is_some_and(|source| source <= bits)
-                    || !self.varying.contains(site.args[index])
+                    || !self.varying.varies(site.args[index])
             };
             match bits {
                 32 => self.halved.contains(site.inst),

@@ -1,12 +1,14 @@
 //! Replaces indexing into very small arrays with selects.
 
+use std::cell::LazyCell;
+
+use manylane_analysis::{Ranges, constant_offset};
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{Access, Comparison, EntitySet, Function, Op, Slot, Type, Value};
 
 use crate::Context;
 use crate::edit::rewrite;
-use crate::fold::constant_offset;
-use crate::survey::varying;
+use crate::survey::uniformity;
 
 /// With more elements, the selects cost more than a gather and a scatter.
 const MAX_ELEMENTS: u32 = 8;
@@ -74,7 +76,8 @@ pub fn select_from_small_arrays(function: &mut Function, context: &Context) -> b
 }
 
 fn choose(function: &Function, cfg: &Cfg, context: &Context) -> EntitySet<Slot> {
-    let varying = varying(function, cfg);
+    let uniformity = uniformity(function);
+    let ranges = LazyCell::new(|| Ranges::new(function, context));
     let (mut wanted, mut refused) = (Vec::new(), EntitySet::new());
     let slot_of = |value: Value| {
         as_slot(function, value)
@@ -91,16 +94,20 @@ fn choose(function: &Function, cfg: &Cfg, context: &Context) -> EntitySet<Slot> 
                     (Op::PtrAdd, _) => slot_of(inst).is_some() && !data.ty.is_vector(),
                     (Op::Copy(_) | Op::Fill(_), None) => function[data.args[2]].op.is_floating(),
                     (Op::Load(_) | Op::Store(_), None) => position == 0,
-                    (Op::Load(access) | Op::Store(access), Some(place)) if position == 0 => {
+                    (Op::Load(_) | Op::Store(_), Some(place)) if position == 0 => {
                         let ty = data.args.get(1).map_or(data.ty, |&value| function.ty(value));
                         let (bytes, extent) = (context.bytes(ty), function.slots[slot]);
-                        wanted.extend(varying.contains(place.index).then_some(slot));
-                        // Then the access is to one whole element.
-                        let is_aligned = access.align.min(extent.align) >= bytes;
-                        is_aligned
-                            && !ty.is_vector()
+                        wanted.extend(uniformity.varies(place.index).then_some(slot));
+                        // Programs cast unaligned pointers, so this must be proved.
+                        let is_whole_element = || {
+                            1 << ranges.of(function, arg).low.zeros().min(31) >= bytes
+                                && extent.align >= bytes
+                        };
+                        !ty.is_vector()
                             && !ty.is_ptr()
                             && extent.size / bytes <= MAX_ELEMENTS
+                            && extent.size % bytes == 0
+                            && is_whole_element()
                     }
                     _ => false,
                 };

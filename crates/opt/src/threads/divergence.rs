@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use manylane_analysis::homes;
 use manylane_ir::cfg::{Cfg, post_dominators};
 use manylane_ir::{
     AtomicOp, Block, Collective, EntitySet, Function, Op, Query, Scope, SecondaryMap, Value,
 };
 
 use super::{ThreadPlan, Unfit};
-use crate::homes;
 
 /// The most instructions that a kernel may have once it has been copied.
 const BUDGET: usize = 6000;

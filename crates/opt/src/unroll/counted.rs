@@ -1,11 +1,10 @@
 //! Recognizes loops that count up or down to a bound.
 
+use manylane_analysis::{Range, Ranges, negation, split_sum};
 use manylane_ir::cfg::{Cfg, Loop, Loops};
 use manylane_ir::{BinaryOp, Block, Comparison, Function, Op, SecondaryMap, Terminator, Value};
 
 use crate::edit::{edges_to, loop_exits};
-use crate::fold::{negation, split_sum};
-use crate::{Range, Ranges};
 
 /// How many minima and maxima are looked through.
 const MAX_DEPTH: u32 = 4;

@@ -6,6 +6,7 @@ mod simulate;
 
 use std::cell::LazyCell;
 
+use manylane_analysis::{Ranges, Uniformity, homes};
 use manylane_ir::abi::MAX_GROUP_SIZE;
 use manylane_ir::cfg::{Cfg, Loop, LoopData, Loops};
 use manylane_ir::{
@@ -13,11 +14,11 @@ use manylane_ir::{
 };
 
 use crate::copy::Copier;
-use crate::edit::{edges_to, funnel, homes, loop_exits, make_preheaders, split_edge};
+use crate::edit::{edges_to, funnel, loop_exits, make_preheaders, split_edge};
 use crate::hoist::preheader;
 use crate::ssa::repair_with_copies;
-use crate::survey::{dependents, size};
-use crate::{Context, Folder, Options, Ranges};
+use crate::survey::size;
+use crate::{Context, Folder, Options};
 pub use partial::unroll_counted;
 
 /// The most instructions that an ordinary loop may become.
@@ -173,7 +174,7 @@ fn is_tree(function: &Function, data: &LoopData) -> bool {
 /// The instructions that index a vector or small slot by a value that only counters decide, where
 /// nothing else stands in the way of keeping it in registers.
 fn promoting_instructions(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
-    let dynamic = dependents(function, cfg, |value| {
+    let dynamic = Uniformity::of_sources(function, |value| {
         let data = &function[value];
         !data.op.is_pure() || data.args.is_empty()
     });
@@ -189,7 +190,7 @@ fn promoting_instructions(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
             Op::PtrAdd | Op::Extract | Op::Insert => {
                 let (slot, index) = (slots[data.args[0]], data.args[1]);
                 slots[inst] = slot;
-                if dynamic.contains(index) {
+                if dynamic.varies(index) {
                     hopeless.extend(slot);
                 } else if !function[index].op.is_floating()
                     && (slot.is_some() || data.op != Op::PtrAdd)

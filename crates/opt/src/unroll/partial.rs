@@ -1,13 +1,14 @@
 //! Unrolls a counted loop by a factor, whatever its count.
 
+use manylane_analysis::{Range, Ranges, homes};
 use manylane_ir::{BinaryOp, Block, Comparison, Edge, Function, Terminator, Unroll, Value};
 
 use super::copy_once;
 use super::counted::{Counted, recognize};
 use crate::copy::Copier;
-use crate::edit::{homes, make_preheaders};
+use crate::edit::make_preheaders;
 use crate::hoist::preheader;
-use crate::{Context, Folder, Range, Ranges};
+use crate::{Context, Folder};
 
 /// Puts before the loop that `header` heads a main loop of `factor` copies of its body, with no
 /// tests between them. The loop itself then does the rest, unless it is known that none is left.
@@ -98,7 +99,7 @@ impl Counted {
         if self.lead == 0 && is_small(start) && is_small(bound) {
             return i128::from(bound.smin - start.smin) % stride == 0;
         }
-        let zeros = u32::from(start.zeros.min(bound.zeros)).min(self.lead.trailing_zeros());
+        let zeros = start.low.zeros().min(bound.low.zeros()).min(self.lead.trailing_zeros());
         stride.count_ones() == 1 && stride.trailing_zeros() <= zeros
     }
 

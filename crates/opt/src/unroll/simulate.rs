@@ -1,11 +1,11 @@
 //! Runs a loop on its constants alone, to learn how often it goes round and what would be left.
 
+use manylane_analysis::is_cycle_entry;
 use manylane_ir::cfg::{Cfg, LoopData};
 use manylane_ir::{Block, Function, Op, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::constants::Constants;
-use crate::edit::is_cycle_entry;
 
 /// Instructions that fold cost nothing, but a run visits at most this many for each that it may
 /// leave.

@@ -300,13 +300,14 @@ fn a_default_that_a_branch_overrides_is_stored_once() {
 fn a_tiny_array_is_indexed_by_selects() {
     check(
         "
-        export fn @f(a: f32, b: f32, offset: i32) -> f32 {
+        export fn @f(a: f32, b: f32, index: i32) -> f32 {
             slot0: size 8 align 4
         start:
             first = slot_address slot0
             second = ptr_add first, i32 4
             store.4 first, a
             store.4 second, b
+            offset = shl index, i32 2
             either = ptr_add first, offset
             store.4 either, f32 1.0
             x: f32 = load.4 second
@@ -315,9 +316,10 @@ fn a_tiny_array_is_indexed_by_selects() {
         expect![[r#"
             export fn @f(v0: f32, v1: f32, v2: i32) -> f32 {
             b0:
-                v3: bool = eq v2, i32 4
-                v4: f32 = select v3, f32 1.0, v1
-                return v4
+                v3: i32 = shl v2, i32 2
+                v4: bool = eq v3, i32 4
+                v5: f32 = select v4, f32 1.0, v1
+                return v5
             }
         "#]],
     );

@@ -5,6 +5,7 @@
 //! [`Order`], that is pending or that it has just jumped to. A join diverges exactly when an edge
 //! leads to it while it is pending, and a loop when some work-items leave while others go on.
 
+use manylane_analysis::LowBits;
 use manylane_ir::cfg::Loop;
 use manylane_ir::{Block, Edge, EntitySet, Function, Op, SecondaryMap, Terminator, Value};
 use smallvec::SmallVec;
@@ -51,7 +52,7 @@ impl Divergence {
     }
 
     pub fn shape(&self, value: Value) -> Shape {
-        self.shapes[value].unwrap_or(Shape { zeros: 64, ..Shape::UNIFORM })
+        self.shapes[value].unwrap_or(Shape { low: LowBits::zeros_in(64), ..Shape::UNIFORM })
     }
 
     pub fn branch_diverges(&self, function: &Function, block: Block) -> bool {
@@ -159,8 +160,8 @@ impl Sweep<'_> {
             let Some(mut shape) = passed else { continue };
             if let Some(old) = self.found.shapes[param] {
                 shape = self.rules.join(shape, old);
-                if shape.zeros < old.zeros && self.number >= PATIENT_SWEEPS {
-                    shape.zeros = 0;
+                if shape.low != old.low && self.number >= PATIENT_SWEEPS {
+                    shape.low = LowBits::UNKNOWN;
                 }
             }
             changed |= self.found.shapes[param].replace(shape) != Some(shape);

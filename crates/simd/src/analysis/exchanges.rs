@@ -1,6 +1,7 @@
 //! Finds addresses like that of `array[id ^ distance]`, the step of sorting networks and FFTs.
 
-use manylane_ir::{BinaryOp, CastOp, Function, Op, Type, Value};
+use manylane_analysis::linear_operands;
+use manylane_ir::{BinaryOp, Function, Op, Type, Value};
 
 use super::{Divergence, Step};
 
@@ -22,20 +23,21 @@ pub fn path_to_exchange(
         let inst = &function[path[path.len() - 1]];
         let mut moving = inst.args.iter().filter(|&&arg| !shapes.shape(arg).lanes.is_uniform());
         let (&operand, None) = (moving.next()?, moving.next()) else { return None };
-        let constant = || function.as_signed(inst.args[1]);
+
         match inst.op {
             _ if inst.ty.is_vector() || inst.ty.lane_bits(64) < 32 => return None,
-            Op::PtrAdd | Op::Binary(BinaryOp::Add) => {}
-            Op::Cast(CastOp::Sext | CastOp::Zext | CastOp::Trunc) => {}
-            Op::Binary(BinaryOp::Mul) => scale = scale.checked_mul(constant()?)?,
-            Op::Binary(BinaryOp::Shl) => scale = scale.checked_mul(1 << (constant()? & 31))?,
             Op::Binary(BinaryOp::Xor) => {
                 let id = shapes.shape(operand);
                 let counts = id.lanes == Step::By(1) && id.counting_bits(lanes).is_some();
                 let is_scattered = shapes.shape(path[path.len() - 1]).lanes == Step::Varying;
                 return (counts && is_scattered && scale == ty.bytes(64).into()).then_some(path);
             }
-            _ => return None,
+            _ => {
+                let (_, factor) = linear_operands(function, path[path.len() - 1])
+                    .into_iter()
+                    .find(|&(it, _)| it == operand)?;
+                scale = scale.checked_mul(factor)?;
+            }
         }
         path.push(operand);
     }

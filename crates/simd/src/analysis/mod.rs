@@ -2,10 +2,9 @@
 
 mod divergence;
 mod exchanges;
+mod iteration;
 mod offsets;
 mod order;
-mod origins;
-mod round;
 mod rules;
 mod shape;
 
@@ -13,7 +12,7 @@ pub use divergence::Divergence;
 pub use exchanges::path_to_exchange;
 pub use offsets::lane_offsets;
 pub use order::Order;
-pub use origins::{Origin, Origins};
-pub use round::Round;
+
+pub use iteration::Iteration;
 pub use rules::{Rules, View};
 pub use shape::{Shape, Step};

@@ -1,5 +1,6 @@
 //! Values that are not strided, yet lie in the same pattern in every gang, as `id / 2` does.
 
+use manylane_analysis::linear_operands;
 use manylane_ir::{BinaryOp, CastOp, Function, Op, Value, eval};
 
 use super::{Divergence, Step};
@@ -29,22 +30,8 @@ impl Offsets<'_> {
             return (0..self.lanes).map(|lane| step.checked_mul(lane.into())).collect();
         }
         let inst = &self.function[value];
-        let operand = |index: usize| self.of(inst.args[index], depth + 1);
-        let pairs = |sign: i64| -> Option<Vec<i64>> {
-            let (x, y) = (operand(0)?, operand(1)?);
-            x.iter().zip(y).map(|(x, y)| x.checked_add(y.checked_mul(sign)?)).collect()
-        };
-        let scaled = |factor| operand(0)?.iter().map(|x| x.checked_mul(factor)).collect();
-        let constant = || self.function.as_signed(inst.args[1]);
         match inst.op {
             _ if depth == DEEPEST || inst.ty.is_vector() => None,
-            Op::PtrAdd | Op::Binary(BinaryOp::Add) => pairs(1),
-            Op::Binary(BinaryOp::Sub) => pairs(-1),
-            Op::Binary(BinaryOp::Mul) => scaled(constant()?),
-            Op::Binary(BinaryOp::Shl) => {
-                scaled(1 << constant().filter(|count| (0..32).contains(count))?)
-            }
-            Op::Cast(CastOp::Trunc) => operand(0),
             Op::Cast(CastOp::Sext | CastOp::Zext) => self.low_bits(inst.args[0], depth),
             Op::Binary(
                 op @ (BinaryOp::And
@@ -58,14 +45,26 @@ impl Offsets<'_> {
                 let low_bits = self.low_bits(inst.args[0], depth)?;
                 Some(low_bits.into_iter().map(|low| apply(low).wrapping_sub(apply(0))).collect())
             }
-            _ => None,
+            _ => {
+                let operands =
+                    Some(linear_operands(self.function, value)).filter(|it| !it.is_empty())?;
+                operands.into_iter().try_fold(
+                    vec![0i64; self.lanes.into()],
+                    |sums, (operand, factor)| {
+                        let pairs = sums.into_iter().zip(self.of(operand, depth + 1)?);
+                        pairs
+                            .map(|(sum, offset)| sum.checked_add(offset.checked_mul(factor)?))
+                            .collect()
+                    },
+                )
+            }
         }
     }
 
     /// The offsets of a value whose lanes differ only in bits that are zero in the first.
     fn low_bits(&self, value: Value, depth: u32) -> Option<Vec<i64>> {
         let ty = Some(self.function.ty(value)).filter(|ty| ty.is_int())?;
-        let room = 0..1 << self.shapes.shape(value).zeros.min(ty.bits() - 2);
+        let room = 0..1 << self.shapes.shape(value).low.zeros().min(ty.bits() - 2);
         self.of(value, depth + 1)
             .filter(|offsets| offsets.iter().all(|offset| room.contains(offset)))
     }

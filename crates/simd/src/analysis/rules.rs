@@ -1,10 +1,11 @@
 //! The shape of one instruction, given the shapes of its operands.
 
+use manylane_analysis::{LowBits, Provenance};
 use manylane_ir::{
     BinaryOp, CastOp, Collective, Comparison, Function, Op, Query, Scope, Type, UnaryOp, Value,
 };
 
-use super::{Origins, Shape, Step};
+use super::{Shape, Step};
 use crate::Gang;
 use crate::edit::is_observed;
 
@@ -28,7 +29,7 @@ pub enum View {
 pub struct Rules<'a> {
     pub gang: Gang,
     pub view: View,
-    pub origins: &'a Origins,
+    pub provenance: &'a Provenance,
     pub address_bits: u32,
     /// Gives the shape that most gangs have, taking it that no index wraps or is clamped. Code
     /// that relies on such a shape must test for it.
@@ -46,29 +47,30 @@ impl Rules<'_> {
         let along = |length, step| if length == 1 { Step::UNIFORM } else { step };
         let (lanes, rows) =
             (along(self.gang.lanes, shape.lanes), along(self.gang.rows, shape.rows));
-        Shape { lanes, rows, zeros: shape.zeros.min(64) }
+        Shape { lanes, rows, ..shape }
     }
 
     /// The shape of a parameter of the function, or of a constant.
     pub fn given(&self, function: &Function, value: Value) -> Shape {
-        let zeros = match function[value].op {
-            Op::Const(raw) => raw.trailing_zeros(),
-            Op::Undef => 64,
-            _ => function.pointer_facts[value].align_log2.into(),
+        let low = match function[value].op {
+            Op::Const(raw) => LowBits::new(function.ty(value).lane_bits(64), raw),
+            Op::Undef => LowBits::zeros_in(64),
+            _ => LowBits::zeros_in(function.pointer_facts[value].align_log2.into()),
         };
-        Shape { zeros, ..Shape::UNIFORM }
+        Shape { low, ..Shape::UNIFORM }
     }
 
+    /// The shape of an instruction. The rules below find its steps, and [`LowBits`] the rest.
     pub fn of(&self, function: &Function, value: Value, shape: impl Fn(Value) -> Shape) -> Shape {
         let inst = &function[value];
         let scrambled = inst.args.iter().fold(Shape::UNIFORM, |all, &arg| Shape {
             lanes: all.lanes.join(shape(arg).lanes).scrambled(),
             rows: all.rows.join(shape(arg).rows).scrambled(),
-            zeros: 0,
+            ..all
         });
         let is_number = |ty: Type| !ty.is_vector() && (ty.is_int() || ty.is_ptr());
         let arg = |index: usize| shape(inst.args[index]);
-        self.fit(match inst.op {
+        let steps = match inst.op {
             Op::Query(query, dimension) => self.query(query, dimension),
             Op::Collective(kind, scope) => self.collective(kind, scope, scrambled),
             Op::Atomic(_) | Op::Call(_) | Op::CallIndirect | Op::CallLanes { .. } | Op::Print => {
@@ -79,15 +81,16 @@ impl Rules<'_> {
                 Shape { lanes: Step::UNIFORM, ..scrambled }
             }
             _ if !is_number(inst.ty) => scrambled,
-            Op::SlotAddress(slot) => {
-                Shape { zeros: function.slots[slot].align.trailing_zeros(), ..Shape::UNIFORM }
-            }
+            Op::SlotAddress(slot) => Shape {
+                low: LowBits::zeros_in(function.slots[slot].align.ilog2()),
+                ..Shape::UNIFORM
+            },
             Op::Binary(op) => {
                 let constant = function.as_signed(inst.args[1]);
                 self.binary(op, inst.ty, [arg(0), arg(1)], constant).unwrap_or(scrambled)
             }
-            Op::Unary(UnaryOp::Not) => Shape { zeros: 0, ..scaled(arg(0), -1, inst.ty) },
-            Op::Unary(UnaryOp::Abs) if self.hopeful => Shape { zeros: 0, ..arg(0) },
+            Op::Unary(UnaryOp::Not) => scaled(arg(0), -1, inst.ty),
+            Op::Unary(UnaryOp::Abs) if self.hopeful => arg(0),
             Op::Cast(op) if is_number(function.ty(inst.args[0])) => match op {
                 CastOp::Sext | CastOp::Zext => self.extended(arg(0), function.ty(inst.args[0])),
                 CastOp::Trunc | CastOp::PtrToInt | CastOp::IntToPtr | CastOp::Space => {
@@ -98,7 +101,15 @@ impl Rules<'_> {
             Op::PtrAdd => sum(arg(0), self.offset(function, value, arg(1)), inst.ty),
             Op::Select => self.select(arg(0), arg(1), arg(2)),
             _ => scrambled,
-        })
+        };
+        let low = match inst.op {
+            Op::Query(..) | Op::SlotAddress(_) => steps.low,
+            _ if inst.ty.is_vector() => LowBits::UNKNOWN,
+            _ => LowBits::of(inst, |index| {
+                arg(index).low.truncated(function.ty(inst.args[index]).lane_bits(64))
+            }),
+        };
+        self.fit(Shape { low, ..steps })
     }
 
     fn query(&self, query: Query, dimension: u8) -> Shape {
@@ -117,7 +128,7 @@ impl Rules<'_> {
             Query::Lane => 64,
             _ => self.gang.lanes.ilog2(),
         };
-        Shape { lanes: step(across), rows: step(down), zeros }
+        Shape { lanes: step(across), rows: step(down), low: LowBits::zeros_in(zeros) }
     }
 
     fn collective(&self, kind: Collective, scope: Scope, operands: Shape) -> Shape {
@@ -141,7 +152,7 @@ impl Rules<'_> {
         };
         // Under 8 bits, so that the row cannot cross the sign bit of any type.
         let bits = counter.counting_bits(self.gang.lanes).filter(|&bits| bits < 8);
-        bound.lanes.is_uniform() && bits.is_some_and(|bits| bits <= bound.zeros)
+        bound.lanes.is_uniform() && bits.is_some_and(|bits| bits <= bound.low.zeros())
     }
 
     fn binary(
@@ -161,23 +172,15 @@ impl Rules<'_> {
             (BinaryOp::Sub, _) => sum(x, scaled(y, -1, ty), ty),
             (BinaryOp::Mul, Some(factor)) => scaled(x, factor, ty),
             (BinaryOp::Shl, Some(_)) => scaled(x, 1 << shift?, ty),
-            (BinaryOp::Mul, None) => Shape {
-                lanes: product(x.lanes, y.lanes),
-                rows: product(x.rows, y.rows),
-                zeros: x.zeros + y.zeros,
-            },
+            (BinaryOp::Mul, None) => {
+                Shape { lanes: product(x.lanes, y.lanes), rows: product(x.rows, y.rows), ..x }
+            }
             (BinaryOp::Shl, None) => Shape {
                 lanes: product(x.lanes, y.lanes.scrambled()),
                 rows: product(x.rows, y.rows.scrambled()),
-                zeros: x.zeros,
+                ..x
             },
             _ => {
-                let zeros = match op {
-                    BinaryOp::And => x.zeros.max(y.zeros),
-                    BinaryOp::Or | BinaryOp::Xor | BinaryOp::Urem => x.zeros.min(y.zeros),
-                    BinaryOp::Lshr | BinaryOp::Ashr => x.zeros.saturating_sub(shift.unwrap_or(64)),
-                    _ => 0,
-                };
                 let (x, y) =
                     if op.is_commutative() && x.lanes.is_uniform() { (y, x) } else { (x, y) };
                 let lanes = match y.lanes {
@@ -197,7 +200,7 @@ impl Rules<'_> {
                     }
                     _ => Step::Varying,
                 };
-                Shape { lanes, rows: x.rows.join(y.rows).scrambled(), zeros }
+                Shape { lanes, rows: x.rows.join(y.rows).scrambled(), ..x }
             }
         })
     }
@@ -212,7 +215,7 @@ impl Rules<'_> {
         constant: Option<i64>,
     ) -> Option<Step> {
         let bits = x.counting_bits(self.gang.lanes).filter(|&bits| bits < ty.bits())?;
-        let clear = y.zeros >= bits;
+        let clear = y.low.zeros() >= bits;
         match (op, constant) {
             (BinaryOp::And | BinaryOp::Udiv, _) if clear => Some(Step::UNIFORM),
             (BinaryOp::Or | BinaryOp::Xor, _) if clear => Some(x.lanes),
@@ -252,7 +255,7 @@ impl Rules<'_> {
         let bits = shape.counting_bits(self.gang.lanes);
         let keeps = self.hopeful || bits.is_some_and(|bits| bits < from.bits());
         let lanes = if keeps { shape.lanes } else { shape.lanes.scrambled() };
-        Shape { lanes, rows: shape.rows.scrambled(), zeros: shape.zeros }
+        Shape { lanes, rows: shape.rows.scrambled(), ..shape }
     }
 
     /// The shape of a `PtrAdd`'s offset, once it is as wide as a pointer.
@@ -261,7 +264,7 @@ impl Rules<'_> {
         if ty.bits() == self.address_bits {
             return shape;
         }
-        if !self.origins.is_near(pointer) {
+        if !self.provenance.is_near(pointer) {
             return self.extended(shape, ty);
         }
         let near = |step: Step, length: u16| match step {
@@ -269,7 +272,7 @@ impl Rules<'_> {
             _ => Step::Varying,
         };
         let (lanes, rows) = (near(shape.lanes, self.gang.lanes), near(shape.rows, self.gang.rows));
-        Shape { lanes, rows, zeros: shape.zeros }
+        Shape { lanes, rows, ..shape }
     }
 
     /// The shape of a block parameter that may receive either. A coordinate that some paths or
@@ -292,7 +295,7 @@ impl Rules<'_> {
         if self.hopeful {
             lanes = rising(x, y).or(either.lanes.stride().map(Step::By)).unwrap_or(lanes);
         }
-        Shape { lanes, rows: choose(condition.rows, either.rows), zeros: either.zeros }
+        Shape { lanes, rows: choose(condition.rows, either.rows), ..either }
     }
 }
 
@@ -309,11 +312,9 @@ fn rising(x: Shape, y: Shape) -> Option<Step> {
 }
 
 fn sum(x: Shape, y: Shape, ty: Type) -> Shape {
-    let zeros = x.zeros.min(y.zeros);
-    Shape { lanes: x.lanes.plus(y.lanes, ty), rows: x.rows.plus(y.rows, ty), zeros }
+    Shape { lanes: x.lanes.plus(y.lanes, ty), rows: x.rows.plus(y.rows, ty), ..x }
 }
 
 fn scaled(x: Shape, factor: i64, ty: Type) -> Shape {
-    let zeros = x.zeros + factor.trailing_zeros();
-    Shape { lanes: x.lanes.times(factor, ty), rows: x.rows.times(factor, ty), zeros }
+    Shape { lanes: x.lanes.times(factor, ty), rows: x.rows.times(factor, ty), ..x }
 }

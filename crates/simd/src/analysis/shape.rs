@@ -1,5 +1,6 @@
 //! How a value changes from one work-item of a gang to the next.
 
+use manylane_analysis::LowBits;
 use manylane_ir::Type;
 
 /// The difference between neighbours along one axis, in the value's own wrapping arithmetic.
@@ -65,27 +66,29 @@ impl Step {
 pub struct Shape {
     pub lanes: Step,
     pub rows: Step,
-    /// The low bits that are zero in the first lane of every row.
-    pub zeros: u32,
+    /// The low bits of the first lane of every row.
+    pub low: LowBits,
 }
 
 impl Shape {
-    pub const UNIFORM: Shape = Shape { lanes: Step::UNIFORM, rows: Step::UNIFORM, zeros: 0 };
-    pub const VARYING: Shape = Shape { lanes: Step::Varying, rows: Step::Varying, zeros: 0 };
+    pub const UNIFORM: Shape =
+        Shape { lanes: Step::UNIFORM, rows: Step::UNIFORM, low: LowBits::UNKNOWN };
+    pub const VARYING: Shape =
+        Shape { lanes: Step::Varying, rows: Step::Varying, low: LowBits::UNKNOWN };
 
     pub fn is_uniform(self) -> bool {
         self.lanes.is_uniform() && self.rows.is_uniform()
     }
 
     pub fn join(self, other: Shape) -> Shape {
-        let zeros = self.zeros.min(other.zeros);
-        Shape { lanes: self.lanes.join(other.lanes), rows: self.rows.join(other.rows), zeros }
+        let low = self.low.union(other.low);
+        Shape { lanes: self.lanes.join(other.lanes), rows: self.rows.join(other.rows), low }
     }
 
     /// If a row's values differ in their low bits alone, counting up from zero: how many bits.
     pub fn counting_bits(self, lanes: u16) -> Option<u32> {
         let stride = u64::try_from(self.lanes.stride()?).ok()?;
         let bits = 64 - stride.checked_mul(u64::from(lanes - 1))?.leading_zeros();
-        (bits <= self.zeros).then_some(bits)
+        (bits <= self.low.zeros()).then_some(bits)
     }
 }

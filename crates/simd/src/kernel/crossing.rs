@@ -18,7 +18,7 @@ const MOST_LIVE: usize = 16_000_000;
 /// left out.
 pub fn live_at(function: &Function, starts: &[Block]) -> Result<Vec<Vec<Value>>, Error> {
     let cfg = Cfg::of(function);
-    let homes = manylane_opt::homes(function, &cfg);
+    let homes = manylane_analysis::homes(function, &cfg);
     let mut uses = Vec::new();
     for &block in &cfg.order {
         let args =
@@ -63,7 +63,7 @@ pub fn recompute(function: &mut Function, crossing: &[Vec<Value>], shapes: &Dive
         return;
     }
     let cfg = Cfg::of(function);
-    let homes = manylane_opt::homes(function, &cfg);
+    let homes = manylane_analysis::homes(function, &cfg);
     let originals = function.values.clone();
     let definition = |_: &Function, value| sizes[value].map(|_| originals[value].clone());
     for &block in &cfg.order {

@@ -1,5 +1,6 @@
 //! Copies one region out of a kernel, with the fetching and saving of what crosses its borders.
 
+use manylane_analysis::Provenance;
 use manylane_ir::passes::Runner;
 use manylane_ir::{
     AddressSpace, Args, BinaryOp, Block, Builder, Function, Op, Query, Slot, SlotData, Span,
@@ -8,7 +9,6 @@ use manylane_ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::regions::{Cut, Home, NEXT, Region};
-use crate::analysis::Origins;
 use crate::edit::{load_any, store_any, stored_type, with_params_of};
 use crate::gang::Setting;
 
@@ -19,7 +19,7 @@ pub struct Source<'a> {
     /// For the block of each cut, the number of the region after it.
     pub numbers: FxHashMap<Block, usize>,
     pub homes: &'a FxHashMap<Value, Home>,
-    pub origins: Origins,
+    pub provenance: Provenance,
     /// Which parameter points to the saved area.
     pub saved: usize,
     pub alive: Option<u64>,
@@ -142,7 +142,7 @@ impl Copier<'_> {
                 Home::Variable(variable) => {
                     self.inputs.push(variable);
                     let param = self.b.function.add_param(Function::ENTRY, ty);
-                    self.b.function.pointer_facts[param].near = source.origins.is_near(value);
+                    self.b.function.pointer_facts[param].near = source.provenance.is_near(value);
                     param
                 }
             };

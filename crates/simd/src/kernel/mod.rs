@@ -17,20 +17,21 @@ mod regions;
 mod sweep;
 mod totals;
 
+use manylane_analysis::{Provenance, Waiting};
 use manylane_ir::passes::Runner;
-use manylane_ir::{Builder, FuncId, Function, LaunchFacts, Module, Type, Value};
+use manylane_ir::{AddressSpace, Builder, FuncId, Function, LaunchFacts, Module, Type, Value};
 use manylane_target::Target;
 
 use crate::gang::Setting;
-use crate::{Error, Options, Vectorized, edit, prepare, remarks};
+use crate::{Error, Options, Remark, RemarkKind, Vectorized, edit, prepare, remarks};
 use frame::Frame;
 use plan::Space;
 use sweep::Sweep;
 
 /// Replaces a kernel by an [`abi::KernelEntry`](manylane_ir::abi::KernelEntry) of the same name.
 ///
-/// `Print`, `Image` and program variables must have been lowered. Every function that holds a
-/// query, a barrier, a collective, `PointsInto` or a local variable must have been inlined.
+/// `Print`, `Image` and program variables must have been lowered. No other function may hold a
+/// query, a barrier, a collective, `PointsInto` or a local variable.
 pub fn vectorize_kernel(
     module: &mut Module,
     kernel: FuncId,
@@ -46,10 +47,14 @@ pub fn vectorize_kernel(
     setting.step("single-item groups", &mut function, |it| {
         ids::simplify_single_item_groups(it, &setting)
     });
+    let mut remarks = unknown_pointers(&function);
     let mut frame = Frame::default();
     let totals =
         setting.step("privatize", &mut function, |it| totals::privatize(it, &mut frame, &setting));
-    let (mut function, plan) = plan::choose(function, &setting, options)?;
+    let waiting = Waiting::of(module, kernel);
+    let (mut function, plan) =
+        plan::choose(function, &setting, options, matches!(waiting, Waiting::ForAnyone(_)))?;
+    setting.step("prove alignment", &mut function, |it| prepare::prove_alignment(it, &setting));
 
     setting.step("spread slots", &mut function, |it| {
         prepare::spread_slots(it, plan.private_copies(&setting), module.address_bits)
@@ -82,7 +87,11 @@ pub fn vectorize_kernel(
     };
     totals.iter().for_each(|total| total.end(&mut b, &shared));
     b.ret(None);
-    let Sweep { remarks, outlined, .. } = sweep;
+    let Sweep { remarks: on_gangs, outlined, .. } = sweep;
+    remarks.extend(on_gangs);
+    if let (Waiting::ForAnyone(span), 1) = (waiting, plan.gang.items()) {
+        remarks.push(Remark { span, kind: RemarkKind::MayWait });
+    }
     outlined.into_iter().for_each(|function| _ = module.functions.push(function));
     let setting = Setting::new(module, target, facts);
     Runner::within(&body.name, setting.module).inspect("build loops", &body);
@@ -97,5 +106,18 @@ pub fn vectorize_kernel(
     module.functions[kernel] =
         entry::build(module, kernel, body, &interface, &image_fields, &layout);
     let (granule, scratch_bytes) = (plan.granule(), layout.bytes);
-    Ok(Vectorized { entry: kernel, granule, scratch_bytes, gang: plan.gang, remarks })
+    Ok(Vectorized {
+        entry: kernel,
+        granule,
+        scratch_bytes,
+        gang: plan.gang,
+        waits: waiting != Waiting::Never,
+        remarks,
+    })
+}
+
+fn unknown_pointers(kernel: &Function) -> Vec<Remark> {
+    let is_global = |&root: &Value| kernel.ty(root).space() == Some(AddressSpace::Global);
+    let remark = |root: Value| Remark { span: kernel[root].span, kind: RemarkKind::UnknownPointer };
+    Provenance::new(kernel).unknown_roots().filter(is_global).map(remark).collect()
 }

@@ -3,6 +3,7 @@
 //! A region is all that a work-item can reach from the start, or from one cut, without passing
 //! another. The whole group runs a region before any of it goes on to the next.
 
+use manylane_analysis::Provenance;
 use manylane_ir::abi::MAX_GROUP_SIZE;
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{AddressSpace, Block, Collective, Function, Op, Scope, Type, Value};
@@ -11,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::extract::Source;
 use super::frame::Frame;
 use super::{crossing, inductions, junctions};
-use crate::analysis::{Divergence, Order, Origins, View};
+use crate::analysis::{Divergence, Order, View};
 use crate::edit::{split_block, stored_type};
 use crate::gang::Setting;
 use crate::{Error, Gang};
@@ -78,8 +79,12 @@ pub fn capacity(setting: &Setting) -> u32 {
 
 /// Tells what is the same in a whole work-group from what is not.
 pub fn group_shapes(kernel: &Function, order: &Order, setting: &Setting) -> Divergence {
-    let origins = Origins::new(kernel);
-    Divergence::new(kernel, order, setting.rules(Gang { lanes: 2, rows: 1 }, View::Group, &origins))
+    let provenance = Provenance::new(kernel);
+    Divergence::new(
+        kernel,
+        order,
+        setting.rules(Gang { lanes: 2, rows: 1 }, View::Group, &provenance),
+    )
 }
 
 /// A barrier or collective, alone in its block.
@@ -117,7 +122,7 @@ pub fn cut(kernel: &mut Function, frame: &mut Frame, setting: &Setting) -> Resul
         variables: vec![Type::I32],
         ..Homes::default()
     };
-    let (origins, mut alive) = (Origins::new(kernel), None);
+    let (provenance, mut alive) = (Provenance::new(kernel), None);
     if !cuts.is_empty() {
         let shapes = group_shapes(kernel, &Order::new(kernel), setting);
         alive = cuts.iter().any(|cut| !shapes.is_full(cut.block)).then(|| homes.array(Type::BOOL));
@@ -140,7 +145,7 @@ pub fn cut(kernel: &mut Function, frame: &mut Frame, setting: &Setting) -> Resul
     let numbers = cuts.iter().zip(1..).map(|(cut, number)| (cut.block, number)).collect();
     let homes_of = &homes.by_value;
     let source =
-        Source { kernel, cuts: &cuts, numbers, homes: homes_of, origins, saved, alive, setting };
+        Source { kernel, cuts: &cuts, numbers, homes: homes_of, provenance, saved, alive, setting };
     let (mut all, mut size) = (Vec::new(), 0);
     for start in std::iter::once(None).chain(cuts.iter().map(Some)) {
         let region = source.extract(start);

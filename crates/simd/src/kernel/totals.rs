@@ -3,6 +3,7 @@
 //! Nothing in the launch can see such a buffer, so each thread adds to a copy of its own with plain
 //! instructions, and adds that to the buffer when its tile is done.
 
+use manylane_analysis::{Origin, Provenance, Ranges};
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{
     AddressSpace, Atomic, AtomicOp, BinaryOp, Builder, CastOp, Comparison, EntitySet, Function, Op,
@@ -11,7 +12,6 @@ use manylane_ir::{
 use rustc_hash::FxHashMap;
 
 use super::frame::Frame;
-use crate::analysis::{Origin, Origins};
 use crate::edit::{as_pointer, counted_loop, rewrite, split_block};
 use crate::gang::Setting;
 
@@ -41,8 +41,8 @@ pub fn privatize(kernel: &mut Function, frame: &mut Frame, setting: &Setting) ->
     if !kernel.instructions().any(|inst| matches!(kernel[inst].op, Op::Atomic(_))) {
         return Vec::new();
     }
-    let origins = Origins::new(kernel);
-    let updates = sole_updates(kernel, &origins);
+    let provenance = Provenance::new(kernel);
+    let updates = sole_updates(kernel, &provenance, &Ranges::new(kernel, &setting.context()));
     let mut totals = Vec::new();
     for (buffer, param) in kernel.params().to_vec().into_iter().enumerate() {
         let facts = kernel.pointer_facts[param];
@@ -73,7 +73,7 @@ pub fn privatize(kernel: &mut Function, frame: &mut Frame, setting: &Setting) ->
             .args
             .first()
             .filter(|_| matches!(b.function[inst].op, Op::Atomic(_)))?;
-        if matches!(origins.of(pointer), Origin::Param(param) if names.contains_key(&param)) {
+        if matches!(provenance.of(pointer), Origin::Given(param) if names.contains_key(&param)) {
             b.function[inst].args[0] = as_pointer(b, pointer, Type::ptr(AddressSpace::Private));
         }
         None
@@ -83,11 +83,15 @@ pub fn privatize(kernel: &mut Function, frame: &mut Frame, setting: &Setting) ->
 }
 
 /// For each pointer parameter that is used, the one relaxed update that is all that is done with it.
-fn sole_updates(kernel: &Function, origins: &Origins) -> FxHashMap<Value, Option<Update>> {
+fn sole_updates(
+    kernel: &Function,
+    provenance: &Provenance,
+    ranges: &Ranges,
+) -> FxHashMap<Value, Option<Update>> {
     let mut used = EntitySet::new();
     let (mut updates, mut orders_memory) = (FxHashMap::default(), false);
     let mut note = |pointer: Value, update: Option<Update>| {
-        if let Origin::Param(param) = origins.of(pointer) {
+        if let Origin::Given(param) = provenance.of(pointer) {
             let known = updates.entry(param).or_insert(update);
             *known = known.filter(|_| *known == update);
         }
@@ -106,7 +110,12 @@ fn sole_updates(kernel: &Function, origins: &Origins) -> FxHashMap<Value, Option
                     op: AtomicOp::Update(op),
                     ordering: Ordering::Relaxed,
                     scope,
-                }) if scope < Scope::System && !used.contains(value) && inst.ty.is_int() => {
+                }) if scope < Scope::System
+                    && !used.contains(value)
+                    && inst.ty.is_int()
+                    && ranges.of(kernel, inst.args[0]).low.remainder(inst.ty.bytes(64))
+                        == Some(0) =>
+                {
                     let op = if op == BinaryOp::Sub { BinaryOp::Add } else { op };
                     note(inst.args[0], Some(Update { op, ty: inst.ty }));
                 }

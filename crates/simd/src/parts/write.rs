@@ -87,7 +87,7 @@ impl<'a> Plan<'a> {
         let (mut cell_area, mut slot_area) = (Area::EMPTY, Area::EMPTY);
         let mut plan = Plan {
             apart: apart(whole, partition, &doors.concat()),
-            homes: manylane_opt::homes(whole, cfg),
+            homes: manylane_analysis::homes(whole, cfg),
             cells: SecondaryMap::new(),
             result_cell: cell_area.take_cell(whole.result, target),
             slots: whole.slots.values().map(|&slot| slot_area.take(slot)).collect(),

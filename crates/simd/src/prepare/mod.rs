@@ -1,6 +1,7 @@
 //! Rewrites of scalar code that make good vector code easy to write.
 
 mod addresses;
+mod alignment;
 mod bulk;
 mod columns;
 mod interior;
@@ -11,6 +12,7 @@ mod private;
 mod regroup;
 
 pub use addresses::simplify_addresses;
+pub use alignment::prove_alignment;
 pub use bulk::expand_small_copies;
 pub use columns::transpose_columns;
 pub use interior::assume_interior;

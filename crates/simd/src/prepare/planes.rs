@@ -3,29 +3,19 @@
 //! Neighbouring work-items then find the same field side by side, and need no shuffles. No one else
 //! sees local memory, so its layout is ours to choose while every access names its field.
 
+use manylane_analysis::{Affine, Affines, Origin, Provenance, Ranges};
 use manylane_ir::cfg::reverse_postorder;
-use manylane_ir::{AddressSpace, BinaryOp, Builder, CastOp, Function, Op, Query, Type, Value};
-use manylane_opt::Ranges;
+use manylane_ir::{AddressSpace, BinaryOp, Builder, Function, Op, Query, Type, Value};
 use rustc_hash::FxHashMap;
 
-use crate::analysis::{Origin, Origins};
 use crate::edit::rewrite;
 use crate::gang::Setting;
-
-/// How many operations of one offset are looked into.
-const MOST_OPERATIONS: u32 = 64;
-
-/// An offset in bytes, as a sum of multiples of signed integers.
-#[derive(Clone, Default)]
-struct Offset {
-    terms: Vec<(Value, i64)>,
-    constant: i64,
-}
 
 struct Access {
     inst: Value,
     start: Value,
-    offset: Offset,
+    /// In bytes.
+    offset: Affine,
     bytes: i64,
 }
 
@@ -41,7 +31,7 @@ pub fn in_planes(kernel: &Function, setting: &Setting) -> Option<Function> {
     let mut moves = FxHashMap::default();
     for (origin, accesses) in local_accesses(kernel, setting) {
         let size = match origin {
-            Origin::Param(param) => kernel.pointer_facts[param].size,
+            Origin::Given(param) => kernel.pointer_facts[param].size,
             Origin::Global(id) => Some(setting.module.globals[id].size),
             _ => None,
         };
@@ -77,12 +67,14 @@ pub fn in_planes(kernel: &Function, setting: &Setting) -> Option<Function> {
 
 /// The accesses to each local object, or `None` if anything else is done with its address.
 fn local_accesses(kernel: &Function, setting: &Setting) -> FxHashMap<Origin, Option<Vec<Access>>> {
-    let (origins, ranges) = (Origins::new(kernel), Ranges::new(kernel, &setting.context()));
+    let provenance = Provenance::new(kernel);
+    let ranges = Ranges::new(kernel, &setting.context());
+    let mut affines = Affines::exact(&ranges);
     let mut objects = FxHashMap::<Origin, Option<Vec<Access>>>::default();
     let mut note = |pointer: Value, inst: Option<Value>| {
         if kernel.ty(pointer) == Type::ptr(AddressSpace::Local) {
-            let known = objects.entry(origins.of(pointer)).or_insert(Some(Vec::new()));
-            match (known.as_mut(), inst.and_then(|inst| access(kernel, &ranges, inst))) {
+            let known = objects.entry(provenance.of(pointer)).or_insert(Some(Vec::new()));
+            match (known.as_mut(), inst.and_then(|inst| access(kernel, &mut affines, inst))) {
                 (Some(accesses), Some(access)) => accesses.push(access),
                 _ => *known = None,
             }
@@ -100,59 +92,19 @@ fn local_accesses(kernel: &Function, setting: &Setting) -> FxHashMap<Origin, Opt
     objects
 }
 
-fn access(kernel: &Function, ranges: &Ranges, inst: Value) -> Option<Access> {
+fn access(kernel: &Function, affines: &mut Affines, inst: Value) -> Option<Access> {
     let args = &kernel[inst].args;
     let ty = kernel.ty(*args.get(1).unwrap_or(&inst));
-    let (mut start, mut offset, mut budget) = (args[0], Offset::default(), MOST_OPERATIONS);
-    while kernel[start].op == Op::PtrAdd {
-        offset.add(kernel, ranges, kernel[start].args[1], 1, &mut budget)?;
-        start = kernel[start].args[0];
-    }
-    (!ty.is_vector()).then(|| Access { inst, start, offset, bytes: ty.bytes(64).into() })
-}
-
-impl Offset {
-    /// Adds `factor` times a value, which counts as signed. Fails if the factors overflow.
-    fn add(
-        &mut self,
-        kernel: &Function,
-        ranges: &Ranges,
-        value: Value,
-        factor: i64,
-        budget: &mut u32,
-    ) -> Option<()> {
-        let inst = &kernel[value];
-        *budget = budget.checked_sub(1)?;
-        if let Some(constant) = kernel.as_signed(value) {
-            self.constant = self.constant.checked_add(constant.checked_mul(factor)?)?;
-            return Some(());
-        }
-        let range = |index: usize| {
-            let range = ranges.of(kernel, inst.args[index]);
-            [range.smin, range.smax].map(i128::from)
-        };
-        let constant = inst.args.get(1).and_then(|&right| kernel.as_signed(right));
-        let factors: &[i64] = match (&inst.op, constant) {
-            (Op::Binary(BinaryOp::Add), _) => &[1, 1],
-            (Op::Binary(BinaryOp::Sub), _) => &[1, -1],
-            (Op::Binary(BinaryOp::Mul), Some(times)) => &[times],
-            (Op::Binary(BinaryOp::Shl), Some(count @ 0..31)) => &[1 << count],
-            (Op::Cast(CastOp::Sext), _) if !kernel.ty(inst.args[0]).is_bool() => &[1],
-            (Op::Cast(CastOp::Zext), _) if range(0)[0] >= 0 => &[1],
-            _ => &[],
-        };
-        let reach = |(index, &times): (usize, &i64)| {
-            range(index).map(|end| (end * i128::from(times)).abs()).into_iter().max()
-        };
-        let reach: i128 = factors.iter().enumerate().filter_map(reach).sum();
-        if factors.is_empty() || inst.ty != Type::I64 && reach >> (inst.ty.bits() - 1) != 0 {
-            self.terms.push((value, factor));
-            return Some(());
-        }
-        inst.args.iter().zip(factors).try_for_each(|(&arg, &times)| {
-            self.add(kernel, ranges, arg, factor.checked_mul(times)?, budget)
-        })
-    }
+    let mut offset = affines.of(kernel, args[0]);
+    let (start, _) =
+        offset.terms.remove(offset.terms.iter().position(|&(it, _)| kernel.ty(it).is_ptr())?);
+    let is_whole = kernel[start].op != Op::PtrAdd;
+    (is_whole && !ty.is_vector()).then(|| Access {
+        inst,
+        start,
+        offset,
+        bytes: ty.bytes(64).into(),
+    })
 }
 
 /// The size of the records that the accesses step through, if each stays within a field of its own

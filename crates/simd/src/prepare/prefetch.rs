@@ -2,11 +2,11 @@
 //!
 //! That is the grid-stride loop. The processor's own prefetchers do not follow such steps.
 
+use manylane_analysis::constant_offset;
 use manylane_ir::{Function, Op, Value};
-use manylane_opt::constant_offset;
 use rustc_hash::FxHashMap;
 
-use crate::analysis::{Divergence, Order, Round};
+use crate::analysis::{Divergence, Iteration, Order};
 use crate::edit::rewrite;
 
 const PAGE: u64 = 4096;
@@ -22,13 +22,16 @@ pub fn prefetch_leaps(function: &mut Function, order: &Order, shapes: &Divergenc
             continue;
         }
         let insts = || data.blocks.iter().flat_map(|&block| function[block].insts.iter().copied());
-        let round = Round::new(function, data);
+        let iteration = Iteration::new(function, data);
         let leap = |inst: Value| {
             let (Op::Load(_) | Op::Store(_)) = function[inst].op else { return None };
             let pointer = function[inst].args[0];
             let (base, _) = constant_offset(function, pointer);
             shapes.shape(base).lanes.close_stride()?;
-            Some((inst, round.advance(pointer).filter(|advance| advance.unsigned_abs() >= PAGE)?))
+            Some((
+                inst,
+                iteration.advance(pointer).filter(|advance| advance.unsigned_abs() >= PAGE)?,
+            ))
         };
         let found: Vec<_> = insts().filter_map(leap).collect();
         if found.len() <= MOST_STREAMS {

@@ -1,9 +1,9 @@
 //! Gives each work-item a copy of its own of every stack slot.
 
+use manylane_analysis::{Origin, Provenance};
 use manylane_ir::{BinaryOp, Function, Op, Query, SecondaryMap, Slot, Type, Value};
 
 use crate::Error;
-use crate::analysis::{Origin, Origins};
 use crate::edit::{as_pointer, rewrite};
 
 /// How a slot is used.
@@ -22,8 +22,8 @@ enum Use {
 /// An array that is only indexed is interleaved, so that a gang finds one element of all its
 /// copies side by side.
 pub fn spread_slots(function: &mut Function, items: u32, address_bits: u32) -> Result<(), Error> {
-    let origins = Origins::new(function);
-    let uses = find_uses(function, &origins, address_bits);
+    let provenance = Provenance::new(function);
+    let uses = find_uses(function, &provenance, address_bits);
     let mut strides = SecondaryMap::<Slot, u32>::new();
     for (slot, data) in function.slots.iter_mut().filter(|(slot, _)| uses[*slot] != Use::Never) {
         strides[slot] = data.size.next_multiple_of(data.align);
@@ -47,7 +47,7 @@ pub fn spread_slots(function: &mut Function, items: u32, address_bits: u32) -> R
             _ => return None,
         }
         let pointer = b.function[inst].args[0];
-        let Origin::Slot(slot) = origins.of(pointer) else { return None };
+        let Origin::Slot(slot) = provenance.of(pointer) else { return None };
         let Use::Elements(bytes) = uses[slot] else { return None };
         let mut offset = item(b, bytes);
         for term in offsets_from_start(b.function, pointer) {
@@ -75,10 +75,14 @@ fn offsets_from_start(function: &Function, mut pointer: Value) -> Vec<Value> {
     offsets
 }
 
-fn find_uses(function: &Function, origins: &Origins, address_bits: u32) -> SecondaryMap<Slot, Use> {
+fn find_uses(
+    function: &Function,
+    provenance: &Provenance,
+    address_bits: u32,
+) -> SecondaryMap<Slot, Use> {
     let mut uses = SecondaryMap::<Slot, Use>::new();
     let mut note = |pointer: Value, how: Use| {
-        if let Origin::Slot(slot) = origins.of(pointer) {
+        if let Origin::Slot(slot) = provenance.of(pointer) {
             uses[slot] =
                 if uses[slot] == Use::Never || uses[slot] == how { how } else { Use::Otherwise };
         }

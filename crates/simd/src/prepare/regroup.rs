@@ -3,11 +3,11 @@
 //! The fields of a struct or the components of a vector then reach memory together, as whole
 //! vectors that are shuffled, and not as one gather each.
 
+use manylane_analysis::{Provenance, constant_offset};
 use manylane_ir::{Access, BinaryOp, Block, Builder, CastOp, Function, Op, Type, Value};
-use manylane_opt::constant_offset;
 use rustc_hash::FxHashMap;
 
-use crate::analysis::{Divergence, Order, Origins};
+use crate::analysis::{Divergence, Order};
 use crate::edit::rewrite;
 
 const MOST_COMPONENTS: i64 = 16;
@@ -43,9 +43,10 @@ pub fn regroup_accesses(
     function: &mut Function,
     order: &Order,
     shapes: &Divergence,
-    origins: &Origins,
+    provenance: &Provenance,
 ) {
-    let runs = order.blocks.iter().flat_map(|&block| find_runs(function, block, shapes, origins));
+    let runs =
+        order.blocks.iter().flat_map(|&block| find_runs(function, block, shapes, provenance));
     let groups: Vec<Run> = runs.flat_map(|run| split_into_groups(run, shapes)).collect();
     if groups.is_empty() {
         return;
@@ -82,7 +83,7 @@ fn find_runs(
     function: &Function,
     block: Block,
     shapes: &Divergence,
-    origins: &Origins,
+    provenance: &Provenance,
 ) -> Vec<Run> {
     let (mut open, mut closed) = (Vec::<Run>::new(), Vec::new());
     for (position, &inst) in function[block].insts.iter().enumerate() {
@@ -103,7 +104,7 @@ fn find_runs(
             start < offset.saturating_add(bytes) && offset < start.saturating_add(size)
         };
         let conflicts = |run: &mut Run| match (run.base == base, run.stores) {
-            (false, _) => (stores || run.stores) && !origins.are_apart(function, run.base, base),
+            (false, _) => (stores || run.stores) && !provenance.are_apart(function, run.base, base),
             (true, true) => run.members.iter().any(|member| overlaps((member.offset, run.bytes))),
             (true, false) => {
                 run.passed.extend(stores.then_some((offset, bytes)));

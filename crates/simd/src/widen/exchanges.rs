@@ -20,7 +20,7 @@ impl Widener<'_> {
         let (lanes, row) = (self.gang.lanes, place.row);
         let path = path_to_exchange(self.scalar, &self.shapes, lanes, place.pointer, place.ty)?;
         let can_mask = matches!(on, On::All) || self.has_masked_access(place.ty);
-        if !can_mask || !self.origins.is_near(place.pointer) {
+        if !can_mask || !self.provenance.is_near(place.pointer) {
             return None;
         }
         let (&xor, rest) = path.split_last()?;

@@ -18,6 +18,7 @@ mod transposes;
 mod window;
 mod words;
 
+use manylane_analysis::Provenance;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{
     Args, BinaryOp, Block, Builder, CastOp, Function, Inst, Module, Op, Query, Scope, SecondaryMap,
@@ -31,7 +32,7 @@ pub use dense::{WIDEST_FREE_STRIDE, shuffles_freely};
 use forms::{Form, On, Values};
 pub use transposes::mix;
 
-use crate::analysis::{Divergence, Order, Origins, Rules, Step};
+use crate::analysis::{Divergence, Order, Rules, Step};
 use crate::edit::is_observed;
 use crate::gang::Setting;
 use crate::linearize::{Mask, Masks};
@@ -45,7 +46,7 @@ pub fn widen(
     setting: &Setting,
 ) -> (Function, Vec<Remark>) {
     let order = Order::new(scalar);
-    let homes = manylane_opt::homes(scalar, &Cfg::of(scalar));
+    let homes = manylane_analysis::homes(scalar, &Cfg::of(scalar));
     let mut wide = crate::edit::with_params_of(scalar, scalar.result);
     wide.slots = scalar.slots.clone();
     let mut widener = Widener {
@@ -53,7 +54,7 @@ pub fn widen(
         scalar,
         shapes: Divergence::new(scalar, &order, rules),
         hopes: Divergence::new(scalar, &order, Rules { hopeful: true, ..rules }),
-        origins: rules.origins,
+        provenance: rules.provenance,
         gang: rules.gang,
         module: setting.module,
         target: setting.target,
@@ -85,7 +86,7 @@ struct Widener<'a> {
     scalar: &'a Function,
     shapes: Divergence,
     hopes: Divergence,
-    origins: &'a Origins,
+    provenance: &'a Provenance,
     gang: Gang,
     module: &'a Module,
     target: &'a Target,

@@ -22,7 +22,7 @@ impl Widener<'_> {
         let (bytes, lanes) = (self.element_bytes(place.ty), self.gang.lanes);
         let offsets = lane_offsets(self.scalar, &self.shapes, lanes, place.pointer)?;
         let fits = |offset: &i64| offset % bytes == 0 && offset.unsigned_abs() < 1 << 28;
-        if !self.origins.is_near(place.pointer) || !offsets.iter().all(fits) {
+        if !self.provenance.is_near(place.pointer) || !offsets.iter().all(fits) {
             return None;
         }
         let distances: Vec<i64> = offsets.iter().map(|offset| offset / bytes).collect();

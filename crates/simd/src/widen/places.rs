@@ -168,7 +168,7 @@ impl Widener<'_> {
 
     /// The access of a whole row of consecutive scalars, as aligned as it is known to be.
     pub(super) fn row_access(&self, place: Place) -> Access {
-        let known = 1 << self.shapes.shape(place.pointer).zeros.min(7);
+        let known = 1 << self.shapes.shape(place.pointer).low.zeros().min(7);
         let bytes = self.element_bytes(place.ty) as u32 * u32::from(self.gang.lanes);
         let align = place.access.align.max(bytes.min(known));
         let streaming = place.access.streaming && align >= self.target.vector_bytes();

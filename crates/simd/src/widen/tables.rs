@@ -1,12 +1,12 @@
 //! Scattered loads from an object of known size. A table that fits in a few registers is loaded
 //! whole, and permuted.
 
+use manylane_analysis::Origin;
 use manylane_ir::{BinaryOp, NEAR_LIMIT, Op, Type, Value};
 use manylane_target::{Arch, Features};
 
 use super::Widener;
 use super::places::Place;
-use crate::analysis::Origin;
 
 /// The most registers that a table may fill.
 const MOST_REGISTERS: u64 = 4;
@@ -80,8 +80,8 @@ impl Widener<'_> {
 
     /// The start and the size of the place's object, if that is aligned for its elements.
     fn known_object(&mut self, place: Place) -> Option<(Value, u64)> {
-        let (start, size, align) = match self.origins.of(place.pointer) {
-            Origin::Param(param) => {
+        let (start, size, align) = match self.provenance.of(place.pointer) {
+            Origin::Given(param) => {
                 let facts = self.scalar.pointer_facts[param];
                 (self.lane(param, 0, 0), facts.size?, 1 << facts.align_log2)
             }

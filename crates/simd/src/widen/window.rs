@@ -38,7 +38,7 @@ impl Widener<'_> {
         let is_bytes = whole <= 8 && bytes <= 4 && self.target.has(Features::AVX512_ICELAKE);
         let fits = (is_element || is_bytes)
             && self.gang.lanes >= lanes
-            && self.origins.is_near(place.pointer)
+            && self.provenance.is_near(place.pointer)
             && self.has_masked_access(place.ty);
         if !fits || !self.creeps(place.pointer, &mut { MAX_SEARCH }) {
             return None;

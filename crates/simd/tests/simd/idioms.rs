@@ -286,7 +286,12 @@ fn a_spin_lock_is_not_shared_by_lanes() {
         while (atomic_cmpxchg(lock, -1, 0) == 0) {}
         lock[1] += x;
         atomic_xchg(lock, -1);";
-    let expected = ["one load for all lanes", "one store for all lanes", "runs one lane at a time"];
+    let expected = [
+        "a loop may wait here for another work-item, so each runs alone",
+        "one load for all lanes",
+        "one store for all lanes",
+        "runs one lane at a time",
+    ];
     assert_eq!(check("global int *lock", body, &[8], line(64), &expected).items(), 1);
 }
 

@@ -1,8 +1,9 @@
 //! The accesses of stencils: a pointer for each row, and `valign` for neighbouring lanes.
 
+use manylane_analysis::constant_offset;
 use manylane_ir::{Access, Function, Op, Type, Value};
 
-use super::align::{Alignments, split};
+use super::align::Alignments;
 use crate::isa::hexagon::{REGISTER_BYTES, instruction};
 use crate::lower::function::Lowering;
 use crate::lower::shapes::Shape;
@@ -22,7 +23,7 @@ impl<'a> Lowering<'a, '_> {
     /// distance is hidden from it.
     pub fn vector_address(&self, address: Value, distance: i64) -> Reg<'a> {
         let (e, Alignments { loads, stores, in_inner_loop, .. }) = (self.e, &self.alignments);
-        let (root, offset) = split(self.function, address);
+        let (root, offset) = constant_offset(self.function, address);
         let plus = |pointer, bytes| e.ptr_add(pointer, e.int(e.size_type(), bytes));
         let (inst, mut row) = (&self.function[root], offset);
         let all = || {
@@ -51,7 +52,7 @@ impl<'a> Lowering<'a, '_> {
     pub fn slide(&self, address: Value, shape: Shape) -> Option<Parts<'a>> {
         let (e, size) = (self.e, i64::from(REGISTER_BYTES));
         let (phase, (root, offset)) =
-            (self.alignments.phase(address)?, split(self.function, address));
+            (self.alignments.phase(address)?, constant_offset(self.function, address));
         let overlapping =
             self.alignments.loads.range((root, offset - size + 1)..(root, offset + size));
         if overlapping.count() < 2 {

@@ -49,14 +49,16 @@ impl Needs {
     }
 }
 
-/// Returns the plan, and the kernel made ready for it.
+/// Returns the plan, and the kernel made ready for it. With `runs_alone`, no two work-items may run in
+/// step, unless they are one sub-group.
 pub fn choose(
     kernel: Function,
     setting: &Setting,
     options: &Options,
+    runs_alone: bool,
 ) -> Result<(Function, Plan), Error> {
     let tangle = tangle::tangle(&kernel);
-    if tangle <= tangle::MOST_FOR_LANES {
+    if tangle <= tangle::MOST_FOR_LANES && !runs_alone {
         return Ok(by_cost(kernel, setting, options));
     }
     let needs = Needs::of(&kernel);
@@ -250,5 +252,5 @@ fn is_worth_lanes(trial: &Trial, whole: Option<f32>, setting: &Setting) -> bool 
     // Components that do not fit in registers cost a store and a load each time.
     let crowding = trial.traits.pressure as f32 / setting.target.vector_registers() as f32;
     let alone = whole.map_or(trial.costs.alone, |whole| whole / crowding.clamp(1.0, 1.6));
-    !trial.traits.may_spin && trial.costs.in_gang < alone
+    trial.costs.in_gang < alone
 }

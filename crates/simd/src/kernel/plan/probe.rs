@@ -1,13 +1,12 @@
 //! A trial analysis of a kernel, as a gang of one register would see it.
 
+use manylane_analysis::Provenance;
 use manylane_ir::cfg::Loop;
 use manylane_ir::{Block, Function, Op, Type, Value};
 use manylane_target::Target;
 
 use super::walks::{self, Walks};
-use crate::analysis::{
-    Divergence, Order, Origins, Rules, Step, View, lane_offsets, path_to_exchange,
-};
+use crate::analysis::{Divergence, Order, Rules, Step, View, lane_offsets, path_to_exchange};
 use crate::edit::is_observed;
 use crate::gang::Setting;
 use crate::widen::{WIDEST_FREE_STRIDE, shuffles_freely};
@@ -53,16 +52,16 @@ impl Probe {
         let mut function = kernel.clone();
         prepare::normalize(&mut function);
         let gang = Gang { lanes: setting.native_lanes(), rows: 2 };
-        let (order, origins) = (Order::new(&function), Origins::new(&function));
-        let analyze = |function: &Function, origins: &Origins| {
-            let rules = setting.rules(gang, View::Planned { across, down }, origins);
+        let (order, provenance) = (Order::new(&function), Provenance::new(&function));
+        let analyze = |function: &Function, provenance: &Provenance| {
+            let rules = setting.rules(gang, View::Planned { across, down }, provenance);
             Divergence::new(function, &order, Rules { hopeful: true, ..rules })
         };
-        let mut shapes = analyze(&function, &origins);
+        let mut shapes = analyze(&function, &provenance);
         let (size, walks) = (function.values.len(), walks::find(&function, &order, &shapes));
-        prepare::regroup_accesses(&mut function, &order, &shapes, &origins);
+        prepare::regroup_accesses(&mut function, &order, &shapes, &provenance);
         if function.values.len() > size {
-            shapes = analyze(&function, &Origins::new(&function));
+            shapes = analyze(&function, &Provenance::new(&function));
         }
         Probe { target: setting.target.clone(), function, order, shapes, lanes: gang.lanes, walks }
     }

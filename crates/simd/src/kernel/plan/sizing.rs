@@ -100,7 +100,7 @@ pub fn whole_gang(whole: &Function, trial: &Trial, target: &Target) -> Gang {
     // A branch on data matters little beside a long stretch without one.
     let is_straight = !traits.has_erratic_branch || longest >= LONG_BLOCK;
     let least = scalar_gang(trial, target);
-    if !is_straight || traits.may_spin || traits.instructions <= 6 * traits.accesses {
+    if !is_straight || traits.instructions <= 6 * traits.accesses {
         return least;
     }
     let live = traits.pressure.div_ceil(target.vector_bytes() / 4) + 1;

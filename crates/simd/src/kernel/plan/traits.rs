@@ -1,7 +1,8 @@
 //! The features of a kernel that decide the shape of its gang.
 
+use manylane_analysis::{longest_chain, most_live, use_counts};
 use manylane_ir::cfg::{Loop, LoopData};
-use manylane_ir::{Args, AtomicOp, BinaryOp, EntitySet, Op, SecondaryMap, Value};
+use manylane_ir::{Op, Value};
 
 use super::probe::{BLOCK_BYTES, Probe, Reach, weight, working_type};
 use crate::CACHE_LINE;
@@ -29,17 +30,22 @@ pub struct Traits {
     pub rows_share_loads: bool,
     pub has_exchange: bool,
     pub has_erratic_branch: bool,
-    /// Whether a loop may wait for another work-item, which must then not be in its gang.
-    pub may_spin: bool,
 }
 
 impl Traits {
     pub fn of(probe: &Probe) -> Traits {
+        let Probe { function, order, .. } = probe;
         let mut traits = Traits {
-            pressure: pressure(probe),
-            longest_chain: longest_chain(probe),
+            pressure: most_live(
+                function,
+                &order.blocks,
+                &use_counts(function),
+                |value| registers(probe, value),
+                |block| !order.is_cold(block),
+            ),
+            longest_chain: longest_chain(function, &order.blocks, |inst| probe.varies(inst).into()),
             carried: carried(probe),
-            may_spin: probe.order.loops.all.keys().any(|id| may_spin(probe, id)),
+
             ..Traits::default()
         };
         for &block in &probe.order.blocks {
@@ -87,34 +93,6 @@ fn registers(probe: &Probe, value: Value) -> u32 {
     if is_vector { probe.function.ty(value).bytes(64).div_ceil(4) } else { 0 }
 }
 
-/// Counts each value as live from its definition to its last use in the order of blocks.
-fn pressure(probe: &Probe) -> u32 {
-    let (mut live, mut count, mut most) = (EntitySet::new(), 0, 0);
-    for &block in probe.order.blocks.iter().rev() {
-        let data = &probe.function[block];
-        let insts =
-            data.insts.iter().rev().map(|&inst| (Some(inst), probe.function[inst].args.clone()));
-        let params = data.params.iter().map(|&param| (Some(param), Args::new()));
-        let end = (None, data.terminator.values().collect());
-        for (defined, used) in std::iter::once(end).chain(insts).chain(params) {
-            count -= defined.filter(|&value| live.remove(value)).map_or(0, |v| registers(probe, v));
-            let first_uses = used.into_iter().filter(|&arg| live.insert(arg));
-            count += first_uses.map(|arg| registers(probe, arg)).sum::<u32>();
-            most = if probe.order.is_cold(block) { most } else { most.max(count) };
-        }
-    }
-    most
-}
-
-fn longest_chain(probe: &Probe) -> u32 {
-    let mut lengths = SecondaryMap::<Value, u32>::new();
-    for inst in probe.order.blocks.iter().flat_map(|&block| probe.instructions(block)) {
-        let before = probe.function[inst].args.iter().map(|&arg| lengths[arg]).max();
-        lengths[inst] = before.unwrap_or(0) + u32::from(probe.varies(inst));
-    }
-    lengths.values().copied().max().unwrap_or(0)
-}
-
 fn carried(probe: &Probe) -> Option<u32> {
     let (function, loops) = (&probe.function, &probe.order.loops);
     let work = |id: Loop| {
@@ -133,25 +111,4 @@ fn carried(probe: &Probe) -> Option<u32> {
         function[loops[id].header].params.iter().map(|&param| registers(probe, param)).sum()
     })
     .max()
-}
-
-/// A lock or a flag is polled. A loop that retries an update always lets someone through.
-fn may_spin(probe: &Probe, id: Loop) -> bool {
-    let function = &probe.function;
-    let (mut polls, mut retries) = (false, false);
-    for inst in probe.order.loops[id].blocks.iter().flat_map(|&block| probe.instructions(block)) {
-        let operand = function[inst].args.get(1).and_then(|&arg| function.as_constant(arg));
-        match function[inst].op {
-            Op::Load(access) => polls |= access.volatile,
-            Op::Atomic(atomic) => match atomic.op {
-                AtomicOp::CompareExchange if operand.is_none() => retries = true,
-                AtomicOp::Update(op) => {
-                    polls |= operand == Some(0) || matches!(op, BinaryOp::And | BinaryOp::Or);
-                }
-                op => polls |= op != AtomicOp::Store,
-            },
-            _ => {}
-        }
-    }
-    polls && !retries && probe.straggles(id)
 }

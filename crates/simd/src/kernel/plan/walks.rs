@@ -5,7 +5,7 @@
 
 use manylane_ir::{Block, EntitySet, Function, Op, Terminator, Value};
 
-use crate::analysis::{Divergence, Order, Round};
+use crate::analysis::{Divergence, Iteration, Order};
 
 /// The bytes that each lane should load at once.
 const PIECE_BYTES: i64 = 16;
@@ -32,7 +32,7 @@ pub fn find(function: &Function, order: &Order, shapes: &Divergence) -> Walks {
             continue;
         }
         let insts = || data.blocks.iter().flat_map(|&block| function[block].insts.iter().copied());
-        let round = Round::new(function, data);
+        let iteration = Iteration::new(function, data);
         let walking = |inst: Value| {
             let (Op::Load(_) | Op::Store(_)) = function[inst].op else { return None };
             let pointer = function[inst].args[0];
@@ -40,7 +40,7 @@ pub fn find(function: &Function, order: &Order, shapes: &Divergence) -> Walks {
             let is_apart =
                 !step.is_uniform() && step.stride().is_none_or(|s| s.abs() >= PIECE_BYTES);
             let advance =
-                round.advance(pointer).filter(|advance| matches!(advance, 1 | 2 | 4 | 8))?;
+                iteration.advance(pointer).filter(|advance| matches!(advance, 1 | 2 | 4 | 8))?;
             is_apart.then_some((inst, advance))
         };
         let found: Vec<_> = insts().filter_map(walking).collect();

@@ -23,7 +23,7 @@ pub fn slacks(
     steering: &EntitySet<Value>,
     setting: &Setting,
 ) -> FxHashMap<Value, (usize, [i64; 2])> {
-    let ranges = manylane_opt::Ranges::new(function, &setting.context());
+    let ranges = manylane_analysis::Ranges::new(function, &setting.context());
     let mut slacks = FxHashMap::default();
     for &block in &ranges.cfg().order {
         for &value in function[block].insts.iter().filter(|&&value| steering.contains(value)) {

@@ -8,6 +8,7 @@
 mod loose;
 mod operations;
 
+use manylane_analysis::Provenance;
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{
     BinaryOp, Builder, Collective, Comparison, EntitySet, Function, Inst, Op, Query, Scope,
@@ -16,7 +17,7 @@ use manylane_ir::{
 use rustc_hash::FxHashMap;
 
 use self::loose::{Loose, slacks};
-use crate::analysis::{Origins, Rules, Shape, View};
+use crate::analysis::{Rules, Shape, View};
 use crate::edit::{address_count, copy_expression, split_block};
 use crate::gang::Setting;
 use crate::{Gang, Remark, RemarkKind};
@@ -45,8 +46,8 @@ pub fn assume_interior(
     short_rows: bool,
     setting: &Setting,
 ) -> Vec<Remark> {
-    let (steering, origins) = (steering_values(function), Origins::new(function));
-    let rules = setting.rules(gang, View::Gang, &origins);
+    let (steering, provenance) = (steering_values(function), Provenance::new(function));
+    let rules = setting.rules(gang, View::Gang, &provenance);
     let slacks = slacks(function, &steering, setting);
     let mut before_effects = true;
     let early_loads: Vec<Value> = (function[Function::ENTRY].insts.iter().copied())

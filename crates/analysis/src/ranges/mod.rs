@@ -1,25 +1,42 @@
 //! Finds the values that each integer can have.
 //!
+//! ```
+//! # use manylane_analysis::{Context, Ranges};
+//! # let module: manylane_ir::Module = "fn @f(x: i32) -> i32 { start:
+//! index = and x, i32 15
+//! scaled = shl index, i32 3
+//! offset = add scaled, i32 4
+//! return offset
+//! # }".parse()?;
+//! # let (function, facts) = (module.functions.values().next().unwrap(), Default::default());
+//! # let offset = function.instructions().last().unwrap();
+//! let range = Ranges::new(function, &Context::new(64, &facts)).of(function, offset);
+//! assert_eq!((range.smin, range.smax, range.low.remainder(8)), (4, 124, Some(4)));
+//! # Ok::<(), manylane_ir::ParseError>(())
+//! ```
+//!
 //! The analysis sweeps the function, starting each loop from what enters it, and widens a
 //! parameter's bounds while they move. A last sweep takes back what the loop's tests rule out.
 
+mod low_bits;
 mod range;
 
 use std::sync::Arc;
 
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{
-    BinaryOp, Block, Collective, Comparison, Function, ImageField, NEAR_LIMIT, Op, ParamKind,
-    Query, SecondaryMap, Terminator, Type, Value, abi,
+    BinaryOp, Block, CastOp, Collective, Comparison, Function, ImageField, NEAR_LIMIT, Op,
+    ParamKind, Query, SecondaryMap, Terminator, Type, Value, abi,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::Context;
-use crate::clean::implied;
-use crate::edit::{argument_edges, deciding_branch, is_cycle_entry};
-use crate::fold::{negation, split_sum};
-pub use range::Range;
+use crate::{
+    Context, argument_edges, deciding_branch, implied, is_cycle_entry, linear_operands, negation,
+    split_sum,
+};
+pub use low_bits::LowBits;
+pub use range::{Interval, Range, corners};
 
 /// After so many sweeps, a parameter that still moves may be anything.
 const PATIENT_SWEEPS: u32 = 5;
@@ -83,7 +100,7 @@ impl Ranges {
                 _ if sweep >= MAX_SWEEPS => Range::full(ty),
                 Some(old) if sweep < PATIENT_SWEEPS => old.widened(new),
                 Some(old) if old.union(new) == old => old,
-                Some(_) => Range::full(ty),
+                Some(old) => Range::full(ty).with_low(old.low.union(new.low)),
                 None => new,
             });
             if !moved {
@@ -208,7 +225,10 @@ impl Ranges {
                 }
             }
             for &inst in &function[block].insts {
-                self.ranges[inst] = Some(self.evaluate(function, context, inst, block));
+                let data = &function[inst];
+                let low = LowBits::of(data, |index| self.of(function, data.args[index]).low);
+                self.ranges[inst] =
+                    Some(self.evaluate(function, context, inst, block).with_low(low));
             }
         }
         moved
@@ -236,7 +256,7 @@ impl Ranges {
         passed
     }
 
-    /// The range of an instruction in `block`, from those of its operands.
+    /// The range of an instruction in `block`, from the bounds of its operands.
     fn evaluate(&self, function: &Function, context: &Context, inst: Value, block: Block) -> Range {
         let data = &function[inst];
         let (ty, full) = (data.ty, Range::full(data.ty));
@@ -285,7 +305,7 @@ impl Ranges {
             Op::GlobalAddress(global) => {
                 context.global(global).map_or(full, |data| aligned(data.align))
             }
-            Op::PtrAdd => full.with_zeros(arg(0).zeros.min(arg(1).zeros).into()),
+            Op::PtrAdd => aligned(rounded_up_to(function, data.args[0], data.args[1]).unwrap_or(1)),
             Op::Query(query, dimension) => query_range(context, query, dimension, ty),
             Op::Image(ImageField::Width | ImageField::Height | ImageField::Depth) => {
                 Range::between(ty, 1, i32::MAX.into())
@@ -293,6 +313,22 @@ impl Ranges {
             _ => full.with_zeros(function.pointer_facts[inst].align_log2.into()),
         }
     }
+}
+
+/// The power of two `n` for which `pointer + gap` is `p + (-p & (n - 1))`, as in aligning a block.
+fn rounded_up_to(function: &Function, pointer: Value, gap: Value) -> Option<u32> {
+    let (Op::Binary(BinaryOp::And), &[negated, mask]) =
+        (&function[gap].op, &function[gap].args[..])
+    else {
+        return None;
+    };
+    let align = u32::try_from(function.as_constant(mask)?).ok()?.checked_add(1)?;
+    let mut operands = linear_operands(function, negated);
+    operands.retain(|&mut (operand, _)| function.as_constant(operand) != Some(0));
+    let [(address, -1)] = operands[..] else { return None };
+    let is_own =
+        function[address].op == Op::Cast(CastOp::PtrToInt) && function[address].args[0] == pointer;
+    (is_own && align.is_power_of_two()).then_some(align)
 }
 
 fn query_range(context: &Context, query: Query, dimension: u8, ty: Type) -> Range {

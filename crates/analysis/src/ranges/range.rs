@@ -2,16 +2,17 @@
 
 use manylane_ir::{BinaryOp, CastOp, Comparison, Type, UnaryOp};
 
+use super::LowBits;
+
 /// What an integer may be, in every lane. Bounds are inclusive. A boolean is a 1-bit integer, and
-/// of a pointer only the low zero bits are known.
+/// of a pointer only the low bits are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Range {
     pub smin: i64,
     pub smax: i64,
     pub umin: u64,
     pub umax: u64,
-    /// So many low bits are zero.
-    pub zeros: u8,
+    pub low: LowBits,
     bits: u8,
 }
 
@@ -26,13 +27,13 @@ impl Range {
     fn any(bits: u8) -> Range {
         let umax = u64::MAX >> (64 - bits);
         let smax = (umax >> 1) as i64;
-        Range { smin: !smax, smax, umin: 0, umax, zeros: 0, bits }
+        Range { smin: !smax, smax, umin: 0, umax, low: LowBits::UNKNOWN, bits }
     }
 
     pub fn constant(ty: Type, raw: u64) -> Range {
         let (bits, signed) = (ty.lane_bits(64) as u8, ty.signed(raw));
-        let zeros = bits.min(raw.trailing_zeros() as u8);
-        Range { smin: signed, smax: signed, umin: raw, umax: raw, zeros, bits }
+        let low = LowBits::new(bits.into(), raw);
+        Range { smin: signed, smax: signed, umin: raw, umax: raw, low, bits }
     }
 
     /// The numbers from `low` to `high`, wrapped to the type.
@@ -74,7 +75,7 @@ impl Range {
     /// The bits that may be set.
     pub fn possible_bits(self) -> u64 {
         let below_top = u64::MAX.checked_shr(self.umax.leading_zeros()).unwrap_or(0);
-        below_top & u64::MAX.checked_shl(self.zeros.into()).unwrap_or(0)
+        below_top & u64::MAX.checked_shl(self.low.zeros()).unwrap_or(0)
     }
 
     pub fn union(self, other: Range) -> Range {
@@ -83,7 +84,7 @@ impl Range {
             smax: self.smax.max(other.smax),
             umin: self.umin.min(other.umin),
             umax: self.umax.max(other.umax),
-            zeros: self.zeros.min(other.zeros),
+            low: self.low.union(other.low),
             bits: self.bits,
         }
     }
@@ -95,7 +96,7 @@ impl Range {
             smax: self.smax.min(other.smax),
             umin: self.umin.max(other.umin),
             umax: self.umax.min(other.umax),
-            zeros: self.zeros.max(other.zeros),
+            low: self.low.intersection(other.low),
             bits: self.bits,
         };
         let any = Range::any(self.bits);
@@ -110,15 +111,23 @@ impl Range {
             both.umax = both.umax.min(both.smax.min(-1) as u64 & any.umax);
             (both.smin, both.smax) = (both.umin as i64 | any.smin, both.umax as i64 | any.smin);
         }
-        let multiples = u64::MAX << both.zeros.min(self.bits - 1);
+        let multiples = u64::MAX << both.low.zeros().min(u32::from(self.bits) - 1);
         both.umax &= multiples;
         both.smax &= multiples as i64;
         if both.smin > both.smax || both.umin > both.umax { self } else { both }
     }
 
+    pub(super) fn with_low(self, low: LowBits) -> Range {
+        let low = low.truncated(self.bits.into());
+        if low.count() <= self.low.count() {
+            self
+        } else {
+            self.intersection(Range { low, ..self })
+        }
+    }
+
     pub(super) fn with_zeros(self, zeros: u32) -> Range {
-        let zeros = zeros.min(self.bits.into()) as u8;
-        if zeros <= self.zeros { self } else { self.intersection(Range { zeros, ..self }) }
+        self.with_low(LowBits::zeros_in(zeros))
     }
 
     /// `newer`, with each bound that has moved past this one's pushed to its next limit.
@@ -215,42 +224,32 @@ impl Range {
         let limits = any.interval(signed);
         let saturated =
             |(low, high): Interval| (low.clamp(limits.0, limits.1), high.clamp(limits.0, limits.1));
-        let (shared_zeros, summed_zeros) =
-            (self.zeros.min(other.zeros).into(), u32::from(self.zeros + other.zeros));
-        let (interval, zeros) = match op {
+        let interval = match op {
             Add | Sub | Mul | Shl => {
                 let reading =
                     |signed| self.unwrapped(op, other, signed).map_or(any, |i| any.wrapping(i));
-                let zeros = match op {
-                    Mul => summed_zeros,
-                    Shl => u32::from(self.zeros) + least,
-                    _ => shared_zeros,
-                };
-                return reading(true).intersection(reading(false)).with_zeros(zeros);
+                return reading(true).intersection(reading(false));
             }
-            And => ((0, b.min(d)), self.zeros.max(other.zeros).into()),
+            And => (0, b.min(d)),
             Or | Xor => {
                 let high = i128::from(self.possible_bits() | other.possible_bits()).min(b + d);
-                ((if op == Or { a.max(c) } else { 0 }, high), shared_zeros)
+                (if op == Or { a.max(c) } else { 0 }, high)
             }
-            Lshr | Ashr => {
-                let shifted = corners(x, (least.into(), most.into()), |x, count| x >> count);
-                (shifted, u32::from(self.zeros).saturating_sub(most))
-            }
-            Udiv | Sdiv if c > 0 => (corners(x, y, |x, y| x / y), 0),
-            Urem | Srem if c > 0 => ((a.max(1 - d).min(0), b.min(d - 1).max(0)), 0),
-            Smin | Umin => ((a.min(c), b.min(d)), shared_zeros),
-            Smax | Umax => ((a.max(c), b.max(d)), shared_zeros),
-            SaddSat | UaddSat => (saturated((a + c, b + d)), 0),
-            SsubSat | UsubSat => (saturated((a - d, b - c)), 0),
-            SavgDown | UavgDown | SavgUp | UavgUp => (((a + c) >> 1, (b + d + 1) >> 1), 0),
-            SabsDiff | UabsDiff => ((0, (b - c).max(d - a)), 0),
+            Lshr | Ashr => corners(x, (least.into(), most.into()), |x, count| x >> count),
+            Udiv | Sdiv if c > 0 => corners(x, y, |x, y| x / y),
+            Urem | Srem if c > 0 => (a.max(1 - d).min(0), b.min(d - 1).max(0)),
+            Smin | Umin => (a.min(c), b.min(d)),
+            Smax | Umax => (a.max(c), b.max(d)),
+            SaddSat | UaddSat => saturated((a + c, b + d)),
+            SsubSat | UsubSat => saturated((a - d, b - c)),
+            SavgDown | UavgDown | SavgUp | UavgUp => ((a + c) >> 1, (b + d + 1) >> 1),
+            SabsDiff | UabsDiff => (0, (b - c).max(d - a)),
             SmulHigh | UmulHigh if let Some((low, high)) = self.unwrapped(Mul, other, signed) => {
-                ((low >> self.bits, high >> self.bits), 0)
+                (low >> self.bits, high >> self.bits)
             }
             _ => return any,
         };
-        any.wrapping(interval).with_zeros(zeros)
+        any.wrapping(interval)
     }
 
     pub fn unary(self, op: UnaryOp) -> Range {
@@ -271,18 +270,12 @@ impl Range {
             any.wrapping((low.clamp(least, most), high.clamp(least, most)))
         };
         match op {
-            CastOp::Trunc => any
-                .wrapping(signed)
-                .intersection(any.wrapping(unsigned))
-                .with_zeros(self.zeros.into()),
-            CastOp::Sext => any.wrapping(signed).with_zeros(self.zeros.into()),
-            CastOp::Zext => any.wrapping(unsigned).with_zeros(self.zeros.into()),
+            CastOp::Trunc => any.wrapping(signed).intersection(any.wrapping(unsigned)),
+            CastOp::Sext => any.wrapping(signed),
+            CastOp::Zext => any.wrapping(unsigned),
             CastOp::SatSigned => clamped(signed, true),
             CastOp::SatUnsigned => clamped(unsigned, false),
             CastOp::SatSignedToUnsigned => clamped(signed, false),
-            CastOp::PtrToInt | CastOp::IntToPtr | CastOp::Space => {
-                any.with_zeros(self.zeros.into())
-            }
             _ => any,
         }
     }
@@ -346,7 +339,7 @@ impl Range {
 }
 
 /// The extremes of a function that is monotonic in each operand.
-fn corners(x: Interval, y: Interval, apply: impl Fn(i128, i128) -> i128) -> Interval {
+pub fn corners(x: Interval, y: Interval, apply: impl Fn(i128, i128) -> i128) -> Interval {
     let all = [apply(x.0, y.0), apply(x.0, y.1), apply(x.1, y.0), apply(x.1, y.1)];
     all.into_iter().fold((all[0], all[0]), |(low, high), value| (low.min(value), high.max(value)))
 }

@@ -33,32 +33,32 @@ impl<'a> Context<'a> {
         Type::int(self.address_bits)
     }
 
-    pub(crate) fn global(&self, global: Global) -> Option<&'a GlobalData> {
+    pub fn global(&self, global: Global) -> Option<&'a GlobalData> {
         self.globals?.get(global)
     }
 
     /// What is known of `value`, if it is a parameter of the kernel.
-    pub(crate) fn argument(&self, function: &Function, value: Value) -> Option<&'a ArgumentFacts> {
+    pub fn argument(&self, function: &Function, value: Value) -> Option<&'a ArgumentFacts> {
         function.kernel.as_ref()?;
         self.facts.arguments.get(function.params().iter().position(|&param| param == value)?)
     }
 
     /// The bytes that a load or store of `ty` touches.
-    pub(crate) fn bytes(&self, ty: Type) -> u32 {
+    pub fn bytes(&self, ty: Type) -> u32 {
         ty.bytes(self.address_bits)
     }
 
-    pub(crate) fn local_size(&self, dimension: u8) -> Option<u64> {
+    pub fn local_size(&self, dimension: u8) -> Option<u64> {
         let known = self.facts.local_size.map(|size| size[usize::from(dimension)].into());
         known.or(self.lacks(dimension).then_some(1))
     }
 
-    pub(crate) fn global_size(&self, dimension: u8) -> Option<u64> {
+    pub fn global_size(&self, dimension: u8) -> Option<u64> {
         let known = self.facts.global_size.map(|size| size[usize::from(dimension)]);
         known.or(self.lacks(dimension).then_some(1))
     }
 
-    pub(crate) fn has_zero_offset(&self, dimension: u8) -> bool {
+    pub fn has_zero_offset(&self, dimension: u8) -> bool {
         self.facts.zero_offset || self.lacks(dimension)
     }
 

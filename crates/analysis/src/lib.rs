@@ -1,0 +1,31 @@
+//! What passes can find out about a function. Each kind of question is answered in one place, for
+//! every device, and nothing here changes code.
+//!
+//! | Question | Answer |
+//! |---|---|
+//! | What sum of other values is this? | [`Affine`] |
+//! | Which object does this pointer point into? | [`Provenance`] |
+//! | Between which bounds does this lie, and what are its low bits? | [`Ranges`], [`LowBits`] |
+//! | Do work-items differ in this? | [`Uniformity`] |
+//! | How many registers does this code need? | [`most_live`], [`longest_chain`] |
+//! | May this loop wait for another work-item? | [`Waiting`] |
+//!
+//! The control-flow graph is in [`manylane_ir::cfg`], because the verifier needs it too.
+
+mod affine;
+mod branches;
+mod context;
+mod pressure;
+mod provenance;
+mod ranges;
+mod uniformity;
+mod waiting;
+
+pub use affine::{Affine, Affines, constant_offset, linear_operands, split_sum};
+pub use branches::{argument_edges, deciding_branch, homes, implied, is_cycle_entry, negation};
+pub use context::Context;
+pub use pressure::{longest_chain, most_live, use_counts};
+pub use provenance::{Origin, Provenance};
+pub use ranges::{Interval, LowBits, Range, Ranges, corners};
+pub use uniformity::{Axes, Rank, Uniformity, ranks, source_of};
+pub use waiting::Waiting;

@@ -1,0 +1,67 @@
+//! Kernels whose work-groups wait for one another, or reach a buffer by an address that was stored.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use manylane::Grid;
+
+use crate::harness::{buffer, run};
+
+/// Fails, and does not hang, if the work never ends.
+fn within_a_minute<T: Send + 'static>(what: &str, work: impl FnOnce() -> T + Send + 'static) -> T {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || sender.send(work()));
+    receiver.recv_timeout(Duration::from_secs(60)).unwrap_or_else(|error| panic!("{what}: {error}"))
+}
+
+#[test]
+fn every_form_of_lock_lets_each_group_through() {
+    let forms = [
+        ("while (atomic_cmpxchg(l, zero, 1) != zero);", "atomic_xchg(l, 0);"),
+        ("int o; do o = *l; while (o % 2 || atomic_cmpxchg(l, o, o + 1) != o);", "atomic_inc(l);"),
+        ("int o; do o = *l & ~1; while (atomic_cmpxchg(l, o, o + 1) != o);", "atomic_inc(l);"),
+        ("while (atomic_min(l, -1));", "*l = 0;"),
+        ("while (atomic_inc(l)) atomic_dec(l);", "atomic_dec(l);"),
+        ("int t = atomic_inc(l + 1); while (atomic_add(l, zero) != t);", "atomic_inc(l);"),
+        (
+            "while (*(global int *)l != get_global_id(0)) mem_fence(CLK_GLOBAL_MEM_FENCE);",
+            "*l += 1;",
+        ),
+        ("bool got = 0; while (!got) if (*l == 0) got = !atomic_xchg(l, 1);", "atomic_xchg(l, 0);"),
+        ("take(l);", "atomic_xchg(l, 0);"),
+        ("while (!try_to_take(l));", "atomic_xchg(l, 0);"),
+    ];
+    for (take, give) in forms {
+        let source = format!(
+            "__attribute__((noinline)) void take(volatile global int *l) {{ while (atomic_xchg(l, 1)); }}
+            __attribute__((noinline)) bool try_to_take(volatile global int *l) {{ return !atomic_xchg(l, 1); }}
+            kernel void k(volatile global int *l, int zero, global float *work, volatile global int *count) {{
+                {take} *count += 1; mem_fence(CLK_GLOBAL_MEM_FENCE); {give}
+                work[get_global_id(0)] = sin(work[get_global_id(0)]);
+            }}"
+        );
+        let count = within_a_minute(take, move || {
+            run::<i32>(
+                &source,
+                Grid::new([64]).local([1]),
+                &[&buffer(&[0, 0]), &0, &buffer(&[1f32; 64])],
+                1,
+            )
+        });
+        assert_eq!(count, [64], "{take}");
+    }
+}
+
+#[test]
+fn a_stored_address_is_a_second_name() {
+    let [data, addresses] = [(); 2].map(|()| buffer(&[0u64; 64]));
+    let keep =
+        "kernel void k(global ulong *a, global ulong *kept, global int *out) { *kept = (ulong)a; }";
+    run::<i32>(keep, [1], &[&data, &addresses], 1);
+    let add = "kernel void k(global ulong *a, global ulong *kept, int n, global ulong *out) {
+        int i = get_global_id(0);
+        for (int j = 0; j < n; j++) ((global ulong *)*kept)[i] += a[i] + 1;
+        out[i] = a[i];
+    }";
+    assert_eq!(run::<u64>(add, [64], &[&data, &addresses, &5], 64), [31; 64]);
+}

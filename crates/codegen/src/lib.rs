@@ -20,6 +20,8 @@ mod spirv;
 use manylane_ir::Verified;
 use manylane_target::{Arch, Target};
 
+use self::isa::Isa;
+
 /// What to make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Emit {
@@ -68,20 +70,20 @@ pub fn emit(module: &Verified, target: &Target, emit: Emit, level: Level) -> Res
     if module.address_bits != target.address_bits() {
         return Err(Error::AddressBits { module: module.address_bits, target: target.to_string() });
     }
-    if target.arch == Arch::Spirv {
+    let Some(isa) = isa::of(target) else {
         return Ok(Code { bytes: spirv::emit(module, target, emit)?, frame_bytes: 0 });
-    }
-    let isa = isa::of(target);
+    };
     let machine = llvm::Machine::new(isa.describe(target), level)?;
     let unit = llvm::Unit::new(&machine);
     lower::module(module, &registers::Emitter::new(&unit, target, isa))?;
-    machine.compile(unit, emit)
+    let code = machine.compile(unit, emit)?;
+    Ok(if emit == Emit::Llvm { code } else { Code { bytes: isa.amend(code.bytes), ..code } })
 }
 
 /// Makes an object of Hexagon assembly text, for the few lines that the IR cannot express.
 pub fn assemble(text: &str, target: &Target) -> Result<Vec<u8>, Error> {
     assert_eq!(target.arch, Arch::Hexagon, "no other assembler is linked in");
-    let machine = llvm::Machine::new(isa::of(target).describe(target), Level::Full)?;
+    let machine = llvm::Machine::new(isa::hexagon::Hexagon.describe(target), Level::Full)?;
     let unit = llvm::Unit::new(&machine);
     unit.add_assembly(text);
     Ok(machine.compile(unit, Emit::Object)?.bytes)

@@ -181,6 +181,8 @@ impl Target {
         match self.arch {
             Arch::X86 | Arch::Arm | Arch::Hexagon => self.vector_bytes() / 4,
             Arch::Nvptx => 32,
+            // RDNA's models have four digits. In its waves of 64, a shuffle stays within one half.
+            Arch::Amdgcn if self.model.as_ref().is_some_and(|model| model.len() > 6) => 32,
             Arch::Amdgcn | Arch::R600 => 64,
             Arch::Spirv => 16,
         }

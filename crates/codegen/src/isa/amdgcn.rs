@@ -1,11 +1,11 @@
-//! AMD's GCN, CDNA and RDNA GPUs, under the HSA calling convention (code object version 5 or later).
+//! AMD's GCN, CDNA and RDNA GPUs, under the HSA calling convention (code object version 6).
 //!
 //! Local and private addresses take 32 bits there and start at 0, so neither could be the IR's
 //! null. They are held as flat addresses, from which LLVM infers the narrow ones again.
 
 use manylane_ir::{
     Access, AddressSpace, BinaryOp, Collective, Comparison, Function, Op, Ordering, ParamKind,
-    Query, Scope, Type, UnaryOp,
+    Query, Scope, Type, UnaryOp, abi,
 };
 use manylane_target::Target;
 
@@ -68,7 +68,7 @@ impl Isa for Amdgcn {
         Description {
             triple: c"amdgcn-amd-amdhsa",
             cpu: target.model.clone().unwrap_or_else(|| "gfx900".to_owned()),
-            features: "+wavefrontsize64".to_owned(),
+            features: format!("+wavefrontsize{}", target.sub_group_size()),
             passes: GPU_PASSES,
             only_text: false,
         }
@@ -94,6 +94,10 @@ impl Isa for Amdgcn {
         false
     }
 
+    fn lacks_unsigned_max(&self, _: &Emitter, _: Type) -> bool {
+        true
+    }
+
     fn atomicity(&self, ordering: Ordering, scope: Scope) -> Atomicity {
         let scope = match scope {
             Scope::WorkItem => "singlethread",
@@ -115,13 +119,20 @@ impl Isa for Amdgcn {
                 None,
                 Attribute::Text("amdgpu-flat-work-group-size", &bounds),
             );
+            e.llvm.add_metadata(declared, "reqd_work_group_size", None, &[x, y, z]);
         }
         for (index, param) in interface.params.iter().enumerate() {
-            if let ParamKind::Aggregate { size, align } = param.kind {
-                let bytes = e.llvm.bytes_type(size.into());
-                e.llvm.add_attribute(declared, Some(index), Attribute::Type("byref", bytes));
-                e.llvm.add_attribute(declared, Some(index), Attribute::Int("align", align.into()));
-            }
+            let align = match param.kind {
+                ParamKind::Aggregate { size, align } => {
+                    let bytes = e.llvm.bytes_type(size.into());
+                    e.llvm.add_attribute(declared, Some(index), Attribute::Type("byref", bytes));
+                    align
+                }
+                // The runtime places the memory by this, and the kernel may keep any type there.
+                ParamKind::Local => abi::BLOCK_ALIGN,
+                _ => continue,
+            };
+            e.llvm.add_attribute(declared, Some(index), Attribute::Int("align", align.into()));
         }
     }
 
@@ -152,7 +163,9 @@ impl Isa for Amdgcn {
                 barrier
             }
             Op::Collective(Collective::Ballot, Scope::SubGroup) => {
-                Reg::new(e.llvm.intrinsic("amdgcn.ballot", &[e.ty(ty)], &[args[0].val]), ty)
+                let wave = Type::int(e.target.sub_group_size());
+                let votes = e.llvm.intrinsic("amdgcn.ballot", &[e.ty(wave)], &[args[0].val]);
+                e.resize(Reg::new(votes, wave), ty, false)
             }
             Op::Collective(Collective::Shuffle, Scope::SubGroup) if ty == Type::I32 => {
                 shuffle(e, args[0], args[1])?

@@ -10,7 +10,8 @@ mod x86;
 use std::ffi::CStr;
 
 use manylane_ir::{
-    Access, AddressSpace, BinaryOp, CastOp, Function, Op, Ordering, Scope, Type, UnaryOp, Value,
+    Access, AddressSpace, AtomicOp, BinaryOp, CastOp, Function, Op, Ordering, Scope, Type, UnaryOp,
+    Value,
 };
 use manylane_target::{Arch, Target};
 
@@ -122,6 +123,21 @@ pub trait Isa: Sync {
         Atomicity { ordering, scope: if scope <= Scope::WorkGroup { "singlethread" } else { "" } }
     }
 
+    /// Whether LLVM keeps the ordering of this atomic access. If not, fences go around it.
+    fn keeps_ordering(&self, _: &Target, _: AtomicOp) -> bool {
+        true
+    }
+
+    /// Whether LLVM keeps this scope on an atomic update. If not, it becomes a loop of exchanges.
+    fn keeps_scope(&self, _: Scope) -> bool {
+        true
+    }
+
+    /// Has the last word on the assembly text or object that LLVM has written.
+    fn amend(&self, output: Vec<u8>) -> Vec<u8> {
+        output
+    }
+
     fn unary<'a>(&self, _: &Emitter<'a>, _: UnaryOp, _: Reg<'a>) -> Option<Reg<'a>> {
         None
     }
@@ -177,13 +193,15 @@ fn compile_plainly(e: &Emitter, function: Val) {
     }
 }
 
-pub fn of(target: &Target) -> &'static dyn Isa {
-    match target.arch {
+/// `None` for a target that is written without LLVM.
+pub fn of(target: &Target) -> Option<&'static dyn Isa> {
+    Some(match target.arch {
         Arch::X86 => &x86::X86,
         Arch::Arm => &arm::Arm,
         Arch::Amdgcn => &amdgcn::Amdgcn,
         Arch::Nvptx => &nvptx::Nvptx,
         Arch::R600 => &r600::R600,
-        _ => &hexagon::Hexagon,
-    }
+        Arch::Hexagon => &hexagon::Hexagon,
+        Arch::Spirv => return None,
+    })
 }

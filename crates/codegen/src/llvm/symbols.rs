@@ -81,7 +81,10 @@ impl Unit {
         let operands: Vec<_> = tag.into_iter().chain(values).collect();
         let node = ffi!(LLVMMDNodeInContext2(context, array(&operands), operands.len()));
         let kind = ffi!(LLVMGetMDKindIDInContext(context, kind.as_ptr().cast(), kind.len() as u32));
-        ffi!(LLVMSetMetadata(to.0, kind, LLVMMetadataAsValue(context, node)));
+        match ffi!(LLVMIsAFunction(to.0)).is_null() {
+            true => ffi!(LLVMSetMetadata(to.0, kind, LLVMMetadataAsValue(context, node))),
+            false => ffi!(LLVMGlobalSetMetadata(to.0, kind, node)),
+        }
     }
 
     /// Declares `llvm.NAME` for these overloaded types.

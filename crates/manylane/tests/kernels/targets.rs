@@ -48,6 +48,65 @@ fn amdgcn_links() {
 }
 
 #[test]
+fn amd_kernels_tell_their_runtime_what_they_need() {
+    let folder = Folder::with(
+        "__attribute__((reqd_work_group_size(32, 4, 2)))
+         kernel void k(local char *a, local float4 *b, global float4 *out) {
+             int i = get_local_id(0);
+             a[i] = sub_group_reduce_add(i), b[i] = out[i];
+             barrier(CLK_LOCAL_MEM_FENCE);
+             out[i] = b[i ^ 1] + a[0];
+         }",
+    );
+    for (model, wave) in [("gfx90a", 64), ("gfx1010", 32), ("gfx1100", 32), ("gfx1200", 32)] {
+        let assembly = folder.run(&format!("compile k.cl --target amdgcn-{model}"));
+        let assembly = assembly.split_whitespace().collect::<Vec<_>>().join(" ");
+        let wave = format!(".wavefront_size: {wave}");
+        let version = ".amdhsa_code_object_version 6";
+        for fact in [&wave, version, ".pointee_align: 128", ".reqd_workgroup_size: - 32 - 4 - 2"] {
+            assert!(assembly.contains(fact), "{model} lacks `{fact}`");
+        }
+    }
+}
+
+#[test]
+fn ptx_atomics_keep_their_order_and_scope() {
+    for (model, statement, expected) in [
+        (90, "atomic_fetch_add(p, 1)", "fence.sc.gpu atom.global.add fence.acq_rel.gpu"),
+        (90, "atomic_fetch_or(shared, 1)", "fence.sc.cta atom.shared.or fence.acq_rel.cta"),
+        (90, "atomic_fetch_min_explicit(p, 1, memory_order_relaxed)", "atom.global.min"),
+        (
+            70,
+            "atomic_exchange_explicit(p, 1, memory_order_acquire)",
+            "fence.sc.gpu atom.global.exch fence.acq_rel.gpu",
+        ),
+        (
+            90,
+            "atomic_fetch_and_explicit(p, 1, memory_order_release, memory_scope_all_devices)",
+            "fence.sc.sys ld.relaxed.sys atom.relaxed.sys fence.acq_rel.sys",
+        ),
+        (50, "atomic_load(p)", "membar.gl ld.volatile.global membar.gl"),
+        (
+            60,
+            "(atomic_store_explicit(p, 1, memory_order_release), 0)",
+            "membar.gl st.volatile.global membar.gl",
+        ),
+    ] {
+        let folder = Folder::with(&format!(
+            "kernel void k(global atomic_int *p, local atomic_int *shared, global int *out) {{
+                 *out = {statement};
+             }}"
+        ));
+        let ptx = folder.run(&format!("compile k.cl --target nvptx64-sm_{model}"));
+        let kinds = ["fence", "membar", "atom", "ld.relaxed", "ld.volatile", "st.volatile"];
+        let words = ptx.split([' ', '\t', '\n', ';']);
+        let found = words.filter(|word| kinds.iter().any(|kind| word.starts_with(kind)));
+        let found = found.map(|word| word.split('.').take(3).collect::<Vec<_>>().join("."));
+        assert_eq!(found.collect::<Vec<_>>().join(" "), expected, "{statement}");
+    }
+}
+
+#[test]
 fn r600_answers_image_queries() {
     let folder = Folder::with(KERNELS.split("kernel void sub_groups").next().unwrap());
     // The width of the second image is word 17: nine are the launch's, and eight come before it.

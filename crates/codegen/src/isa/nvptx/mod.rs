@@ -1,13 +1,15 @@
-//! NVIDIA's GPUs, from Volta on, as PTX.
+//! NVIDIA's GPUs, as PTX.
 //!
 //! Every pointer is held as a generic address, from which LLVM infers the narrow ones again. A
 //! work-group is a block, a sub-group is a warp, and the launch has no offset.
 
+mod errata;
+
 use std::ffi::CStr;
 
 use manylane_ir::{
-    AddressSpace, BinaryOp, Collective, Function, Op, Ordering, ParamKind, Query, Scope, Type,
-    UnaryOp,
+    AddressSpace, AtomicOp, BinaryOp, Collective, Function, Op, Ordering, ParamKind, Query, Scope,
+    Type, UnaryOp,
 };
 use manylane_target::Target;
 
@@ -21,7 +23,7 @@ const KERNEL_CONVENTION: u32 = 71;
 const MAX_GROUP_SIZE: u32 = 1024;
 
 /// The first model with scoped memory orders. The driver compiles its PTX for every later one.
-const OLDEST_MODEL: &str = "sm_70";
+const DEFAULT_MODEL: &str = "sm_70";
 
 /// NVIDIA's assembler optimizes too. LLVM's vectorizers would only get in the way of its pass that
 /// joins neighbouring accesses.
@@ -69,9 +71,9 @@ fn approximate<'a>(e: &Emitter<'a>, name: &str, x: Reg<'a>) -> Reg<'a> {
 
 impl Isa for Nvptx {
     fn describe(&self, target: &Target) -> Description {
-        let cpu = target.model.clone().unwrap_or_else(|| OLDEST_MODEL.to_owned());
+        let cpu = target.model.clone().unwrap_or_else(|| DEFAULT_MODEL.to_owned());
         // PTX 8.1 lifts the bound of 4 KiB on parameters. LLVM raises it as far as later models need.
-        let is_recent = cpu.len() > OLDEST_MODEL.len();
+        let is_recent = cpu.len() > DEFAULT_MODEL.len();
         let features = if is_recent { "" } else { "+ptx81" }.to_owned();
         Description {
             triple: c"nvptx64-nvidia-cuda",
@@ -115,6 +117,21 @@ impl Isa for Nvptx {
             _ => "block",
         };
         Atomicity { ordering, scope }
+    }
+
+    /// LLVM 22 writes each update as a relaxed one, and has no ordered access before Volta.
+    fn keeps_ordering(&self, target: &Target, op: AtomicOp) -> bool {
+        let generation = target.model.as_deref().and_then(|model| model[3..].parse().ok());
+        generation.unwrap_or(70) >= 70 && !matches!(op, AtomicOp::Exchange | AtomicOp::Update(_))
+    }
+
+    /// LLVM 22 gives each update the scope of the device.
+    fn keeps_scope(&self, scope: Scope) -> bool {
+        scope <= Scope::Device
+    }
+
+    fn amend(&self, text: Vec<u8>) -> Vec<u8> {
+        errata::work_around(&String::from_utf8_lossy(&text)).into_bytes()
     }
 
     fn prepare_kernel(&self, e: &Emitter, kernel: &Function, declared: Val) {

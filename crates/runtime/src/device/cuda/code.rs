@@ -12,7 +12,8 @@ use manylane_ir::abi::{self, BLOCK_ALIGN, BlockGrid};
 use manylane_ir::{FuncId, Kernel, LaunchFacts, Module};
 use smallvec::SmallVec;
 
-use super::gpu::{Gpu, Raw, cu};
+use super::api::cu;
+use super::gpu::{Gpu, Raw};
 use super::grids::Part;
 use super::{LOCAL_MEMORY, Program};
 use crate::cache::{Cache, Key};

@@ -1,13 +1,13 @@
 //! Points in a stream, and waiting for them.
-#![allow(unsafe_code)]
 
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUresult, CUstream};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream};
 
-use super::gpu::{Gpu, Raw, check, cu};
+use super::api::{check, cu, status};
+use super::gpu::{Gpu, Raw};
 use crate::device::Fence;
 use crate::sync::lock;
 use crate::{Result, bail, process};
@@ -40,8 +40,7 @@ impl Mark {
 
     pub fn poll(&self) -> Result<bool> {
         let _entered = self.gpu.enter()?;
-        // SAFETY: the event is alive.
-        is_done(unsafe { sys::cuEventQuery(self.event.0) })
+        is_done(status!(cuEventQuery(self.event.0)))
     }
 
     /// The seconds from `earlier` to this. Both are timed, and have been reached.

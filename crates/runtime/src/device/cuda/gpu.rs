@@ -1,42 +1,16 @@
-//! One GPU's context, and calls of the CUDA driver.
+//! One GPU's context.
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::sync::{Mutex, OnceLock};
 
-use cudarc::driver::sys::{self, CUcontext, CUdevice, CUmemoryPool, CUresult, CUstream};
+use cudarc::driver::sys::{self, CUcontext, CUdevice, CUmemoryPool, CUstream};
 
+use super::api::cu;
 use super::fence::Clock;
 use super::staging::Staging;
 use crate::device::DeviceInfo;
-use crate::{Error, ErrorKind, Result, ensure, process};
-
-/// Calls the CUDA driver, and makes a `Result` of its status.
-macro_rules! cu {
-    ($name:ident($($arg:expr),* $(,)?)) => {{
-        // SAFETY: callers pass live handles, and pointers that are valid for what the call does.
-        #[allow(unsafe_code)]
-        let status = unsafe { cudarc::driver::sys::$name($($arg),*) };
-        $crate::device::cuda::gpu::check(stringify!($name), status)
-    }};
-}
-pub(super) use cu;
-
-pub fn check(call: &str, status: CUresult) -> Result<()> {
-    let kind = match status {
-        CUresult::CUDA_SUCCESS => return Ok(()),
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::AllocationFailure,
-        _ => ErrorKind::OutOfResources,
-    };
-    let mut text = c"unknown error".as_ptr();
-    // SAFETY: the driver gives a static string, or null for a code that it does not know.
-    let text = unsafe {
-        sys::cuGetErrorString(status, &raw mut text);
-        if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
-    };
-    Err(Error::new(kind, format!("{call} failed on the GPU: {}", text.to_string_lossy())))
-}
+use crate::{Error, Result, ensure, process};
 
 /// A handle of the CUDA driver's.
 #[derive(Clone, Copy)]

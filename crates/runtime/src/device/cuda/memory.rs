@@ -4,7 +4,8 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUdevice, CUmemoryPool};
 
-use super::gpu::{Gpu, Raw, cu};
+use super::api::cu;
+use super::gpu::{Gpu, Raw};
 use crate::device::{Allocation, DeviceMemory};
 use crate::{Result, ensure};
 

@@ -4,6 +4,7 @@
 //! takes long, the kernel is compiled in the background under several `plans`, which later launches
 //! try in turn, and the fastest stays (`contest`). One launch may take several `grids`.
 
+mod api;
 mod code;
 mod contest;
 mod fence;
@@ -21,12 +22,13 @@ use std::ffi::CStr;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::CUdevice_attribute::*;
-use cudarc::driver::sys::{self, CUdevice, CUresult};
+use cudarc::driver::sys::{CUdevice, CUresult};
 use manylane_compiler::ProgramData;
 use manylane_ir::{FuncId, Module, PrimaryMap};
 use manylane_target::Target;
 
-use self::gpu::{Gpu, check, cu};
+use self::api::{check, cu, status};
+use self::gpu::Gpu;
 use self::kernel::CudaKernel;
 use self::stream::CudaStream;
 use super::{
@@ -44,15 +46,12 @@ const OLDEST_DRIVER: i32 = 12_010;
 const LOCAL_MEMORY: u64 = 48 << 10;
 
 /// The GPUs from Volta on. This makes no CUDA context.
-#[expect(unsafe_code)]
 pub fn open_all() -> Result<Vec<Arc<dyn Driver>>> {
-    // SAFETY: loading NVIDIA's library runs only its own initializers.
-    if !unsafe { sys::is_culib_present() } {
+    if api::DRIVER.is_none() {
         return Ok(Vec::new());
     }
-    // SAFETY: the library is there.
-    match unsafe { sys::cuInit(0) } {
-        CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY => return Ok(Vec::new()),
+    match status!(cuInit(0)) {
+        CUresult::CUDA_ERROR_NO_DEVICE => return Ok(Vec::new()),
         status => check("cuInit", status)?,
     }
     let (mut version, mut count) = (0, 0);

@@ -9,8 +9,9 @@ use std::sync::Mutex;
 
 use cudarc::driver::sys::{CUpointer_attribute, CUstream};
 
+use super::api::cu;
 use super::fence::{Mark, wait_until};
-use super::gpu::{Gpu, cu};
+use super::gpu::Gpu;
 use crate::Result;
 use crate::device::cpu::HostStream;
 use crate::device::{Allocation, DeviceMemory, Place, Stream, Transfer};

@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cudarc::driver::sys::{self, CUmemorytype, CUstream};
 
+use super::api::{cu, status};
 use super::fence::{CudaFence, Passed, is_done, wait_until};
-use super::gpu::{Gpu, Raw, cu, new_stream};
+use super::gpu::{Gpu, Raw, new_stream};
 use super::staging;
 use crate::Result;
 use crate::device::{Fence, Fences, Fill, Place, Stream, Strided, Transfer};
@@ -33,8 +34,7 @@ impl CudaStream {
     }
 
     fn drain(&self) -> Result<()> {
-        // SAFETY: the stream is alive.
-        let poll = || is_done(unsafe { sys::cuStreamQuery(self.raw.0) });
+        let poll = || is_done(status!(cuStreamQuery(self.raw.0)));
         wait_until(|| Ok(self.is_drained.load(Relaxed) || poll()?))?;
         self.is_drained.store(true, Relaxed);
         Ok(())

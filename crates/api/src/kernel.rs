@@ -4,7 +4,7 @@ use bytemuck::{Pod, bytes_of};
 use manylane_ir::KernelParam;
 use manylane_runtime::{self as runtime, Arg, Command, NdRange, ensure};
 
-use crate::number::{Number, Scalar};
+use crate::number::{Number, are_alike, scalar_of};
 use crate::{Buffer, Context, Image, Result, Sampler};
 
 /// The work-items of a launch, in one, two or three dimensions. An array of sizes converts to it.
@@ -50,10 +50,10 @@ pub struct Bytes<T>(pub T);
 
 /// Refuses an `f64` for a `float`, or an `i32` for one. Only the built-in types can be told apart.
 fn check_scalar<T: 'static>(param: &KernelParam) -> Result<()> {
-    if let (Some(given), Some(wanted)) = (Scalar::of::<T>(), Number::named(&param.type_name)) {
+    if let (Some(given), Some(wanted)) = (scalar_of::<T>(), Number::named(&param.type_name)) {
         let (ty, name, rust) = (&param.type_name, &param.name, std::any::type_name::<T>());
         ensure!(
-            given.is_like(wanted.scalar),
+            are_alike(given, wanted.scalar),
             InvalidArgumentValue,
             "`{ty} {name}` cannot take {rust}"
         );

@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use manylane_ir::Op;
+use manylane_ir::{CastOp, Op};
 
-use crate::{Builtin, Number, Pointer, Type, constant, intrinsic, template};
+use crate::{Builtin, Number, Pointer, Type, constant, template};
 
 /// How to call a built-in.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,13 +33,15 @@ impl Builtin {
         match chosen.trim_end().strip_prefix('=') {
             None => text = chosen,
             Some(" lanes;") => self.write_lane_calls(&mut text),
-            Some(" convert;") => match intrinsic::conversion(self.params[0], self.result) {
+            Some(" convert;") => match self.conversion() {
                 Some(cast) => return Body::Op(Op::Cast(cast)),
                 None => text = format!("{{ return as_{}(x); }}", self.result),
             },
             Some(operation) => {
-                let op = intrinsic::parse(operation);
-                return Body::Op(op.unwrap_or_else(|| panic!("`{operation}` is not an operation")));
+                let op = operation.trim_matches([' ', ';']).parse();
+                return Body::Op(
+                    op.unwrap_or_else(|_| panic!("`{operation}` is not an operation")),
+                );
             }
         }
         let params = self.params.iter().zip(self.family.params);
@@ -48,6 +50,14 @@ impl Builtin {
         let mut source = format!("{} {}({params}) ", self.result, self.symbol());
         expand_constants(&text, &mut source);
         Body::Source(source)
+    }
+
+    /// The cast from the one parameter to the result, unless the bits stay as they are.
+    fn conversion(&self) -> Option<CastOp> {
+        match (self.params[0], self.result) {
+            (Type::Number(from), Type::Number(to)) => from.element.cast_to(to.element),
+            _ => panic!("`{self}` converts no number"),
+        }
     }
 
     fn word(&self, name: &str) -> &'static str {

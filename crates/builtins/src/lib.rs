@@ -24,7 +24,7 @@
 //!
 //! ```text
 //! @ T: *real; N: *all
-//! $V fabs($V x) = unary fabs;
+//! $V fabs($V x) = fabs;
 //! $V step($V edge, $V x) { return x < edge ? ($V)0 : ($V)1; }
 //! @ T: *real; N: *vector
 //! $V tgamma($V x) = lanes;
@@ -51,7 +51,8 @@
 //! | `${T.signed}`, `${T.unsigned}`, `${T.wide}` | related scalar types |
 //! | `${T.bits}`, `${T.bytes}`, `${T.min}`, `${T.max}` | numbers |
 //! | `${T.mantissa}`, `${T.bias}` | a float's stored fraction bits, and its exponent's bias |
-//! | `${T.kind}` | `s`, `u` or `f` |
+//! | `${T.kind}` | `s`, `u` or `f`, as in the IR's `smin`, `umin` and `fmin` |
+//! | `${T.float}` | `f` or nothing, as in the IR's `fadd` and `add` |
 //! | `FLT_MAX`, … | the value of that [`constant`] |
 //!
 //! In a body, `#if T: float half`, `#elif`, `#else` and `#endif` choose lines, and nest. They also
@@ -60,12 +61,11 @@
 //!
 //! `= lanes;` calls the scalar overload on each lane, with a private temporary for each pointer.
 //! `= convert;` converts each lane as a C cast would. Any other `= …;` is one IR operation,
-//! spelled as in `src/intrinsic.rs`.
+//! spelled as in [the IR's text](manylane_ir::text).
 
 mod constants;
 mod index;
 mod instantiate;
-mod intrinsic;
 mod overload;
 mod template;
 mod types;

@@ -54,6 +54,7 @@ fn type_attribute(name: &str, attribute: &str) -> &'static str {
     match (floats.iter().find(|row| row.0 == name), attribute) {
         (Some(&(_, mantissa, _)), "mantissa") => return mantissa,
         (Some(&(_, _, bias)), "bias") => return bias,
+        (row, "float") => return if row.is_some() { "f" } else { "" },
         _ => {}
     }
     const COLUMNS: [&str; 8] =

@@ -2,10 +2,14 @@
 
 use std::fmt;
 
-use manylane_ir::{AddressSpace, ImageAccess, ImageKind};
+use manylane_ir::{AddressSpace, CastOp, ImageAccess, ImageKind};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-/// An arithmetic scalar type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// An arithmetic scalar type. They are declared in order of rank.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Element {
     Bool,
     Char,
@@ -51,11 +55,7 @@ pub enum Type {
 
 impl Element {
     pub fn name(self) -> &'static str {
-        const NAMES: [&str; 12] = [
-            "bool", "char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "half",
-            "float", "double",
-        ];
-        NAMES[self as usize]
+        self.into()
     }
 
     pub fn bits(self) -> u32 {
@@ -68,6 +68,11 @@ impl Element {
         }
     }
 
+    /// The bytes that it takes in memory.
+    pub fn size(self) -> usize {
+        self.bits().div_ceil(8) as usize
+    }
+
     pub fn is_float(self) -> bool {
         matches!(self, Element::Half | Element::Float | Element::Double)
     }
@@ -75,6 +80,21 @@ impl Element {
     /// Whether this is a signed integer.
     pub fn is_signed(self) -> bool {
         matches!(self, Element::Char | Element::Short | Element::Int | Element::Long)
+    }
+
+    /// The instruction that converts this to `to`, or `None` if the bits stay as they are.
+    pub fn cast_to(self, to: Element) -> Option<CastOp> {
+        Some(match (self.is_float(), to.is_float()) {
+            (true, false) if to.is_signed() => CastOp::FloatToSigned,
+            (true, false) => CastOp::FloatToUnsigned,
+            (false, true) if self.is_signed() => CastOp::SignedToFloat,
+            (false, true) => CastOp::UnsignedToFloat,
+            _ if self.bits() == to.bits() => return None,
+            (true, true) => CastOp::FloatResize,
+            _ if to.bits() < self.bits() => CastOp::Trunc,
+            _ if self.is_signed() => CastOp::Sext,
+            _ => CastOp::Zext,
+        })
     }
 
     /// The type after C's integer promotions.
@@ -85,22 +105,13 @@ impl Element {
     fn named(name: &str, address_bits: u32) -> Option<Element> {
         let wide = address_bits == 64;
         Some(match name {
-            "bool" => Element::Bool,
-            "char" => Element::Char,
-            "uchar" => Element::Uchar,
-            "short" => Element::Short,
-            "ushort" => Element::Ushort,
-            "int" | "memory_order" | "memory_scope" | "atomic_flag" => Element::Int,
-            "uint" | "cl_mem_fence_flags" => Element::Uint,
-            "long" => Element::Long,
-            "ulong" => Element::Ulong,
-            "half" => Element::Half,
-            "float" => Element::Float,
-            "double" => Element::Double,
+            "memory_order" | "memory_scope" | "atomic_flag" => Element::Int,
+            "cl_mem_fence_flags" => Element::Uint,
             "size_t" | "uintptr_t" if wide => Element::Ulong,
             "size_t" | "uintptr_t" => Element::Uint,
             "ptrdiff_t" | "intptr_t" if wide => Element::Long,
             "ptrdiff_t" | "intptr_t" => Element::Int,
+            _ if let Ok(element) = name.parse() => element,
             _ => {
                 let value = Element::named(name.strip_prefix("atomic_")?, address_bits);
                 return value.filter(|value| value.bits() >= 32);
@@ -146,7 +157,9 @@ impl Type {
         if let Type::Image(kind, _) = base {
             return Some(Type::Image(kind, words.next()?.parse().ok()?));
         }
-        let (mut space, mut is_const, mut is_volatile) = (None, false, false);
+        let mut space = None;
+        let mut is_const = false;
+        let mut is_volatile = false;
         for word in words {
             match word {
                 "const" => is_const = true,

@@ -1,10 +1,10 @@
 // Atomic functions.
 
 @ T: int uint long ulong; A: global=device local=work_group generic=device; F: atomic atom;
-  OP: add sub and or xor min max; STEP: inc=add dec=sub
-$T ${F}_$OP(volatile $A $T *p, $T x) = atomic ${T.kind}$OP relaxed ${A.value};
-$T ${F}_xchg(volatile $A $T *p, $T x) = atomic exchange relaxed ${A.value};
-$T ${F}_cmpxchg(volatile $A $T *p, $T expected, $T x) = atomic compare_exchange relaxed ${A.value};
+  OP: add=add sub=sub and=and or=or xor=xor min=${T.kind}min max=${T.kind}max; STEP: inc=add dec=sub
+$T ${F}_$OP(volatile $A $T *p, $T x) = atomic.${OP.value}.relaxed.${A.value};
+$T ${F}_xchg(volatile $A $T *p, $T x) = atomic.exchange.relaxed.${A.value};
+$T ${F}_cmpxchg(volatile $A $T *p, $T expected, $T x) = atomic.compare_exchange.relaxed.${A.value};
 $T ${F}_$STEP(volatile $A $T *p) { return atomic_${STEP.value}(p, ($T)1); }
 
 float ${F}_xchg(volatile $A float *p, float x) {
@@ -17,10 +17,10 @@ float ${F}_xchg(volatile $A float *p, float x) {
 @ T: int uint long ulong; A: *writable; ORDER: relaxed seq_cst; S: device system;
   OP: exchange=exchange fetch_add=add fetch_sub=sub fetch_and=and fetch_or=or fetch_xor=xor
       fetch_min=${T.kind}min fetch_max=${T.kind}max
-$T __ml_load_${ORDER}_$S(volatile $A $T *p) = atomic load $ORDER $S;
-void __ml_store_${ORDER}_$S(volatile $A $T *p, $T x) = atomic store $ORDER $S;
-$T __ml_${OP}_${ORDER}_$S(volatile $A $T *p, $T x) = atomic ${OP.value} $ORDER $S;
-$T __ml_swap_${ORDER}_$S(volatile $A $T *p, $T expected, $T x) = atomic compare_exchange $ORDER $S;
+$T __ml_load_${ORDER}_$S(volatile $A $T *p) = atomic.load.$ORDER.$S;
+void __ml_store_${ORDER}_$S(volatile $A $T *p, $T x) = atomic.store.$ORDER.$S;
+$T __ml_${OP}_${ORDER}_$S(volatile $A $T *p, $T x) = atomic.${OP.value}.$ORDER.$S;
+$T __ml_swap_${ORDER}_$S(volatile $A $T *p, $T expected, $T x) = atomic.compare_exchange.$ORDER.$S;
 
 $T atomic_load_explicit(volatile $A $T *p, memory_order order, memory_scope scope) {
     if (scope == memory_scope_all_devices)
@@ -63,7 +63,7 @@ $T atomic_exchange_explicit(volatile $A $T *p, $T x, memory_order order, memory_
 
 // cl_ext_float_atomics
 @ T: float double; N: 1; A: *writable; ORDER: relaxed seq_cst; S: device system; OP: min max
-$T __ml_fetch_add_${ORDER}_$S(volatile $A $T *p, $T x) = atomic fadd $ORDER $S;
+$T __ml_fetch_add_${ORDER}_$S(volatile $A $T *p, $T x) = atomic.fadd.$ORDER.$S;
 
 $T atomic_fetch_add_explicit(volatile $A $T *p, $T x, memory_order order, memory_scope scope) {
 #if TARGET: cpu nvptx

@@ -23,10 +23,10 @@ $D$N convert_$D${N}_sat$MODE($V x) {
 
 @ T: long int short; D: int=signed short=signed char=signed
      uint=signed_to_unsigned ushort=signed_to_unsigned uchar=signed_to_unsigned; N: *all
-$D$N __ml_saturate_$D$N($V x) = cast sat_${D.value};
+$D$N __ml_saturate_$D$N($V x) = sat_${D.value};
 
 @ T: ulong uint ushort; D: uint ushort uchar; N: *all
-$D$N __ml_saturate_$D$N($V x) = cast sat_unsigned;
+$D$N __ml_saturate_$D$N($V x) = sat_unsigned;
 
 @ T: *real; D: *integer; N: *all; MODE: - _rtz
 $D$N convert_$D$N$MODE($V x) = convert;

@@ -26,7 +26,7 @@ bool __ml_squares_are_safe($T sum) { return (sum >= $S) & (sum <= ${T.max}); }
 $T __ml_rescue_scale($T sum) { return sum < 1 ? ${S.value} : 1 / ${S.value}; }
 
 @ T: float double
-$T length($T p) = unary fabs;
+$T length($T p) = fabs;
 $T normalize($T p) { return __ml_fabs(p) > 0 ? __ml_copy_sign(($T)1, p) : p; }
 
 @ T: float double; N: 2 3 4

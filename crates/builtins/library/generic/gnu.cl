@@ -2,8 +2,8 @@
 
 // C's math library. These few are single operations, so that they fold to constants.
 @ T: float=f double= half=f16; G: fmin=fmin fmax=fmax copysign=copy_sign
-$T __builtin_fabs${T.value}($T x) = unary fabs;
-$T __builtin_$G${T.value}($T x, $T y) = binary ${G.value};
+$T __builtin_fabs${T.value}($T x) = fabs;
+$T __builtin_$G${T.value}($T x, $T y) = ${G.value};
 
 @ T: float=f double= half=f16; A: *writable;
   F: acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 exp10 expm1 floor lgamma
@@ -98,14 +98,14 @@ $T __builtin_reduce_$F($V x) {
 
 @ T: *unsigned; F: clz ctz
 $T __builtin_bitreverse${T.bits}($T x) { return bit_reverse(x); }
-$T __builtin_rotateleft${T.bits}($T x, $T count) = binary rotate_left;
+$T __builtin_rotateleft${T.bits}($T x, $T count) = rotate_left;
 $T __builtin_rotateright${T.bits}($T x, $T count) { return rotate(x, ($T)-count); }
 int __builtin_popcountg($T x) { return popcount(x); }
 int __builtin_${F}g($T x) { return $F(x); }
 int __builtin_${F}g($T x, int if_zero) { return x == 0 ? if_zero : $F(x); }
 
 @ T: int= long=l long=ll
-$T __builtin_${T.value}abs($T x) = unary abs;
+$T __builtin_${T.value}abs($T x) = abs;
 int __builtin_ffs${T.value}($T x) { return x == 0 ? 0 : ctz(x) + 1; }
 int __builtin_clrsb${T.value}($T x) { return clz(x < 0 ? ~x : x) - 1; }
 int __builtin_parity${T.value}(${T.unsigned} x) { return popcount(x) & 1; }

@@ -1,15 +1,15 @@
 // Integer functions.
 
 @ T: *signed; N: *all
-$U abs($V x) = unary abs;
+$U abs($V x) = abs;
 
 @ T: *unsigned; N: *all
 $U abs($V x) { return x; }
 
 @ T: *integer; N: *all; F: clz ctz popcount
-$V $F($V x) = unary $F;
-$U abs_diff($V x, $V y) = binary ${T.kind}abs_diff;
-$V rotate($V x, $V count) = binary rotate_left;
+$V $F($V x) = $F;
+$U abs_diff($V x, $V y) = ${T.kind}abs_diff;
+$V rotate($V x, $V count) = rotate_left;
 $V clamp($V x, $V low, $V high) { return min(max(x, low), high); }
 $V mad_hi($V x, $V y, $V z) { return mul_hi(x, y) + z; }
 
@@ -30,7 +30,7 @@ $V mad_sat($V x, $V y, $V z) {
 
 @ T: *integer; N: *all;
   F: min=min max=max add_sat=add_sat sub_sat=sub_sat hadd=avg_down rhadd=avg_up mul_hi=mul_high
-$V $F($V x, $V y) = binary ${T.kind}${F.value};
+$V $F($V x, $V y) = ${T.kind}${F.value};
 
 @ T: *integer; N: *vector; F: min max
 $V $F($V x, $T y) { return $F(x, ($V)y); }
@@ -42,7 +42,7 @@ ${T.wide}$N upsample($V high, $U low) {
 }
 
 @ T: int uint; N: *all
-$V mul24($V x, $V y) = binary mul;
+$V mul24($V x, $V y) = mul;
 $V mad24($V x, $V y, $V z) { return x * y + z; }
 
 // cl_khr_extended_bit_ops

@@ -13,7 +13,7 @@ $R isnormal($V x) { return (__ml_fabs(x) >= ${T.min}) & (__ml_fabs(x) <= ${T.max
 $R signbit($V x) { return as_$I(x) < ($I)0; }
 
 @ T: *signed; N: *vector; F: any=or all=and
-$T __ml_fold_$F($V x) = reduce ${F.value};
+$T __ml_fold_$F($V x) = reduce.${F.value};
 int $F($V x) { return __ml_fold_$F(x) < 0; }
 int $F($T x) { return x < 0; }
 

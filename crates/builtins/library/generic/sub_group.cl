@@ -1,8 +1,8 @@
 // Sub-group functions and their Khronos extensions. A collective acts on the work-items that reach
 // it together, so the uniform and non-uniform functions are the same.
 
-uint __ml_capacity(void) = query sub_group_capacity;
-ulong __ml_ballot(bool vote) = collective sub_group ballot;
+uint __ml_capacity(void) = sub_group_capacity;
+ulong __ml_ballot(bool vote) = sub_group.ballot;
 
 uint get_sub_group_local_id(void) { return (uint)get_local_linear_id() & (__ml_capacity() - 1); }
 uint get_sub_group_id(void) { return (uint)get_local_linear_id() >> ctz(__ml_capacity()); }
@@ -35,9 +35,9 @@ int sub_group_non_uniform_all_equal($T x) {
 // Broadcasts and shuffles
 
 @ T: *number; N: *vector; G: sub_group sub_group_non_uniform; F: xor=^ up=- down=+
-$T ${G}_broadcast($T x, uint id) = collective sub_group broadcast;
+$T ${G}_broadcast($T x, uint id) = sub_group.broadcast;
 $V ${G}_broadcast($V x, uint id) = lanes;
-$T sub_group_shuffle($T x, uint id) = collective sub_group shuffle;
+$T sub_group_shuffle($T x, uint id) = sub_group.shuffle;
 
 $T sub_group_broadcast_first($T x) {
     return sub_group_non_uniform_broadcast(x, __ml_first_active());
@@ -106,13 +106,13 @@ uint4 get_sub_group_${F}_mask(void) {
 // Reductions and scans
 
 @ T: *number; G: sub_group sub_group_non_uniform; KIND: reduce scan_inclusive scan_exclusive;
-  OP: add min max
-$T ${G}_${KIND}_$OP($T x) = collective sub_group $KIND ${T.kind}$OP;
-$T sub_group_non_uniform_${KIND}_mul($T x) = collective sub_group $KIND ${T.kind}mul;
+  OP: add=${T.float}add min=${T.kind}min max=${T.kind}max
+$T ${G}_${KIND}_$OP($T x) = sub_group.$KIND.${OP.value};
+$T sub_group_non_uniform_${KIND}_mul($T x) = sub_group.$KIND.${T.float}mul;
 
 @ T: *integer; KIND: reduce scan_inclusive scan_exclusive; OP: and or xor
-$T sub_group_non_uniform_${KIND}_$OP($T x) = collective sub_group $KIND $OP;
-$T __ml_combine_$OP($T x, $T y) = binary $OP;
+$T sub_group_non_uniform_${KIND}_$OP($T x) = sub_group.$KIND.$OP;
+$T __ml_combine_$OP($T x, $T y) = $OP;
 $T sub_group_clustered_reduce_$OP($T x, uint size) { return __ml_reduce_cluster_$OP(x, size); }
 
 int sub_group_non_uniform_${KIND}_logical_$OP(int x) {
@@ -123,8 +123,8 @@ int sub_group_clustered_reduce_logical_$OP(int x, uint size) {
     return sub_group_clustered_reduce_$OP(x != 0, size);
 }
 
-@ T: *number; OP: add min max mul
-$T __ml_combine_$OP($T x, $T y) = binary ${T.kind}$OP;
+@ T: *number; OP: add=${T.float}add mul=${T.float}mul min=${T.kind}min max=${T.kind}max
+$T __ml_combine_$OP($T x, $T y) = ${OP.value};
 $T sub_group_clustered_reduce_$OP($T x, uint size) { return __ml_reduce_cluster_$OP(x, size); }
 
 // A butterfly would pass through work-items that take no part, so each reads its whole cluster.

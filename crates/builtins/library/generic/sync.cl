@@ -1,7 +1,7 @@
 // Barriers, fences, asynchronous copies and address-space queries.
 
 @ S: work_group sub_group
-void __ml_${S}_barrier(void) = barrier $S;
+void __ml_${S}_barrier(void) = barrier.$S;
 void ${S}_barrier(cl_mem_fence_flags flags) { __ml_${S}_barrier(); }
 void barrier(cl_mem_fence_flags flags) { __ml_work_group_barrier(); }
 
@@ -18,7 +18,7 @@ void ${S}_barrier(cl_mem_fence_flags flags, memory_scope scope) {
 }
 
 @ ORDER: acq_rel seq_cst; S: work_group device system
-void __ml_fence_${ORDER}_$S(void) = fence $ORDER $S;
+void __ml_fence_${ORDER}_$S(void) = fence.$ORDER.$S;
 
 void __ml_fence_$ORDER(memory_scope scope) {
     if (scope == memory_scope_all_devices)
@@ -72,8 +72,8 @@ void wait_group_events(int count, $A void *events) { __ml_work_group_barrier(); 
 void prefetch(const global void *p, size_t count) {}
 
 @ A: global local private
-bool __ml_points_into_$A(const generic void *p) = points_into $A;
-$A void *__ml_to_$A(const generic void *p) = cast space;
+bool __ml_points_into_$A(const generic void *p) = points_into.$A;
+$A void *__ml_to_$A(const generic void *p) = space;
 
 $A void *to_$A(const generic void *p) {
     return __ml_points_into_$A(p) ? ($A void *)__ml_to_$A(p) : 0;

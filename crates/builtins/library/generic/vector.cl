@@ -1,8 +1,8 @@
 // Loading, storing and shuffling vectors.
 
 @ T: *number; N: *all; A: *readable; W: *writable
-$V __ml_load$N(const $A $T *p) = load ${T.bytes};
-void __ml_store$N($W $T *p, $V x) = store ${T.bytes};
+$V __ml_load$N(const $A $T *p) = load.${T.bytes};
+void __ml_store$N($W $T *p, $V x) = store.${T.bytes};
 
 @ T: *number; N: *vector; A: *readable; W: *writable
 $V vload$N(size_t offset, const $A $T *p) { return __ml_load$N(p + offset * $N); }

@@ -2,7 +2,7 @@
 
 @ F: global_id local_id group_id global_size local_size enqueued_local_size group_count
      global_offset; D: 0 1 2
-size_t __ml_${F}_$D(void) = query $F $D;
+size_t __ml_${F}_$D(void) = $F.$D;
 
 @ F: global_id local_id group_id global_offset
 size_t get_$F(uint d) {
@@ -16,7 +16,7 @@ size_t get_$F(uint d) {
         : d == 2 ? __ml_${F.value}_2() : 1;
 }
 
-uint get_work_dim(void) = query dimensions;
+uint get_work_dim(void) = dimensions;
 
 size_t get_global_linear_id(void) {
     size_t x = __ml_global_id_0() - __ml_global_offset_0();

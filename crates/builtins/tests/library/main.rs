@@ -1,6 +1,6 @@
 //! Overload resolution and instantiation. What the bodies compute is tested where kernels run.
 
-use manylane_builtins::{Body, Config, ResolveError, Type, names, overloads, resolve};
+use manylane_builtins::{Body, Config, Flavour, ResolveError, Type, names, overloads, resolve};
 
 fn resolve_call(call: &str, config: &Config) -> Result<String, ResolveError> {
     let (name, arguments) = call.trim_end_matches(')').split_once('(').unwrap();
@@ -86,5 +86,15 @@ fn every_overload_instantiates_under_its_own_symbol() {
         if let Body::Source(source) = builtin.body() {
             assert!(!source.contains(['$', '#']), "{source}");
         }
+    }
+}
+
+#[test]
+fn every_override_instantiates() {
+    for flavour in [Flavour::Nvptx, Flavour::Spirv] {
+        let config = Config { flavour, ..Config::default() };
+        let bodies = names().flat_map(|name| overloads(name, &config)).map(|it| it.body());
+        let is_native = |body: &Body| matches!(body, Body::Op(manylane_ir::Op::Native(_)));
+        assert!(bodies.filter(is_native).count() > 0, "{flavour:?} has no overrides");
     }
 }

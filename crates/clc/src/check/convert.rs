@@ -68,30 +68,22 @@ impl Checker {
     /// Converts each lane of a number.
     pub(super) fn convert_lanes(&mut self, id: ExprId, to: Element) -> ExprId {
         let Type::Number(Number { element: from, lanes }) = self.ty(id) else { return id };
-        let (ty, span) = (Type::vector(to, lanes), self.span(id));
-        let op = match (from.is_float(), to.is_float()) {
-            _ if from == to => return id,
-            _ if to == Element::Bool => return self.is_nonzero(id),
-            (false, false) if from.bits() == to.bits() => return self.retype(id, ty),
-            (false, false) if from.bits() > to.bits() => CastOp::Trunc,
-            (false, false) if from.is_signed() => CastOp::Sext,
-            (false, false) => CastOp::Zext,
-            (false, true) if from == Element::Bool => {
-                let widened = self.convert_lanes(id, Element::Int);
-                return self.convert_lanes(widened, to);
-            }
-            (false, true) if from.is_signed() => CastOp::SignedToFloat,
-            (false, true) => CastOp::UnsignedToFloat,
-            (true, false) if to.bits() < 32 => {
-                // As C compilers do, so that `(uchar)-1.0f` is the same on every target.
-                let wide = self.convert_lanes(id, Element::Int);
-                return self.convert_lanes(wide, to);
-            }
-            (true, false) if to.is_signed() => CastOp::FloatToSigned,
-            (true, false) => CastOp::FloatToUnsigned,
-            (true, true) => CastOp::FloatResize,
-        };
-        self.op(Op::Cast(op), ty, &[id], span)
+        let ty = Type::vector(to, lanes);
+        if from == to {
+            return id;
+        } else if to == Element::Bool {
+            return self.is_nonzero(id);
+        }
+        // A float narrows through `int`, as in C compilers, so that `(uchar)-1.0f` is the same on
+        // every target. The IR has no conversion from `bool` to a float.
+        if from.is_float() && to.promoted() != to || from == Element::Bool && to.is_float() {
+            let wide = self.convert_lanes(id, Element::Int);
+            return self.convert_lanes(wide, to);
+        }
+        match from.cast_to(to) {
+            Some(cast) => self.op(Op::Cast(cast), ty, &[id], self.span(id)),
+            None => self.retype(id, ty),
+        }
     }
 
     /// Converts a scalar to a number type, or a vector to another of its width.

@@ -2,10 +2,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
-use strum::VariantArray;
 
 use super::array::{Array, Wanted};
-use manylane_api::number::{Number, Scalar, with_rust_type};
+use manylane_api::number::{Number, Scalar, are_alike, scalars, with_rust_type};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -33,8 +32,8 @@ fn scalar_of(dtype: &DType) -> Option<(Scalar, bool)> {
         _ => return None,
     };
     let name = format!("{kind}{}", plain.size_field().checked_mul(8)? / parts(dtype) as u64);
-    let scalar = Scalar::VARIANTS.iter().find(|&&scalar| numpy_name(scalar) == name)?;
-    Some((*scalar, plain.endianness() == Endianness::Big))
+    let scalar = scalars().find(|&scalar| numpy_name(scalar) == name)?;
+    Some((scalar, plain.endianness() == Endianness::Big))
 }
 
 pub fn decode(mut data: &[u8], wanted: Wanted) -> Result<Array> {
@@ -60,7 +59,7 @@ pub fn decode(mut data: &[u8], wanted: Wanted) -> Result<Array> {
         bytes.chunks_exact_mut(scalar.size()).for_each(<[u8]>::reverse);
     }
     let lanes = match wanted {
-        Wanted::Named(number) | Wanted::Declared(number) if !number.scalar.is_like(scalar) => {
+        Wanted::Named(number) | Wanted::Declared(number) if !are_alike(number.scalar, scalar) => {
             let (found, needed) = (numpy_name(scalar), numpy_name(number.scalar));
             bail!(
                 "the array holds {found}, and {number} needs {needed}: save it with .astype(np.{needed}), \

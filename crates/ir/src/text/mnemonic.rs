@@ -142,7 +142,15 @@ impl fmt::Display for Op {
 }
 
 /// Reads an operation that its word describes in full.
-pub(super) fn parse_op(word: &str) -> Option<Op> {
+impl FromStr for Op {
+    type Err = strum::ParseError;
+
+    fn from_str(word: &str) -> Result<Op, Self::Err> {
+        parse_op(word).ok_or(strum::ParseError::VariantNotFound)
+    }
+}
+
+fn parse_op(word: &str) -> Option<Op> {
     fn read<T: FromStr>(part: &str) -> Option<T> {
         part.parse().ok()
     }
@@ -166,7 +174,7 @@ pub(super) fn parse_op(word: &str) -> Option<Op> {
             scope: read(scope)?,
         }),
         ["fence", ordering, scope] => Op::Fence(read(ordering)?, read(scope)?),
-        ["native", name] => Op::Native(name.into()),
+        ["native", _, ..] => Op::Native(parts[1..].join(".").into()),
         ["image", field] => Op::Image(read(field)?),
         ["points_into", space] => Op::PointsInto(read(space)?),
         ["barrier", scope] => Op::Barrier(read(scope)?),

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use rustc_hash::FxHashMap;
 
 use super::lex::{LINE_END, ParseError, Result, Tokens};
-use super::mnemonic::{has_dimension, parse_op};
+use super::mnemonic::has_dimension;
 use super::plain_param_kind;
 use crate::{
     AddressSpace, Args, Block, Collective, Edge, EntityRef, FuncId, Function, Global, GlobalData,
@@ -404,7 +404,7 @@ impl<'a, 'm> FunctionParser<'a, 'm> {
             "global_address" => Op::GlobalAddress(look_up(&self.symbols.globals, tokens)?),
             "function_address" => Op::FunctionAddress(look_up(&self.symbols.functions, tokens)?),
             "call" => Op::Call(look_up(&self.symbols.functions, tokens)?),
-            _ => parse_op(word).ok_or_else(|| tokens.error(format!("unknown operation {word}")))?,
+            _ => word.parse().map_err(|_| tokens.error(format!("unknown operation {word}")))?,
         })
     }
 

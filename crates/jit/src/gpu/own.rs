@@ -86,9 +86,7 @@ impl Driver for Own {
             .map_err(described)?;
         let arguments = arguments.iter().map(argument).collect();
         // SAFETY: the kernel was made from a pipeline, whose call has checked its buffers' bounds.
-        unsafe { self.0.queue().launch(kernel, arguments, &range) }
-            .map(drop)
-            .map_err(described)
+        unsafe { self.0.queue().launch(kernel, arguments, &range) }.map(drop).map_err(described)
     }
 
     fn finish(&self) -> Result<()> {

@@ -3,7 +3,7 @@
 // No coordinate reaches memory outside the image: where the specification leaves the result
 // undefined, a read takes the nearest edge and a write is dropped, as on a GPU.
 
-uint __ml_sampler_bits(sampler_t sampler, uint mask) = binary and;
+uint __ml_sampler_bits(sampler_t sampler, uint mask) = and;
 uint __ml_addressing(sampler_t sampler) { return __ml_sampler_bits(sampler, 0xe); }
 
 // A coordinate in pixels, less `shift`, and no more than a pixel outside the image.

@@ -4,15 +4,15 @@
 // serves `double` too. `x > high ? high : x` is written where a NaN must pass through.
 
 @ T: *real; N: *all
-$V fabs($V x) = unary fabs;
-$V sqrt($V x) = unary sqrt;
-$V floor($V x) = unary floor;
-$V ceil($V x) = unary ceil;
-$V trunc($V x) = unary round_to_zero;
-$V rint($V x) = unary round_even;
-$V fmin($V x, $V y) = binary fmin;
-$V fmax($V x, $V y) = binary fmax;
-$V copysign($V x, $V y) = binary copy_sign;
+$V fabs($V x) = fabs;
+$V sqrt($V x) = sqrt;
+$V floor($V x) = floor;
+$V ceil($V x) = ceil;
+$V trunc($V x) = round_to_zero;
+$V rint($V x) = round_even;
+$V fmin($V x, $V y) = fmin;
+$V fmax($V x, $V y) = fmax;
+$V copysign($V x, $V y) = copy_sign;
 
 $V round($V x) {
     $T below_half = ($T)0.5f - ($T)0x1p-${T.mantissa}f / 4;

@@ -4,12 +4,12 @@
 @ N: *all; T: float; P: native half; F: exp exp2 exp10 log log2 log10 sqrt
 $V ${P}_$F($V x) { return $F(x); }
 $V ${P}_recip($V x) { return 1 / x; }
-$V ${P}_divide($V x, $V y) = binary fdiv;
+$V ${P}_divide($V x, $V y) = fdiv;
 $V ${P}_powr($V x, $V y) { return exp2(y * log2(x)); }
 
 @ N: *all; T: float; F: sin cos tan
 $V half_$F($V x) { return $F(x); }
-$V half_rsqrt($V x) = unary rsqrt_estimate;
+$V half_rsqrt($V x) = rsqrt_estimate;
 
 $V native_rsqrt($V x) {
     $V guess = __ml_rsqrt_estimate(x), error = mad(x * guess, -guess, ($V)1);

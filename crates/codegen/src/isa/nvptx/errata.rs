@@ -107,13 +107,13 @@ impl<'a> ShiftedProducts<'a> {
             ("mul.lo" | "mul.wide", _, &[d, _, b]) if is_register(b) => _ = self.products.insert(d),
             (_, _, &[d, a]) if is_copy && self.products.contains(a) => _ = self.products.insert(d),
             ("shl", ty @ ("b16" | "b32"), &[d, a, count]) if self.products.contains(a) => {
-                if is_register(count) || *self.plain_count.get_or_insert(count) != count {
-                    let funnel = |d, a| format!("shf.l.clamp.b32 {d}, 0, {a}, {count};");
-                    return Some(match ty {
-                        "b16" => in_32_bits("u", d, &[a], &funnel("%t0", "%t0")),
-                        _ => funnel(d, a),
-                    });
-                }
+                let is_plain =
+                    !is_register(count) && *self.plain_count.get_or_insert(count) == count;
+                let funnel = |d, a| format!("shf.l.clamp.b32 {d}, 0, {a}, {count};");
+                return (!is_plain).then(|| match ty {
+                    "b16" => in_32_bits("u", d, &[a], &funnel("%t0", "%t0")),
+                    _ => funnel(d, a),
+                });
             }
             _ => {}
         }

@@ -25,9 +25,9 @@ macro_rules! status {
             std::sync::LazyLock::new(|| find(stringify!($name)));
         let declaration: unsafe fn($($crate::device::cuda::api::infer!($arg)),*) -> _ = $name;
         #[allow(unsafe_code)]
-        // SAFETY: the driver's function of this name has this signature. Callers pass live handles,
-        // and pointers that are valid for what the call does.
         match *ADDRESS {
+            // SAFETY: the driver's function of this name has this signature. Callers pass live
+            // handles, and pointers that are valid for what the call does.
             Some(address) => unsafe { declaration.at(address)($($arg),*) },
             None => CUresult::CUDA_ERROR_NOT_FOUND,
         }

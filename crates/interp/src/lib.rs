@@ -24,11 +24,11 @@
 //! ```
 
 mod entry;
+mod frame_layout;
 mod group;
 mod launch;
 mod memory;
 mod ops;
-mod plan;
 mod thread;
 
 use std::collections::BTreeMap;
@@ -40,7 +40,7 @@ pub use entry::Entry;
 pub use launch::{Argument, NdRange};
 pub use memory::Memory;
 
-use crate::plan::Plan;
+use crate::frame_layout::FrameLayout;
 use crate::thread::{Event, Thread};
 
 /// The bits of each lane of a value. A value of no type has none.
@@ -95,7 +95,7 @@ pub struct Machine<'m> {
     module: &'m Module,
     globals: SecondaryMap<Global, u64>,
     functions: SecondaryMap<FuncId, u64>,
-    plans: SecondaryMap<FuncId, Option<Rc<Plan>>>,
+    layouts: SecondaryMap<FuncId, Option<Rc<FrameLayout>>>,
     host_functions: BTreeMap<String, HostFunction<'m>>,
 }
 
@@ -131,7 +131,7 @@ impl<'m> Machine<'m> {
             module,
             globals,
             functions,
-            plans: SecondaryMap::new(),
+            layouts: SecondaryMap::new(),
             host_functions: BTreeMap::new(),
         }
     }
@@ -197,9 +197,9 @@ impl<'m> Machine<'m> {
         &self.module.functions[id]
     }
 
-    fn plan(&mut self, id: FuncId) -> Rc<Plan> {
+    fn layout(&mut self, id: FuncId) -> Rc<FrameLayout> {
         let (function, size) = (self.function(id), self.module.size_type());
-        self.plans[id].get_or_insert_with(|| Rc::new(Plan::new(function, size))).clone()
+        self.layouts[id].get_or_insert_with(|| Rc::new(FrameLayout::new(function, size))).clone()
     }
 }
 

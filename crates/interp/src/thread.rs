@@ -6,8 +6,8 @@ use manylane_ir::{
     AddressSpace, Block, FuncId, Function, Inst, Op, SecondaryMap, Slot, Terminator, Value,
 };
 
+use crate::frame_layout::FrameLayout;
 use crate::launch::WorkItem;
-use crate::plan::Plan;
 use crate::{Error, Lanes, Machine, Result, bail, numeric, ops};
 
 const MAX_CALL_DEPTH: usize = 1000;
@@ -16,7 +16,7 @@ const MAX_CALL_DEPTH: usize = 1000;
 pub(crate) struct Frame<'m> {
     pub function: &'m Function,
     pub slots: SecondaryMap<Slot, u64>,
-    plan: Rc<Plan>,
+    layout: Rc<FrameLayout>,
     registers: Vec<u64>,
     block: Block,
     /// The index in the block of the instruction that runs next, or is under way.
@@ -25,7 +25,7 @@ pub(crate) struct Frame<'m> {
 
 impl Frame<'_> {
     pub fn get(&self, value: Value) -> &[u64] {
-        &self.registers[self.plan.places[value].clone()]
+        &self.registers[self.layout.places[value].clone()]
     }
 
     fn get_all(&self, values: &[Value]) -> Vec<Lanes> {
@@ -33,7 +33,7 @@ impl Frame<'_> {
     }
 
     fn set(&mut self, value: Value, lanes: &[u64]) {
-        self.registers[self.plan.places[value].clone()].copy_from_slice(lanes);
+        self.registers[self.layout.places[value].clone()].copy_from_slice(lanes);
     }
 
     fn current(&self) -> Option<Value> {
@@ -127,7 +127,7 @@ impl<'m> Thread<'m> {
     }
 
     fn enter(&mut self, machine: &mut Machine<'m>, id: FuncId, arguments: &[Lanes]) -> Result<()> {
-        let (function, plan) = (machine.function(id), machine.plan(id));
+        let (function, layout) = (machine.function(id), machine.layout(id));
         if self.frames.len() == MAX_CALL_DEPTH {
             bail!("calls nest more than {MAX_CALL_DEPTH} deep");
         }
@@ -135,8 +135,9 @@ impl<'m> Thread<'m> {
         if !wanted.eq(arguments.iter().map(Lanes::len)) {
             bail!("the arguments do not match the parameters of @{}", function.name);
         }
-        let (slots, registers) = (SecondaryMap::new(), plan.registers.clone());
-        let mut frame = Frame { function, slots, plan, registers, block: Function::ENTRY, next: 0 };
+        let (slots, registers) = (SecondaryMap::new(), layout.registers.clone());
+        let mut frame =
+            Frame { function, slots, layout, registers, block: Function::ENTRY, next: 0 };
         for (slot, data) in &function.slots {
             let (size, align) = (data.size as usize, data.align.max(1));
             frame.slots[slot] = machine.memory.reserve(AddressSpace::Private, size, align);
@@ -241,7 +242,7 @@ impl<'m> Thread<'m> {
             }
             Terminator::Unreachable => bail!("`unreachable` was reached"),
         };
-        let meeting = Meeting { depth, block: frame.plan.meeting[frame.block] };
+        let meeting = Meeting { depth, block: frame.layout.meeting[frame.block] };
         let arguments = frame.get_all(&edge.args);
         for (&param, lanes) in frame.function.blocks[edge.block].params.iter().zip(&arguments) {
             frame.set(param, lanes);

@@ -25,7 +25,7 @@ const MOST_BY_CHOICE: usize = MAX_INLINED_INSTRUCTIONS / 10 * 9;
 
 /// A function that is ready to be copied into its callers.
 #[derive(Clone)]
-struct Body {
+struct Inlinable {
     cfg: Arc<Cfg>,
     size: usize,
 }
@@ -42,7 +42,7 @@ pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Re
         callees[id] = callees_of(function).collect();
         callees[id].iter().for_each(|&callee| calls[callee] += 1);
     }
-    let mut bodies = SecondaryMap::<FuncId, Option<Body>>::new();
+    let mut bodies = SecondaryMap::<FuncId, Option<Inlinable>>::new();
     let (mut added, mut promised) = (0usize, 0usize);
     let order = callees_first(module, &callees)?;
     // How many copies of each function there would be if every call were inlined.
@@ -100,7 +100,7 @@ pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Re
                 || all_fit && holds(gains_by_its_kernel))
         {
             promised += size * calls[id];
-            bodies[id] = Some(Body { cfg: Cfg::of(&function), size });
+            bodies[id] = Some(Inlinable { cfg: Cfg::of(&function), size });
         }
         module.functions[id] = function;
     }

@@ -40,20 +40,20 @@ impl<'a> Copier<'a> {
         }
     }
 
-    /// Copies what `args` leave reachable of `region`, which is in reverse postorder and is entered
+    /// Copies what `args` leave reachable of `blocks`, which is in reverse postorder and is entered
     /// at its first block alone. That block's copy continues the folder's. Returns the copies that
     /// return or leave the region.
-    pub fn copy(&mut self, folder: &mut Folder, region: &[Block], args: &[Value]) -> Vec<Border> {
-        let (source, head) = (self.source, region[0]);
+    pub fn copy(&mut self, folder: &mut Folder, blocks: &[Block], args: &[Value]) -> Vec<Border> {
+        let (source, head) = (self.source, blocks[0]);
         let is_cold = folder.function[folder.block].cold;
         let mut copies: FxHashMap<Block, Option<Block>> =
-            region[1..].iter().map(|&block| (block, None)).collect();
+            blocks[1..].iter().map(|&block| (block, None)).collect();
         let mut incoming = FxHashMap::<Value, Incoming>::default();
         let mut borders = Vec::new();
         for (&param, &arg) in source[head].params.iter().zip(args) {
             self.values[param] = Some(arg);
         }
-        for &block in region {
+        for &block in blocks {
             if block != head {
                 let copy = copies.entry(block).or_default();
                 // In an irreducible graph, the first edge to a block may come from a later one.

@@ -15,12 +15,12 @@ const MAX_ALIGN_LOG2: u32 = 7;
 pub fn fold_ranges(function: &mut Function, context: &Context) -> bool {
     let ranges = Ranges::new(function, context);
     rewrite(function, ranges.cfg(), context, |folder, inst, old| {
-        Site { folder, ranges: &ranges, inst, old }.simplify()
+        Simplifier { folder, ranges: &ranges, inst, old }.simplify()
     })
 }
 
 /// An instruction being looked at.
-struct Site<'a, 'f> {
+struct Simplifier<'a, 'f> {
     folder: &'a mut Folder<'f>,
     ranges: &'a Ranges,
     inst: Value,
@@ -28,7 +28,7 @@ struct Site<'a, 'f> {
     old: &'a [Value],
 }
 
-impl Site<'_, '_> {
+impl Simplifier<'_, '_> {
     fn range(&self, value: Value) -> Range {
         self.ranges.at(self.folder.function, value, self.folder.block)
     }

@@ -16,16 +16,16 @@ pub fn make_reducible(function: &mut Function) {
     }
     let order = reverse_postorder(function);
     let mut sources = sources(function, &order);
-    let mut regions = vec![order];
-    while let Some(region) = regions.pop() {
-        for mut cycle in cycles(function, &sources, &region) {
+    let mut subgraphs = vec![order];
+    while let Some(subgraph) = subgraphs.pop() {
+        for mut cycle in cycles(function, &sources, &subgraph) {
             let entries = entries(&sources, &cycle);
             // What is left without the header holds the inner cycles.
             match *entries {
                 [header] => cycle.retain(|&block| block != header),
                 _ => add_header(function, &mut sources, &entries),
             }
-            regions.push(cycle);
+            subgraphs.push(cycle);
         }
     }
     repair_ssa(function);
@@ -38,15 +38,15 @@ pub(crate) fn nests_deeper(function: &Function, most: usize) -> bool {
     }
     let order = reverse_postorder(function);
     let sources = sources(function, &order);
-    let mut regions = vec![(order, 0)];
-    while let Some((region, depth)) = regions.pop() {
+    let mut subgraphs = vec![(order, 0)];
+    while let Some((subgraph, depth)) = subgraphs.pop() {
         if depth > most {
             return true;
         }
-        for mut cycle in cycles(function, &sources, &region) {
+        for mut cycle in cycles(function, &sources, &subgraph) {
             let entries = FxHashSet::from_iter(entries(&sources, &cycle));
             cycle.retain(|block| !entries.contains(block));
-            regions.push((cycle, depth + 1));
+            subgraphs.push((cycle, depth + 1));
         }
     }
     false
@@ -66,16 +66,16 @@ fn entries(sources: &SecondaryMap<Block, Vec<Block>>, cycle: &[Block]) -> Vec<Bl
     cycle.iter().copied().filter(is_entry).collect()
 }
 
-/// The strongly connected parts of `region` with more than one block, by Kosaraju's method.
+/// The strongly connected parts of `subgraph` with more than one block, by Kosaraju's method.
 fn cycles(
     function: &Function,
     sources: &SecondaryMap<Block, Vec<Block>>,
-    region: &[Block],
+    subgraph: &[Block],
 ) -> Vec<Vec<Block>> {
-    let mut unvisited: FxHashSet<Block> = region.iter().copied().collect();
+    let mut unvisited: FxHashSet<Block> = subgraph.iter().copied().collect();
     let mut unassigned = unvisited.clone();
     let mut finished = Vec::new();
-    for &root in region {
+    for &root in subgraph {
         if !unvisited.remove(&root) {
             continue;
         }

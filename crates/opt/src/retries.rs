@@ -16,7 +16,7 @@ use crate::ssa::repair_with_copies;
 const MAX_INSTRUCTIONS: usize = 48;
 
 /// A loop whose header stores `guess op amount` if memory holds `guess`, and then leaves.
-struct Retry {
+struct ExchangeLoop {
     header: Block,
     /// The index of the header's edge that leaves.
     exit: usize,
@@ -39,7 +39,7 @@ pub fn replace_retries(function: &mut Function) -> bool {
     }
     let cfg = Cfg::of(function);
     let loops = Loops::of(&cfg);
-    let found: Vec<Retry> =
+    let found: Vec<ExchangeLoop> =
         loops.all.keys().filter_map(|id| recognize(function, &cfg, &loops, id)).collect();
     let copies: Vec<_> = found.iter().flat_map(|retry| replace(function, retry)).collect();
     if !found.is_empty() {
@@ -74,7 +74,7 @@ fn step(function: &Function, old: Value, new: Value) -> Option<(BinaryOp, Value)
     }
 }
 
-fn recognize(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Option<Retry> {
+fn recognize(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Option<ExchangeLoop> {
     let (header, data) = (loops[id].header, &function[loops[id].header]);
     let mut insts = data.insts.iter().take(MAX_INSTRUCTIONS).enumerate();
     let (position, atomic) =
@@ -120,7 +120,7 @@ fn recognize(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Option<
     let derived = stale.split_off(given);
     let is_repeatable = derived.iter().all(|&inst| function[inst].op.is_pure() && inst != guess);
     let sum = param(new).map(|_| new);
-    (is_retry && is_independent && is_repeatable).then_some(Retry {
+    (is_retry && is_independent && is_repeatable).then_some(ExchangeLoop {
         header,
         exit,
         position,
@@ -149,8 +149,8 @@ fn exit_on_success(
 }
 
 /// Returns the values that depend on the guess, each with what it would be had the guess been right.
-fn replace(function: &mut Function, retry: &Retry) -> Vec<(Value, Value)> {
-    let &Retry { header, atomic, guess, op, amount, .. } = retry;
+fn replace(function: &mut Function, retry: &ExchangeLoop) -> Vec<(Value, Value)> {
+    let &ExchangeLoop { header, atomic, guess, op, amount, .. } = retry;
     let rest = function[header].insts.split_off(retry.position);
     let (exchange, ty) = (rest[0], function.ty(amount));
     let (pointer, span) = (function[exchange].args[0], function[exchange].span);

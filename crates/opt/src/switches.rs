@@ -7,7 +7,7 @@ use manylane_ir::{BinaryOp, Block, Builder, Comparison, Edge, Function, Terminat
 const MAX_CHAIN: usize = 6;
 
 /// Consecutive cases with one edge.
-struct Run {
+struct CaseRange {
     first: u64,
     last: u64,
     edge: Edge,
@@ -22,44 +22,44 @@ pub fn lower_switches(function: &mut Function) {
         let (value, default) = (*value, edges[cases.len()].clone());
         let mut sorted: Vec<(u64, &Edge)> = cases.iter().copied().zip(edges).collect();
         sorted.sort_by_key(|&(case, _)| case);
-        let mut runs: Vec<Run> = Vec::new();
+        let mut ranges: Vec<CaseRange> = Vec::new();
         for (case, edge) in sorted.into_iter().filter(|&(_, edge)| *edge != default) {
-            match runs.last_mut() {
-                Some(run) if run.last + 1 == case && run.edge == *edge => run.last = case,
-                _ => runs.push(Run { first: case, last: case, edge: edge.clone() }),
+            match ranges.last_mut() {
+                Some(range) if range.last + 1 == case && range.edge == *edge => range.last = case,
+                _ => ranges.push(CaseRange { first: case, last: case, edge: edge.clone() }),
             }
         }
         let mut builder = Builder::new(function, block);
         builder.span = builder.function[block].span;
-        search(&mut builder, value, &runs, &default);
+        search(&mut builder, value, &ranges, &default);
     }
 }
 
-fn search(builder: &mut Builder, value: Value, runs: &[Run], default: &Edge) {
-    if runs.len() > MAX_CHAIN {
-        let (low, high) = runs.split_at(runs.len() / 2);
+fn search(builder: &mut Builder, value: Value, ranges: &[CaseRange], default: &Edge) {
+    if ranges.len() > MAX_CHAIN {
+        let (low, high) = ranges.split_at(ranges.len() / 2);
         let halves = [add_block(builder), add_block(builder)];
         let is_low = builder.compare_imm(Comparison::Ult, value, high[0].first as i64);
         builder.branch(is_low, halves[0], halves[1]);
-        for (block, runs) in halves.into_iter().zip([low, high]) {
+        for (block, ranges) in halves.into_iter().zip([low, high]) {
             builder.block = block;
-            search(builder, value, runs, default);
+            search(builder, value, ranges, default);
         }
         return;
     }
-    if runs.is_empty() {
+    if ranges.is_empty() {
         builder.terminate(Terminator::Jump(default.clone()));
     }
-    for (index, run) in runs.iter().enumerate() {
-        let matches = if run.first == run.last {
-            builder.compare_imm(Comparison::Eq, value, run.first as i64)
+    for (index, range) in ranges.iter().enumerate() {
+        let matches = if range.first == range.last {
+            builder.compare_imm(Comparison::Eq, value, range.first as i64)
         } else {
-            let within = builder.binary_imm(BinaryOp::Sub, value, run.first as i64);
-            builder.compare_imm(Comparison::Ule, within, (run.last - run.first) as i64)
+            let within = builder.binary_imm(BinaryOp::Sub, value, range.first as i64);
+            builder.compare_imm(Comparison::Ule, within, (range.last - range.first) as i64)
         };
         let rest =
-            if index + 1 == runs.len() { default.clone() } else { add_block(builder).into() };
-        builder.branch(matches, run.edge.clone(), rest.clone());
+            if index + 1 == ranges.len() { default.clone() } else { add_block(builder).into() };
+        builder.branch(matches, range.edge.clone(), rest.clone());
         builder.block = rest.block;
     }
 }

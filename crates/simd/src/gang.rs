@@ -135,7 +135,7 @@ impl<'a> Setting<'a> {
     }
 
     pub fn rules<'o>(&self, gang: Gang, view: View, provenance: &'o Provenance) -> Rules<'o> {
-        Rules { gang, view, provenance, address_bits: self.module.address_bits, hopeful: false }
+        Rules { gang, view, provenance, address_bits: self.module.address_bits, speculative: false }
     }
 
     /// Vectorizes a function whose parameters are uniform, and whose work-items differ by
@@ -147,12 +147,12 @@ impl<'a> Setting<'a> {
         let divergence = Divergence::new(&function, &order, rules);
         let mut remarks = divergence_remarks(&function, &order, &divergence);
         if gang.lanes > 1 {
-            let hopes = Divergence::new(&function, &order, Rules { hopeful: true, ..rules });
-            self.step("regroup accesses", &mut function, |it| {
-                prepare::regroup_accesses(it, &order, &hopes, &provenance)
+            let likely = Divergence::new(&function, &order, Rules { speculative: true, ..rules });
+            self.step("coalesce accesses", &mut function, |it| {
+                prepare::coalesce_accesses(it, &order, &likely, &provenance)
             });
             self.step("prefetch", &mut function, |it| {
-                prepare::prefetch_leaps(it, &order, &divergence)
+                prepare::prefetch_long_strides(it, &order, &divergence)
             });
         }
         let masks = self

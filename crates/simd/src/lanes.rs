@@ -83,8 +83,8 @@ fn expand(
     setting.split_vectors(&mut function);
     setting.simplify_addresses(&mut function);
     if !function.slots.is_empty() {
-        setting.step("spread slots", &mut function, |it| {
-            prepare::spread_slots(it, gang.items(), setting.module.address_bits)
+        setting.step("replicate slots", &mut function, |it| {
+            prepare::replicate_slots(it, gang.items(), setting.module.address_bits)
         })?;
         rewrite(&mut function, |b, inst| {
             let is_item = b.function[inst].op == Op::Query(Query::Lane, 2);

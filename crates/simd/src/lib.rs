@@ -75,5 +75,5 @@ pub enum Error {
     #[error("the values that live across each of the kernel's barriers come to more than {0}")]
     TooManyLiveValues(usize),
     #[error("too many jumps cross one another for a kernel with barriers or sub-group functions")]
-    TooTangled,
+    TooManyCrossingJumps,
 }

@@ -29,14 +29,14 @@ pub type Masks = SecondaryMap<Block, Option<Mask>>;
 
 /// The work-items that have jumped to a block, with what they passed to it.
 #[derive(Clone)]
-struct Waiting {
+struct Deferred {
     block: Block,
     mask: Value,
     args: Args,
 }
 
 /// All who wait, by their blocks' order.
-type Pending = Vec<Waiting>;
+type Pending = Vec<Deferred>;
 
 /// An edge of the new graph, whose arguments are not known yet.
 #[derive(Clone)]
@@ -136,7 +136,7 @@ impl Linearizer<'_> {
     fn enter(&mut self, block: Block) -> Pending {
         let gate = self.b.function.add_block();
         let mut pending = self.merge(block, gate);
-        let Waiting { mask: value, mut args, .. } = pending.remove(0);
+        let Deferred { mask: value, mut args, .. } = pending.remove(0);
         self.b.block = gate;
         self.b.jump(block, &[]);
         let mut mask = (!pending.is_empty())
@@ -187,7 +187,7 @@ impl Linearizer<'_> {
             let sources: Vec<_> = (arrivals.iter_mut())
                 .map(|arrival| self.waiting_at(&mut arrival.pending, waiting.block).clone())
                 .collect();
-            let mut merge = |pick: &dyn Fn(&Waiting) -> Value| {
+            let mut merge = |pick: &dyn Fn(&Deferred) -> Value| {
                 let first = pick(&sources[0]);
                 if sources.iter().all(|source| pick(source) == first) {
                     return first;
@@ -264,14 +264,14 @@ impl Linearizer<'_> {
     }
 
     /// The entry for `block`, which is added empty if it is missing.
-    fn waiting_at<'p>(&mut self, pending: &'p mut Pending, block: Block) -> &'p mut Waiting {
+    fn waiting_at<'p>(&mut self, pending: &'p mut Pending, block: Block) -> &'p mut Deferred {
         let position = |block| self.order.position(block);
         let found = pending.binary_search_by_key(&position(block), |w| position(w.block));
         let index = found.unwrap_or_else(|index| {
             let params = self.b.function[block].params.clone();
             let args =
                 params.iter().map(|&param| self.b.function.undef(self.b.ty(param))).collect();
-            pending.insert(index, Waiting { block, mask: self.no_one, args });
+            pending.insert(index, Deferred { block, mask: self.no_one, args });
             index
         });
         &mut pending[index]

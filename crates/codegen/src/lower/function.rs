@@ -8,7 +8,7 @@ use manylane_target::Arch;
 
 use super::Symbols;
 use super::hvx::Alignments;
-use super::shapes::Shapes;
+use super::repr::Reprs;
 use crate::Error;
 use crate::llvm::Label;
 use crate::registers::{Emitter, Parts, Reg};
@@ -21,7 +21,7 @@ pub struct Lowering<'a, 'f> {
     pub e: &'f Emitter<'a>,
     pub symbols: &'f Symbols<'a>,
     pub function: &'f Function,
-    pub shapes: Shapes,
+    pub reprs: Reprs,
     /// Empty but on Hexagon.
     pub alignments: Alignments,
     pub values: SecondaryMap<Value, Parts<'a>>,
@@ -44,7 +44,7 @@ impl<'a, 'f> Lowering<'a, 'f> {
             e,
             symbols,
             function,
-            shapes: Shapes::new(e, function, &order),
+            reprs: Reprs::new(e, function, &order),
             alignments: match e.target.arch {
                 Arch::Hexagon => Alignments::new(module, function, &order),
                 _ => Alignments::default(),
@@ -57,12 +57,12 @@ impl<'a, 'f> Lowering<'a, 'f> {
         order.iter().for_each(|&block| lowering.open(id, block));
         for &block in &order {
             e.llvm.switch_to(lowering.label(block));
-            let mut stops = lowering.stops(block);
+            let mut barriers = lowering.scheduling_barriers(block);
             for &value in &function[block].insts {
                 lowering.values[value] = lowering.instruction(value)?;
                 lowering.cut_long_chain(value);
-                if stops.pop_if(|stop| *stop == value).is_some() {
-                    lowering.stop_after(value);
+                if barriers.pop_if(|barrier| *barrier == value).is_some() {
+                    lowering.bar_scheduling_after(value);
                 }
             }
             lowering.terminator(&function[block].terminator);
@@ -115,7 +115,7 @@ impl<'a, 'f> Lowering<'a, 'f> {
             self.values[param] = if block == Function::ENTRY {
                 self.received(param, e.held(declared.param(index), self.function.ty(param)))
             } else {
-                let parts = self.own_shape(param).parts();
+                let parts = self.own_repr(param).parts();
                 parts.map(|ty| Reg::new(e.llvm.phi(e.ty(ty)), ty)).collect()
             };
         }
@@ -157,8 +157,8 @@ impl<'a, 'f> Lowering<'a, 'f> {
         let detour = (may_share && !edge.args.is_empty()).then(|| llvm.insert_block());
         llvm.switch_to(detour.unwrap_or(from));
         for (&param, &arg) in self.function[edge.block].params.iter().zip(&edge.args) {
-            let shape = self.own_shape(param);
-            for (phi, part) in self.values[param].iter().zip(self.get(arg, shape)) {
+            let repr = self.own_repr(param);
+            for (phi, part) in self.values[param].iter().zip(self.get(arg, repr)) {
                 llvm.add_incoming(phi.val, part.val, llvm.current_block());
             }
         }

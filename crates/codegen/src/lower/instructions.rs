@@ -5,7 +5,7 @@ use smallvec::smallvec;
 
 use super::function::Lowering;
 use super::memory::{Spilled, further};
-use super::shapes::Shape;
+use super::repr::Repr;
 use super::signature;
 use crate::Error;
 use crate::llvm::{Ty, Val};
@@ -18,31 +18,31 @@ impl<'a> Lowering<'a, '_> {
         if let Some(what) = e.isa.lacks(function, value) {
             return Err(self.refusal(what.to_owned()));
         }
-        let shape = self.own_shape(value);
-        if let Some(parts) = self.hvx_instruction(value, shape) {
+        let repr = self.own_repr(value);
+        if let Some(parts) = self.hvx_instruction(value, repr) {
             return Ok(parts);
         }
         let improved = |access| self.alignments.improve(args[0], access);
         let one = |val| smallvec![Reg::new(val, *ty)];
         Ok(match *op {
             _ if self.is_deferred(value) => Parts::new(),
-            Op::Unary(op) => self.each([args[0]], shape, |[x]| e.unary(op, x)),
-            Op::Binary(op) => self.each([args[0], args[1]], shape, |[x, y]| e.binary(op, x, y)),
-            Op::Fma => self.each([args[0], args[1], args[2]], shape, |[x, y, z]| e.fma(x, y, z)),
-            Op::Compare(comparison) => self.compare(comparison, [args[0], args[1]], shape),
-            Op::Select => self.select(args[0], [args[1], args[2]], shape),
-            Op::Cast(op) => self.cast(op, args[0], shape),
+            Op::Unary(op) => self.each([args[0]], repr, |[x]| e.unary(op, x)),
+            Op::Binary(op) => self.each([args[0], args[1]], repr, |[x, y]| e.binary(op, x, y)),
+            Op::Fma => self.each([args[0], args[1], args[2]], repr, |[x, y, z]| e.fma(x, y, z)),
+            Op::Compare(comparison) => self.compare(comparison, [args[0], args[1]], repr),
+            Op::Select => self.select(args[0], [args[1], args[2]], repr),
+            Op::Cast(op) => self.cast(op, args[0], repr),
 
-            Op::Splat => self.splat(args[0], shape),
-            Op::Concat => e.regroup(&self.sequence(args, shape), shape.part_lanes),
+            Op::Splat => self.splat(args[0], repr),
+            Op::Concat => e.regroup(&self.sequence(args, repr), repr.part_lanes),
             Op::Extract => smallvec![self.natural(value, self.extract(args[0], args[1]))],
-            Op::Insert => self.insert(args[0], args[1], args[2], shape),
+            Op::Insert => self.insert(args[0], args[1], args[2], repr),
             Op::Shuffle(ref picks) => {
-                let sources = self.sequence(args, shape);
-                let parts = picks.chunks(shape.part_lanes.into());
+                let sources = self.sequence(args, repr);
+                let parts = picks.chunks(repr.part_lanes.into());
                 parts.map(|picks| e.pick(&sources, picks.iter().map(|&pick| pick.into()))).collect()
             }
-            Op::Permute => self.permute(args[0], args[1], shape),
+            Op::Permute => self.permute(args[0], args[1], repr),
             Op::Reduce(op) => smallvec![self.reduce(op, args[0])],
             Op::MaskBits => smallvec![self.mask_bits(&self.parts(args[0]), *ty)],
 
@@ -50,22 +50,21 @@ impl<'a> Lowering<'a, '_> {
             Op::GlobalAddress(global) => one(e.held(self.symbols.globals[global], *ty)),
             Op::FunctionAddress(callee) => one(self.symbols.functions[callee]),
             Op::PtrAdd => {
-                let offsets = self.in_parts_of(args[1], shape.part_lanes);
-                let pointers =
-                    self.get(args[0], shape).into_iter().zip(offsets.into_iter().cycle());
+                let offsets = self.in_parts_of(args[1], repr.part_lanes);
+                let pointers = self.get(args[0], repr).into_iter().zip(offsets.into_iter().cycle());
                 pointers.map(|(pointer, offset)| e.ptr_add(pointer, offset)).collect()
             }
-            Op::Load(access) => self.load(self.scalar(args[0]), shape, improved(access)),
+            Op::Load(access) => self.load(self.scalar(args[0]), repr, improved(access)),
             Op::Store(access) => {
                 self.store(self.scalar(args[0]), &self.parts(args[1]), improved(access))
             }
             Op::MaskedLoad(access) => {
-                self.masked_load(self.scalar(args[0]), args[1], shape, improved(access))
+                self.masked_load(self.scalar(args[0]), args[1], repr, improved(access))
             }
             Op::MaskedStore(access) => {
                 self.masked_store(self.scalar(args[0]), args[1], args[2], improved(access))
             }
-            Op::Gather(access) => self.gather(args[0], args[1], shape, access),
+            Op::Gather(access) => self.gather(args[0], args[1], repr, access),
             Op::Scatter(access) => self.scatter(args[0], args[1], args[2], access),
             Op::Copy(access) => self.bulk("memmove", args, access),
             Op::Fill(access) => self.bulk("memset", args, access),
@@ -92,46 +91,46 @@ impl<'a> Lowering<'a, '_> {
         })
     }
 
-    /// Applies a function to the matching parts of operands that have one shape.
+    /// Applies a function to the matching parts of operands that have one representation.
     fn each<const N: usize>(
         &self,
         operands: [Value; N],
-        shape: Shape,
+        repr: Repr,
         mut apply: impl FnMut([Reg<'a>; N]) -> Reg<'a>,
     ) -> Parts<'a> {
-        let operands = operands.map(|operand| self.get(operand, shape));
+        let operands = operands.map(|operand| self.get(operand, repr));
         (0..operands[0].len())
             .map(|part| apply(operands.each_ref().map(|parts| parts[part])))
             .collect()
     }
 
-    /// The parts of several values one after another, held like `shape`.
-    fn sequence(&self, values: &[Value], shape: Shape) -> Parts<'a> {
-        let like = |value| Shape { held: self.ty(value).with_element(shape.held), ..shape };
+    /// The parts of several values one after another, held like `repr`.
+    fn sequence(&self, values: &[Value], repr: Repr) -> Parts<'a> {
+        let like = |value| Repr { held: self.ty(value).with_element(repr.held), ..repr };
         values.iter().flat_map(|&value| self.get(value, like(value))).collect()
     }
 
-    fn compare(&self, comparison: Comparison, operands: [Value; 2], shape: Shape) -> Parts<'a> {
+    fn compare(&self, comparison: Comparison, operands: [Value; 2], repr: Repr) -> Parts<'a> {
         let ty = self.ty(operands[0]);
-        let from = if ty.is_bool() { shape } else { Shape { held: ty, ..shape } };
+        let from = if ty.is_bool() { repr } else { Repr { held: ty, ..repr } };
         self.each(operands, from, |[x, y]| {
-            self.e.resize(self.e.compare(comparison, x, y), shape.held, true)
+            self.e.resize(self.e.compare(comparison, x, y), repr.held, true)
         })
     }
 
-    fn select(&self, condition: Value, arms: [Value; 2], shape: Shape) -> Parts<'a> {
+    fn select(&self, condition: Value, arms: [Value; 2], repr: Repr) -> Parts<'a> {
         let conditions = match self.uniform_scalar(condition) {
             Some(scalar) if scalar == condition => self.parts(scalar),
-            _ => self.conditions(condition, shape),
+            _ => self.conditions(condition, repr),
         };
         let mut conditions = conditions.into_iter().cycle();
-        self.each(arms, shape, |[x, y]| self.e.select(conditions.next().expect("it cycles"), x, y))
+        self.each(arms, repr, |[x, y]| self.e.select(conditions.next().expect("it cycles"), x, y))
     }
 
-    fn cast(&self, op: CastOp, source: Value, shape: Shape) -> Parts<'a> {
-        let (e, from, to) = (self.e, self.ty(source), shape.held);
+    fn cast(&self, op: CastOp, source: Value, repr: Repr) -> Parts<'a> {
+        let (e, from, to) = (self.e, self.ty(source), repr.held);
         if from.is_bool() && from.is_vector() {
-            let masks = Shape { held: Shape::mask(e, to.lanes, to.bits()).held, ..shape };
+            let masks = Repr { held: Repr::mask(e, to.lanes, to.bits()).held, ..repr };
             return self.each([source], masks, |[mask]| match op {
                 CastOp::Zext if !mask.ty.is_bool() => {
                     e.binary_imm(BinaryOp::And, e.resize(mask, to, true), 1)
@@ -140,19 +139,19 @@ impl<'a> Lowering<'a, '_> {
             });
         }
         if op == CastOp::Bitcast {
-            let is_scalars = |shape: Shape| shape.part_lanes == 1 && shape.held.is_vector();
-            let sides = [self.shape(source), shape].map(is_scalars);
+            let is_scalars = |repr: Repr| repr.part_lanes == 1 && repr.held.is_vector();
+            let sides = [self.repr(source), repr].map(is_scalars);
             if sides != [false; 2] && (sides != [true; 2] || from.lanes != to.lanes) {
                 let Spilled { start, access, .. } = self.spill(&self.parts(source));
-                return self.load(start, shape, access);
+                return self.load(start, repr, access);
             }
-            let part_lanes = (u32::from(shape.part_lanes) * to.bits() / from.bits()).max(1) as u16;
+            let part_lanes = (u32::from(repr.part_lanes) * to.bits() / from.bits()).max(1) as u16;
             let parts = self.in_parts_of(source, part_lanes).into_iter();
             let cast = |part: Reg<'a>| to.with_lanes((e.bytes(part.ty) * 8 / to.bits()) as u16);
             let parts: Parts = parts.map(|part| e.bitcast(part, cast(part))).collect();
-            return e.regroup(&parts, shape.part_lanes);
+            return e.regroup(&parts, repr.part_lanes);
         }
-        e.convert(op, &self.parts(source), to, shape.part_lanes)
+        e.convert(op, &self.parts(source), to, repr.part_lanes)
     }
 
     /// An index that is in range, whatever the program gave.
@@ -171,19 +170,19 @@ impl<'a> Lowering<'a, '_> {
         if let Some(lane) = self.constant_index(index, vector) {
             return self.e.pick(&parts, std::iter::once(lane.into()));
         }
-        let spilled = self.spill(&self.get(vector, self.storable_shape(vector)));
+        let spilled = self.spill(&self.get(vector, self.storable_repr(vector)));
         self.spilled_lane(spilled, self.index_within(index, vector))
     }
 
-    fn insert(&self, vector: Value, index: Value, scalar: Value, shape: Shape) -> Parts<'a> {
+    fn insert(&self, vector: Value, index: Value, scalar: Value, repr: Repr) -> Parts<'a> {
         if let Some(lane) = self.constant_index(index, vector) {
-            let mut parts = self.get(vector, shape);
-            let part = &mut parts[usize::from(lane / shape.part_lanes)];
+            let mut parts = self.get(vector, repr);
+            let part = &mut parts[usize::from(lane / repr.part_lanes)];
             *part =
-                self.e.insert(*part, (lane % shape.part_lanes).into(), self.lane_of(scalar, shape));
+                self.e.insert(*part, (lane % repr.part_lanes).into(), self.lane_of(scalar, repr));
             return parts;
         }
-        let stored = self.storable_shape(vector);
+        let stored = self.storable_repr(vector);
         let Spilled { start, ty, access } = self.spill(&self.get(vector, stored));
         let place = self.lane_address(start, ty, self.index_within(index, vector));
         self.store(
@@ -191,19 +190,19 @@ impl<'a> Lowering<'a, '_> {
             &[self.lane_of(scalar, stored)],
             further(access, self.e.bytes(ty.element())),
         );
-        self.reshape(&self.load(start, stored, access), shape)
+        self.in_repr(&self.load(start, stored, access), repr)
     }
 
-    /// A shape for a vector in which booleans are integers.
-    fn storable_shape(&self, vector: Value) -> Shape {
-        match self.shape(vector).held {
-            held if held.is_bool() => Shape::standard(self.e, held.with_element(Type::I32)),
-            held => Shape::standard(self.e, held),
+    /// A representation for a vector in which booleans are integers.
+    fn storable_repr(&self, vector: Value) -> Repr {
+        match self.repr(vector).held {
+            held if held.is_bool() => Repr::standard(self.e, held.with_element(Type::I32)),
+            held => Repr::standard(self.e, held),
         }
     }
 
-    fn permute(&self, vector: Value, indices: Value, shape: Shape) -> Parts<'a> {
-        let (e, stored) = (self.e, self.storable_shape(vector));
+    fn permute(&self, vector: Value, indices: Value, repr: Repr) -> Parts<'a> {
+        let (e, stored) = (self.e, self.storable_repr(vector));
         let table = self.get(vector, stored);
         let index_parts = || self.in_parts_of(indices, stored.part_lanes);
         let full = (e.target.vector_bytes() / e.bytes(table[0].ty.element())) as u16;
@@ -217,9 +216,9 @@ impl<'a> Lowering<'a, '_> {
             _ if table[0].lanes() == full => e.isa.permute(e, &table, &index_parts),
             _ => None,
         };
-        self.reshape(
+        self.in_repr(
             &lanes.unwrap_or_else(|| self.permute_in_memory(&table, &self.parts(indices))),
-            shape,
+            repr,
         )
     }
 

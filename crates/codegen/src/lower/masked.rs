@@ -9,7 +9,7 @@ use smallvec::smallvec;
 
 use super::function::Lowering;
 use super::memory::further;
-use super::shapes::Shape;
+use super::repr::Repr;
 use crate::isa::MaskedAccess;
 use crate::llvm::Attribute;
 use crate::registers::{Parts, Reg};
@@ -50,17 +50,17 @@ impl<'a> Lowering<'a, '_> {
         &self,
         pointer: Reg<'a>,
         mask: Value,
-        shape: Shape,
+        repr: Repr,
         access: Access,
     ) -> Parts<'a> {
-        let (e, ty) = (self.e, shape.held);
+        let (e, ty) = (self.e, repr.held);
         if self.is_all_on(mask) {
-            return self.load(pointer, shape, access);
+            return self.load(pointer, repr, access);
         }
         if self.support(ty, access).load {
-            let places = self.places(pointer, shape.parts(), access);
+            let places = self.places(pointer, repr.parts(), access);
             let parts =
-                places.zip(self.conditions(mask, shape)).map(|((ty, pointer, access), on)| {
+                places.zip(self.conditions(mask, repr)).map(|((ty, pointer, access), on)| {
                     self.masked_intrinsic(
                         "masked.load",
                         ty,
@@ -71,7 +71,7 @@ impl<'a> Lowering<'a, '_> {
             return parts.collect();
         }
         let by_lane = || {
-            self.load_active_lanes(mask, shape, access, |lane| self.lane_address(pointer, ty, lane))
+            self.load_active_lanes(mask, repr, access, |lane| self.lane_address(pointer, ty, lane))
         };
         if access.volatile || e.bytes(ty) > PAGE_SIZE / 2 || e.target.is_gpu() {
             return by_lane();
@@ -84,7 +84,7 @@ impl<'a> Lowering<'a, '_> {
         // It is volatile so that LLVM draws no conclusion from its leaving the object.
         e.if_else(
             is_safe,
-            || self.load(pointer, shape, Access { volatile: true, ..access }),
+            || self.load(pointer, repr, Access { volatile: true, ..access }),
             by_lane,
         )
     }
@@ -109,7 +109,7 @@ impl<'a> Lowering<'a, '_> {
                 });
             }
             let places = self.places(pointer, parts.iter().map(|part| part.ty), access);
-            let masked = parts.iter().zip(self.conditions(mask, self.shape(value)));
+            let masked = parts.iter().zip(self.conditions(mask, self.repr(value)));
             for ((ty, pointer, access), (&part, on)) in places.zip(masked) {
                 self.masked_intrinsic("masked.store", ty, [part, pointer, on], access.align);
             }
@@ -154,12 +154,12 @@ impl<'a> Lowering<'a, '_> {
             .map(|lane| self.resolve(addresses.base, lane))
     }
 
-    pub fn gather(&self, pointers: Value, mask: Value, shape: Shape, access: Access) -> Parts<'a> {
-        let (e, ty) = (self.e, shape.held);
+    pub fn gather(&self, pointers: Value, mask: Value, repr: Repr, access: Access) -> Parts<'a> {
+        let (e, ty) = (self.e, repr.held);
         let access = further(access, e.bytes(ty.element()));
         if self.support(ty, access).gather {
-            let Addresses { base, lanes } = self.addresses(pointers, shape.part_lanes);
-            let parts = lanes.into_iter().zip(self.conditions(mask, shape)).map(|(lanes, on)| {
+            let Addresses { base, lanes } = self.addresses(pointers, repr.part_lanes);
+            let parts = lanes.into_iter().zip(self.conditions(mask, repr)).map(|(lanes, on)| {
                 self.gather_part(
                     lanes.ty.with_element(ty),
                     self.resolve(base, lanes),
@@ -169,23 +169,23 @@ impl<'a> Lowering<'a, '_> {
             });
             return parts.collect();
         }
-        let words = Shape::standard(e, ty.with_element(Type::I32));
+        let words = Repr::standard(e, ty.with_element(Type::I32));
         let addresses = self.addresses(pointers, words.part_lanes);
         if self.support(words.held, access).gather && access.align == e.bytes(ty.element()) {
             let parts = addresses.lanes.iter().zip(self.conditions(mask, words));
             let parts: Parts =
                 parts.map(|(&lanes, on)| self.gather_words(addresses.base, lanes, on)).collect();
-            let parts = e.regroup(&parts, shape.part_lanes).into_iter();
+            let parts = e.regroup(&parts, repr.part_lanes).into_iter();
             let narrowed = parts.map(|part| e.resize(part, e.int_type(ty), false));
             return narrowed.map(|part| e.bitcast(part, part.ty.with_element(ty))).collect();
         }
         if self.is_all_on(mask) {
             let lanes =
                 self.each_address(&addresses).map(|at| self.load_part(ty.element(), at, access));
-            return e.regroup(&lanes.collect::<Parts>(), shape.part_lanes);
+            return e.regroup(&lanes.collect::<Parts>(), repr.part_lanes);
         }
         let spilled = self.spill(&addresses.lanes);
-        self.load_active_lanes(mask, shape, access, |lane| {
+        self.load_active_lanes(mask, repr, access, |lane| {
             self.resolve(addresses.base, self.spilled_lane(spilled, lane))
         })
     }
@@ -217,13 +217,13 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub fn scatter(&self, pointers: Value, value: Value, mask: Value, access: Access) -> Parts<'a> {
-        let (shape, parts) = (self.shape(value), self.parts(value));
-        let access = further(access, self.e.bytes(shape.held.element()));
-        let is_native = self.support(shape.held, access).scatter;
-        let words = Shape::standard(self.e, shape.held.with_element(Type::I32));
-        let addresses = self.addresses(pointers, if is_native { shape } else { words }.part_lanes);
+        let (repr, parts) = (self.repr(value), self.parts(value));
+        let access = further(access, self.e.bytes(repr.held.element()));
+        let is_native = self.support(repr.held, access).scatter;
+        let words = Repr::standard(self.e, repr.held.with_element(Type::I32));
+        let addresses = self.addresses(pointers, if is_native { repr } else { words }.part_lanes);
         if is_native {
-            let masked = parts.into_iter().zip(self.conditions(mask, shape));
+            let masked = parts.into_iter().zip(self.conditions(mask, repr));
             for (&lanes, (part, on)) in addresses.lanes.iter().zip(masked) {
                 let pointers = self.resolve(addresses.base, lanes);
                 self.masked_intrinsic(
@@ -250,18 +250,18 @@ impl<'a> Lowering<'a, '_> {
     fn load_active_lanes(
         &self,
         mask: Value,
-        shape: Shape,
+        repr: Repr,
         access: Access,
         address_of: impl Fn(Reg<'a>) -> Reg<'a>,
     ) -> Parts<'a> {
-        let zeros: Parts = shape.parts().map(|ty| self.e.constant(ty, 0)).collect();
-        let (result, element) = (self.spill(&zeros), shape.held.element());
+        let zeros: Parts = repr.parts().map(|ty| self.e.constant(ty, 0)).collect();
+        let (result, element) = (self.spill(&zeros), repr.held.element());
         self.for_active_lanes(mask, |lane| {
             let loaded = self.load_part(element, address_of(lane), access);
             let place = self.lane_address(result.start, element, lane);
             self.store(place, &[loaded], Access::aligned(self.e.bytes(element)));
         });
-        self.load(result.start, shape, result.access)
+        self.load(result.start, repr, result.access)
     }
 
     fn store_active_lanes(
@@ -282,12 +282,12 @@ impl<'a> Lowering<'a, '_> {
     /// Runs `body` on the number of each lane that is on, in order.
     fn for_active_lanes(&self, mask: Value, body: impl Fn(Reg<'a>)) {
         let (e, word) = (self.e, self.e.size_type());
-        let shape = match self.shape(mask) {
+        let repr = match self.repr(mask) {
             own if u32::from(own.part_lanes) <= word.bits() => own,
-            own => Shape::mask(e, own.held.lanes, 32),
+            own => Repr::mask(e, own.held.lanes, 32),
         };
-        let masks = self.get(mask, shape);
-        let chunks = masks.chunks((word.bits() / u32::from(shape.part_lanes)) as usize);
+        let masks = self.get(mask, repr);
+        let chunks = masks.chunks((word.bits() / u32::from(repr.part_lanes)) as usize);
         for (first, masks) in (0..).step_by(word.bits() as usize).zip(chunks) {
             let bits = self.mask_bits(masks, word);
             let any = |bits| e.compare_imm(Comparison::Ne, bits, 0);

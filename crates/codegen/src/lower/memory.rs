@@ -3,7 +3,7 @@
 use manylane_ir::{Access, BinaryOp, Type, Value};
 
 use super::function::Lowering;
-use super::shapes::Shape;
+use super::repr::Repr;
 use crate::llvm::Attribute;
 use crate::registers::{Parts, Reg};
 
@@ -35,8 +35,8 @@ impl<'a> Lowering<'a, '_> {
         Reg::new(self.e.llvm.load(self.e.ty(ty), pointer.val, access), ty)
     }
 
-    pub fn load(&self, pointer: Reg<'a>, shape: Shape, access: Access) -> Parts<'a> {
-        let places = self.places(pointer, shape.parts(), access);
+    pub fn load(&self, pointer: Reg<'a>, repr: Repr, access: Access) -> Parts<'a> {
+        let places = self.places(pointer, repr.parts(), access);
         places.map(|(ty, pointer, access)| self.load_part(ty, pointer, access)).collect()
     }
 

@@ -6,8 +6,8 @@ mod hvx;
 mod instructions;
 mod masked;
 mod memory;
-mod pacing;
-mod shapes;
+mod repr;
+mod scheduling_barriers;
 mod values;
 
 use manylane_ir::{
@@ -63,7 +63,7 @@ fn symbol(name: &str, is_external: bool) -> (String, Linkage) {
 }
 
 fn signature<'a>(e: &Emitter<'a>, params: impl Iterator<Item = Type>, result: Type) -> Ty<'a> {
-    let whole = |ty| e.ty(shapes::Shape::standard(e, ty).held);
+    let whole = |ty| e.ty(repr::Repr::standard(e, ty).held);
     whole(result).function_of(&params.map(whole).collect::<Vec<_>>())
 }
 

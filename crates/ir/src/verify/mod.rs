@@ -159,7 +159,7 @@ fn check_body(module: &Module, function: &Function) -> Outcome {
         return Ok(());
     }
     let cfg = Cfg::of(function);
-    let mut body = Body { function, cfg: &cfg, homes: SecondaryMap::new() };
+    let mut body = BodyChecker { function, cfg: &cfg, homes: SecondaryMap::new() };
     body.homes.resize(function.values.len());
     // A definition's block comes before those that it dominates, so one pass is enough.
     for &block in &cfg.order {
@@ -185,14 +185,14 @@ fn check_body(module: &Module, function: &Function) -> Outcome {
     Ok(())
 }
 
-struct Body<'a> {
+struct BodyChecker<'a> {
     function: &'a Function,
     cfg: &'a Cfg,
     /// The block of each value that has been defined so far.
     homes: SecondaryMap<Value, Option<Block>>,
 }
 
-impl Body<'_> {
+impl BodyChecker<'_> {
     fn define(&mut self, value: Value, block: Block) -> Outcome {
         require!(self.homes[value].replace(block).is_none(), "{value} is defined twice");
         Ok(())

@@ -48,9 +48,9 @@ pub fn forward_loads(function: &mut Function, context: &Context) -> bool {
             let inside =
                 id.into_iter().flat_map(|id| &loops[id].blocks).flat_map(|&block| &writes[block]);
             let inside: Vec<&Effects> = inside.take(MAX_LOOP_WRITES).collect();
-            let is_surveyed = id.is_some() && inside.len() < MAX_LOOP_WRITES;
+            let are_all_known = id.is_some() && inside.len() < MAX_LOOP_WRITES;
             known.retain(|(location, _)| {
-                is_surveyed && !inside.iter().any(|effects| effects.may_write(location))
+                are_all_known && !inside.iter().any(|effects| effects.may_write(location))
             });
         }
         for inst in folder.restart(block) {

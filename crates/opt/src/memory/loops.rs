@@ -30,7 +30,7 @@ struct Touch {
 }
 
 /// The loads and stores of one invariant address in a loop.
-struct Group {
+struct Candidate {
     pointer: Value,
     ty: Type,
     location: Location,
@@ -43,11 +43,11 @@ struct Group {
     align: u32,
 }
 
-struct Plan {
+struct Promotion {
     id: Loop,
     exits: Vec<(Block, usize)>,
     leaves_if_true: bool,
-    groups: Vec<Group>,
+    candidates: Vec<Candidate>,
 }
 
 /// Loads before a loop what it would load each time round, and stores after it what it would store
@@ -58,16 +58,19 @@ pub fn promote_in_loops(function: &mut Function, context: &Context) -> bool {
     if loops.all.is_empty() {
         return false;
     }
-    let mut planner = Planner::new(function, &cfg, &loops, context);
-    let plans: Vec<Plan> = loops.all.keys().rev().filter_map(|id| planner.plan(id)).collect();
-    if plans.is_empty() {
+    let mut finder = Finder::new(function, &cfg, &loops, context);
+    let promotions: Vec<Promotion> =
+        loops.all.keys().rev().filter_map(|id| finder.promotion(id)).collect();
+    if promotions.is_empty() {
         return false;
     }
-    let fill = |plan: &Plan| load_cells(function, plan, preheader(&cfg, &loops, plan.id), context);
-    let cells: Vec<Vec<Cell>> = plans.iter().map(fill).collect();
-    for (plan, cells) in plans.iter().zip(cells).filter(|(_, cells)| !cells.is_empty()) {
+    let fill = |promotion: &Promotion| {
+        load_cells(function, promotion, preheader(&cfg, &loops, promotion.id), context)
+    };
+    let cells: Vec<Vec<Cell>> = promotions.iter().map(fill).collect();
+    for (promotion, cells) in promotions.iter().zip(cells).filter(|(_, cells)| !cells.is_empty()) {
         // An edge that leaves two loops is split twice.
-        for &(from, index) in &plan.exits {
+        for &(from, index) in &promotion.exits {
             let exit = split_edge(function, from, index);
             write_back(function, exit, &cells);
         }
@@ -103,7 +106,7 @@ impl Accesses<'_> {
     }
 }
 
-struct Planner<'a> {
+struct Finder<'a> {
     function: &'a Function,
     loops: &'a Loops,
     aliases: Aliases<'a>,
@@ -115,13 +118,13 @@ struct Planner<'a> {
     ranges: OnceCell<Ranges>,
 }
 
-impl<'a> Planner<'a> {
+impl<'a> Finder<'a> {
     fn new(
         function: &'a Function,
         cfg: &'a Cfg,
         loops: &'a Loops,
         context: &Context<'a>,
-    ) -> Planner<'a> {
+    ) -> Finder<'a> {
         let mut aliases = Aliases::new(function, context);
         let mut touches = SecondaryMap::<Block, Vec<Touch>>::new();
         let mut before = Accesses { cfg, by_address: FxHashMap::default(), has_opaque: false };
@@ -143,7 +146,7 @@ impl<'a> Planner<'a> {
                 }
             }
         }
-        Planner {
+        Finder {
             function,
             loops,
             aliases,
@@ -156,7 +159,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn plan(&mut self, id: Loop) -> Option<Plan> {
+    fn promotion(&mut self, id: Loop) -> Option<Promotion> {
         let all = self.loops[id].blocks.iter().flat_map(|&block| &self.touches[block]);
         let all: Vec<Touch> =
             all.copied().filter(|touch| !self.taken.contains(touch.inst)).collect();
@@ -165,33 +168,33 @@ impl<'a> Planner<'a> {
             return None;
         }
         let exits = loop_exits(self.function, self.loops, id);
-        let mut groups = Vec::new();
-        for group in
-            self.groups(id, &all).into_iter().take(MAX_KEPT.min(MAX_PAIRS / all.len().max(1)))
+        let mut candidates = Vec::new();
+        for candidate in
+            self.candidates(id, &all).into_iter().take(MAX_KEPT.min(MAX_PAIRS / all.len().max(1)))
         {
-            let is_stored = group.touches.iter().any(|touch| touch.effects.writes.is_some());
-            let is_loaded = group.touches.iter().any(|touch| touch.effects.reads.is_some());
+            let is_stored = candidate.touches.iter().any(|touch| touch.effects.writes.is_some());
+            let is_loaded = candidate.touches.iter().any(|touch| touch.effects.reads.is_some());
             let interferes = |other: &Touch| {
-                (other.effects.may_write(&group.location)
-                    || is_stored && other.effects.may_read(&group.location))
-                    && group.touches.iter().all(|own| own.inst != other.inst)
+                (other.effects.may_write(&candidate.location)
+                    || is_stored && other.effects.may_read(&candidate.location))
+                    && candidate.touches.iter().all(|own| own.inst != other.inst)
             };
             if is_loaded
                 && !all.iter().any(interferes)
-                && let Some((needs_guard, align)) = self.first_load(id, &group, &exits)
+                && let Some((needs_guard, align)) = self.first_load(id, &candidate, &exits)
             {
-                self.taken.extend(group.touches.iter().map(|touch| touch.inst));
+                self.taken.extend(candidate.touches.iter().map(|touch| touch.inst));
                 let entry = preheader(self.before.cfg, self.loops, id);
-                let is_owned = !needs_guard && self.before.is_owned(&group.location, entry);
-                groups.push(Group { needs_guard, is_owned, align, ..group });
+                let is_owned = !needs_guard && self.before.is_owned(&candidate.location, entry);
+                candidates.push(Candidate { needs_guard, is_owned, align, ..candidate });
             }
         }
         let leaves_if_true = exits.contains(&(self.loops[id].header, 0));
-        (!groups.is_empty()).then_some(Plan { id, exits, leaves_if_true, groups })
+        (!candidates.is_empty()).then_some(Promotion { id, exits, leaves_if_true, candidates })
     }
 
-    fn groups(&self, id: Loop, all: &[Touch]) -> Vec<Group> {
-        let mut groups: Vec<Group> = Vec::new();
+    fn candidates(&self, id: Loop, all: &[Touch]) -> Vec<Candidate> {
+        let mut candidates: Vec<Candidate> = Vec::new();
         let mut indices = FxHashMap::default();
         for &touch in all.iter().filter(|touch| !touch.effects.is_opaque) {
             let data = &self.function[touch.inst];
@@ -203,7 +206,7 @@ impl<'a> Planner<'a> {
             let pointer = data.args[0];
             if self.homes[pointer].is_some_and(|home| !self.loops.contains(id, home)) {
                 let index = *indices.entry((pointer, ty)).or_insert_with(|| {
-                    groups.push(Group {
+                    candidates.push(Candidate {
                         pointer,
                         ty,
                         location,
@@ -212,12 +215,12 @@ impl<'a> Planner<'a> {
                         is_owned: false,
                         align: 1,
                     });
-                    groups.len() - 1
+                    candidates.len() - 1
                 });
-                groups[index].touches.push(touch);
+                candidates[index].touches.push(touch);
             }
         }
-        groups
+        candidates
     }
 
     /// The range of a value wherever it is used.
@@ -229,7 +232,12 @@ impl<'a> Planner<'a> {
 
     /// Whether the first load must wait for the header's test, and its alignment; or `None` if even
     /// that is too soon.
-    fn first_load(&self, id: Loop, group: &Group, exits: &[(Block, usize)]) -> Option<(bool, u32)> {
+    fn first_load(
+        &self,
+        id: Loop,
+        candidate: &Candidate,
+        exits: &[(Block, usize)],
+    ) -> Option<(bool, u32)> {
         let (cfg, data) = (self.before.cfg, &self.loops[id]);
         let entry = preheader(cfg, self.loops, id);
         // Whether the first time round makes the access, unless it leaves at once by `excused`.
@@ -239,25 +247,25 @@ impl<'a> Planner<'a> {
                 .map(|&(from, _)| from)
                 .filter(|&from| Some(from) != excused)
                 .chain(data.latches.iter().copied());
-            group
+            candidate
                 .touches
                 .iter()
                 .any(|touch| ends.clone().all(|end| cfg.dominates(touch.block, end)))
         };
         let align_of = |touch: &Touch| Some(self.function[touch.inst].op.access()?.align);
-        let claimed = group.touches.iter().filter_map(align_of).min()?;
+        let claimed = candidate.touches.iter().filter_map(align_of).min()?;
         if is_certain(None) {
             return Some((false, claimed));
         }
         // A branch may keep a wide access from an address that is readable, but not aligned for it.
-        let earlier = self.before.preceding(&group.location, entry).filter_map(align_of).max();
+        let earlier = self.before.preceding(&candidate.location, entry).filter_map(align_of).max();
         let span = |offset| self.range(offset).interval(true);
         let sure = earlier.or_else(|| {
-            let is_readable = self.aliases.is_readable(self.function, &group.location, span);
-            is_readable.then(|| 1 << self.range(group.pointer).low.zeros().min(31))
+            let is_readable = self.aliases.is_readable(self.function, &candidate.location, span);
+            is_readable.then(|| 1 << self.range(candidate.pointer).low.zeros().min(31))
         });
         if let Some(sure) =
-            sure.filter(|&sure| sure >= claimed.min(self.context.bytes(group.ty.element())))
+            sure.filter(|&sure| sure >= claimed.min(self.context.bytes(candidate.ty.element())))
         {
             return Some((false, sure.min(claimed)));
         }
@@ -286,28 +294,34 @@ fn add_slot(builder: &mut Builder, size: u32) -> Value {
 }
 
 /// Points the groups' accesses at new slots, and fills those at the end of `entry`.
-fn load_cells(function: &mut Function, plan: &Plan, entry: Block, context: &Context) -> Vec<Cell> {
+fn load_cells(
+    function: &mut Function,
+    promotion: &Promotion,
+    entry: Block,
+    context: &Context,
+) -> Vec<Cell> {
     let mut builder = Builder::new(function, entry);
     let (mut cells, mut guarded) = (Vec::new(), Vec::new());
-    for group in &plan.groups {
-        let insts = || group.touches.iter().map(|touch| touch.inst);
-        builder.span = builder.function[group.touches[0].inst].span;
-        let access = Access::aligned(group.align);
-        let address = add_slot(&mut builder, context.bytes(group.ty));
+    for candidate in &promotion.candidates {
+        let insts = || candidate.touches.iter().map(|touch| touch.inst);
+        builder.span = builder.function[candidate.touches[0].inst].span;
+        let access = Access::aligned(candidate.align);
+        let address = add_slot(&mut builder, context.bytes(candidate.ty));
         insts().for_each(|inst| builder.function[inst].args[0] = address);
-        let mut cell = Cell { pointer: group.pointer, ty: group.ty, access, address, dirty: None };
-        if group.needs_guard {
+        let mut cell =
+            Cell { pointer: candidate.pointer, ty: candidate.ty, access, address, dirty: None };
+        if candidate.needs_guard {
             guarded.push((cell.pointer, cell.ty, access, address));
         } else {
             let value = builder.emit(Op::Load(access), cell.ty, &[cell.pointer]);
             builder.store(address, value, 1);
         }
         let stores: Vec<&Touch> =
-            group.touches.iter().filter(|touch| touch.effects.writes.is_some()).collect();
+            candidate.touches.iter().filter(|touch| touch.effects.writes.is_some()).collect();
         if stores.is_empty() {
             continue;
         }
-        if !group.is_owned {
+        if !candidate.is_owned {
             let (dirty, clean, set) =
                 (add_slot(&mut builder, 4), builder.int(Type::I32, 0), builder.int(Type::I32, 1));
             builder.store(dirty, clean, 1);
@@ -319,7 +333,7 @@ fn load_cells(function: &mut Function, plan: &Plan, entry: Block, context: &Cont
         cells.push(cell);
     }
     if !guarded.is_empty() {
-        let (body, onward) = guard(&mut builder, plan);
+        let (body, onward) = guard(&mut builder, promotion);
         builder.block = body;
         for (pointer, ty, access, address) in guarded {
             let value = builder.emit(Op::Load(access), ty, &[pointer]);
@@ -332,7 +346,7 @@ fn load_cells(function: &mut Function, plan: &Plan, entry: Block, context: &Cont
 
 /// Repeats the header's first test at the end of the preheader. Returns an empty block that runs
 /// only if the body will, and the block that it must go on to.
-fn guard(builder: &mut Builder, plan: &Plan) -> (Block, Block) {
+fn guard(builder: &mut Builder, promotion: &Promotion) -> (Block, Block) {
     let enter = std::mem::take(&mut builder.function[builder.block].terminator);
     let edge = &enter.edges()[0];
     let header = builder.function[edge.block].clone();
@@ -345,7 +359,7 @@ fn guard(builder: &mut Builder, plan: &Plan) -> (Block, Block) {
     }
     let condition = header.terminator.operand().expect("the header branches");
     let (body, onward) = (builder.function.add_block(), builder.function.add_block());
-    let [then, otherwise] = if plan.leaves_if_true { [onward, body] } else { [body, onward] };
+    let [then, otherwise] = if promotion.leaves_if_true { [onward, body] } else { [body, onward] };
     builder.span = header.span;
     builder.branch(*first.get(&condition).unwrap_or(&condition), then, otherwise);
     builder.function[onward].terminator = enter;

@@ -7,7 +7,7 @@ use manylane_ir::{
 };
 
 /// How an instruction is done narrowly.
-pub(super) struct Plan {
+pub(super) struct NarrowOp {
     pub op: Op,
     /// Whether the result is extended by its sign.
     pub signed: bool,
@@ -33,7 +33,7 @@ fn is_modular(op: &Op) -> bool {
 }
 
 /// An instruction, with the operands that the ranges know it by.
-pub(super) struct Site<'a> {
+pub(super) struct Candidate<'a> {
     pub function: &'a Function,
     pub ranges: &'a Ranges,
     pub block: Block,
@@ -41,13 +41,13 @@ pub(super) struct Site<'a> {
     pub args: &'a [Value],
 }
 
-impl Site<'_> {
+impl Candidate<'_> {
     fn range(&self, index: usize) -> Range {
         self.ranges.at(self.function, self.args[index], self.block)
     }
 
     /// How to get the low `demanded` bits of the result by working in `bits`, if that can be done.
-    pub fn plan(&self, bits: u32, demanded: u32) -> Option<Plan> {
+    pub fn narrow_op(&self, bits: u32, demanded: u32) -> Option<NarrowOp> {
         let op = &self.function[self.inst].op;
         let is_shift = matches!(op, Op::Binary(Shl | Lshr | Ashr));
         if is_shift && self.range(1).umax >= bits.into() {
@@ -62,16 +62,16 @@ impl Site<'_> {
                 .find(|&signed| result.fits(bits, signed) && !(is_linear && bits == 32));
             return fitting
                 .or((demanded <= bits).then_some(false))
-                .map(|signed| Plan { op: op.clone(), signed });
+                .map(|signed| NarrowOp { op: op.clone(), signed });
         }
         let data = 0..if is_shift { 1 } else { self.args.len() };
         let fit = |signed| data.clone().all(|index| self.range(index).fits(bits, signed));
         let (as_signed, as_unsigned) = match *op {
             Op::Binary(Lshr) if self.range(1).umax + u64::from(demanded) <= bits.into() => {
-                return Some(Plan { op: op.clone(), signed: false });
+                return Some(NarrowOp { op: op.clone(), signed: false });
             }
             Op::Unary(UnaryOp::Abs) => {
-                return fit(true).then(|| Plan { op: op.clone(), signed: false });
+                return fit(true).then(|| NarrowOp { op: op.clone(), signed: false });
             }
             // The narrow type's least value, divided by -1, would be unspecified.
             Op::Binary(Sdiv | Srem) if self.range(1).smin < 0 => return None,
@@ -86,8 +86,8 @@ impl Site<'_> {
         };
         let signed = as_signed
             .filter(|_| fit(true))
-            .map(|op| Plan { signed: op != Op::Binary(SabsDiff), op });
-        let unsigned = fit(false).then_some(Plan { op: as_unsigned, signed: false });
+            .map(|op| NarrowOp { signed: op != Op::Binary(SabsDiff), op });
+        let unsigned = fit(false).then_some(NarrowOp { op: as_unsigned, signed: false });
         // Zeros are the cheaper extension, and signed comparison the more widely had.
         if matches!(op, Op::Compare(_)) { signed.or(unsigned) } else { unsigned.or(signed) }
     }
@@ -122,12 +122,12 @@ pub(super) fn demanded_bits(
         function[block].terminator.values().for_each(|value| demanded[value] = 64);
         for &inst in function[block].insts.iter().rev() {
             let (data, own) = (&function[inst], demanded[inst]);
-            let site = Site { function, ranges, block, inst, args: &data.args };
+            let candidate = Candidate { function, ranges, block, inst, args: &data.args };
             let right = data.args.get(1).and_then(|&arg| function.as_constant(arg));
             let is_narrowed = || {
                 operand_type(function, inst).is_some_and(|ty| ty.bits() == 64)
                     && halved.contains(inst)
-                    && site.plan(32, own.into()).is_some()
+                    && candidate.narrow_op(32, own.into()).is_some()
             };
             let needed = match (&data.op, right) {
                 (Op::Cast(CastOp::Trunc), _) => own.min(data.ty.bits() as u8),

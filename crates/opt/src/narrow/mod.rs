@@ -15,7 +15,7 @@ use manylane_ir::{Args, CastOp, EntitySet, Function, Op, SecondaryMap, Type, Val
 use crate::edit::{Replacements, rewrite};
 use crate::survey::{address_terms, uniformity};
 use crate::{Context, Folder};
-use legality::{Plan, Site, demanded_bits, operand_type};
+use legality::{Candidate, NarrowOp, demanded_bits, operand_type};
 
 /// Narrows 64-bit arithmetic to 32 bits, and arithmetic on narrow data to as few as `least_bits`.
 /// Ids and the terms of addresses are never narrowed below 32 bits. Says whether anything was
@@ -34,11 +34,13 @@ pub fn narrow_integers(function: &mut Function, context: &Context, least_bits: u
     };
     rewrite(function, ranges.cfg(), context, |folder, inst, old| {
         let function = &*folder.function;
-        let site = Site { function, ranges: &ranges, block: folder.block, inst, args: old };
+        let candidate =
+            Candidate { function, ranges: &ranges, block: folder.block, inst, args: old };
         let least_bits = if paying.contains(inst) { least_bits } else { 32 };
-        let (bits, plan) = chooser
-            .choose(&site, least_bits, |index| source_bits(function, function[inst].args[index]))?;
-        Some(emit(folder, inst, Type::int(bits), plan))
+        let (bits, narrow_op) = chooser.choose(&candidate, least_bits, |index| {
+            source_bits(function, function[inst].args[index])
+        })?;
+        Some(emit(folder, inst, Type::int(bits), narrow_op))
     })
 }
 
@@ -77,36 +79,39 @@ impl Chooser {
     /// `source` gives the width that an operand is extended from.
     fn choose(
         &self,
-        site: &Site,
+        candidate: &Candidate,
         least_bits: u32,
         source: impl Fn(usize) -> Option<u32>,
-    ) -> Option<(u32, Plan)> {
-        let (op, wide) = (&site.function[site.inst].op, operand_type(site.function, site.inst)?);
+    ) -> Option<(u32, NarrowOp)> {
+        let (op, wide) = (
+            &candidate.function[candidate.inst].op,
+            operand_type(candidate.function, candidate.inst)?,
+        );
         let least_bits = match op {
-            _ if self.in_addresses.contains(site.inst) => 32,
+            _ if self.in_addresses.contains(candidate.inst) => 32,
             // Few processors multiply, divide or shift bytes.
             Op::Binary(Mul | Sdiv | Udiv | Srem | Urem | Shl | Lshr | Ashr) => least_bits.max(16),
             _ => least_bits,
         };
-        let data = usize::from(*op == Op::Select)..site.args.len();
+        let data = usize::from(*op == Op::Select)..candidate.args.len();
         // Narrow data is cheap to narrow again, and so is what all work-items share.
         let is_cheap = |bits: u32| {
             let is_narrow =
                 |index: usize| source(index).is_some_and(|source| (8..=bits).contains(&source));
             let is_free = |index: usize| {
                 source(index).is_some_and(|source| source <= bits)
-                    || !self.varying.varies(site.args[index])
+                    || !self.varying.varies(candidate.args[index])
             };
             match bits {
-                32 => self.halved.contains(site.inst),
+                32 => self.halved.contains(candidate.inst),
                 _ => data.clone().any(is_narrow) && data.clone().all(is_free),
             }
         };
         let widths =
             [8, 16, 32].into_iter().filter(|bits| (least_bits..wide.bits()).contains(bits));
-        widths
-            .filter(|&bits| is_cheap(bits))
-            .find_map(|bits| Some((bits, site.plan(bits, self.demanded[site.inst].into())?)))
+        widths.filter(|&bits| is_cheap(bits)).find_map(|bits| {
+            Some((bits, candidate.narrow_op(bits, self.demanded[candidate.inst].into())?))
+        })
     }
 
     /// The instructions in chains that save more operations than they add extensions.
@@ -123,12 +128,12 @@ impl Chooser {
         for &block in &ranges.cfg().order {
             for &inst in &function[block].insts {
                 let data = &function[inst];
-                let site = Site { function, ranges, block, inst, args: &data.args };
+                let candidate = Candidate { function, ranges, block, inst, args: &data.args };
                 let source = |index: usize| {
                     widths[data.args[index]].or(source_bits(function, data.args[index]))
                 };
                 let bits = self
-                    .choose(&site, least_bits, source)
+                    .choose(&candidate, least_bits, source)
                     .map(|(bits, _)| bits)
                     .filter(|&bits| bits < 32);
                 let is_shrinking =
@@ -165,15 +170,15 @@ impl Chooser {
     }
 }
 
-fn emit(folder: &mut Folder, inst: Value, narrow: Type, plan: Plan) -> Value {
+fn emit(folder: &mut Folder, inst: Value, narrow: Type, narrow_op: NarrowOp) -> Value {
     let data = folder.function[inst].clone();
     let shrink = |&arg: &Value| {
         if folder.ty(arg).is_bool() { arg } else { folder.resize(arg, narrow, false) }
     };
     let args: Args = data.args.iter().map(shrink).collect();
     if data.ty.is_bool() {
-        return folder.emit(plan.op, data.ty, &args);
+        return folder.emit(narrow_op.op, data.ty, &args);
     }
-    let result = folder.emit(plan.op, data.ty.with_element(narrow), &args);
-    folder.resize(result, data.ty, plan.signed)
+    let result = folder.emit(narrow_op.op, data.ty.with_element(narrow), &args);
+    folder.resize(result, data.ty, narrow_op.signed)
 }

@@ -1,9 +1,9 @@
 //! Promotes slots to SSA values: scalars, vectors, structs, unions and arrays alike.
 
-mod bulk;
+mod copies;
 mod indexed;
 mod layout;
-mod survey;
+mod uses;
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use crate::ssa::{Renamer, Variable};
 use crate::{Context, Folder, remove_dead_code};
 pub use indexed::select_from_small_arrays;
 use layout::Piece;
-use survey::{Place, Survey};
+use uses::{SlotOffset, SlotUses};
 
 /// Promoting a pointer frees what it points to. This many levels of that are followed.
 const MAX_ROUNDS: usize = 6;
@@ -29,16 +29,16 @@ pub fn promote_slots(function: &mut Function, context: &Context) -> bool {
     let mut promoted = false;
     for _ in 0..MAX_ROUNDS {
         let cfg = Cfg::of(function);
-        let mut survey = Survey::new(function, &cfg.order, context);
-        if !function.slots.keys().any(|slot| survey.is_promotable(slot)) {
+        let mut uses = SlotUses::new(function, &cfg.order, context);
+        if !function.slots.keys().any(|slot| uses.is_promotable(slot)) {
             break;
         }
-        if bulk::expand(function, &cfg.order, &mut survey, context) {
-            survey = Survey::new(function, &cfg.order, context);
+        if copies::expand(function, &cfg.order, &mut uses, context) {
+            uses = SlotUses::new(function, &cfg.order, context);
         }
-        rewrite(function, &cfg, &survey, context);
+        rewrite(function, &cfg, &uses, context);
         promoted = true;
-        if !survey.holders.iter().any(|&slot| survey.is_promotable(slot)) {
+        if !uses.holders.iter().any(|&slot| uses.is_promotable(slot)) {
             remove_dead_code(function);
             break;
         }
@@ -65,7 +65,7 @@ struct Pieces {
 }
 
 impl Pieces {
-    fn overlapping(&self, place: Place, bytes: u32) -> Range<usize> {
+    fn overlapping(&self, place: SlotOffset, bytes: u32) -> Range<usize> {
         let (own, start) = (&self.of_slot[place.slot], place.offset as u32);
         let found = layout::overlapping(&self.all[own.clone()], start..start + bytes);
         own.start + found.start..own.start + found.end
@@ -75,57 +75,57 @@ impl Pieces {
 /// The place and type of a load or store of a promoted slot, and the value if it is a store.
 fn as_access(
     function: &Function,
-    survey: &Survey,
+    uses: &SlotUses,
     inst: Value,
-) -> Option<(Place, Type, Option<Value>)> {
+) -> Option<(SlotOffset, Type, Option<Value>)> {
     let data = &function[inst];
     match data.op {
-        Op::Load(_) => Some((survey.promoted(data.args[0])?, data.ty, None)),
+        Op::Load(_) => Some((uses.promoted(data.args[0])?, data.ty, None)),
         Op::Store(_) => {
-            Some((survey.promoted(data.args[0])?, function.ty(data.args[1]), Some(data.args[1])))
+            Some((uses.promoted(data.args[0])?, function.ty(data.args[1]), Some(data.args[1])))
         }
         _ => None,
     }
 }
 
-fn rewrite(function: &mut Function, cfg: &Cfg, survey: &Survey, context: &Context) {
+fn rewrite(function: &mut Function, cfg: &Cfg, uses: &SlotUses, context: &Context) {
     let mut pieces = Pieces { all: Vec::new(), of_slot: SecondaryMap::new() };
-    for slot in function.slots.keys().filter(|&slot| survey.is_promotable(slot)) {
+    for slot in function.slots.keys().filter(|&slot| uses.is_promotable(slot)) {
         let first = pieces.all.len();
-        pieces.all.extend(layout::cut(survey.usage[slot].accesses.iter().copied(), context));
+        pieces.all.extend(layout::cut(uses.usage[slot].accesses.iter().copied(), context));
         pieces.of_slot[slot] = first..pieces.all.len();
     }
-    let variables = find_variables(function, &cfg.order, survey, &pieces, context);
+    let variables = find_variables(function, &cfg.order, uses, &pieces, context);
     let renamer = Renamer::new(function, cfg, &variables);
-    let mut memory = Memory { folder: Folder::new(function, context), renamer, pieces };
+    let mut slots = PromotedSlots { folder: Folder::new(function, context), renamer, pieces };
     let mut replacements = Replacements::default();
     for block in dominator_preorder(cfg) {
-        memory.renamer.enter(block);
-        for inst in memory.folder.restart(block) {
-            let function = &mut *memory.folder.function;
+        slots.renamer.enter(block);
+        for inst in slots.folder.restart(block) {
+            let function = &mut *slots.folder.function;
             // The survey speaks of the old operands.
-            let access = as_access(function, survey, inst);
+            let access = as_access(function, uses, inst);
             function[inst].args.iter_mut().for_each(|arg| *arg = replacements.resolve(*arg));
-            memory.folder.span = function[inst].span;
+            slots.folder.span = function[inst].span;
             match access {
-                Some((place, _, Some(value))) => memory.store(place, replacements.resolve(value)),
-                Some((place, ty, None)) => replacements.insert(inst, memory.load(place, ty)),
+                Some((place, _, Some(value))) => slots.store(place, replacements.resolve(value)),
+                Some((place, ty, None)) => replacements.insert(inst, slots.load(place, ty)),
                 None => function[block].insts.push(inst),
             }
         }
-        let function = &mut *memory.folder.function;
+        let function = &mut *slots.folder.function;
         function[block]
             .terminator
             .values_mut()
             .for_each(|value| *value = replacements.resolve(*value));
-        memory.renamer.leave(function, block);
+        slots.renamer.leave(function, block);
     }
 }
 
 fn find_variables(
     function: &Function,
     order: &[Block],
-    survey: &Survey,
+    uses: &SlotUses,
     pieces: &Pieces,
     context: &Context,
 ) -> Vec<Variable> {
@@ -137,7 +137,7 @@ fn find_variables(
     let mut crosses_blocks = vec![false; variables.len()];
     for &block in order {
         for (place, ty, stored) in
-            function[block].insts.iter().filter_map(|&inst| as_access(function, survey, inst))
+            function[block].insts.iter().filter_map(|&inst| as_access(function, uses, inst))
         {
             for index in pieces.overlapping(place, context.bytes(ty)) {
                 let writers = &mut variables[index].writers;
@@ -157,7 +157,7 @@ fn find_variables(
 }
 
 /// Loads and stores that act on variables.
-struct Memory<'a> {
+struct PromotedSlots<'a> {
     folder: Folder<'a>,
     renamer: Renamer<'a>,
     pieces: Pieces,
@@ -171,8 +171,8 @@ struct Cell {
     bytes: u32,
 }
 
-impl Memory<'_> {
-    fn load(&mut self, place: Place, ty: Type) -> Value {
+impl PromotedSlots<'_> {
+    fn load(&mut self, place: SlotOffset, ty: Type) -> Value {
         if let Some(variable) = self.exact_piece(place, ty) {
             return self.folder.reinterpret(self.renamer.read(variable), ty);
         }
@@ -190,7 +190,7 @@ impl Memory<'_> {
         }
         let lane = |lane: u16| {
             let place =
-                Place { offset: place.offset + i64::from(u32::from(lane) * bytes), ..place };
+                SlotOffset { offset: place.offset + i64::from(u32::from(lane) * bytes), ..place };
             let mut gathered = self.folder.constant(Type::int(bytes * 8), 0);
             for cell in self.cells(place, bytes) {
                 let held = self.folder.extract(self.renamer.read(cell.variable), cell.lane);
@@ -203,7 +203,7 @@ impl Memory<'_> {
         self.folder.concat(&lanes)
     }
 
-    fn store(&mut self, place: Place, value: Value) {
+    fn store(&mut self, place: SlotOffset, value: Value) {
         let ty = self.folder.ty(value);
         if let Some(variable) = self.exact_piece(place, ty) {
             let value = self.folder.reinterpret(value, self.pieces.all[variable].ty);
@@ -214,7 +214,7 @@ impl Memory<'_> {
         for lane in 0..ty.lanes {
             let start = place.offset as u32 + u32::from(lane) * bytes;
             let scalar = self.folder.extract(value, lane);
-            for cell in self.cells(Place { offset: start.into(), ..place }, bytes) {
+            for cell in self.cells(SlotOffset { offset: start.into(), ..place }, bytes) {
                 let (moved, mask) = (
                     self.align(scalar, start, cell.start, cell.bytes),
                     self.align(ones, start, cell.start, cell.bytes),
@@ -231,7 +231,7 @@ impl Memory<'_> {
         }
     }
 
-    fn exact_piece(&self, place: Place, ty: Type) -> Option<usize> {
+    fn exact_piece(&self, place: SlotOffset, ty: Type) -> Option<usize> {
         let bytes = self.folder.context().bytes(ty);
         let index = self.pieces.overlapping(place, bytes).start;
         let piece = self.pieces.all[index];
@@ -239,7 +239,7 @@ impl Memory<'_> {
             .then_some(index)
     }
 
-    fn cells(&self, place: Place, length: u32) -> Vec<Cell> {
+    fn cells(&self, place: SlotOffset, length: u32) -> Vec<Cell> {
         let (first, end) = (place.offset as u32, place.offset as u32 + length);
         let cells_of = |variable: usize| {
             let piece = self.pieces.all[variable];

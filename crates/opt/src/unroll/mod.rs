@@ -20,6 +20,7 @@ use crate::ssa::repair_with_copies;
 use crate::survey::size;
 use crate::{Context, Folder, Options};
 pub use partial::unroll_counted;
+use simulate::{Outcome, simulate};
 
 /// The most instructions that an ordinary loop may become.
 const BUDGET: usize = 320;
@@ -65,14 +66,14 @@ pub fn unroll_loops(function: &mut Function, context: &Context, options: &Option
     true
 }
 
-/// Replaces the jump from the folder's block to the header of `region` with one trip round it. Says
+/// Replaces the jump from the folder's block to the header of `blocks` with one trip round it. Says
 /// whether there may be another, and if so leaves the folder in a block that jumps to the header.
-fn copy_once(folder: &mut Folder, copier: &mut Copier, region: &[Block]) -> bool {
+fn copy_once(folder: &mut Folder, copier: &mut Copier, blocks: &[Block]) -> bool {
     let enter = std::mem::take(&mut folder.function[folder.block].terminator);
     let mut back_edges = Vec::new();
-    for border in copier.copy(folder, region, &enter.edges()[0].args) {
+    for border in copier.copy(folder, blocks, &enter.edges()[0].args) {
         let edges = folder.function[border.block].terminator.edges();
-        let to_header = border.edges.into_iter().filter(|&index| edges[index].block == region[0]);
+        let to_header = border.edges.into_iter().filter(|&index| edges[index].block == blocks[0]);
         back_edges.extend(to_header.map(|index| (border.block, index)));
     }
     let function = &mut *folder.function;
@@ -83,7 +84,7 @@ fn copy_once(folder: &mut Folder, copier: &mut Copier, region: &[Block]) -> bool
         {
             from
         }
-        _ => funnel(function, &back_edges, region[0]),
+        _ => funnel(function, &back_edges, blocks[0]),
     };
     true
 }
@@ -140,7 +141,7 @@ fn choose(
         };
         let enter = &function[preheader(cfg, loops, id)].terminator.edges()[0];
         let budget = budget.min(room);
-        let exact = simulate::run(function, cfg, data, &enter.args, budget, most_trips);
+        let exact = simulate(function, cfg, data, &enter.args, budget, most_trips);
         let bounded = || {
             let counted = counted::recognize(function, cfg, loops, &homes, id)?;
             let passes = counted.most_passes(function, &ranges, enter.args[counted.counter])?;
@@ -149,7 +150,8 @@ fn choose(
             (cost <= budget && trips < most_trips)
                 .then_some((cost, Choice { id, trips, last_exit: Some(counted.exit) }))
         };
-        let exact = exact.map(|run| (run.cost, Choice { id, trips: run.trips, last_exit: None }));
+        let exact =
+            exact.map(|Outcome { cost, trips }| (cost, Choice { id, trips, last_exit: None }));
         if let Some((cost, choice)) = exact.or_else(bounded) {
             room -= cost;
             chosen.push(choice);
@@ -179,7 +181,7 @@ fn promoting_instructions(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
         !data.op.is_pure() || data.args.is_empty()
     });
     let mut slots = SecondaryMap::<Value, Option<Slot>>::new();
-    let (mut hopeless, mut indexing) = (EntitySet::new(), Vec::new());
+    let (mut unpromotable, mut indexing) = (EntitySet::new(), Vec::new());
     for &inst in cfg.order.iter().flat_map(|&block| &function[block].insts) {
         let data = &function[inst];
         match data.op {
@@ -191,7 +193,7 @@ fn promoting_instructions(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
                 let (slot, index) = (slots[data.args[0]], data.args[1]);
                 slots[inst] = slot;
                 if dynamic.varies(index) {
-                    hopeless.extend(slot);
+                    unpromotable.extend(slot);
                 } else if !function[index].op.is_floating()
                     && (slot.is_some() || data.op != Op::PtrAdd)
                 {
@@ -199,18 +201,18 @@ fn promoting_instructions(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
                 }
             }
             Op::Call(_) | Op::Select => {
-                hopeless.extend(data.args.iter().filter_map(|&arg| slots[arg]))
+                unpromotable.extend(data.args.iter().filter_map(|&arg| slots[arg]))
             }
             _ => {}
         }
     }
-    let mut hopeful = EntitySet::new();
-    hopeful.extend(
+    let mut promoting = EntitySet::new();
+    promoting.extend(
         indexing
             .into_iter()
-            .filter(|&inst| slots[inst].is_none_or(|slot| !hopeless.contains(slot))),
+            .filter(|&inst| slots[inst].is_none_or(|slot| !unpromotable.contains(slot))),
     );
-    hopeful
+    promoting
 }
 
 /// Makes each value that outlives one of the loops leave it as an argument of an edge, so that each

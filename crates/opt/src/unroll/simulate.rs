@@ -11,7 +11,7 @@ use crate::constants::Constants;
 /// leave.
 const STEPS_PER_COST: usize = 4;
 
-pub(super) struct Run {
+pub(super) struct Outcome {
     /// The most times that the header runs.
     pub trips: usize,
     /// The instructions and branches that do not fold.
@@ -19,19 +19,19 @@ pub(super) struct Run {
 }
 
 /// Gives up once the cost passes `budget`, or the trips pass `most_trips`.
-pub(super) fn run(
+pub(super) fn simulate(
     function: &Function,
     cfg: &Cfg,
     data: &LoopData,
     args: &[Value],
     budget: usize,
     most_trips: usize,
-) -> Option<Run> {
+) -> Option<Outcome> {
     let mut constants = Constants::default();
     let mut passed = FxHashMap::<Block, Vec<Option<u64>>>::default();
     passed.insert(data.header, args.iter().map(|&arg| constants.get(function, arg)).collect());
     let inside: FxHashSet<Block> = data.blocks.iter().copied().collect();
-    let (mut run, mut steps) = (Run { trips: 0, cost: 0 }, 0);
+    let (mut outcome, mut steps) = (Outcome { trips: 0, cost: 0 }, 0);
     while passed.contains_key(&data.header) {
         let mut has_decided = false;
         for &block in &data.blocks {
@@ -47,11 +47,11 @@ pub(super) fn run(
                 // A constant step of a pointer becomes part of the access.
                 let is_free = matches!(op, Op::PtrAdd | Op::Extract | Op::Insert)
                     && constants.get(function, function[inst].args[1]).is_some();
-                run.cost += usize::from(!is_known && !is_free);
+                outcome.cost += usize::from(!is_known && !is_free);
             }
             let edges = constants.edges(function, &function[block].terminator);
             has_decided |= edges.len() < function[block].terminator.edges().len();
-            run.cost += 4 * edges.len().saturating_sub(1);
+            outcome.cost += 4 * edges.len().saturating_sub(1);
             steps += function[block].insts.len() + 1;
             let is_onward = |to: Block| to == data.header || cfg.position(to) > cfg.position(block);
             for edge in
@@ -62,14 +62,14 @@ pub(super) fn run(
                 all.iter_mut().zip(args).for_each(|(all, raw)| *all = raw.filter(|_| raw == *all));
             }
         }
-        run.trips += 1;
+        outcome.trips += 1;
         if !has_decided
-            || run.trips > most_trips
-            || run.cost > budget
+            || outcome.trips > most_trips
+            || outcome.cost > budget
             || steps > budget * STEPS_PER_COST
         {
             return None;
         }
     }
-    Some(run)
+    Some(outcome)
 }

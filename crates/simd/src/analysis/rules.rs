@@ -33,7 +33,7 @@ pub struct Rules<'a> {
     pub address_bits: u32,
     /// Gives the shape that most gangs have, taking it that no index wraps or is clamped. Code
     /// that relies on such a shape must test for it.
-    pub hopeful: bool,
+    pub speculative: bool,
 }
 
 impl Rules<'_> {
@@ -90,7 +90,7 @@ impl Rules<'_> {
                 self.binary(op, inst.ty, [arg(0), arg(1)], constant).unwrap_or(scrambled)
             }
             Op::Unary(UnaryOp::Not) => scaled(arg(0), -1, inst.ty),
-            Op::Unary(UnaryOp::Abs) if self.hopeful => arg(0),
+            Op::Unary(UnaryOp::Abs) if self.speculative => arg(0),
             Op::Cast(op) if is_number(function.ty(inst.args[0])) => match op {
                 CastOp::Sext | CastOp::Zext => self.extended(arg(0), function.ty(inst.args[0])),
                 CastOp::Trunc | CastOp::PtrToInt | CastOp::IntToPtr | CastOp::Space => {
@@ -187,10 +187,10 @@ impl Rules<'_> {
                     Step::UNIFORM if x.lanes.is_uniform() => Step::UNIFORM,
                     Step::UNIFORM if keeps_low_bits(op, x.lanes, constant) => Step::UNIFORM,
                     Step::UNIFORM => (self.by_alignment(op, ty, x, y, constant))
-                        .or_else(|| self.by_hope(op, x.lanes, constant))
+                        .or_else(|| self.by_speculation(op, x.lanes, constant))
                         .unwrap_or(Step::Varying),
                     // Away from the edges, a reflected coordinate is the one that rises.
-                    _ if self.hopeful
+                    _ if self.speculative
                         && matches!(
                             op,
                             BinaryOp::Smin | BinaryOp::Smax | BinaryOp::Umin | BinaryOp::Umax
@@ -231,9 +231,9 @@ impl Rules<'_> {
     }
 
     /// The step of `x op y`, for a uniform `y`, in a gang that lies away from every edge.
-    fn by_hope(&self, op: BinaryOp, x: Step, constant: Option<i64>) -> Option<Step> {
+    fn by_speculation(&self, op: BinaryOp, x: Step, constant: Option<i64>) -> Option<Step> {
         use BinaryOp::*;
-        let span = x.stride().filter(|_| self.hopeful)?.unsigned_abs();
+        let span = x.stride().filter(|_| self.speculative)?.unsigned_abs();
         let span = span.saturating_mul(self.gang.lanes.into());
         let exceeds = |period: i64| period.unsigned_abs() > span;
         match op {
@@ -253,7 +253,7 @@ impl Rules<'_> {
     /// The shape of an integer of type `from` once it is widened.
     fn extended(&self, shape: Shape, from: Type) -> Shape {
         let bits = shape.counting_bits(self.gang.lanes);
-        let keeps = self.hopeful || bits.is_some_and(|bits| bits < from.bits());
+        let keeps = self.speculative || bits.is_some_and(|bits| bits < from.bits());
         let lanes = if keeps { shape.lanes } else { shape.lanes.scrambled() };
         Shape { lanes, rows: shape.rows.scrambled(), ..shape }
     }
@@ -280,7 +280,7 @@ impl Rules<'_> {
     pub fn join(&self, x: Shape, y: Shape) -> Shape {
         let either = x.join(y);
         match (x.lanes, y.lanes) {
-            (Step::By(a), Step::By(b)) if self.hopeful && (a > 0) != (b > 0) => {
+            (Step::By(a), Step::By(b)) if self.speculative && (a > 0) != (b > 0) => {
                 Shape { lanes: Step::By(a.max(b)), ..either }
             }
             _ => either,
@@ -292,7 +292,7 @@ impl Rules<'_> {
         let choose =
             |condition: Step, step| if condition.is_uniform() { step } else { Step::Varying };
         let mut lanes = choose(condition.lanes, either.lanes);
-        if self.hopeful {
+        if self.speculative {
             lanes = rising(x, y).or(either.lanes.stride().map(Step::By)).unwrap_or(lanes);
         }
         Shape { lanes, rows: choose(condition.rows, either.rows), ..either }

@@ -6,35 +6,38 @@
 use manylane_ir::{BinaryOp, Builder, Collective, Comparison, Edge, Type, Value, eval};
 
 use super::groups::Group;
-use super::regions::{Exchange, Home};
+use super::regions::{GroupCollective, Storage};
 use crate::edit::{load_any, stored_type};
 use crate::widen::{reduce_lanes, scan_lanes};
 
-pub fn exchange(b: &mut Builder, group: &Group, exchange: &Exchange) {
-    let (ty, target) = (stored_type(exchange.ty), group.setting.target);
+pub fn emit(b: &mut Builder, group: &Group, collective: &GroupCollective) {
+    let (ty, target) = (stored_type(collective.ty), group.setting.target);
     let bytes = ty.bytes(target.address_bits());
     let register = (target.vector_bytes() / bytes).max(1) as u16;
-    let arrays = Arrays { group, operand: exchange.operand };
-    match (exchange.kind, exchange.result) {
-        (Collective::Broadcast, Home::Variable(result)) => {
-            let id = group.get(b, exchange.id.expect("a broadcast has an id"));
+    let arrays = Arrays { group, operand: collective.operand };
+    match (collective.kind, collective.result) {
+        (Collective::Broadcast, Storage::Variable(result)) => {
+            let id = group.get(b, collective.id.expect("a broadcast has an id"));
             let last = b.binary_imm(BinaryOp::Add, group.items, -1);
             let id = b.binary(BinaryOp::Umin, id, last);
-            let address = arrays.element(b, exchange.operand, id, ty);
-            let value = load_any(b, exchange.ty, address, target);
+            let address = arrays.element(b, collective.operand, id, ty);
+            let value = load_any(b, collective.ty, address, target);
             group.set(b, result, value);
         }
-        (Collective::Reduce(op), Home::Variable(result)) => {
+        (Collective::Reduce(op), Storage::Variable(result)) => {
             // Two registers, so that one's latency hides behind the other's.
             let combine = |b: &mut Builder, total, _, chunk| b.binary(op, total, chunk);
             let totals = arrays.fold(b, op, ty.with_lanes(2 * register), combine);
             let total = reduce_lanes(b, op, totals);
-            let total =
-                if exchange.ty.is_bool() { b.compare_imm(Comparison::Ne, total, 0) } else { total };
+            let total = if collective.ty.is_bool() {
+                b.compare_imm(Comparison::Ne, total, 0)
+            } else {
+                total
+            };
             group.set(b, result, total);
         }
-        (Collective::ScanInclusive(op) | Collective::ScanExclusive(op), Home::Array(result)) => {
-            let inclusive = matches!(exchange.kind, Collective::ScanInclusive(_));
+        (Collective::ScanInclusive(op) | Collective::ScanExclusive(op), Storage::Array(result)) => {
+            let inclusive = matches!(collective.kind, Collective::ScanInclusive(_));
             arrays.fold(b, op, ty.with_lanes(register), |b, before, index, chunk| {
                 let own = scan_lanes(b, op, chunk, inclusive);
                 let (scanned, address) =

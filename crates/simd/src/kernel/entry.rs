@@ -9,8 +9,8 @@ use manylane_ir::{
 };
 use rustc_hash::FxHashMap;
 
-use super::frame::Layout;
-use super::sweep::Bounds;
+use super::gang_loops::Bounds;
+use super::scratch::ScratchLayout;
 use crate::edit::{as_pointer, rewrite, split_block};
 use crate::gang::Setting;
 
@@ -109,7 +109,7 @@ pub fn build(
     body: FuncId,
     interface: &Kernel,
     image_fields: &[u32],
-    layout: &Layout,
+    layout: &ScratchLayout,
 ) -> Function {
     let (size, callee) = (module.size_type(), &module.functions[body]);
     let params = [CONSTANT, CONSTANT, CONSTANT, Type::ptr(AddressSpace::Generic)];

@@ -8,17 +8,17 @@ use manylane_ir::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::regions::{Cut, Home, NEXT, Region};
+use super::regions::{Cut, NEXT, Region, Storage};
 use crate::edit::{load_any, store_any, stored_type, with_params_of};
 use crate::gang::Setting;
 
 /// A kernel whose cuts are known.
-pub struct Source<'a> {
+pub struct CutKernel<'a> {
     pub kernel: &'a Function,
     pub cuts: &'a [Cut],
     /// For the block of each cut, the number of the region after it.
     pub numbers: FxHashMap<Block, usize>,
-    pub homes: &'a FxHashMap<Value, Home>,
+    pub storage: &'a FxHashMap<Value, Storage>,
     pub provenance: Provenance,
     /// Which parameter points to the saved area.
     pub saved: usize,
@@ -26,7 +26,7 @@ pub struct Source<'a> {
     pub setting: &'a Setting<'a>,
 }
 
-impl Source<'_> {
+impl CutKernel<'_> {
     /// The region after a cut, or the first.
     pub fn extract(&self, start: Option<&Cut>) -> Region {
         let kernel = self.kernel;
@@ -78,7 +78,7 @@ impl Source<'_> {
             inputs,
             outputs,
             successors,
-            exchange: start.and_then(|cut| cut.exchange),
+            collective: start.and_then(|cut| cut.collective),
         }
     }
 
@@ -101,7 +101,7 @@ impl Source<'_> {
 }
 
 struct Copier<'a> {
-    source: &'a Source<'a>,
+    source: &'a CutKernel<'a>,
     b: Builder<'a>,
     /// The kernel's values that the region defines.
     defined: FxHashSet<Value>,
@@ -134,12 +134,12 @@ impl Copier<'_> {
                 let size = stored_type(ty).bytes(source.setting.module.address_bits);
                 self.slots.insert(value, self.b.function.slots.push(SlotData { size, align: 8 }));
             }
-            let copy = match source.homes[&value] {
-                Home::Array(offset) => {
+            let copy = match source.storage[&value] {
+                Storage::Array(offset) => {
                     let address = self.element(offset, ty);
                     load_any(&mut self.b, ty, address, source.setting.target)
                 }
-                Home::Variable(variable) => {
+                Storage::Variable(variable) => {
                     self.inputs.push(variable);
                     let param = self.b.function.add_param(Function::ENTRY, ty);
                     self.b.function.pointer_facts[param].near = source.provenance.is_near(value);
@@ -183,7 +183,7 @@ impl Copier<'_> {
             (&terminator, self.source.alive, others_go_on)
         {
             let no = self.b.int(Type::BOOL, 0);
-            self.put(Home::Array(alive), no);
+            self.put(Storage::Array(alive), no);
         }
         self.b.span = kernel[block].span;
         self.b.terminate(terminator);
@@ -196,22 +196,25 @@ impl Copier<'_> {
         for &value in &cut.live {
             if self.defined.contains(&value) {
                 let copy = self.name(value);
-                self.put(source.homes[&value], copy);
+                self.put(source.storage[&value], copy);
             }
         }
-        if let Some(exchange) = cut.exchange {
-            let (args, home) = (&source.kernel[cut.inst].args, Home::Array(exchange.operand));
-            let is_at_home = source.homes.get(&args[0]) == Some(&home)
+        if let Some(collective) = cut.collective {
+            let (args, storage) =
+                (&source.kernel[cut.inst].args, Storage::Array(collective.operand));
+            let is_in_place = source.storage.get(&args[0]) == Some(&storage)
                 && (!self.defined.contains(&args[0]) || cut.live.contains(&args[0]));
-            let id = exchange.id.map(|id| (Home::Variable(id), args[1]));
-            for (home, value) in (!is_at_home).then_some((home, args[0])).into_iter().chain(id) {
+            let id = collective.id.map(|id| (Storage::Variable(id), args[1]));
+            for (storage, value) in
+                (!is_in_place).then_some((storage, args[0])).into_iter().chain(id)
+            {
                 let copy = self.name(value);
-                self.put(home, copy);
+                self.put(storage, copy);
             }
         }
         if let Some(next) = next {
             let next = self.b.int(Type::I32, next as i64);
-            self.put(Home::Variable(NEXT), next);
+            self.put(Storage::Variable(NEXT), next);
         }
         self.b.ret(None);
     }
@@ -238,10 +241,10 @@ impl Copier<'_> {
         }
     }
 
-    fn put(&mut self, home: Home, value: Value) {
-        let address = match home {
-            Home::Array(offset) => self.element(offset, self.b.ty(value)),
-            Home::Variable(variable) => self.output(variable),
+    fn put(&mut self, storage: Storage, value: Value) {
+        let address = match storage {
+            Storage::Array(offset) => self.element(offset, self.b.ty(value)),
+            Storage::Variable(variable) => self.output(variable),
         };
         store_any(&mut self.b, address, value, self.source.setting.target);
     }

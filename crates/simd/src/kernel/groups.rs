@@ -4,10 +4,10 @@ use manylane_ir::{
     Access, BinaryOp, Block, Builder, Edge, Op, Query, SlotData, Terminator, Type, Value,
 };
 
-use super::plan::Space;
+use super::gang_loops::{Bounds, GangLoops};
+use super::plan::Domain;
 use super::regions::{NEXT, Region, Regions};
-use super::sweep::{Bounds, Sweep};
-use super::{collective, extent};
+use super::{active_width, collective};
 use crate::edit::{counted_loop, load_any, store_any, stored_type};
 use crate::gang::Setting;
 
@@ -36,12 +36,12 @@ impl Group<'_> {
 /// Appends the code for a tile. Returns the group's ids, which are valid within it.
 pub fn run(
     b: &mut Builder,
-    sweep: &mut Sweep,
+    loops: &mut GangLoops,
     regions: Regions,
     shared: &[Value],
     tile: Bounds,
 ) -> [Value; 3] {
-    let (setting, index) = (sweep.setting, sweep.plan.index);
+    let (setting, index) = (loops.setting, loops.plan.index);
     let [across, down, planes] = [0, 1, 2].map(|dimension| {
         let length = setting.ask(b, Query::EnqueuedLocalSize, dimension, index);
         let [start, end] = tile[usize::from(dimension)];
@@ -57,19 +57,19 @@ pub fn run(
         counted_loop(b, down, 1, |b, y| {
             counted_loop(b, across, 1, |b, x| {
                 ids = Some([x, y, z]);
-                run_group(b, sweep, regions, shared);
+                run_group(b, loops, regions, shared);
             });
         });
     });
     ids.expect("the loops have been built")
 }
 
-fn run_group(b: &mut Builder, sweep: &mut Sweep, regions: Regions, shared: &[Value]) {
-    let setting = sweep.setting;
+fn run_group(b: &mut Builder, loops: &mut GangLoops, regions: Regions, shared: &[Value]) {
+    let setting = loops.setting;
     let mut sizes =
         [0, 1, 2].map(|dimension| setting.ask(b, Query::LocalSize, dimension, Type::I32));
     let items = sizes[1..].iter().fold(sizes[0], |all, &size| b.binary(BinaryOp::Mul, all, size));
-    if sweep.plan.space == Space::FlatGroup {
+    if loops.plan.domain == Domain::FlatGroup {
         sizes = [items, b.int(Type::I32, 1), b.int(Type::I32, 1)];
     }
     let variable = |&ty: &Type| {
@@ -93,8 +93,8 @@ fn run_group(b: &mut Builder, sweep: &mut Sweep, regions: Regions, shared: &[Val
             b.block = blocks[number];
         }
         let successors = region.successors.clone();
-        region.exchange.inspect(|exchange| collective::exchange(b, &group, exchange));
-        run_region(b, sweep, &group, region, shared, sizes);
+        region.collective.inspect(|pending| collective::emit(b, &group, pending));
+        run_region(b, loops, &group, region, shared, sizes);
         let edges = successors.iter().map(|&next| Edge::from(blocks[next])).collect();
         let cases = successors[..successors.len() - 1].iter().map(|&next| next as u64).collect();
         let value = group.get(b, NEXT);
@@ -105,7 +105,7 @@ fn run_group(b: &mut Builder, sweep: &mut Sweep, regions: Regions, shared: &[Val
 
 fn run_region(
     b: &mut Builder,
-    sweep: &mut Sweep,
+    loops: &mut GangLoops,
     group: &Group,
     region: Region,
     shared: &[Value],
@@ -119,13 +119,14 @@ fn run_region(
 
     // The first gang sets the variables, unless all its work-items may have returned.
     let may_shorten =
-        sweep.plan.has_barriers && sweep.plan.space == Space::Group && group.alive.is_none();
-    let working = may_shorten.then(|| extent::working_width(b, &region, &args, sizes[0])).flatten();
+        loops.plan.has_barriers && loops.plan.domain == Domain::Group && group.alive.is_none();
+    let working =
+        may_shorten.then(|| active_width::active_width(b, &region, &args, sizes[0])).flatten();
     if let Some(working) = working {
-        let lanes = i64::from(sweep.plan.edge_lanes);
+        let lanes = i64::from(loops.plan.edge_lanes);
         let rounded = b.binary_imm(BinaryOp::Add, working, lanes - 1);
         let rounded = b.binary_imm(BinaryOp::And, rounded, -lanes);
         sizes[0] = b.binary(BinaryOp::Umin, rounded, sizes[0]);
     }
-    sweep.run(b, region.function, &args, sizes.map(|size| [zero, size]), working.is_some());
+    loops.run(b, region.function, &args, sizes.map(|size| [zero, size]), working.is_some());
 }

@@ -2,7 +2,7 @@
 
 use manylane_ir::{BinaryOp, Builder, Comparison, Function, Op, Query, Terminator, Type, Value};
 
-use super::plan::{Plan, Space};
+use super::plan::{Domain, Plan};
 use crate::Gang;
 use crate::edit::{rewrite, split_block};
 use crate::gang::Setting;
@@ -52,9 +52,9 @@ pub fn bind(function: &mut Function, plan: &Plan, gang: Gang, has_tail: bool, se
     plan.axes.iter().zip(along_axes).for_each(|(&axis, value)| position[usize::from(axis)] = value);
 
     let mut item = in_gang;
-    if plan.space != Space::Grid {
+    if plan.domain != Domain::Grid {
         let [width, height] = [0, 1].map(|d| setting.ask(&mut b, Query::LocalSize, d, Type::I32));
-        let linear = if plan.space == Space::FlatGroup {
+        let linear = if plan.domain == Domain::FlatGroup {
             let line = b.binary(BinaryOp::Udiv, x, width);
             position = [
                 (BinaryOp::Urem, x, width),
@@ -75,7 +75,7 @@ pub fn bind(function: &mut Function, plan: &Plan, gang: Gang, has_tail: bool, se
     let ids = [0, 1, 2].map(|dimension| {
         let own = position[usize::from(dimension)];
         let mut global = b.resize(own, plan.index, false);
-        if plan.space != Space::Grid {
+        if plan.domain != Domain::Grid {
             let [group, length] = [Query::GroupId, Query::EnqueuedLocalSize]
                 .map(|query| setting.ask(&mut b, query, dimension, plan.index));
             let start = b.binary(BinaryOp::Mul, group, length);

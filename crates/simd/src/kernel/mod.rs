@@ -1,21 +1,21 @@
 //! From a kernel, which describes one work-item, to a function that runs a tile of them.
 
+mod active_width;
 mod collective;
-mod crossing;
 mod entry;
-mod extent;
+mod extra_barriers;
 mod extract;
-mod frame;
+mod gang_loops;
 mod groups;
 mod ids;
 mod images;
 mod inductions;
-mod junctions;
 mod outline;
 mod plan;
+mod privatize;
 mod regions;
-mod sweep;
-mod totals;
+mod rematerialize;
+mod scratch;
 
 use manylane_analysis::{Provenance, Waiting};
 use manylane_ir::passes::Runner;
@@ -24,9 +24,9 @@ use manylane_target::Target;
 
 use crate::gang::Setting;
 use crate::{Error, Options, Remark, RemarkKind, Vectorized, edit, prepare, remarks};
-use frame::Frame;
-use plan::Space;
-use sweep::Sweep;
+use gang_loops::GangLoops;
+use plan::Domain;
+use scratch::Scratch;
 
 /// Replaces a kernel by an [`abi::KernelEntry`](manylane_ir::abi::KernelEntry) of the same name.
 ///
@@ -48,46 +48,45 @@ pub fn vectorize_kernel(
         ids::simplify_single_item_groups(it, &setting)
     });
     let mut remarks = unknown_pointers(&function);
-    let mut frame = Frame::default();
-    let totals =
-        setting.step("privatize", &mut function, |it| totals::privatize(it, &mut frame, &setting));
+    let mut scratch = Scratch::default();
+    let copies = setting
+        .step("privatize", &mut function, |it| privatize::privatize(it, &mut scratch, &setting));
     let waiting = Waiting::of(module, kernel);
     let (mut function, plan) =
         plan::choose(function, &setting, options, matches!(waiting, Waiting::ForAnyone(_)))?;
     setting.step("prove alignment", &mut function, |it| prepare::prove_alignment(it, &setting));
 
-    setting.step("spread slots", &mut function, |it| {
-        prepare::spread_slots(it, plan.private_copies(&setting), module.address_bits)
+    setting.step("replicate slots", &mut function, |it| {
+        prepare::replicate_slots(it, plan.private_copies(&setting), module.address_bits)
     })?;
-    setting.step("move to scratch", &mut function, |it| frame.take_memory_of(it, module));
+    setting.step("move to scratch", &mut function, |it| scratch.take_memory_of(it, module));
     setting.clean_up(&mut function);
-    let regions =
-        match plan.space {
-            Space::Grid => None,
-            _ => Some(setting.step("cut at barriers", &mut function, |it| {
-                regions::cut(it, &mut frame, &setting)
-            })?),
-        };
+    let regions = match plan.domain {
+        Domain::Grid => None,
+        _ => Some(setting.step("cut at barriers", &mut function, |it| {
+            regions::cut(it, &mut scratch, &setting)
+        })?),
+    };
 
     let mut body = edit::with_params_of(&function, Type::VOID);
     body.name.push_str(".tile");
     let shared = body.params().to_vec();
     let launch = entry::add_launch_params(&mut body);
     let mut b = Builder::new(&mut body, Function::ENTRY);
-    let mut sweep =
-        Sweep { plan: &plan, setting: &setting, remarks: Vec::new(), outlined: Vec::new() };
+    let mut loops =
+        GangLoops { plan: &plan, setting: &setting, remarks: Vec::new(), outlined: Vec::new() };
     let bounds = entry::tile_bounds(&mut b, launch, plan.index, &setting);
-    totals.iter().for_each(|total| total.begin(&mut b, &shared));
+    copies.iter().for_each(|copy| copy.begin(&mut b, &shared));
     let group_ids: Option<[Value; 3]> = match regions {
-        Some(regions) => Some(groups::run(&mut b, &mut sweep, regions, &shared, bounds)),
+        Some(regions) => Some(groups::run(&mut b, &mut loops, regions, &shared, bounds)),
         None => {
-            sweep.run(&mut b, function, &shared, bounds, false);
+            loops.run(&mut b, function, &shared, bounds, false);
             None
         }
     };
-    totals.iter().for_each(|total| total.end(&mut b, &shared));
+    copies.iter().for_each(|copy| copy.end(&mut b, &shared));
     b.ret(None);
-    let Sweep { remarks: on_gangs, outlined, .. } = sweep;
+    let GangLoops { remarks: on_gangs, outlined, .. } = loops;
     remarks.extend(on_gangs);
     if let (Waiting::ForAnyone(span), 1) = (waiting, plan.gang.items()) {
         remarks.push(Remark { span, kind: RemarkKind::MayWait });
@@ -101,7 +100,7 @@ pub fn vectorize_kernel(
     setting.finish(&mut body);
 
     let remarks = remarks::tidy(remarks);
-    let layout = frame.layout()?;
+    let layout = scratch.layout()?;
     let body = module.functions.push(body);
     module.functions[kernel] =
         entry::build(module, kernel, body, &interface, &image_fields, &layout);

@@ -9,9 +9,9 @@ use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{AddressSpace, Block, Collective, Function, Op, Scope, Type, Value};
 use rustc_hash::FxHashMap;
 
-use super::extract::Source;
-use super::frame::Frame;
-use super::{crossing, inductions, junctions};
+use super::extract::CutKernel;
+use super::scratch::Scratch;
+use super::{extra_barriers, inductions, rematerialize};
 use crate::analysis::{Divergence, Order, View};
 use crate::edit::{split_block, stored_type};
 use crate::gang::Setting;
@@ -29,7 +29,7 @@ pub const NEXT: usize = 0;
 
 /// Where a value is while no region runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Home {
+pub enum Storage {
     /// A variable of the group, by its number.
     Variable(usize),
     /// An element for each work-item, at this offset in the saved area.
@@ -38,14 +38,14 @@ pub enum Home {
 
 /// What the group does at a cut.
 #[derive(Clone, Copy)]
-pub struct Exchange {
+pub struct GroupCollective {
     pub kind: Collective,
     pub ty: Type,
     /// The offset of the operand's array.
     pub operand: u64,
     /// For a broadcast, the variable that holds the id.
     pub id: Option<usize>,
-    pub result: Home,
+    pub result: Storage,
 }
 
 pub struct Region {
@@ -56,7 +56,7 @@ pub struct Region {
     /// The regions that may come next, with 0 for the end.
     pub successors: Vec<usize>,
     /// Comes before the region.
-    pub exchange: Option<Exchange>,
+    pub collective: Option<GroupCollective>,
 }
 
 pub struct Regions {
@@ -94,58 +94,66 @@ pub struct Cut {
     /// Where the next region starts.
     pub after: Block,
     pub live: Vec<Value>,
-    pub exchange: Option<Exchange>,
+    pub collective: Option<GroupCollective>,
 }
 
 /// Adds the saved area to the kernel's parameters, and returns its regions.
-pub fn cut(kernel: &mut Function, frame: &mut Frame, setting: &Setting) -> Result<Regions, Error> {
+pub fn cut(
+    kernel: &mut Function,
+    scratch: &mut Scratch,
+    setting: &Setting,
+) -> Result<Regions, Error> {
     if kernel.instructions().any(|inst| is_cut(&kernel[inst].op)) {
         setting.normalize(kernel);
-        if setting
-            .step("separate distances", kernel, |it| inductions::separate_distances(it, setting))
-        {
+        if setting.step("deinterleave distances", kernel, |it| {
+            inductions::separate_distances(it, setting)
+        }) {
             setting.clean_up(kernel);
             setting.normalize(kernel);
         }
     }
-    if kernel.instructions().filter(|&inst| is_cut(&kernel[inst].op)).count() > junctions::FEW_CUTS
+    if kernel.instructions().filter(|&inst| is_cut(&kernel[inst].op)).count()
+        > extra_barriers::FEW_CUTS
     {
         let order = Order::new(kernel);
         setting.step("add barriers", kernel, |it| {
-            junctions::add_barriers(it, &order, &group_shapes(it, &order, setting))
+            extra_barriers::add_barriers(it, &order, &group_shapes(it, &order, setting))
         });
     }
     let mut cuts = isolate_cuts(kernel);
-    let mut homes = Homes {
+    let mut allocator = Allocator {
         capacity: capacity(setting),
         address_bits: setting.module.address_bits,
         variables: vec![Type::I32],
-        ..Homes::default()
+        ..Allocator::default()
     };
     let (provenance, mut alive) = (Provenance::new(kernel), None);
     if !cuts.is_empty() {
         let shapes = group_shapes(kernel, &Order::new(kernel), setting);
-        alive = cuts.iter().any(|cut| !shapes.is_full(cut.block)).then(|| homes.array(Type::BOOL));
+        alive =
+            cuts.iter().any(|cut| !shapes.is_full(cut.block)).then(|| allocator.array(Type::BOOL));
         let starts: Vec<Block> = cuts.iter().map(|cut| cut.after).collect();
-        let crossing = crossing::live_at(kernel, &starts)?;
-        setting.step("rematerialize", kernel, |it| crossing::recompute(it, &crossing, &shapes));
-        for (cut, live) in cuts.iter_mut().zip(crossing::live_at(kernel, &starts)?) {
-            live.iter().for_each(|&value| _ = homes.of(kernel, value, &shapes));
+        let crossing = rematerialize::live_at(kernel, &starts)?;
+        setting.step("rematerialize", kernel, |it| {
+            rematerialize::rematerialize(it, &crossing, &shapes)
+        });
+        for (cut, live) in cuts.iter_mut().zip(rematerialize::live_at(kernel, &starts)?) {
+            live.iter().for_each(|&value| _ = allocator.of(kernel, value, &shapes));
             cut.live = live;
         }
-        cuts.iter_mut().for_each(|cut| cut.exchange = homes.exchange(kernel, cut, &shapes));
+        cuts.iter_mut().for_each(|cut| cut.collective = allocator.collective(kernel, cut, &shapes));
     }
     // A pointer that comes back from its home would seem to be another object's.
-    if homes.by_value.keys().any(|&value| kernel.ty(value).is_ptr()) {
+    if allocator.by_value.keys().any(|&value| kernel.ty(value).is_ptr()) {
         kernel.pointer_facts.values_mut().for_each(|facts| facts.distinct = false);
     }
     let saved = kernel.params().len();
-    frame.add_area(kernel, AddressSpace::Private, homes.bytes, 1);
+    scratch.add_area(kernel, AddressSpace::Private, allocator.bytes, 1);
 
     let numbers = cuts.iter().zip(1..).map(|(cut, number)| (cut.block, number)).collect();
-    let homes_of = &homes.by_value;
+    let storage = &allocator.by_value;
     let source =
-        Source { kernel, cuts: &cuts, numbers, homes: homes_of, provenance, saved, alive, setting };
+        CutKernel { kernel, cuts: &cuts, numbers, storage, provenance, saved, alive, setting };
     let (mut all, mut size) = (Vec::new(), 0);
     for start in std::iter::once(None).chain(cuts.iter().map(Some)) {
         let region = source.extract(start);
@@ -155,7 +163,7 @@ pub fn cut(kernel: &mut Function, frame: &mut Frame, setting: &Setting) -> Resul
         }
         all.push(region);
     }
-    Ok(Regions { all, variables: homes.variables, saved, alive })
+    Ok(Regions { all, variables: allocator.variables, saved, alive })
 }
 
 fn isolate_cuts(kernel: &mut Function) -> Vec<Cut> {
@@ -167,7 +175,7 @@ fn isolate_cuts(kernel: &mut Function) -> Vec<Cut> {
             let after = split_block(kernel, whole, index + 1);
             let block = split_block(kernel, whole, index);
             let inst = kernel[block].insts[0];
-            cuts.push(Cut { block, inst, after, live: Vec::new(), exchange: None });
+            cuts.push(Cut { block, inst, after, live: Vec::new(), collective: None });
         }
         cuts[first..].reverse();
     }
@@ -175,15 +183,15 @@ fn isolate_cuts(kernel: &mut Function) -> Vec<Cut> {
 }
 
 #[derive(Default)]
-struct Homes {
+struct Allocator {
     capacity: u32,
     address_bits: u32,
-    by_value: FxHashMap<Value, Home>,
+    by_value: FxHashMap<Value, Storage>,
     variables: Vec<Type>,
     bytes: u64,
 }
 
-impl Homes {
+impl Allocator {
     fn array(&mut self, ty: Type) -> u64 {
         let bytes = u64::from(self.capacity) * u64::from(stored_type(ty).bytes(self.address_bits));
         let end = self.bytes + bytes.next_multiple_of(64) + ARRAY_PADDING;
@@ -195,26 +203,37 @@ impl Homes {
         self.variables.len() - 1
     }
 
-    fn of(&mut self, kernel: &Function, value: Value, shapes: &Divergence) -> Home {
-        if let Some(&home) = self.by_value.get(&value) {
-            return home;
+    fn of(&mut self, kernel: &Function, value: Value, shapes: &Divergence) -> Storage {
+        if let Some(&storage) = self.by_value.get(&value) {
+            return storage;
         }
-        let home = match shapes.shape(value).is_uniform() {
-            true => Home::Variable(self.variable(kernel.ty(value))),
-            false => Home::Array(self.array(kernel.ty(value))),
+        let storage = match shapes.shape(value).is_uniform() {
+            true => Storage::Variable(self.variable(kernel.ty(value))),
+            false => Storage::Array(self.array(kernel.ty(value))),
         };
-        self.by_value.insert(value, home);
-        home
+        self.by_value.insert(value, storage);
+        storage
     }
 
-    fn exchange(&mut self, kernel: &Function, cut: &Cut, shapes: &Divergence) -> Option<Exchange> {
+    fn collective(
+        &mut self,
+        kernel: &Function,
+        cut: &Cut,
+        shapes: &Divergence,
+    ) -> Option<GroupCollective> {
         let inst = &kernel[cut.inst];
         let Op::Collective(kind, _) = inst.op else { return None };
         let operand = match self.by_value.get(&inst.args[0]) {
-            Some(&Home::Array(own)) => own,
+            Some(&Storage::Array(own)) => own,
             _ => self.array(inst.ty),
         };
         let id = (kind == Collective::Broadcast).then(|| self.variable(Type::I32));
-        Some(Exchange { kind, ty: inst.ty, operand, id, result: self.of(kernel, cut.inst, shapes) })
+        Some(GroupCollective {
+            kind,
+            ty: inst.ty,
+            operand,
+            id,
+            result: self.of(kernel, cut.inst, shapes),
+        })
     }
 }

@@ -4,7 +4,7 @@
 use manylane_ir::{Builder, Function, Op, Value};
 
 use crate::edit::rewrite;
-use crate::widen::mix;
+use crate::widen::interleave;
 
 /// Rows of this many bytes or more are zipped; shorter ones are shuffled as one vector.
 const ZIPPED_BYTES: u32 = 16;
@@ -18,7 +18,7 @@ pub fn transpose_columns(function: &mut Function) -> bool {
         let (height, row_type) = (rows.len() as u16, b.ty(rows[0]));
         let width = row_type.lanes;
         let transposed = if row_type.bytes(64) >= ZIPPED_BYTES {
-            mix(b, rows.as_slice().into(), width).to_vec()
+            interleave(b, rows.as_slice().into(), width).to_vec()
         } else {
             let all = b.concat(&rows);
             vec![b.shuffle(&[all], (0..height * width).map(|i| i % height * width + i / height))]

@@ -2,22 +2,22 @@
 
 mod addresses;
 mod alignment;
-mod bulk;
+mod coalesce;
 mod columns;
+mod copies;
 mod interior;
 mod normalize;
-mod planes;
 mod prefetch;
 mod private;
-mod regroup;
+mod struct_of_arrays;
 
 pub use addresses::simplify_addresses;
 pub use alignment::prove_alignment;
-pub use bulk::expand_small_copies;
+pub use coalesce::coalesce_accesses;
 pub use columns::transpose_columns;
+pub use copies::expand_small_copies;
 pub use interior::assume_interior;
 pub use normalize::normalize;
-pub use planes::in_planes;
-pub use prefetch::prefetch_leaps;
-pub use private::spread_slots;
-pub use regroup::regroup_accesses;
+pub use prefetch::prefetch_long_strides;
+pub use private::replicate_slots;
+pub use struct_of_arrays::as_struct_of_arrays;

@@ -6,7 +6,7 @@ use manylane_analysis::constant_offset;
 use manylane_ir::{Function, Op, Value};
 use rustc_hash::FxHashMap;
 
-use crate::analysis::{Divergence, Iteration, Order};
+use crate::analysis::{Divergence, LoopSteps, Order};
 use crate::edit::rewrite;
 
 const PAGE: u64 = 4096;
@@ -15,14 +15,14 @@ const PAGE: u64 = 4096;
 const MOST_STREAMS: usize = 8;
 
 /// Accesses may have been regrouped since `shapes` were found.
-pub fn prefetch_leaps(function: &mut Function, order: &Order, shapes: &Divergence) {
+pub fn prefetch_long_strides(function: &mut Function, order: &Order, shapes: &Divergence) {
     let mut leaps = FxHashMap::default();
     for (id, data) in &order.loops.all {
         if data.blocks.iter().any(|&block| order.loops.innermost(block) != Some(id)) {
             continue;
         }
         let insts = || data.blocks.iter().flat_map(|&block| function[block].insts.iter().copied());
-        let iteration = Iteration::new(function, data);
+        let iteration = LoopSteps::new(function, data);
         let leap = |inst: Value| {
             let (Op::Load(_) | Op::Store(_)) = function[inst].op else { return None };
             let pointer = function[inst].args[0];

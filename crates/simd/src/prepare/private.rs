@@ -21,7 +21,11 @@ enum Use {
 ///
 /// An array that is only indexed is interleaved, so that a gang finds one element of all its
 /// copies side by side.
-pub fn spread_slots(function: &mut Function, items: u32, address_bits: u32) -> Result<(), Error> {
+pub fn replicate_slots(
+    function: &mut Function,
+    items: u32,
+    address_bits: u32,
+) -> Result<(), Error> {
     let provenance = Provenance::new(function);
     let uses = find_uses(function, &provenance, address_bits);
     let mut strides = SecondaryMap::<Slot, u32>::new();

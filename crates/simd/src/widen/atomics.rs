@@ -6,7 +6,7 @@ use manylane_ir::{
 use smallvec::smallvec;
 
 use super::forms::{Form, Values};
-use super::places::Place;
+use super::mem_ref::MemRef;
 use super::{Widener, reduce_lanes, scan_lanes};
 use crate::RemarkKind;
 use crate::edit::{is_unshared, plain_atomic};
@@ -29,8 +29,8 @@ impl Widener<'_> {
             let combine = if op == BinaryOp::Sub { BinaryOp::Add } else { op };
             let all = self.contributions(combine, inst.args[1], row);
             let total = reduce_lanes(&mut self.b, combine, all);
-            let place = Place { row, ..Place::new(pointer, inst.ty, Access::aligned(1)) };
-            let address = self.safe_address(place, false);
+            let mem = MemRef { row, ..MemRef::new(pointer, inst.ty, Access::aligned(1)) };
+            let address = self.safe_address(mem, false);
             let old = run(self, &[address, total]);
             let old = self.b.splat(old, self.gang.lanes);
             let before = scan_lanes(&mut self.b, combine, all, false);

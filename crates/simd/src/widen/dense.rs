@@ -5,7 +5,7 @@ use manylane_ir::{BinaryOp, Op, Type, Value};
 use manylane_target::{Features, Target};
 
 use super::forms::{On, Values};
-use super::places::Place;
+use super::mem_ref::MemRef;
 use super::{Widener, transposes};
 
 /// Up to this stride, whole registers are shuffled where that is cheap.
@@ -35,15 +35,15 @@ impl Widener<'_> {
 
     /// Loads everything from the lowest lane's address to the highest one's, and takes it apart.
     /// Unless all lanes are on, it must be [possible to mask](Self::can_mask_dense).
-    pub(super) fn load_dense(&mut self, place: Place, dense: Dense, on: On) -> Values {
-        let (block, stride) = (self.dense_block_lanes(place.ty, dense.stride), dense.stride);
+    pub(super) fn load_dense(&mut self, mem: MemRef, dense: Dense, on: On) -> Values {
+        let (block, stride) = (self.dense_block_lanes(mem.ty, dense.stride), dense.stride);
         let pieces = match on {
-            On::All => self.load_blocks(place, dense, block),
+            On::All => self.load_blocks(mem, dense, block),
             _ => {
-                let (lanes, access) = (self.gang.lanes, self.piece_access(place));
+                let (lanes, access) = (self.gang.lanes, self.piece_access(mem));
                 let mut pieces = Vec::new();
-                for (address, mask) in self.masked_runs(place, dense, on) {
-                    let ty = place.ty.with_lanes(lanes);
+                for (address, mask) in self.masked_runs(mem, dense, on) {
+                    let ty = mem.ty.with_lanes(lanes);
                     let run = self.b.emit(Op::MaskedLoad(access), ty, &[address, mask]);
                     let starts = (0..lanes).step_by(block.into());
                     pieces.extend(starts.map(|start| self.b.shuffle(&[run], start..start + block)));
@@ -51,68 +51,68 @@ impl Widener<'_> {
                 pieces
             }
         };
-        let mixed = (0..usize::from(stride)).map(|first| {
+        let interleaved = (0..usize::from(stride)).map(|first| {
             let own: Vec<_> = pieces[first..].iter().copied().step_by(stride.into()).collect();
             self.b.concat(&own)
         });
-        let mixed = mixed.collect();
-        let components = transposes::separate(&mut self.b, mixed, block);
-        let used = &components[..place.ty.lanes.into()];
+        let interleaved = interleaved.collect();
+        let components = transposes::deinterleave(&mut self.b, interleaved, block);
+        let used = &components[..mem.ty.lanes.into()];
         used.iter().map(|&component| self.in_memory_order(component, dense)).collect()
     }
 
-    fn load_blocks(&mut self, place: Place, dense: Dense, block: u16) -> Vec<Value> {
+    fn load_blocks(&mut self, mem: MemRef, dense: Dense, block: u16) -> Vec<Value> {
         let last = self.gang.lanes / block * dense.stride - 1;
-        let (lowest, gap) = (self.lowest_lane(dense), dense.stride - place.ty.lanes);
+        let (lowest, gap) = (self.lowest_lane(dense), dense.stride - mem.ty.lanes);
         let piece = |index: u16| {
             let start = i64::from(index) * i64::from(block);
             if index < last || gap == 0 {
-                return self.load_piece(place, lowest, start, block);
+                return self.load_piece(mem, lowest, start, block);
             }
             // The gap after the highest lane may lie outside the object.
-            let early = self.load_piece(place, lowest, start - i64::from(gap), block);
+            let early = self.load_piece(mem, lowest, start - i64::from(gap), block);
             self.b.shuffle(&[early], (0..block).map(|lane| (lane + gap) % block))
         };
         (0..=last).map(piece).collect()
     }
 
     /// Unless all lanes are on and leave no gaps, it must be [possible to mask](Self::can_mask_dense).
-    pub(super) fn store_dense(&mut self, place: Place, dense: Dense, on: On, components: &[Value]) {
-        let (block, stride) = (self.dense_block_lanes(place.ty, dense.stride), dense.stride);
+    pub(super) fn store_dense(&mut self, mem: MemRef, dense: Dense, on: On, components: &[Value]) {
+        let (block, stride) = (self.dense_block_lanes(mem.ty, dense.stride), dense.stride);
         let mut fields: Values =
             components.iter().map(|&c| self.in_memory_order(c, dense)).collect();
         fields.resize(stride.into(), fields[0]);
-        let mixed = transposes::mix(&mut self.b, fields, block);
+        let interleaved = transposes::interleave(&mut self.b, fields, block);
         let piece = |index: u16| {
             let first = index / stride * block;
-            self.b.shuffle(&[mixed[usize::from(index % stride)]], first..first + block)
+            self.b.shuffle(&[interleaved[usize::from(index % stride)]], first..first + block)
         };
         let pieces: Vec<Value> = (0..self.gang.lanes / block * stride).map(piece).collect();
-        if matches!(on, On::All) && stride == place.ty.lanes {
+        if matches!(on, On::All) && stride == mem.ty.lanes {
             for (index, piece) in (0..).zip(pieces) {
-                self.store_piece(place, self.lowest_lane(dense), index * i64::from(block), piece);
+                self.store_piece(mem, self.lowest_lane(dense), index * i64::from(block), piece);
             }
             return;
         }
         let runs = pieces.chunks((self.gang.lanes / block).into());
-        for ((address, mask), run) in self.masked_runs(place, dense, on).into_iter().zip(runs) {
-            let (run, access) = (self.b.concat(run), self.piece_access(place));
+        for ((address, mask), run) in self.masked_runs(mem, dense, on).into_iter().zip(runs) {
+            let (run, access) = (self.b.concat(run), self.piece_access(mem));
             self.b.effect(Op::MaskedStore(access), &[address, run, mask]);
         }
     }
 
     /// For each run of as many elements as there are lanes: its address, and which are wanted.
-    fn masked_runs(&mut self, place: Place, dense: Dense, on: On) -> Vec<(Value, Value)> {
+    fn masked_runs(&mut self, mem: MemRef, dense: Dense, on: On) -> Vec<(Value, Value)> {
         let (lanes, stride) = (self.gang.lanes, dense.stride);
         let on = self.mask_vector(on);
         let on = self.in_memory_order(on, dense);
         let run = |index: u16| {
             let elements = index * lanes..(index + 1) * lanes;
-            let is_field = |element| u64::from(element % stride < place.ty.lanes);
+            let is_field = |element| u64::from(element % stride < mem.ty.lanes);
             let fields: Vec<u64> = elements.clone().map(is_field).collect();
             let fields = self.b.function.constant_lanes(Type::BOOL, &fields);
             let owners = self.b.shuffle(&[on], elements.clone().map(|element| element / stride));
-            let address = self.address(place, self.lowest_lane(dense), elements.start.into());
+            let address = self.address(mem, self.lowest_lane(dense), elements.start.into());
             (address, self.b.binary(BinaryOp::And, owners, fields))
         };
         (0..stride).map(run).collect()

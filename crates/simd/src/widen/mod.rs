@@ -4,13 +4,13 @@
 //! shape allows: one scalar, a first lane and a step, or a vector.
 
 mod atomics;
+mod butterflies;
 mod collectives;
 mod dense;
-mod exchanges;
 mod forms;
 mod loads;
+mod mem_ref;
 mod patterns;
-mod places;
 mod serial;
 mod stores;
 mod tables;
@@ -30,7 +30,7 @@ use smallvec::SmallVec;
 pub use collectives::{reduce_lanes, scan_lanes};
 pub use dense::{WIDEST_FREE_STRIDE, shuffles_freely};
 use forms::{Form, On, Values};
-pub use transposes::mix;
+pub use transposes::interleave;
 
 use crate::analysis::{Divergence, Order, Rules, Step};
 use crate::edit::is_observed;
@@ -53,7 +53,7 @@ pub fn widen(
         b: Builder::new(&mut wide, Function::ENTRY),
         scalar,
         shapes: Divergence::new(scalar, &order, rules),
-        hopes: Divergence::new(scalar, &order, Rules { hopeful: true, ..rules }),
+        likely: Divergence::new(scalar, &order, Rules { speculative: true, ..rules }),
         provenance: rules.provenance,
         gang: rules.gang,
         module: setting.module,
@@ -85,7 +85,7 @@ struct Widener<'a> {
     b: Builder<'a>,
     scalar: &'a Function,
     shapes: Divergence,
-    hopes: Divergence,
+    likely: Divergence,
     provenance: &'a Provenance,
     gang: Gang,
     module: &'a Module,

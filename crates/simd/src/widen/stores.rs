@@ -6,8 +6,8 @@ use manylane_ir::{Access, Op, Type, Value};
 
 use super::forms::{On, Values};
 use super::loads::memory_form;
+use super::mem_ref::{MemRef, Spacing};
 use super::patterns::Pattern;
-use super::places::{Layout, Place};
 use super::{Widener, transposes};
 use crate::edit::is_unshared;
 use crate::{Direction, MemoryForm, RemarkKind};
@@ -15,23 +15,23 @@ use crate::{Direction, MemoryForm, RemarkKind};
 impl Widener<'_> {
     pub(super) fn store(&mut self, store: Value, access: Access) {
         let (pointer, value) = (self.scalar[store].args[0], self.scalar[store].args[1]);
-        let place = Place::new(pointer, self.scalar.ty(value), access);
+        let mem = MemRef::new(pointer, self.scalar.ty(value), access);
         let copies = self.copies(store);
         if self.shapes.shape(pointer).lanes.is_uniform() {
             self.remark(RemarkKind::Memory(Direction::Store, MemoryForm::Scalar));
             for row in 0..copies {
-                let address = self.safe_address(Place { row, ..place }, copies == 1);
+                let address = self.safe_address(MemRef { row, ..mem }, copies == 1);
                 let value = self.of_a_lane_that_is_on(value, row, copies == 1);
                 self.b.effect(Op::Store(Access { streaming: false, ..access }), &[address, value]);
             }
-        } else if let Some(all_rows) = self.across_rows(place) {
+        } else if let Some(all_rows) = self.across_rows(mem) {
             let rows: Values = (0..self.gang.rows).map(|row| self.vector(value, row)).collect();
             self.remark(RemarkKind::Memory(Direction::Store, MemoryForm::Shuffled));
-            self.store_unmasked(self.layout(all_rows), all_rows, &rows);
+            self.store_unmasked(self.spacing(all_rows), all_rows, &rows);
         } else {
             for row in 0..copies {
                 let on = if copies == 1 { self.on_in_any_row() } else { self.on(row) };
-                self.store_row(Place { row, ..place }, value, on);
+                self.store_row(MemRef { row, ..mem }, value, on);
             }
         }
     }
@@ -49,59 +49,59 @@ impl Widener<'_> {
         self.b.concat(&parts)
     }
 
-    fn store_row(&mut self, place: Place, value: Value, on: On) {
-        let layout = self.layout(place);
-        let form = if let Some(exchange) = self.exchange(place, on) {
-            self.store_exchanged(place, exchange, value);
+    fn store_row(&mut self, mem: MemRef, value: Value, on: On) {
+        let spacing = self.spacing(mem);
+        let form = if let Some(butterfly) = self.butterfly(mem, on) {
+            self.store_butterfly(mem, butterfly, value);
             MemoryForm::Shuffled
-        } else if layout == Layout::Scattered
-            && let Some(Pattern::Runs { length, starts }) = self.pattern(place)
+        } else if spacing == Spacing::Scattered
+            && let Some(Pattern::Runs { length, starts }) = self.pattern(mem)
         {
-            let lanes = self.vector(value, place.row);
+            let lanes = self.vector(value, mem.row);
             let unmasked = |this: &mut Self| {
-                this.store_runs(place, length, &starts, lanes);
+                this.store_runs(mem, length, &starts, lanes);
                 Values::new()
             };
-            self.by_mask(on, unmasked, |this| this.store_apart(place, value, on));
+            self.by_mask(on, unmasked, |this| this.store_apart(mem, value, on));
             MemoryForm::Shuffled
-        } else if layout == Layout::Scattered
-            && let Some((hoped, step)) = self.hoped_layout(place)
+        } else if spacing == Spacing::Scattered
+            && let Some((likely, step)) = self.likely_spacing(mem)
         {
-            let holds = self.has_step(place, step);
+            let holds = self.has_step(mem, step);
             self.either(
                 holds,
-                |this| this.store_as(hoped, place, value, on),
-                |this| this.store_apart(place, value, on),
+                |this| this.store_as(likely, mem, value, on),
+                |this| this.store_apart(mem, value, on),
             );
             MemoryForm::TestedVector
         } else {
-            self.store_as(layout, place, value, on);
-            memory_form(layout, place.ty)
+            self.store_as(spacing, mem, value, on);
+            memory_form(spacing, mem.ty)
         };
         self.remark(RemarkKind::Memory(Direction::Store, form));
     }
 
-    fn store_as(&mut self, layout: Layout, place: Place, value: Value, on: On) -> Values {
-        let components = self.components(value, place.row);
-        if let (Layout::Dense(dense), On::Some(_)) = (layout, on)
-            && self.can_mask_dense(place.ty)
+    fn store_as(&mut self, spacing: Spacing, mem: MemRef, value: Value, on: On) -> Values {
+        let components = self.components(value, mem.row);
+        if let (Spacing::Dense(dense), On::Some(_)) = (spacing, on)
+            && self.can_mask_dense(mem.ty)
         {
-            self.store_dense(place, dense, on, &components);
+            self.store_dense(mem, dense, on, &components);
             return Values::new();
         }
         // A scatter is slow to wait for the cache, so it is the first choice only in scratch memory.
-        let is_scratch = is_unshared(self.scalar.ty(place.pointer));
-        if layout == Layout::Scattered && is_scratch && self.can_scatter(place.ty) {
-            return self.store_apart(place, value, on);
+        let is_scratch = is_unshared(self.scalar.ty(mem.pointer));
+        if spacing == Spacing::Scattered && is_scratch && self.can_scatter(mem.ty) {
+            return self.store_apart(mem, value, on);
         }
-        let has_instruction = layout == Layout::Contiguous && self.has_masked_access(place.ty);
+        let has_instruction = spacing == Spacing::Contiguous && self.has_masked_access(mem.ty);
         let masked = |this: &mut Self| match on {
             On::Some(mask) if has_instruction => {
-                let (address, access) = (this.address(place, 0, 0), this.piece_access(place));
+                let (address, access) = (this.address(mem, 0, 0), this.piece_access(mem));
                 this.b.effect(Op::MaskedStore(access), &[address, components[0], mask]);
                 Values::new()
             }
-            On::Some(_) => this.store_apart(place, value, on),
+            On::Some(_) => this.store_apart(mem, value, on),
             _ => Values::new(),
         };
         // Without mask registers, a masked store costs many times what the test does.
@@ -109,7 +109,7 @@ impl Widener<'_> {
         if is_cheap && matches!(on, On::Some(_)) {
             return masked(self);
         }
-        self.by_mask(on, |this| this.store_unmasked(layout, place, &components), masked)
+        self.by_mask(on, |this| this.store_unmasked(spacing, mem, &components), masked)
     }
 
     fn can_scatter(&self, ty: Type) -> bool {
@@ -119,34 +119,34 @@ impl Widener<'_> {
     }
 
     /// Stores in little code, wherever the lanes lie and whichever are on.
-    fn store_apart(&mut self, place: Place, value: Value, on: On) -> Values {
-        if self.can_scatter(place.ty) {
-            let components = self.components(value, place.row);
+    fn store_apart(&mut self, mem: MemRef, value: Value, on: On) -> Values {
+        if self.can_scatter(mem.ty) {
+            let components = self.components(value, mem.row);
             let words = match *components {
                 [only] => only,
                 _ => self.pack(&components, Type::I32),
             };
-            let (addresses, mask) = (self.addresses(place, 0), self.mask_vector(on));
-            self.b.effect(Op::Scatter(self.piece_access(place)), &[addresses, words, mask]);
+            let (addresses, mask) = (self.addresses(mem, 0), self.mask_vector(on));
+            self.b.effect(Op::Scatter(self.piece_access(mem)), &[addresses, words, mask]);
             return Values::new();
         }
-        let store = Op::Store(Access::aligned(place.access.align));
+        let store = Op::Store(Access::aligned(mem.access.align));
         let store = |this: &mut Self, args: &[Value]| this.b.emit(store.clone(), Type::VOID, args);
-        self.each_lane(&[place.pointer, value], place.row, on, Type::VOID, store)
+        self.each_lane(&[mem.pointer, value], mem.row, on, Type::VOID, store)
     }
 
-    fn store_unmasked(&mut self, layout: Layout, place: Place, components: &[Value]) -> Values {
-        let (lanes, block) = (self.gang.lanes, self.block_lanes(place.ty));
-        let ranges = self.pieces(place.ty, false);
-        match layout {
-            Layout::Contiguous => {
-                let (address, access) = (self.address(place, 0, 0), self.row_access(place));
+    fn store_unmasked(&mut self, spacing: Spacing, mem: MemRef, components: &[Value]) -> Values {
+        let (lanes, block) = (self.gang.lanes, self.block_lanes(mem.ty));
+        let ranges = self.pieces(mem.ty, false);
+        match spacing {
+            Spacing::Contiguous => {
+                let (address, access) = (self.address(mem, 0, 0), self.row_access(mem));
                 self.b.effect(Op::Store(access), &[address, components[0]]);
             }
-            Layout::Dense(dense)
-                if dense.stride == place.ty.lanes || self.can_mask_dense(place.ty) =>
+            Spacing::Dense(dense)
+                if dense.stride == mem.ty.lanes || self.can_mask_dense(mem.ty) =>
             {
-                self.store_dense(place, dense, On::All, components);
+                self.store_dense(mem, dense, On::All, components);
             }
             _ => {
                 let by_lane = |piece: Range<u16>| {
@@ -157,7 +157,7 @@ impl Widener<'_> {
                 // Lane by lane, so that each cache line is finished before the next is begun.
                 for lane in 0..lanes {
                     for (start, piece) in &pieces {
-                        self.store_piece(place, lane, (*start).into(), piece[usize::from(lane)]);
+                        self.store_piece(mem, lane, (*start).into(), piece[usize::from(lane)]);
                     }
                 }
             }
@@ -176,8 +176,10 @@ impl Widener<'_> {
         let mut sources = Values::from(components);
         sources.resize(padded.into(), components[components.len() - 1]);
         let mut pieces = vec![components[0]; lanes.into()];
-        for (index, vector) in (0..).zip(transposes::mix(&mut self.b, sources, block)) {
-            for (slot, lane) in (0..).zip(transposes::lanes_of_mixed(index, padded, block, lanes)) {
+        for (index, vector) in (0..).zip(transposes::interleave(&mut self.b, sources, block)) {
+            for (slot, lane) in
+                (0..).zip(transposes::lanes_of_interleaved(index, padded, block, lanes))
+            {
                 let first: u16 = slot * padded;
                 pieces[usize::from(lane)] = self.b.shuffle(&[vector], first..first + count);
             }
@@ -186,8 +188,8 @@ impl Widener<'_> {
     }
 
     /// Stores a scalar or vector `offset` elements after a lane's address.
-    pub(super) fn store_piece(&mut self, place: Place, lane: u16, offset: i64, piece: Value) {
-        let (address, access) = (self.address(place, lane, offset), self.piece_access(place));
+    pub(super) fn store_piece(&mut self, mem: MemRef, lane: u16, offset: i64, piece: Value) {
+        let (address, access) = (self.address(mem, lane, offset), self.piece_access(mem));
         self.b.effect(Op::Store(access), &[address, piece]);
     }
 }

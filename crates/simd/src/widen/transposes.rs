@@ -9,7 +9,7 @@ use manylane_ir::{Builder, Value};
 use super::forms::Values;
 
 /// From components to mixed vectors.
-pub fn mix(b: &mut Builder, mut vectors: Values, block: u16) -> Values {
+pub fn interleave(b: &mut Builder, mut vectors: Values, block: u16) -> Values {
     let count = vectors.len() as u16;
     if blends(b, &vectors, block) {
         let spread = |(component, &vector): (u16, &Value)| {
@@ -39,11 +39,11 @@ pub fn mix(b: &mut Builder, mut vectors: Values, block: u16) -> Values {
 }
 
 /// From mixed vectors to components.
-pub fn separate(b: &mut Builder, mut vectors: Values, block: u16) -> Values {
+pub fn deinterleave(b: &mut Builder, mut vectors: Values, block: u16) -> Values {
     let count = vectors.len() as u16;
     if count == block {
         // A square is its own inverse, and zipping is the cheaper way.
-        return mix(b, vectors, block);
+        return interleave(b, vectors, block);
     }
     if blends(b, &vectors, block) {
         let holder = |component, lane| {
@@ -85,7 +85,12 @@ fn blends(b: &Builder, vectors: &[Value], block: u16) -> bool {
 }
 
 /// The lanes whose components the mixed vector `index` holds, in order. `count` is a power of two.
-pub fn lanes_of_mixed(index: u16, count: u16, block: u16, lanes: u16) -> impl Iterator<Item = u16> {
+pub fn lanes_of_interleaved(
+    index: u16,
+    count: u16,
+    block: u16,
+    lanes: u16,
+) -> impl Iterator<Item = u16> {
     let share = block / count;
     let starts = (index * share..lanes).step_by(block.into());
     starts.flat_map(move |start| start..start + share)

@@ -9,7 +9,7 @@ use smallvec::smallvec;
 
 use super::Widener;
 use super::forms::{On, Values};
-use super::places::Place;
+use super::mem_ref::MemRef;
 use crate::analysis::Step;
 
 /// The most operations that are looked through to tell whether an address creeps.
@@ -28,35 +28,35 @@ impl Widener<'_> {
     /// are likely to be.
     pub(super) fn load_through_windows(
         &mut self,
-        place: Place,
+        mem: MemRef,
         on: On,
         otherwise: impl FnOnce(&mut Self) -> Values,
     ) -> Option<Values> {
-        let (bytes, lanes) = (self.element_bytes(place.ty), self.window_lanes());
-        let whole = bytes * i64::from(place.ty.lanes);
-        let is_element = !place.ty.is_vector() && bytes <= i64::from(place.access.align.min(4));
+        let (bytes, lanes) = (self.element_bytes(mem.ty), self.window_lanes());
+        let whole = bytes * i64::from(mem.ty.lanes);
+        let is_element = !mem.ty.is_vector() && bytes <= i64::from(mem.access.align.min(4));
         let is_bytes = whole <= 8 && bytes <= 4 && self.target.has(Features::AVX512_ICELAKE);
         let fits = (is_element || is_bytes)
             && self.gang.lanes >= lanes
-            && self.provenance.is_near(place.pointer)
-            && self.has_masked_access(place.ty);
-        if !fits || !self.creeps(place.pointer, &mut { MAX_SEARCH }) {
+            && self.provenance.is_near(mem.pointer)
+            && self.has_masked_access(mem.ty);
+        if !fits || !self.rises_slowly(mem.pointer, &mut { MAX_SEARCH }) {
             return None;
         }
         let mut is_unmoved = self.b.int(Type::BOOL.with_lanes(self.gang.lanes), 1);
-        let (place, indices, shift) = match on {
+        let (mem, indices, shift) = match on {
             On::All => {
-                let (index, shift) = self.moving_part(place.pointer)?;
-                (place, self.vector(index, place.row), shift)
+                let (index, shift) = self.moving_part(mem.pointer)?;
+                (mem, self.vector(index, mem.row), shift)
             }
             _ => {
-                let (start, offsets) = self.clamped(place)?;
+                let (start, offsets) = self.clamped(mem)?;
                 // A lane that is on may reach past the end, as `vload4` of the last RGB pixel does.
-                let wanted = self.offsets_from_start(place)?;
+                let wanted = self.offsets_from_start(mem)?;
                 let is_same = self.b.compare(Comparison::Eq, offsets, wanted);
                 let mask = self.mask_vector(on);
                 is_unmoved = self.b.select(mask, is_same, is_unmoved);
-                (Place { redirected: Some((start, offsets)), ..place }, offsets, 0)
+                (MemRef { redirected: Some((start, offsets)), ..mem }, offsets, 0)
             }
         };
 
@@ -77,18 +77,18 @@ impl Widener<'_> {
             let parts = all.step_by(lanes.into()).map(|start| {
                 let [distances, spans] =
                     [distances, spans].map(|whole| this.b.shuffle(&[whole], start..start + lanes));
-                let address = this.address(place, start, 0);
+                let address = this.address(mem, start, 0);
                 match bytes {
-                    _ if !is_element => this.pick_bytes(place, address, distances, spans),
-                    4 => smallvec![this.pick_words(place, address, distances, spans)],
-                    _ => smallvec![this.pick_narrow(place, address, distances, spans)],
+                    _ if !is_element => this.pick_bytes(mem, address, distances, spans),
+                    4 => smallvec![this.pick_words(mem, address, distances, spans)],
+                    _ => smallvec![this.pick_narrow(mem, address, distances, spans)],
                 }
             });
             let parts: Vec<Values> = parts.collect();
             let join = |component: usize| {
                 this.b.concat(&parts.iter().map(|it| it[component]).collect::<Values>())
             };
-            (0..place.ty.lanes.into()).map(join).collect()
+            (0..mem.ty.lanes.into()).map(join).collect()
         };
         Some(self.either(holds, through_windows, otherwise))
     }
@@ -115,27 +115,21 @@ impl Widener<'_> {
     }
 
     /// The register at `skip` bytes from `address`, as far as it is within `spans` of that.
-    fn load_window(&mut self, place: Place, address: Value, skip: u64, spans: Value) -> Value {
-        let (ty, bytes) = (self.b.ty(spans), self.element_bytes(place.ty) as u64);
-        let places: Vec<_> = (0..ty.lanes.into()).map(|lane: u64| skip + lane * bytes).collect();
-        let places = self.b.function.constant_lanes(ty.element(), &places);
-        let mask = self.b.compare(Comparison::Ule, places, spans);
+    fn load_window(&mut self, mem: MemRef, address: Value, skip: u64, spans: Value) -> Value {
+        let (ty, bytes) = (self.b.ty(spans), self.element_bytes(mem.ty) as u64);
+        let positions: Vec<_> = (0..ty.lanes.into()).map(|lane: u64| skip + lane * bytes).collect();
+        let positions = self.b.function.constant_lanes(ty.element(), &positions);
+        let mask = self.b.compare(Comparison::Ule, positions, spans);
         let address = self.b.ptr_add_imm(address, skip as i64);
-        let load = Op::MaskedLoad(self.piece_access(place));
-        self.b.emit(load, place.ty.with_lanes(ty.lanes), &[address, mask])
+        let load = Op::MaskedLoad(self.piece_access(mem));
+        self.b.emit(load, mem.ty.with_lanes(ty.lanes), &[address, mask])
     }
 
-    fn pick_words(
-        &mut self,
-        place: Place,
-        address: Value,
-        distances: Value,
-        spans: Value,
-    ) -> Value {
+    fn pick_words(&mut self, mem: MemRef, address: Value, distances: Value, spans: Value) -> Value {
         let register = u64::from(self.target.vector_bytes());
         let indices = self.b.binary_imm(BinaryOp::Lshr, distances, 2);
         let [low, high] = [0, register].map(|skip| {
-            let window = self.load_window(place, address, skip, spans);
+            let window = self.load_window(mem, address, skip, spans);
             self.b.emit(Op::Permute, self.b.ty(window), &[window, indices])
         });
         let is_low = self.b.compare_imm(Comparison::Ult, distances, register as i64);
@@ -145,41 +139,41 @@ impl Widener<'_> {
     /// Permutes the words that hold the lanes, and shifts each lane to the bottom of its word.
     fn pick_narrow(
         &mut self,
-        place: Place,
+        mem: MemRef,
         address: Value,
         distances: Value,
         spans: Value,
     ) -> Value {
-        let (words, bits) = (self.b.ty(distances), Type::int(place.ty.bits()));
+        let (words, bits) = (self.b.ty(distances), Type::int(mem.ty.bits()));
         let span = self.b.extract(spans, 0);
         let span = self.b.resize(span, bits, false);
         let spans = self.b.splat(span, words.lanes * (32 / bits.bits()) as u16);
-        let window = self.load_window(place, address, 0, spans);
+        let window = self.load_window(mem, address, 0, spans);
         let window = self.b.cast(CastOp::Bitcast, window, words);
         let indices = self.b.binary_imm(BinaryOp::Lshr, distances, 2);
         let picked = self.b.emit(Op::Permute, words, &[window, indices]);
         let counts = self.b.binary_imm(BinaryOp::Shl, distances, 3);
         let shifted = self.b.binary(BinaryOp::Lshr, picked, counts);
-        self.unpack(shifted, place.ty)[0]
+        self.unpack(shifted, mem.ty)[0]
     }
 
     /// Gives each lane two words of bytes from any position, and takes its components out of them.
     fn pick_bytes(
         &mut self,
-        place: Place,
+        mem: MemRef,
         address: Value,
         distances: Value,
         spans: Value,
     ) -> Values {
-        let (words, bits) = (self.b.ty(distances), Type::int(place.ty.bits()));
+        let (words, bits) = (self.b.ty(distances), Type::int(mem.ty.bits()));
         let bytes = Type::I8.with_lanes(8 * words.lanes);
         let span = self.b.extract(spans, 0);
-        let last = self.b.binary_imm(BinaryOp::Add, span, i64::from(place.ty.bytes(64)) - 1);
+        let last = self.b.binary_imm(BinaryOp::Add, span, i64::from(mem.ty.bytes(64)) - 1);
         let last = self.b.resize(last, Type::I8, false);
         let last = self.b.splat(last, bytes.lanes);
-        let places =
+        let positions =
             self.b.function.constant_lanes(Type::I8, &Vec::from_iter(0..bytes.lanes.into()));
-        let mask = self.b.compare(Comparison::Ule, places, last);
+        let mask = self.b.compare(Comparison::Ule, positions, last);
         let window = self.b.emit(Op::MaskedLoad(Access::aligned(1)), bytes, &[address, mask]);
 
         let repeated = self.b.binary_imm(BinaryOp::Mul, distances, 0x0101_0101);
@@ -195,13 +189,13 @@ impl Widener<'_> {
             let first = (position / 32) as u16 * words.lanes;
             let word = self.b.shuffle(&[picked], first..first + words.lanes);
             let shifted = self.b.binary_imm(BinaryOp::Lshr, word, (position % 32).into());
-            self.unpack(shifted, place.ty.element())[0]
+            self.unpack(shifted, mem.ty.element())[0]
         };
-        (0..place.ty.lanes).map(component).collect()
+        (0..mem.ty.lanes).map(component).collect()
     }
 
     /// Whether `value` is made from the ids by steps that keep neighbours in order and close.
-    fn creeps(&self, value: Value, budget: &mut u32) -> bool {
+    fn rises_slowly(&self, value: Value, budget: &mut u32) -> bool {
         use BinaryOp::*;
         use CastOp::*;
         match self.shapes.shape(value).lanes {
@@ -231,6 +225,6 @@ impl Widener<'_> {
             return is_gentle;
         }
         let operands = &inst.args[usize::from(inst.op == Op::Select)..];
-        is_gentle && operands.iter().all(|&operand| self.creeps(operand, budget))
+        is_gentle && operands.iter().all(|&operand| self.rises_slowly(operand, budget))
     }
 }

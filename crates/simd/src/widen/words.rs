@@ -7,7 +7,7 @@ use manylane_ir::{Access, BinaryOp, CastOp, Op, Type, Value};
 
 use super::Widener;
 use super::forms::{On, Values};
-use super::places::Place;
+use super::mem_ref::MemRef;
 
 impl Widener<'_> {
     /// The runs of components that each lane moves at once, where it has accesses of its own.
@@ -63,9 +63,9 @@ impl Widener<'_> {
     }
 
     /// Loads vectors of up to eight bytes with one gather, where the machine has a fast one.
-    pub(super) fn gather_as_words(&mut self, place: Place, on: On) -> Option<Values> {
-        let bytes = self.element_bytes(place.ty) as u32 * u32::from(place.ty.lanes);
-        if !place.ty.is_vector() || bytes > 8 || !self.tuning.has_fast_gather {
+    pub(super) fn gather_as_words(&mut self, mem: MemRef, on: On) -> Option<Values> {
+        let bytes = self.element_bytes(mem.ty) as u32 * u32::from(mem.ty.lanes);
+        if !mem.ty.is_vector() || bytes > 8 || !self.tuning.has_fast_gather {
             return None;
         }
         let size = bytes.next_power_of_two().max(4);
@@ -75,14 +75,14 @@ impl Widener<'_> {
             this.b.emit(Op::Gather(access), ty, &[addresses, mask])
         };
         if size == bytes {
-            let addresses = self.addresses(place, 0);
+            let addresses = self.addresses(mem, 0);
             let words = gather(self, addresses);
-            return Some(self.unpack(words, place.ty));
+            return Some(self.unpack(words, mem.ty));
         }
         // A word that would reach past the object's end is read from earlier, and shifted.
-        let word = Place { ty: Type::I8.with_lanes(size as u16), ..place };
+        let word = MemRef { ty: Type::I8.with_lanes(size as u16), ..mem };
         let (start, last) = self.room_for(word)?;
-        let offsets = self.offsets_from_start(place)?;
+        let offsets = self.offsets_from_start(mem)?;
         let earlier = self.b.binary_imm(BinaryOp::Smin, offsets, last);
         let addresses = self.b.ptr_add(start, earlier);
         let words = gather(self, addresses);
@@ -90,6 +90,6 @@ impl Widener<'_> {
         let skipped = self.b.binary_imm(BinaryOp::Shl, skipped, 3);
         let skipped = self.b.resize(skipped, ty.element(), false);
         let words = self.b.binary(BinaryOp::Lshr, words, skipped);
-        Some(self.unpack(words, place.ty))
+        Some(self.unpack(words, mem.ty))
     }
 }

@@ -5,10 +5,10 @@ use manylane_ir::{Block, CastOp, Function, Op, Type, Value};
 use super::stencils::first_of_run;
 use crate::isa::hexagon::{halves, instruction, is_native, permute_pair, suffix};
 use crate::lower::function::Lowering;
-use crate::lower::shapes::{Shape, Shapes};
+use crate::lower::repr::{Repr, Reprs};
 use crate::registers::{Emitter, Parts, Reg};
 
-impl Shape {
+impl Repr {
     /// Which lane is at this place in the parts.
     pub fn lane_at(self, place: usize) -> usize {
         let (lanes, deal) = (usize::from(self.part_lanes), usize::from(self.deal));
@@ -17,7 +17,7 @@ impl Shape {
     }
 }
 
-impl Shapes {
+impl Reprs {
     pub fn choose_deals(&mut self, e: &Emitter, function: &Function, order: &[Block]) {
         // Any choice is correct, and two rounds carry a deal around a loop.
         for &block in order.iter().chain(order) {
@@ -50,7 +50,7 @@ impl Shapes {
     }
 
     fn raise_deal(&mut self, e: &Emitter, function: &Function, value: Value, deal: u16) {
-        let Shape { held, part_lanes, .. } = self.of(e, function, value);
+        let Repr { held, part_lanes, .. } = self.of(e, function, value);
         // A deal is what widening from bytes can have made, so that narrowing can undo it.
         if is_native(e, held)
             && held.lanes.is_multiple_of(part_lanes * deal.max(1))
@@ -98,8 +98,8 @@ pub fn merge_lanes<'a, const OUTPUTS: usize>(
 }
 
 impl<'a> Lowering<'a, '_> {
-    /// Takes parts from one shape to another, either of which is dealt.
-    pub fn deal_again(&self, parts: &[Reg<'a>], from: Shape, to: Shape) -> Parts<'a> {
+    /// Takes parts from one representation to another, either of which is dealt.
+    pub fn deal_again(&self, parts: &[Reg<'a>], from: Repr, to: Repr) -> Parts<'a> {
         let permute = |name, low, high| permute_pair(self.e, name, [low, high]);
         let is_alike = (from.held, from.part_lanes) == (to.held, to.part_lanes);
         let (mut parts, mut deal) = (Parts::from(parts), from.deal);
@@ -107,7 +107,7 @@ impl<'a> Lowering<'a, '_> {
             parts = merge_lanes(&parts, deal, |even, odd| permute("vshuffvdd", even, odd));
             deal /= 2;
         }
-        parts = self.reshape(&parts, to);
+        parts = self.in_repr(&parts, to);
         while deal < to.deal {
             parts =
                 split_lanes(&parts, deal, 2, |at| permute("vdealvdd", parts[at[0]], parts[at[1]]));
@@ -116,16 +116,16 @@ impl<'a> Lowering<'a, '_> {
         parts
     }
 
-    /// The shape in which `narrow` is widened to `wide` without moving a lane.
-    pub fn shape_before_widening(&self, narrow: Value, wide: Shape) -> Option<Shape> {
-        let shape = self.shape(narrow);
-        let deal = wide.deal * wide.part_lanes / shape.part_lanes;
-        (deal > 0 && is_native(self.e, shape.held)).then_some(Shape { deal, ..shape })
+    /// The representation in which `narrow` is widened to `wide` without moving a lane.
+    pub fn repr_before_widening(&self, narrow: Value, wide: Repr) -> Option<Repr> {
+        let repr = self.repr(narrow);
+        let deal = wide.deal * wide.part_lanes / repr.part_lanes;
+        (deal > 0 && is_native(self.e, repr.held)).then_some(Repr { deal, ..repr })
     }
 
-    pub fn widen(&self, narrow: Value, signed: bool, wide: Shape) -> Parts<'a> {
+    pub fn widen(&self, narrow: Value, signed: bool, wide: Repr) -> Parts<'a> {
         let e = self.e;
-        let from = self.shape_before_widening(narrow, wide).expect("the deal came from widening");
+        let from = self.repr_before_widening(narrow, wide).expect("the deal came from widening");
         let (mut parts, mut deal) = (self.get(narrow, from), from.deal);
         while deal < wide.deal {
             let ty = parts[0].ty;

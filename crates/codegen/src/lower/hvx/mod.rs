@@ -17,13 +17,13 @@ use manylane_ir::{BinaryOp, CastOp, Op, Value};
 
 pub use self::align::Alignments;
 use super::function::Lowering;
-use super::shapes::Shape;
+use super::repr::Repr;
 use crate::isa::hexagon::is_native;
 use crate::registers::Parts;
 
 impl<'a> Lowering<'a, '_> {
     /// `None` leaves the instruction to the usual lowering.
-    pub fn hvx_instruction(&self, value: Value, shape: Shape) -> Option<Parts<'a>> {
+    pub fn hvx_instruction(&self, value: Value, repr: Repr) -> Option<Parts<'a>> {
         use BinaryOp::{Add, Mul, Shl, Sub};
         use CastOp::*;
         let inst = &self.function[value];
@@ -38,22 +38,22 @@ impl<'a> Lowering<'a, '_> {
             return None;
         }
         match inst.op {
-            Op::Binary(Add | Sub | Mul | Shl) => self.sum(value, shape),
-            Op::Cast(op @ (Sext | Zext)) if self.ty(inst.args[0]).is_int() && shape.deal > 1 => {
-                Some(self.widen(inst.args[0], op == Sext, shape))
+            Op::Binary(Add | Sub | Mul | Shl) => self.sum(value, repr),
+            Op::Cast(op @ (Sext | Zext)) if self.ty(inst.args[0]).is_int() && repr.deal > 1 => {
+                Some(self.widen(inst.args[0], op == Sext, repr))
             }
             Op::Cast(op @ (Trunc | SatSigned | SatUnsigned | SatSignedToUnsigned)) => {
-                self.narrow(op, inst.args[0], shape)
+                self.narrow(op, inst.args[0], repr)
             }
-            Op::Load(access) if !access.volatile => self.slide(inst.args[0], shape).or_else(|| {
-                Some(self.load(self.vector_address(inst.args[0], 0), shape, improved(access)))
+            Op::Load(access) if !access.volatile => self.slide(inst.args[0], repr).or_else(|| {
+                Some(self.load(self.vector_address(inst.args[0], 0), repr, improved(access)))
             }),
             Op::Shuffle(_) => Some(self.shift_lanes(
                 &inst.args,
                 stencils::first_of_run(self.function, value)?,
-                shape,
+                repr,
             )),
-            Op::Permute => self.look_up(inst.args[0], inst.args[1], shape),
+            Op::Permute => self.look_up(inst.args[0], inst.args[1], repr),
             _ => None,
         }
     }

@@ -6,7 +6,7 @@ use manylane_ir::{BinaryOp, Op, Type, Value};
 use super::deal::merge_lanes;
 use crate::isa::hexagon::instruction;
 use crate::lower::function::Lowering;
-use crate::lower::shapes::Shape;
+use crate::lower::repr::Repr;
 use crate::registers::{Parts, Reg};
 
 /// The instruction that halves lanes of this width after shifting them right.
@@ -25,13 +25,13 @@ fn shifting(op: CastOp, shift: BinaryOp, bits: u32) -> Option<&'static str> {
 }
 
 impl<'a> Lowering<'a, '_> {
-    pub fn narrow(&self, op: CastOp, wide: Value, to: Shape) -> Option<Parts<'a>> {
-        let from = self.own_shape(wide);
+    pub fn narrow(&self, op: CastOp, wide: Value, to: Repr) -> Option<Parts<'a>> {
+        let from = self.own_repr(wide);
         let factor = to.part_lanes / from.part_lanes;
         if from.deal == 1 || from.deal < factor {
             return None;
         }
-        let from = Shape { deal: to.deal * factor, ..from };
+        let from = Repr { deal: to.deal * factor, ..from };
         // Of two steps, the first must keep the sign for the second to see.
         let first_op = if factor > 2 && op == SatSignedToUnsigned { SatSigned } else { op };
 

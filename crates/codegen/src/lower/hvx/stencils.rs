@@ -6,7 +6,7 @@ use manylane_ir::{Access, Function, Op, Type, Value};
 use super::align::Alignments;
 use crate::isa::hexagon::{REGISTER_BYTES, instruction};
 use crate::lower::function::Lowering;
-use crate::lower::shapes::Shape;
+use crate::lower::repr::Repr;
 use crate::registers::{Emitter, Parts, Reg};
 
 /// Accesses no further apart than this share a pointer.
@@ -49,7 +49,7 @@ impl<'a> Lowering<'a, '_> {
 
     /// A load that overlaps another, as windows on aligned ones, which LLVM will merge. Each of
     /// those holds a byte that is wanted, so it is in a page that may be read.
-    pub fn slide(&self, address: Value, shape: Shape) -> Option<Parts<'a>> {
+    pub fn slide(&self, address: Value, repr: Repr) -> Option<Parts<'a>> {
         let (e, size) = (self.e, i64::from(REGISTER_BYTES));
         let (phase, (root, offset)) =
             (self.alignments.phase(address)?, constant_offset(self.function, address));
@@ -58,20 +58,20 @@ impl<'a> Lowering<'a, '_> {
         if overlapping.count() < 2 {
             return None;
         }
-        let ty = shape.held.with_lanes(shape.part_lanes);
+        let ty = repr.held.with_lanes(repr.part_lanes);
         let aligned = |part: i64| {
             let pointer = self.vector_address(address, part * size - i64::from(phase));
             self.load_part(ty, pointer, Access::aligned(REGISTER_BYTES))
         };
         let window = |(part, _)| window(e, phase, |next| aligned(part + i64::from(next)));
-        Some((0..).zip(shape.parts()).map(window).collect())
+        Some((0..).zip(repr.parts()).map(window).collect())
     }
 
     /// A shuffle that takes consecutive lanes from `first` on. Dealt lanes stay dealt, and those
     /// parts that only change places cost nothing.
-    pub fn shift_lanes(&self, sources: &[Value], first: usize, shape: Shape) -> Parts<'a> {
-        let parts: Parts = sources.iter().flat_map(|&source| self.get(source, shape)).collect();
-        let (deal, lanes) = (usize::from(shape.deal), usize::from(shape.part_lanes));
+    pub fn shift_lanes(&self, sources: &[Value], first: usize, repr: Repr) -> Parts<'a> {
+        let parts: Parts = sources.iter().flat_map(|&source| self.get(source, repr)).collect();
+        let (deal, lanes) = (usize::from(repr.deal), usize::from(repr.part_lanes));
         let part = |(at, ty): (usize, Type)| {
             let (hand, lane) =
                 ((first + at % deal) % deal, (first + at % deal) / deal + at / deal * lanes);
@@ -81,7 +81,7 @@ impl<'a> Lowering<'a, '_> {
             };
             window(self.e, (lane % lanes) as u32 * self.e.bytes(ty.element()), source)
         };
-        shape.parts().enumerate().map(part).collect()
+        repr.parts().enumerate().map(part).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use manylane_ir::{CastOp, Op, Type, Value};
 use super::deal::split_lanes;
 use crate::isa::hexagon::{halves, instruction, pair, suffix};
 use crate::lower::function::Lowering;
-use crate::lower::shapes::Shape;
+use crate::lower::repr::Repr;
 use crate::registers::{Parts, Reg};
 
 /// Keeps the work on a long chain of sums linear.
@@ -47,20 +47,20 @@ fn bytes(first: i64, second: i64) -> Option<u32> {
 }
 
 impl<'a> Lowering<'a, '_> {
-    pub fn sum(&self, value: Value, shape: Shape) -> Option<Parts<'a>> {
-        let mut terms = self.terms(value, shape)?;
+    pub fn sum(&self, value: Value, repr: Repr) -> Option<Parts<'a>> {
+        let mut terms = self.terms(value, repr)?;
         let steps = self.steps(&mut terms);
         if steps.is_empty() && terms.wide.iter().all(|&(_, factor)| factor == 1 || factor == -1) {
             return None;
         }
         // A plain term starts the sum for nothing.
         let start = terms.wide.iter().position(|&(_, factor)| factor == 1);
-        let mut total = start.map(|start| self.get(terms.wide.remove(start).0, shape));
+        let mut total = start.map(|start| self.get(terms.wide.remove(start).0, repr));
         if !steps.is_empty() {
-            total = Some(self.accumulate(&steps, total, shape));
+            total = Some(self.accumulate(&steps, total, repr));
         }
         for (term, factor) in terms.wide {
-            let term = self.get(term, shape).into_iter().enumerate();
+            let term = self.get(term, repr).into_iter().enumerate();
             total = Some(
                 term.map(|(part, term)| {
                     self.add_multiple(total.as_ref().map(|total| total[part]), term, factor)
@@ -72,14 +72,14 @@ impl<'a> Lowering<'a, '_> {
     }
 
     /// `None` if the value is its own only term.
-    fn terms(&self, root: Value, shape: Shape) -> Option<Terms> {
-        let (function, ty) = (self.function, shape.held);
+    fn terms(&self, root: Value, repr: Repr) -> Option<Terms> {
+        let (function, ty) = (self.function, repr.held);
         let as_narrow = |value: Value| match function[value] {
             manylane_ir::Inst {
                 op: Op::Cast(op @ (CastOp::Sext | CastOp::Zext)),
                 ref args,
                 ..
-            } if shape.deal > 1 && 2 * self.ty(args[0]).bits() == ty.bits() => {
+            } if repr.deal > 1 && 2 * self.ty(args[0]).bits() == ty.bits() => {
                 Some(Narrow { value: args[0], signed: op == CastOp::Sext })
             }
             _ => None,
@@ -93,7 +93,7 @@ impl<'a> Lowering<'a, '_> {
             let is_free =
                 || matches!(inst.op, Op::Binary(Mul | Shl)) && as_narrow(inst.args[0]).is_some();
             let may_open = value == root
-                || step < MOST_STEPS && (self.shapes.use_counts[value] == 1 || is_free());
+                || step < MOST_STEPS && (self.reprs.use_counts[value] == 1 || is_free());
             match inst.op {
                 Op::Binary(op @ (Add | Sub)) if may_open => {
                     let second = if op == Sub { factor.wrapping_neg() } else { factor };
@@ -189,13 +189,12 @@ impl<'a> Lowering<'a, '_> {
     }
 
     /// The sum stays in its pair of registers from step to step.
-    fn accumulate(&self, steps: &[Step], start: Option<Parts<'a>>, shape: Shape) -> Parts<'a> {
+    fn accumulate(&self, steps: &[Step], start: Option<Parts<'a>>, repr: Repr) -> Parts<'a> {
         let e = self.e;
-        let narrow =
-            self.shape_before_widening(steps[0].values[0], shape).expect("the sum is dealt");
+        let narrow = self.repr_before_widening(steps[0].values[0], repr).expect("the sum is dealt");
         let get = |step: &Step| step.values.iter().map(|&value| self.get(value, narrow)).collect();
         let values: Vec<Vec<Parts>> = steps.iter().map(get).collect();
-        let (deal, ty) = (usize::from(narrow.deal), shape.held.with_lanes(narrow.part_lanes));
+        let (deal, ty) = (usize::from(narrow.deal), repr.held.with_lanes(narrow.part_lanes));
         split_lanes(&values[0][0], narrow.deal, 1, |at| {
             let even = at[0] / deal * 2 * deal + at[0] % deal;
             let start = start.as_ref().map(|start| pair(e, [start[even], start[even + deal]]));

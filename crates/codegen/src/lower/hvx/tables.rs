@@ -5,20 +5,20 @@ use manylane_ir::{BinaryOp, CastOp, Op, Type, Value};
 
 use crate::isa::hexagon::{REGISTER_BYTES, look_up, permute_pair};
 use crate::lower::function::Lowering;
-use crate::lower::shapes::Shape;
+use crate::lower::repr::Repr;
 use crate::registers::{Parts, Reg};
 
 const BYTES: Type = Type::I8.with_lanes(REGISTER_BYTES as u16);
 
 impl<'a> Lowering<'a, '_> {
     /// A `Permute`.
-    pub fn look_up(&self, table: Value, indices: Value, shape: Shape) -> Option<Parts<'a>> {
-        let (e, entries) = (self.e, shape.held.lanes);
-        if entries > 256 || !shape.held.is_int() {
+    pub fn look_up(&self, table: Value, indices: Value, repr: Repr) -> Option<Parts<'a>> {
+        let (e, entries) = (self.e, repr.held.lanes);
+        if entries > 256 || !repr.held.is_int() {
             return None;
         }
         let as_bytes = |part| e.bitcast(part, BYTES);
-        let (size, parts) = (e.bytes(shape.held.element()) as usize, self.get(table, shape));
+        let (size, parts) = (e.bytes(repr.held.element()) as usize, self.get(table, repr));
         let repeated: Parts =
             parts.iter().copied().map(as_bytes).cycle().take(parts.len().max(size)).collect();
         // For each 128 entries, a register for each byte.
@@ -36,8 +36,7 @@ impl<'a> Lowering<'a, '_> {
         });
         let found: Parts = found.collect();
         Some(
-            shape
-                .parts()
+            repr.parts()
                 .zip(found.into_iter().cycle())
                 .map(|(ty, part)| e.bitcast(part, ty))
                 .collect(),

@@ -1,8 +1,8 @@
-//! Makes the plan: the space, then the dimension for lanes, then the gang.
+//! Makes the plan: the domain, then the dimension for lanes, then the gang.
 
 use manylane_ir::{AddressSpace, Function, Op, Query, Scope, Type};
 
-use super::{Plan, Space, Trial, cost, sizing, tangle};
+use super::{Domain, Estimate, Plan, complexity, cost, sizing};
 use crate::gang::Setting;
 use crate::kernel::regions::{capacity, is_cut};
 use crate::{CACHE_LINE, Effort, Error, Gang, Options, prepare};
@@ -18,18 +18,18 @@ const WHOLE_BIAS: f32 = 0.75;
 
 /// What a kernel does that limits the choice.
 #[derive(Default)]
-struct Needs {
+struct Requirements {
     groups: bool,
     barriers: bool,
     sub_groups: bool,
     vectors: bool,
 }
 
-impl Needs {
-    fn of(function: &Function) -> Needs {
+impl Requirements {
+    fn of(function: &Function) -> Requirements {
         let is_local = |ty: Type| ty.space() == Some(AddressSpace::Local);
         let groups = function.params().iter().any(|&param| is_local(function.ty(param)));
-        let mut needs = Needs { groups, ..Needs::default() };
+        let mut needs = Requirements { groups, ..Requirements::default() };
         for inst in function.instructions().map(|value| &function[value]) {
             needs.barriers |= is_cut(&inst.op);
             needs.sub_groups |= matches!(
@@ -57,19 +57,19 @@ pub fn choose(
     options: &Options,
     runs_alone: bool,
 ) -> Result<(Function, Plan), Error> {
-    let tangle = tangle::tangle(&kernel);
-    if tangle <= tangle::MOST_FOR_LANES && !runs_alone {
+    let pending = complexity::pending_masks(&kernel);
+    if pending <= complexity::MOST_FOR_LANES && !runs_alone {
         return Ok(by_cost(kernel, setting, options));
     }
-    let needs = Needs::of(&kernel);
-    if (needs.barriers || needs.sub_groups) && tangle > tangle::MOST_FOR_GROUPS {
-        return Err(Error::TooTangled);
+    let needs = Requirements::of(&kernel);
+    if (needs.barriers || needs.sub_groups) && pending > complexity::MOST_FOR_GROUPS {
+        return Err(Error::TooManyCrossingJumps);
     }
     if needs.sub_groups {
         return Ok(by_cost(kernel, setting, options));
     }
     let plan = Plan {
-        space: choose_space(&needs, setting),
+        domain: choose_domain(&needs, setting),
         has_barriers: needs.barriers,
         gang: Gang { lanes: 1, rows: 1 },
         edge_lanes: 1,
@@ -88,7 +88,7 @@ fn index_type(setting: &Setting) -> Type {
 }
 
 fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Function, Plan) {
-    let (needs, facts, native) = (Needs::of(&whole), setting.facts, setting.native_lanes());
+    let (needs, facts, native) = (Requirements::of(&whole), setting.facts, setting.native_lanes());
     let mut split = whole.clone();
     setting.step("expand copies", &mut split, prepare::expand_small_copies);
     let mut whole_bias = WHOLE_BIAS;
@@ -100,21 +100,22 @@ fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Functi
         }
         setting.clean_up(&mut whole);
     }
-    let planar = prepare::in_planes(&split, setting);
+    let rearranged = prepare::as_struct_of_arrays(&split, setting);
     setting.simplify_addresses(&mut split);
 
-    let space = choose_space(&needs, setting);
-    let lengths = lengths_of(space, setting);
-    let (axes, mut trial) = choose_axes(&split, space, lengths, setting);
-    if let Some(mut planar) = planar {
-        setting.simplify_addresses(&mut planar);
-        let other = Trial::new(&planar, setting, [axes[0], axes[1]]);
-        if other.costs.in_gang < trial.costs.in_gang {
-            (split, trial) = (planar, other);
+    let domain = choose_domain(&needs, setting);
+    let lengths = lengths_of(domain, setting);
+    let (axes, mut estimate) = choose_axes(&split, domain, lengths, setting);
+    if let Some(mut rearranged) = rearranged {
+        setting.simplify_addresses(&mut rearranged);
+        let other = Estimate::new(&rearranged, setting, [axes[0], axes[1]]);
+        if other.costs.in_gang < estimate.costs.in_gang {
+            (split, estimate) = (rearranged, other);
         }
     }
     let [width, height] = [0, 1].map(|axis| lengths[usize::from(axes[axis])]);
-    let is_short_loop = trial.traits.carried.is_some() && trial.traits.instructions <= SHORT_KERNEL;
+    let is_short_loop =
+        estimate.metrics.carried.is_some() && estimate.metrics.instructions <= SHORT_KERNEL;
     let is_full = options.effort == Effort::Full || is_short_loop;
 
     let (plain, has_lines) = (Gang { lanes: native, rows: 1 }, height != Some(1));
@@ -124,18 +125,18 @@ fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Functi
         None => {
             let mut gang = match (
                 is_worth_lanes(
-                    &trial,
+                    &estimate,
                     needs.vectors.then(|| cost::whole_cost(&whole, setting) * whole_bias),
                     setting,
                 ),
                 is_full,
             ) {
-                (true, true) => sizing::wide_gang(&trial, has_lines, setting),
+                (true, true) => sizing::wide_gang(&estimate, has_lines, setting),
                 (true, false) => plain,
                 (false, true) if needs.vectors => {
-                    sizing::whole_gang(&whole, &trial, setting.target)
+                    sizing::whole_gang(&whole, &estimate, setting.target)
                 }
-                (false, true) => sizing::scalar_gang(&trial, setting.target),
+                (false, true) => sizing::scalar_gang(&estimate, setting.target),
                 (false, false) => Gang { lanes: 1, rows: 1 },
             };
             // A small range with long loops is better shared among threads than among rows.
@@ -144,8 +145,8 @@ fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Functi
             let is_scarce = |gang: Gang| {
                 items.is_some_and(|items| items < FEWEST_GANGS * u64::from(gang.items()))
             };
-            while space == Space::Grid
-                && trial.traits.carried.is_some()
+            while domain == Domain::Grid
+                && estimate.metrics.carried.is_some()
                 && gang.rows > 1
                 && is_scarce(gang)
             {
@@ -154,19 +155,21 @@ fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Functi
             let room = [width, height].map(|length| length.unwrap_or(u64::MAX));
             let private_bytes = split.slots.values().map(|slot| u64::from(slot.size)).sum();
             let rows_in_registers = setting.target.vector_registers()
-                / trial.traits.carried.unwrap_or(0).saturating_add(2);
+                / estimate.metrics.carried.unwrap_or(0).saturating_add(2);
             sizing::fitted(gang, room, private_bytes, rows_in_registers)
         }
     };
     let mut band = if rows_in_line { 1 } else { gang.rows.into() };
-    if let Some(step) = trial.traits.column_step.filter(|_| space == Space::Grid && !rows_in_line) {
+    if let Some(step) =
+        estimate.metrics.column_step.filter(|_| domain == Domain::Grid && !rows_in_line)
+    {
         band = band.max((CACHE_LINE / step).next_power_of_two());
     }
     // Without narrower registers, a narrower gang of small integers would be scalar.
     let may_narrow = setting.tuning.has_narrow_registers;
-    let is_constant = space == Space::Grid || facts.uniform_groups;
+    let is_constant = domain == Domain::Grid || facts.uniform_groups;
     let plan = Plan {
-        space,
+        domain,
         has_barriers: needs.barriers,
         gang,
         edge_lanes: if may_narrow { gang.lanes.min(native) } else { gang.lanes },
@@ -175,7 +178,7 @@ fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Functi
         band,
         assumes_interior: is_full
             && gang.items() > 1
-            && trial.traits.instructions <= sizing::INSTRUCTION_BUDGET,
+            && estimate.metrics.instructions <= sizing::INSTRUCTION_BUDGET,
         index: index_type(setting),
         lengths: [width, height].map(|length| length.filter(|_| is_constant)),
     };
@@ -184,9 +187,9 @@ fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Functi
         // Scalar code does best with the source's own addresses.
         return (whole, plan);
     }
-    if is_full && !trial.walks.loops.is_empty() {
-        setting.step("unroll walks", &mut split, |split| {
-            for &(header, factor) in &trial.walks.loops {
+    if is_full && !estimate.sequential.loops.is_empty() {
+        setting.step("unroll sequential", &mut split, |split| {
+            for &(header, factor) in &estimate.sequential.loops {
                 manylane_opt::unroll_counted(split, &setting.context(), header, factor);
             }
         });
@@ -196,7 +199,7 @@ fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Functi
     (split, plan)
 }
 
-fn choose_space(needs: &Needs, setting: &Setting) -> Space {
+fn choose_domain(needs: &Requirements, setting: &Setting) -> Domain {
     let facts = setting.facts;
     let wants_line = match facts.local_size {
         None => needs.sub_groups && facts.dimensions != Some(1),
@@ -207,37 +210,37 @@ fn choose_space(needs: &Needs, setting: &Setting) -> Space {
         Some([width, ..]) => width < 4,
     };
     match (needs.groups, wants_line) {
-        (false, _) => Space::Grid,
-        (true, false) => Space::Group,
-        (true, true) => Space::FlatGroup,
+        (false, _) => Domain::Grid,
+        (true, false) => Domain::Group,
+        (true, true) => Domain::FlatGroup,
     }
 }
 
-/// The most work-items along each dimension of a space, where that is known.
-fn lengths_of(space: Space, setting: &Setting) -> [Option<u64>; 3] {
+/// The most work-items along each dimension of a domain, where that is known.
+fn lengths_of(domain: Domain, setting: &Setting) -> [Option<u64>; 3] {
     let facts = setting.facts;
-    [0, 1, 2].map(|dimension| match space {
-        Space::FlatGroup if dimension == 0 => facts.local_size.map(|_| capacity(setting).into()),
-        Space::FlatGroup => Some(1),
+    [0, 1, 2].map(|dimension| match domain {
+        Domain::FlatGroup if dimension == 0 => facts.local_size.map(|_| capacity(setting).into()),
+        Domain::FlatGroup => Some(1),
         _ if facts.dimensions.is_some_and(|count| dimension >= count.into()) => Some(1),
-        Space::Group => facts.local_size.map(|size| size[dimension].into()),
-        Space::Grid => facts.global_size.map(|size| size[dimension]),
+        Domain::Group => facts.local_size.map(|size| size[dimension].into()),
+        Domain::Grid => facts.global_size.map(|size| size[dimension]),
     })
 }
 
 /// Lanes lie along x, unless x is too short or the kernel's neighbours in memory lie along y.
 fn choose_axes(
     kernel: &Function,
-    space: Space,
+    domain: Domain,
     lengths: [Option<u64>; 3],
     setting: &Setting,
-) -> ([u8; 3], Trial) {
-    let straight = Trial::new(kernel, setting, [0, 1]);
+) -> ([u8; 3], Estimate) {
+    let straight = Estimate::new(kernel, setting, [0, 1]);
     let is_short = |axis: usize| lengths[axis].is_some_and(|l| l < setting.native_lanes().into());
     let is_awkward =
-        straight.costs.per_lane_share() > 0.2 || straight.traits.transposed_bytes.is_some();
-    if space == Space::Grid && !is_short(1) && (is_short(0) || is_awkward) {
-        let turned = Trial::new(kernel, setting, [1, 0]);
+        straight.costs.per_lane_share() > 0.2 || straight.metrics.transposed_bytes.is_some();
+    if domain == Domain::Grid && !is_short(1) && (is_short(0) || is_awkward) {
+        let turned = Estimate::new(kernel, setting, [1, 0]);
         // A dimension that the launch may lack is no place for lanes.
         let exists = setting.facts.dimensions.is_some() || lengths[1].is_some();
         if exists && (is_short(0) || turned.costs.in_gang < 0.75 * straight.costs.in_gang) {
@@ -248,9 +251,9 @@ fn choose_axes(
 }
 
 /// `whole` is the cost of the kernel with its own vectors, if it has any.
-fn is_worth_lanes(trial: &Trial, whole: Option<f32>, setting: &Setting) -> bool {
+fn is_worth_lanes(estimate: &Estimate, whole: Option<f32>, setting: &Setting) -> bool {
     // Components that do not fit in registers cost a store and a load each time.
-    let crowding = trial.traits.pressure as f32 / setting.target.vector_registers() as f32;
-    let alone = whole.map_or(trial.costs.alone, |whole| whole / crowding.clamp(1.0, 1.6));
-    trial.costs.in_gang < alone
+    let crowding = estimate.metrics.pressure as f32 / setting.target.vector_registers() as f32;
+    let alone = whole.map_or(estimate.costs.alone, |whole| whole / crowding.clamp(1.0, 1.6));
+    estimate.costs.in_gang < alone
 }

@@ -3,7 +3,7 @@
 use manylane_ir::cfg::Loop;
 use manylane_ir::{BinaryOp, Block, EntitySet, Function, Op, Terminator, UnaryOp, Value};
 
-use super::probe::{BLOCK_BYTES, Probe, Reach, TRIPS, weight, working_type};
+use super::probe::{AccessKind, BLOCK_BYTES, Probe, TRIPS, weight, working_type};
 use crate::analysis::Order;
 use crate::gang::Setting;
 
@@ -59,8 +59,8 @@ pub fn whole_cost(function: &Function, setting: &Setting) -> f32 {
 fn block_costs(probe: &Probe, block: Block, is_masked: bool, setting: &Setting) -> Costs {
     let (function, mut costs) = (&probe.function, Costs::default());
     for value in probe.instructions(block) {
-        let (whole, each_lane) = match probe.reach(value, is_masked) {
-            Some(reach) => access_cost(probe, value, reach, is_masked),
+        let (whole, each_lane) = match probe.access_kind(value, is_masked) {
+            Some(kind) => access_cost(probe, value, kind, is_masked),
             None => vector_cost(probe, value, setting),
         };
         costs.alone += scalar_cost(function, value, setting);
@@ -127,19 +127,19 @@ fn vector_cost(probe: &Probe, value: Value, setting: &Setting) -> (f32, f32) {
 }
 
 /// Like [`vector_cost`], for a load or store.
-fn access_cost(probe: &Probe, value: Value, reach: Reach, is_masked: bool) -> (f32, f32) {
+fn access_cost(probe: &Probe, value: Value, kind: AccessKind, is_masked: bool) -> (f32, f32) {
     let ty = working_type(&probe.function, value);
     let (components, bytes) = (f32::from(ty.lanes), ty.element().bytes(64) as f32);
     let (registers, blocks) = ((bytes / 4.0).max(0.5), components * bytes / BLOCK_BYTES as f32);
     let shuffles = components * registers * (1.0 + components.log2());
-    match reach {
-        Reach::Uniform => (1.0, 0.0),
-        Reach::Contiguous => (registers, 0.0),
-        Reach::Exchange => (2.0 * registers, 0.0),
-        Reach::Transposed => (4.0 * registers, 0.0),
-        Reach::Walk => (f32::from(probe.lanes) * blocks + 2.0 * registers, 0.0),
-        Reach::Close(distance) => (distance as f32 / 2.0 + shuffles, 0.0),
-        Reach::Apart { is_extracted } => {
+    match kind {
+        AccessKind::Uniform => (1.0, 0.0),
+        AccessKind::Contiguous => (registers, 0.0),
+        AccessKind::Butterfly => (2.0 * registers, 0.0),
+        AccessKind::Transposed => (4.0 * registers, 0.0),
+        AccessKind::Sequential => (f32::from(probe.lanes) * blocks + 2.0 * registers, 0.0),
+        AccessKind::Close(distance) => (distance as f32 / 2.0 + shuffles, 0.0),
+        AccessKind::Apart { is_extracted } => {
             let extra = u8::from(is_extracted) + u8::from(is_masked);
             (if ty.is_vector() { shuffles } else { 0.0 }, blocks.ceil() + f32::from(extra))
         }

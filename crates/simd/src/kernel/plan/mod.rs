@@ -1,12 +1,12 @@
 //! Chooses a kernel's gang, and how gangs cover the range.
 
 mod choice;
+mod complexity;
 mod cost;
+mod metrics;
 mod probe;
+mod sequential;
 mod sizing;
-mod tangle;
-mod traits;
-mod walks;
 
 use manylane_ir::{Function, Type};
 
@@ -18,7 +18,7 @@ use crate::gang::Setting;
 
 /// What gangs are laid over.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Space {
+pub enum Domain {
     /// The whole range: the kernel never looks at its group.
     Grid,
     Group,
@@ -27,7 +27,7 @@ pub enum Space {
 }
 
 pub struct Plan {
-    pub space: Space,
+    pub domain: Domain,
     pub has_barriers: bool,
     pub gang: Gang,
     /// The lanes of the one-row gangs that run what whole gangs cannot.
@@ -41,7 +41,7 @@ pub struct Plan {
     pub assumes_interior: bool,
     /// The type of global ids.
     pub index: Type,
-    /// The lengths of the space along the first two axes, if they are always the same.
+    /// The lengths of the domain along the first two axes, if they are always the same.
     lengths: [Option<u64>; 2],
 }
 
@@ -70,15 +70,15 @@ impl Plan {
             .all(|(length, span)| length.is_none_or(|l| l >= span.into()))
     }
 
-    /// Whether most gangs touch an end of the space.
+    /// Whether most gangs touch an end of the domain.
     pub fn has_short_rows(&self) -> bool {
         let is_long = self.lengths[0].is_some_and(|length| length >= 4 * u64::from(self.span()[0]));
-        self.space != Space::Grid && !is_long
+        self.domain != Domain::Grid && !is_long
     }
 
-    /// The type of positions in the space.
+    /// The type of positions in the domain.
     pub fn position_type(&self) -> Type {
-        if self.space == Space::Grid { self.index } else { Type::I32 }
+        if self.domain == Domain::Grid { self.index } else { Type::I32 }
     }
 
     /// How many work-items have private memory at one time.
@@ -90,21 +90,21 @@ impl Plan {
         let mut granule = [1; 3];
         granule[usize::from(self.axes[0])] = self.span()[0];
         granule[usize::from(self.axes[1])] = self.band;
-        (self.space == Space::Grid).then_some(granule)
+        (self.domain == Domain::Grid).then_some(granule)
     }
 }
 
 /// What was learned of a kernel with lanes and rows along two given dimensions.
-struct Trial {
+struct Estimate {
     costs: cost::Costs,
-    traits: traits::Traits,
-    walks: walks::Walks,
+    metrics: metrics::Metrics,
+    sequential: sequential::SequentialLoops,
 }
 
-impl Trial {
-    fn new(kernel: &Function, setting: &Setting, axes: [u8; 2]) -> Trial {
+impl Estimate {
+    fn new(kernel: &Function, setting: &Setting, axes: [u8; 2]) -> Estimate {
         let probe = probe::Probe::new(kernel, setting, axes);
-        let (costs, traits) = (cost::Costs::of(&probe, setting), traits::Traits::of(&probe));
-        Trial { costs, traits, walks: probe.walks }
+        let (costs, metrics) = (cost::Costs::of(&probe, setting), metrics::Metrics::of(&probe));
+        Estimate { costs, metrics, sequential: probe.sequential }
     }
 }

@@ -5,8 +5,8 @@ use manylane_ir::cfg::Loop;
 use manylane_ir::{Block, Function, Op, Type, Value};
 use manylane_target::Target;
 
-use super::walks::{self, Walks};
-use crate::analysis::{Divergence, Order, Rules, Step, View, lane_offsets, path_to_exchange};
+use super::sequential::{self, SequentialLoops};
+use crate::analysis::{Divergence, Order, Rules, Step, View, lane_offsets, path_to_butterfly};
 use crate::edit::is_observed;
 use crate::gang::Setting;
 use crate::widen::{WIDEST_FREE_STRIDE, shuffles_freely};
@@ -25,20 +25,20 @@ pub struct Probe {
     pub order: Order,
     pub shapes: Divergence,
     pub lanes: u16,
-    pub walks: Walks,
+    pub sequential: SequentialLoops,
 }
 
 /// How a gang would make a load or a store.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum AccessKind {
     Uniform,
     Contiguous,
     /// It is the rows that lie side by side.
     Transposed,
     /// Lanes trade places.
-    Exchange,
-    /// See [`walks`].
-    Walk,
+    Butterfly,
+    /// See [`sequential`].
+    Sequential,
     /// Lanes share blocks of memory, and are this many bytes apart.
     Close(u64),
     /// Each lane has its own access, at an address that is affine or must be extracted.
@@ -55,15 +55,23 @@ impl Probe {
         let (order, provenance) = (Order::new(&function), Provenance::new(&function));
         let analyze = |function: &Function, provenance: &Provenance| {
             let rules = setting.rules(gang, View::Planned { across, down }, provenance);
-            Divergence::new(function, &order, Rules { hopeful: true, ..rules })
+            Divergence::new(function, &order, Rules { speculative: true, ..rules })
         };
         let mut shapes = analyze(&function, &provenance);
-        let (size, walks) = (function.values.len(), walks::find(&function, &order, &shapes));
-        prepare::regroup_accesses(&mut function, &order, &shapes, &provenance);
+        let (size, sequential) =
+            (function.values.len(), sequential::find(&function, &order, &shapes));
+        prepare::coalesce_accesses(&mut function, &order, &shapes, &provenance);
         if function.values.len() > size {
             shapes = analyze(&function, &Provenance::new(&function));
         }
-        Probe { target: setting.target.clone(), function, order, shapes, lanes: gang.lanes, walks }
+        Probe {
+            target: setting.target.clone(),
+            function,
+            order,
+            shapes,
+            lanes: gang.lanes,
+            sequential,
+        }
     }
 
     pub fn varies(&self, value: Value) -> bool {
@@ -75,7 +83,7 @@ impl Probe {
     }
 
     /// How a plain load or store reaches memory.
-    pub fn reach(&self, inst: Value, is_masked: bool) -> Option<Reach> {
+    pub fn access_kind(&self, inst: Value, is_masked: bool) -> Option<AccessKind> {
         let function = &self.function;
         let (Op::Load(_) | Op::Store(_)) = function[inst].op else { return None };
         let (pointer, ty) = (function[inst].args[0], working_type(function, inst));
@@ -91,21 +99,23 @@ impl Probe {
         };
         Some(match shape.lanes.stride().map(i64::unsigned_abs) {
             _ if is_observed(function, &function[inst]) => return None,
-            _ if shape.lanes.is_uniform() => Reach::Uniform,
-            Some(distance) if distance == bytes => Reach::Contiguous,
+            _ if shape.lanes.is_uniform() => AccessKind::Uniform,
+            Some(distance) if distance == bytes => AccessKind::Contiguous,
             _ if shape.rows == Step::By(bytes as i64) && !ty.is_vector() && !is_masked => {
-                Reach::Transposed
+                AccessKind::Transposed
             }
-            None if path_to_exchange(function, &self.shapes, self.lanes, pointer, ty).is_some() => {
-                Reach::Exchange
+            None if path_to_butterfly(function, &self.shapes, self.lanes, pointer, ty)
+                .is_some() =>
+            {
+                AccessKind::Butterfly
             }
-            _ if self.walks.accesses.contains(inst) => Reach::Walk,
-            Some(distance) if distance < BLOCK_BYTES => Reach::Close(distance),
-            Some(distance) if is_free(distance) => Reach::Close(distance / 2),
-            None if is_pattern() => Reach::Close(bytes),
+            _ if self.sequential.accesses.contains(inst) => AccessKind::Sequential,
+            Some(distance) if distance < BLOCK_BYTES => AccessKind::Close(distance),
+            Some(distance) if is_free(distance) => AccessKind::Close(distance / 2),
+            None if is_pattern() => AccessKind::Close(bytes),
             _ => {
                 let offset = function[pointer].args.last().copied().unwrap_or(pointer);
-                Reach::Apart { is_extracted: self.varies(pointer) && self.varies(offset) }
+                AccessKind::Apart { is_extracted: self.varies(pointer) && self.varies(offset) }
             }
         })
     }

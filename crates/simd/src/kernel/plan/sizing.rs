@@ -4,7 +4,7 @@ use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{Function, Value};
 use manylane_target::Target;
 
-use super::Trial;
+use super::Estimate;
 use crate::gang::Setting;
 use crate::{CACHE_LINE, Gang};
 
@@ -23,54 +23,54 @@ const TILE: u32 = 8;
 /// More rows than this seldom hide any more latency.
 const USUAL_ROWS: u32 = 4;
 
-/// The gang that suits the code, in a space of any size. `has_lines` says that rows would lie
+/// The gang that suits the code, in a domain of any size. `has_lines` says that rows would lie
 /// along a dimension of their own.
-pub fn wide_gang(trial: &Trial, has_lines: bool, setting: &Setting) -> Gang {
+pub fn wide_gang(estimate: &Estimate, has_lines: bool, setting: &Setting) -> Gang {
     let Setting { target, tuning, .. } = setting;
-    let traits = &trial.traits;
+    let metrics = &estimate.metrics;
     // Narrow data fills its registers; the 32-bit values beside it then take several.
-    let mut registers = traits.narrowest_bytes.map_or(1, |bytes| (4 / bytes).max(1));
-    let shares_loads = traits.rows_share_loads && has_lines && !traits.has_erratic_branch;
+    let mut registers = metrics.narrowest_bytes.map_or(1, |bytes| (4 / bytes).max(1));
+    let shares_loads = metrics.rows_share_loads && has_lines && !metrics.has_erratic_branch;
     // Independent chains of instructions hide one another's latency, which is worth some spills.
     let chains = |registers_each: u32, most: u32| -> u32 {
         1 << (3 * target.vector_registers() / registers_each.max(1)).clamp(1, most).ilog2()
     };
     let mut rows = 1;
-    if !tuning.has_narrow_registers && trial.costs.per_lane_share() > 0.5 {
+    if !tuning.has_narrow_registers && estimate.costs.per_lane_share() > 0.5 {
         // What is done lane by lane is written out for each of its many lanes.
         registers = 1;
-    } else if traits.has_exchange {
+    } else if metrics.has_butterfly {
         // Permutations are cheap only within a register.
         (registers, rows) = (1, USUAL_ROWS);
-    } else if let Some(bytes) = traits.transposed_bytes.filter(|_| has_lines) {
+    } else if let Some(bytes) = metrics.transposed_bytes.filter(|_| has_lines) {
         (registers, rows) = (registers.min(2), (CACHE_LINE / bytes).min(16));
-    } else if !trial.walks.loops.is_empty() {
+    } else if !estimate.sequential.loops.is_empty() {
         // Each lane is a stream of its own, and the cache follows only so many.
         (registers, rows) = (1, if shares_loads { 8 } else { 2 });
-    } else if let Some(carried @ TILE..) = traits.carried.filter(|_| shares_loads) {
+    } else if let Some(carried @ TILE..) = metrics.carried.filter(|_| shares_loads) {
         // The source has its own register tile, and spilling it would undo that.
         rows = 1 << (target.vector_registers() / (carried + 2)).clamp(1, USUAL_ROWS).ilog2();
-    } else if let Some(carried) = traits.carried {
+    } else if let Some(carried) = metrics.carried {
         // A short loop whose rows share loads is a matrix product, and wants a register tile.
-        let is_product = shares_loads && traits.instructions < 16;
+        let is_product = shares_loads && metrics.instructions < 16;
         let chains = if is_product { chains(6 * carried, 16) } else { chains(2 * carried + 6, 4) };
         registers = registers.max(chains / USUAL_ROWS);
         rows = (chains / registers).clamp(1, USUAL_ROWS);
     } else if shares_loads || tuning.runs_in_order() && has_lines {
         // Only independent rows fill the packets of a core that runs in order.
         rows = USUAL_ROWS;
-    } else if traits.instructions > 6 * traits.accesses
+    } else if metrics.instructions > 6 * metrics.accesses
         || !tuning.runs_in_order()
-            && traits.longest_chain >= tuning.look_ahead
-            && trial.costs.per_lane_share() < 0.5
+            && metrics.longest_chain >= tuning.look_ahead
+            && estimate.costs.per_lane_share() < 0.5
     {
-        rows = (chains(traits.pressure + 1, USUAL_ROWS) / registers).max(1);
-    } else if trial.costs.per_lane_share() < 0.5 && traits.pressure < 8 {
+        rows = (chains(metrics.pressure + 1, USUAL_ROWS) / registers).max(1);
+    } else if estimate.costs.per_lane_share() < 0.5 && metrics.pressure < 8 {
         registers = registers.max(2);
         // The rows of a stencil share most of their loads.
-        rows = if has_lines && traits.accesses > 5 { 2 } else { 1 };
+        rows = if has_lines && metrics.accesses > 5 { 2 } else { 1 };
     }
-    while registers * rows > (INSTRUCTION_BUDGET / traits.instructions.max(1)).max(1) {
+    while registers * rows > (INSTRUCTION_BUDGET / metrics.instructions.max(1)).max(1) {
         *(if rows > 1 { &mut rows } else { &mut registers }) /= 2;
     }
     Gang { lanes: (target.vector_bytes() / 4 * registers) as u16, rows: rows as u16 }
@@ -78,40 +78,41 @@ pub fn wide_gang(trial: &Trial, has_lines: bool, setting: &Setting) -> Gang {
 
 /// The gang for code that is not worth spreading across lanes. A loop that carries little still
 /// gains by rows.
-pub fn scalar_gang(trial: &Trial, target: &Target) -> Gang {
-    let traits = &trial.traits;
+pub fn scalar_gang(estimate: &Estimate, target: &Target) -> Gang {
+    let metrics = &estimate.metrics;
     let carries_little = |carried| (1..=2 * target.vector_bytes() / 4).contains(&carried);
-    let is_plain = !traits.has_erratic_branch && traits.instructions < INSTRUCTION_BUDGET;
-    let rows = if is_plain && traits.carried.is_some_and(carries_little) { USUAL_ROWS } else { 1 };
+    let is_plain = !metrics.has_erratic_branch && metrics.instructions < INSTRUCTION_BUDGET;
+    let rows = if is_plain && metrics.carried.is_some_and(carries_little) { USUAL_ROWS } else { 1 };
     // Rows that together fill the cache lines of a column.
-    let filling = traits.column_step.filter(|_| is_plain).map_or(1, |step| CACHE_LINE / step);
+    let filling = metrics.column_step.filter(|_| is_plain).map_or(1, |step| CACHE_LINE / step);
     Gang { lanes: 1, rows: 1 << rows.max(filling.min(USUAL_ROWS)).ilog2() }
 }
 
 /// The gang for code that keeps its own vectors. They fill a register or two, so arithmetic on them
 /// is one chain, and only rows can hide its latency.
-pub fn whole_gang(whole: &Function, trial: &Trial, target: &Target) -> Gang {
-    let traits = &trial.traits;
+pub fn whole_gang(whole: &Function, estimate: &Estimate, target: &Target) -> Gang {
+    let metrics = &estimate.metrics;
     let registers = |inst: &Value| whole.ty(*inst).bytes(64).div_ceil(target.vector_bytes()).max(1);
     let blocks = reverse_postorder(whole).into_iter();
     let sizes: Vec<u32> =
         blocks.map(|block| whole[block].insts.iter().map(registers).sum()).collect();
     let (total, longest) = (sizes.iter().sum::<u32>(), sizes.iter().copied().max().unwrap_or(0));
     // A branch on data matters little beside a long stretch without one.
-    let is_straight = !traits.has_erratic_branch || longest >= LONG_BLOCK;
-    let least = scalar_gang(trial, target);
-    if !is_straight || traits.instructions <= 6 * traits.accesses {
+    let is_straight = !metrics.has_erratic_branch || longest >= LONG_BLOCK;
+    let least = scalar_gang(estimate, target);
+    if !is_straight || metrics.instructions <= 6 * metrics.accesses {
         return least;
     }
-    let live = traits.pressure.div_ceil(target.vector_bytes() / 4) + 1;
+    let live = metrics.pressure.div_ceil(target.vector_bytes() / 4) + 1;
     let fitting =
         (3 * target.vector_registers() / 2 / live).min(2 * INSTRUCTION_BUDGET / total.max(1));
     // Each row is also a stream through memory.
-    let most = if traits.instructions > 64 * traits.accesses { 2 * USUAL_ROWS } else { USUAL_ROWS };
+    let most =
+        if metrics.instructions > 64 * metrics.accesses { 2 * USUAL_ROWS } else { USUAL_ROWS };
     Gang { lanes: 1, rows: least.rows.max(1 << fitting.clamp(1, most).ilog2()) }
 }
 
-/// Shrinks a gang to a space of these lengths, and to the budget for private memory. Also says
+/// Shrinks a gang to a domain of these lengths, and to the budget for private memory. Also says
 /// whether its rows must follow one another along the lanes' dimension.
 pub fn fitted(
     mut gang: Gang,
@@ -124,7 +125,7 @@ pub fn fitted(
         gang.lanes /= 2;
     }
     let in_line = height == 1 || height < gang.rows.into() && width >= gang.items().into();
-    // What a narrow space takes from the lanes, the rows can make up for, while they fit.
+    // What a narrow domain takes from the lanes, the rows can make up for, while they fit.
     gang.rows = gang.rows.max(
         (wanted / u32::from(gang.lanes)).min(USUAL_ROWS).min(1 << rows_in_registers.max(1).ilog2())
             as u16,

@@ -5,7 +5,7 @@
 //! version checks those on entry, returns false if they differ, and otherwise runs without masks
 //! and with plain strides.
 
-mod loose;
+mod anchored;
 mod operations;
 
 use manylane_analysis::Provenance;
@@ -16,7 +16,7 @@ use manylane_ir::{
 };
 use rustc_hash::FxHashMap;
 
-use self::loose::{Loose, slacks};
+use self::anchored::{Anchored, slacks};
 use crate::analysis::{Rules, Shape, View};
 use crate::edit::{address_count, copy_expression, split_block};
 use crate::gang::Setting;
@@ -62,7 +62,7 @@ pub fn assume_interior(
         b: Builder::new(function, Function::ENTRY),
         rules,
         early: SecondaryMap::new(),
-        loose: FxHashMap::default(),
+        anchored: FxHashMap::default(),
         copies: FxHashMap::default(),
         assumptions: Vec::new(),
     };
@@ -83,7 +83,7 @@ pub fn assume_interior(
         let simpler = match early {
             Some(early) if early.is_wide_ranging => interior.simplify(value, early),
             Some(_) => None,
-            None => interior.simplify_loose(value, slacks.get(&value).copied()),
+            None => interior.simplify_anchored(value, slacks.get(&value).copied()),
         };
         if let Some(simpler) = simpler {
             remarks.push(Remark { span, kind: RemarkKind::Interior });
@@ -141,7 +141,7 @@ struct Interior<'a> {
     b: Builder<'a>,
     rules: Rules<'a>,
     early: SecondaryMap<Value, Option<Early>>,
-    loose: FxHashMap<Value, Loose>,
+    anchored: FxHashMap<Value, Anchored>,
     /// The check's own copies of early values.
     copies: FxHashMap<Value, Value>,
     /// Booleans that are the same along each row.

@@ -3,7 +3,7 @@
 use manylane_ir::{Access, BinaryOp, Block, Function, Op, Type, Value};
 
 use super::layout::{self, Piece};
-use super::survey::Survey;
+use super::uses::SlotUses;
 use crate::edit::align_at;
 use crate::{Context, Folder};
 
@@ -12,7 +12,7 @@ use crate::{Context, Folder};
 pub(super) fn expand(
     function: &mut Function,
     order: &[Block],
-    survey: &mut Survey,
+    uses: &mut SlotUses,
     context: &Context,
 ) -> bool {
     let mut folder = Folder::new(function, context);
@@ -21,9 +21,9 @@ pub(super) fn expand(
         for inst in folder.restart(block) {
             let data = &folder.function[inst];
             if matches!(data.op, Op::Copy(_) | Op::Fill(_))
-                && data.args.iter().any(|&arg| survey.promoted(arg).is_some())
+                && data.args.iter().any(|&arg| uses.promoted(arg).is_some())
             {
-                expand_one(&mut folder, survey, inst);
+                expand_one(&mut folder, uses, inst);
                 expanded = true;
             } else {
                 folder.function[block].insts.push(inst);
@@ -33,13 +33,13 @@ pub(super) fn expand(
     expanded
 }
 
-fn expand_one(folder: &mut Folder, survey: &mut Survey, inst: Value) {
+fn expand_one(folder: &mut Folder, uses: &mut SlotUses, inst: Value) {
     let data = folder.function[inst].clone();
     let (Some(access), &[destination, source, length]) = (data.op.access(), &data.args[..]) else {
         unreachable!("a copy or fill has three operands");
     };
     let length = folder.as_constant(length).expect("any other length pins the slot") as u32;
-    let pieces = choose_pieces(survey, [destination, source], length, folder.context());
+    let pieces = choose_pieces(uses, [destination, source], length, folder.context());
     let at = |folder: &mut Folder, pointer: Value, piece: &Piece| {
         let offset = piece.start.into();
         (
@@ -62,8 +62,8 @@ fn expand_one(folder: &mut Folder, survey: &mut Survey, inst: Value) {
         folder.emit(Op::Store(access), Type::VOID, &[pointer, value]);
     }
     // The next copy from the destination follows these types.
-    if let Some(place) = survey.promoted(destination) {
-        let accesses = &mut survey.usage[place.slot].accesses;
+    if let Some(place) = uses.promoted(destination) {
+        let accesses = &mut uses.usage[place.slot].accesses;
         accesses.extend(pieces.iter().map(|piece| (place.offset as u32 + piece.start, piece.ty)));
         accesses.sort_unstable();
         accesses.dedup();
@@ -71,14 +71,14 @@ fn expand_one(folder: &mut Folder, survey: &mut Survey, inst: Value) {
 }
 
 fn choose_pieces(
-    survey: &Survey,
+    uses: &SlotUses,
     pointers: [Value; 2],
     length: u32,
     context: &Context,
 ) -> Vec<Piece> {
     let accesses =
-        pointers.into_iter().filter_map(|pointer| survey.promoted(pointer)).flat_map(|place| {
-            survey.usage[place.slot].accesses.iter().filter_map(move |&(offset, ty)| {
+        pointers.into_iter().filter_map(|pointer| uses.promoted(pointer)).flat_map(|place| {
+            uses.usage[place.slot].accesses.iter().filter_map(move |&(offset, ty)| {
                 let start = offset.checked_sub(place.offset as u32)?;
                 (start + context.bytes(ty) <= length).then_some((start, ty))
             })

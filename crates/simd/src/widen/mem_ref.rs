@@ -12,7 +12,7 @@ const SPARE: SlotData = SlotData { size: 128, align: 128 };
 
 /// One row's access to memory.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct MemRef {
     /// The address, in the scalar code.
     pub pointer: Value,
     pub row: u16,
@@ -23,15 +23,15 @@ pub struct Place {
     pub redirected: Option<(Value, Value)>,
 }
 
-impl Place {
-    pub fn new(pointer: Value, ty: Type, access: Access) -> Place {
-        Place { pointer, row: 0, ty, access, redirected: None }
+impl MemRef {
+    pub fn new(pointer: Value, ty: Type, access: Access) -> MemRef {
+        MemRef { pointer, row: 0, ty, access, redirected: None }
     }
 }
 
 /// How the addresses of neighbouring lanes relate.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Layout {
+pub enum Spacing {
     /// Consecutive scalars.
     Contiguous,
     /// So few elements apart that several lanes share a block of a register.
@@ -51,24 +51,24 @@ impl Widener<'_> {
         self.gang.lanes.min((i64::from(self.tuning.shuffle_bytes) / self.element_bytes(ty)) as u16)
     }
 
-    pub(super) fn layout(&self, place: Place) -> Layout {
-        self.layout_by(place, self.shapes.shape(place.pointer).lanes)
+    pub(super) fn spacing(&self, mem: MemRef) -> Spacing {
+        self.spacing_by(mem, self.shapes.shape(mem.pointer).lanes)
     }
 
-    fn layout_by(&self, place: Place, step: Step) -> Layout {
-        let bytes = self.element_bytes(place.ty);
-        let components = i64::from(place.ty.lanes);
+    fn spacing_by(&self, mem: MemRef, step: Step) -> Spacing {
+        let bytes = self.element_bytes(mem.ty);
+        let components = i64::from(mem.ty.lanes);
         match step {
-            Step::By(step) if step == bytes && components == 1 => Layout::Contiguous,
+            Step::By(step) if step == bytes && components == 1 => Spacing::Contiguous,
             Step::By(step)
                 if let Ok(stride) = u16::try_from((step / bytes).unsigned_abs())
                     && step % bytes == 0
-                    && self.is_dense(place.ty, stride) =>
+                    && self.is_dense(mem.ty, stride) =>
             {
-                Layout::Dense(Dense { stride, descends: step < 0 })
+                Spacing::Dense(Dense { stride, descends: step < 0 })
             }
-            Step::Varying if self.parts_vary(place.pointer) => Layout::Scattered,
-            _ => Layout::Strided,
+            Step::Varying if self.parts_vary(mem.pointer) => Spacing::Scattered,
+            _ => Spacing::Strided,
         }
     }
 
@@ -80,79 +80,79 @@ impl Widener<'_> {
     }
 
     /// The access of all rows as one, where it is the rows and not the lanes that are consecutive.
-    pub(super) fn across_rows(&self, place: Place) -> Option<Place> {
-        let consecutive = Step::By(self.element_bytes(place.ty));
-        let shape = self.shapes.shape(place.pointer);
-        let fits = self.mask.is_none() && !place.ty.is_vector() && shape.rows == consecutive;
+    pub(super) fn across_rows(&self, mem: MemRef) -> Option<MemRef> {
+        let consecutive = Step::By(self.element_bytes(mem.ty));
+        let shape = self.shapes.shape(mem.pointer);
+        let fits = self.mask.is_none() && !mem.ty.is_vector() && shape.rows == consecutive;
         let helps = !shape.lanes.is_uniform()
             && !matches!(
-                self.layout(place),
-                Layout::Contiguous | Layout::Dense(Dense { stride: 1, .. })
+                self.spacing(mem),
+                Spacing::Contiguous | Spacing::Dense(Dense { stride: 1, .. })
             );
-        (fits && helps).then(|| Place { ty: place.ty.with_lanes(self.gang.rows), ..place })
+        (fits && helps).then(|| MemRef { ty: mem.ty.with_lanes(self.gang.rows), ..mem })
     }
 
     /// The address of a lane's component.
-    pub(super) fn address(&mut self, place: Place, lane: u16, component: i64) -> Value {
-        let pointer = match place.redirected {
+    pub(super) fn address(&mut self, mem: MemRef, lane: u16, component: i64) -> Value {
+        let pointer = match mem.redirected {
             Some((start, offsets)) => {
                 let offset = self.b.extract(offsets, lane);
                 self.b.ptr_add(start, offset)
             }
-            None => self.lane(place.pointer, place.row, lane),
+            None => self.lane(mem.pointer, mem.row, lane),
         };
-        self.b.ptr_add_imm(pointer, component * self.element_bytes(place.ty))
+        self.b.ptr_add_imm(pointer, component * self.element_bytes(mem.ty))
     }
 
     /// The terms of a chain of `PtrAdd`s: its start, if that is uniform, with the uniform offsets
     /// added, and the one offset that differs among lanes.
-    fn base_and_offset(&mut self, place: Place) -> Option<(Value, Value)> {
+    fn base_and_offset(&mut self, mem: MemRef) -> Option<(Value, Value)> {
         let is_uniform = |value| self.shapes.shape(value).lanes.is_uniform();
-        let (mut start, mut offsets) = (place.pointer, Vec::new());
+        let (mut start, mut offsets) = (mem.pointer, Vec::new());
         while !is_uniform(start) && self.scalar[start].op == Op::PtrAdd {
             offsets.push(self.scalar[start].args[1]);
             start = self.scalar[start].args[0];
         }
         let (uniform, moving): (Vec<_>, Vec<_>) = offsets.iter().partition(|&&v| is_uniform(v));
         let (true, &[moving]) = (is_uniform(start), moving.as_slice()) else { return None };
-        let mut base = self.lane(start, place.row, 0);
+        let mut base = self.lane(start, mem.row, 0);
         for &offset in uniform.iter().rev() {
-            let offset = self.lane(offset, place.row, 0);
+            let offset = self.lane(offset, mem.row, 0);
             base = self.b.ptr_add(base, offset);
         }
-        Some((base, self.vector(moving, place.row)))
+        Some((base, self.vector(moving, mem.row)))
     }
 
     /// The addresses of one component in all lanes.
-    pub(super) fn addresses(&mut self, place: Place, component: i64) -> Value {
-        let bytes = component * self.element_bytes(place.ty);
-        match self.base_and_offset(place) {
+    pub(super) fn addresses(&mut self, mem: MemRef, component: i64) -> Value {
+        let bytes = component * self.element_bytes(mem.ty);
+        match self.base_and_offset(mem) {
             Some((base, offsets)) => {
                 let base = self.b.ptr_add_imm(base, bytes);
                 self.b.ptr_add(base, offsets)
             }
             None => {
-                let pointers = self.vector(place.pointer, place.row);
+                let pointers = self.vector(mem.pointer, mem.row);
                 self.b.ptr_add_imm(pointers, bytes)
             }
         }
     }
 
     /// The layout and step of scattered addresses that probably follow one another without a gap.
-    pub(super) fn hoped_layout(&self, place: Place) -> Option<(Layout, i64)> {
-        let size = self.element_bytes(place.ty) * i64::from(place.ty.lanes);
-        let step = self.hopes.shape(place.pointer).lanes;
-        let layout = self.layout_by(place, step);
-        let pays = matches!(layout, Layout::Contiguous | Layout::Dense(_));
-        (step == Step::By(size) && pays).then_some((layout, size))
+    pub(super) fn likely_spacing(&self, mem: MemRef) -> Option<(Spacing, i64)> {
+        let size = self.element_bytes(mem.ty) * i64::from(mem.ty.lanes);
+        let step = self.likely.shape(mem.pointer).lanes;
+        let spacing = self.spacing_by(mem, step);
+        let pays = matches!(spacing, Spacing::Contiguous | Spacing::Dense(_));
+        (step == Step::By(size) && pays).then_some((spacing, size))
     }
 
     /// Tests whether the addresses of all lanes, on or off, are `step` bytes apart.
-    pub(super) fn has_step(&mut self, place: Place, step: i64) -> Value {
-        let numbers = match self.base_and_offset(place) {
+    pub(super) fn has_step(&mut self, mem: MemRef, step: i64) -> Value {
+        let numbers = match self.base_and_offset(mem) {
             Some((_, offsets)) => offsets,
             None => {
-                let pointers = self.vector(place.pointer, place.row);
+                let pointers = self.vector(mem.pointer, mem.row);
                 let ty = self.step_type(self.b.ty(pointers)).with_lanes(self.gang.lanes);
                 self.b.cast(CastOp::PtrToInt, pointers, ty)
             }
@@ -167,33 +167,33 @@ impl Widener<'_> {
     }
 
     /// The access of a whole row of consecutive scalars, as aligned as it is known to be.
-    pub(super) fn row_access(&self, place: Place) -> Access {
-        let known = 1 << self.shapes.shape(place.pointer).low.zeros().min(7);
-        let bytes = self.element_bytes(place.ty) as u32 * u32::from(self.gang.lanes);
-        let align = place.access.align.max(bytes.min(known));
-        let streaming = place.access.streaming && align >= self.target.vector_bytes();
-        Access { align, streaming, ..place.access }
+    pub(super) fn row_access(&self, mem: MemRef) -> Access {
+        let known = 1 << self.shapes.shape(mem.pointer).low.zeros().min(7);
+        let bytes = self.element_bytes(mem.ty) as u32 * u32::from(self.gang.lanes);
+        let align = mem.access.align.max(bytes.min(known));
+        let streaming = mem.access.streaming && align >= self.target.vector_bytes();
+        Access { align, streaming, ..mem.access }
     }
 
     /// The access of a piece that may start at any of the place's elements.
-    pub(super) fn piece_access(&self, place: Place) -> Access {
-        Access::aligned(place.access.align.min(self.element_bytes(place.ty) as u32))
+    pub(super) fn piece_access(&self, mem: MemRef) -> Access {
+        Access::aligned(mem.access.align.min(self.element_bytes(mem.ty) as u32))
     }
 
     /// The address of a row whose lanes all agree on it, or spare memory if no one needs it. With
     /// `shared`, the access serves every row.
-    pub(super) fn safe_address(&mut self, place: Place, shared: bool) -> Value {
-        let pointer = self.lane(place.pointer, place.row, 0);
+    pub(super) fn safe_address(&mut self, mem: MemRef, shared: bool) -> Value {
+        let pointer = self.lane(mem.pointer, mem.row, 0);
         let Some(mask) = self.mask else { return pointer };
         let shared = shared || self.copies(mask.value) == 1;
         if shared && mask.never_empty {
             return pointer;
         }
-        let rows = if shared { 0..self.copies(mask.value) } else { place.row..place.row + 1 };
+        let rows = if shared { 0..self.copies(mask.value) } else { mem.row..mem.row + 1 };
         let needed = self.combine_booleans(BinaryOp::Or, mask.value, rows);
         let slot = *self.spare.get_or_insert_with(|| self.b.function.slots.push(SPARE));
         let spare = self.b.slot_address(slot);
-        let spare = crate::edit::as_pointer(&mut self.b, spare, self.scalar.ty(place.pointer));
+        let spare = crate::edit::as_pointer(&mut self.b, spare, self.scalar.ty(mem.pointer));
         self.b.select(needed, pointer, spare)
     }
 

@@ -12,7 +12,7 @@ use crate::{Gang, Remark, prepare};
 /// The start and the end along each dimension. The box is not empty.
 pub type Bounds = [[Value; 2]; 3];
 
-pub struct Sweep<'a> {
+pub struct GangLoops<'a> {
     pub plan: &'a Plan,
     pub setting: &'a Setting<'a>,
     pub remarks: Vec<Remark>,
@@ -28,7 +28,7 @@ struct Versions {
     edge: Option<Function>,
 }
 
-impl Sweep<'_> {
+impl GangLoops<'_> {
     /// Appends the loops. With `is_shortened`, the box may end at any edge gang.
     pub fn run(
         &mut self,
@@ -46,7 +46,7 @@ impl Sweep<'_> {
         let plan = self.plan;
         let [across, down, planes] = plan.axes.map(|axis| bounds[usize::from(axis)]);
         counted_loop(b, planes, 1, |b, plane| {
-            let call = Call { setting: self.setting, args, plane };
+            let call = GangCall { setting: self.setting, args, plane };
             let Some(wide) = &versions.wide else {
                 let edge = versions.edge.as_ref().expect("a region has a version");
                 return call.edge_gangs(b, edge, plan.edge_lanes, across, down);
@@ -118,13 +118,13 @@ impl Sweep<'_> {
 }
 
 /// What all gangs of one plane are called with.
-struct Call<'a> {
+struct GangCall<'a> {
     setting: &'a Setting<'a>,
     args: &'a [Value],
     plane: Value,
 }
 
-impl Call<'_> {
+impl GangCall<'_> {
     fn gang(
         &self,
         b: &mut Builder,

@@ -9,7 +9,7 @@ const MAX_BULK_BYTES: u64 = 2048;
 
 /// A byte of a slot.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct SlotOffset {
     pub slot: Slot,
     pub offset: i64,
 }
@@ -23,25 +23,28 @@ pub(super) struct Usage {
     pub is_pinned: bool,
 }
 
-pub(super) struct Survey {
+pub(super) struct SlotUses {
     /// Where each pointer points, if that is a constant place.
-    pub places: SecondaryMap<Value, Option<Place>>,
+    pub places: SecondaryMap<Value, Option<SlotOffset>>,
     pub usage: SecondaryMap<Slot, Usage>,
     /// The slots that an address of another slot is stored in.
     pub holders: Vec<Slot>,
 }
 
-impl Survey {
-    pub fn new(function: &Function, order: &[Block], context: &Context) -> Survey {
-        let mut survey =
-            Survey { places: SecondaryMap::new(), usage: SecondaryMap::new(), holders: Vec::new() };
+impl SlotUses {
+    pub fn new(function: &Function, order: &[Block], context: &Context) -> SlotUses {
+        let mut uses = SlotUses {
+            places: SecondaryMap::new(),
+            usage: SecondaryMap::new(),
+            holders: Vec::new(),
+        };
         for &block in order {
             for &inst in &function[block].insts {
-                survey.visit(function, context, inst);
+                uses.visit(function, context, inst);
             }
-            function[block].terminator.values().for_each(|value| survey.pin(value));
+            function[block].terminator.values().for_each(|value| uses.pin(value));
         }
-        survey
+        uses
     }
 
     pub fn is_promotable(&self, slot: Slot) -> bool {
@@ -49,7 +52,7 @@ impl Survey {
     }
 
     /// Where a pointer points, if that is in a slot that can be promoted.
-    pub fn promoted(&self, pointer: Value) -> Option<Place> {
+    pub fn promoted(&self, pointer: Value) -> Option<SlotOffset> {
         self.places[pointer].filter(|place| self.is_promotable(place.slot))
     }
 
@@ -58,7 +61,7 @@ impl Survey {
         let args = &data.args[..];
         match data.op {
             Op::SlotAddress(slot) => {
-                self.places[inst] = Some(Place { slot, offset: 0 });
+                self.places[inst] = Some(SlotOffset { slot, offset: 0 });
                 self.usage[slot].is_used = true;
             }
             _ if args.iter().all(|&arg| self.places[arg].is_none()) => {}
@@ -67,7 +70,7 @@ impl Survey {
                     && let Some(bytes) = function.as_signed(args[1]) =>
             {
                 self.places[inst] = self.places[args[0]]
-                    .map(|place| Place { offset: place.offset.wrapping_add(bytes), ..place });
+                    .map(|place| SlotOffset { offset: place.offset.wrapping_add(bytes), ..place });
             }
             Op::Cast(CastOp::Space) => self.places[inst] = self.places[args[0]],
             // Nothing else can see a slot, so a volatile access to it is like any other.
@@ -96,7 +99,8 @@ impl Survey {
     }
 
     fn require_within(&mut self, function: &Function, pointer: Value, bytes: u32) {
-        let room = |place: Place| 0..=i64::from(function.slots[place.slot].size) - i64::from(bytes);
+        let room =
+            |place: SlotOffset| 0..=i64::from(function.slots[place.slot].size) - i64::from(bytes);
         if self.places[pointer].is_some_and(|place| !room(place).contains(&place.offset)) {
             self.pin(pointer);
         }

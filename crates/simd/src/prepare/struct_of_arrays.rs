@@ -21,7 +21,7 @@ struct Access {
 
 /// Returns a copy of the kernel with such arrays in planes, if it has any. Its vectors must have
 /// been split, and its addresses not yet simplified.
-pub fn in_planes(kernel: &Function, setting: &Setting) -> Option<Function> {
+pub fn as_struct_of_arrays(kernel: &Function, setting: &Setting) -> Option<Function> {
     let is_local = |&value: &Value| kernel.ty(value) == Type::ptr(AddressSpace::Local);
     let mut values = kernel.params().iter().copied().chain(kernel.instructions());
     // Only the upper half of a wide offset shows that dividing it is exact.
@@ -45,7 +45,7 @@ pub fn in_planes(kernel: &Function, setting: &Setting) -> Option<Function> {
         return None;
     }
     let mut kernel = kernel.clone();
-    let to_plane = |b: &mut Builder, inst| {
+    let to_field_array = |b: &mut Builder, inst| {
         let (Access { start, offset, bytes, .. }, record, records) = moves.get(&inst)?;
         let (index, field) =
             (offset.constant.div_euclid(*record), offset.constant.rem_euclid(*record));
@@ -61,7 +61,7 @@ pub fn in_planes(kernel: &Function, setting: &Setting) -> Option<Function> {
         }
         None
     };
-    setting.step("struct of arrays", &mut kernel, |it| rewrite(it, to_plane));
+    setting.step("struct of arrays", &mut kernel, |it| rewrite(it, to_field_array));
     Some(kernel)
 }
 

@@ -22,7 +22,7 @@ struct Limit {
 
 /// Appends the computation of how many work-items along x have anything to do, apart from setting
 /// the group's variables. `args` are the region's, and `width` is the group's.
-pub fn working_width(
+pub fn active_width(
     b: &mut Builder,
     region: &Region,
     args: &[Value],

@@ -11,7 +11,7 @@ const MOST_SLACK: i64 = 64;
 
 /// A value that lies within constant bounds of an early one, as `x + dx` does in a short loop.
 #[derive(Clone, Copy)]
-pub struct Loose {
+pub struct Anchored {
     anchor: Value,
     slack: [i64; 2],
 }
@@ -50,7 +50,7 @@ pub fn slacks(
 
 impl Interior<'_> {
     /// Notes what is loose, and returns a replacement for a test or clamp of something loose.
-    pub(super) fn simplify_loose(
+    pub(super) fn simplify_anchored(
         &mut self,
         value: Value,
         slack: Option<(usize, [i64; 2])>,
@@ -64,18 +64,20 @@ impl Interior<'_> {
             let own = self
                 .early(anchor)
                 .filter(|&early| moves(early))
-                .map(|_| Loose { anchor, slack: [0; 2] });
-            let Loose { anchor, slack } = own.or(self.loose.get(&anchor).copied())?;
-            self.loose.insert(value, Loose { anchor, slack: [slack[0] + least, slack[1] + most] });
+                .map(|_| Anchored { anchor, slack: [0; 2] });
+            let Anchored { anchor, slack } = own.or(self.anchored.get(&anchor).copied())?;
+            self.anchored
+                .insert(value, Anchored { anchor, slack: [slack[0] + least, slack[1] + most] });
             return None;
         }
-        let side = inst.args.iter().position(|arg| self.loose.contains_key(arg))?;
+        let side = inst.args.iter().position(|arg| self.anchored.contains_key(arg))?;
         let signed = match inst.op {
             Op::Compare(Slt | Sle) | Op::Binary(Smin | Smax) => true,
             Op::Compare(Ult | Ule) | Op::Binary(Umin | Umax) => false,
             _ => return None,
         };
-        let (Loose { anchor, slack }, bound) = (self.loose[&inst.args[side]], inst.args[1 - side]);
+        let (Anchored { anchor, slack }, bound) =
+            (self.anchored[&inst.args[side]], inst.args[1 - side]);
         let is_strided = self.span(anchor).is_some();
         let is_test = matches!(inst.op, Op::Compare(_)) && self.shape(anchor).lanes.is_uniform();
         self.early(bound)

@@ -5,22 +5,22 @@ use manylane_ir::{Args, BinaryOp, CastOp, Comparison, Op, Type, Value};
 
 use super::Widener;
 use super::forms::On;
-use super::places::Place;
-use crate::analysis::path_to_exchange;
+use super::mem_ref::MemRef;
+use crate::analysis::path_to_butterfly;
 
 /// Where a row's elements lie, which lane each goes with, and which are wanted if not all.
-pub struct Exchange {
+pub struct Butterfly {
     address: Value,
     partners: Value,
     mask: Option<Value>,
 }
 
 impl Widener<'_> {
-    pub(super) fn exchange(&mut self, place: Place, on: On) -> Option<Exchange> {
-        let (lanes, row) = (self.gang.lanes, place.row);
-        let path = path_to_exchange(self.scalar, &self.shapes, lanes, place.pointer, place.ty)?;
-        let can_mask = matches!(on, On::All) || self.has_masked_access(place.ty);
-        if !can_mask || !self.provenance.is_near(place.pointer) {
+    pub(super) fn butterfly(&mut self, mem: MemRef, on: On) -> Option<Butterfly> {
+        let (lanes, row) = (self.gang.lanes, mem.row);
+        let path = path_to_butterfly(self.scalar, &self.shapes, lanes, mem.pointer, mem.ty)?;
+        let can_mask = matches!(on, On::All) || self.has_masked_access(mem.ty);
+        if !can_mask || !self.provenance.is_near(mem.pointer) {
             return None;
         }
         let (&xor, rest) = path.split_last()?;
@@ -49,26 +49,26 @@ impl Widener<'_> {
                 Some(self.b.compare_imm(Comparison::Slt, words, 0))
             }
         };
-        Some(Exchange { address: first.1, partners, mask })
+        Some(Butterfly { address: first.1, partners, mask })
     }
 
-    pub(super) fn load_exchanged(&mut self, place: Place, exchange: Exchange) -> Value {
-        let (ty, access) = (place.ty.with_lanes(self.gang.lanes), self.piece_access(place));
-        let elements = match exchange.mask {
-            Some(mask) => self.b.emit(Op::MaskedLoad(access), ty, &[exchange.address, mask]),
-            None => self.b.emit(Op::Load(access), ty, &[exchange.address]),
+    pub(super) fn load_butterfly(&mut self, mem: MemRef, butterfly: Butterfly) -> Value {
+        let (ty, access) = (mem.ty.with_lanes(self.gang.lanes), self.piece_access(mem));
+        let elements = match butterfly.mask {
+            Some(mask) => self.b.emit(Op::MaskedLoad(access), ty, &[butterfly.address, mask]),
+            None => self.b.emit(Op::Load(access), ty, &[butterfly.address]),
         };
-        self.permuted(elements, exchange.partners)
+        self.permuted(elements, butterfly.partners)
     }
 
-    pub(super) fn store_exchanged(&mut self, place: Place, exchange: Exchange, value: Value) {
-        let (lanes, access) = (self.vector(value, place.row), self.piece_access(place));
-        let elements = self.permuted(lanes, exchange.partners);
-        match exchange.mask {
+    pub(super) fn store_butterfly(&mut self, mem: MemRef, butterfly: Butterfly, value: Value) {
+        let (lanes, access) = (self.vector(value, mem.row), self.piece_access(mem));
+        let elements = self.permuted(lanes, butterfly.partners);
+        match butterfly.mask {
             Some(mask) => {
-                self.b.effect(Op::MaskedStore(access), &[exchange.address, elements, mask])
+                self.b.effect(Op::MaskedStore(access), &[butterfly.address, elements, mask])
             }
-            None => self.b.effect(Op::Store(access), &[exchange.address, elements]),
+            None => self.b.effect(Op::Store(access), &[butterfly.address, elements]),
         }
     }
 

@@ -4,12 +4,12 @@ use manylane_analysis::{longest_chain, most_live, use_counts};
 use manylane_ir::cfg::{Loop, LoopData};
 use manylane_ir::{Op, Value};
 
-use super::probe::{BLOCK_BYTES, Probe, Reach, weight, working_type};
+use super::probe::{AccessKind, BLOCK_BYTES, Probe, weight, working_type};
 use crate::CACHE_LINE;
 use crate::kernel::regions::is_cut;
 
 #[derive(Clone, Copy, Default)]
-pub struct Traits {
+pub struct Metrics {
     /// The instructions that would be vectors.
     pub instructions: u32,
     /// The loads and stores among those.
@@ -28,14 +28,14 @@ pub struct Traits {
     pub column_step: Option<u32>,
     /// Whether a loop has a load that all rows share.
     pub rows_share_loads: bool,
-    pub has_exchange: bool,
+    pub has_butterfly: bool,
     pub has_erratic_branch: bool,
 }
 
-impl Traits {
-    pub fn of(probe: &Probe) -> Traits {
+impl Metrics {
+    pub fn of(probe: &Probe) -> Metrics {
         let Probe { function, order, .. } = probe;
-        let mut traits = Traits {
+        let mut metrics = Metrics {
             pressure: most_live(
                 function,
                 &order.blocks,
@@ -46,35 +46,38 @@ impl Traits {
             longest_chain: longest_chain(function, &order.blocks, |inst| probe.varies(inst).into()),
             carried: carried(probe),
 
-            ..Traits::default()
+            ..Metrics::default()
         };
         for &block in &probe.order.blocks {
-            traits.instructions +=
+            metrics.instructions +=
                 probe.instructions(block).filter(|&i| probe.varies(i)).count() as u32;
             let weight = weight(&probe.order, block);
             if weight > 0.0 {
-                traits.has_erratic_branch |= probe.branches_erratically(block);
+                metrics.has_erratic_branch |= probe.branches_erratically(block);
                 probe
                     .instructions(block)
-                    .for_each(|inst| traits.note_access(probe, inst, weight > 1.0));
+                    .for_each(|inst| metrics.note_access(probe, inst, weight > 1.0));
             }
         }
-        traits
+        metrics
     }
 
     fn note_access(&mut self, probe: &Probe, inst: Value, is_in_loop: bool) {
-        let Some(reach) = probe.reach(inst, false).filter(|&r| r != Reach::Uniform) else { return };
+        let Some(kind) = probe.access_kind(inst, false).filter(|&r| r != AccessKind::Uniform)
+        else {
+            return;
+        };
         let shape = probe.shapes.shape(probe.function[inst].args[0]);
         let bytes = working_type(&probe.function, inst).element().bytes(64);
         let distance = shape.lanes.stride().map_or(u64::MAX, i64::unsigned_abs);
         self.accesses += 1;
-        self.has_exchange |= reach == Reach::Exchange;
+        self.has_butterfly |= kind == AccessKind::Butterfly;
         self.rows_share_loads |= is_in_loop && shape.rows.is_uniform();
         if distance < BLOCK_BYTES {
             self.narrowest_bytes =
                 Some(self.narrowest_bytes.map_or(bytes, |known| known.min(bytes)));
         }
-        if reach == Reach::Transposed {
+        if kind == AccessKind::Transposed {
             self.transposed_bytes = Some(bytes);
         }
         if let Some(step) = shape.rows.stride().and_then(|step| u32::try_from(step).ok())

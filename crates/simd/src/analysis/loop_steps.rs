@@ -7,10 +7,10 @@ use manylane_ir::{BinaryOp, CastOp, EntitySet, Function, Op, Value};
 use rustc_hash::FxHashMap;
 
 /// The steps of the values of one loop.
-pub struct Iteration(FxHashMap<Value, Option<i64>>);
+pub struct LoopSteps(FxHashMap<Value, Option<i64>>);
 
-impl Iteration {
-    pub fn new(function: &Function, data: &LoopData) -> Iteration {
+impl LoopSteps {
+    pub fn new(function: &Function, data: &LoopData) -> LoopSteps {
         let blocks = || data.blocks.iter().map(|&block| &function[block]);
         // What is first passed to each parameter within the loop, traced back through other joins.
         let mut passed = FxHashMap::<Value, Value>::default();
@@ -25,7 +25,7 @@ impl Iteration {
                 passed.entry(param).or_insert(arg);
             }
         }
-        let mut steps = Iteration(FxHashMap::default());
+        let mut steps = LoopSteps(FxHashMap::default());
         for &value in blocks().flat_map(|block| block.params.iter().chain(&block.insts)) {
             let inst = &function[value];
             let operands = linear_operands(function, value);

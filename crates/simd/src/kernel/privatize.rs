@@ -11,7 +11,7 @@ use manylane_ir::{
 };
 use rustc_hash::FxHashMap;
 
-use super::frame::Frame;
+use super::scratch::Scratch;
 use crate::edit::{as_pointer, counted_loop, rewrite, split_block};
 use crate::gang::Setting;
 
@@ -21,7 +21,7 @@ const MOST_BYTES: u64 = 256 << 10;
 const ITEMS_PER_ELEMENT: u64 = 16;
 
 /// A buffer and its copy, as indices of the kernel's parameters.
-pub struct Total {
+pub struct PrivateCopy {
     buffer: usize,
     copy: usize,
     update: Update,
@@ -35,7 +35,11 @@ struct Update {
 }
 
 /// Points the atomics on such buffers at copies in scratch memory.
-pub fn privatize(kernel: &mut Function, frame: &mut Frame, setting: &Setting) -> Vec<Total> {
+pub fn privatize(
+    kernel: &mut Function,
+    scratch: &mut Scratch,
+    setting: &Setting,
+) -> Vec<PrivateCopy> {
     let Some(size) = setting.facts.global_size else { return Vec::new() };
     let items = size.iter().fold(1, |items: u64, &length| items.saturating_mul(length));
     if !kernel.instructions().any(|inst| matches!(kernel[inst].op, Op::Atomic(_))) {
@@ -43,7 +47,7 @@ pub fn privatize(kernel: &mut Function, frame: &mut Frame, setting: &Setting) ->
     }
     let provenance = Provenance::new(kernel);
     let updates = sole_updates(kernel, &provenance, &Ranges::new(kernel, &setting.context()));
-    let mut totals = Vec::new();
+    let mut copies = Vec::new();
     for (buffer, param) in kernel.params().to_vec().into_iter().enumerate() {
         let facts = kernel.pointer_facts[param];
         let (Some(&Some(update)), Some(size)) = (updates.get(&param), facts.size) else { continue };
@@ -54,17 +58,17 @@ pub fn privatize(kernel: &mut Function, frame: &mut Frame, setting: &Setting) ->
             && kernel.ty(param) == Type::ptr(AddressSpace::Global);
         if is_own && size <= MOST_BYTES && (1..=items / ITEMS_PER_ELEMENT).contains(&elements) {
             let (copy, bytes) = (kernel.params().len(), elements as u32 * update.ty.bytes(64));
-            frame.add_area(kernel, AddressSpace::Private, bytes.into(), 1);
-            totals.push(Total { buffer, copy, update, bytes });
+            scratch.add_area(kernel, AddressSpace::Private, bytes.into(), 1);
+            copies.push(PrivateCopy { buffer, copy, update, bytes });
         }
     }
-    if totals.is_empty() {
-        return totals;
+    if copies.is_empty() {
+        return copies;
     }
     split_block(kernel, Function::ENTRY, 0);
     let mut names = FxHashMap::default();
-    for total in &totals {
-        let (buffer, copy) = (kernel.params()[total.buffer], kernel.params()[total.copy]);
+    for copy in &copies {
+        let (buffer, copy) = (kernel.params()[copy.buffer], kernel.params()[copy.copy]);
         let mut b = Builder::new(kernel, Function::ENTRY);
         names.insert(buffer, as_pointer(&mut b, copy, Type::ptr(AddressSpace::Global)));
     }
@@ -79,7 +83,7 @@ pub fn privatize(kernel: &mut Function, frame: &mut Frame, setting: &Setting) ->
         None
     });
     kernel.map_uses(|value| *names.get(&value).unwrap_or(&value));
-    totals
+    copies
 }
 
 /// For each pointer parameter that is used, the one relaxed update that is all that is done with it.
@@ -132,7 +136,7 @@ fn sole_updates(
     updates
 }
 
-impl Total {
+impl PrivateCopy {
     /// Appends the clearing of the copy. `params` are those of the function that runs a tile.
     pub fn begin(&self, b: &mut Builder, params: &[Value]) {
         let identity = self.identity(b);

@@ -55,7 +55,7 @@ pub fn live_at(function: &Function, starts: &[Block]) -> Result<Vec<Vec<Value>>,
 
 /// Where one of `crossing` is cheap to compute from ids and uniform values, computes it again in
 /// each block that uses it. That keeps its strides plain to see, too.
-pub fn recompute(function: &mut Function, crossing: &[Vec<Value>], shapes: &Divergence) {
+pub fn rematerialize(function: &mut Function, crossing: &[Vec<Value>], shapes: &Divergence) {
     let sizes = recomputed_sizes(function, shapes);
     let mut wanted = EntitySet::new();
     wanted.extend(crossing.iter().flatten().copied().filter(|&value| sizes[value].is_some()));

@@ -7,7 +7,7 @@ use manylane_ir::{Block, Function, Op, SecondaryMap, Type, Value};
 
 use crate::{UNSPECIFIED, numeric};
 
-pub(crate) struct Plan {
+pub(crate) struct FrameLayout {
     /// Each value's lanes among the registers.
     pub places: SecondaryMap<Value, Range<usize>>,
     /// The registers at the start of a call, constants in place.
@@ -16,26 +16,27 @@ pub(crate) struct Plan {
     pub meeting: SecondaryMap<Block, Option<Block>>,
 }
 
-impl Plan {
-    pub fn new(function: &Function, size: Type) -> Plan {
+impl FrameLayout {
+    pub fn new(function: &Function, size: Type) -> FrameLayout {
         let cfg = Cfg::of(function);
         let meeting = post_dominators(function, &cfg);
-        let mut plan = Plan { places: SecondaryMap::new(), registers: Vec::new(), meeting };
+        let mut layout =
+            FrameLayout { places: SecondaryMap::new(), registers: Vec::new(), meeting };
         for data in cfg.order.iter().map(|&block| &function[block]) {
             let used = data.insts.iter().flat_map(|&inst| &function[inst].args);
             let values = data.params.iter().chain(&data.insts).chain(used).copied();
             for value in values.chain(data.terminator.values()) {
                 let ty = numeric(function.ty(value), size);
-                if ty != Type::VOID && plan.places[value].is_empty() {
-                    let (start, lanes) = (plan.registers.len(), usize::from(ty.lanes));
-                    plan.places[value] = start..start + lanes;
-                    plan.registers.extend((0..lanes).map(|lane| match function[value].op {
+                if ty != Type::VOID && layout.places[value].is_empty() {
+                    let (start, lanes) = (layout.registers.len(), usize::from(ty.lanes));
+                    layout.places[value] = start..start + lanes;
+                    layout.registers.extend((0..lanes).map(|lane| match function[value].op {
                         Op::Undef => ty.wrap(UNSPECIFIED),
                         _ => ty.wrap(function.constant_lane(value, lane).unwrap_or(0)),
                     }));
                 }
             }
         }
-        plan
+        layout
     }
 }

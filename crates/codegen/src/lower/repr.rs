@@ -10,7 +10,7 @@ use crate::registers::Emitter;
 
 /// How a value is held.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Shape {
+pub struct Repr {
     /// The value's type, or for a mask that is held as integers, theirs.
     pub held: Type,
     /// The lanes in each part but the last.
@@ -20,34 +20,34 @@ pub struct Shape {
     pub deal: u16,
 }
 
-impl Shape {
-    /// The shape of a value that is no mask, or of a mask with no better width.
-    pub fn standard(e: &Emitter, ty: Type) -> Shape {
+impl Repr {
+    /// The representation of a value that is no mask, or of a mask with no better width.
+    pub fn standard(e: &Emitter, ty: Type) -> Repr {
         if is_mask(ty) {
             let filling = e.target.vector_bytes() * 8 / u32::from(ty.lanes).next_power_of_two();
-            return Shape::mask(e, ty.lanes, filling.clamp(8, 32));
+            return Repr::mask(e, ty.lanes, filling.clamp(8, 32));
         }
-        Shape {
+        Repr {
             held: ty,
             part_lanes: if ty.is_vector() { e.isa.part_lanes(e, ty) } else { 1 },
             deal: 1,
         }
     }
 
-    /// The shape of a mask that goes with lanes of this width.
-    pub fn mask(e: &Emitter, lanes: u16, bits: u32) -> Shape {
+    /// The representation of a mask that goes with lanes of this width.
+    pub fn mask(e: &Emitter, lanes: u16, bits: u32) -> Repr {
         let part_lanes = e.isa.part_lanes(e, Type::int(bits).with_lanes(lanes));
         let element = match part_lanes {
             _ if !e.isa.has_integer_masks(e.target) => Type::BOOL,
             1 => Type::I32,
             _ => Type::int(bits),
         };
-        Shape { held: element.with_lanes(lanes), part_lanes, deal: 1 }
+        Repr { held: element.with_lanes(lanes), part_lanes, deal: 1 }
     }
 
     /// The type of each part.
     pub fn parts(self) -> impl Iterator<Item = Type> {
-        let Shape { held, part_lanes, .. } = self;
+        let Repr { held, part_lanes, .. } = self;
         let starts = (0..held.lanes).step_by(part_lanes.into());
         starts.map(move |start| held.with_lanes(part_lanes.min(held.lanes - start)))
     }
@@ -62,45 +62,43 @@ const WIDTHS: [u8; 4] = [32, 16, 8, 64];
 
 /// The choices for one function.
 #[derive(Default)]
-pub struct Shapes {
+pub struct Reprs {
     /// For each value that has one, the lane width whose registers it is parted like.
     widths: SecondaryMap<Value, Option<u8>>,
-    /// See [`Shape::deal`]. 0 means 1.
+    /// See [`Repr::deal`]. 0 means 1.
     pub deals: SecondaryMap<Value, u16>,
     pub use_counts: SecondaryMap<Value, u32>,
 }
 
-impl Shapes {
-    pub fn new(e: &Emitter, function: &Function, order: &[Block]) -> Shapes {
-        let mut shapes = Shapes::default();
+impl Reprs {
+    pub fn new(e: &Emitter, function: &Function, order: &[Block]) -> Reprs {
+        let mut reprs = Reprs::default();
         for data in order.iter().map(|&block| &function[block]) {
             let operands =
                 data.insts.iter().flat_map(|&value| function[value].args.iter().copied());
-            operands
-                .chain(data.terminator.values())
-                .for_each(|value| shapes.use_counts[value] += 1);
+            operands.chain(data.terminator.values()).for_each(|value| reprs.use_counts[value] += 1);
         }
         // Any choice is correct, and two rounds carry a width around a loop.
         for _ in 0..2 {
-            order.iter().for_each(|&block| shapes.spread_mask_widths(e, function, block));
+            order.iter().for_each(|&block| reprs.spread_mask_widths(e, function, block));
         }
         if e.target.arch == Arch::Hexagon {
-            shapes.choose_deals(e, function, order);
+            reprs.choose_deals(e, function, order);
         } else {
-            shapes.narrow_loads(function, order);
+            reprs.narrow_loads(function, order);
         }
-        shapes
+        reprs
     }
 
-    /// The shape of a value, with its lanes in order.
-    pub fn of(&self, e: &Emitter, function: &Function, value: Value) -> Shape {
+    /// The representation of a value, with its lanes in order.
+    pub fn of(&self, e: &Emitter, function: &Function, value: Value) -> Repr {
         let ty = function.ty(value);
         match self.widths[value] {
-            Some(bits) if is_mask(ty) => Shape::mask(e, ty.lanes, bits.into()),
+            Some(bits) if is_mask(ty) => Repr::mask(e, ty.lanes, bits.into()),
             Some(bits) => {
-                Shape { held: ty, ..Shape::standard(e, ty.with_element(Type::int(bits.into()))) }
+                Repr { held: ty, ..Repr::standard(e, ty.with_element(Type::int(bits.into()))) }
             }
-            None => Shape::standard(e, ty),
+            None => Repr::standard(e, ty),
         }
     }
 

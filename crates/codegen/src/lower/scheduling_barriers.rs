@@ -13,7 +13,7 @@ const STRETCH: usize = 48;
 
 impl Lowering<'_, '_> {
     /// The instructions of a block that a stop should follow, last first.
-    pub fn stops(&self, block: Block) -> Vec<Value> {
+    pub fn scheduling_barriers(&self, block: Block) -> Vec<Value> {
         let insts = &self.function[block].insts;
         let sizes = || insts.iter().map(|&inst| self.registers(inst));
         let target = self.e.target;
@@ -21,7 +21,7 @@ impl Lowering<'_, '_> {
         if !self.e.isa.keeps_interleaving()
             || sizes().sum::<usize>() < 3 * STRETCH
             || longest_chain(self.function, &[block], |_| 1) < 2 * target.cpu_tuning().look_ahead
-            || most_live(self.function, &[block], &self.shapes.use_counts, registers, |_| true)
+            || most_live(self.function, &[block], &self.reprs.use_counts, registers, |_| true)
                 > target.vector_registers()
         {
             return Vec::new();
@@ -31,11 +31,12 @@ impl Lowering<'_, '_> {
             since = if since >= STRETCH { size } else { since + size };
             since >= STRETCH
         };
-        let stops = insts.iter().copied().zip(sizes()).filter(ends_stretch).map(|(inst, _)| inst);
-        stops.collect::<Vec<_>>().into_iter().rev().collect()
+        let barriers =
+            insts.iter().copied().zip(sizes()).filter(ends_stretch).map(|(inst, _)| inst);
+        barriers.collect::<Vec<_>>().into_iter().rev().collect()
     }
 
-    pub fn stop_after(&self, value: Value) {
+    pub fn bar_scheduling_after(&self, value: Value) {
         self.e.llvm.intrinsic("fake.use", &[], &[self.values[value][0].val]);
     }
 
@@ -43,10 +44,6 @@ impl Lowering<'_, '_> {
     fn registers(&self, value: Value) -> usize {
         let ty = self.function.ty(value);
         let is_vector = (ty.is_vector() || ty.is_float()) && !ty.is_bool();
-        if is_vector && !self.is_deferred(value) {
-            self.own_shape(value).parts().count()
-        } else {
-            0
-        }
+        if is_vector && !self.is_deferred(value) { self.own_repr(value).parts().count() } else { 0 }
     }
 }

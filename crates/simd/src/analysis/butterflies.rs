@@ -8,7 +8,7 @@ use super::{Divergence, Step};
 const LONGEST_PATH: usize = 12;
 
 /// The instructions from such an address, of a scalar of type `ty`, down to its `xor`.
-pub fn path_to_exchange(
+pub fn path_to_butterfly(
     function: &Function,
     shapes: &Divergence,
     lanes: u16,

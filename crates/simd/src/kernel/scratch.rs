@@ -13,7 +13,7 @@ use crate::edit::rewrite;
 
 /// What a parameter after the kernel's own points to.
 #[derive(Clone, Copy)]
-enum Part {
+enum Pointee {
     Area { space: AddressSpace, size: u64, align: u32 },
     Start,
     LocalStart,
@@ -22,10 +22,10 @@ enum Part {
 
 /// The parameters that have been added to a kernel.
 #[derive(Default)]
-pub struct Frame(Vec<Part>);
+pub struct Scratch(Vec<Pointee>);
 
-/// Where in scratch memory each parameter of a [`Frame`] points.
-pub struct Layout {
+/// Where in scratch memory each parameter of a [`Scratch`] points.
+pub struct ScratchLayout {
     /// `None` stands for the end, which only the launch knows.
     pub offsets: Vec<Option<u64>>,
     /// For each parameter, an alignment beyond that of scratch memory, which has been left room for.
@@ -33,7 +33,7 @@ pub struct Layout {
     pub bytes: u64,
 }
 
-impl Frame {
+impl Scratch {
     /// Turns slots and local variables into parameters.
     pub fn take_memory_of(&mut self, function: &mut Function, module: &Module) {
         let (mut areas, mut bounds) = (FxHashMap::default(), None);
@@ -67,7 +67,7 @@ impl Frame {
         align: u32,
     ) -> Value {
         let align = align.max(BLOCK_ALIGN);
-        self.0.push(Part::Area { space, size, align });
+        self.0.push(Pointee::Area { space, size, align });
         let param = function.add_param(Function::ENTRY, Type::ptr(space));
         let align_log2 = align.ilog2() as u8;
         function.pointer_facts[param] =
@@ -76,29 +76,29 @@ impl Frame {
     }
 
     fn add_bounds(&mut self, function: &mut Function) -> [Value; 3] {
-        self.0.extend([Part::Start, Part::LocalStart, Part::End]);
+        self.0.extend([Pointee::Start, Pointee::LocalStart, Pointee::End]);
         [(); 3].map(|()| function.add_param(Function::ENTRY, Type::ptr(AddressSpace::Generic)))
     }
 
-    pub fn layout(&self) -> Result<Layout, Error> {
-        let mut layout = Layout {
+    pub fn layout(&self) -> Result<ScratchLayout, Error> {
+        let mut layout = ScratchLayout {
             offsets: vec![None; self.0.len()],
             realign: vec![None; self.0.len()],
             bytes: 0,
         };
         for wanted in [AddressSpace::Private, AddressSpace::Local] {
             let start = layout.bytes;
-            for (index, part) in self.0.iter().enumerate() {
-                match *part {
-                    Part::Area { space, size, align } if space == wanted => {
+            for (index, pointee) in self.0.iter().enumerate() {
+                match *pointee {
+                    Pointee::Area { space, size, align } if space == wanted => {
                         layout.offsets[index] = Some(layout.bytes);
                         layout.realign[index] = (align > BLOCK_ALIGN).then_some(align);
                         // A gap, so that a pointer just past one area is not in the next.
                         let room = size.min(2 * NEAR_LIMIT) + 1 + u64::from(align - BLOCK_ALIGN);
                         layout.bytes += room.next_multiple_of(BLOCK_ALIGN.into());
                     }
-                    Part::Start => layout.offsets[index] = Some(0),
-                    Part::LocalStart => layout.offsets[index] = Some(start),
+                    Pointee::Start => layout.offsets[index] = Some(0),
+                    Pointee::LocalStart => layout.offsets[index] = Some(start),
                     _ => {}
                 }
             }

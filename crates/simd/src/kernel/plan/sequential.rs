@@ -5,7 +5,7 @@
 
 use manylane_ir::{Block, EntitySet, Function, Op, Terminator, Value};
 
-use crate::analysis::{Divergence, Iteration, Order};
+use crate::analysis::{Divergence, LoopSteps, Order};
 
 /// The bytes that each lane should load at once.
 const PIECE_BYTES: i64 = 16;
@@ -15,15 +15,15 @@ const UNROLLED_BUDGET: usize = 600;
 
 /// The loops to unroll, and the accesses that gain by it.
 #[derive(Default)]
-pub struct Walks {
+pub struct SequentialLoops {
     /// Headers, each with its factor.
     pub loops: Vec<(Block, u32)>,
     pub accesses: EntitySet<Value>,
 }
 
 /// The function must be in normal form.
-pub fn find(function: &Function, order: &Order, shapes: &Divergence) -> Walks {
-    let mut walks = Walks::default();
+pub fn find(function: &Function, order: &Order, shapes: &Divergence) -> SequentialLoops {
+    let mut sequential = SequentialLoops::default();
     for (id, data) in &order.loops.all {
         let branches =
             |&&block: &&Block| matches!(function[block].terminator, Terminator::Branch { .. });
@@ -32,7 +32,7 @@ pub fn find(function: &Function, order: &Order, shapes: &Divergence) -> Walks {
             continue;
         }
         let insts = || data.blocks.iter().flat_map(|&block| function[block].insts.iter().copied());
-        let iteration = Iteration::new(function, data);
+        let iteration = LoopSteps::new(function, data);
         let walking = |inst: Value| {
             let (Op::Load(_) | Op::Store(_)) = function[inst].op else { return None };
             let pointer = function[inst].args[0];
@@ -49,9 +49,9 @@ pub fn find(function: &Function, order: &Order, shapes: &Divergence) -> Walks {
         let factors = [PIECE_BYTES / least, 4 / least].into_iter().filter(|&factor| factor > 1);
         let size = insts().count();
         if let Some(factor) = factors.into_iter().find(|&f| f as usize * size <= UNROLLED_BUDGET) {
-            walks.loops.push((data.header, factor as u32));
-            walks.accesses.extend(found.iter().map(|&(inst, _)| inst));
+            sequential.loops.push((data.header, factor as u32));
+            sequential.accesses.extend(found.iter().map(|&(inst, _)| inst));
         }
     }
-    walks
+    sequential
 }

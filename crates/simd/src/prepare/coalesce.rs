@@ -16,7 +16,7 @@ const MOST_COMPONENTS: i64 = 16;
 const WIDEST_GAP: i64 = 2;
 
 /// The most runs that are followed at once, which keeps the work linear.
-const MOST_OPEN_RUNS: usize = 64;
+const MOST_OPEN_GROUPS: usize = 64;
 
 /// The most stores that a run of loads is kept open across.
 const MOST_PASSED: usize = 64;
@@ -30,7 +30,7 @@ struct Member {
 
 /// Loads, or stores, of one size from one base, that may all be made at one moment.
 #[derive(Clone)]
-struct Run {
+struct AccessGroup {
     base: Value,
     bytes: i64,
     stores: bool,
@@ -39,15 +39,16 @@ struct Run {
     passed: Vec<(i64, i64)>,
 }
 
-pub fn regroup_accesses(
+pub fn coalesce_accesses(
     function: &mut Function,
     order: &Order,
     shapes: &Divergence,
     provenance: &Provenance,
 ) {
-    let runs =
-        order.blocks.iter().flat_map(|&block| find_runs(function, block, shapes, provenance));
-    let groups: Vec<Run> = runs.flat_map(|run| split_into_groups(run, shapes)).collect();
+    let candidates =
+        order.blocks.iter().flat_map(|&block| find_candidates(function, block, shapes, provenance));
+    let groups: Vec<AccessGroup> =
+        candidates.flat_map(|run| split_by_distance(run, shapes)).collect();
     if groups.is_empty() {
         return;
     }
@@ -79,13 +80,13 @@ pub fn regroup_accesses(
     });
 }
 
-fn find_runs(
+fn find_candidates(
     function: &Function,
     block: Block,
     shapes: &Divergence,
     provenance: &Provenance,
-) -> Vec<Run> {
-    let (mut open, mut closed) = (Vec::<Run>::new(), Vec::new());
+) -> Vec<AccessGroup> {
+    let (mut open, mut closed) = (Vec::<AccessGroup>::new(), Vec::new());
     for (position, &inst) in function[block].insts.iter().enumerate() {
         let stores = match function[inst].op {
             Op::Load(access) if !access.volatile => false,
@@ -99,11 +100,12 @@ fn find_runs(
         let (base, offset) = constant_offset(function, function[inst].args[0]);
         let ty = moved_type(function, inst);
         let bytes = i64::from(ty.bytes(64));
-        let is_own = |run: &Run| run.base == base && run.bytes == bytes && run.stores == stores;
+        let is_own =
+            |run: &AccessGroup| run.base == base && run.bytes == bytes && run.stores == stores;
         let overlaps = |(start, size): (i64, i64)| {
             start < offset.saturating_add(bytes) && offset < start.saturating_add(size)
         };
-        let conflicts = |run: &mut Run| match (run.base == base, run.stores) {
+        let conflicts = |run: &mut AccessGroup| match (run.base == base, run.stores) {
             (false, _) => (stores || run.stores) && !provenance.are_apart(function, run.base, base),
             (true, true) => run.members.iter().any(|member| overlaps((member.offset, run.bytes))),
             (true, false) => {
@@ -122,11 +124,15 @@ fn find_runs(
         let member = Member { inst, position, offset };
         match open.iter_mut().find(|run| is_own(run)) {
             Some(run) => run.members.push(member),
-            None => {
-                open.push(Run { base, bytes, stores, members: vec![member], passed: Vec::new() })
-            }
+            None => open.push(AccessGroup {
+                base,
+                bytes,
+                stores,
+                members: vec![member],
+                passed: Vec::new(),
+            }),
         }
-        if open.len() > MOST_OPEN_RUNS {
+        if open.len() > MOST_OPEN_GROUPS {
             closed.push(open.remove(0));
         }
     }
@@ -135,15 +141,15 @@ fn find_runs(
 }
 
 /// The parts of a run that one access can serve, each in the order of its offsets.
-fn split_into_groups(mut run: Run, shapes: &Divergence) -> Vec<Run> {
+fn split_by_distance(mut run: AccessGroup, shapes: &Divergence) -> Vec<AccessGroup> {
     let stride = shapes.shape(run.base).lanes.stride().map_or(i64::MAX, i64::saturating_abs);
     let reach = stride.min(MOST_COMPONENTS * run.bytes) - run.bytes;
     let step = if run.stores { run.bytes } else { run.bytes * (WIDEST_GAP + 1) };
     let mut members = std::mem::take(&mut run.members);
     members.sort_by_key(|member| member.offset);
-    let mut groups = Vec::<Run>::new();
+    let mut groups = Vec::<AccessGroup>::new();
     for member in members {
-        let fits = |group: &&mut Run| {
+        let fits = |group: &&mut AccessGroup| {
             let distance = |index: usize| member.offset.saturating_sub(group.members[index].offset);
             distance(0) <= reach
                 && distance(0) % run.bytes == 0
@@ -151,7 +157,7 @@ fn split_into_groups(mut run: Run, shapes: &Divergence) -> Vec<Run> {
         };
         match groups.last_mut().filter(fits) {
             Some(group) => group.members.push(member),
-            None => groups.push(Run { members: vec![member], ..run.clone() }),
+            None => groups.push(AccessGroup { members: vec![member], ..run.clone() }),
         }
     }
     groups.retain(|group| group.components() > 1);
@@ -162,7 +168,7 @@ fn moved_type(function: &Function, inst: Value) -> Type {
     function.ty(*function[inst].args.get(1).unwrap_or(&inst))
 }
 
-impl Run {
+impl AccessGroup {
     fn index(&self, member: Member) -> u16 {
         ((member.offset - self.members[0].offset) / self.bytes) as u16
     }

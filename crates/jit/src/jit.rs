@@ -4,8 +4,9 @@
 use std::sync::{Arc, OnceLock};
 
 use manylane_pipeline::{
-    ArgumentFacts, Condition, Dim, DimFacts, Element, Error, Facts, Func, Given, ImageParam, Input,
-    Machine, Parameter, Program, Result, SOME_OUTPUTS_EMPTY, Syntax, Type, Version, bail, ensure,
+    ArgumentFacts, Condition, Dim, DimFacts, Element, Error, ErrorKind, Facts, Func, Given,
+    ImageParam, Input, Machine, Parameter, Program, Result, SOME_OUTPUTS_EMPTY, Syntax, Type,
+    Version, bail, ensure,
 };
 use manylane_runtime::device::cpu::thread_count;
 
@@ -74,6 +75,8 @@ pub struct Pipeline {
     /// If there are any, one of these serves each call.
     versions: Vec<(Condition, Result<Pipeline>)>,
     variants: [OnceLock<Variant>; MAX_VARIANTS],
+    /// Serves the calls that are too large for what the variants assume.
+    without_assumptions: OnceLock<Box<Pipeline>>,
 }
 
 impl Pipeline {
@@ -146,8 +149,39 @@ impl Pipeline {
         if versions.is_empty() && !program.is_unscheduled() {
             compiling(|| program.check(&machine))?;
         }
-        let (parameters, variants) = (program.parameters(), Default::default());
-        Ok(Pipeline { program, parameters, given, machine, accelerator, versions, variants })
+        Ok(Pipeline { versions, ..Pipeline::uncompiled(program, given, machine, accelerator) })
+    }
+
+    fn uncompiled(
+        program: Program,
+        given: usize,
+        machine: Machine,
+        accelerator: Option<Accelerator>,
+    ) -> Pipeline {
+        Pipeline {
+            parameters: program.parameters(),
+            program,
+            given,
+            machine,
+            accelerator,
+            versions: Vec::new(),
+            variants: Default::default(),
+            without_assumptions: OnceLock::new(),
+        }
+    }
+
+    fn without_assumptions(&self) -> &Pipeline {
+        if self.without_assumptions.get().is_none() {
+            let program = self.program.without_assumptions();
+            let pipeline = Pipeline::uncompiled(
+                program,
+                self.given,
+                self.machine.clone(),
+                self.accelerator.clone(),
+            );
+            let _ = self.without_assumptions.set(Box::new(pipeline));
+        }
+        self.without_assumptions.get().expect("it was just set")
     }
 
     /// The specialization that serves these arguments, which suit the parameters.
@@ -316,8 +350,12 @@ impl Pipeline {
             }
         }
         // SAFETY: the variant admits the arguments, and the rest was checked above.
-        let outcome = unsafe { self.variant(&arguments)?.run(&arguments) };
-        outcome.map_err(|error| self.explained(&arguments, error))
+        match unsafe { self.variant(&arguments)?.run(&arguments) } {
+            Err(error) if error.kind() == ErrorKind::Assumption => {
+                self.without_assumptions().run(arguments)
+            }
+            outcome => outcome.map_err(|error| self.explained(&arguments, error)),
+        }
     }
 
     /// Fills the outputs, using the values that the parameters and images have been given.

@@ -4,8 +4,7 @@
 use manylane_compiler::{Emit, Format, StandardFloatMode, compile_module};
 use manylane_ir::Module;
 use manylane_pipeline::{
-    ArgumentFacts, Facts, Failure, HalideBuffer, Lowered, Machine, Program, Result, ensure,
-    skeleton_name,
+    ArgumentFacts, Facts, Failure, HalideBuffer, Lowered, Machine, Program, Result, skeleton_name,
 };
 use manylane_runtime::cache::{Cache, Key};
 use manylane_runtime::device::cpu::Code;
@@ -128,8 +127,7 @@ impl Variant {
                 host()?
             }
         };
-        ensure!(status == 0, "{}", self.failures[status as usize - 1].message);
-        Ok(())
+        if status == 0 { Ok(()) } else { Err(self.failures[status as usize - 1].error()) }
     }
 }
 

@@ -62,8 +62,7 @@ pub mod operators {
 /// # Ok::<(), Error>(())
 /// ```
 ///
-/// Every access is proved or checked to be within its buffer, given that `int32` arithmetic on
-/// coordinates does not overflow.
+/// Every access is proved or checked to be within its buffer, whatever wraps.
 pub mod pipeline {
     pub use manylane_jit::*;
 }

@@ -7,6 +7,7 @@
 //! | `version` | Makes a program for each outcome of the conditions of `specialize` |
 //! | `auto` | Chooses a schedule, if the program has none |
 //! | `lower::graph` | Turns expressions into terms, and inlines |
+//! | `lower::indices` | Finds the arithmetic that one check a call shows not to overflow |
 //! | `lower::placement` | Checks where each function is computed and stored |
 //! | `lower::build` | Makes the loop tree, with bounds, sliding windows and storage |
 //! | `lower::reshape`, `lower::partition` | Unrolls, and separates interiors from edges |
@@ -35,7 +36,7 @@ mod version;
 
 pub use auto::Syntax;
 pub use emit::runtime;
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use facts::{ArgumentFacts, DimFacts, Facts};
 pub use gpu::{Gpu, Kernel, KernelBuffer, Kernels, Request};
 pub use halide_buffer::{BufferLayout, HalideBuffer};
@@ -103,11 +104,10 @@ impl Program {
     pub fn lower(&self, name: &str, facts: &Facts, machine: &Machine) -> Result<Lowered> {
         let target = &machine.target;
         let mut module = Module::new(target.address_bits());
-        let mut plan = Plan::new(self, facts, machine)?;
-        let (tree, kernels) = plan.tree(machine)?;
+        let (mut terms, tree, kernels) = lower::lower(self, facts, machine)?;
         let mut stages = offload::Stages { all: Vec::new(), are_aligned: true };
         let (entry, failures) =
-            emit::emit(&mut plan.terms, tree, name, target, &mut module, &mut stages)?;
+            emit::emit(&mut terms, tree, name, target, &mut module, &mut stages)?;
         module.functions[entry].exported = true;
         let dsp = offload::split(&mut module, name, &stages.all, offload::Stack::Callers);
         let dsp_parameters = stages.all.into_iter().flat_map(|stage| stage.parameters).collect();
@@ -121,7 +121,9 @@ impl Program {
 
     /// Fails if no call that agrees with the facts can succeed.
     pub fn check_call(&self, facts: &Facts, machine: &Machine) -> Result<()> {
-        Plan::new(self, facts, machine)?.loops(machine).map(drop)
+        lower::assuming_if_possible(self, |it| {
+            Plan::new(it, facts, machine)?.loops(machine).map(drop)
+        })
     }
 
     /// The loops that the schedule describes.
@@ -136,7 +138,12 @@ impl Program {
         machine: &Machine,
         syntax: Syntax,
     ) -> Result<String> {
-        ensure!(self.is_unscheduled(), "{} already has a schedule", self.outputs()[0].name());
+        ensure!(
+            self.is_unscheduled(),
+            Schedule,
+            "{} already has a schedule",
+            self.outputs()[0].name()
+        );
         Ok(auto::schedule(self, facts, machine)?.code(syntax))
     }
 }

@@ -24,6 +24,8 @@ pub struct Program {
     revisions: Vec<(Input, usize)>,
     /// Reports that are checked before anything is computed.
     pub(crate) requirements: Vec<Expr>,
+    /// Its code may assume that indices are small, and check that at each call.
+    pub(crate) assumes_small: bool,
 }
 
 /// One argument of a compiled pipeline.
@@ -39,16 +41,15 @@ pub struct Parameter {
 impl Program {
     pub fn new(outputs: &[Func]) -> Result<Program> {
         ensure!(!outputs.is_empty(), "a pipeline needs an output");
-        let (inputs, funcs, positions, images, revisions, requirements) = Default::default();
-        let outputs = outputs.to_vec();
         let mut program = Program {
-            outputs: outputs.clone(),
-            inputs,
-            funcs,
-            positions,
-            images,
-            revisions,
-            requirements,
+            outputs: outputs.to_vec(),
+            inputs: Vec::new(),
+            funcs: Vec::new(),
+            positions: FxHashMap::default(),
+            images: Vec::new(),
+            revisions: Vec::new(),
+            requirements: Vec::new(),
+            assumes_small: true,
         };
         for (at, output) in outputs.iter().enumerate() {
             ensure!(output.is_defined(), "the output {} has no definition", output.name());
@@ -129,6 +130,14 @@ impl Program {
         }
         self.inputs = inputs.to_vec();
         Ok(self)
+    }
+
+    /// The program to run for a call that failed with [`ErrorKind::Assumption`]. It computes the
+    /// same, perhaps more slowly, and never fails in that way.
+    ///
+    /// [`ErrorKind::Assumption`]: crate::ErrorKind::Assumption
+    pub fn without_assumptions(&self) -> Program {
+        Program { assumes_small: false, ..self.clone() }
     }
 
     pub fn outputs(&self) -> &[Func] {

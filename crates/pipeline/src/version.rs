@@ -5,7 +5,7 @@ use manylane_ir::{BinaryOp, Comparison};
 use crate::language::expr::Kind;
 use crate::language::op::Op;
 use crate::language::schedule::{Loops, stage_name};
-use crate::{Error, Expr, Field, Program, Result, ensure};
+use crate::{ErrorKind, Expr, Field, Program, Result, ensure};
 
 const MAX_VERSIONS: usize = 64;
 
@@ -95,15 +95,17 @@ impl Program {
         }
         ensure!(
             versions.len() < MAX_VERSIONS,
+            Schedule,
             "the conditions of `specialize` can fall in more than {MAX_VERSIONS} ways"
         );
-        let refusal = self.all_loops().find_map(|(name, at, loops)| {
-            let cause = loops.refusal.as_ref()?;
-            Some(Error::new(format!(
-                "no specialization of {} applies: {cause}",
-                stage_name(name, at)
-            )))
-        });
+        let refusal =
+            self.all_loops().find_map(|(name, at, loops)| {
+                let cause = loops.refusal.as_ref()?;
+                Some(ErrorKind::Requirement.error(format!(
+                    "no specialization of {} applies: {cause}",
+                    stage_name(name, at)
+                )))
+            });
         versions
             .push(Version { condition: Condition(path), program: refusal.map_or(Ok(self), Err) });
         Ok(())

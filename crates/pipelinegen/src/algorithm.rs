@@ -1,4 +1,5 @@
-//! Random algorithms: stencils, resamplings, look-ups, reductions, scans and histograms.
+//! Random algorithms: stencils, resamplings, look-ups, reductions, scans and histograms, with
+//! hashes and other arithmetic that overflows in their values, coordinates and conditions.
 
 use fastrand::Rng;
 use manylane_pipeline::*;
@@ -10,7 +11,12 @@ struct Generator<'a> {
     args: Vec<Var>,
     /// All that can be called, the extended input first.
     funcs: Vec<Func>,
+    /// A small one.
     param: Param,
+    /// One that may be anything.
+    wild: Param,
+    /// Whether this pipeline has arithmetic that overflows.
+    overflows: bool,
 }
 
 /// The functions of a pipeline, producers first.
@@ -27,7 +33,11 @@ pub fn random(rng: &mut Rng) -> Vec<Func> {
     let param = Param::new(Type::I32, "p");
     param.set(rng.i32(0..4)).expect("the types agree");
     let funcs = vec![boundary.around(&input).expect("any image has a boundary")];
-    let (stages, mut generator) = (rng.usize(1..5), Generator { rng, args, funcs, param });
+    let wild = Param::new(Type::I32, "wild");
+    wild.set(extreme(rng)).expect("the types agree");
+    let stages = rng.usize(1..5);
+    let overflows = rng.bool();
+    let mut generator = Generator { rng, args, funcs, param, wild, overflows };
     for at in 0..stages {
         let func = generator
             .func(&format!("f{at}"), at + 1 == stages)
@@ -37,11 +47,21 @@ pub fn random(rng: &mut Rng) -> Vec<Func> {
     generator.funcs
 }
 
-/// Converts without leaving the values that stay defined: a float never overflows an integer, and
-/// an `int32` stays small.
+/// A number that is likely to lie at some limit.
+fn extreme(rng: &mut Rng) -> i32 {
+    let nudge = rng.i32(-3..4);
+    match rng.u8(..6) {
+        0 => nudge,
+        1 => i32::MIN.wrapping_add(nudge),
+        2 => rng.i32(..),
+        3 => rng.i32(..) >> rng.u8(..16),
+        _ => (rng.choice([-1, 1]).unwrap_or(1) << rng.u8(12..31)) + nudge,
+    }
+}
+
+/// Converts without leaving the values that stay defined: a float never overflows an integer.
 fn convert(value: Expr, ty: Type) -> Expr {
     match ty {
-        Type::I32 => saturating_cast(Type::I8, value).cast(ty),
         _ if value.ty().is_float() => saturating_cast(ty, clamp(value, -300.0, 300.0)),
         Type::F32 => value.cast(Type::I8).cast(ty) * 0.37,
         _ => value.cast(ty),
@@ -49,7 +69,49 @@ fn convert(value: Expr, ty: Type) -> Expr {
 }
 
 impl Generator<'_> {
+    /// True one time in `odds`, if this pipeline has arithmetic that overflows.
+    fn dares(&mut self, odds: u8) -> bool {
+        self.overflows && self.rng.u8(..odds) == 0
+    }
+
+    /// An `int32` that is made from `value`, and may well wrap.
+    fn overflowing(&mut self, value: Expr) -> Expr {
+        let value = if self.rng.u8(..3) == 0 { self.overflowing(value) } else { value };
+        let large =
+            if self.rng.bool() { (&self.wild).into() } else { Expr::from(extreme(self.rng)) };
+        match self.rng.u8(..16) {
+            0..3 => value * large,
+            3 | 4 => value + large,
+            5 => large - value,
+            6 => (&value * 73856093) ^ (value + large),
+            7 => value << self.rng.i32(20..31),
+            8 => &value * &value * large,
+            9 => (value + large) / self.rng.i32(-2..9),
+            10 => value / large,
+            11 => min(value / self.rng.i32(1..70000), large),
+            12 => max(value, large) + self.rng.i32(-2..3),
+            13 => cast::<i32>(abs(value * large)),
+            14 => cast::<i32>((cast::<i64>(value) * large * (1 << 30)) >> self.rng.i32(0..40)),
+            _ => value % large + self.rng.i32(-2..3),
+        }
+    }
+
+    /// A coordinate with small bounds, that is made from arithmetic that may wrap.
+    fn confined(&mut self, value: Expr) -> Expr {
+        let wrapped = self.overflowing(value.clone());
+        match self.rng.u8(..8) {
+            0 => wrapped % 5,
+            1 => wrapped & 7,
+            2 => wrapped >> 29,
+            3 => clamp(value, -2, 9) + select(lt(wrapped, 0), 0, 2),
+            _ => clamp(wrapped, self.rng.i32(-3..1), self.rng.i32(1..10)),
+        }
+    }
+
     fn coordinate(&mut self, var: Expr) -> Expr {
+        if self.dares(8) {
+            return self.confined(var);
+        }
         let offset = self.rng.i32(-2..3);
         match self.rng.u8(..24) {
             0 => var * 2 + offset,
@@ -73,6 +135,10 @@ impl Generator<'_> {
         match self.rng.u8(..20) {
             0 => at.reverse(),
             1 => at[0] = clamp(self.read(site, Type::I32), -2, 5),
+            2 | 3 if self.overflows => {
+                let data = self.read(site, Type::I32);
+                at[0] = self.confined(data);
+            }
             _ => {}
         }
         let mut values = func.tuple_at(at).expect("all have the same dimensions");
@@ -84,6 +150,7 @@ impl Generator<'_> {
         for _ in 0..self.rng.u8(..3) {
             let (other, var) = (self.read(site, ty), site[self.rng.usize(..site.len())].clone());
             value = match self.rng.u8(..12) {
+                _ if self.dares(5) => value + other + convert(self.overflowing(var) % 251, ty),
                 0 => min(value, other),
                 1 => value * other + 1,
                 2 => select(lt(&value, &other), other - &value, value),
@@ -118,6 +185,13 @@ impl Generator<'_> {
         let domain = RDom::new(ranges)?;
         let (first, last) = (domain.x(), domain.vars().remove(domain.dimensions() - 1));
         match self.rng.u8(..8) {
+            _ if self.dares(4) => {
+                let sides = [first, last].map(|axis| self.overflowing(axis.into()));
+                domain.where_(le(
+                    &sides[0],
+                    if self.rng.bool() { sides[1].clone() } else { (&self.wild).into() },
+                ))
+            }
             0 => domain.where_(le(&first + &last, 3)),
             1 => domain.where_(ne(first % 2, 0)),
             _ => Ok(&domain),
@@ -156,7 +230,12 @@ impl Generator<'_> {
             }
             7 if !is_output => {
                 let mut bin = moving.clone();
-                bin[dimension] = clamp(self.read(&moving, Type::I32), 0, 6);
+                let data = self.read(&moving, Type::I32);
+                bin[dimension] = match self.overflows {
+                    true if self.rng.bool() => self.confined(axes[0].clone()),
+                    true => self.confined(data),
+                    false => clamp(data, 0, 6),
+                };
                 func.add(bin, Expr::from(1).cast(ty))?
             }
             8 if !is_output => func.set(moving.clone(), self.value(&moving, ty))?,

@@ -102,7 +102,7 @@ impl Case {
             let ty = parameter.ty;
             let element = |rng: &mut Rng| match ty {
                 _ if ty.is_float() => ty.bits_of_float(rng.f64() * 8.0 - 2.0),
-                Type::I32 | Type::I64 => ty.bits_of_integer(rng.i128(-99..100)),
+                Type::I32 | Type::I64 if rng.bool() => ty.bits_of_integer(rng.i128(-99..100)),
                 _ => ty.bits_of_integer(rng.u64(..).into()),
             };
             arguments.push(match program.inputs().get(position) {

@@ -3,17 +3,32 @@
 use fastrand::Rng;
 use manylane_pipeline::*;
 
+/// The reasons for which a level may be refused. Since refused levels are left out, a legal one that
+/// was refused for some other reason would otherwise go unnoticed.
+const GOOD_REASONS: [&str; 6] = [
+    "which is a race",
+    "is stored inside the loop that computes it",
+    "uses it outside that loop",
+    "has no loop over",
+    "is computed inline",
+    "is not part of the pipeline",
+];
+
+fn is_legal(output: &Func, machine: &Machine) -> bool {
+    let program = Program::new(std::slice::from_ref(output)).expect("the output is defined");
+    if machine.gpu.is_some() {
+        // Only lowering a kernel shows whether its storage fits.
+        let programs = [program.without_assumptions(), program];
+        return programs.iter().all(|it| it.lower("entry", &Facts::default(), machine).is_ok());
+    }
+    let Err(error) = program.check(machine) else { return true };
+    assert!(GOOD_REASONS.iter().any(|it| error.to_string().contains(it)), "refused: {error}");
+    false
+}
+
 /// Schedules `funcs`, of which the last is the output.
 pub fn randomize(rng: &mut Rng, funcs: &[Func], machine: &Machine) {
-    let is_legal = || {
-        Program::new(&funcs[funcs.len() - 1..])
-            .and_then(|it| match machine.gpu {
-                // Only printing a kernel shows whether its storage fits.
-                Some(_) => it.lower("entry", &Facts::default(), machine).map(drop),
-                None => it.check(machine),
-            })
-            .is_ok()
-    };
+    let is_legal = || is_legal(&funcs[funcs.len() - 1], machine);
     // The loops that producers may be placed in.
     let mut levels: Vec<LoopLevel> = Vec::new();
     for (at, func) in funcs.iter().enumerate().rev() {

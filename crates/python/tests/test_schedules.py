@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import manylane as hl
 import numpy as np
 import pytest
+from manylane import _native
 
 x, y = hl.vars("x y")
 
@@ -94,6 +95,30 @@ def test_each_call_runs_the_first_specialization_that_applies(is_ahead, tmp_path
             call(values, 5, result)
 
 
+@pytest.mark.parametrize("where", ["host", "ahead of time", "host-opencl", "host-hvx"])
+def test_signed_arithmetic_wraps_as_numpy_does(where, tmp_path, monkeypatch):
+    monkeypatch.setenv("OCL_ICD_VENDORS", _native.__file__)
+    image, step = hl.ImageParam(hl.Int(32), 1, "image"), hl.Param(hl.Int(32), "step")
+    table = hl.lambda_func(x, hl.BoundaryConditions.repeat_edge(image)[x] + 1).compute_root()
+    hashed = ((x * 73856093) ^ (x * 65536 // 3)) % 251
+    out = hl.lambda_func(x, table[hl.clamp(x * step, 0, 9)] + hashed)
+    if where == "host-opencl":
+        out.gpu_tile(x, y, 64)
+    else:
+        out.vectorize(x, 32)
+    if where == "host-hvx":
+        out.hexagon()
+    if where == "ahead of time":
+        call = ahead_of_time(out, [image, step], tmp_path)
+    else:
+        call = out.compile_to_callable([image, step], hl.Target(where))
+    for size, by in [(40000, 1), (40000, 65536), (50000, -(2**31)), (60000, 2)]:
+        at, result = np.arange(size, dtype="int32"), np.zeros(size, "int32")
+        assert not call(at[:10], by, result)
+        expected = ((at * np.int32(73856093)) ^ (at * np.int32(65536) // 3)) % 251
+        assert np.array_equal(result, np.clip(at * np.int32(by), 0, 9) + 1 + expected)
+
+
 def test_a_condition_may_not_vary():
     with pytest.raises(hl.HalideError, match="may use only constants"):
         hl.lambda_func(x, x).specialize(x > 0)
@@ -109,8 +134,7 @@ def test_a_producer_is_computed_in_each_definition_that_uses_it():
     assert produced(consumer) == ["consumer", "producer", "producer"]
     assert np.array(consumer.realize([2, 2])).tolist() == [[900, 1920], [1003, 2023]]
     producer.store_root()
-    with pytest.raises(hl.HalideError, match="must be stored in each"):
-        consumer.realize([2, 2])
+    assert np.array(consumer.realize([2, 2])).tolist() == [[900, 1920], [1003, 2023]]
 
 
 def test_object_code_shares_its_threads_and_ends_them(tmp_path, monkeypatch):

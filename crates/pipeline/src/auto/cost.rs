@@ -7,6 +7,7 @@ use manylane_target::Arch;
 use crate::language::op::Op;
 use crate::lower::bounds::{Bounds, Extent, Needs, nonempty};
 use crate::lower::graph::{Graph, Region, Stage, callee};
+use crate::lower::indices;
 use crate::lower::interval::Returns;
 use crate::term::{Kind, NodeId, Term, Terms};
 use crate::{Facts, Func, Machine, Program, Result, Source, Type};
@@ -46,8 +47,9 @@ pub(super) fn volume(extents: &[i64]) -> f64 {
 
 impl Survey {
     pub fn new(program: &Program, facts: &Facts, machine: &Machine) -> Result<Survey> {
-        let mut terms = Terms::new(machine.target.has_fma());
-        let graph = Graph::new(&mut terms, program, facts);
+        let mut terms = Terms::new(machine.target.has_fma(), program.assumes_small);
+        let mut graph = Graph::new(&mut terms, program, facts);
+        indices::find(&mut terms, &mut graph, facts);
         let returns = Returns::of(&mut terms, &graph);
         let mut survey = Survey {
             terms,

@@ -60,7 +60,7 @@ impl Emitter<'_> {
         let origins: Vec<_> =
             arrays.iter().map(|&(array, _)| self.pointer(array, &Linear::default())).collect();
 
-        let declared = arrays.iter().map(|_| self.stages.are_aligned);
+        let declared = arrays.iter().map(|&(array, _)| (array, self.stages.are_aligned));
         let starts = self.enter_with_arrays(&[POINTER], declared.collect(), Role::Remote);
         for ((&(array, _), start), &[lead, _]) in arrays.iter().zip(starts).zip(&reaches) {
             let size = self.buffers[array].ty.bytes();
@@ -111,19 +111,23 @@ impl Emitter<'_> {
     fn enter_with_arrays(
         &mut self,
         leading: &[Type],
-        aligned: Vec<bool>,
+        arrays: Vec<(BufferId, bool)>,
         role: Role,
     ) -> Vec<Value> {
         let mut function = Function::new("", leading, Type::I32);
         function.inlining = Inlining::Never;
-        let add = |is_aligned| {
+        let add = |(buffer, is_aligned): (BufferId, bool)| {
             let array = function.add_param(Function::ENTRY, POINTER);
             let align_log2 = if is_aligned { self.alignment.ilog2() as u8 } else { 0 };
-            function.pointer_facts[array] =
-                PointerFacts { align_log2, distinct: true, near: true, size: None };
+            function.pointer_facts[array] = PointerFacts {
+                align_log2,
+                distinct: true,
+                near: self.buffers[buffer].is_near,
+                size: None,
+            };
             array
         };
-        let arrays = aligned.into_iter().map(add).collect();
+        let arrays = arrays.into_iter().map(add).collect();
         self.frames.enter_function(function, role);
         arrays
     }
@@ -140,7 +144,8 @@ impl Emitter<'_> {
         let (arrays, zero) = (outer_buffers(self.terms, body), self.terms.int(0));
         let origins: Vec<_> =
             arrays.iter().map(|it| self.pointer(it.0, &Linear::default())).collect();
-        let aligned = arrays.iter().map(|it| self.aligned.contains(&it.0)).collect();
+        let aligned =
+            arrays.iter().map(|&(array, _)| (array, self.aligned.contains(&array))).collect();
         for (&(array, _), param) in
             arrays.iter().zip(self.enter_with_arrays(leading, aligned, role))
         {

@@ -7,10 +7,10 @@ use manylane_ir::{
 
 use super::frames::{CAPTURE_BYTES, Key, Placed, Role};
 use super::{CLOSURE, Emitter, POINTER, constant_data, runtime, store};
-use crate::Request;
 use crate::lower::MAX_LANE_STORAGE;
 use crate::lower::tree::{Failure, Loop, Run, Stmt, code};
 use crate::term::{BufferId, Term};
+use crate::{ErrorKind, Request};
 
 /// The most stack that storage takes in one call, on any thread.
 const MAX_STACK: i64 = 96 << 10;
@@ -196,7 +196,7 @@ impl Emitter<'_> {
 
     fn print(&mut self, format: &str, values: &[Term]) {
         if self.on_dsp {
-            self.error = Some(crate::Error::new("a stage on the DSP cannot `print`"));
+            self.error = Some(ErrorKind::Schedule.error("a stage on the DSP cannot `print`"));
         }
         let values: Vec<Value> = values.iter().map(|&value| self.value(value)).collect();
         let mut b = self.frames.here();

@@ -69,8 +69,9 @@ impl Emitter<'_> {
         self.frames.enter(aligned);
         let mut function = Function::new("", &[Type::I32, POINTER], Type::VOID);
         let (lane, line) = (function.params()[0], function.params()[1]);
+        let near = self.buffers[buffer].is_near;
         function.pointer_facts[line] =
-            PointerFacts { align_log2: LINE.ilog2() as u8, near: true, ..PointerFacts::default() };
+            PointerFacts { align_log2: LINE.ilog2() as u8, near, ..PointerFacts::default() };
         self.frames.enter_function(function, Role::Lanes);
         self.frames.bind(Key::Term(own.counter), lane);
         self.lane = Some(own.counter);

@@ -7,6 +7,7 @@ use super::remote::PIECE_BYTES;
 use super::{Emitter, load};
 use crate::Type;
 use crate::language::op::Op;
+use crate::lower::near::is_gather;
 use crate::term::{BufferId, Kind, Linear, Range, Term};
 
 impl Emitter<'_> {
@@ -83,12 +84,7 @@ impl Emitter<'_> {
     pub(super) fn address(&mut self, buffer: BufferId, offset: Term) -> Value {
         let (bytes, sum) = (i64::from(self.buffers[buffer].ty.bytes()), self.terms.linear(offset));
         let lane = self.lane.filter(|_| self.frames.frame().role == Role::Lanes);
-        let scatters = |&(atom, _): &(Term, i64)| {
-            lane.is_some_and(|lane| {
-                atom != lane && (self.terms[atom].reads || self.terms.uses(atom, lane))
-            })
-        };
-        if sum.parts.iter().any(scatters) {
+        if lane.is_some_and(|lane| is_gather(self.terms, offset, lane)) {
             // Offsets of 32 bits make the cheaper gather.
             let base = self.pointer(buffer, &Linear::default());
             let (base, moving) =
@@ -102,7 +98,7 @@ impl Emitter<'_> {
                 b.function.pointer_facts[base] = PointerFacts {
                     align_log2: bytes.ilog2() as u8,
                     distinct: false,
-                    near: true,
+                    near: self.buffers[buffer].is_near,
                     size,
                 };
             }
@@ -134,7 +130,7 @@ impl Emitter<'_> {
         let (inner, outer) = self.split_innermost(offset);
         let mut operands = vec![self.pointer(buffer, &outer)];
         for &(atom, _) in &inner {
-            let wide = self.widened(atom);
+            let wide = if self.on_dsp { atom } else { self.terms.widened(atom) };
             operands.push(self.place(wide));
         }
         let bytes = i64::from(self.buffers[buffer].ty.bytes());
@@ -146,30 +142,6 @@ impl Emitter<'_> {
             b.ptr_add(values[0], offset)
         });
         self.frames.remember(key, moved)
-    }
-
-    /// An index as wide as a pointer. It does not overflow, so its sums and products can be widened
-    /// inside, where loop optimizations see through them.
-    fn widened(&mut self, term: Term) -> Term {
-        let (wide, data) = (Type::I64, &self.terms[term]);
-        match data.kind {
-            _ if self.on_dsp => term,
-            _ if data.reads => self.terms.cast(term, wide),
-            Kind::Op(op @ Op::Binary(BinaryOp::Mul)) => {
-                let factors = [data.args[0], data.args[1]].map(|factor| self.widened(factor));
-                self.terms.make(op, wide, &factors)
-            }
-            Kind::Sum(_) => {
-                let sum = self.terms.linear(term);
-                let start = self.terms.number(wide, sum.constant.into());
-                sum.parts.iter().fold(start, |total, &(atom, multiple)| {
-                    let factors = [self.widened(atom), self.terms.number(wide, multiple.into())];
-                    let part = self.terms.make(Op::mul(wide), wide, &factors);
-                    self.terms.make(Op::add(wide), wide, &[total, part])
-                })
-            }
-            _ => self.terms.cast(term, wide),
-        }
     }
 }
 
@@ -214,7 +186,8 @@ pub(crate) fn operation(
             .map_or(args[0], |conversion| b.cast(conversion, args[0], register)),
         Op::Select => b.select(args[0], args[1], args[2]),
         Op::MulAdd => b.fma(args[0], args[1], args[2]),
-        Op::Likely => args[0],
+        Op::Product => b.binary(BinaryOp::Mul, args[0], args[1]),
+        Op::Likely | Op::Index => args[0],
         Op::Div | Op::Mod => {
             euclidean(b, op == Op::Mod, ty, [args[0], args[1]], [ranges[0], ranges[1]])
         }

@@ -96,8 +96,8 @@ impl KernelBuilder<'_> {
         let operands: Vec<Value> = columns.iter().map(|column| self.vector(column)).collect();
         match kind {
             Kind::Sum(numbers) => {
-                let constant = self.here().int(register, numbers[args.len()].into());
-                let multiples = numbers[..args.len()].iter().map(|&it| i64::from(it));
+                let constant = self.here().int(register, numbers[args.len()]);
+                let multiples = numbers[..args.len()].iter().copied();
                 let parts = operands.into_iter().zip(multiples).chain([(constant, 1)]);
                 weighted_sum(&mut self.here(), parts)
             }

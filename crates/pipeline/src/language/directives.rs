@@ -181,11 +181,16 @@ impl Stage {
         let condition = strict_float(condition.into().uniform("the condition of `specialize`")?);
         ensure!(
             condition.ty() == Type::Bool,
+            Schedule,
             "`specialize` tests a boolean, not {}",
             condition.ty()
         );
         let is_math = |node: &Expr| matches!(node.kind(), Kind::Op(Op::Math(_)));
-        ensure!(!condition.nodes().iter().any(is_math), "`specialize` cannot test a math function");
+        ensure!(
+            !condition.nodes().iter().any(is_math),
+            Schedule,
+            "`specialize` cannot test a math function"
+        );
         let at = self.edit(|loops| {
             let known = loops.specializations.iter().position(|it| it.0.same_as(&condition));
             known.unwrap_or_else(|| {
@@ -207,7 +212,9 @@ impl Stage {
         data.revision += 1;
         match data.definitions.get_mut(self.index) {
             Some(definition) => Ok(change(definition.loops.within(&self.path))),
-            None => bail!("{} is not defined yet", stage_name(self.func.name(), self.index)),
+            None => {
+                bail!(Schedule, "{} is not defined yet", stage_name(self.func.name(), self.index))
+            }
         }
     }
 

@@ -27,6 +27,10 @@ pub(crate) enum Op {
     /// Its operand, which is expected to be true, or to be the one that a `select` picks.
     Likely,
     Math(Math),
+    /// In terms alone: a product of two `int32`s that is known not to overflow.
+    Product,
+    /// In terms alone: its operand, which each call checks is small enough to be an index.
+    Index,
     /// In terms alone: its first operand, and the graph's report with this number.
     Report(u32),
 }
@@ -136,7 +140,8 @@ impl Op {
                 ty.bits_of_integer(integers().0.checked_rem_euclid(integers().1).unwrap_or(0))
             }
             Op::MulAdd => eval::fma(register, args[0], args[1], args[2]),
-            Op::Likely => args[0],
+            Op::Product => eval::binary(BinaryOp::Mul, register, args[0], args[1]),
+            Op::Likely | Op::Index => args[0],
             Op::Math(_) | Op::Report(_) => return None,
         })
     }

@@ -7,7 +7,7 @@ use super::func::{Definition, FuncData};
 use super::op::Op;
 use super::schedule::{Step, stage_name};
 use super::var::{Axis, Domain};
-use crate::{Error, Expr, Exprs, Func, Result, Type, Var, bail, ensure, lt};
+use crate::{ErrorKind, Expr, Exprs, Func, Result, Type, Var, bail, ensure, lt};
 
 /// For each value of an update of the form `f(site) = f(site) op term`, the commutative and
 /// associative `op`.
@@ -122,7 +122,9 @@ pub(crate) fn factor(
     stage: usize,
     kept: &[(Var, Var)],
 ) -> Result<Func> {
-    let failed = |cause| Error::new(format!("cannot rfactor {}: {cause}", stage_name(name, stage)));
+    let failed = |cause| {
+        ErrorKind::Schedule.error(format!("cannot rfactor {}: {cause}", stage_name(name, stage)))
+    };
     try_factor(data, name, stage, kept).map_err(failed)
 }
 

@@ -4,7 +4,7 @@ use manylane_ir::BinaryOp;
 
 use super::func::{Definition, FuncData};
 use super::rfactor;
-use crate::{Error, Expr, Func, ImageParam, Result, Var, bail, ensure};
+use crate::{Error, ErrorKind, Expr, Func, ImageParam, Result, Var, bail, ensure};
 
 /// What a split does when its factor does not divide the extent. No strategy computes a point
 /// that is not needed, so none makes a pipeline read more of its input.
@@ -316,8 +316,10 @@ impl FuncData {
         directive: Directive,
     ) -> Result<()> {
         let schedules = !matches!(directive, Directive::Bound { .. } | Directive::Hexagon);
-        let failed =
-            |cause| Error::new(format!("cannot schedule {}: {cause}", stage_name(name, stage)));
+        let failed = |cause| {
+            ErrorKind::Schedule
+                .error(format!("cannot schedule {}: {cause}", stage_name(name, stage)))
+        };
         self.try_apply(stage, path, directive).map_err(failed)?;
         self.scheduled |= schedules;
         self.revision += 1;

@@ -50,11 +50,6 @@ impl Type {
         self != Type::Bool && !self.is_float()
     }
 
-    /// Whether arithmetic is assumed not to overflow.
-    pub(crate) fn never_wraps(self) -> bool {
-        matches!(self, Type::I32 | Type::I64)
-    }
-
     /// The least and greatest value of an integer or boolean type.
     pub fn limits(self) -> (i128, i128) {
         let count = 1i128 << self.bits();

@@ -6,10 +6,12 @@ use super::graph::{Graph, Region, Root, Stage, callee};
 use super::interval::{Interval, Intervals, Returns};
 use crate::language::schedule::stage_name;
 use crate::term::{NodeId, Term, Terms};
-use crate::{Error, Result};
+use crate::{ErrorKind, Result};
 
 /// The region of each node that is read.
 pub(crate) type Needs = SecondaryMap<NodeId, Option<Region>>;
+
+pub(crate) type Extents = SecondaryMap<NodeId, Option<Extent>>;
 
 /// What must be computed of a function for a region of it to be right.
 #[derive(Clone)]
@@ -41,6 +43,12 @@ impl Stage {
         };
         self.roots.iter().map(range).collect()
     }
+
+    /// Each root variable with its range, as [`Intervals`] takes them.
+    pub fn root_intervals(&self, ranges: &Region) -> impl Iterator<Item = (Term, Interval)> {
+        let intervals = ranges.iter().map(|&(first, last)| Interval::between(first, last));
+        self.roots.iter().map(|&(variable, _)| variable).zip(intervals)
+    }
 }
 
 impl Bounds<'_> {
@@ -53,19 +61,15 @@ impl Bounds<'_> {
         sites: &[(NodeId, Vec<Term>)],
     ) -> Result<Vec<Region>> {
         let stage = &self.graph.nodes[node].stages[at];
-        let variables = stage
-            .roots
-            .iter()
-            .zip(ranges)
-            .map(|(root, &(first, last))| (root.0, Interval::between(first, last)));
+        let variables = stage.root_intervals(ranges);
         let mut intervals = Intervals::new(terms, Some((self.graph, self.returns)), variables);
         // A condition that reads is tested only where the others hold, so this covers its calls too.
         intervals.assume(&stage.conditions);
         let mut cover = |(target, site): &(NodeId, Vec<Term>)| {
             let range = |(dimension, &coordinate)| {
                 intervals.of(coordinate).ends().ok_or_else(|| {
-                    Error::new(format!(
-                        "{} accesses {} at a coordinate that has no bounds, in dimension {dimension}: clamp it",
+                    ErrorKind::Bounds.error(format!(
+                        "{} accesses {} at a coordinate that has no bounds, in dimension {dimension}, because it comes from data or may overflow: clamp it",
                         stage_name(self.graph.nodes[node].name(), at),
                         self.graph.nodes[*target].name(),
                     ))
@@ -133,7 +137,7 @@ impl Bounds<'_> {
         inside: impl Fn(NodeId) -> bool,
         wanted: impl Fn(NodeId) -> bool,
         mut adjust: impl FnMut(&mut Terms, NodeId, &mut Region),
-    ) -> Result<SecondaryMap<NodeId, Option<Extent>>> {
+    ) -> Result<Extents> {
         let mut extents = SecondaryMap::new();
         for (id, node) in self.graph.computed().rev().filter(|(id, _)| inside(*id)) {
             let Some(mut needed) = needs[id].clone().or_else(|| node.is_output().then(Vec::new))

@@ -6,9 +6,8 @@ use manylane_ir::eval;
 use manylane_target::{Arch, Features};
 use rustc_hash::FxHashMap;
 
-use super::bounds::{Bounds, Extent, Needs};
+use super::bounds::{Bounds, Extent, Extents, Needs};
 use super::checks::{Checks, MAX_BYTES};
-use super::effects::Effects;
 use super::graph::{Graph, Region, Root, Stage};
 use super::interval::Returns;
 use super::nest::{Nest, Setting};
@@ -16,36 +15,29 @@ use super::placement::{Level, Placement};
 use super::storage::{Axis, CACHE_LINE, Layout, Slide, lay_out};
 use super::tree::{Buffer, Loop, Run, Stmt, Tree, Write, branch, code};
 use crate::language::schedule::stage_name;
-use crate::term::{BufferId, Kind, NodeId, Substitution, Term, Terms};
+use crate::term::{Bound, BufferId, Kind, NodeId, Substitution, Term, Terms};
 use crate::{Machine, Result, Type};
-
-type Extents = SecondaryMap<NodeId, Option<Extent>>;
 
 pub(crate) fn build(
     terms: &mut Terms,
     graph: &Graph,
-    effects: &Effects,
     placement: &Placement,
     machine: &Machine,
 ) -> Result<Tree> {
     let bounds = Bounds { graph, returns: &Returns::of(terms, graph) };
-    let (buffers, checks, stored, layouts, sizes, uses) = Default::default();
     let mut builder = Builder {
         terms,
         graph,
-        effects,
         placement,
         bounds,
         machine,
         in_lanes: false,
         in_blocks: false,
         on_dsp: machine.target.arch == Arch::Hexagon,
-        buffers,
-        checks,
-        stored,
-        layouts,
-        sizes,
-        uses,
+        buffers: PrimaryMap::new(),
+        checks: Checks::default(),
+        stored: SecondaryMap::new(),
+        uses: SecondaryMap::new(),
     };
     let body = builder.root()?;
     Ok(Tree { body, buffers: builder.buffers, failures: builder.checks.failures })
@@ -54,7 +46,6 @@ pub(crate) fn build(
 struct Builder<'a> {
     terms: &'a mut Terms,
     graph: &'a Graph,
-    effects: &'a Effects,
     placement: &'a Placement,
     bounds: Bounds<'a>,
     machine: &'a Machine,
@@ -63,13 +54,21 @@ struct Builder<'a> {
     on_dsp: bool,
     buffers: PrimaryMap<BufferId, Buffer>,
     checks: Checks,
-    /// The region for which each function has storage.
-    stored: SecondaryMap<NodeId, Region>,
-    /// One for each value. It is settled where the function is computed, which decides any fold.
-    layouts: SecondaryMap<NodeId, Vec<Layout>>,
-    sizes: SecondaryMap<NodeId, Option<Term>>,
+    stored: SecondaryMap<NodeId, Stored>,
     /// How many accesses of each node have been made.
     uses: SecondaryMap<NodeId, u32>,
+}
+
+/// The memory of one function or image.
+#[derive(Clone, Default)]
+struct Stored {
+    /// The coordinates that it has room for.
+    region: Region,
+    /// One for each value. It is settled where the function is computed, which decides any fold.
+    layouts: Vec<Layout>,
+    /// Each distinct set of layouts so far, and its number of elements. A function that is
+    /// computed in several places may be folded differently in each.
+    allocations: Vec<(Vec<Layout>, Term)>,
 }
 
 /// A stage whose loops are being built.
@@ -89,7 +88,7 @@ impl<'a> Builder<'a> {
     fn root(&mut self) -> Result<Vec<Stmt>> {
         let graph = self.graph;
         let mut body = self.checks.buffers(self.terms, graph)?;
-        for effect in self.effects.get(&None).into_iter().flatten() {
+        for effect in &graph.effects {
             let (holds, message) = (self.terms.not(effect.when), effect.message(self.terms));
             body.extend(self.checks.require(
                 self.terms,
@@ -106,10 +105,8 @@ impl<'a> Builder<'a> {
         };
         let extents =
             self.bounds.infer(self.terms, &mut needs, |_| true, |_| true, whole_buffer)?;
+        body.extend(self.checks.ranges(self.terms, self.bounds, &extents)?);
         for (id, node) in graph.nodes.iter().filter(|(_, node)| !node.inlined) {
-            for needed in needs[id].iter().chain(extents[id].iter().map(|it| &it.whole)) {
-                body.extend(self.checks.no_overflow(self.terms, needed, node.name())?);
-            }
             let first_buffer =
                 node.parameter.map(|parameter| graph.region_of(self.terms, parameter));
             if let Some(needed) = first_buffer.as_ref().or(needs[id].as_ref()) {
@@ -163,6 +160,7 @@ impl<'a> Builder<'a> {
                     elements: known_span(self.terms, &graph.shapes[parameter]),
                     shape: graph.shapes[parameter].clone(),
                     in_registers: false,
+                    is_near: false,
                     needed: needs[id].clone().filter(|_| !node.is_output()).unwrap_or_default(),
                 });
                 let axes = graph.shapes[parameter].iter().map(|&[min, _, stride]| Axis {
@@ -170,7 +168,7 @@ impl<'a> Builder<'a> {
                     stride,
                     fold: None,
                 });
-                self.layouts[id].push(Layout { buffer, axes: axes.collect() });
+                self.stored[id].layouts.push(Layout { buffer, axes: axes.collect() });
             }
         }
         body.extend(
@@ -203,8 +201,9 @@ impl<'a> Builder<'a> {
             present().filter(|it| placement.stores(level, it.0) && it.1.parameter.is_none())
         {
             // An inline function may also have storage further out, for another consumer.
-            let region = std::mem::replace(&mut self.stored[id], extent.whole.clone());
-            outer.push((id, region, self.layouts[id].clone(), self.sizes[id]));
+            let layouts = self.stored[id].layouts.clone();
+            let own = Stored { region: extent.whole.clone(), layouts, allocations: Vec::new() };
+            outer.push((id, std::mem::replace(&mut self.stored[id], own)));
             stored.push(id);
         }
         // Storage lives from the first step that uses it to the last.
@@ -232,26 +231,49 @@ impl<'a> Builder<'a> {
         {
             let allocations = self.allocate(id);
             steps[first].splice(0..0, allocations);
-            steps[last].extend(self.layouts[id].iter().map(|layout| Stmt::Free(layout.buffer)));
+            let layouts = self.stored[id].allocations.iter().flat_map(|(layouts, _)| layouts);
+            steps[last].extend(layouts.map(|layout| Stmt::Free(layout.buffer)));
         }
-        for (id, region, layouts, size) in outer {
-            (self.stored[id], self.layouts[id], self.sizes[id]) = (region, layouts, size);
+        for (id, stored) in outer {
+            self.stored[id] = stored;
         }
         Ok(steps.concat())
     }
 
     fn allocate(&mut self, id: NodeId) -> Vec<Stmt> {
-        let (node, size) =
-            (&self.graph.nodes[id], self.sizes[id].expect("it was laid out before it was used"));
+        let node = &self.graph.nodes[id];
         let bytes = node.types.iter().map(|ty| ty.bytes()).max().unwrap_or(1);
         let limit = self.terms.number(Type::I64, MAX_BYTES / i128::from(bytes));
-        let fits = self.terms.le(size, limit);
-        let message = || format!("{} needs 2 GiB of storage or more", node.name());
-        let check = self.checks.check(self.terms, fits, code::TOO_LARGE, message);
-        check
-            .into_iter()
-            .chain(self.layouts[id].iter().map(|it| Stmt::Allocate(it.buffer, size)))
-            .collect()
+        let mut stmts = Vec::new();
+        for &(ref layouts, size) in &self.stored[id].allocations {
+            let fits = self.terms.le(size, limit);
+            let message = || format!("{} needs 2 GiB of storage or more", node.name());
+            stmts.extend(self.checks.check(self.terms, fits, code::TOO_LARGE, message));
+            stmts.extend(layouts.iter().map(|layout| Stmt::Allocate(layout.buffer, size)));
+        }
+        stmts
+    }
+
+    /// Settles how a function lies in its storage, with any dimension that is folded to a length.
+    fn lay_out(&mut self, id: NodeId, fold: Option<(usize, i64)>) {
+        let node = &self.graph.nodes[id];
+        let Stored { region, layouts, allocations } = &mut self.stored[id];
+        let line = CACHE_LINE.max(super::widest_vector(&self.machine.target).into());
+        let (axes, size) = lay_out(self.terms, node, region, fold, line);
+        // The places that compute it run one after another, so they can use the same memory.
+        let is_alike =
+            |(known, elements): &&(Vec<Layout>, Term)| known[0].axes == axes && *elements == size;
+        if let Some((known, _)) = allocations.iter().find(is_alike) {
+            return layouts.clone_from(known);
+        }
+        let elements = self.terms.bits(size);
+        let mut buffer = |ty| self.buffers.push(Buffer::storage(node.name(), ty, elements));
+        *layouts = node
+            .types
+            .iter()
+            .map(|&ty| Layout { buffer: buffer(ty), axes: axes.clone() })
+            .collect();
+        allocations.push((layouts.clone(), size));
     }
 
     fn produce(
@@ -275,19 +297,10 @@ impl<'a> Builder<'a> {
                         node.name()
                     )
                 };
-                body.extend(self.checks.check(self.terms, fits, code::GENERIC, message));
+                body.extend(self.checks.check(self.terms, fits, code::BAD_FOLD, message));
                 fold = Some((dimension, length));
             }
-            let line = CACHE_LINE.max(super::widest_vector(&self.machine.target).into());
-            let (axes, size) = lay_out(self.terms, node, &self.stored[id], fold, line);
-            let elements = self.terms.bits(size);
-            let mut buffer = |&ty| self.buffers.push(Buffer::storage(node.name(), ty, elements));
-            self.layouts[id] = node
-                .types
-                .iter()
-                .map(|ty| Layout { buffer: buffer(ty), axes: axes.clone() })
-                .collect();
-            self.sizes[id] = Some(size);
+            self.lay_out(id, fold);
         }
         for (at, region) in extent.stages.iter().enumerate() {
             let mut region = region.clone();
@@ -362,10 +375,12 @@ impl<'a> Builder<'a> {
         tests.extend(production.conditions.extract_if(.., is_ready));
         // A test that bounds the counter shortens the loop.
         tests.retain(|&test| {
-            let sum = self.terms.inequality(test).filter(|_| is_loop);
-            match sum.and_then(|sum| self.terms.solve(&sum, own.counter)) {
-                Some((bound, true)) => own.last = self.terms.min(own.last, bound),
-                Some((bound, false)) => own.first = self.terms.max(own.first, bound),
+            // A guard compares offsets within the extent, so rearranging it cannot overflow.
+            let is_guard = production.guarded.contains(&test);
+            let sum = if is_guard { self.terms.excess(test) } else { self.terms.inequality(test) };
+            match sum.filter(|_| is_loop).and_then(|sum| self.terms.solve(&sum, own.counter)) {
+                Some(Bound::AtMost(bound)) => own.last = self.terms.min(own.last, bound),
+                Some(Bound::AtLeast(bound)) => own.first = self.terms.max(own.first, bound),
                 None => return true,
             }
             false
@@ -463,13 +478,13 @@ impl<'a> Builder<'a> {
     /// The stage's work at one point.
     fn store(&mut self, production: &mut Production) -> Vec<Stmt> {
         let stage = &self.graph.nodes[production.node].stages[production.at];
-        let (layouts, uses, mut done) = (&self.layouts, &mut self.uses, FxHashMap::default());
+        let (layouts, uses, mut done) = (&self.stored, &mut self.uses, FxHashMap::default());
         let mut flatten = |terms: &mut Terms, term: Term| {
             let term = production.point.apply(terms, term);
             terms.rewrite(term, &mut done, &|it| it.reads, &mut |terms, term| {
                 let Kind::Call(node, value) = terms[term].kind else { return term };
                 let (layout, site): (&Layout, _) =
-                    (&layouts[node][value], terms[term].args.clone());
+                    (&layouts[node].layouts[value], terms[term].args.clone());
                 uses[node] += 1;
                 let offset = layout.offset(terms, &site);
                 terms.load(layout.buffer, terms[term].ty, offset)
@@ -481,9 +496,7 @@ impl<'a> Builder<'a> {
         let [site, values, tests]: [Vec<Term>; 3] = [&stage.site, &stage.values, &tests]
             .map(|all| all.iter().map(|&it| flatten(self.terms, it)).collect());
         let mut body = Vec::new();
-        for effect in
-            self.effects.get(&Some((production.node, production.at))).into_iter().flatten()
-        {
+        for effect in &stage.effects {
             let when = flatten(self.terms, effect.when);
             if effect.report.is_error {
                 let (holds, name) =
@@ -516,8 +529,13 @@ impl<'a> Builder<'a> {
             }
             Write { buffer, offset, value, combines }
         };
-        let writes =
-            self.layouts[production.node].iter().zip(values).enumerate().map(write).collect();
+        let writes = self.stored[production.node]
+            .layouts
+            .iter()
+            .zip(values)
+            .enumerate()
+            .map(write)
+            .collect();
         let test = self.terms.all(tests);
         body.push(Stmt::Store(writes));
         branch(self.terms, test, body, Vec::new())
@@ -558,7 +576,7 @@ impl<'a> Builder<'a> {
             let mut ahead = |end| self.terms.substitute(end, from.counter, later);
             let region: Region =
                 region.iter().map(|&(first, last)| (ahead(first), ahead(last))).collect();
-            for layout in &self.layouts[source] {
+            for layout in &self.stored[source].layouts {
                 let line = CACHE_LINE / i64::from(self.buffers[layout.buffer].ty.bytes());
                 body.extend(fetch_lines(self.terms, layout, &region, line));
                 self.uses[source] += 1;
@@ -589,6 +607,6 @@ fn fetch_lines(terms: &mut Terms, layout: &Layout, region: &Region, line: i64) -
 fn known_span(terms: &Terms, shape: &[[Term; 3]]) -> Option<u64> {
     let natural = |term| u64::try_from(terms.as_int(term)?).ok();
     shape.iter().try_fold(1, |span, &[_, extent, stride]| {
-        Some(span + natural(extent)?.checked_sub(1)? * natural(stride)?)
+        (natural(extent)?.checked_sub(1)? * natural(stride)?).checked_add(span)
     })
 }

@@ -1,25 +1,24 @@
 //! What a pipeline checks before it touches a buffer.
 
-use manylane_ir::{BinaryOp, UnaryOp};
-use rustc_hash::FxHashSet;
+use manylane_ir::UnaryOp;
 
-use super::graph::{Graph, Region};
+use super::bounds::{Bounds, Extent, Extents, nonempty};
+use super::graph::{Graph, Region, Root, Stage};
+use super::indices::{self, MAX_MARGIN};
+use super::interval::{Interval, Intervals};
+use super::magnitude::Magnitude;
 use super::tree::{Failure, Stmt, code};
 use crate::language::op::Op;
-use crate::term::{Kind, Term, TermData, Terms};
-use crate::{Error, Result, Type};
+use crate::language::schedule::Step;
+use crate::term::{NodeId, Term, Terms};
+use crate::{Result, Type};
 
 /// Offsets in a buffer, and in a margin beside it, fit in 32 bits.
 pub(crate) const MAX_BYTES: i128 = (1 << 31) - (1 << 20);
 
-/// No stencil reaches this far.
-const MAX_MARGIN: i64 = 1 << 20;
-
 #[derive(Default)]
 pub(crate) struct Checks {
     pub failures: Vec<Failure>,
-    /// The terms that are known not to overflow.
-    exact: FxHashSet<Term>,
 }
 
 impl Checks {
@@ -46,7 +45,7 @@ impl Checks {
         message: String,
     ) -> Result<Option<Stmt>> {
         match terms.as_int(holds) {
-            Some(0) => Err(Error::new(message)),
+            Some(0) => Err(Failure { code, message }.error()),
             _ => Ok(self.check(terms, holds, code, || message)),
         }
     }
@@ -75,62 +74,45 @@ impl Checks {
         Ok(checks)
     }
 
-    /// Checks that working out the region that is `needed` of a function or image does not overflow,
-    /// since the other checks and the size of its storage rest on that.
-    pub fn no_overflow(
+    /// Checks that every coordinate and extent, and all that `indices` has made exact, is within
+    /// its limit. All else that lowering computes from them then cannot overflow.
+    pub fn ranges(
         &mut self,
         terms: &mut Terms,
-        needed: &Region,
-        name: &str,
-    ) -> Result<Option<Stmt>> {
-        use BinaryOp::{Mul, Smax, Smin};
-        let keeps_size = |it: &TermData| {
-            let is_plain = matches!(
-                it.kind,
-                Kind::Sum(_) | Kind::Op(Op::Binary(Mul | Smin | Smax) | Op::Div | Op::Select)
-            );
-            is_plain && it.ty == Type::I32
-        };
-        let (ends, wide) = (needed.iter().flat_map(|&(first, last)| [first, last]), Type::I64);
-        let mut conditions = Vec::new();
-        for term in terms.collect(ends, keeps_size).into_iter().filter(|&it| self.exact.insert(it))
-        {
-            let (sum, args) = (terms.linear(term), terms[term].args.clone());
-            // The edges of buffers, and the margins of stencils about them, are far from overflow.
-            let may_grow = |&(atom, multiple): &(Term, i64)| {
-                let is_given = |it: &Term| matches!(terms[*it].kind, Kind::Argument(_));
-                multiple.abs() > 1
-                    || terms.op(atom) == Some(Op::Binary(Mul))
-                    || terms.collect([atom], |_| true).iter().any(is_given)
-            };
-            let exact = match terms[term].kind {
-                Kind::Op(Op::Binary(Mul)) => {
-                    let factors = [0, 1].map(|at| terms.cast(args[at], wide));
-                    terms.make(Op::mul(wide), wide, &factors)
-                }
-                Kind::Sum(_)
-                    if sum.constant.abs() >= MAX_MARGIN || sum.parts.iter().any(may_grow) =>
-                {
-                    let start = terms.number(wide, sum.constant.into());
-                    sum.parts.iter().fold(start, |total, &(atom, multiple)| {
-                        let factors = [terms.cast(atom, wide), terms.number(wide, multiple.into())];
-                        let part = terms.make(Op::mul(wide), wide, &factors);
-                        terms.make(Op::add(wide), wide, &[total, part])
-                    })
-                }
-                _ => continue,
-            };
-            let (least, greatest) = Type::I32.limits();
-            let [least, greatest] = [least, greatest].map(|limit| terms.number(wide, limit));
-            conditions.extend([terms.le(least, exact), terms.le(exact, greatest)]);
+        bounds: Bounds,
+        extents: &Extents,
+    ) -> Result<Vec<Stmt>> {
+        let graph = bounds.graph;
+        let mut subjects = Vec::new();
+        for (position, parameter) in graph.parameters.iter().enumerate() {
+            let region = graph.region_of(terms, position);
+            let mut sizes = Sizes { terms, all: Vec::new() };
+            region.into_iter().for_each(|span| sizes.add_span(span));
+            subjects.push((&parameter.name[..], sizes.all));
         }
-        let holds = terms.all(conditions);
-        self.require(
-            terms,
-            holds,
-            code::OUT_OF_BOUNDS,
-            format!("a coordinate of {name} overflows int32"),
-        )
+        for (id, node) in graph.computed().rev() {
+            let Some(extent) = &extents[id] else { continue };
+            let mut sizes = Sizes { terms, all: Vec::new() };
+            sizes.add_function(bounds, id, extent);
+            subjects.push((node.name(), sizes.all));
+        }
+        let mut code = code::OUT_OF_BOUNDS;
+        if terms.assumes_small {
+            code = code::ASSUMPTION;
+            subjects = vec![("the call", subjects.into_iter().flat_map(|(_, all)| all).collect())];
+        }
+        // The slack allows for the margin of an index and for the rounding of floats.
+        let limit = float(terms, indices::limit(terms) + 2.0 * MAX_MARGIN as f64);
+        let mut checks = Vec::new();
+        for (name, mut sizes) in subjects {
+            sizes.sort_unstable();
+            sizes.dedup();
+            let Some(largest) = sizes.into_iter().reduce(|a, b| terms.max(a, b)) else { continue };
+            let holds = terms.le(largest, limit);
+            let message = format!("a coordinate of {name} overflows int32, or comes close to it");
+            checks.extend(self.require(terms, holds, code, message)?);
+        }
+        Ok(checks)
     }
 
     /// Checks what was promised of each buffer, and that its offsets fit in 32 bits.
@@ -146,24 +128,134 @@ impl Checks {
             checks.extend(self.require(terms, holds, code::CONSTRAINT_VIOLATED, message)?);
         }
         for (parameter, shape) in graph.parameters.iter().zip(&graph.shapes) {
-            let wide = Type::U64;
-            let limit = terms.number(wide, MAX_BYTES / i128::from(parameter.ty.bytes()));
-            let mut span = terms.number(wide, 1);
-            for &[_, extent, stride] in shape {
-                let steps = terms.offset(extent, -1);
-                let factors = [
-                    terms.at_least(steps, 0),
-                    terms.make(Op::Unary(UnaryOp::Abs), Type::U32, &[stride]),
-                ];
-                let factors = factors.map(|factor| terms.cast(factor, wide));
-                let reach = terms.make(Op::mul(wide), wide, &factors);
-                let reach = terms.min(reach, limit);
-                span = terms.make(Op::add(wide), wide, &[span, reach]);
-            }
-            let holds = terms.make(Op::less(wide), Type::Bool, &[span, limit]);
+            let limit = terms.number(Type::I64, MAX_BYTES / i128::from(parameter.ty.bytes()));
+            let span = span(terms, shape);
+            let holds = terms.make(Op::less(Type::I64), Type::Bool, &[span, limit]);
             let message = format!("the buffer {} spans 2 GiB or more", parameter.name);
             checks.extend(self.require(terms, holds, code::TOO_LARGE, message)?);
         }
         Ok(checks)
+    }
+}
+
+/// How many elements lie between the first and the last address of a buffer, as an `int64`. One of
+/// 2³¹ or more may be understated.
+pub(super) fn span(terms: &mut Terms, shape: &[[Term; 3]]) -> Term {
+    let wide = Type::I64;
+    let limit = terms.number(wide, 1 << 31);
+    let mut span = terms.number(wide, 1);
+    for &[_, extent, stride] in shape {
+        let extent = terms.at_least(extent, 1);
+        let steps = terms.offset(extent, -1);
+        let distance = terms.make(Op::Unary(UnaryOp::Abs), Type::U32, &[stride]);
+        let factors = [steps, distance].map(|factor| terms.cast(factor, wide));
+        let reach = terms.make(Op::mul(wide), wide, &factors);
+        let reach = terms.min(reach, limit);
+        span = terms.make(Op::add(wide), wide, &[span, reach]);
+    }
+    span
+}
+
+fn float(terms: &mut Terms, value: f64) -> Term {
+    terms.constant(Type::F32, Type::F32.bits_of_float(value))
+}
+
+/// Collects the sizes that a call must keep within the limit. They are floats, so that working
+/// them out cannot itself wrap.
+struct Sizes<'a> {
+    terms: &'a mut Terms,
+    all: Vec<Term>,
+}
+
+impl Sizes<'_> {
+    fn combined(&mut self, op: fn(Type) -> Op, a: Term, b: Term) -> Term {
+        self.terms.make(op(Type::F32), Type::F32, &[a, b])
+    }
+
+    fn size(&mut self, number: Term) -> Term {
+        let number = self.terms.cast(number, Type::F32);
+        self.terms.make(Op::Unary(UnaryOp::Fabs), Type::F32, &[number])
+    }
+
+    /// If `last` or the extent has wrapped, the sum of `first` and the extent is 2³² from `last`,
+    /// and so is past the limit.
+    fn add_span(&mut self, (first, last): (Term, Term)) {
+        let extent = self.terms.extent(first, last);
+        // Without their margins, the stages of a stencil have one span to check between them.
+        let [start, length] = [first, extent].map(|end| {
+            let sum = self.terms.linear(end);
+            let margin = if sum.constant.abs() <= MAX_MARGIN / 4 { sum.constant } else { 0 };
+            let end = self.terms.offset(end, -margin);
+            self.terms.cast(end, Type::F32)
+        });
+        let end = self.combined(Op::add, start, length);
+        let sizes = [start, length, end].map(|it| self.size(it));
+        self.all.extend(sizes);
+    }
+
+    fn add_function(&mut self, bounds: Bounds, id: NodeId, extent: &Extent) {
+        let node = &bounds.graph.nodes[id];
+        for &span in extent.whole.iter().chain(node.bounds.iter().flatten()) {
+            self.add_span(span);
+        }
+        for (stage, region) in node.stages.iter().zip(&extent.stages) {
+            for &(_, root) in &stage.roots {
+                if let Root::Fixed(first, last) = root {
+                    self.add_span((first, last));
+                }
+            }
+            let ranges = nonempty(self.terms, stage, region);
+            self.add_loops(stage, &ranges);
+            for magnitude in &stage.assumed {
+                self.add_magnitude(magnitude, stage, &ranges);
+            }
+        }
+    }
+
+    /// The extents that a fusion multiplies, and that a split rounds up to a large factor.
+    fn add_loops(&mut self, stage: &Stage, ranges: &Region) {
+        let one = float(self.terms, 1.0);
+        let mut extents = vec![one; stage.loops.numbers];
+        for (size, &(first, last)) in extents.iter_mut().zip(ranges) {
+            let extent = self.terms.extent(first, last);
+            *size = self.size(extent);
+        }
+        for (step, &factor) in stage.loops.steps.iter().zip(&stage.factors) {
+            match *step {
+                Step::Split { old, outer, inner, .. } => {
+                    let factor = self.terms.at_least(factor, 1);
+                    extents[inner] = self.size(factor);
+                    let rounded_up = self.combined(Op::add, extents[old], extents[inner]);
+                    let divide = |_| Op::Binary(manylane_ir::BinaryOp::Fdiv);
+                    extents[outer] = self.combined(divide, rounded_up, extents[inner]);
+                    let is_large = self.terms[factor].range.high > MAX_MARGIN.into();
+                    self.all.extend(is_large.then_some(rounded_up));
+                }
+                Step::Fuse { inner, outer, fused } => {
+                    extents[fused] = self.combined(Op::mul, extents[inner], extents[outer]);
+                    self.all.push(extents[fused]);
+                }
+            }
+        }
+    }
+
+    fn add_magnitude(&mut self, magnitude: &Magnitude, stage: &Stage, ranges: &Region) {
+        let mut total = float(self.terms, 0.0);
+        for (leaves, coefficient) in magnitude.monomials() {
+            let mut product = float(self.terms, coefficient);
+            for &leaf in leaves {
+                let variables = stage.root_intervals(ranges);
+                let Interval { min, max, .. } =
+                    Intervals::new(self.terms, None, variables).of(leaf);
+                let [below, above] = [min, max].map(|end| match end {
+                    Some(end) => self.size(end),
+                    None => float(self.terms, f32::MAX.into()),
+                });
+                let size = self.terms.max(below, above);
+                product = self.combined(Op::mul, product, size);
+            }
+            total = self.combined(Op::add, total, product);
+        }
+        self.all.push(total);
     }
 }

@@ -1,4 +1,9 @@
 //! Takes `print` and `require` out of the expressions, so that later steps see only pure terms.
+//!
+//! ```text
+//! f(x) = require(x < 9, g(x)) + 1    =>    check x < 9
+//!                                          f(x) = g(x) + 1
+//! ```
 
 use std::sync::Arc;
 
@@ -7,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::graph::Graph;
 use crate::language::op::Op;
 use crate::language::report::{PLACE, Report, shown};
-use crate::term::{NodeId, Term, Terms};
+use crate::term::{Term, Terms};
 
 /// A report that is made where `when` holds.
 pub(crate) struct Effect {
@@ -16,11 +21,11 @@ pub(crate) struct Effect {
     pub values: Vec<Term>,
 }
 
-/// By function and definition: what happens before each point is stored. `None` is for what happens
-/// before the pipeline starts.
-pub(crate) type Effects = FxHashMap<Option<(NodeId, usize)>, Vec<Effect>>;
-
 impl Effect {
+    pub fn terms(&self) -> impl Iterator<Item = Term> {
+        self.values.iter().copied().chain([self.when])
+    }
+
     /// The words, with `show(value, as it is written)` for each value.
     fn text(&self, show: impl Fn(Term, &str) -> String) -> String {
         let mut values = self.values.iter();
@@ -44,36 +49,33 @@ impl Effect {
     }
 }
 
-pub(crate) fn extract(terms: &mut Terms, graph: &mut Graph) -> Effects {
-    let mut effects = Effects::default();
-    if graph.reports.is_empty() {
-        return effects;
+pub(crate) fn extract(terms: &mut Terms, graph: &mut Graph) {
+    let Graph { nodes, reports, requirements, effects: early, .. } = graph;
+    if reports.is_empty() {
+        return;
     }
-    let mut strip = |terms: &mut Terms, place, roots: &mut dyn Iterator<Item = &mut Term>| {
-        let (mut done, mut operands) = (FxHashMap::default(), Vec::new());
+    let mut strip = |terms: &mut Terms, roots: &mut dyn Iterator<Item = &mut Term>| {
+        let mut at_each_point = Vec::new();
         let mut take = |terms: &mut Terms, term: Term| {
             let Some(Op::Report(number)) = terms.op(term) else { return term };
-            let (report, args) = (graph.reports[number as usize].clone(), &terms[term].args);
+            let args = &terms[term].args;
+            let report = reports[number as usize].clone();
             // A check that is the same everywhere is made once, and leaves the loops as they were.
             let is_early = report.is_error && terms.is_uniform(args[1]);
-            operands.extend(&args[1..]);
-            let effect = Effect { report, when: args[1], values: args[2..].to_vec() };
-            effects.entry(if is_early { None } else { place }).or_default().push(effect);
+            let list = if is_early { &mut *early } else { &mut at_each_point };
+            list.push(Effect { report, when: args[1], values: args[2..].to_vec() });
             args[0]
         };
+        let mut done = FxHashMap::default();
         for root in roots {
             *root = terms.rewrite(*root, &mut done, &|it| !it.args.is_empty(), &mut take);
         }
-        operands
+        at_each_point
     };
-    strip(terms, None, &mut graph.requirements.iter_mut());
-    for (id, node) in graph.nodes.iter_mut().filter(|(_, node)| !node.inlined) {
-        for (at, stage) in node.stages.iter_mut().enumerate() {
-            let mut roots =
-                stage.site.iter_mut().chain(&mut stage.values).chain(&mut stage.conditions);
-            let operands = strip(terms, Some((id, at)), &mut roots);
-            stage.calls = terms.accesses(stage.exprs().chain(operands));
-        }
+    strip(terms, &mut requirements.iter_mut());
+    for stage in nodes.values_mut().filter(|node| !node.inlined).flat_map(|it| &mut it.stages) {
+        let mut roots = stage.site.iter_mut().chain(&mut stage.values).chain(&mut stage.conditions);
+        stage.effects = strip(terms, &mut roots);
+        stage.list_calls(terms);
     }
-    effects
 }

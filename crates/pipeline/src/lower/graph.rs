@@ -5,6 +5,8 @@ use std::sync::Arc;
 use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 
+use super::effects::Effect;
+use super::magnitude::Magnitude;
 use crate::facts::ArgumentFacts;
 use crate::language::expr::Kind as ExprKind;
 use crate::language::func::Definition;
@@ -30,6 +32,8 @@ pub(crate) struct Graph {
     pub reports: Vec<Arc<Report>>,
     /// The term for each of the program's requirements.
     pub requirements: Vec<Term>,
+    /// What is required before the pipeline starts.
+    pub effects: Vec<Effect>,
 }
 
 pub(crate) struct Node {
@@ -59,8 +63,12 @@ pub(crate) struct Stage {
     pub factors: Vec<Term>,
     /// For each prefetch of `loops`: the source, if this stage reads it, and the offset.
     pub prefetches: Vec<(Option<NodeId>, Term)>,
-    /// The distinct calls in the site, values and conditions.
+    /// The distinct calls in the site, values, conditions and effects.
     pub calls: Vec<Term>,
+    /// What is printed or required before each point is stored.
+    pub effects: Vec<Effect>,
+    /// The sizes of the arithmetic that is assumed to be exact, for each call to check.
+    pub assumed: Vec<Magnitude>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -109,6 +117,12 @@ impl Stage {
         self.site.iter().chain(&self.values).chain(&self.conditions).copied()
     }
 
+    /// Brings `calls` up to date.
+    pub fn list_calls(&mut self, terms: &Terms) {
+        let of_effects = self.effects.iter().flat_map(Effect::terms);
+        self.calls = terms.accesses(self.exprs().chain(of_effects));
+    }
+
     /// The distinct calls of one node.
     pub fn calls_of(&self, terms: &Terms, node: NodeId) -> impl Iterator<Item = Term> {
         self.calls.iter().copied().filter(move |&call| callee(terms, call) == node)
@@ -132,6 +146,7 @@ impl Graph {
             promises: Vec::new(),
             reports: Vec::new(),
             requirements: Vec::new(),
+            effects: Vec::new(),
         };
         for (position, constraints) in program.constraints().into_iter().enumerate() {
             let parameter = &graph.parameters[position];
@@ -218,7 +233,7 @@ impl Graph {
                 });
             let stage = &mut self.nodes[consumer].stages[at];
             (stage.site, stage.values, stage.conditions) = (site, values, conditions);
-            stage.calls = terms.accesses(stage.exprs());
+            stage.list_calls(terms);
         }
         self.nodes[node].inlined = true;
     }
@@ -255,7 +270,7 @@ struct Owner<'a> {
 
 impl Importer<'_> {
     fn variable(&mut self, var: Var) -> Term {
-        *self.variables.entry(var).or_insert_with(|| self.terms.variable())
+        *self.variables.entry(var).or_insert_with(|| self.terms.placeholder())
     }
 
     fn position(&self, input: &Input) -> usize {
@@ -363,8 +378,10 @@ impl Importer<'_> {
             factors,
             prefetches,
             calls: Vec::new(),
+            effects: Vec::new(),
+            assumed: Vec::new(),
         };
-        stage.calls = self.terms.accesses(stage.exprs());
+        stage.list_calls(self.terms);
         stage
     }
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::interval::{Interval, Intervals};
 use super::tree::{Loop, Mapper, Write};
 use crate::language::op::Op;
-use crate::term::{Kind, Linear, Term, Terms};
+use crate::term::{Bound, Kind, Linear, Term, Terms};
 
 /// Simplifies a strip's body for its interior, and narrows the interior to where that is right.
 pub(crate) struct Interior {
@@ -46,8 +46,8 @@ impl Interior {
             }
         }
         match terms.solve(&terms.linear(worst), self.counter) {
-            Some((bound, true)) => self.last = terms.min(self.last, bound),
-            Some((bound, false)) => self.first = terms.max(self.first, bound),
+            Some(Bound::AtMost(bound)) => self.last = terms.min(self.last, bound),
+            Some(Bound::AtLeast(bound)) => self.first = terms.max(self.first, bound),
             None => return false,
         }
         true
@@ -71,7 +71,7 @@ impl Interior {
             return self.without_tests(terms, term);
         };
         let (moving, limit) = match [a, b].map(|it| terms.uses(it, self.counter)) {
-            _ if terms[term].reads || terms[term].ty != crate::Type::I32 => return term,
+            _ if !(terms[a].is_index && terms[b].is_index) => return term,
             [true, false] => (a, b),
             [false, true] => (b, a),
             _ => return term,

@@ -1,4 +1,9 @@
 //! Interval arithmetic: symbolic limits on a term, given limits on its variables.
+//!
+//! With `x` from `a` to `b`, the exact sum `2*x + 1` lies from `2*a + 1` to `2*b + 1`. An operation
+//! that wraps has the same limits only if it does not wrap at them. So `mul(x, 65536)` lies from
+//! `select(fits, mul(a, 65536), MIN)` to `select(fits, mul(b, 65536), MAX)`, where `fits` tests both
+//! products. A conversion to an integer is treated in the same way.
 
 use manylane_ir::{BinaryOp, Comparison, UnaryOp};
 use rustc_hash::FxHashMap;
@@ -6,18 +11,25 @@ use rustc_hash::FxHashMap;
 use super::graph::{Graph, callee};
 use crate::Type;
 use crate::language::op::Op;
-use crate::term::{Kind, Linear, Range, Term, Terms};
+use crate::term::{Kind, Linear, Range, Term, TermData, Terms};
 
 /// The least and greatest value of a term. A missing end is unknown.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Interval {
     pub min: Option<Term>,
     pub max: Option<Term>,
+    /// For a float: the ends hold only if this does, since arithmetic on an infinity may give NaN.
+    /// A float that lacks an end may be NaN in any case.
+    if_finite: Option<Term>,
 }
 
 impl Interval {
     pub fn between(min: Term, max: Term) -> Interval {
-        Interval { min: Some(min), max: Some(max) }
+        Interval::new(Some(min), Some(max))
+    }
+
+    fn new(min: Option<Term>, max: Option<Term>) -> Interval {
+        Interval { min, max, if_finite: None }
     }
 
     pub fn ends(self) -> Option<(Term, Term)> {
@@ -29,18 +41,18 @@ impl Interval {
     }
 
     fn flipped(self) -> Interval {
-        Interval { min: self.max, max: self.min }
+        Interval::new(self.max, self.min)
     }
 
     /// The image under a function that never falls.
     fn map(self, mut apply: impl FnMut(Term) -> Term) -> Interval {
-        Interval { min: self.min.map(&mut apply), max: self.max.map(apply) }
+        Interval::new(self.min.map(&mut apply), self.max.map(apply))
     }
 
     /// The image under a function that never falls as either operand rises.
     fn zip(self, other: Interval, mut apply: impl FnMut(Term, Term) -> Term) -> Interval {
         let mut end = |a: Option<Term>, b: Option<Term>| Some(apply(a?, b?));
-        Interval { min: end(self.min, other.min), max: end(self.max, other.max) }
+        Interval::new(end(self.min, other.min), end(self.max, other.max))
     }
 }
 
@@ -131,9 +143,6 @@ impl<'a> Intervals<'a> {
     }
 
     pub fn of(&mut self, term: Term) -> Interval {
-        if self.terms.is_uniform(term) {
-            return Interval::between(term, term);
-        }
         if let Some(&known) = self.known.get(&term) {
             return known;
         }
@@ -152,6 +161,7 @@ impl<'a> Intervals<'a> {
                 let plain = self.of_sum(&self.terms.linear(term));
                 self.narrowed(term, plain)
             }
+            (Kind::Op(Op::Const(_)), _) => Interval::between(term, term),
             (Kind::Op(op), _) => self.of_operation(term, op, ty),
             (Kind::Call(..) | Kind::Load(_), _) => Interval::default(),
             _ => Interval::between(term, term),
@@ -168,28 +178,31 @@ impl<'a> Intervals<'a> {
         Interval {
             min: interval.min.or_else(|| end(range.low)),
             max: interval.max.or_else(|| end(range.high)),
+            ..interval
         }
     }
 
+    /// The greatest value of a sum if `is_max`, and otherwise the least.
+    fn end_of_sum(&mut self, sum: &Linear, is_max: bool) -> Option<Linear> {
+        let start = Linear::default().offset(sum.constant);
+        sum.parts.iter().try_fold(start, |total, &(atom, multiple)| {
+            let part = self.of(atom);
+            let end = if (multiple > 0) == is_max { part.max } else { part.min };
+            Some(total.plus(multiple, &self.terms.linear(end?)))
+        })
+    }
+
     fn of_sum(&mut self, sum: &Linear) -> Interval {
-        let parts: Vec<(Interval, i64)> =
-            sum.parts.iter().map(|&(atom, multiple)| (self.of(atom), multiple)).collect();
-        let mut end = |is_max: bool| {
-            let mut total = Linear::default().offset(sum.constant);
-            for &(part, multiple) in &parts {
-                let end = if (multiple > 0) == is_max { part.max } else { part.min };
-                total = total.plus(multiple, &self.terms.linear(end?));
-            }
-            // An end that has wrapped around bounds nothing.
-            let mut numbers = total.parts.iter().map(|part| part.1).chain([total.constant]);
-            numbers.all(|number| i32::try_from(number).is_ok()).then(|| self.terms.sum(&total))
-        };
-        Interval { min: end(false), max: end(true) }
+        let [min, max] = [false, true]
+            .map(|is_max| self.end_of_sum(sum, is_max).map(|end| self.terms.sum(&end)));
+        Interval::new(min, max)
     }
 
     /// Tightens the interval of an index with each assumption that cancels a variable of it.
-    fn narrowed(&mut self, term: Term, mut interval: Interval) -> Interval {
-        let (sum, assumptions) = (self.terms.linear(term), std::mem::take(&mut self.assumptions));
+    fn narrowed(&mut self, term: Term, plain: Interval) -> Interval {
+        let sum = self.terms.linear(term);
+        let assumptions = std::mem::take(&mut self.assumptions);
+        let mut interval = plain;
         for assumption in &assumptions {
             let shared = assumption.parts.iter().find(|&&(atom, multiple)| {
                 let own = sum.multiple_of(atom);
@@ -197,15 +210,23 @@ impl<'a> Intervals<'a> {
             });
             let Some(&(atom, multiple)) = shared else { continue };
             let ratio = sum.multiple_of(atom) / multiple;
-            let rest = self.of_sum(&sum.clone().plus(-ratio, assumption));
-            interval = match ratio > 0 {
-                true => {
-                    Interval { max: self.either(interval.max, rest.max, Terms::min), ..interval }
-                }
-                false => {
-                    Interval { min: self.either(interval.min, rest.min, Terms::max), ..interval }
-                }
-            };
+            let rest = sum.clone().plus(-ratio, assumption);
+            let Some(end) = self.end_of_sum(&rest, ratio > 0) else { continue };
+            let end = Some(if ratio.abs() == 1 && self.terms[term].is_index {
+                self.terms.sum(&end)
+            } else {
+                let wide = self.terms.wide_sum(&end, |terms, atom| terms.cast(atom, Type::I64));
+                self.terms.make(Op::Narrow, Type::I32, &[wide])
+            });
+            // Where no point meets the assumption, an end still stays within the plain interval,
+            // so that exact arithmetic on it does not overflow.
+            if ratio > 0 {
+                let end = self.either(end, plain.min, Terms::max);
+                interval.max = self.either(interval.max, end, Terms::min);
+            } else {
+                let end = self.either(end, plain.max, Terms::min);
+                interval.min = self.either(interval.min, end, Terms::max);
+            }
         }
         self.assumptions = assumptions;
         interval
@@ -221,53 +242,196 @@ impl<'a> Intervals<'a> {
     }
 
     fn union(&mut self, a: Interval, b: Interval) -> Interval {
-        Interval {
-            min: a.min.zip(b.min).map(|(a, b)| self.terms.min(a, b)),
-            max: a.max.zip(b.max).map(|(a, b)| self.terms.max(a, b)),
-        }
+        let min = a.min.zip(b.min).map(|(a, b)| self.terms.min(a, b));
+        let max = a.max.zip(b.max).map(|(a, b)| self.terms.max(a, b));
+        Interval::new(min, max)
     }
 
-    fn range(&self, interval: Interval, ty: Type) -> Range {
-        Range {
-            low: interval.min.map_or(ty.limits().0, |min| self.terms[min].range.low),
-            high: interval.max.map_or(ty.limits().1, |max| self.terms[max].range.high),
-        }
+    /// The constant range of a term, as far as it and its interval say.
+    fn range(&self, interval: Interval, term: Term) -> Range {
+        let own = self.terms[term].range;
+        let low = interval.min.map_or(own.low, |min| self.terms[min].range.low);
+        let high = interval.max.map_or(own.high, |max| self.terms[max].range.high);
+        Range { low: low.clamp(own.low, own.high), high: high.clamp(own.low, own.high) }
     }
 
     fn of_operation(&mut self, term: Term, op: Op, ty: Type) -> Interval {
         let operands = self.terms[term].args.clone();
+        if op == Op::Index {
+            return self.of_index(operands[0]);
+        }
         let args: Vec<Interval> = operands.iter().map(|&arg| self.of(arg)).collect();
-        if let Some(points) = args.iter().map(|arg| arg.as_point()).collect::<Option<Vec<_>>>() {
+        let from = self.terms[operands[0]].ty;
+        // A float that is out of range may become one integer here and another on a device.
+        let is_defined = !(op == Op::Cast && from.is_float() && !ty.is_float());
+        let points: Option<Vec<Term>> = args.iter().map(|arg| arg.as_point()).collect();
+        if let Some(points) = points
+            && is_defined
+            && args.iter().all(|arg| arg.if_finite.is_none())
+        {
             let point = self.terms.with_args(term, &points);
             return Interval::between(point, point);
         }
-        let (from, reads) = (self.terms[operands[0]].ty, self.terms[term].reads);
-        let found = self.symbolic(op, (from, ty), &args, reads).unwrap_or_default();
+        let mut found = self.symbolic(term, op, &args).unwrap_or_default();
+        if ty.is_float() && found != Interval::default() {
+            let mut conditions: Vec<Term> = args.iter().filter_map(|arg| arg.if_finite).collect();
+            for end in args.iter().flat_map(|arg| [arg.min, arg.max]).flatten() {
+                conditions.extend(self.terms[end].ty.is_float().then(|| self.is_finite(end)));
+            }
+            let all = self.terms.all(conditions);
+            found.if_finite = Some(all).filter(|&all| self.terms.as_int(all) != Some(1));
+        }
         if ty.is_float() || operands.iter().any(|&arg| self.terms[arg].ty.is_float()) {
             return found;
         }
-        let ranges: Vec<Range> = args
-            .iter()
-            .zip(operands)
-            .map(|(&arg, it)| self.range(arg, self.terms[it].ty))
-            .collect();
-        self.or_within(found, ty, Range::after(op, ty, &ranges, false))
+        let ranges: Vec<Range> =
+            args.iter().zip(operands).map(|(&interval, arg)| self.range(interval, arg)).collect();
+        self.or_within(found, ty, Range::after(op, ty, &ranges))
     }
 
-    /// An operation on limits. Those of data need never be reached, so they may overflow where the
-    /// data does not: they saturate.
-    fn on_limits(&mut self, op: Op, ty: Type, [a, b]: [Term; 2], of_data: bool) -> Term {
-        let are_constant = self.terms.bits(a).and(self.terms.bits(b)).is_some();
-        if !(of_data || are_constant) || ty != Type::I32 {
-            return self.terms.make(op, ty, &[a, b]);
+    /// Each call checks that `term` is small, so a conversion in it is known to be in range.
+    fn of_index(&mut self, term: Term) -> Interval {
+        let is_cast = self.terms.op(term) == Some(Op::Cast);
+        let inner = if is_cast { self.terms[term].args[0] } else { term };
+        self.of(inner).map(|end| {
+            let end = self.terms.cast(end, Type::I32);
+            self.terms.make(Op::Index, Type::I32, &[end])
+        })
+    }
+
+    fn is_finite(&mut self, float: Term) -> Term {
+        let ty = self.terms[float].ty;
+        let size = self.terms.make(Op::Unary(UnaryOp::Fabs), ty, &[float]);
+        let infinity = self.terms.constant(ty, ty.bits_of_float(f64::INFINITY));
+        self.terms.make(Op::less(ty), Type::Bool, &[size, infinity])
+    }
+
+    /// `interval` where the conditions hold, and elsewhere any value that `term` can have.
+    fn provided(
+        &mut self,
+        conditions: Vec<Term>,
+        interval: Interval,
+        term: Term,
+    ) -> Option<Interval> {
+        let holds = self.terms.all(conditions);
+        if self.terms.as_int(holds) == Some(0) {
+            return None;
         }
-        let wide = [a, b].map(|end| self.terms.cast(end, Type::I64));
-        let exact = self.terms.make(op, Type::I64, &wide);
-        if self.terms[exact].range.fits(ty) {
-            self.terms.make(op, ty, &[a, b])
-        } else {
-            self.terms.make(Op::Narrow, ty, &[exact])
+        let TermData { ty, range, .. } = self.terms[term];
+        let mut end = |end: Option<Term>, otherwise: i128| {
+            let otherwise = self.terms.number(ty, otherwise);
+            Some(self.terms.select(holds, end?, otherwise))
+        };
+        Some(Interval::new(end(interval.min, range.low), end(interval.max, range.high)))
+    }
+
+    /// The condition that adding, subtracting or multiplying two signed integers does not wrap.
+    fn is_exact(&mut self, op: BinaryOp, operands: [Term; 2]) -> Term {
+        let ty = self.terms[operands[0]].ty;
+        let ranges = operands.map(|it| self.terms[it].range);
+        if Range::exact(Op::Binary(op), ty, &ranges).is_some_and(|range| range.fits(ty)) {
+            return self.terms.boolean(true);
         }
+        let mut apply = |op| self.terms.make(Op::Binary(op), ty, &operands);
+        let mut wrapped = apply(op);
+        let expected = apply(match op {
+            BinaryOp::Add => BinaryOp::SaddSat,
+            BinaryOp::Sub => BinaryOp::SsubSat,
+            _ => BinaryOp::SmulHigh,
+        });
+        if op == BinaryOp::Mul {
+            let sign = self.terms.number(ty, (ty.bits() - 1).into());
+            wrapped = self.terms.make(Op::Binary(BinaryOp::Ashr), ty, &[wrapped, sign]);
+        }
+        self.terms.eq(wrapped, expected)
+    }
+
+    /// The image under an addition, subtraction or multiplication that `apply` does.
+    fn arithmetic(
+        &mut self,
+        op: BinaryOp,
+        [a, b]: [Interval; 2],
+        mut apply: impl FnMut(&mut Self, Term, Term) -> Term,
+    ) -> Option<Interval> {
+        match op {
+            BinaryOp::Add | BinaryOp::Fadd => Some(a.zip(b, |a, b| apply(self, a, b))),
+            BinaryOp::Sub | BinaryOp::Fsub => Some(a.zip(b.flipped(), |a, b| apply(self, a, b))),
+            _ if a.as_point().is_some() => self.corners(b, a, apply),
+            _ => self.corners(a, b, apply),
+        }
+    }
+
+    fn wrapping(&mut self, term: Term, op: BinaryOp, args: [Interval; 2]) -> Option<Interval> {
+        let ty = self.terms[term].ty;
+        let make = |this: &mut Self, a, b| this.terms.make(Op::Binary(op), ty, &[a, b]);
+        let found = self.arithmetic(op, args, make)?;
+        if self.terms[term].range != Range::of(ty) {
+            return Some(found);
+        }
+        // It may wrap at an end that is missing, too.
+        let whole = [0, 1].map(|at| {
+            let range = self.terms[self.terms[term].args[at]].range;
+            let [low, high] = [range.low, range.high].map(|end| self.terms.number(ty, end));
+            Interval::between(args[at].min.unwrap_or(low), args[at].max.unwrap_or(high))
+        });
+        let mut conditions = Vec::new();
+        self.arithmetic(op, whole, |this, a, b| {
+            conditions.push(this.is_exact(op, [a, b]));
+            a
+        });
+        self.provided(conditions, found, term)
+    }
+
+    fn conversion(&mut self, term: Term, operand: Interval) -> Option<Interval> {
+        let source = self.terms[term].args[0];
+        let [from, ty] = [source, term].map(|it| self.terms[it].ty);
+        let found = operand.map(|end| self.terms.cast(end, ty));
+        if ty.is_float() || !from.is_float() && self.range(operand, source).fits(ty) {
+            return Some(found);
+        }
+        if from == Type::F16 || !from.is_float() && ty != Type::I32 {
+            return None;
+        }
+        let (min, max) = operand.ends()?;
+        let (least, greatest) = ty.limits();
+        let least = if from.is_float() { least } else { least.max(from.limits().0) };
+        let [least, beyond] = [least, greatest + 1].map(|it| self.terms.number(from, it));
+        let mut conditions = Vec::from_iter(operand.if_finite);
+        conditions.push(self.terms.le(least, min));
+        conditions.push(self.terms.make(Op::less(from), Type::Bool, &[max, beyond]));
+        self.provided(conditions, found, term)
+    }
+
+    fn quotient(&mut self, term: Term, op: Op, [a, b]: [Interval; 2]) -> Option<Interval> {
+        let ty = self.terms[term].ty;
+        let is_positive = b.min.is_some_and(|min| match ty.is_float() {
+            true => self.terms.bits(min).is_some_and(|bits| ty.float_value(bits) > 0.0),
+            false => self.terms[min].range.low > 0,
+        });
+        if !is_positive && b.as_point().is_none() {
+            return None;
+        }
+        let found = self.corners(a, b, |this, a, b| this.terms.make(op, ty, &[a, b]))?;
+        if is_positive || !ty.is_signed() || self.terms[term].is_index {
+            return Some(found);
+        }
+        // The least value of a signed type wraps when it is divided by -1.
+        let least = self.terms.number(ty, ty.limits().0);
+        let is_above = self.terms.make(Op::less(ty), Type::Bool, &[least, a.min?]);
+        self.provided(vec![is_above], found, term)
+    }
+
+    fn remainder(&mut self, term: Term, divisor: Interval) -> Interval {
+        let greatest = divisor.ends().map(|(min, max)| {
+            // One less than the size of each end, in an order that cannot overflow.
+            let below = self.terms.sum(&self.terms.linear(min).times(-1).offset(-1));
+            let above = self.terms.at_least(max, 1);
+            let above = self.terms.offset(above, -1);
+            let known = self.terms.number(Type::I32, self.terms[term].range.high);
+            let greatest = self.terms.max(below, above);
+            self.terms.min(greatest, known)
+        });
+        Interval::new(Some(self.terms.int(0)), greatest)
     }
 
     /// The image under an operation that is monotonic in each operand, in either direction.
@@ -297,15 +461,14 @@ impl<'a> Intervals<'a> {
         }
     }
 
-    fn symbolic(
-        &mut self,
-        op: Op,
-        (from, ty): (Type, Type),
-        args: &[Interval],
-        of_data: bool,
-    ) -> Option<Interval> {
+    fn symbolic(&mut self, term: Term, op: Op, args: &[Interval]) -> Option<Interval> {
         use BinaryOp::*;
-        let unwrapped = ty.is_float() || ty == Type::I32 || ty == Type::I64 && !of_data;
+        let ty = self.terms[term].ty;
+        // The minimum or maximum of NaN and a number is that number, whatever end the NaN had.
+        let sure = |it: Interval| match ty.is_float() && it.ends().is_none() {
+            true => Interval::default(),
+            false => it,
+        };
         Some(match (op, args) {
             (Op::Likely | Op::Report(_), &[a, ..]) => a,
             (Op::Select, &[condition, a, b]) => match condition.as_point() {
@@ -321,29 +484,9 @@ impl<'a> Intervals<'a> {
                 let decided = a.flipped().zip(b, |a, b| self.terms.make(op, ty, &[a, b]));
                 let constant =
                     |end: Option<Term>| end.filter(|&end| self.terms.bits(end).is_some());
-                Interval { min: constant(decided.min), max: constant(decided.max) }
+                Interval::new(constant(decided.min), constant(decided.max))
             }
-            (Op::Cast, &[a]) if from.is_float() && !ty.is_float() => {
-                // Ends beyond any buffer are brought within the integer's range.
-                let (low, high) = (ty.limits().0.max(-(1 << 30)), 1 << 30);
-                let [low, high] = [low, high].map(|end| self.terms.number(from, end));
-                if from == Type::F16
-                    || !ty.is_signed() && a.min.and_then(|it| self.is_negative(it)) != Some(false)
-                {
-                    return None;
-                }
-                a.map(|end| {
-                    let raised = self.terms.max(end, low);
-                    let inside = self.terms.min(raised, high);
-                    self.terms.cast(inside, ty)
-                })
-            }
-            (Op::Cast, &[a]) => {
-                let keeps_order = ty.is_float()
-                    || self.range(a, from).fits(ty)
-                    || from == Type::I64 && ty == Type::I32 && !of_data;
-                keeps_order.then(|| a.map(|end| self.terms.cast(end, ty)))?
-            }
+            (Op::Cast, &[a]) => self.conversion(term, a)?,
             (Op::Narrow, &[a])
             | (
                 Op::Unary(
@@ -360,28 +503,27 @@ impl<'a> Intervals<'a> {
             }
             (Op::Unary(UnaryOp::Abs | UnaryOp::Fabs), &[a]) => {
                 let sizes = a.map(|end| self.terms.make(op, ty, &[end])).ends();
-                let mut max = sizes.map(|(a, b)| self.terms.max(a, b));
-                if from == Type::I32 && !of_data {
-                    let greatest = self.terms.number(ty, from.limits().1);
-                    max = max.map(|max| self.terms.min(max, greatest));
-                }
-                Interval { min: Some(self.terms.constant(ty, 0)), max }
+                let max = sizes.map(|(a, b)| self.terms.max(a, b));
+                Interval::new(Some(self.terms.constant(ty, 0)), max)
             }
-            (Op::Binary(Smin | Umin | Fmin), &[a, b]) => {
-                Interval { min: self.union(a, b).min, max: self.either(a.max, b.max, Terms::min) }
+            (Op::Binary(Smin | Umin | Fmin), &[a, b]) => Interval::new(
+                self.union(a, b).min,
+                self.either(sure(a).max, sure(b).max, Terms::min),
+            ),
+            (Op::Binary(Smax | Umax | Fmax), &[a, b]) => Interval::new(
+                self.either(sure(a).min, sure(b).min, Terms::max),
+                self.union(a, b).max,
+            ),
+            (Op::Binary(op @ (Add | Sub | Mul)), &[a, b])
+                if matches!(ty, Type::I32 | Type::I64) =>
+            {
+                self.wrapping(term, op, [a, b])?
             }
-            (Op::Binary(Smax | Umax | Fmax), &[a, b]) => {
-                Interval { min: self.either(a.min, b.min, Terms::max), max: self.union(a, b).max }
+            (Op::Binary(binary @ (Fadd | Fsub | Fmul)), &[a, b]) => {
+                self.arithmetic(binary, [a, b], |this, a, b| this.terms.make(op, ty, &[a, b]))?
             }
-            (Op::Binary(Add | Fadd), &[a, b]) if unwrapped => {
-                a.zip(b, |a, b| self.on_limits(op, ty, [a, b], of_data))
-            }
-            (Op::Binary(Sub | Fsub), &[a, b]) if unwrapped => {
-                a.zip(b.flipped(), |a, b| self.on_limits(op, ty, [a, b], of_data))
-            }
-            (Op::Binary(Mul | Fmul), &[a, b]) if unwrapped => {
-                let (a, b) = if a.as_point().is_some() { (b, a) } else { (a, b) };
-                self.corners(a, b, |this, a, b| this.on_limits(op, ty, [a, b], of_data))?
+            (Op::Product, &[a, b]) => {
+                self.arithmetic(Mul, [a, b], |this, a, b| this.terms.mul(a, b))?
             }
             (Op::MulAdd, &[a, b, c]) => {
                 let (a, b) = if a.as_point().is_some() { (b, a) } else { (a, b) };
@@ -391,40 +533,14 @@ impl<'a> Intervals<'a> {
                     })
                     .filter(|_| c.is_some())
                 };
-                Interval {
-                    min: with(c.min).and_then(|it| it.min),
-                    max: with(c.max).and_then(|it| it.max),
-                }
+                Interval::new(with(c.min).and_then(|it| it.min), with(c.max).and_then(|it| it.max))
             }
-            (Op::Div | Op::Binary(Fdiv), &[a, b]) => {
-                let positive = b.min.is_some_and(|min| {
-                    self.is_negative(min) == Some(false)
-                        && match ty.is_float() {
-                            true => {
-                                self.terms.bits(min).is_some_and(|bits| ty.float_value(bits) > 0.0)
-                            }
-                            false => self.terms[min].range.low > 0,
-                        }
-                });
-                // The least value of a signed type wraps when it is divided by -1.
-                if !(positive || b.as_point().is_some() && unwrapped) {
-                    return None;
-                }
-                self.corners(a, b, |this, a, b| this.terms.make(op, ty, &[a, b]))?
-            }
+            (Op::Div | Op::Binary(Fdiv), &[a, b]) => self.quotient(term, op, [a, b])?,
             (Op::Binary(Ashr | Lshr), &[a, b]) => {
                 let count = b.as_point()?;
                 a.map(|end| self.terms.make(op, ty, &[end, count]))
             }
-            (Op::Mod, &[_, b]) if ty == Type::I32 => {
-                let greatest = b.ends().map(|(min, max)| {
-                    let negated = self.terms.times(min, -1);
-                    let size = self.terms.max(negated, max);
-                    let below = self.terms.offset(size, -1);
-                    self.terms.at_least(below, 0)
-                });
-                Interval { min: Some(self.terms.int(0)), max: greatest }
-            }
+            (Op::Mod, &[_, b]) if ty == Type::I32 => self.remainder(term, b),
             _ => return None,
         })
     }

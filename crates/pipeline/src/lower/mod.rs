@@ -7,8 +7,11 @@ mod effects;
 pub(crate) mod graph;
 mod hoist;
 mod hvx;
+pub(crate) mod indices;
 pub(crate) mod interior;
 pub(crate) mod interval;
+mod magnitude;
+pub(crate) mod near;
 mod nest;
 mod partition;
 mod placement;
@@ -19,26 +22,51 @@ mod tabulate;
 pub(crate) mod tree;
 mod windows;
 
-use manylane_target::{Features, Os, Target};
+use manylane_target::{Arch, Features, Os, Target};
 
-use self::effects::Effects;
 use self::graph::Graph;
 pub(crate) use self::partition::MAX_LANE_STORAGE;
 use self::placement::Placement;
 use self::tree::Tree;
 use crate::term::Terms;
-use crate::{Facts, Kernels, Machine, Program, Result, auto, gpu};
+use crate::{ErrorKind, Facts, Kernels, Machine, Program, Result, auto, gpu};
 
 /// The bytes in a register of the target or of its DSP.
 pub(crate) fn widest_vector(target: &Target) -> u32 {
     if target.has(Features::HVX) { target.dsp(Os::Noos) } else { target.clone() }.vector_bytes()
 }
 
+/// Lowers `program` in some way. If the facts show that no call can meet its assumptions, it lowers
+/// the program without them.
+pub(crate) fn assuming_if_possible<T>(
+    program: &Program,
+    lower: impl Fn(&Program) -> Result<T>,
+) -> Result<T> {
+    match lower(program) {
+        Err(error) if error.kind() == ErrorKind::Assumption => {
+            lower(&program.without_assumptions())
+        }
+        outcome => outcome,
+    }
+}
+
+/// The host's loops and the GPU's kernels, with the terms that they hold.
+pub(crate) fn lower(
+    program: &Program,
+    facts: &Facts,
+    machine: &Machine,
+) -> Result<(Terms, Tree, Kernels)> {
+    assuming_if_possible(program, |program| {
+        let mut plan = Plan::new(program, facts, machine)?;
+        let (tree, kernels) = plan.tree(machine)?;
+        Ok((plan.terms, tree, kernels))
+    })
+}
+
 /// A program with its functions inlined and placed.
 pub(crate) struct Plan {
     pub terms: Terms,
     pub graph: Graph,
-    effects: Effects,
     placement: Placement,
 }
 
@@ -49,17 +77,20 @@ impl Plan {
             .then(|| auto::schedule(program, facts, machine))
             .transpose()?;
         let program = automatic.as_ref().map_or(program, |it| &it.program);
-        let mut terms = Terms::new(machine.target.has_fma());
+        let mut terms = Terms::new(machine.target.has_fma(), program.assumes_small);
         let mut graph = Graph::new(&mut terms, program, facts);
         if automatic.is_none() {
             placement::check_remote_stages(&graph)?;
         }
         graph.inline_as_scheduled(&mut terms);
         tabulate::tabulate(&mut terms, &mut graph, machine.target.has(Features::HVX));
-        let effects = effects::extract(&mut terms, &mut graph);
+        effects::extract(&mut terms, &mut graph);
+        indices::find(&mut terms, &mut graph, facts);
+        // Exact arithmetic may have decided a condition, and so left a function unused.
+        graph.inline_as_scheduled(&mut terms);
         terms.check_size()?;
         let placement = Placement::new(&terms, &graph)?;
-        Ok(Plan { terms, graph, effects, placement })
+        Ok(Plan { terms, graph, placement })
     }
 
     pub fn describe(&self) -> String {
@@ -68,7 +99,7 @@ impl Plan {
 
     /// The loops as scheduled, with bounds, sliding windows, storage and tails.
     pub fn loops(&mut self, machine: &Machine) -> Result<Tree> {
-        build::build(&mut self.terms, &self.graph, &self.effects, &self.placement, machine)
+        build::build(&mut self.terms, &self.graph, &self.placement, machine)
     }
 
     /// The pipeline passes, in order. They leave the host's loops and the GPU's kernels.
@@ -91,6 +122,7 @@ impl Plan {
         tree.body = partition::partition(terms, &mut tree.buffers, &machine.target, tree.body);
         // Last, because partitioning copies statements too.
         reshape::merge_stores(terms, &mut tree.body);
+        near::find(terms, &mut tree, machine.target.arch == Arch::Hexagon);
         terms.check_size()?;
         Ok((tree, kernels))
     }

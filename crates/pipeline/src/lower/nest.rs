@@ -196,6 +196,7 @@ impl<'a> Nest<'a> {
             (LoopKind::Serial, _) => return Ok((it.number, Run::Serial)),
             (LoopKind::Parallel, _) => return Ok((it.number, Run::Parallel)),
             (LoopKind::GpuBlocks, _) if !setting.has_gpu => bail!(
+                Schedule,
                 "{} has GPU blocks, but the target has no GPU: use host-cuda or host-opencl",
                 setting.name
             ),
@@ -205,6 +206,7 @@ impl<'a> Nest<'a> {
                     || stage.loops.nest[position..].iter().any(|it| it.kind == LoopKind::GpuBlocks);
                 ensure!(
                     in_blocks,
+                    Schedule,
                     "the GPU threads of {} over {} are not within GPU blocks",
                     setting.name,
                     it.var
@@ -213,6 +215,7 @@ impl<'a> Nest<'a> {
             }
             (_, Some(most)) => most.max(1),
             (kind, None) => bail!(
+                Schedule,
                 "cannot `{kind}` the loop of {} over {}: its extent is not bounded by a constant of at most \
                  {MAX_CONSTANT_EXTENT}; split it, or give the function a bound",
                 setting.name,

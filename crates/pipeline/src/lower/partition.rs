@@ -19,7 +19,7 @@ use crate::term::{BufferId, Linear, Term, Terms};
 pub(crate) const MAX_LANE_STORAGE: i64 = 2048;
 
 /// The most iterations that one lane takes, to make the addresses of an upsampling adjacent.
-const MAX_PHASES: i64 = 4;
+pub(super) const MAX_PHASES: i64 = 4;
 
 pub(crate) fn partition(
     terms: &mut Terms,

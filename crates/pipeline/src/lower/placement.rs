@@ -18,6 +18,14 @@ pub(crate) enum Level {
     Loop { node: NodeId, stage: usize, position: usize },
 }
 
+/// A function that is computed in several definitions of its consumer has its loops in each, so
+/// there are several paths from one of those loops out to the root.
+#[derive(Clone, Copy)]
+enum Paths {
+    Some,
+    Every,
+}
+
 #[derive(Default)]
 pub(crate) struct Placement {
     /// One level, or one in each definition that uses it.
@@ -31,6 +39,7 @@ pub(super) fn check_remote_stages(graph: &Graph) -> Result<()> {
     for (_, node) in graph.computed().filter(|(_, node)| node.can_inline()) {
         ensure!(
             node.storage.compute != LoopLevel::Inline || !node.stages[0].loops.is_remote,
+            Schedule,
             "{} is computed inline, so it has no loops for `hexagon()`: give it `compute_root()`",
             node.name()
         );
@@ -47,7 +56,12 @@ impl Placement {
             let uses: Vec<Level> = graph.consumers(terms, id).into_iter().map(innermost).collect();
             placement.compute[id] = match &storage.compute {
                 LoopLevel::At(at) if node.is_output() => {
-                    bail!("{name} is an output, so it cannot be computed at {}.{}", at.name, at.var)
+                    bail!(
+                        Schedule,
+                        "{name} is an output, so it cannot be computed at {}.{}",
+                        at.name,
+                        at.var
+                    )
                 }
                 LoopLevel::At(at) => placement.resolve(graph, (name, "computed"), at, &uses)?,
                 LoopLevel::Inline if !node.is_output() => uses.clone(),
@@ -61,15 +75,12 @@ impl Placement {
             };
             ensure!(
                 storage.compute != LoopLevel::Inline || node.is_output(),
+                Schedule,
                 "{name} has a store level, but is computed inline"
             );
             let computed = &placement.compute[id];
-            ensure!(
-                stored.len() == computed.len(),
-                "{name} is computed in several definitions, so it must be stored in each"
-            );
-            for (&stored, &computed) in stored.iter().zip(computed) {
-                placement.check_between(graph, name, stored, computed)?;
+            for &level in computed {
+                placement.check_between(graph, name, &stored, level)?;
             }
             if stored != *computed {
                 placement.store[id] = stored;
@@ -81,6 +92,7 @@ impl Placement {
             let name = node.name();
             ensure!(
                 node.storage.store.is_none(),
+                Schedule,
                 "{name} has a store level, but is computed inline"
             );
             let nest = &node.stages[0].loops.nest;
@@ -88,6 +100,7 @@ impl Placement {
                 nest.iter().find(|it| it.kind != LoopKind::Serial).filter(|_| node.can_inline())
             {
                 bail!(
+                    Schedule,
                     "{name} is computed inline, so it has no loop for `{}` of {}",
                     it.kind,
                     it.var
@@ -97,38 +110,33 @@ impl Placement {
         Ok(placement)
     }
 
-    /// Checks the loops between where a function is stored and where it is computed.
+    /// Checks the loops from `level` out to where a function is stored, along every path.
     fn check_between(
         &self,
         graph: &Graph,
         name: &str,
-        stored: Level,
-        computed: Level,
+        stored: &[Level],
+        level: Level,
     ) -> Result<()> {
+        if stored.contains(&level) {
+            return Ok(());
+        }
         ensure!(
-            self.encloses(stored, computed),
+            self.lies_within(level, stored, Paths::Every),
+            Schedule,
             "{name} is stored inside the loop that computes it"
         );
-        let is_within = |level: &Level| *level != stored;
-        let owner =
-            |level: Level| if let Level::Loop { node, .. } = level { Some(node) } else { None };
-        for level in self.outwards(graph, computed).take_while(is_within) {
-            let is_concurrent =
-                |it: &Loop| !matches!(it.kind, LoopKind::Serial | LoopKind::Unrolled);
-            if let Some(Loop { kind, var, .. }) = graph.loop_at(level).filter(is_concurrent) {
-                bail!(
-                    "{name} is stored outside the `{kind}` loop over {var} but computed inside it, which is a race"
-                );
-            }
-            if let Some(node) = owner(level).filter(|&node| Some(node) != owner(stored)) {
-                let other = graph.nodes[node].name();
-                ensure!(
-                    self.compute[node].len() == 1,
-                    "{name} is stored outside {other}, which is computed in several places"
-                );
-            }
-        }
-        Ok(())
+        let Level::Loop { node, stage, position } = level else { return Ok(()) };
+        let nest = &graph.nodes[node].stages[stage].loops.nest;
+        let Loop { kind, var, .. } = nest[position];
+        ensure!(
+            matches!(kind, LoopKind::Serial | LoopKind::Unrolled),
+            Schedule,
+            "{name} is stored outside the `{kind}` loop over {var} but computed inside it, which is a race"
+        );
+        let next = [Level::Loop { node, stage, position: position + 1 }];
+        let around = if position + 1 < nest.len() { &next[..] } else { &self.compute[node] };
+        around.iter().try_for_each(|&level| self.check_between(graph, name, stored, level))
     }
 
     /// Finds the loop that `at` names in each definition that has any of the `uses` within it.
@@ -144,57 +152,48 @@ impl Placement {
         let is_named =
             |source: &Source| matches!(source, Source::Func(func) if func.id() == at.func);
         let Some((id, node)) = graph.nodes.iter().find(|(_, node)| is_named(&node.source)) else {
-            bail!("{claim}: {owner} is not part of the pipeline");
+            bail!(Schedule, "{claim}: {owner} is not part of the pipeline");
         };
-        ensure!(!node.inlined, "{claim}: {owner} is computed inline, so it has no loops");
+        ensure!(!node.inlined, Schedule, "{claim}: {owner} is computed inline, so it has no loops");
         let level = |(stage, it): (usize, &super::graph::Stage)| {
             Some(Level::Loop { node: id, stage, position: it.loops.position(var)? })
         };
         let candidates: Vec<Level> =
             node.stages.iter().enumerate().rev().filter_map(level).collect();
-        ensure!(!candidates.is_empty(), "{claim}: {owner} has no loop over {var}");
-        let serves = |level: &Level| uses.iter().any(|&used| self.encloses(*level, used));
+        ensure!(!candidates.is_empty(), Schedule, "{claim}: {owner} has no loop over {var}");
+        let serves =
+            |&level: &Level| uses.iter().any(|&used| self.lies_within(used, &[level], Paths::Some));
         let found: Vec<Level> = candidates.into_iter().filter(serves).collect();
-        let outside =
-            uses.iter().find(|&&used| !found.iter().any(|&level| self.encloses(level, used)));
+        let outside = uses.iter().find(|&&used| !self.lies_within(used, &found, Paths::Every));
         let Some(&Level::Loop { node, stage, .. }) = outside else { return Ok(found) };
-        bail!("{claim}: {} uses it outside that loop", stage_name(graph.nodes[node].name(), stage))
+        bail!(
+            Schedule,
+            "{claim}: {} uses it outside that loop",
+            stage_name(graph.nodes[node].name(), stage)
+        )
     }
 
-    /// Whether `inner` is `outer` or always lies within it.
-    fn encloses(&self, outer: Level, inner: Level) -> bool {
-        match (outer, inner) {
-            (Level::Root, _) => true,
-            (_, Level::Root) => false,
-            (
-                Level::Loop { node, stage, position },
-                Level::Loop { node: own, stage: at, position: depth },
-            ) => {
-                if node == own {
-                    return stage == at && position >= depth;
-                }
-                let levels = &self.compute[own];
-                own < node
-                    && !levels.is_empty()
-                    && levels.iter().all(|&level| self.encloses(outer, level))
-            }
+    /// Whether `inner` is one of the `outer` levels or lies within one.
+    fn lies_within(&self, inner: Level, outer: &[Level], paths: Paths) -> bool {
+        if outer.contains(&Level::Root) {
+            return true;
         }
-    }
-
-    /// `level` and each level around it, but for the root.
-    fn outwards(&self, graph: &Graph, level: Level) -> impl Iterator<Item = Level> {
-        let next = move |level: &Level| match *level {
-            Level::Root => None,
-            Level::Loop { node, stage, position } => {
-                let last = position + 1 == graph.nodes[node].stages[stage].loops.nest.len();
-                Some(if last {
-                    self.compute[node][0]
-                } else {
-                    Level::Loop { node, stage, position: position + 1 }
-                })
+        let Level::Loop { node: own, stage: at, position: depth } = inner else { return false };
+        let mut may_be_further_out = false;
+        for &level in outer {
+            let Level::Loop { node, stage, position } = level else { continue };
+            if node == own && stage == at && position >= depth {
+                return true;
             }
-        };
-        std::iter::successors(Some(level), next).filter(|&level| level != Level::Root)
+            may_be_further_out |= node > own;
+        }
+        let around = &self.compute[own];
+        let is_within = |&level: &Level| self.lies_within(level, outer, paths);
+        may_be_further_out
+            && match paths {
+                Paths::Some => around.iter().any(is_within),
+                Paths::Every => !around.is_empty() && around.iter().all(is_within),
+            }
     }
 
     /// For each function, whether it is computed at `level` or within it.
@@ -205,7 +204,7 @@ impl Placement {
                 (Level::Loop { node: owner, .. }, Level::Loop { node, .. }) if node != owner => {
                     inside[node]
                 }
-                _ => self.encloses(level, at),
+                _ => self.lies_within(at, &[level], Paths::Some),
             });
         }
         inside
@@ -286,16 +285,5 @@ impl Placement {
             }
         }
         depth
-    }
-}
-
-impl Graph {
-    fn loop_at(&self, level: Level) -> Option<Loop> {
-        match level {
-            Level::Root => None,
-            Level::Loop { node, stage, position } => {
-                Some(self.nodes[node].stages[stage].loops.nest[position])
-            }
-        }
     }
 }

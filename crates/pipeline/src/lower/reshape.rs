@@ -3,7 +3,9 @@
 use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 
-use super::tree::{Buffer, Loop, Mapper, Run, Stmt, Write, branch, substituted, walk};
+use super::tree::{
+    Buffer, Loop, Mapper, Run, Stmt, Write, branch, for_each_list, substituted, walk,
+};
 use crate::Type;
 use crate::term::{BufferId, Kind, Substitution, Term, Terms};
 
@@ -11,25 +13,19 @@ use crate::term::{BufferId, Kind, Substitution, Term, Terms};
 const MAX_WRITES: usize = 64;
 
 /// Replaces each loop, inner ones first.
-pub(crate) fn map_loops(body: Vec<Stmt>, replace: &mut impl FnMut(Loop) -> Vec<Stmt>) -> Vec<Stmt> {
-    let mut mapped = Vec::with_capacity(body.len());
-    for stmt in body {
-        match stmt {
-            Stmt::For(mut it) => {
-                it.body = map_loops(it.body, replace);
-                mapped.extend(replace(it));
+pub(crate) fn map_loops(
+    mut body: Vec<Stmt>,
+    replace: &mut impl FnMut(Loop) -> Vec<Stmt>,
+) -> Vec<Stmt> {
+    for_each_list(&mut body, &mut |list| {
+        for stmt in std::mem::take(list) {
+            match stmt {
+                Stmt::For(own) => list.extend(replace(own)),
+                _ => list.push(stmt),
             }
-            Stmt::If { condition, then, otherwise } => {
-                mapped.push(Stmt::If {
-                    condition,
-                    then: map_loops(then, replace),
-                    otherwise: map_loops(otherwise, replace),
-                });
-            }
-            _ => mapped.push(stmt),
         }
-    }
-    mapped
+    });
+    body
 }
 
 /// Makes one loop of two parallel ones with nothing between, since only the outermost has threads.
@@ -215,16 +211,7 @@ impl Mapper for Redirect {
 /// Joins neighbouring stores of which the later reads nothing that the earlier writes, so that
 /// they share their loads.
 pub(crate) fn merge_stores(terms: &Terms, body: &mut Vec<Stmt>) {
-    for stmt in body.iter_mut() {
-        match stmt {
-            Stmt::For(it) => merge_stores(terms, &mut it.body),
-            Stmt::If { then, otherwise, .. } => {
-                [then, otherwise].into_iter().for_each(|it| merge_stores(terms, it))
-            }
-            _ => {}
-        }
-    }
-    body.dedup_by(|later, earlier| {
+    let merge = |later: &mut Stmt, earlier: &mut Stmt| {
         let loads = terms.accesses(later.terms());
         let (Stmt::Store(earlier), Stmt::Store(later)) = (earlier, later) else { return false };
         let is_written =
@@ -234,5 +221,6 @@ pub(crate) fn merge_stores(terms: &Terms, body: &mut Vec<Stmt>) {
             earlier.append(later);
         }
         joins
-    });
+    };
+    for_each_list(body, &mut |list| list.dedup_by(merge));
 }

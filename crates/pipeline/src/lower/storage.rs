@@ -2,9 +2,10 @@
 
 use super::bounds::Extent;
 use super::graph::{Node, Region};
+use super::indices::MAX_MARGIN;
 use super::tree::{Loop, Run};
 use crate::Type;
-use crate::term::{BufferId, Term, Terms};
+use crate::term::{BufferId, Linear, Term, Terms};
 
 /// Storage of a varying size is given its greatest size, if that is at most this many bytes.
 const ROUND_UP_LIMIT: i64 = 256 << 10;
@@ -21,7 +22,7 @@ pub(crate) struct Layout {
     pub axes: Vec<Axis>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Axis {
     pub min: Term,
     pub stride: Term,
@@ -35,12 +36,22 @@ impl Layout {
         for (axis, &coordinate) in self.axes.iter().zip(site) {
             let index = match axis.fold {
                 Some(length) => terms.rem(coordinate, length),
-                None => terms.sum(&terms.opened(coordinate).plus(-1, &terms.linear(axis.min))),
+                None => terms.sum(&opened(terms, coordinate).plus(-1, &terms.linear(axis.min))),
             };
             let part = terms.mul(index, axis.stride);
             offset = terms.add(offset, part);
         }
         offset
+    }
+}
+
+/// A coordinate as a sum, with any small constant that is added to data taken out, so that
+/// neighbouring elements have offsets that differ by a constant. That addition cannot have wrapped,
+/// since every coordinate that is accessed is checked to be far from the limits of an `int32`.
+fn opened(terms: &Terms, coordinate: Term) -> Linear {
+    match terms.without_constant(coordinate) {
+        (rest, constant) if constant.abs() <= MAX_MARGIN => terms.linear(rest).offset(constant),
+        _ => terms.linear(coordinate),
     }
 }
 

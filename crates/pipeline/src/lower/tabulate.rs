@@ -106,7 +106,7 @@ pub(crate) fn tabulate(terms: &mut Terms, graph: &mut Graph, has_hvx: bool) {
             continue;
         };
         let (id, index, zero) =
-            (NodeId::from_u32(consumer.as_u32() - 1), terms.variable(), terms.int(0));
+            (NodeId::from_u32(consumer.as_u32() - 1), terms.placeholder(), terms.int(0));
         debug_assert!(
             graph.nodes[callee(terms, byte)].stages.is_empty() && graph.nodes[id].inlined
         );
@@ -129,7 +129,7 @@ pub(crate) fn tabulate(terms: &mut Terms, graph: &mut Graph, has_hvx: bool) {
         let args = Var::implicit(1);
         let loops =
             Definition::new(&args, args[..].into_exprs(), Vec::new(), Default::default()).loops;
-        let roots = vec![(index, Root::Pure(0)), (terms.variable(), Root::Fixed(zero, zero))];
+        let roots = vec![(index, Root::Pure(0)), (terms.placeholder(), Root::Fixed(zero, zero))];
         let (conditions, factors, prefetches) = Default::default();
         let (name, calls) =
             (format!("{}_table", graph.nodes[consumer].name()), terms.accesses([entry]));
@@ -143,6 +143,8 @@ pub(crate) fn tabulate(terms: &mut Terms, graph: &mut Graph, has_hvx: bool) {
             factors,
             prefetches,
             calls,
+            effects: Vec::new(),
+            assumed: Vec::new(),
         }];
         (table.source, table.types, table.args, table.bounds) =
             ((&Func::new(&name)).into(), vec![Type::U8], vec![index], vec![None]);

@@ -6,7 +6,7 @@ use cranelift_entity::PrimaryMap;
 use manylane_ir::BinaryOp;
 
 use crate::term::{BufferId, Kind, Substitution, Term, Terms};
-use crate::{Request, Type};
+use crate::{Error, ErrorKind, Request, Type};
 
 pub(crate) struct Tree {
     pub body: Vec<Stmt>,
@@ -27,6 +27,8 @@ pub(crate) struct Buffer {
     pub needed: Vec<(Term, Term)>,
     /// It is accessed only at constant offsets, so the optimizer keeps it out of memory.
     pub in_registers: bool,
+    /// It is proved or checked to be no larger than [`NEAR_LIMIT`](manylane_ir::NEAR_LIMIT).
+    pub is_near: bool,
 }
 
 impl Buffer {
@@ -41,6 +43,7 @@ impl Buffer {
             shape,
             needed,
             in_registers: false,
+            is_near: false,
         }
     }
 
@@ -57,6 +60,21 @@ pub struct Failure {
     pub message: String,
 }
 
+impl Failure {
+    pub fn error(&self) -> Error {
+        let kind = match self.code {
+            code::ASSUMPTION => ErrorKind::Assumption,
+            code::BOUNDS_TOO_SMALL | code::OUT_OF_BOUNDS => ErrorKind::Bounds,
+            code::TOO_LARGE | code::OUT_OF_MEMORY => ErrorKind::Limit,
+            code::CONSTRAINT_VIOLATED | code::REQUIREMENT_FAILED => ErrorKind::Requirement,
+            code::BAD_FOLD => ErrorKind::Schedule,
+            code::GENERIC | code::DEVICE_RUN_FAILED => ErrorKind::Device,
+            _ => ErrorKind::Usage,
+        };
+        kind.error(&self.message)
+    }
+}
+
 /// Values of `halide_error_code_t`.
 pub(crate) mod code {
     pub const GENERIC: i32 = -1;
@@ -64,10 +82,13 @@ pub(crate) mod code {
     pub const BAD_TYPE: i32 = -3;
     pub const OUT_OF_BOUNDS: i32 = -4;
     pub const TOO_LARGE: i32 = -5;
+    /// Halide's code for extents that are too large.
+    pub const ASSUMPTION: i32 = -6;
     pub const CONSTRAINT_VIOLATED: i32 = -8;
     pub const OUT_OF_MEMORY: i32 = -11;
     pub const BUFFER_IS_NULL: i32 = -12;
     pub const DEVICE_RUN_FAILED: i32 = -23;
+    pub const BAD_FOLD: i32 = -26;
     pub const REQUIREMENT_FAILED: i32 = -27;
     pub const NEGATIVE_EXTENT: i32 = -28;
     pub const SPECIALIZE_FAIL: i32 = -31;
@@ -203,6 +224,21 @@ pub(crate) fn walk<'a>(body: &'a [Stmt], visit: &mut impl FnMut(&'a Stmt)) {
             _ => {}
         }
     }
+}
+
+/// Calls `change` on each list of statements, inner ones first.
+pub(crate) fn for_each_list(body: &mut Vec<Stmt>, change: &mut impl FnMut(&mut Vec<Stmt>)) {
+    for stmt in body.iter_mut() {
+        match stmt {
+            Stmt::For(inner) => for_each_list(&mut inner.body, change),
+            Stmt::If { then, otherwise, .. } => {
+                for_each_list(then, change);
+                for_each_list(otherwise, change);
+            }
+            _ => {}
+        }
+    }
+    change(body);
 }
 
 impl Stmt {

@@ -10,8 +10,8 @@ use self::header::ensure_identifier;
 use self::runtime::{has_posix, has_qurt_threads};
 use crate::emit::{self, POINTER, call, constant_data, load_at, load_field};
 use crate::facts::DimFacts;
-use crate::lower::Plan;
 use crate::lower::graph::Graph;
+use crate::lower::lower;
 use crate::lower::tree::{Failure, Stmt, Tree, code};
 use crate::term::Terms;
 use crate::{
@@ -202,10 +202,11 @@ impl Entry<'_> {
         Ok(())
     }
 
-    /// Runs code for the usual buffers, or else code that takes any strides and the smallest outputs.
+    /// Runs code for the usual buffers, or else code that takes any strides, the smallest outputs
+    /// and indices of any size.
     fn run_program(&mut self, program: &Program, call: &mut Call) -> Result<()> {
         program.check(call.machine)?;
-        for facts in [program.usual_facts(), Facts::default()] {
+        for (facts, is_last) in [(program.usual_facts(), false), (Facts::default(), true)] {
             let facts = call.with_constants(facts);
             let mut applies = self.b.int(Type::BOOL, 1);
             for buffer in &call.buffers {
@@ -214,11 +215,24 @@ impl Entry<'_> {
                     applies = self.and_admits(applies, buffer.address, dimension, facts);
                 }
             }
+            let next = self.b.function.add_block();
             self.when(applies, |this| {
-                let mut plan = Plan::new(program, &facts, call.machine)?;
-                let (tree, _) = plan.tree(call.machine)?;
-                let (status, failures) = this.run(&mut plan.terms, tree, call)?;
+                // A schedule may need extents that are constant only where nothing wraps.
+                let general =
+                    is_last.then(|| lower(&program.without_assumptions(), &facts, call.machine));
+                let (mut terms, tree, _) = match general {
+                    Some(Ok(lowered)) => lowered,
+                    _ => lower(program, &facts, call.machine)?,
+                };
+                let (status, failures) = this.run(&mut terms, tree, call)?;
                 for (failure, number) in failures.iter().zip(1..) {
+                    if failure.code == code::ASSUMPTION && !is_last {
+                        let failed = this.b.compare_imm(Comparison::Eq, status, number);
+                        let otherwise = this.b.function.add_block();
+                        this.b.branch(failed, next, otherwise);
+                        this.b.block = otherwise;
+                        continue;
+                    }
                     this.require_that(
                         (status, Comparison::Ne, number),
                         failure.code,
@@ -228,6 +242,8 @@ impl Entry<'_> {
                 this.b.ret(Some(status));
                 Ok(())
             })?;
+            self.b.jump(next, &[]);
+            self.b.block = next;
         }
         Ok(())
     }

@@ -3,9 +3,18 @@
 use manylane_ir::{BinaryOp, Comparison, UnaryOp};
 use smallvec::SmallVec;
 
-use super::{Args, Kind, Term, Terms};
+use super::{Args, Kind, MAX_INDEX, Term, Terms};
 use crate::Type;
 use crate::language::op::Op;
+
+/// The greatest divisor that `solve` multiplies out.
+const MAX_DIVISOR: i64 = 1 << 20;
+
+/// One end of the values of a variable.
+pub(crate) enum Bound {
+    AtMost(Term),
+    AtLeast(Term),
+}
 
 /// `constant + Σ multiple × atom`, with the atoms in order and no multiple zero.
 #[derive(Clone, Default, PartialEq)]
@@ -15,6 +24,12 @@ pub(crate) struct Linear {
 }
 
 impl Linear {
+    /// From the operands and numbers of a [`Kind::Sum`].
+    pub(super) fn of(atoms: &[Term], numbers: &[i64]) -> Linear {
+        let parts = atoms.iter().copied().zip(numbers.iter().copied()).collect();
+        Linear { parts, constant: numbers[atoms.len()] }
+    }
+
     /// `self + multiple × other`
     pub fn plus(mut self, multiple: i64, other: &Linear) -> Linear {
         self.constant = self.constant.wrapping_add(multiple.wrapping_mul(other.constant));
@@ -62,43 +77,75 @@ impl Linear {
 impl Terms {
     pub fn linear(&self, term: Term) -> Linear {
         match &self[term].kind {
-            Kind::Sum(numbers) => {
-                let multiples = numbers.iter().map(|&number| i64::from(number));
-                let parts = self[term].args.iter().copied().zip(multiples).collect();
-                Linear { parts, constant: numbers[numbers.len() - 1].into() }
-            }
+            Kind::Sum(numbers) => Linear::of(&self[term].args, numbers),
             &Kind::Op(Op::Const(bits)) => Linear::default().offset((bits as i32).into()),
             _ => Linear { parts: [(term, 1)].into_iter().collect(), constant: 0 },
         }
     }
 
-    /// Like `linear`, with the constants that are added to data taken out as well. Neighbouring
-    /// elements at a computed coordinate then have offsets that differ by a constant.
-    pub fn opened(&self, term: Term) -> Linear {
+    /// The term without any constant that a wrapping operation adds to it, and that constant.
+    pub fn without_constant(&self, term: Term) -> (Term, i64) {
         let sign = match self.op(term) {
             Some(Op::Binary(BinaryOp::Add)) => 1,
             Some(Op::Binary(BinaryOp::Sub)) => -1,
-            _ => return self.linear(term),
+            _ => return (term, 0),
         };
-        match self.as_int(self[term].args[1]) {
-            Some(amount) => self.opened(self[term].args[0]).offset(sign * amount),
-            None => self.linear(term),
-        }
+        let args = &self[term].args;
+        self.as_int(args[1]).map_or((term, 0), |amount| (args[0], sign * amount))
+    }
+
+    /// A bound on the size of a sum, and of the total of any of its parts.
+    pub(super) fn reach(&self, sum: &Linear) -> i128 {
+        let size = |&(atom, multiple): &(Term, i64)| {
+            self[atom].range.magnitude() * i128::from(multiple).abs()
+        };
+        sum.parts.iter().map(size).sum::<i128>() + i128::from(sum.constant).abs()
+    }
+
+    /// Whether constant ranges alone show that a sum is an index.
+    pub(super) fn is_proved_small(&self, sum: &Linear) -> bool {
+        sum.parts.iter().all(|&(atom, _)| self[atom].is_index) && self.reach(sum) <= MAX_INDEX
     }
 
     pub fn difference(&self, a: Term, b: Term) -> Linear {
         self.linear(a).plus(-1, &self.linear(b))
     }
 
+    /// The caller knows that the total does not overflow. So it is for `add`, `mul` and the rest.
     pub fn sum(&mut self, sum: &Linear) -> Term {
-        let parts = || sum.parts.iter().filter(|part| part.1 as i32 != 0);
-        let args: Args = parts().map(|part| part.0).collect();
-        let numbers: SmallVec<_> =
-            parts().map(|it| it.1).chain([sum.constant]).map(|it| it as i32).collect();
+        let args: Args = sum.parts.iter().map(|&(atom, _)| atom).collect();
+        let multiples = sum.parts.iter().map(|&(_, multiple)| multiple);
+        let numbers: SmallVec<_> = multiples.chain([sum.constant]).collect();
         match numbers[..] {
-            [constant] => self.int(constant.into()),
+            [constant] => self.int(constant),
             [1, 0] => args[0],
             _ => self.intern(Kind::Sum(numbers), Type::I32, &args, None),
+        }
+    }
+
+    /// A sum as an `int64`, of the atoms as `widen` gives them.
+    pub fn wide_sum(&mut self, sum: &Linear, widen: fn(&mut Terms, Term) -> Term) -> Term {
+        let wide = Type::I64;
+        let start = self.number(wide, sum.constant.into());
+        sum.parts.iter().fold(start, |total, &(atom, multiple)| {
+            let factors = [widen(self, atom), self.number(wide, multiple.into())];
+            let part = self.make(Op::mul(wide), wide, &factors);
+            self.make(Op::add(wide), wide, &[total, part])
+        })
+    }
+
+    /// An `int32` as an `int64`. Exact sums and products are widened inside, where loop
+    /// optimizations see through them.
+    pub fn widened(&mut self, term: Term) -> Term {
+        let data = &self[term];
+        match data.kind {
+            _ if data.reads => self.cast(term, Type::I64),
+            Kind::Op(Op::Product) => {
+                let factors = [data.args[0], data.args[1]].map(|factor| self.widened(factor));
+                self.make(Op::mul(Type::I64), Type::I64, &factors)
+            }
+            Kind::Sum(_) => self.wide_sum(&self.linear(term), Terms::widened),
+            _ => self.cast(term, Type::I64),
         }
     }
 
@@ -122,7 +169,7 @@ impl Terms {
         match (self.as_int(a), self.as_int(b)) {
             (_, Some(multiple)) => self.times(a, multiple),
             (Some(multiple), _) => self.times(b, multiple),
-            _ => self.make(Op::Binary(BinaryOp::Mul), Type::I32, &[a, b]),
+            _ => self.make(Op::Product, Type::I32, &[a, b]),
         }
     }
 
@@ -199,34 +246,45 @@ impl Terms {
         operands.chain([condition]).filter(|&term| !joins(&self[term].kind)).collect()
     }
 
-    /// The sum that is at most zero exactly when this comparison of indices holds.
-    pub fn inequality(&self, condition: Term) -> Option<Linear> {
+    /// The sum that is at most zero exactly when this comparison of `int32`s holds.
+    pub fn excess(&self, condition: Term) -> Option<Linear> {
         let data = &self[condition];
         let strictness = match data.kind {
             Kind::Op(Op::Compare(Comparison::Slt)) => 1,
             Kind::Op(Op::Compare(Comparison::Sle)) => 0,
             _ => return None,
         };
-        let of_indices = self[data.args[0]].ty == Type::I32 && !data.reads;
-        of_indices.then(|| self.difference(data.args[0], data.args[1]).offset(strictness))
+        (self[data.args[0]].ty == Type::I32)
+            .then(|| self.difference(data.args[0], data.args[1]).offset(strictness))
     }
 
-    /// Rearranges `sum <= 0` as a bound on `variable` that holds exactly when it does: an upper
-    /// bound if the flag is set, and otherwise a lower one.
-    pub fn solve(&mut self, sum: &Linear, variable: Term) -> Option<(Term, bool)> {
-        let mut varying = sum.parts.iter().filter(|part| self.uses(part.0, variable));
+    /// Like `excess`, for a comparison of indices, which `solve` can rearrange without overflow.
+    pub fn inequality(&self, condition: Term) -> Option<Linear> {
+        self.excess(condition).filter(|_| self[condition].args.iter().all(|&it| self[it].is_index))
+    }
+
+    /// Rearranges `sum <= 0` as a bound on `variable` that holds exactly when it does.
+    pub fn solve(&mut self, sum: &Linear, variable: Term) -> Option<Bound> {
+        let mut varying = sum.parts.iter().filter(|&&(atom, _)| self.uses(atom, variable));
         let (Some(&(atom, multiple)), None) = (varying.next(), varying.next()) else { return None };
-        let upper = multiple > 0;
+        let is_upper = multiple > 0;
         let rest = sum.without(atom);
-        let scaled = if upper { rest.times(-1) } else { rest.offset(-multiple - 1) };
+        let scaled = if is_upper { rest.times(-1) } else { rest.offset(-multiple - 1) };
         let scaled = self.sum(&scaled);
         let bound = self.div_by(scaled, multiple.abs());
         if atom == variable {
-            return Some((bound, upper));
+            return Some(if is_upper { Bound::AtMost(bound) } else { Bound::AtLeast(bound) });
         }
-        let (dividend, divisor) = self.as_quotient(atom)?;
+        let (dividend, divisor) = self
+            .as_quotient(atom)
+            .filter(|&(dividend, divisor)| self[dividend].is_index && divisor <= MAX_DIVISOR)?;
+        // The bound is about to be multiplied, so it is cut to just past what the quotient can be.
+        let beyond = (MAX_INDEX as i64 + (1 << 20)) / divisor + 2;
+        let ceiling = self.int(beyond);
+        let bound = self.min(bound, ceiling);
+        let bound = self.at_least(bound, -beyond);
         let excess = self.linear(dividend).plus(-divisor, &self.linear(bound));
-        self.solve(&if upper { excess.offset(1 - divisor) } else { excess.times(-1) }, variable)
+        self.solve(&if is_upper { excess.offset(1 - divisor) } else { excess.times(-1) }, variable)
     }
 
     /// The operands of a division of an index by a positive constant.

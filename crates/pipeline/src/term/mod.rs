@@ -4,8 +4,15 @@
 //! have equal numbers, inlining shares common work by itself, and there is no `let`: code
 //! generation puts each term in the outermost loop where its symbols have values.
 //!
-//! `int32` arithmetic that reads no memory is index arithmetic. It is kept as a [`Linear`] sum,
-//! and is assumed not to overflow.
+//! # Overflow
+//!
+//! Every operation wraps, as it does in the IR. Only [`Kind::Sum`] and [`Op::Product`] are *exact*:
+//! whoever makes one knows that it does not overflow, so ranges, proofs and bounds treat it as
+//! arithmetic on whole numbers. The simplifier makes one only where constant ranges prove that.
+//! Otherwise it is `lower::indices` that does, and it leaves a check for each call to make.
+//!
+//! An *index* is an `int32` that reads no memory and is known, in one of those two ways, to be at
+//! most [`MAX_INDEX`] in size. Lowering can rearrange a comparison of indices without overflow.
 
 mod linear;
 mod prove;
@@ -14,10 +21,11 @@ mod rewrite;
 mod simplify;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
+use manylane_ir::BinaryOp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-pub(crate) use self::linear::Linear;
+pub(crate) use self::linear::{Bound, Linear};
 pub(crate) use self::range::Range;
 pub(crate) use self::rewrite::Substitution;
 use crate::language::expr::MAX_DEPTH;
@@ -25,6 +33,9 @@ use crate::language::op::Op;
 use crate::{Field, Result, Type, ensure};
 
 const MAX_TERMS: usize = 1 << 20;
+
+/// The sum of four indices and some small constants fits an `int32`.
+pub(crate) const MAX_INDEX: i128 = 500_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Term(u32);
@@ -45,8 +56,9 @@ pub(crate) type Args = SmallVec<[Term; 3]>;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
     Op(Op),
-    /// A multiple of each operand, plus the last number.
-    Sum(SmallVec<[i32; 4]>),
+    /// A multiple of each operand, plus the last number. The total fits an `int32`, though a part
+    /// may not.
+    Sum(SmallVec<[i64; 4]>),
     /// A coordinate or a loop's counter. Each is distinct.
     Variable(u32),
     /// The scalar argument at this position.
@@ -66,6 +78,7 @@ pub(crate) struct TermData {
     pub range: Range,
     /// Whether it holds a `Call` or a `Load`.
     pub reads: bool,
+    pub is_index: bool,
     /// A Bloom filter of the variables that it holds.
     variables: u128,
     depth: u32,
@@ -82,6 +95,8 @@ pub(crate) struct Terms {
     variables: u32,
     too_large: bool,
     pub has_fma: bool,
+    /// Each call checks that all coordinates and extents are small enough to be indices.
+    pub assumes_small: bool,
 }
 
 impl std::ops::Index<Term> for Terms {
@@ -93,14 +108,15 @@ impl std::ops::Index<Term> for Terms {
 }
 
 impl Terms {
-    pub fn new(has_fma: bool) -> Terms {
-        Terms { has_fma, ..Terms::default() }
+    pub fn new(has_fma: bool, assumes_small: bool) -> Terms {
+        Terms { has_fma, assumes_small, ..Terms::default() }
     }
 
     /// Fails if a limit was passed, since when every new term has been zero.
     pub fn check_size(&self) -> Result<()> {
         ensure!(
             !self.too_large,
+            Limit,
             "the pipeline has more than {MAX_TERMS} operations, or {MAX_DEPTH} in a row, once it is \
              inlined and unrolled: compute some functions at root"
         );
@@ -123,11 +139,31 @@ impl Terms {
         let variables = operands().fold(own, |all, arg| all | arg.variables);
         let reads =
             matches!(key.0, Kind::Call(..) | Kind::Load(_)) || operands().any(|it| it.reads);
-        let range = range.unwrap_or_else(|| self.range_of(&key.0, ty, args, reads));
-        let (kind, args) = (key.0.clone(), key.2.clone());
-        let term = self.data.push(TermData { kind, ty, args, range, reads, variables, depth });
+        let range = range.unwrap_or_else(|| self.range_of(&key.0, ty, args));
+        let is_index = ty == Type::I32 && !reads && self.is_small(&key.0, args, range);
+        let kind = key.0.clone();
+        let args = key.2.clone();
+        let data = TermData { kind, ty, args, range, reads, is_index, variables, depth };
+        let term = self.data.push(data);
         self.known.insert(key, term);
         term
+    }
+
+    /// Whether a new `int32` term is proved or checked to be at most [`MAX_INDEX`] in size.
+    fn is_small(&self, kind: &Kind, args: &[Term], range: Range) -> bool {
+        use BinaryOp::{Smax, Smin};
+        let are_indices = |args: &[Term]| args.iter().all(|&arg| self[arg].is_index);
+        match kind {
+            Kind::Sum(_) if self.assumes_small => are_indices(args),
+            Kind::Sum(numbers) => self.is_proved_small(&Linear::of(args, numbers)),
+            _ if range.magnitude() <= MAX_INDEX => true,
+            _ if !self.assumes_small => false,
+            Kind::Variable(_) | Kind::Shape(_, _, Field::Min | Field::Extent) => true,
+            Kind::Op(Op::Index) => true,
+            Kind::Op(Op::Product | Op::Div | Op::Binary(Smin | Smax)) => are_indices(args),
+            Kind::Op(Op::Mod | Op::Select) => are_indices(&args[1..]),
+            _ => false,
+        }
     }
 
     pub fn constant(&mut self, ty: Type, bits: u64) -> Term {
@@ -167,9 +203,16 @@ impl Terms {
         }
     }
 
-    /// A new variable of which nothing is known.
+    /// A new variable for a coordinate at which a function is computed.
     pub fn variable(&mut self) -> Term {
         self.variable_in(Range::of(Type::I32))
+    }
+
+    /// A new variable that inlining may replace by any `int32`, so that it is never an index.
+    pub fn placeholder(&mut self) -> Term {
+        let variable = self.variable();
+        self.data[variable].is_index = false;
+        variable
     }
 
     fn variable_in(&mut self, range: Range) -> Term {

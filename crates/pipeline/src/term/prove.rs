@@ -123,12 +123,10 @@ impl Terms {
                 )
                 | Op::Unary(UnaryOp::Floor | UnaryOp::Ceil),
             ) => args.iter().all(|&arg| follows(arg, true)),
-            Kind::Op(Op::Cast)
-                if [term, args[0]]
-                    .iter()
-                    .all(|&it| matches!(self[it].ty, Type::I32 | Type::F32)) =>
-            {
-                follows(args[0], true)
+            Kind::Op(Op::Cast) if self[term].ty == Type::F32 => follows(args[0], true),
+            // Only a conversion that is checked to be in range keeps the order.
+            Kind::Op(Op::Index) if self.op(args[0]) == Some(Op::Cast) => {
+                follows(self[args[0]].args[0], true)
             }
             Kind::Op(Op::Binary(BinaryOp::Fmul) | Op::MulAdd) => {
                 let scales =
@@ -137,7 +135,7 @@ impl Terms {
                     (0..args.len()).all(|other| other == at || follows(args[other], true))
                 })
             }
-            Kind::Op(Op::Binary(BinaryOp::Mul)) => [0, 1].into_iter().any(|at| {
+            Kind::Op(Op::Product) => [0, 1].into_iter().any(|at| {
                 let factor = args[1 - at];
                 self[factor].range.low >= 0
                     && !self.uses(factor, variable)

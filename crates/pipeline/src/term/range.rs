@@ -34,7 +34,7 @@ impl Range {
         Range::spanning(pairs.map(|(a, b)| combine(a, b)))
     }
 
-    fn magnitude(self) -> i128 {
+    pub fn magnitude(self) -> i128 {
         self.low.abs().max(self.high.abs())
     }
 
@@ -43,23 +43,23 @@ impl Range {
         Range { low: self.low.clamp(low, high), high: self.high.clamp(low, high) }
     }
 
-    /// The range of an operation on integers in these ranges. Overflow wraps, unless it is
-    /// assumed not to happen.
-    pub fn after(op: Op, ty: Type, args: &[Range], assume_no_overflow: bool) -> Range {
+    /// The range of an operation on integers in these ranges. If it may wrap, that is all of `ty`.
+    pub fn after(op: Op, ty: Type, args: &[Range]) -> Range {
         match Range::exact(op, ty, args) {
             Some(range) if range.fits(ty) => range,
-            Some(range) if assume_no_overflow && op != Op::Cast => range.clamped(ty),
+            Some(range) if op == Op::Product => range.clamped(ty),
             _ => Range::of(ty),
         }
     }
 
     /// The range of the result with no limit on its size, where one is known.
-    fn exact(op: Op, ty: Type, args: &[Range]) -> Option<Range> {
+    pub fn exact(op: Op, ty: Type, args: &[Range]) -> Option<Range> {
         use BinaryOp::*;
         let up_to = |high| Some(Range { low: 0, high });
         match (op, args) {
             (Op::Const(bits), _) => Some(Range::spanning([ty.integer_value(bits)])),
-            (Op::Cast | Op::Likely, &[a]) => Some(a),
+            (Op::Cast | Op::Likely | Op::Index, &[a]) => Some(a),
+            (Op::Product, &[a, b]) => Some(a.corners(b, i128::saturating_mul)),
             (Op::Narrow, &[a]) => Some(a.clamped(ty)),
             (Op::Select, &[_, a, b]) => Some(Range::spanning([a.low, a.high, b.low, b.high])),
             (Op::Unary(UnaryOp::Abs), &[a]) => up_to(a.magnitude()),
@@ -106,17 +106,17 @@ impl Range {
 }
 
 impl Terms {
-    pub(super) fn range_of(&self, kind: &Kind, ty: Type, args: &[Term], reads: bool) -> Range {
+    pub(super) fn range_of(&self, kind: &Kind, ty: Type, args: &[Term]) -> Range {
         let ranges = args.iter().map(|&arg| self[arg].range);
         match *kind {
             _ if ty.is_float() || args.iter().any(|&arg| self[arg].ty.is_float()) => Range::of(ty),
             Kind::Op(op) => {
                 let ranges: smallvec::SmallVec<[Range; 3]> = ranges.collect();
-                Range::after(op, ty, &ranges, ty.never_wraps() && !reads)
+                Range::after(op, ty, &ranges)
             }
             Kind::Sum(ref numbers) => {
                 let start = Range::spanning([numbers[args.len()].into()]);
-                let add = |sum: Range, (range, &multiple): (Range, &i32)| {
+                let add = |sum: Range, (range, &multiple): (Range, &i64)| {
                     sum.corners(range, |sum, value| sum + value * i128::from(multiple))
                 };
                 ranges.zip(numbers).fold(start, add).clamped(ty)

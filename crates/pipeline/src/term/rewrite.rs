@@ -14,9 +14,8 @@ impl Terms {
         match data.kind.clone() {
             Kind::Op(op) => self.make(op, data.ty, args),
             Kind::Sum(numbers) => {
-                let start = Linear::default().offset(numbers[args.len()].into());
-                let add =
-                    |sum: Linear, (&arg, by): (&Term, i32)| sum.plus(by.into(), &self.linear(arg));
+                let start = Linear::default().offset(numbers[args.len()]);
+                let add = |sum: Linear, (&arg, by): (&Term, i64)| sum.plus(by, &self.linear(arg));
                 self.sum(&args.iter().zip(numbers).fold(start, add))
             }
             kind => self.intern(kind, data.ty, args, None),

@@ -2,7 +2,7 @@
 
 use manylane_ir::{BinaryOp, Comparison, UnaryOp};
 
-use super::{Args, Kind, Linear, Term, Terms};
+use super::{Args, Kind, Linear, MAX_INDEX, Term, Terms};
 use crate::Type;
 use crate::language::op::{Op, reciprocal};
 
@@ -15,9 +15,7 @@ impl Terms {
             return self.constant(ty, bits);
         }
         let mut args = Args::from_slice(args);
-        if let Op::Binary(binary) = op
-            && binary.is_commutative()
-        {
+        if op == Op::Product || matches!(op, Op::Binary(binary) if binary.is_commutative()) {
             args.sort_unstable_by_key(|&arg| (self.bits(arg).is_some(), arg));
         }
         let key = (op, ty, args);
@@ -34,7 +32,7 @@ impl Terms {
     }
 
     fn simpler(&mut self, op: Op, ty: Type, args: &[Term]) -> Option<Term> {
-        let on_indices = args.iter().all(|&arg| self[arg].ty == Type::I32 && !self[arg].reads);
+        let is_plain = args.iter().all(|&arg| self[arg].ty == Type::I32 && !self[arg].reads);
         match (op, args) {
             (Op::Select, &[condition, a, b]) => match self.as_int(condition) {
                 Some(0) => Some(b),
@@ -42,6 +40,8 @@ impl Terms {
                 None => (a == b).then_some(a),
             },
             (Op::Likely, &[a]) => (ty != Type::Bool).then_some(a),
+            (Op::Index, &[a]) => self[a].is_index.then_some(a),
+            (Op::Product, &[a, b]) => self.as_int(b).map(|multiple| self.times(a, multiple)),
             (Op::Unary(UnaryOp::Not), &[a]) => self.negation(a),
             (Op::Cast | Op::Narrow, &[a]) => self.conversion(op, a, ty),
             (Op::MulAdd, &[a, b, c]) => {
@@ -59,10 +59,13 @@ impl Terms {
                 (self.bits(b) == Some(ty.bits_of_integer(1))).then_some(a)
             }
             (_, &[a, _]) if self[a].ty.is_float() => None,
-            (Op::Compare(relation), &[a, b]) => self.comparison(relation, a, b, on_indices),
-            (Op::Div | Op::Mod, &[a, b]) if on_indices => self.index_division(op, a, b),
+            (Op::Compare(relation), &[a, b]) => self.comparison(relation, a, b),
+            (Op::Div | Op::Mod, &[a, b]) if is_plain => self.int32_division(op, a, b),
             (Op::Div, &[a, b]) => (self.as_int(b) == Some(1)).then_some(a),
-            (Op::Binary(op), &[a, b]) if on_indices => self.index_operation(op, a, b),
+            (Op::Binary(op), &[a, b]) if is_plain => self.int32_operation(op, a, b),
+            (Op::Binary(BinaryOp::Add), &[a, b]) if ty == Type::I32 => {
+                self.merged_constants(a, b).or_else(|| self.integer_operation(BinaryOp::Add, a, b))
+            }
             (Op::Binary(op), &[a, b]) => self.integer_operation(op, a, b),
             _ => None,
         }
@@ -110,20 +113,12 @@ impl Terms {
             || of_indices && self.never_positive(&self.difference(a, b).offset(gap))
     }
 
-    fn comparison(
-        &mut self,
-        relation: Comparison,
-        a: Term,
-        b: Term,
-        on_indices: bool,
-    ) -> Option<Term> {
+    fn comparison(&mut self, relation: Comparison, a: Term, b: Term) -> Option<Term> {
         use Comparison::*;
         let answer = match relation {
             Eq | Ne if a == b => relation == Eq,
             Eq | Ne if self.is_below(a, b, 1) || self.is_below(b, a, 1) => relation == Ne,
-            Eq | Ne if on_indices && self.is_below(a, b, 0) && self.is_below(b, a, 0) => {
-                relation == Eq
-            }
+            Eq | Ne if self.is_below(a, b, 0) && self.is_below(b, a, 0) => relation == Eq,
             Eq | Ne => return None,
             _ => {
                 let gap = i64::from(matches!(relation, Slt | Ult));
@@ -151,13 +146,15 @@ impl Terms {
         }
     }
 
-    fn index_operation(&mut self, op: BinaryOp, a: Term, b: Term) -> Option<Term> {
+    /// An operation on `int32`s that read no memory.
+    fn int32_operation(&mut self, op: BinaryOp, a: Term, b: Term) -> Option<Term> {
         use BinaryOp::*;
         match (op, self.as_int(b)) {
-            (Add, _) => Some(self.add(a, b)),
-            (Sub, _) => Some(self.sub(a, b)),
-            (Mul, Some(multiple)) => Some(self.times(a, multiple)),
-            (Shl, Some(count @ 0..31)) => Some(self.times(a, 1 << count)),
+            (Add | Sub | Mul, _) => self
+                .proved_exact(op, a, b)
+                .or_else(|| self.integer_operation(op, a, b))
+                .or_else(|| self.constant_outermost(op, a, b)),
+            (Shl, Some(count @ 0..31)) => Some(self.wrapping(Mul, a, 1 << count)),
             (Ashr, Some(count @ 0..31)) => Some(self.div_by(a, 1 << count)),
             (And, Some(mask @ 0..0x4000_0000)) if mask & (mask + 1) == 0 => {
                 let modulus = self.int(mask + 1);
@@ -172,6 +169,52 @@ impl Terms {
         }
     }
 
+    fn wrapping(&mut self, op: BinaryOp, term: Term, constant: i64) -> Term {
+        let constant = self.int(constant);
+        self.make(Op::Binary(op), Type::I32, &[term, constant])
+    }
+
+    /// A sum or product as exact arithmetic, if constant ranges prove that it is an index.
+    fn proved_exact(&mut self, op: BinaryOp, a: Term, b: Term) -> Option<Term> {
+        let sum = match (op, self.as_int(b)) {
+            (BinaryOp::Add, _) => self.linear(a).plus(1, &self.linear(b)),
+            (BinaryOp::Sub, _) => self.difference(a, b),
+            (_, Some(multiple)) => self.linear(a).times(multiple),
+            _ => {
+                let size = self[a].range.magnitude() * self[b].range.magnitude();
+                return (size <= MAX_INDEX).then(|| self.mul(a, b));
+            }
+        };
+        self.is_proved_small(&sum).then(|| self.sum(&sum))
+    }
+
+    /// `(x + c) + d` is `x + (c + d)`.
+    fn merged_constants(&mut self, a: Term, b: Term) -> Option<Term> {
+        let (rest, constant) = self.without_constant(a);
+        let more = self.as_int(b).filter(|_| constant != 0)?;
+        Some(self.wrapping(BinaryOp::Add, rest, constant + more))
+    }
+
+    /// Gathers the constants of wrapping arithmetic in one last addition: `(x + 1) * 2 - 3` is
+    /// `x * 2 + -1`. Inlined stencils then reach each point by one term, whatever the path.
+    fn constant_outermost(&mut self, op: BinaryOp, a: Term, b: Term) -> Option<Term> {
+        use BinaryOp::{Add, Mul, Sub};
+        let (left, of_left) = self.without_constant(a);
+        let (right, of_right) = self.without_constant(b);
+        let constant = match (op, self.as_int(b)) {
+            (Add, Some(_)) => return self.merged_constants(a, b),
+            (Sub, Some(amount)) => return Some(self.wrapping(Add, a, -amount)),
+            (Mul, Some(multiple)) => of_left * multiple,
+            (Add, None) => of_left + of_right,
+            (Sub, None) => of_left - of_right,
+            _ => return None,
+        };
+        ((left, right) != (a, b)).then(|| {
+            let rest = self.make(Op::Binary(op), Type::I32, &[left, right]);
+            self.wrapping(Add, rest, constant)
+        })
+    }
+
     /// The operands of a minimum or maximum, with any constant that is added to it moved inside.
     fn as_extreme(&mut self, term: Term) -> Option<(BinaryOp, [Term; 2])> {
         let sum = self.linear(term);
@@ -179,7 +222,8 @@ impl Terms {
         let Op::Binary(op @ (BinaryOp::Smin | BinaryOp::Smax)) = self.op(atom)? else {
             return None;
         };
-        Some((op, [0, 1].map(|at| self.offset(self[atom].args[at], sum.constant))))
+        let is_exact = sum.constant == 0 || self[atom].args.iter().all(|&it| self[it].is_index);
+        is_exact.then(|| (op, [0, 1].map(|at| self.offset(self[atom].args[at], sum.constant))))
     }
 
     /// `min(max(x, c), max(y, c))` is `max(min(x, y), c)`, and likewise for the other pairings. So
@@ -207,13 +251,16 @@ impl Terms {
         Some(self.make(Op::Binary(op), Type::I32, &[parts[1 - at], other]))
     }
 
-    fn index_division(&mut self, op: Op, a: Term, b: Term) -> Option<Term> {
+    fn int32_division(&mut self, op: Op, a: Term, b: Term) -> Option<Term> {
         let Some(divisor) = self.as_int(b).filter(|&divisor| divisor > 0) else {
             let below = self[a].range.low >= 0 && self.is_below(a, b, 1);
             return below.then(|| if op == Op::Mod { a } else { self.int(0) });
         };
         let (whole, rest) = self.linear(a).divide(divisor);
-        let rest_term = self.sum(&rest);
+        let is_exact = whole == Linear::default()
+            || self[a].is_index && self[b].is_index
+            || Type::I32.holds(self.reach(&rest));
+        let rest_term = is_exact.then(|| self.sum(&rest))?;
         let range = self[rest_term].range;
         let [low, high] = [range.low, range.high].map(|end| (end as i64).div_euclid(divisor));
         if low == high {
@@ -226,8 +273,10 @@ impl Terms {
         if whole == Linear::default() {
             // (x / m + c) / n is (x + c × m) / (m × n).
             let [(atom, 1)] = rest.parts[..] else { return None };
-            let (dividend, first) =
-                self.as_quotient(atom).filter(|it| op == Op::Div && it.1 * divisor < 1 << 16)?;
+            let (dividend, first) = self.as_quotient(atom).filter(|&(dividend, first)| {
+                let is_exact = rest.constant == 0 || self[dividend].is_index;
+                op == Op::Div && first * divisor < 1 << 16 && is_exact
+            })?;
             let dividend = self.offset(dividend, rest.constant * first);
             return Some(self.div_by(dividend, first * divisor));
         }

@@ -1,20 +1,33 @@
 use std::cell::Cell;
 
 use manylane_interp::{Lanes, Machine};
-use manylane_pipeline::{BufferLayout, Lowered, runtime};
-use manylane_pipelinegen::Argument;
+use manylane_pipeline::{BufferLayout, ErrorKind, Lowered, Program, Result, runtime};
+use manylane_pipelinegen::{Argument, Case};
 
 /// What a call did besides writing its outputs.
-pub struct Run {
+pub struct Outcome {
     pub arguments: Vec<Argument>,
     pub instructions: u64,
     pub heap_bytes: u64,
     pub allocations: u32,
 }
 
-/// Calls a pipeline. Any access outside a buffer, and any leak, is an error.
-pub fn interpret(lowered: Lowered, arguments: &[Argument]) -> Result<Run, String> {
-    let module = manylane_ir::verify(lowered.module).map_err(|error| error.to_string())?;
+/// Calls a pipeline as `Pipeline` does: again without its assumptions, if they do not hold. An access
+/// outside a buffer is an error of the kind `Internal`.
+pub fn interpret(case: &Case) -> Result<Outcome> {
+    let run = |program: &Program| {
+        call(program.lower("entry", &case.facts, &crate::machine())?, &case.arguments)
+    };
+    match run(&case.program) {
+        Err(error) if error.kind() == ErrorKind::Assumption => {
+            run(&case.program.without_assumptions())
+        }
+        outcome => outcome,
+    }
+}
+
+fn call(lowered: Lowered, arguments: &[Argument]) -> Result<Outcome> {
+    let module = manylane_ir::verify(lowered.module).unwrap();
     let (blocks, heap_bytes, allocations) = (Cell::new(0), Cell::new(0), Cell::new(0));
     let mut machine = Machine::new(&module);
     machine.fuel = 2_000_000;
@@ -64,10 +77,10 @@ pub fn interpret(lowered: Lowered, arguments: &[Argument]) -> Result<Run, String
     let (pointers, fuel) = (machine.memory.allocate(pointers), machine.fuel);
     let status = machine
         .call_scalars(module.find_function("entry").unwrap(), &[pointers])
-        .map_err(|error| error.0)?;
+        .map_err(|error| ErrorKind::Internal.error(error.0))?;
     assert_eq!(blocks.get(), 0, "storage leaks");
     if status != 0 {
-        return Err(lowered.failures[status as usize - 1].message.clone());
+        return Err(lowered.failures[status as usize - 1].error());
     }
     let arrays = arguments
         .iter_mut()
@@ -75,7 +88,7 @@ pub fn interpret(lowered: Lowered, arguments: &[Argument]) -> Result<Run, String
     for (array, host) in arrays.zip(hosts) {
         array.bytes = machine.memory.free(host).unwrap();
     }
-    Ok(Run {
+    Ok(Outcome {
         arguments,
         instructions: fuel - machine.fuel,
         heap_bytes: heap_bytes.get(),

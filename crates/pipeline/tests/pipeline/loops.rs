@@ -5,7 +5,7 @@ use fastrand::Rng;
 use manylane_pipeline::*;
 use manylane_pipelinegen::{Argument, Array, Case};
 
-use crate::interpret::{Run, interpret};
+use crate::interpret::{Outcome, interpret};
 use crate::machine;
 
 /// A blur down the columns of something costly, with no input.
@@ -18,7 +18,7 @@ fn stencil() -> (Func, Func) {
 }
 
 /// Runs over 16 by 64 points, knowing nothing of the buffer, and checks the result.
-fn run(output: &Func) -> std::result::Result<Run, String> {
+fn run(output: &Func) -> Result<Outcome> {
     let dims = vec![Dim { min: 0, extent: 16, stride: 1 }, Dim { min: 0, extent: 64, stride: 16 }];
     let arguments = vec![Argument::Array(Array { ty: Type::U32, dims, bytes: vec![0; 4096] })];
     let case = Case {
@@ -26,8 +26,7 @@ fn run(output: &Func) -> std::result::Result<Run, String> {
         facts: Facts::default(),
         ..Case::calling(&mut Rng::with_seed(0), output)
     };
-    let run =
-        interpret(case.program.lower("entry", &case.facts, &machine()).unwrap(), &case.arguments)?;
+    let run = interpret(&case)?;
     case.assert_result(&run.arguments, &machine(), "the stencil");
     Ok(run)
 }
@@ -47,6 +46,32 @@ fn a_sliding_window_computes_each_point_once_in_a_small_ring() -> Result<()> {
     Ok(())
 }
 
+/// `f` is stored once, or in each definition of `out`, and computed in both: directly, or through
+/// a function that is.
+#[test]
+fn a_function_is_computed_in_each_definition_that_uses_it() -> Result<()> {
+    let [x, y, yo] = vars(["x", "y", "yo"]);
+    for choice in 0..12 {
+        let (f, g) = stencil();
+        let out = Func::define("out", (x, y), g.at((x, y)) + g.at((x, y + 1)))?;
+        out.add((x, y), g.at((x + 1, y + 2)))?;
+        out.split(y, yo, y, 8)?.update(0).split(y, yo, y, 16)?;
+        match choice % 4 {
+            0 => f.compute_at(&out, y)?,
+            1 => f.compute_at(g.compute_at(&out, y)?, y)?,
+            2 => f.compute_at(g.compute_at(&out, y)?.store_root()?, y)?,
+            _ => g.compute_at(&out, x).and(f.compute_at(&out, y))?,
+        };
+        match choice / 4 {
+            0 => f.store_root()?,
+            1 => f.store_at(&out, yo)?,
+            _ => &f,
+        };
+        run(&out).unwrap_or_else(|error| panic!("schedule {choice}: {error}"));
+    }
+    Ok(())
+}
+
 #[test]
 fn a_row_of_any_length_is_allocated_once() -> Result<()> {
     let ((f, g), y) = (stencil(), Var::new("y"));
@@ -62,7 +87,7 @@ fn a_fold_that_is_too_short_is_an_error() -> Result<()> {
     {
         let ((f, g), y) = (stencil(), Var::new("y"));
         f.store_root()?.compute_at(&g, y)?.fold_storage(y, length)?;
-        assert_eq!(run(&g).err().as_deref(), outcome);
+        assert_eq!(run(&g).err().map(|error| error.to_string()).as_deref(), outcome);
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod errors;
 mod interpret;
 mod loops;
+mod overflow;
 mod random;
 
 use manylane_pipeline::Machine;

@@ -86,7 +86,7 @@ impl Tree {
 fn analyses_agree_with_evaluation() {
     let mut bounded = 0;
     for seed in 0..3000 {
-        let (rng, terms) = (&mut Rng::with_seed(seed), &mut Terms::new(true));
+        let (rng, terms) = (&mut Rng::with_seed(seed), &mut Terms::new(true, false));
         let tree = Tree::random(rng, Type::I32, 4);
         // Two loops, the second starting where the first is, and one variable that is unknown.
         let (first, lengths, unknown) =

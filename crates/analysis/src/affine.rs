@@ -56,7 +56,10 @@ impl Affine {
         self.constant = add(self.constant, other.constant);
         for &(value, times) in &other.terms {
             match self.terms.binary_search_by_key(&value, |&(value, _)| value) {
-                Ok(index) => self.terms[index].1 = add(self.terms[index].1, times),
+                Ok(index) => {
+                    let (_, own) = &mut self.terms[index];
+                    *own = add(*own, times);
+                }
                 Err(index) => self.terms.insert(index, (value, add(0, times))),
             }
         }
@@ -91,11 +94,8 @@ impl<'a> Affines<'a> {
 
     fn at_depth(&mut self, function: &Function, value: Value, depth: u32) -> Affine {
         if let Some(constant) = function.as_signed(value) {
-            return Affine::default().plus(
-                &Affine { terms: SmallVec::new(), constant },
-                1,
-                self.bits,
-            );
+            let unwrapped = Affine { terms: SmallVec::new(), constant };
+            return Affine::default().plus(&unwrapped, 1, self.bits);
         }
         if let Some(known) = self.known.get(&value) {
             return known.clone();
@@ -166,6 +166,14 @@ pub fn constant_offset(function: &Function, mut pointer: Value) -> (Value, i64) 
         (pointer, total) = (base, total.wrapping_add(bytes));
     }
     (pointer, total)
+}
+
+/// Looks through the casts that keep a value's bits.
+pub fn before_bitcasts(function: &Function, mut value: Value) -> Value {
+    while function[value].op == Op::Cast(CastOp::Bitcast) {
+        value = function[value].args[0];
+    }
+    value
 }
 
 /// Splits off the constant that is added to an integer or pointer.

@@ -21,7 +21,7 @@ mod ranges;
 mod uniformity;
 mod waiting;
 
-pub use affine::{Affine, Affines, constant_offset, linear_operands, split_sum};
+pub use affine::{Affine, Affines, before_bitcasts, constant_offset, linear_operands, split_sum};
 pub use branches::{argument_edges, deciding_branch, homes, implied, is_cycle_entry, negation};
 pub use context::Context;
 pub use pressure::{longest_chain, most_live, use_counts};

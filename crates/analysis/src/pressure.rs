@@ -24,8 +24,7 @@ use rustc_hash::FxHashMap;
 pub fn use_counts(function: &Function) -> SecondaryMap<Value, u32> {
     let mut counts = SecondaryMap::with_capacity(function.values.len());
     for &block in &Cfg::of(function).order {
-        let operands = function[block].insts.iter().flat_map(|&inst| &function[inst].args);
-        operands.copied().chain(function[block].terminator.values()).for_each(|it| counts[it] += 1);
+        function.uses_in(block).for_each(|value| counts[value] += 1);
     }
     counts
 }

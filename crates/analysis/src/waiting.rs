@@ -16,7 +16,7 @@ use manylane_ir::{
 };
 use rustc_hash::FxHashSet;
 
-use crate::{Provenance, argument_edges, deciding_branch, homes, implied};
+use crate::{Provenance, argument_edges, before_bitcasts, deciding_branch, homes, implied};
 
 /// What a kernel needs in order to end, from least to most. The span is that of a read that shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -231,19 +231,12 @@ impl<'a> Search<'a> {
         let is_retry = |result: Value, guess: Value| {
             let (op, args) = (&function[result].op, &function[result].args);
             matches!(op, Op::Atomic(atomic) if atomic.op == AtomicOp::CompareExchange)
-                && self.same_bits(args[1]) == guess
+                && before_bitcasts(function, args[1]) == guess
                 && self.was_just_read(id, guess, args[0])
         };
-        let [x, y] = [x, y].map(|side| self.same_bits(side));
+        let [x, y] = [x, y].map(|side| before_bitcasts(function, side));
         matches!((relation, outcome), (Ne | Fne, true) | (Eq | Feq, false))
             && (is_retry(x, y) || is_retry(y, x))
-    }
-
-    fn same_bits(&self, mut value: Value) -> Value {
-        while self.function[value].op == Op::Cast(CastOp::Bitcast) {
-            value = self.function[value].args[0];
-        }
-        value
     }
 
     /// Whether, in every iteration after the first, a value is one that the loop read at `pointer`.

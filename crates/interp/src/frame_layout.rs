@@ -22,10 +22,9 @@ impl FrameLayout {
         let meeting = post_dominators(function, &cfg);
         let mut layout =
             FrameLayout { places: SecondaryMap::new(), registers: Vec::new(), meeting };
-        for data in cfg.order.iter().map(|&block| &function[block]) {
-            let used = data.insts.iter().flat_map(|&inst| &function[inst].args);
-            let values = data.params.iter().chain(&data.insts).chain(used).copied();
-            for value in values.chain(data.terminator.values()) {
+        for &block in &cfg.order {
+            let defined = function[block].params.iter().chain(&function[block].insts).copied();
+            for value in defined.chain(function.uses_in(block)) {
                 let ty = numeric(function.ty(value), size);
                 if ty != Type::VOID && layout.places[value].is_empty() {
                     let (start, lanes) = (layout.registers.len(), usize::from(ty.lanes));

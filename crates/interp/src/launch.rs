@@ -131,6 +131,7 @@ impl Machine<'_> {
             let local = globals.filter(|(_, global)| global.space == AddressSpace::Local);
             let mut local: Vec<u64> = local.map(|(id, _)| machine.globals[id]).collect();
             let mut values = Vec::new();
+            let memory = &mut machine.memory;
             for ((argument, &address), &param) in
                 arguments.iter().zip(addresses).zip(function.params())
             {
@@ -139,16 +140,12 @@ impl Machine<'_> {
                         values.push(from_bytes(function.ty(param), bytes));
                         continue;
                     }
-                    Argument::Value(_) | Argument::Image(..) => machine.memory.place(
-                        AddressSpace::Constant,
-                        argument.encode(address),
-                        BLOCK_ALIGN,
-                    ),
-                    Argument::Local(size) => *local.push_mut(machine.memory.reserve(
-                        AddressSpace::Local,
-                        *size,
-                        BLOCK_ALIGN,
-                    )),
+                    Argument::Value(_) | Argument::Image(..) => {
+                        memory.place(AddressSpace::Constant, argument.encode(address), BLOCK_ALIGN)
+                    }
+                    Argument::Local(size) => {
+                        *local.push_mut(memory.reserve(AddressSpace::Local, *size, BLOCK_ALIGN))
+                    }
                     _ => address,
                 };
                 values.push(Lanes::from_elem(pointer, 1));

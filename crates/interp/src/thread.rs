@@ -219,14 +219,11 @@ impl<'m> Thread<'m> {
     fn leave_block(&mut self, machine: &mut Machine<'m>) -> Result<Event<'m>> {
         let depth = self.frames.len();
         let frame = self.top();
-        let edge = match &frame.function.blocks[frame.block].terminator {
+        let terminator = &frame.function.blocks[frame.block].terminator;
+        let edge = match terminator {
             Terminator::Jump(edge) => edge,
-            Terminator::Branch { condition, edges } => {
-                &edges[usize::from(frame.get(*condition)[0] == 0)]
-            }
-            Terminator::Switch { value, cases, edges } => {
-                let found = cases.iter().position(|&case| case == frame.get(*value)[0]);
-                &edges[found.unwrap_or(cases.len())]
+            Terminator::Branch { condition: value, .. } | Terminator::Switch { value, .. } => {
+                &terminator.edges()[terminator.edge_taken(frame.get(*value)[0])]
             }
             Terminator::Return(value) => {
                 let result = value.map_or(Lanes::new(), |value| frame.get(value).into());

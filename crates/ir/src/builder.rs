@@ -19,7 +19,7 @@ impl<'a> Builder<'a> {
         Builder { function, block, span: Span::NONE }
     }
 
-    crate::shorthands!();
+    crate::shorthands!(i64);
 
     /// Appends any instruction, or finds the constant.
     pub fn emit(&mut self, op: Op, ty: Type, args: &[Value]) -> Value {
@@ -43,18 +43,6 @@ impl<'a> Builder<'a> {
 
     pub fn float(&mut self, ty: Type, value: f64) -> Value {
         self.function.constant(ty, eval::float_to_bits(ty, value))
-    }
-
-    /// An integer operation whose right operand is a constant.
-    pub fn binary_imm(&mut self, op: BinaryOp, x: Value, y: i64) -> Value {
-        let y = self.int(self.ty(x), y);
-        self.binary(op, x, y)
-    }
-
-    /// An integer comparison whose right operand is a constant.
-    pub fn compare_imm(&mut self, comparison: Comparison, x: Value, y: i64) -> Value {
-        let y = self.int(self.ty(x), y);
-        self.compare(comparison, x, y)
     }
 
     /// Picks one or more lanes from one or two vectors of the same type.

@@ -12,18 +12,24 @@ use crate::{Block, Function, Terminator, Type};
 
 /// The reachable blocks, each before its successors except along back edges.
 pub fn reverse_postorder(function: &Function) -> Vec<Block> {
+    reverse_postorder_from(function, Function::ENTRY, |_| false)
+}
+
+/// The same, for the blocks that `start` reaches without passing one that `is_last`.
+pub fn reverse_postorder_from(
+    function: &Function,
+    start: Block,
+    is_last: impl Fn(Block) -> bool,
+) -> Vec<Block> {
     let mut order = Vec::new();
     let mut seen = EntitySet::with_capacity(function.blocks.len());
-    seen.insert(Function::ENTRY);
+    seen.insert(start);
     // Last successors first, so that the result follows the source's order.
-    let mut stack = vec![(Function::ENTRY, function.successors(Function::ENTRY).rev())];
+    let mut stack = vec![(start, function.successors(start).rev())];
     while let Some((block, successors)) = stack.last_mut() {
-        match successors.find(|&next| seen.insert(next)) {
+        match successors.find(|&next| !is_last(*block) && seen.insert(next)) {
             Some(next) => stack.push((next, function.successors(next).rev())),
-            None => {
-                order.push(*block);
-                stack.pop();
-            }
+            None => order.extend(stack.pop().map(|(block, _)| block)),
         }
     }
     order.reverse();
@@ -204,18 +210,6 @@ impl Cfg {
     #[inline]
     pub fn dominates(&self, a: Block, b: Block) -> bool {
         self.nodes[a].subtree.contains(&self.nodes[b].subtree.start)
-    }
-
-    /// The nearest block that dominates both.
-    pub fn common_dominator(&self, mut a: Block, mut b: Block) -> Block {
-        while a != b {
-            if self.position(a) > self.position(b) {
-                a = self.parent(a);
-            } else {
-                b = self.parent(b);
-            }
-        }
-        a
     }
 
     /// Whether every cycle is entered at one block only.

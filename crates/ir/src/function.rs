@@ -87,7 +87,8 @@ impl Terminator {
 
     #[inline]
     pub fn edges_mut(&mut self) -> &mut [Edge] {
-        self.parts_mut().1
+        let (_, edges) = self.parts_mut();
+        edges
     }
 
     /// The value that is tested or returned.
@@ -99,6 +100,15 @@ impl Terminator {
             }
             Terminator::Return(value) => value,
             Terminator::Jump(_) | Terminator::Unreachable => None,
+        }
+    }
+
+    /// The index of the edge that is taken when the operand has these bits.
+    pub fn edge_taken(&self, raw: u64) -> usize {
+        match self {
+            Terminator::Switch { cases, .. } => cases.iter().take_while(|&&it| it != raw).count(),
+            Terminator::Branch { .. } => usize::from(raw == 0),
+            _ => 0,
         }
     }
 
@@ -232,6 +242,10 @@ impl Function {
         self.blocks.push(BlockData::default())
     }
 
+    pub fn add_blocks<const N: usize>(&mut self) -> [Block; N] {
+        std::array::from_fn(|_| self.add_block())
+    }
+
     pub fn add_param(&mut self, block: Block, ty: Type) -> Value {
         let param = self.add_value(Op::Param, ty, &[], Span::NONE);
         self.blocks[block].params.push(param);
@@ -304,6 +318,17 @@ impl Function {
     pub fn instructions(&self) -> impl Iterator<Item = Value> {
         let blocks = crate::cfg::reverse_postorder(self).into_iter();
         blocks.flat_map(|block| self.blocks[block].insts.iter().copied())
+    }
+
+    /// Every value that a block's instructions and terminator use, with repeats.
+    pub fn uses_in(&self, block: Block) -> impl Iterator<Item = Value> {
+        let operands = self[block].insts.iter().flat_map(|&inst| &self[inst].args);
+        operands.copied().chain(self[block].terminator.values())
+    }
+
+    /// The type that a load, a store or an atomic moves.
+    pub fn accessed_type(&self, inst: Value) -> Type {
+        self.ty(*self[inst].args.get(1).unwrap_or(&inst))
     }
 
     /// Passes every operand in one block through `map`.

@@ -22,11 +22,16 @@ pub enum LinkError {
     Recursion(String),
 }
 
+#[derive(Default, PartialEq)]
+struct Linkage {
+    exported: bool,
+    imported: bool,
+}
+
 /// What functions and globals have in common.
 trait Symbol {
     fn name(&mut self) -> &mut String;
-    /// Whether it is exported, and whether it is imported.
-    fn linkage(&self) -> (bool, bool);
+    fn linkage(&self) -> Linkage;
     fn agrees_with(&self, other: &Self) -> bool;
 }
 
@@ -35,8 +40,8 @@ impl Symbol for Function {
         &mut self.name
     }
 
-    fn linkage(&self) -> (bool, bool) {
-        (self.exported, self.imported)
+    fn linkage(&self) -> Linkage {
+        Linkage { exported: self.exported, imported: self.imported }
     }
 
     fn agrees_with(&self, other: &Function) -> bool {
@@ -50,8 +55,8 @@ impl Symbol for GlobalData {
         &mut self.name
     }
 
-    fn linkage(&self) -> (bool, bool) {
-        (self.exported, self.imported)
+    fn linkage(&self) -> Linkage {
+        Linkage { exported: self.exported, imported: self.imported }
     }
 
     /// An import may not know its size.
@@ -76,12 +81,12 @@ fn merge<K: EntityRef, T: Symbol>(
     for (module, table) in tables.into_iter().enumerate() {
         let mut keys = Vec::new();
         for (_, mut item) in table {
-            let (exported, imported) = item.linkage();
+            let Linkage { exported, imported } = item.linkage();
             if !exported && !imported {
                 keys.push(merged.items.push((module, item)));
             } else if let Some(&key) = linked.get(item.name()) {
                 let (_, known) = &merged.items[key];
-                if !imported && !known.linkage().1 {
+                if !imported && !known.linkage().imported {
                     return Err(LinkError::Duplicate(item.name().clone()));
                 } else if !known.agrees_with(&item) {
                     return Err(LinkError::Mismatch(item.name().clone()));
@@ -98,7 +103,7 @@ fn merge<K: EntityRef, T: Symbol>(
     }
     let mut taken: FxHashSet<String> = linked.into_keys().collect();
     for (key, (_, item)) in &mut merged.items {
-        while item.linkage() == (false, false) && !taken.insert(item.name().clone()) {
+        while item.linkage() == Linkage::default() && !taken.insert(item.name().clone()) {
             *item.name() = format!("{}.{}", item.name(), key.index());
         }
     }
@@ -116,9 +121,8 @@ pub fn link(modules: Vec<Module>) -> Result<Module, LinkError> {
         }
         functions.push(module.functions);
         globals.push(module.globals);
-        files.push(
-            module.files.into_iter().map(|name| add_file(&mut linked, name)).collect::<Vec<_>>(),
-        );
+        let numbers = module.files.into_iter().map(|name| add_file(&mut linked, name));
+        files.push(Vec::from_iter(numbers));
     }
     let (functions, globals) = (merge(functions)?, merge(globals)?);
     for (_, (module, mut function)) in functions.items {

@@ -107,14 +107,13 @@ pub struct GlobalData {
 impl GlobalData {
     /// A variable that starts as zeros, and that no other module sees.
     pub fn new(name: impl Into<String>, space: AddressSpace, size: u64, align: u32) -> GlobalData {
-        let (name, initial, relocations) = (name.into(), Vec::new(), Vec::new());
         GlobalData {
-            name,
+            name: name.into(),
             space,
             size,
             align,
-            initial,
-            relocations,
+            initial: Vec::new(),
+            relocations: Vec::new(),
             exported: false,
             imported: false,
         }

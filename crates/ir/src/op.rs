@@ -138,6 +138,11 @@ impl Access {
     pub const fn aligned(align: u32) -> Access {
         Access { align, volatile: false, streaming: false }
     }
+
+    /// The same kind of access, to an address so many bytes further on.
+    pub const fn at_offset(self, offset: u32) -> Access {
+        Access { align: 1 << (self.align | offset).trailing_zeros(), ..self }
+    }
 }
 
 /// An atomic access to a naturally aligned scalar.
@@ -424,6 +429,12 @@ impl Op {
     #[inline]
     pub fn is_convergent(&self) -> bool {
         matches!(self, Op::Barrier(_) | Op::Collective(..))
+    }
+
+    /// Whether all work-items of the group wait here for one another.
+    #[inline]
+    pub fn is_group_sync(&self) -> bool {
+        matches!(self, Op::Barrier(Scope::WorkGroup) | Op::Collective(_, Scope::WorkGroup))
     }
 
     /// Whether the instruction must stay even if its result is unused.

@@ -3,10 +3,10 @@
 /// Defines, within an `impl`, a method for each common instruction, which works out its type.
 ///
 /// The type needs a field `function` and a method `emit`, as [`Builder`](crate::Builder) has. The
-/// types in the signatures must be in scope.
+/// types in the signatures must be in scope. `$immediate` is the Rust type of constant operands.
 #[macro_export]
 macro_rules! shorthands {
-    () => {
+    ($immediate:ty) => {
         #[inline]
         pub fn ty(&self, value: Value) -> Type {
             self.function.ty(value)
@@ -22,6 +22,17 @@ macro_rules! shorthands {
 
         pub fn compare(&mut self, comparison: Comparison, x: Value, y: Value) -> Value {
             self.emit(Op::Compare(comparison), self.ty(x).with_element(Type::BOOL), &[x, y])
+        }
+
+        /// An operation whose right operand is the constant with these bits.
+        pub fn binary_imm(&mut self, op: BinaryOp, x: Value, y: $immediate) -> Value {
+            let y = self.function.constant(self.ty(x), y as u64);
+            self.binary(op, x, y)
+        }
+
+        pub fn compare_imm(&mut self, comparison: Comparison, x: Value, y: $immediate) -> Value {
+            let y = self.function.constant(self.ty(x), y as u64);
+            self.compare(comparison, x, y)
         }
 
         pub fn fma(&mut self, x: Value, y: Value, z: Value) -> Value {
@@ -86,11 +97,8 @@ macro_rules! shorthands {
         }
 
         pub fn ptr_add(&mut self, pointer: Value, offset: Value) -> Value {
-            self.emit(
-                Op::PtrAdd,
-                self.ty(offset).with_element(self.ty(pointer)),
-                &[pointer, offset],
-            )
+            let ty = self.ty(offset).with_element(self.ty(pointer));
+            self.emit(Op::PtrAdd, ty, &[pointer, offset])
         }
     };
 }

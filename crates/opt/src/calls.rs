@@ -36,12 +36,9 @@ struct Inlinable {
 /// `printf`, if all its copies fit. Others stay calls if the source says so, or if they are large and
 /// much used.
 pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Result<(), Error> {
-    let mut callees = SecondaryMap::<FuncId, Vec<FuncId>>::new();
+    let callees = call_graph(module);
     let mut calls = SecondaryMap::<FuncId, usize>::new();
-    for (id, function) in module.functions.iter() {
-        callees[id] = callees_of(function).collect();
-        callees[id].iter().for_each(|&callee| calls[callee] += 1);
-    }
+    callees.values().flatten().for_each(|&callee| calls[callee] += 1);
     let mut bodies = SecondaryMap::<FuncId, Option<Inlinable>>::new();
     let (mut added, mut promised) = (0usize, 0usize);
     let order = callees_first(module, &callees)?;
@@ -72,11 +69,9 @@ pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Re
                 let Op::Call(callee) = caller[call].op else { return None };
                 Some((&module.functions[callee], &*bodies[callee].as_ref()?.cfg))
             };
-            Runner::within(&function.name.clone(), &*module).run(
-                "copy bodies",
-                &mut function,
-                |it| inline_where(it, &context, body_of),
-            );
+            let name = function.name.clone();
+            let copy = |it: &mut Function| inline_where(it, &context, body_of);
+            Runner::within(&name, &*module).run("copy bodies", &mut function, copy);
             check_depth(&function)?;
         }
         simplify(&mut function, module, &context);
@@ -130,7 +125,12 @@ fn simplify(function: &mut Function, module: &Module, context: &Context) {
     }
 }
 
-pub(crate) fn callees_of(function: &Function) -> impl Iterator<Item = FuncId> {
+/// The functions that each function calls, with repeats.
+pub(crate) fn call_graph(module: &Module) -> SecondaryMap<FuncId, Vec<FuncId>> {
+    module.functions.iter().map(|(id, function)| (id, callees_of(function).collect())).collect()
+}
+
+fn callees_of(function: &Function) -> impl Iterator<Item = FuncId> {
     function.instructions().filter_map(|inst| match function[inst].op {
         Op::Call(callee) => Some(callee),
         _ => None,
@@ -163,9 +163,8 @@ pub(crate) fn callees_first(
                     stack.push((callee, callees[callee].iter()))
                 }
                 Some(&callee) => {
-                    return Err(Error::Recursion {
-                        function: module.functions[callee].name.clone(),
-                    });
+                    let function = module.functions[callee].name.clone();
+                    return Err(Error::Recursion { function });
                 }
                 None => {
                     finished.insert(*id);

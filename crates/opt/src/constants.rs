@@ -3,6 +3,8 @@
 use manylane_ir::{BinaryOp, Edge, Function, Op, Terminator, Value};
 use rustc_hash::FxHashMap;
 
+use crate::fold::specified_lane;
+
 /// The scalars whose values are known.
 #[derive(Default)]
 pub(crate) struct Constants(FxHashMap<Value, Option<u64>>);
@@ -28,20 +30,12 @@ impl Constants {
             (Op::Binary(BinaryOp::Or), [Some(1), ..] | [_, Some(1), _]) if data.ty.is_bool() => {
                 Some(1)
             }
-            (Op::Select, [Some(condition), x, y]) => {
-                if condition == 0 {
-                    y
-                } else {
-                    x
-                }
-            }
+            (Op::Select, [Some(0), _, arm] | [Some(_), arm, _]) => arm,
             _ if known.iter().take(data.args.len()).any(Option::is_none) => None,
-            (op, _) => crate::fold::specified_lane(
-                op,
-                function.ty(data.args[0]),
-                data.ty,
-                &known.map(Option::unwrap_or_default),
-            ),
+            (op, _) => {
+                let from = function.ty(data.args[0]);
+                specified_lane(op, from, data.ty, &known.map(Option::unwrap_or_default))
+            }
         };
         self.set(inst, raw);
         raw
@@ -49,14 +43,9 @@ impl Constants {
 
     /// The edges that may be taken.
     pub fn edges<'a>(&self, function: &Function, terminator: &'a Terminator) -> &'a [Edge] {
-        let taken =
-            match (terminator, terminator.operand().and_then(|value| self.get(function, value))) {
-                (Terminator::Branch { .. }, Some(raw)) => usize::from(raw == 0),
-                (Terminator::Switch { cases, .. }, Some(raw)) => {
-                    cases.iter().position(|&case| case == raw).unwrap_or(cases.len())
-                }
-                _ => return terminator.edges(),
-            };
-        &terminator.edges()[taken..=taken]
+        let edges = terminator.edges();
+        let known = terminator.operand().and_then(|value| self.get(function, value));
+        let taken = known.and_then(|raw| edges.get(terminator.edge_taken(raw)));
+        taken.map_or(edges, std::slice::from_ref)
     }
 }

@@ -1,18 +1,15 @@
 //! Divides a module into several that can be compiled at the same time.
 
-use manylane_ir::{FuncId, Function, GlobalData, Module, SecondaryMap, Type};
+use manylane_ir::{FuncId, Function, GlobalData, Module, Type};
 
-use crate::calls::{callees_first, callees_of};
+use crate::calls::{call_graph, callees_first};
 use crate::extract::extract;
 use crate::size;
 
 /// Makes modules of about `most` instructions each, of one whose functions are only ever called.
 /// Each imports from those before it alone. What was private gets a name with a dot in it.
 pub fn divide_module(mut module: Module, most: usize) -> Vec<Module> {
-    let mut callees = SecondaryMap::<FuncId, Vec<FuncId>>::new();
-    for (id, function) in module.functions.iter() {
-        callees[id] = callees_of(function).collect();
-    }
+    let callees = call_graph(&module);
     let (mut groups, mut filled) = (Vec::<Vec<FuncId>>::new(), most);
     for id in callees_first(&module, &callees).expect("inlining has refused recursion") {
         let function = &mut module.functions[id];

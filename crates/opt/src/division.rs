@@ -20,10 +20,7 @@ pub fn divide_small_data(function: &mut Function, context: &Context) -> bool {
     let divisor = |function: &Function, inst: Value| {
         let data = &function[inst];
         let is_division = data.op == Op::Binary(Udiv) && data.ty.element() == Type::I32;
-        is_division
-            .then(|| function.as_constant(data.args[1]))
-            .flatten()
-            .filter(|&divisor| divisor > 1)
+        is_division.then(|| function.as_constant(data.args[1]))?.filter(|&divisor| divisor > 1)
     };
     if !function.instructions().any(|inst| divisor(function, inst).is_some()) {
         return false;
@@ -54,11 +51,8 @@ fn divide(folder: &mut Folder, x: Value, most: u64, divisor: u64) -> Option<Valu
         let ty = folder.ty(x);
         let float = folder.cast(CastOp::SignedToFloat, x, ty.with_element(Type::F32));
         let centred = folder.binary_imm(Fadd, float, eval::float_to_bits(Type::F32, 0.5));
-        let quotient = folder.binary_imm(
-            Fmul,
-            centred,
-            eval::float_to_bits(Type::F32, (divisor as f64).recip()),
-        );
+        let reciprocal = eval::float_to_bits(Type::F32, (divisor as f64).recip());
+        let quotient = folder.binary_imm(Fmul, centred, reciprocal);
         folder.cast(CastOp::FloatToSigned, quotient, ty)
     })
 }

@@ -2,7 +2,7 @@
 
 use manylane_analysis::homes;
 use manylane_ir::cfg::{Cfg, Loop, Loops};
-use manylane_ir::{Block, EntitySet, Function, Op, Scope};
+use manylane_ir::{Block, EntitySet, Function};
 
 use crate::edit::make_preheaders;
 
@@ -51,10 +51,7 @@ pub(crate) fn preheader(cfg: &Cfg, loops: &Loops, id: Loop) -> Block {
 fn synchronized_loops(function: &Function, cfg: &Cfg, loops: &Loops) -> EntitySet<Loop> {
     let mut synchronized = EntitySet::new();
     for &block in &cfg.order {
-        let mut ops = function[block].insts.iter().map(|&inst| &function[inst].op);
-        if ops.any(|op| {
-            matches!(op, Op::Barrier(Scope::WorkGroup) | Op::Collective(_, Scope::WorkGroup))
-        }) {
+        if function[block].insts.iter().any(|&inst| function[inst].op.is_group_sync()) {
             synchronized.extend(loops.around(block));
         }
     }

@@ -14,10 +14,8 @@ const MAX_TERMS: usize = 8;
 /// terms and with a common factor. A kernel that then never looks at its group can run without
 /// regard to groups. Says whether there was such a sum.
 pub fn find_global_ids(function: &mut Function, context: &Context) -> bool {
-    if !function
-        .instructions()
-        .any(|inst| matches!(function[inst].op, Op::Query(Query::GroupId, _)))
-    {
+    let is_group_id = |inst: Value| matches!(function[inst].op, Op::Query(Query::GroupId, _));
+    if !function.instructions().any(is_group_id) {
         return false;
     }
     let cfg = Cfg::of(function);

@@ -41,6 +41,13 @@ pub fn convert_branches(function: &mut Function, context: &Context) -> bool {
     changed
 }
 
+/// One side of a branch, as far as the edge by which it may meet the other.
+struct Arm {
+    onward: Edge,
+    /// That of the block on the way, if there is one.
+    cost: Option<u32>,
+}
+
 struct Converter<'a> {
     folder: Folder<'a>,
     /// The number of edges that lead to each block.
@@ -70,12 +77,15 @@ impl Converter<'_> {
         data.insts.iter().map(|&inst| speculation_cost(function, self.folder.context(), inst)).sum()
     }
 
-    /// Where an edge leads once it has passed a block that may be run in vain, and that block's cost.
-    fn past_arm(&self, edge: &Edge) -> Option<(Edge, u32)> {
-        match &self.folder.function[edge.block].terminator {
-            Terminator::Jump(onward) => Some((onward.clone(), self.cost(edge.block)?)),
+    /// The edge itself, and where it leads past a block that may be run in vain.
+    fn arms(&self, edge: &Edge) -> [Option<Arm>; 2] {
+        let past = match (&self.folder.function[edge.block].terminator, self.cost(edge.block)) {
+            (Terminator::Jump(onward), cost @ Some(_)) => {
+                Some(Arm { onward: onward.clone(), cost })
+            }
             _ => None,
-        }
+        };
+        [Some(Arm { onward: edge.clone(), cost: None }), past]
     }
 
     /// Moves the contents of the edge's target to the end of the current block.
@@ -99,29 +109,19 @@ impl Converter<'_> {
 
     fn convert_choice(&mut self) -> Option<()> {
         let (condition, edges) = self.branch(self.folder.block)?;
-        let options = |edge: &Edge| {
-            [
-                Some((edge.clone(), None)),
-                self.past_arm(edge).map(|(onward, cost)| (onward, Some(cost))),
-            ]
-        };
-        let (left, right) = (options(&edges[0]), options(&edges[1]));
-        let mut pairs = left
-            .iter()
-            .flatten()
-            .flat_map(|then| right.iter().flatten().map(move |otherwise| (then, otherwise)));
-        let (then, otherwise) =
-            pairs.find(|(then, otherwise)| then.0.block == otherwise.0.block)?;
-        if then.1.unwrap_or(0) + otherwise.1.unwrap_or(0) > MAX_SPECULATED
-            || !self.can_blend(&then.0, &otherwise.0)
+        let [left, right] = edges.each_ref().map(|edge| self.arms(edge));
+        let (then, otherwise) = left.iter().flatten().find_map(|then| {
+            Some((then, right.iter().flatten().find(|it| it.onward.block == then.onward.block)?))
+        })?;
+        if then.cost.unwrap_or(0) + otherwise.cost.unwrap_or(0) > MAX_SPECULATED
+            || !self.can_blend(&then.onward, &otherwise.onward)
         {
             return None;
         }
-        for (edge, _) in edges.iter().zip([then, otherwise]).filter(|(_, (_, cost))| cost.is_some())
-        {
+        for (edge, _) in edges.iter().zip([then, otherwise]).filter(|(_, arm)| arm.cost.is_some()) {
             self.absorb(edge);
         }
-        let onward = self.blend(condition, &then.0, &otherwise.0);
+        let onward = self.blend(condition, &then.onward, &otherwise.onward);
         let (block, join) = (self.folder.block, &self.folder.function[onward.block]);
         let is_joined = self.entries[onward.block] == 1
             && join.insts.len() <= MAX_JOINED

@@ -8,16 +8,13 @@
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{AddressSpace, Builder, FuncId, Function, Module, Op, SecondaryMap, Type, Value};
 
-use crate::calls::{callees_first, callees_of};
+use crate::calls::{call_graph, callees_first};
 use crate::{Error, Replacements};
 
 /// Leaves queries and the addresses of local variables in `kernel` alone. Each other function gets a
 /// parameter for each one that it, or a function that it calls, asks for.
 pub fn lift_queries(module: &mut Module, kernel: FuncId) -> Result<(), Error> {
-    let mut callees = SecondaryMap::<FuncId, Vec<FuncId>>::new();
-    for (id, function) in module.functions.iter() {
-        callees[id] = callees_of(function).collect();
-    }
+    let callees = call_graph(module);
     let mut asked = SecondaryMap::<FuncId, Vec<(Op, Type)>>::new();
     for id in callees_first(module, &callees)? {
         let function = &mut module.functions[id];

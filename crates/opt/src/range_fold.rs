@@ -2,7 +2,7 @@
 
 use manylane_analysis::{Range, Ranges};
 use manylane_ir::BinaryOp::{self, *};
-use manylane_ir::{Access, CastOp, Comparison, Function, Op, Type, UnaryOp, Value};
+use manylane_ir::{CastOp, Comparison, Function, Op, Type, UnaryOp, Value};
 
 use crate::edit::rewrite;
 use crate::{Context, Folder};
@@ -54,11 +54,8 @@ impl Simplifier<'_, '_> {
             Op::Cast(op) if self.folder.ty(self.old[0]).is_int() => self.simplify_cast(op, ty),
             Op::Load(_) | Op::Store(_) => {
                 let align = 1 << self.range(self.old[0]).low.zeros().min(MAX_ALIGN_LOG2);
-                if let Op::Load(Access { align: known, .. })
-                | Op::Store(Access { align: known, .. }) =
-                    &mut self.folder.function[self.inst].op
-                {
-                    *known = align.max(*known);
+                if let Op::Load(it) | Op::Store(it) = &mut self.folder.function[self.inst].op {
+                    it.align = it.align.max(align);
                 }
                 None
             }
@@ -71,13 +68,8 @@ impl Simplifier<'_, '_> {
         let (left, right) = (self.range(self.old[0]), self.range(self.old[1]));
         let are_natural = left.is_non_negative() && right.is_non_negative();
         let is_at_most = |relation, a: usize, b: usize| {
-            self.ranges.compare(
-                self.folder.function,
-                relation,
-                self.old[a],
-                self.old[b],
-                self.folder.block,
-            ) == Some(true)
+            let Folder { function, block, .. } = &*self.folder;
+            self.ranges.compare(function, relation, self.old[a], self.old[b], *block) == Some(true)
         };
         let cheaper = match op {
             Smin | Smax | Umin | Umax => {
@@ -117,12 +109,11 @@ impl Simplifier<'_, '_> {
                 // Processors convert from `i32` best.
                 let fits =
                     range.fits_signed(32) && (op == SignedToFloat || range.is_non_negative());
-                (fits && (from.bits() == 64 || from.bits() == 32 && op == UnsignedToFloat)).then(
-                    || {
-                        let narrow = self.folder.resize(x, Type::I32, true);
-                        self.folder.cast(SignedToFloat, narrow, to)
-                    },
-                )
+                let is_dear = from.bits() == 64 || from.bits() == 32 && op == UnsignedToFloat;
+                (fits && is_dear).then(|| {
+                    let narrow = self.folder.resize(x, Type::I32, true);
+                    self.folder.cast(SignedToFloat, narrow, to)
+                })
             }
             SatSigned | SatUnsigned | SatSignedToUnsigned => {
                 range.fits(to.bits(), op == SatSigned).then(|| self.folder.cast(Trunc, x, to))
@@ -171,12 +162,7 @@ impl Simplifier<'_, '_> {
         let range = self.range(x);
         let is_bounded = (has_low || range.smin >= low) && (has_high || range.smax <= high);
         let is_clamped = is_bounded && (has_low || has_high);
-        is_clamped.then(|| {
-            self.folder.cast(
-                if signed { CastOp::SatSigned } else { CastOp::SatSignedToUnsigned },
-                x,
-                to,
-            )
-        })
+        let op = if signed { CastOp::SatSigned } else { CastOp::SatSignedToUnsigned };
+        is_clamped.then(|| self.folder.cast(op, x, to))
     }
 }

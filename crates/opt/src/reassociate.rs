@@ -110,11 +110,11 @@ impl Sums {
                 .iter()
                 .zip(1..)
                 .all(|(term, before)| rank(term) >= rank(&terms[before]).max(rank(&terms[0])));
-        let is_plain = terms.len() == 1 && folder.function[root].args.contains(&terms[0].0);
+        let is_plain = matches!(*terms, [(only, _)] if folder.function[root].args.contains(&only));
         if is_plain || is_grouped && !is_constant_buried {
             return None;
         }
-        terms.sort_by_key(|term| (rank(term), term.1));
+        terms.sort_by_key(|&(value, negated)| (self.ranks[value], negated));
         // While every term so far is subtracted, `sum` holds their negation.
         let (mut sum, mut is_negated) = *terms.first()?;
         for &(term, negated) in &terms[1..] {

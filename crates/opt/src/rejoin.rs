@@ -1,6 +1,6 @@
 //! Makes vector operations of what the source spells out for each component.
 
-use manylane_analysis::homes;
+use manylane_analysis::{homes, use_counts};
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{Args, Function, Op, SecondaryMap, Value};
 use rustc_hash::FxHashMap;
@@ -21,12 +21,7 @@ pub fn rejoin_vectors(function: &mut Function, context: &Context) -> bool {
     }
     let cfg = Cfg::of(function);
     let homes = homes(function, &cfg);
-    let mut uses = SecondaryMap::<Value, u32>::with_capacity(function.values.len());
-    for &block in &cfg.order {
-        let operands =
-            function[block].insts.iter().flat_map(|&inst| function[inst].args.iter().copied());
-        operands.chain(function[block].terminator.values()).for_each(|value| uses[value] += 1);
-    }
+    let uses = use_counts(function);
     rewrite(function, &cfg, context, |folder, inst, _| {
         let (data, block) = (&folder.function[inst], folder.block);
         if data.op != Op::Concat || data.args.len() != data.ty.lanes.into() {

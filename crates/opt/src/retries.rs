@@ -3,6 +3,7 @@
 //! OpenCL C long had no atomic addition of floats, so programs write it this way. Of the lanes
 //! that share an address one would win each round, and the rest try again.
 
+use manylane_analysis::before_bitcasts;
 use manylane_ir::cfg::{Cfg, Loop, Loops};
 use manylane_ir::{
     Args, Atomic, AtomicOp, BinaryOp, Block, Builder, CastOp, Comparison, Function, Op, Terminator,
@@ -55,18 +56,11 @@ fn as_exchange(function: &Function, inst: Value) -> Option<Atomic> {
     }
 }
 
-fn same_bits(function: &Function, mut value: Value) -> Value {
-    while function[value].op == Op::Cast(CastOp::Bitcast) {
-        value = function[value].args[0];
-    }
-    value
-}
-
 /// The operation and amount by which `new` follows from `old`.
 fn step(function: &Function, old: Value, new: Value) -> Option<(BinaryOp, Value)> {
-    let sum = &function[same_bits(function, new)];
+    let sum = &function[before_bitcasts(function, new)];
     let (&Op::Binary(op), &[x, y], 1) = (&sum.op, &sum.args[..], sum.ty.lanes) else { return None };
-    let is_old = |value| same_bits(function, value) == same_bits(function, old);
+    let is_old = |value| before_bitcasts(function, value) == before_bitcasts(function, old);
     match op {
         BinaryOp::Fadd | BinaryOp::Fsub if is_old(x) => Some((op, y)),
         BinaryOp::Fadd if is_old(y) => Some((op, x)),
@@ -81,7 +75,7 @@ fn recognize(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Option<
         insts.find_map(|(at, &inst)| Some((at, as_exchange(function, inst)?)))?;
     let exchange = data.insts[position];
     let [pointer, expected, new] = function[exchange].args[..] else { return None };
-    let [guess, new] = [expected, new].map(|value| same_bits(function, value));
+    let [guess, new] = [expected, new].map(|value| before_bitcasts(function, value));
     let exit = exit_on_success(function, loops, id, [exchange, guess])?;
 
     let param = |value| data.params.iter().position(|&param| param == value);
@@ -144,7 +138,8 @@ fn exit_on_success(
     let Terminator::Branch { condition, .. } = function[from].terminator else { return None };
     let test = &function[condition];
     let leaves = test.op == Op::Compare([Comparison::Eq, Comparison::Ne][exit]);
-    let is_tested = |&value: &Value| test.args.iter().any(|&arg| same_bits(function, arg) == value);
+    let is_tested =
+        |&value: &Value| test.args.iter().any(|&arg| before_bitcasts(function, arg) == value);
     (from == loops[id].header && leaves && pair.iter().all(is_tested)).then_some(exit)
 }
 

@@ -105,14 +105,8 @@ fn infer(function: &Function, cfg: &Cfg) -> Spaces {
         _ => users[from].push(to),
     };
     let is_generic = |&value: &Value| function.ty(value) == GENERIC;
-    pending.extend(
-        function
-            .params()
-            .iter()
-            .copied()
-            .filter(is_generic)
-            .map(|param| (param, AddressSpace::Generic)),
-    );
+    let params = function.params().iter().copied().filter(is_generic);
+    pending.extend(params.map(|param| (param, AddressSpace::Generic)));
     for &block in &cfg.order {
         for inst in function[block].insts.iter().copied().filter(is_generic) {
             let args = &function[inst].args;
@@ -135,11 +129,8 @@ fn infer(function: &Function, cfg: &Cfg) -> Spaces {
         }
     }
     while let Some((value, space)) = pending.pop() {
-        let merged = if spaces[value].is_none_or(|old| old == space) {
-            space
-        } else {
-            AddressSpace::Generic
-        };
+        let agrees = spaces[value].is_none_or(|old| old == space);
+        let merged = if agrees { space } else { AddressSpace::Generic };
         if spaces[value].replace(merged) != Some(merged) {
             pending.extend(users[value].iter().map(|&user| (user, merged)));
         }

@@ -1,9 +1,9 @@
 //! Turns operations on vectors into operations on their lanes.
 
 use manylane_ir::cfg::reverse_postorder;
-use manylane_ir::{Access, Args, BinaryOp, CastOp, Comparison, Function, Inst, Op, Type, Value};
+use manylane_ir::{Args, BinaryOp, CastOp, Comparison, Function, Inst, Op, Type, Value};
 
-use crate::edit::{Replacements, align_at};
+use crate::edit::Replacements;
 use crate::fold::is_lanewise;
 use crate::{Context, Folder, remove_dead_code};
 
@@ -98,36 +98,19 @@ fn split(folder: &mut Folder, inst: &Inst) -> Option<Args> {
             Args::from_slice(&[pack(folder, &lanes, 1, *ty)])
         }
         Op::Load(access) => {
-            let lane = |lane| {
-                let (pointer, access) = lane_address(folder, args[0], access, element, lane);
-                folder.emit(Op::Load(access), element, &[pointer])
-            };
+            let bytes = folder.context().bytes(element);
+            let lane = |lane| folder.load_at(args[0], access, u32::from(lane) * bytes, element);
             (0..ty.lanes).map(lane).collect()
         }
         Op::Store(access) => {
             for (lane, value) in (0..).zip(lanes_of(folder, args[1])) {
-                let (pointer, access) =
-                    lane_address(folder, args[0], access, folder.ty(value), lane);
-                folder.emit(Op::Store(access), Type::VOID, &[pointer, value]);
+                let bytes = folder.context().bytes(folder.ty(value));
+                folder.store_at(args[0], access, lane * bytes, value);
             }
             Args::new()
         }
         _ => return None,
     })
-}
-
-fn lane_address(
-    folder: &mut Folder,
-    pointer: Value,
-    access: Access,
-    element: Type,
-    lane: u16,
-) -> (Value, Access) {
-    let offset = i64::from(lane) * i64::from(folder.context().bytes(element));
-    (
-        folder.ptr_add_imm(pointer, offset),
-        Access { align: align_at(access.align, offset), ..access },
-    )
 }
 
 /// The lane that the low bits of `index` name, by a tree of selects.

@@ -85,7 +85,7 @@ pub fn counted_loop(
     {
         return body(b, start);
     }
-    let [header, done] = [(); 2].map(|()| b.function.add_block());
+    let [header, done] = b.function.add_blocks();
     b.jump(header, &[start]);
     b.block = header;
     let index = b.function.add_param(header, b.ty(start));

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use manylane_analysis::{Provenance, source_of};
-use manylane_ir::passes::Runner;
+use manylane_ir::passes::{Runner, timed};
 use manylane_ir::{Builder, Function, LaunchFacts, Module, Op, Query, Type, Value};
+use manylane_opt as opt;
 use manylane_target::{CpuTuning, Target};
 
 use crate::analysis::{Divergence, Order, Rules, View};
@@ -58,41 +59,29 @@ impl<'a> Setting<'a> {
         Runner::within(&function.name.clone(), self.module).run(name, function, step)
     }
 
-    /// Runs a step that writes new code from `source`.
-    pub fn make<T>(
-        &self,
-        name: &str,
-        source: &Function,
-        step: impl FnOnce() -> (Function, T),
-    ) -> (Function, T) {
-        let made = manylane_ir::passes::timed(&source.name, name, step);
-        Runner::within(&source.name, self.module).inspect(name, &made.0);
-        made
-    }
-    pub fn context(&self) -> manylane_opt::Context<'a> {
-        manylane_opt::Context::new(self.module.address_bits, self.facts)
+    pub fn context(&self) -> opt::Context<'a> {
+        opt::Context::new(self.module.address_bits, self.facts)
     }
 
     pub fn clean_up(&self, function: &mut Function) {
-        self.step("clean up", function, |it| manylane_opt::clean_up(it, &self.context()));
+        self.step("clean up", function, |it| opt::clean_up(it, &self.context()));
     }
 
     pub fn promote_slots(&self, function: &mut Function) {
-        self.step("promote slots", function, |it| manylane_opt::promote_slots(it, &self.context()));
+        self.step("promote slots", function, |it| opt::promote_slots(it, &self.context()));
         self.clean_up(function);
     }
 
     /// Leaves only scalars, but for what calls and parameters need.
     pub fn split_vectors(&self, function: &mut Function) {
         let context = &self.context();
-        self.step("split vectors", function, |it| manylane_opt::split_vectors(it, context));
+        self.step("split vectors", function, |it| opt::split_vectors(it, context));
         self.promote_slots(function);
         // Components have ranges of their own.
-        if self.step("fold ranges", function, |it| manylane_opt::fold_ranges(it, context))
-            | self.step("narrow integers", function, |it| {
-                manylane_opt::narrow_integers(it, context, 8)
-            })
-        {
+        let folded = self.step("fold ranges", function, |it| opt::fold_ranges(it, context));
+        let narrowed =
+            self.step("narrow integers", function, |it| opt::narrow_integers(it, context, 8));
+        if folded || narrowed {
             self.clean_up(function);
         }
     }
@@ -114,21 +103,20 @@ impl<'a> Setting<'a> {
     /// Tidies a function that gangs have been put into.
     pub fn finish(&self, function: &mut Function) {
         self.promote_slots(function);
-        self.step("hoist invariants", function, manylane_opt::hoist_invariants);
+        self.step("hoist invariants", function, opt::hoist_invariants);
         self.clean_up(function);
     }
 
     /// Appends what `callee` does with `args`.
     pub fn append(&self, b: &mut Builder, callee: &Function, args: &[Value]) -> Value {
         let result;
-        (b.block, result) =
-            manylane_opt::append_body(b.function, b.block, callee, args, &self.context());
+        (b.block, result) = opt::append_body(b.function, b.block, callee, args, &self.context());
         result
     }
 
     /// Appends a query that has a dimension, as an integer of type `ty`.
     pub fn ask(&self, b: &mut Builder, query: Query, dimension: u8, ty: Type) -> Value {
-        let mut folder = manylane_opt::Folder::new(b.function, &self.context());
+        let mut folder = opt::Folder::new(b.function, &self.context());
         folder.block = b.block;
         let answer = folder.emit(Op::Query(query, dimension), self.module.size_type(), &[]);
         folder.resize(answer, ty, false)
@@ -160,8 +148,9 @@ impl<'a> Setting<'a> {
 
         let provenance = Provenance::new(&function);
         let rules = self.rules(gang, View::Gang, &provenance);
-        let (wide, memory_remarks) =
-            self.make("widen", &function, || widen::widen(&function, &masks, rules, self));
+        let widen = || widen::widen(&function, &masks, rules, self);
+        let (wide, memory_remarks) = timed(&function.name, "widen", widen);
+        Runner::within(&function.name, self.module).inspect("widen", &wide);
         remarks.extend(memory_remarks);
         (wide, remarks)
     }

@@ -62,7 +62,7 @@ fn expand(
             *param = function.floating(b.function[actual].op.clone(), b.ty(actual));
         }
     }
-    let [work, done] = [(); 2].map(|()| function.add_block());
+    let [work, done] = function.add_blocks();
     let mut own = Builder::new(&mut function, Function::ENTRY);
     let lane = own.emit(Op::Query(Query::Lane, 0), Type::I32, &[]);
     let count = std::mem::replace(&mut args[0], lane);

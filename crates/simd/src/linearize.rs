@@ -104,7 +104,7 @@ impl Linearizer<'_> {
     fn visit(&mut self, block: Block) {
         let diverges = self.divergence.branch_diverges(self.b.function, block);
         self.b.span = self.b.function[block].span;
-        let pending = if block == Function::ENTRY { Vec::new() } else { self.enter(block) };
+        let mut pending = if block == Function::ENTRY { Vec::new() } else { self.enter(block) };
         self.b.block = block;
         self.b.function.map_uses_in(block, |value| self.names[value].unwrap_or(value));
         let on = self.masks[block].map_or(self.everyone, |mask| mask.value);
@@ -118,14 +118,15 @@ impl Linearizer<'_> {
                 // Those who take the other edge may receive these arguments too: they will never
                 // see them, and the blend need not wait for the condition.
                 let receivers = if then.block == otherwise.block { not_taken } else { on };
-                let pending = self.send(pending, &then, taken, on);
-                let pending = self.send(pending, &otherwise, not_taken, receivers);
+                self.send(&mut pending, &then, taken, on);
+                self.send(&mut pending, &otherwise, not_taken, receivers);
                 self.b.jump(block, &[]);
                 self.leave(0, pending);
             }
             terminator => {
                 for (index, edge) in terminator.edges().iter().enumerate() {
-                    let pending = self.send(pending.clone(), edge, on, on);
+                    let mut pending = pending.clone();
+                    self.send(&mut pending, edge, on, on);
                     self.leave(index, pending);
                 }
             }
@@ -235,14 +236,8 @@ impl Linearizer<'_> {
     }
 
     /// Has the work-items in `mask` wait at the edge's block, where `receivers` get its arguments.
-    fn send(
-        &mut self,
-        mut pending: Pending,
-        edge: &Edge,
-        mask: Value,
-        receivers: Value,
-    ) -> Pending {
-        let waiting = self.waiting_at(&mut pending, edge.block);
+    fn send(&mut self, pending: &mut Pending, edge: &Edge, mask: Value, receivers: Value) {
+        let waiting = self.waiting_at(pending, edge.block);
         let is_first = waiting.mask == self.no_one;
         waiting.mask =
             if is_first { mask } else { self.b.binary(BinaryOp::Or, waiting.mask, mask) };
@@ -254,7 +249,6 @@ impl Linearizer<'_> {
                 *old = self.b.select(receivers, new, *old);
             }
         }
-        pending
     }
 
     /// Points an edge of the current block at the first block that anyone waits for.

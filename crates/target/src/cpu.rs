@@ -32,6 +32,10 @@ pub struct CpuTuning {
     pub shuffle_bytes: u32,
     /// Whether a vector that fills only part of a register is as quick as a whole one.
     pub has_narrow_registers: bool,
+    /// Whether a table of 256 entries is looked up in registers, one byte of each entry at a time.
+    pub has_byte_tables: bool,
+    /// Whether a mask may be turned into its bits. LLVM miscompiles that for Hexagon.
+    pub has_mask_bits: bool,
     /// Whether the target is the processor at hand, which can be asked.
     is_host: bool,
 }
@@ -89,6 +93,8 @@ impl Target {
             has_fast_gather: self.arch == Arch::X86 && self.has(Features::AVX2) && !gathers_slowly,
             shuffle_bytes: if is_hexagon { self.vector_bytes() } else { 16 },
             has_narrow_registers: !is_hexagon,
+            has_byte_tables: is_hexagon && self.has(Features::HVX),
+            has_mask_bits: !is_hexagon,
             is_host: self.without_offload() == Target::host(),
         }
     }

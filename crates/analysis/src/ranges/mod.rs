@@ -258,6 +258,7 @@ impl Ranges {
 
     /// The range of an instruction in `block`, from the bounds of its operands.
     fn evaluate(&self, function: &Function, context: &Context, inst: Value, block: Block) -> Range {
+        use BinaryOp::{Smax, Smin, Umax, Umin};
         let data = &function[inst];
         let (ty, full) = (data.ty, Range::full(data.ty));
         if ty.is_float() || ty == Type::VOID {
@@ -293,14 +294,8 @@ impl Ranges {
             Op::Extract => arg(0),
             Op::Insert => arg(0).union(arg(2)),
             Op::Concat | Op::Shuffle(_) => (1..data.args.len()).map(arg).fold(arg(0), Range::union),
-            Op::Reduce(op) | Op::Collective(Collective::Reduce(op), _)
-                if matches!(
-                    op,
-                    BinaryOp::Smin | BinaryOp::Smax | BinaryOp::Umin | BinaryOp::Umax
-                ) =>
-            {
-                arg(0)
-            }
+            Op::Reduce(Smin | Smax | Umin | Umax)
+            | Op::Collective(Collective::Reduce(Smin | Smax | Umin | Umax), _) => arg(0),
             Op::SlotAddress(slot) => aligned(function.slots[slot].align),
             Op::GlobalAddress(global) => {
                 context.global(global).map_or(full, |data| aligned(data.align))
@@ -378,14 +373,11 @@ fn condition_constraints(function: &Function, condition: Value, outcome: bool) -
             && let Some((relation, x, y)) =
                 if outcome { Some((relation, x, y)) } else { negation(relation, x, y) }
         {
-            let sides = [(x, y, true), (y, x, false)]
-                .into_iter()
-                .filter(|&(value, ..)| !function[value].op.is_floating());
-            constraints.extend(
-                sides.map(|(value, other, is_left)| {
-                    (value, Constraint { relation, other, is_left })
-                }),
-            );
+            for (value, other, is_left) in [(x, y, true), (y, x, false)] {
+                if !function[value].op.is_floating() {
+                    constraints.push((value, Constraint { relation, other, is_left }));
+                }
+            }
         }
     }
     constraints

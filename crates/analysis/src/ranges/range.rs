@@ -67,9 +67,8 @@ impl Range {
 
     /// Whether `self op other`, an `Add`, `Sub`, `Mul` or `Shl`, never wraps in this reading.
     pub fn is_exact(self, op: BinaryOp, other: Range, signed: bool) -> bool {
-        let limits = Range::any(self.bits).interval(signed);
-        self.unwrapped(op, other, signed)
-            .is_some_and(|(low, high)| limits.0 <= low && high <= limits.1)
+        let (least, most) = Range::any(self.bits).interval(signed);
+        self.unwrapped(op, other, signed).is_some_and(|(low, high)| least <= low && high <= most)
     }
 
     /// The bits that may be set.
@@ -134,13 +133,7 @@ impl Range {
     pub(super) fn widened(self, newer: Range) -> Range {
         let (any, mut wide) = (Range::any(self.bits), self.union(newer));
         if wide.smin < self.smin {
-            wide.smin = if wide.smin >= 0 {
-                0
-            } else if wide.smin == -1 {
-                -1
-            } else {
-                any.smin
-            };
+            wide.smin = if wide.smin >= -1 { wide.smin.min(0) } else { any.smin };
         }
         if wide.smax > self.smax {
             wide.smax = any.smax;
@@ -180,6 +173,11 @@ impl Range {
         range
     }
 
+    fn clamp(self, (low, high): Interval, signed: bool) -> Interval {
+        let (least, most) = self.interval(signed);
+        (low.clamp(least, most), high.clamp(least, most))
+    }
+
     /// The shift counts that this range stands for.
     fn counts(self) -> (u32, u32) {
         let bits = u64::from(self.bits);
@@ -206,24 +204,11 @@ impl Range {
     pub fn binary(self, op: BinaryOp, other: Range) -> Range {
         use BinaryOp::*;
         let any = Range::any(self.bits);
-        let signed = matches!(
-            op,
-            Sdiv | Srem
-                | Ashr
-                | Smin
-                | Smax
-                | SaddSat
-                | SsubSat
-                | SmulHigh
-                | SavgDown
-                | SavgUp
-                | SabsDiff
-        );
+        let signed = matches!(op, Sdiv | Srem | Ashr | Smin | Smax | SaddSat | SsubSat)
+            || matches!(op, SmulHigh | SavgDown | SavgUp | SabsDiff);
         let (x @ (a, b), y @ (c, d)) = (self.interval(signed), other.interval(signed));
         let (least, most) = other.counts();
-        let limits = any.interval(signed);
-        let saturated =
-            |(low, high): Interval| (low.clamp(limits.0, limits.1), high.clamp(limits.0, limits.1));
+        let saturated = |interval| any.clamp(interval, signed);
         let interval = match op {
             Add | Sub | Mul | Shl => {
                 let reading =
@@ -265,10 +250,7 @@ impl Range {
     pub fn cast(self, op: CastOp, to: Type) -> Range {
         let any = Range::full(to);
         let (signed, unsigned) = (self.interval(true), self.interval(false));
-        let clamped = |(low, high): Interval, to_signed| {
-            let (least, most) = any.interval(to_signed);
-            any.wrapping((low.clamp(least, most), high.clamp(least, most)))
-        };
+        let clamped = |interval, to_signed| any.wrapping(any.clamp(interval, to_signed));
         match op {
             CastOp::Trunc => any.wrapping(signed).intersection(any.wrapping(unsigned)),
             CastOp::Sext => any.wrapping(signed),
@@ -293,10 +275,8 @@ impl Range {
                     x.as_constant().is_some_and(|raw| raw & !y.possible_bits() != 0)
                 };
                 let apart = b < c || d < a || self.smax < other.smin || other.smax < self.smin;
-                (
-                    a == d && b == c,
-                    apart || has_stray_bits(self, other) || has_stray_bits(other, self),
-                )
+                let bits_differ = has_stray_bits(self, other) || has_stray_bits(other, self);
+                (a == d && b == c, apart || bits_differ)
             }
             Ne => return self.compare(Eq, other).map(|equal| !equal),
             _ => return None,
@@ -311,12 +291,10 @@ impl Range {
             Eq => self.intersection(other),
             Ne if other.as_constant().is_some() => {
                 [true, false].into_iter().fold(self, |range, signed| {
-                    let ((low, high), (excluded, _)) =
-                        (range.interval(signed), other.interval(signed));
-                    range.within((
-                        low + i128::from(low == excluded),
-                        high - i128::from(high == excluded),
-                    ))
+                    let (low, high) = range.interval(signed);
+                    let (excluded, _) = other.interval(signed);
+                    let step = |end| i128::from(end == excluded);
+                    range.within((low + step(low), high - step(high)))
                 })
             }
             Slt | Sle | Ult | Ule => {
@@ -339,7 +317,7 @@ impl Range {
 }
 
 /// The extremes of a function that is monotonic in each operand.
-pub fn corners(x: Interval, y: Interval, apply: impl Fn(i128, i128) -> i128) -> Interval {
-    let all = [apply(x.0, y.0), apply(x.0, y.1), apply(x.1, y.0), apply(x.1, y.1)];
+pub fn corners((a, b): Interval, (c, d): Interval, apply: impl Fn(i128, i128) -> i128) -> Interval {
+    let all = [apply(a, c), apply(a, d), apply(b, c), apply(b, d)];
     all.into_iter().fold((all[0], all[0]), |(low, high), value| (low.min(value), high.max(value)))
 }

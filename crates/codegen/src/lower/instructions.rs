@@ -4,7 +4,7 @@ use manylane_ir::{BinaryOp, CastOp, Comparison, Inst, Op, Slot, Type, UnaryOp, V
 use smallvec::smallvec;
 
 use super::function::Lowering;
-use super::memory::{Spilled, further};
+use super::memory::Spilled;
 use super::repr::Repr;
 use super::signature;
 use crate::Error;
@@ -188,7 +188,7 @@ impl<'a> Lowering<'a, '_> {
         self.store(
             place,
             &[self.lane_of(scalar, stored)],
-            further(access, self.e.bytes(ty.element())),
+            access.at_offset(self.e.bytes(ty.element())),
         );
         self.in_repr(&self.load(start, stored, access), repr)
     }

@@ -8,7 +8,6 @@ use manylane_ir::{Access, CastOp, Comparison, Op, Type, UnaryOp, Value};
 use smallvec::smallvec;
 
 use super::function::Lowering;
-use super::memory::further;
 use super::repr::Repr;
 use crate::isa::MaskedAccess;
 use crate::llvm::Attribute;
@@ -156,7 +155,7 @@ impl<'a> Lowering<'a, '_> {
 
     pub fn gather(&self, pointers: Value, mask: Value, repr: Repr, access: Access) -> Parts<'a> {
         let (e, ty) = (self.e, repr.held);
-        let access = further(access, e.bytes(ty.element()));
+        let access = access.at_offset(e.bytes(ty.element()));
         if self.support(ty, access).gather {
             let Addresses { base, lanes } = self.addresses(pointers, repr.part_lanes);
             let parts = lanes.into_iter().zip(self.conditions(mask, repr)).map(|(lanes, on)| {
@@ -218,7 +217,7 @@ impl<'a> Lowering<'a, '_> {
 
     pub fn scatter(&self, pointers: Value, value: Value, mask: Value, access: Access) -> Parts<'a> {
         let (repr, parts) = (self.repr(value), self.parts(value));
-        let access = further(access, self.e.bytes(repr.held.element()));
+        let access = access.at_offset(self.e.bytes(repr.held.element()));
         let is_native = self.support(repr.held, access).scatter;
         let words = Repr::standard(self.e, repr.held.with_element(Type::I32));
         let addresses = self.addresses(pointers, if is_native { repr } else { words }.part_lanes);
@@ -272,7 +271,7 @@ impl<'a> Lowering<'a, '_> {
         address_of: impl Fn(Reg<'a>) -> Reg<'a>,
     ) -> Parts<'a> {
         let values = self.spill(parts);
-        let access = further(access, self.e.bytes(values.ty.element()));
+        let access = access.at_offset(self.e.bytes(values.ty.element()));
         self.for_active_lanes(mask, |lane| {
             self.store(address_of(lane), &[self.spilled_lane(values, lane)], access);
         });

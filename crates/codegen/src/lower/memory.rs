@@ -7,11 +7,6 @@ use super::repr::Repr;
 use crate::llvm::Attribute;
 use crate::registers::{Parts, Reg};
 
-/// An access `offset` bytes further on.
-pub fn further(access: Access, offset: u32) -> Access {
-    Access { align: 1 << (access.align | offset).trailing_zeros(), ..access }
-}
-
 impl<'a> Lowering<'a, '_> {
     /// The address of each part of a vector that lies at `pointer`, and how it is accessed.
     pub fn places(
@@ -23,7 +18,7 @@ impl<'a> Lowering<'a, '_> {
         let access = self.e.isa.trusted(access);
         types.scan(0, move |end, ty| {
             let offset = std::mem::replace(end, *end + self.e.bytes(ty));
-            Some((ty, self.e.ptr_add_imm(pointer, offset), further(access, offset)))
+            Some((ty, self.e.ptr_add_imm(pointer, offset), access.at_offset(offset)))
         })
     }
 
@@ -31,7 +26,7 @@ impl<'a> Lowering<'a, '_> {
         // Told of more alignment, LLVM would read all four lanes of a three-lane vector.
         // On a GPU it joins scalar loads as far as their alignment allows.
         let may_join = self.e.target.is_gpu() && !ty.is_vector();
-        let access = if may_join { access } else { further(access, self.e.bytes(ty)) };
+        let access = if may_join { access } else { access.at_offset(self.e.bytes(ty)) };
         Reg::new(self.e.llvm.load(self.e.ty(ty), pointer.val, access), ty)
     }
 

@@ -3,6 +3,7 @@
 //! Left to itself, LLVM packs a boolean vector into bytes at the end of each block and unpacks it
 //! at each use. So each is given a width, that of the lanes that it was computed from.
 
+use manylane_analysis::use_counts;
 use manylane_ir::{Block, CastOp, Function, Op, SecondaryMap, Type, Value};
 use manylane_target::Arch;
 
@@ -72,12 +73,7 @@ pub struct Reprs {
 
 impl Reprs {
     pub fn new(e: &Emitter, function: &Function, order: &[Block]) -> Reprs {
-        let mut reprs = Reprs::default();
-        for data in order.iter().map(|&block| &function[block]) {
-            let operands =
-                data.insts.iter().flat_map(|&value| function[value].args.iter().copied());
-            operands.chain(data.terminator.values()).for_each(|value| reprs.use_counts[value] += 1);
-        }
+        let mut reprs = Reprs { use_counts: use_counts(function), ..Reprs::default() };
         // Any choice is correct, and two rounds carry a width around a loop.
         for _ in 0..2 {
             order.iter().for_each(|&block| reprs.spread_mask_widths(e, function, block));

@@ -56,7 +56,7 @@ const ATOMICS: [(&str, AtomicOp); 4] = [
 ];
 
 fn name_in<T: PartialEq>(table: &[(&'static str, T)], item: &T) -> &'static str {
-    table.iter().find(|(_, entry)| entry == item).expect("the table is complete").0
+    table.iter().find_map(|(name, it)| (it == item).then_some(*name)).expect("the table has all")
 }
 
 fn entry_in<T: Clone>(table: &[(&str, T)], name: &str) -> Option<T> {

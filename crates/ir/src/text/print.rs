@@ -8,7 +8,8 @@ use super::lex::is_word_char;
 use super::plain_param_kind;
 use crate::{
     Block, Edge, EntityRef, FuncId, Function, Global, GlobalData, Inlining, KernelParam, Module,
-    Op, ParamKind, Scalar, SecondaryMap, Span, Terminator, Type, Unroll, Value, cfg, eval,
+    Op, ParamKind, Relocation, Scalar, SecondaryMap, Span, Terminator, Type, Unroll, Value, cfg,
+    eval,
 };
 
 impl Display for Module {
@@ -124,14 +125,8 @@ impl Symbols {
                 data.initial.iter().try_for_each(|byte| write!(f, "{byte:02x}"))?;
                 write!(f, "\"")?;
             }
-            data.relocations.iter().try_for_each(|pointer| {
-                write!(
-                    f,
-                    " [{}: {} {}]",
-                    pointer.offset,
-                    self.global(pointer.target),
-                    pointer.addend
-                )
+            data.relocations.iter().try_for_each(|&Relocation { offset, target, addend }| {
+                write!(f, " [{offset}: {} {addend}]", self.global(target))
             })
         })
     }

@@ -91,6 +91,40 @@ fn fits(module: &Module, op: &Op, args: &[Type], ty: Type) -> bool {
             x.is_bool() && ty.is_int() && !ty.is_vector() && u32::from(x.lanes) <= ty.bits()
         }
 
+        (Op::Call(callee), _) => call_fits(module, *callee, args, ty),
+        (Op::CallIndirect, [callee, ..]) => is_address(*callee),
+        (Op::CallLanes { callee, lanes }, [Type::I32, ..]) => {
+            void && *lanes > 0 && call_fits(module, *callee, args, ty)
+        }
+
+        (Op::Query(query, dimension), []) => match query {
+            Query::Dimensions | Query::SubGroupCapacity => *dimension == 0 && ty == Type::I32,
+            Query::PrintBuffer | Query::ProgramData => *dimension == 0 && ty == GLOBAL,
+            Query::Lane => *dimension < 3 && ty == Type::I32,
+            _ => *dimension < 3 && ty == size,
+        },
+        (Op::Image(field), &[CONSTANT]) => match field {
+            ImageField::Data => ty == GLOBAL,
+            ImageField::RowPitch | ImageField::SlicePitch => ty == size,
+            _ => ty == Type::I32,
+        },
+        (Op::PointsInto(_), &[pointer]) => {
+            pointer.space() == Some(AddressSpace::Generic) && ty == mask_of(pointer)
+        }
+        (Op::Barrier(scope), []) => void && is_group(*scope),
+        (Op::Collective(collective, scope), _) => {
+            is_group(*scope) && !ty.is_vector() && collective_fits(*collective, *scope, args, ty)
+        }
+        (Op::Native(_), _) => true,
+        (Op::Print, [CONSTANT, ..]) => ty == Type::I32,
+        _ => memory_fits(module, op, args, ty),
+    }
+}
+
+fn memory_fits(module: &Module, op: &Op, args: &[Type], ty: Type) -> bool {
+    let size = module.size_type();
+    let void = ty == Type::VOID;
+    match (op, args) {
         (Op::SlotAddress(_), []) => ty == Type::ptr(AddressSpace::Private),
         (Op::GlobalAddress(global), []) => {
             module.globals.get(*global).is_some_and(|global| ty == Type::ptr(global.space))
@@ -126,33 +160,6 @@ fn fits(module: &Module, op: &Op, args: &[Type], ty: Type) -> bool {
             is_address(*pointer) && atomic_fits(atomic.op, values, ty)
         }
         (Op::Fence(..), []) => void,
-
-        (Op::Call(callee), _) => call_fits(module, *callee, args, ty),
-        (Op::CallIndirect, [callee, ..]) => is_address(*callee),
-        (Op::CallLanes { callee, lanes }, [Type::I32, ..]) => {
-            void && *lanes > 0 && call_fits(module, *callee, args, ty)
-        }
-
-        (Op::Query(query, dimension), []) => match query {
-            Query::Dimensions | Query::SubGroupCapacity => *dimension == 0 && ty == Type::I32,
-            Query::PrintBuffer | Query::ProgramData => *dimension == 0 && ty == GLOBAL,
-            Query::Lane => *dimension < 3 && ty == Type::I32,
-            _ => *dimension < 3 && ty == size,
-        },
-        (Op::Image(field), &[CONSTANT]) => match field {
-            ImageField::Data => ty == GLOBAL,
-            ImageField::RowPitch | ImageField::SlicePitch => ty == size,
-            _ => ty == Type::I32,
-        },
-        (Op::PointsInto(_), &[pointer]) => {
-            pointer.space() == Some(AddressSpace::Generic) && ty == mask_of(pointer)
-        }
-        (Op::Barrier(scope), []) => void && is_group(*scope),
-        (Op::Collective(collective, scope), _) => {
-            is_group(*scope) && !ty.is_vector() && collective_fits(*collective, *scope, args, ty)
-        }
-        (Op::Native(_), _) => true,
-        (Op::Print, [CONSTANT, ..]) => ty == Type::I32,
         _ => false,
     }
 }

@@ -11,9 +11,7 @@ impl Folder<'_> {
         if from == to {
             return Some(x);
         }
-        if let Some((first, inner)) = self.as_cast(x)
-            && let Some(value) = self.fold_two_casts(first, op, inner, from, to)
-        {
+        if let Some(value) = self.fold_two_casts(op, to, x) {
             return Some(value);
         }
         if from.lanes != to.lanes {
@@ -31,14 +29,9 @@ impl Folder<'_> {
         simpler.or_else(|| self.fold_into_choice(x, |this, arm| this.cast(op, arm, to)))
     }
 
-    fn fold_two_casts(
-        &mut self,
-        first: CastOp,
-        second: CastOp,
-        x: Value,
-        via: Type,
-        to: Type,
-    ) -> Option<Value> {
+    fn fold_two_casts(&mut self, second: CastOp, to: Type, between: Value) -> Option<Value> {
+        let (first, x) = self.as_cast(between)?;
+        let via = self.ty(between);
         let from = self.ty(x);
         Some(match (first, second) {
             (Zext, Zext | Sext) => self.cast(Zext, x, to),
@@ -79,7 +72,12 @@ impl Folder<'_> {
         let kept = match self.as_binary(x, BinaryOp::Or) {
             Some((a, b)) if self.possible_bits(b, 3) & low == 0 => a,
             Some((a, b)) if self.possible_bits(a, 3) & low == 0 => b,
-            _ => self.as_binary_imm(x, BinaryOp::And).filter(|&(_, mask)| mask & low == low)?.0,
+            _ if let Some((a, mask)) = self.as_binary_imm(x, BinaryOp::And)
+                && mask & low == low =>
+            {
+                a
+            }
+            _ => return None,
         };
         Some(self.cast(Trunc, kept, to))
     }

@@ -10,29 +10,30 @@ impl Folder<'_> {
     pub(super) fn fold_compare(
         &mut self,
         relation: Comparison,
-        ty: Type,
         x: Value,
         y: Value,
     ) -> Option<Value> {
         let operands = self.ty(x);
-        if let Some(value) = self.fold_choice_compare(relation, ty, x, y) {
+        let ty = operands.with_element(Type::BOOL);
+        if let Some(value) = self.compare_choice(relation, x, y) {
             return Some(value);
         }
         if operands.is_float() {
             let mut casts = [x, y].into_iter().filter_map(|side| self.as_cast(side));
-            let narrow = self.ty(casts.find(|&(op, _)| op == CastOp::FloatResize)?.1);
+            let (_, resized) = casts.find(|&(op, _)| op == CastOp::FloatResize)?;
+            let narrow = self.ty(resized);
             if narrow.bits() > operands.bits() {
                 return None;
             }
             return match (self.as_narrower_float(x, narrow), self.as_narrower_float(y, narrow)) {
                 (Some(x), Some(y)) => Some(self.compare(relation, x, y)),
                 // With no narrow value equal to the constant, `<` and `<=` agree.
-                (Some(x), None) if matches!(relation, Flt | Fle) => {
-                    let below = self.narrower_neighbour(y, narrow, false)?;
+                (Some(x), None) if matches!(relation, Flt | Fle) && narrow.bits() == 32 => {
+                    let below = self.f32_neighbour(y, false)?;
                     Some(self.compare(Fle, x, below))
                 }
-                (None, Some(y)) if matches!(relation, Flt | Fle) => {
-                    let above = self.narrower_neighbour(x, narrow, true)?;
+                (None, Some(y)) if matches!(relation, Flt | Fle) && narrow.bits() == 32 => {
+                    let above = self.f32_neighbour(x, true)?;
                     Some(self.compare(Fle, above, y))
                 }
                 _ => None,
@@ -42,7 +43,7 @@ impl Folder<'_> {
             return Some(self.constant(ty, matches!(relation, Eq | Sle | Ule).into()));
         }
         if operands.is_ptr() {
-            return self.fold_pointer_compare(relation, ty, x, y);
+            return self.compare_pointers(relation, x, y);
         }
         if operands.is_bool() && matches!(relation, Eq | Ne) {
             let differ = self.binary(BinaryOp::Xor, x, y);
@@ -61,18 +62,13 @@ impl Folder<'_> {
             {
                 Some(value)
             }
-            _ => self.fold_extended_compare(relation, x, y),
+            _ => self.compare_extended(relation, x, y),
         }
     }
 
     /// Compares a constant with something that is one of two constants.
-    fn fold_choice_compare(
-        &mut self,
-        relation: Comparison,
-        ty: Type,
-        x: Value,
-        y: Value,
-    ) -> Option<Value> {
+    fn compare_choice(&mut self, relation: Comparison, x: Value, y: Value) -> Option<Value> {
+        let ty = self.ty(x).with_element(Type::BOOL);
         let (choice, c) = match (self.as_constant(x), self.as_constant(y)) {
             (_, Some(c)) => (x, c),
             (Some(c), _) => (y, c),
@@ -112,7 +108,7 @@ impl Folder<'_> {
     }
 
     /// Compares values before they were extended.
-    fn fold_extended_compare(&mut self, relation: Comparison, x: Value, y: Value) -> Option<Value> {
+    fn compare_extended(&mut self, relation: Comparison, x: Value, y: Value) -> Option<Value> {
         let (inner, signed) = self.as_extension(x).or(self.as_extension(y))?;
         let narrow = self.ty(inner);
         let (x, y) = (self.unextended(x, narrow, signed)?, self.unextended(y, narrow, signed)?);
@@ -124,13 +120,8 @@ impl Folder<'_> {
         (!narrow.is_bool() || matches!(relation, Eq | Ne)).then(|| self.compare(relation, x, y))
     }
 
-    fn fold_pointer_compare(
-        &mut self,
-        relation: Comparison,
-        ty: Type,
-        x: Value,
-        y: Value,
-    ) -> Option<Value> {
+    fn compare_pointers(&mut self, relation: Comparison, x: Value, y: Value) -> Option<Value> {
+        let ty = self.ty(x).with_element(Type::BOOL);
         let ((base, a), (other, b)) =
             (constant_offset(self.function, x), constant_offset(self.function, y));
         let is_object = matches!(self.function[base].op, Op::SlotAddress(_) | Op::GlobalAddress(_));

@@ -23,13 +23,7 @@ impl Folder<'_> {
         }
     }
 
-    pub(super) fn fold_float(
-        &mut self,
-        op: BinaryOp,
-        ty: Type,
-        x: Value,
-        y: Value,
-    ) -> Option<Value> {
+    pub(super) fn fold_float(&mut self, op: BinaryOp, x: Value, y: Value) -> Option<Value> {
         if x == y && matches!(op, Fmin | Fmax | CopySign) {
             return Some(x);
         }
@@ -53,7 +47,7 @@ impl Folder<'_> {
             Fmul | Fdiv if c == 1.0 => Some(x),
             Fmul | Fdiv if c == -1.0 => Some(self.unary(UnaryOp::Fneg, x)),
             Fdiv if is_power_of_two(c) && c.recip().is_normal() => {
-                Some(self.binary_imm(Fmul, x, exactly(ty, c.recip())?))
+                Some(self.binary_imm(Fmul, x, exactly(self.ty(x), c.recip())?))
             }
             CopySign if c.is_sign_positive() && !c.is_nan() => Some(self.unary(UnaryOp::Fabs, x)),
             _ => None,
@@ -107,20 +101,15 @@ impl Folder<'_> {
     }
 
     /// The nearest `f32` above or below a constant.
-    pub(super) fn narrower_neighbour(
-        &mut self,
-        value: Value,
-        narrow: Type,
-        is_above: bool,
-    ) -> Option<Value> {
-        let exact = self.as_float(value).filter(|exact| !exact.is_nan() && narrow.bits() == 32)?;
+    pub(super) fn f32_neighbour(&mut self, value: Value, is_above: bool) -> Option<Value> {
+        let exact = self.as_float(value).filter(|exact| !exact.is_nan())?;
         let nearest = exact as f32;
         let neighbour = match (is_above, f64::from(nearest) > exact) {
             (true, false) => nearest.next_up(),
             (false, true) => nearest.next_down(),
             _ => nearest,
         };
-        Some(self.constant(narrow, neighbour.to_bits().into()))
+        Some(self.constant(self.ty(value).with_element(Type::F32), neighbour.to_bits().into()))
     }
 
     fn as_float(&self, value: Value) -> Option<f64> {

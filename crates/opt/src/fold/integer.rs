@@ -25,13 +25,8 @@ impl Folder<'_> {
         self.as_unary(x, UnaryOp::Not)
     }
 
-    pub(super) fn fold_integer(
-        &mut self,
-        op: BinaryOp,
-        ty: Type,
-        x: Value,
-        y: Value,
-    ) -> Option<Value> {
+    pub(super) fn fold_integer(&mut self, op: BinaryOp, x: Value, y: Value) -> Option<Value> {
+        let ty = self.ty(x);
         if let Some(raw) = self.as_constant(y)
             && let Some(value) = self.fold_right_constant(op, ty, x, raw)
         {

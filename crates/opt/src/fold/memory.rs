@@ -1,7 +1,7 @@
 //! Rules for addresses and memory accesses.
 
 use manylane_analysis::constant_offset;
-use manylane_ir::{AddressSpace, BinaryOp, CastOp, Op, Type, Value};
+use manylane_ir::{Access, AddressSpace, BinaryOp, CastOp, Op, Type, Value};
 
 use super::{Folder, constant_from_bytes};
 
@@ -33,6 +33,25 @@ impl Folder<'_> {
             Op::Copy(_) if args[0] == args[1] => Some(self.function.undef(ty)),
             _ => None,
         }
+    }
+
+    /// Loads the part of a wider access that lies `offset` bytes into it.
+    pub(crate) fn load_at(&mut self, start: Value, whole: Access, offset: u32, ty: Type) -> Value {
+        let pointer = self.ptr_add_imm(start, offset.into());
+        self.emit(
+            Op::Load(Access { align: crate::edit::align_at(whole.align, offset.into()), ..whole }),
+            ty,
+            &[pointer],
+        )
+    }
+
+    pub(crate) fn store_at(&mut self, start: Value, whole: Access, offset: u32, value: Value) {
+        let pointer = self.ptr_add_imm(start, offset.into());
+        self.emit(
+            Op::Store(Access { align: crate::edit::align_at(whole.align, offset.into()), ..whole }),
+            Type::VOID,
+            &[pointer, value],
+        );
     }
 
     fn fold_ptr_add(&mut self, ty: Type, pointer: Value, offset: Value) -> Option<Value> {

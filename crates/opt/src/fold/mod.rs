@@ -16,6 +16,7 @@ mod vector;
 mod widened;
 
 use manylane_analysis::negation;
+use manylane_ir::Comparison::{Eq, Feq, Fne, Ne};
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{
     Args, BinaryOp, Block, CastOp, Comparison, Function, Op, Span, Terminator, Type, UnaryOp, Value,
@@ -93,13 +94,7 @@ impl<'a> Folder<'a> {
     fn append(&mut self, op: Op, ty: Type, mut args: Args, defined: Option<Value>) -> Value {
         let commutes = match op {
             Op::Binary(op) => op.is_commutative(),
-            Op::Compare(relation) => {
-                matches!(
-                    relation,
-                    Comparison::Eq | Comparison::Ne | Comparison::Feq | Comparison::Fne
-                )
-            }
-            Op::Fma => true,
+            Op::Compare(Eq | Ne | Feq | Fne) | Op::Fma => true,
             _ => false,
         };
         if commutes && self.is_floating(args[0]) && !self.is_floating(args[1]) {
@@ -150,11 +145,11 @@ impl<'a> Folder<'a> {
         match *op {
             Op::Image(field) => self.fold_image(field, ty, args[0]),
             Op::Unary(op) => self.fold_unary(op, ty, args[0]),
-            Op::Binary(op) if op.is_float() => self.fold_float(op, ty, args[0], args[1]),
-            Op::Binary(op) => self.fold_integer(op, ty, args[0], args[1]),
-            Op::Compare(relation) => self.fold_compare(relation, ty, args[0], args[1]),
+            Op::Binary(op) if op.is_float() => self.fold_float(op, args[0], args[1]),
+            Op::Binary(op) => self.fold_integer(op, args[0], args[1]),
+            Op::Compare(relation) => self.fold_compare(relation, args[0], args[1]),
             Op::Fma => self.fold_fma(ty, args[0], args[1], args[2]),
-            Op::Select => self.fold_select(ty, args[0], args[1], args[2]),
+            Op::Select => self.fold_select(args[0], args[1], args[2]),
             Op::Cast(op) => self.fold_cast(op, ty, args[0]),
             Op::Query(query, dimension) => self.fold_query(query, dimension, ty),
             Op::Splat | Op::Concat | Op::Extract | Op::Insert | Op::Shuffle(_) => {
@@ -180,21 +175,18 @@ impl<'a> Folder<'a> {
                     _ => Terminator::Branch { condition, edges: [then, otherwise] },
                 }
             }
-            Terminator::Switch { value, cases, mut edges } => {
-                if let Some(raw) = self.function.as_constant(value) {
-                    let taken = cases.iter().position(|&case| case == raw).unwrap_or(cases.len());
-                    return Terminator::Jump(edges.swap_remove(taken));
+            Terminator::Switch { value, ref edges, .. } => match self.as_constant(value) {
+                Some(raw) => Terminator::Jump(edges[terminator.edge_taken(raw)].clone()),
+                None if edges.iter().all(|edge| *edge == edges[0]) => {
+                    Terminator::Jump(edges[0].clone())
                 }
-                if edges.iter().all(|edge| *edge == edges[0]) {
-                    return Terminator::Jump(edges.swap_remove(0));
-                }
-                Terminator::Switch { value, cases, edges }
-            }
+                None => terminator,
+            },
             other => other,
         }
     }
 
-    manylane_ir::shorthands!();
+    manylane_ir::shorthands!(u64);
 
     /// The constant with the low bits of `raw` in every lane.
     pub fn constant(&mut self, ty: Type, raw: u64) -> Value {
@@ -203,17 +195,6 @@ impl<'a> Folder<'a> {
 
     pub fn not(&mut self, x: Value) -> Value {
         self.unary(UnaryOp::Not, x)
-    }
-
-    /// An operation whose right operand is the constant with these bits.
-    pub fn binary_imm(&mut self, op: BinaryOp, x: Value, raw: u64) -> Value {
-        let y = self.constant(self.ty(x), raw);
-        self.binary(op, x, y)
-    }
-
-    pub fn compare_imm(&mut self, relation: Comparison, x: Value, raw: u64) -> Value {
-        let y = self.constant(self.ty(x), raw);
-        self.compare(relation, x, y)
     }
 
     /// The same bytes as another type of the same size, pointers included.

@@ -1,18 +1,13 @@
 //! Rules for `Select`, which find minima, maxima, magnitudes and boolean logic.
 
 use manylane_ir::BinaryOp::*;
-use manylane_ir::{Comparison, Op, Type, UnaryOp, Value, eval};
+use manylane_ir::{Comparison, Op, UnaryOp, Value, eval};
 
 use super::Folder;
 
 impl Folder<'_> {
-    pub(super) fn fold_select(
-        &mut self,
-        ty: Type,
-        condition: Value,
-        x: Value,
-        y: Value,
-    ) -> Option<Value> {
+    pub(super) fn fold_select(&mut self, condition: Value, x: Value, y: Value) -> Option<Value> {
+        let ty = self.ty(x);
         match self.function[condition].op {
             Op::Const(0) | Op::Undef => return Some(y),
             Op::Const(_) => return Some(x),

@@ -23,7 +23,7 @@ impl Folder<'_> {
             }
             Op::Concat => self.fold_concat(ty, args),
             Op::Extract => self.fold_extract(ty, x, args[1]),
-            Op::Insert => self.fold_insert(ty, x, args[1], args[2]),
+            Op::Insert => self.fold_insert(x, args[1], args[2]),
             Op::Shuffle(picks) => self.fold_shuffle(ty, args, picks),
             Op::Permute if self.is_alike(x) => Some(x),
             Op::Permute => {
@@ -112,13 +112,8 @@ impl Folder<'_> {
         unreachable!("the lane lies in one of the parts")
     }
 
-    fn fold_insert(
-        &mut self,
-        ty: Type,
-        vector: Value,
-        index: Value,
-        scalar: Value,
-    ) -> Option<Value> {
+    fn fold_insert(&mut self, vector: Value, index: Value, scalar: Value) -> Option<Value> {
+        let ty = self.ty(vector);
         let inst = &self.function[scalar];
         if inst.op == Op::Undef || inst.op == Op::Extract && inst.args[..] == [vector, index] {
             return Some(vector);
@@ -220,7 +215,7 @@ impl Folder<'_> {
             Op::Concat => {
                 let places: Vec<(Value, u16)> =
                     picks.iter().map(|&pick| self.locate(&inst.args, pick)).collect();
-                let part = places[0].0;
+                let (part, _) = places[0];
                 if self.ty(part).is_vector() && places.iter().all(|&(other, _)| other == part) {
                     let picks = places.iter().map(|&(_, lane)| lane).collect();
                     return Some(self.emit(Op::Shuffle(picks), ty, &[part]));

@@ -40,11 +40,8 @@ impl Folder<'_> {
                 // The shift must bring in what the extension would have.
                 let fills_alike = pair.signed == (shift == Ashr) || !pair.signed && count == 1;
                 (fills_alike && (count == 1 || u64::from(narrow) == count)).then(|| {
-                    let result = self.binary(
-                        if pair.signed { signed_op } else { unsigned_op },
-                        pair.x,
-                        pair.y,
-                    );
+                    let op = if pair.signed { signed_op } else { unsigned_op };
+                    let result = self.binary(op, pair.x, pair.y);
                     self.resize(result, ty, pair.signed)
                 })
             }

@@ -72,6 +72,11 @@ pub(crate) struct Effects {
 }
 
 impl Effects {
+    /// What it reads, or else what it writes.
+    pub fn location(&self) -> Option<Location> {
+        self.reads.or(self.writes)
+    }
+
     pub fn may_write(&self, location: &Location) -> bool {
         self.touches(self.writes, location)
     }

@@ -38,11 +38,7 @@ pub fn forward_loads(function: &mut Function, context: &Context) -> bool {
             .iter()
             .filter(|&&from| cfg.position(from) < cfg.position(block));
         let mut known = earlier.next().map(|&from| on_exit[from].clone()).unwrap_or_default();
-        earlier.for_each(|&from| {
-            known.retain(|entry| {
-                on_exit[from].iter().any(|other| other.1 == entry.1 && other.0 == entry.0)
-            })
-        });
+        earlier.for_each(|&from| known.retain(|entry| on_exit[from].contains(entry)));
         if is_cycle_entry(&cfg, block) && !known.is_empty() {
             let id = loops.headed_by(block).filter(|_| is_reducible);
             let inside =
@@ -72,7 +68,7 @@ pub fn forward_loads(function: &mut Function, context: &Context) -> bool {
 fn visit(folder: &mut Folder, known: &mut Known, inst: Value, effects: Effects) -> Option<Value> {
     let data = &folder.function[inst];
     let (ty, span) = (data.ty, data.span);
-    let learned = match (&data.op, effects.reads.or(effects.writes)) {
+    let learned = match (&data.op, effects.location()) {
         _ if effects.is_opaque => None,
         (Op::Load(_), Some(location)) => {
             folder.span = span;

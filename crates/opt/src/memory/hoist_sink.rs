@@ -156,7 +156,7 @@ pub fn merge_stores(function: &mut Function, context: &Context) -> bool {
 
 /// The address and type of a store.
 fn target(function: &Function, store: Value) -> (Value, Type) {
-    (function[store].args[0], function.ty(function[store].args[1]))
+    (function[store].args[0], function.accessed_type(store))
 }
 
 /// Gives `x = a; if (c) x = b;` an `else` for its first store. Says whether there was such a store.
@@ -205,13 +205,8 @@ fn sink_defaults(function: &mut Function, cfg: &Cfg, aliases: &mut Aliases) -> b
 /// The stores that could as well be made at the end of a block, the last first.
 fn last_stores(function: &Function, aliases: &mut Aliases, block: Block) -> Vec<Value> {
     let (mut stores, mut later) = (Vec::new(), Vec::<Effects>::new());
-    for &inst in function[block]
-        .insts
-        .iter()
-        .rev()
-        .filter(|&&inst| !function[inst].op.is_pure())
-        .take(MAX_PASSED)
-    {
+    let impure = function[block].insts.iter().rev().filter(|&&inst| !function[inst].op.is_pure());
+    for &inst in impure.take(MAX_PASSED) {
         let effects = aliases.effects(function, inst);
         if let (Op::Store(_), Some(location), false) =
             (&function[inst].op, effects.writes, effects.is_opaque)
@@ -241,10 +236,8 @@ fn merge(function: &mut Function, arms: &[Block], stores: &[Value], after: Block
         function[arm].insts.retain(|&inst| inst != store);
         function[arm].terminator.edges_mut()[0].args.push(value);
     }
-    let weakest = stores
-        .iter()
-        .copied()
-        .min_by_key(|&store| function[store].op.access().map(|access| access.align));
+    let align = |&store: &Value| function[store].op.access().map(|access| access.align);
+    let weakest = stores.iter().copied().min_by_key(align);
     let store = weakest.expect("there are several");
     function[store].args[1] = param;
     store

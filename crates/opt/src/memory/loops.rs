@@ -35,10 +35,16 @@ struct Candidate {
     ty: Type,
     location: Location,
     touches: Vec<Touch>,
-    /// It may be loaded only if the loop's body will run.
-    needs_guard: bool,
+    first_load: FirstLoad,
     /// It may be stored even if the loop did not store it.
     is_owned: bool,
+}
+
+/// How a location may be loaded before its loop.
+#[derive(Clone, Copy, Default)]
+struct FirstLoad {
+    /// Only if the loop's body will run.
+    needs_guard: bool,
     /// What the address is a multiple of, whether or not the loop makes the access.
     align: u32,
 }
@@ -92,7 +98,7 @@ impl Accesses<'_> {
         let all =
             self.by_address.get(&(location.base, location.offset)).into_iter().flatten().take(8);
         all.filter(move |touch| {
-            let touched = touch.effects.reads.or(touch.effects.writes);
+            let touched = touch.effects.location();
             self.cfg.dominates(touch.block, block)
                 && touched.is_some_and(|touched| touched.contains(location).is_some())
         })
@@ -131,15 +137,12 @@ impl<'a> Finder<'a> {
         for &block in &cfg.order {
             for &inst in &function[block].insts {
                 let touch = Touch { inst, block, effects: aliases.effects(function, inst) };
-                let location = touch.effects.reads.or(touch.effects.writes);
+                let location = touch.effects.location();
                 before.has_opaque |= touch.effects.is_opaque;
                 if let (Op::Load(_) | Op::Store(_), Some(location)) = (&function[inst].op, location)
                 {
-                    before
-                        .by_address
-                        .entry((location.base, location.offset))
-                        .or_default()
-                        .push(touch);
+                    let address = (location.base, location.offset);
+                    before.by_address.entry(address).or_default().push(touch);
                 }
                 if location.is_some() || touch.effects.is_opaque {
                     touches[block].push(touch);
@@ -181,12 +184,13 @@ impl<'a> Finder<'a> {
             };
             if is_loaded
                 && !all.iter().any(interferes)
-                && let Some((needs_guard, align)) = self.first_load(id, &candidate, &exits)
+                && let Some(first_load) = self.first_load(id, &candidate, &exits)
             {
                 self.taken.extend(candidate.touches.iter().map(|touch| touch.inst));
                 let entry = preheader(self.before.cfg, self.loops, id);
-                let is_owned = !needs_guard && self.before.is_owned(&candidate.location, entry);
-                candidates.push(Candidate { needs_guard, is_owned, align, ..candidate });
+                let is_owned =
+                    !first_load.needs_guard && self.before.is_owned(&candidate.location, entry);
+                candidates.push(Candidate { first_load, is_owned, ..candidate });
             }
         }
         let leaves_if_true = exits.contains(&(self.loops[id].header, 0));
@@ -198,11 +202,11 @@ impl<'a> Finder<'a> {
         let mut indices = FxHashMap::default();
         for &touch in all.iter().filter(|touch| !touch.effects.is_opaque) {
             let data = &self.function[touch.inst];
-            let (ty, location) = match (&data.op, touch.effects.reads.or(touch.effects.writes)) {
-                (Op::Load(_), Some(location)) => (data.ty, location),
-                (Op::Store(_), Some(location)) => (self.function.ty(data.args[1]), location),
-                _ => continue,
+            let (Op::Load(_) | Op::Store(_), Some(location)) = (&data.op, touch.effects.location())
+            else {
+                continue;
             };
+            let ty = self.function.accessed_type(touch.inst);
             let pointer = data.args[0];
             if self.homes[pointer].is_some_and(|home| !self.loops.contains(id, home)) {
                 let index = *indices.entry((pointer, ty)).or_insert_with(|| {
@@ -211,9 +215,8 @@ impl<'a> Finder<'a> {
                         ty,
                         location,
                         touches: Vec::new(),
-                        needs_guard: true,
+                        first_load: FirstLoad::default(),
                         is_owned: false,
-                        align: 1,
                     });
                     candidates.len() - 1
                 });
@@ -225,37 +228,29 @@ impl<'a> Finder<'a> {
 
     /// The range of a value wherever it is used.
     fn range(&self, value: Value) -> Range {
-        self.ranges
-            .get_or_init(|| Ranges::new(self.function, &self.context))
-            .of(self.function, value)
+        let ranges = self.ranges.get_or_init(|| Ranges::new(self.function, &self.context));
+        ranges.of(self.function, value)
     }
 
-    /// Whether the first load must wait for the header's test, and its alignment; or `None` if even
-    /// that is too soon.
+    /// `None` if the location may not be loaded before the loop, even behind the header's test.
     fn first_load(
         &self,
         id: Loop,
         candidate: &Candidate,
         exits: &[(Block, usize)],
-    ) -> Option<(bool, u32)> {
+    ) -> Option<FirstLoad> {
         let (cfg, data) = (self.before.cfg, &self.loops[id]);
         let entry = preheader(cfg, self.loops, id);
         // Whether the first time round makes the access, unless it leaves at once by `excused`.
         let is_certain = |excused: Option<Block>| {
-            let ends = exits
-                .iter()
-                .map(|&(from, _)| from)
-                .filter(|&from| Some(from) != excused)
-                .chain(data.latches.iter().copied());
-            candidate
-                .touches
-                .iter()
-                .any(|touch| ends.clone().all(|end| cfg.dominates(touch.block, end)))
+            let leaving = exits.iter().map(|&(from, _)| from).filter(|&from| Some(from) != excused);
+            let ends = leaving.chain(data.latches.iter().copied());
+            candidate.touches.iter().any(|it| ends.clone().all(|end| cfg.dominates(it.block, end)))
         };
         let align_of = |touch: &Touch| Some(self.function[touch.inst].op.access()?.align);
         let claimed = candidate.touches.iter().filter_map(align_of).min()?;
         if is_certain(None) {
-            return Some((false, claimed));
+            return Some(FirstLoad { needs_guard: false, align: claimed });
         }
         // A branch may keep a wide access from an address that is readable, but not aligned for it.
         let earlier = self.before.preceding(&candidate.location, entry).filter_map(align_of).max();
@@ -267,18 +262,20 @@ impl<'a> Finder<'a> {
         if let Some(sure) =
             sure.filter(|&sure| sure >= claimed.min(self.context.bytes(candidate.ty.element())))
         {
-            return Some((false, sure.min(claimed)));
+            return Some(FirstLoad { needs_guard: false, align: sure.min(claimed) });
         }
         let header = &self.function[data.header];
         let is_repeatable = header.insts.len() <= MAX_GUARD
             && header.insts.iter().all(|&inst| self.function[inst].op.is_pure())
             && matches!(header.terminator, Terminator::Branch { .. })
             && exits.iter().filter(|&&(from, _)| from == data.header).count() == 1;
-        (is_repeatable && is_certain(Some(data.header))).then_some((true, claimed))
+        (is_repeatable && is_certain(Some(data.header)))
+            .then_some(FirstLoad { needs_guard: true, align: claimed })
     }
 }
 
 /// A slot that stands in for a location that the loop stores to.
+#[derive(Clone, Copy)]
 struct Cell {
     pointer: Value,
     ty: Type,
@@ -286,6 +283,13 @@ struct Cell {
     address: Value,
     /// A slot that says whether the loop has stored, unless it is safe to store anyway.
     dirty: Option<Value>,
+}
+
+impl Cell {
+    fn load(&self, builder: &mut Builder) {
+        let value = builder.emit(Op::Load(self.access), self.ty, &[self.pointer]);
+        builder.store(self.address, value, 1);
+    }
 }
 
 fn add_slot(builder: &mut Builder, size: u32) -> Value {
@@ -305,20 +309,18 @@ fn load_cells(
     for candidate in &promotion.candidates {
         let insts = || candidate.touches.iter().map(|touch| touch.inst);
         builder.span = builder.function[candidate.touches[0].inst].span;
-        let access = Access::aligned(candidate.align);
+        let access = Access::aligned(candidate.first_load.align);
         let address = add_slot(&mut builder, context.bytes(candidate.ty));
         insts().for_each(|inst| builder.function[inst].args[0] = address);
         let mut cell =
             Cell { pointer: candidate.pointer, ty: candidate.ty, access, address, dirty: None };
-        if candidate.needs_guard {
-            guarded.push((cell.pointer, cell.ty, access, address));
+        if candidate.first_load.needs_guard {
+            guarded.push(cell);
         } else {
-            let value = builder.emit(Op::Load(access), cell.ty, &[cell.pointer]);
-            builder.store(address, value, 1);
+            cell.load(&mut builder);
         }
-        let stores: Vec<&Touch> =
-            candidate.touches.iter().filter(|touch| touch.effects.writes.is_some()).collect();
-        if stores.is_empty() {
+        let stores = candidate.touches.iter().filter(|touch| touch.effects.writes.is_some());
+        if stores.clone().next().is_none() {
             continue;
         }
         if !candidate.is_owned {
@@ -326,7 +328,6 @@ fn load_cells(
                 (add_slot(&mut builder, 4), builder.int(Type::I32, 0), builder.int(Type::I32, 1));
             builder.store(dirty, clean, 1);
             stores
-                .iter()
                 .for_each(|touch| Builder::new(builder.function, touch.block).store(dirty, set, 1));
             cell.dirty = Some(dirty);
         }
@@ -335,10 +336,7 @@ fn load_cells(
     if !guarded.is_empty() {
         let (body, onward) = guard(&mut builder, promotion);
         builder.block = body;
-        for (pointer, ty, access, address) in guarded {
-            let value = builder.emit(Op::Load(access), ty, &[pointer]);
-            builder.store(address, value, 1);
-        }
+        guarded.iter().for_each(|cell| cell.load(&mut builder));
         builder.jump(onward, &[]);
     }
     cells

@@ -136,13 +136,7 @@ pub(super) fn demanded_bits(
                 (Op::Binary(Lshr | Ashr), Some(count @ ..64)) if !is_narrowed() => {
                     64.min(own + count as u8)
                 }
-                _ if is_narrowed() => {
-                    if is_modular(&data.op) {
-                        own.min(32)
-                    } else {
-                        32
-                    }
-                }
+                (op, _) if is_narrowed() => (if is_modular(op) { own } else { 32 }).min(32),
                 (op, _) if is_modular(op) => own,
                 _ => 64,
             };

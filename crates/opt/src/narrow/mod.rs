@@ -6,8 +6,7 @@
 
 mod legality;
 
-use manylane_analysis::Ranges;
-use manylane_analysis::Uniformity;
+use manylane_analysis::{Ranges, Uniformity};
 use manylane_ir::BinaryOp::*;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{Args, CastOp, EntitySet, Function, Op, SecondaryMap, Type, Value};
@@ -37,10 +36,10 @@ pub fn narrow_integers(function: &mut Function, context: &Context, least_bits: u
         let candidate =
             Candidate { function, ranges: &ranges, block: folder.block, inst, args: old };
         let least_bits = if paying.contains(inst) { least_bits } else { 32 };
-        let (bits, narrow_op) = chooser.choose(&candidate, least_bits, |index| {
+        let (bits, how) = chooser.choose(&candidate, least_bits, |index| {
             source_bits(function, function[inst].args[index])
         })?;
-        Some(emit(folder, inst, Type::int(bits), narrow_op))
+        Some(emit(folder, inst, Type::int(bits), how))
     })
 }
 
@@ -132,10 +131,8 @@ impl Chooser {
                 let source = |index: usize| {
                     widths[data.args[index]].or(source_bits(function, data.args[index]))
                 };
-                let bits = self
-                    .choose(&candidate, least_bits, source)
-                    .map(|(bits, _)| bits)
-                    .filter(|&bits| bits < 32);
+                let chosen = self.choose(&candidate, least_bits, source);
+                let bits = chosen.map(|(bits, _)| bits).filter(|&bits| bits < 32);
                 let is_shrinking =
                     matches!(data.op, Op::Cast(_)) && data.ty.is_int() && data.ty.bits() < 32;
                 for &arg in data.args.iter().filter(|&&arg| widths[arg].is_some()) {
@@ -151,34 +148,28 @@ impl Chooser {
                 gains.extend(bits.map(|_| (inst, 1)));
                 widths[inst] = bits.filter(|_| !data.ty.is_bool());
             }
-            let passed = function[block]
-                .terminator
-                .values()
-                .filter(|&value| widths[value].is_some() && widened.insert(value));
+            let passed = function[block].terminator.values();
+            let passed = passed.filter(|&value| widths[value].is_some() && widened.insert(value));
             gains.extend(passed.map(|value| (value, -1)));
         }
         let mut totals = SecondaryMap::<Value, i32>::new();
         gains.iter().for_each(|&(value, gain)| totals[chains.resolve(value)] += gain);
         let mut paying = EntitySet::new();
-        paying.extend(
-            gains
-                .iter()
-                .map(|&(value, _)| value)
-                .filter(|&value| totals[chains.resolve(value)] > 0),
-        );
+        let members = gains.iter().map(|&(value, _)| value);
+        paying.extend(members.filter(|&value| totals[chains.resolve(value)] > 0));
         paying
     }
 }
 
-fn emit(folder: &mut Folder, inst: Value, narrow: Type, narrow_op: NarrowOp) -> Value {
+fn emit(folder: &mut Folder, inst: Value, narrow: Type, how: NarrowOp) -> Value {
     let data = folder.function[inst].clone();
     let shrink = |&arg: &Value| {
         if folder.ty(arg).is_bool() { arg } else { folder.resize(arg, narrow, false) }
     };
     let args: Args = data.args.iter().map(shrink).collect();
     if data.ty.is_bool() {
-        return folder.emit(narrow_op.op, data.ty, &args);
+        return folder.emit(how.op, data.ty, &args);
     }
-    let result = folder.emit(narrow_op.op, data.ty.with_element(narrow), &args);
-    folder.resize(result, data.ty, narrow_op.signed)
+    let result = folder.emit(how.op, data.ty.with_element(narrow), &args);
+    folder.resize(result, data.ty, how.signed)
 }

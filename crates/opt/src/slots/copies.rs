@@ -1,10 +1,10 @@
 //! Takes apart the copies and fills that touch a slot about to be promoted.
 
-use manylane_ir::{Access, BinaryOp, Block, Function, Op, Type, Value};
+use manylane_ir::{BinaryOp, Block, Function, Op, Type, Value};
 
 use super::layout::{self, Piece};
 use super::uses::SlotUses;
-use crate::edit::align_at;
+
 use crate::{Context, Folder};
 
 /// Replaces them with loads and stores of the types that the slots are otherwise accessed by.
@@ -40,26 +40,16 @@ fn expand_one(folder: &mut Folder, uses: &mut SlotUses, inst: Value) {
     };
     let length = folder.as_constant(length).expect("any other length pins the slot") as u32;
     let pieces = choose_pieces(uses, [destination, source], length, folder.context());
-    let at = |folder: &mut Folder, pointer: Value, piece: &Piece| {
-        let offset = piece.start.into();
-        (
-            folder.ptr_add_imm(pointer, offset),
-            Access { align: align_at(access.align, offset), ..access },
-        )
-    };
+
     folder.span = data.span;
     // The ranges may overlap, so all is read before anything is written.
     let read = |piece: &Piece| match data.op {
         Op::Fill(_) => repeat_byte(folder, source, piece.ty),
-        _ => {
-            let (pointer, access) = at(folder, source, piece);
-            folder.emit(Op::Load(access), piece.ty, &[pointer])
-        }
+        _ => folder.load_at(source, access, piece.start, piece.ty),
     };
     let values: Vec<Value> = pieces.iter().map(read).collect();
     for (piece, value) in pieces.iter().zip(values) {
-        let (pointer, access) = at(folder, destination, piece);
-        folder.emit(Op::Store(access), Type::VOID, &[pointer, value]);
+        folder.store_at(destination, access, piece.start, value);
     }
     // The next copy from the destination follows these types.
     if let Some(place) = uses.promoted(destination) {

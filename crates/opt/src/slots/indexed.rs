@@ -52,7 +52,7 @@ pub fn select_from_small_arrays(function: &mut Function, context: &Context) -> b
         let Indexed { slot, index, constant } =
             as_indexed(folder.function, pointer).filter(|place| chosen.contains(place.slot))?;
         let stored = data.args.get(1).copied();
-        let ty = stored.map_or(data.ty, |value| folder.ty(value));
+        let ty = folder.function.accessed_type(inst);
         let (bytes, size) = (context.bytes(ty), folder.function.slots[slot].size);
         let (start, access) =
             (folder.emit(Op::SlotAddress(slot), folder.ty(pointer), &[]), Access::aligned(bytes));
@@ -95,7 +95,7 @@ fn choose(function: &Function, cfg: &Cfg, context: &Context) -> EntitySet<Slot> 
                     (Op::Copy(_) | Op::Fill(_), None) => function[data.args[2]].op.is_floating(),
                     (Op::Load(_) | Op::Store(_), None) => position == 0,
                     (Op::Load(_) | Op::Store(_), Some(place)) if position == 0 => {
-                        let ty = data.args.get(1).map_or(data.ty, |&value| function.ty(value));
+                        let ty = function.accessed_type(inst);
                         let (bytes, extent) = (context.bytes(ty), function.slots[slot]);
                         wanted.extend(uniformity.varies(place.index).then_some(slot));
                         // Programs cast unaligned pointers, so this must be proved.

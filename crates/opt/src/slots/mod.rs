@@ -72,20 +72,18 @@ impl Pieces {
     }
 }
 
-/// The place and type of a load or store of a promoted slot, and the value if it is a store.
-fn as_access(
-    function: &Function,
-    uses: &SlotUses,
-    inst: Value,
-) -> Option<(SlotOffset, Type, Option<Value>)> {
-    let data = &function[inst];
-    match data.op {
-        Op::Load(_) => Some((uses.promoted(data.args[0])?, data.ty, None)),
-        Op::Store(_) => {
-            Some((uses.promoted(data.args[0])?, function.ty(data.args[1]), Some(data.args[1])))
-        }
-        _ => None,
-    }
+/// A load or a store of a promoted slot.
+struct SlotAccess {
+    place: SlotOffset,
+    ty: Type,
+    stored: Option<Value>,
+}
+
+fn as_access(function: &Function, uses: &SlotUses, inst: Value) -> Option<SlotAccess> {
+    let (Op::Load(_) | Op::Store(_)) = function[inst].op else { return None };
+    let place = uses.promoted(function[inst].args[0])?;
+    let stored = function[inst].args.get(1).copied();
+    Some(SlotAccess { place, ty: function.accessed_type(inst), stored })
 }
 
 fn rewrite(function: &mut Function, cfg: &Cfg, uses: &SlotUses, context: &Context) {
@@ -108,16 +106,18 @@ fn rewrite(function: &mut Function, cfg: &Cfg, uses: &SlotUses, context: &Contex
             function[inst].args.iter_mut().for_each(|arg| *arg = replacements.resolve(*arg));
             slots.folder.span = function[inst].span;
             match access {
-                Some((place, _, Some(value))) => slots.store(place, replacements.resolve(value)),
-                Some((place, ty, None)) => replacements.insert(inst, slots.load(place, ty)),
+                Some(SlotAccess { place, stored: Some(value), .. }) => {
+                    slots.store(place, replacements.resolve(value))
+                }
+                Some(SlotAccess { place, ty, .. }) => {
+                    replacements.insert(inst, slots.load(place, ty))
+                }
                 None => function[block].insts.push(inst),
             }
         }
         let function = &mut *slots.folder.function;
-        function[block]
-            .terminator
-            .values_mut()
-            .for_each(|value| *value = replacements.resolve(*value));
+        let values = function[block].terminator.values_mut();
+        values.for_each(|value| *value = replacements.resolve(*value));
         slots.renamer.leave(function, block);
     }
 }
@@ -129,14 +129,11 @@ fn find_variables(
     pieces: &Pieces,
     context: &Context,
 ) -> Vec<Variable> {
-    let mut variables: Vec<Variable> = pieces
-        .all
-        .iter()
-        .map(|piece| Variable { ty: piece.ty, writers: Default::default() })
-        .collect();
+    let unwritten = |piece: &Piece| Variable { ty: piece.ty, writers: Default::default() };
+    let mut variables: Vec<Variable> = pieces.all.iter().map(unwritten).collect();
     let mut crosses_blocks = vec![false; variables.len()];
     for &block in order {
-        for (place, ty, stored) in
+        for SlotAccess { place, ty, stored } in
             function[block].insts.iter().filter_map(|&inst| as_access(function, uses, inst))
         {
             for index in pieces.overlapping(place, context.bytes(ty)) {
@@ -215,10 +212,8 @@ impl PromotedSlots<'_> {
             let start = place.offset as u32 + u32::from(lane) * bytes;
             let scalar = self.folder.extract(value, lane);
             for cell in self.cells(SlotOffset { offset: start.into(), ..place }, bytes) {
-                let (moved, mask) = (
-                    self.align(scalar, start, cell.start, cell.bytes),
-                    self.align(ones, start, cell.start, cell.bytes),
-                );
+                let [moved, mask] =
+                    [scalar, ones].map(|it| self.align(it, start, cell.start, cell.bytes));
                 let (folder, whole) = (&mut self.folder, self.renamer.read(cell.variable));
                 let old = folder.extract(whole, cell.lane);
                 let (old_bits, others) =

@@ -1,8 +1,9 @@
 //! Recognizes loops that count up or down to a bound.
 
 use manylane_analysis::{Range, Ranges, negation, split_sum};
+use manylane_ir::BinaryOp::{Smax, Smin, Umax, Umin};
 use manylane_ir::cfg::{Cfg, Loop, Loops};
-use manylane_ir::{BinaryOp, Block, Comparison, Function, Op, SecondaryMap, Terminator, Value};
+use manylane_ir::{Block, Comparison, Function, Op, SecondaryMap, Terminator, Value};
 
 use crate::edit::{edges_to, loop_exits};
 
@@ -84,17 +85,14 @@ impl Counted {
         if !ty.is_int() || !self.stops_past_bound {
             return None;
         }
-        let limits = Range::full(ty).interval(self.signed);
-        let [first, bound] =
-            [start, self.bound].map(|value| ranges.of(function, value).interval(self.signed));
+        let (least, most) = Range::full(ty).interval(self.signed);
+        let (first_low, first_high) = ranges.of(function, start).interval(self.signed);
+        let (bound_low, bound_high) = ranges.of(function, self.bound).interval(self.signed);
         let (step, lead) = (i128::from(self.step), i128::from(self.lead));
         let short = i128::from(!self.is_inclusive);
         // What is tested must not wrap: neither at first, nor on the step that passes the bound.
-        let last = if step > 0 { bound.1 - short + step } else { bound.0 + short + step };
-        if ![first.0 + lead, first.1 + lead, last]
-            .iter()
-            .all(|value| (limits.0..=limits.1).contains(value))
-        {
+        let last = if step > 0 { bound_high - short + step } else { bound_low + short + step };
+        if [first_low + lead, first_high + lead, last].iter().any(|&it| it < least || it > most) {
             return None;
         }
         let (high, low) = if step > 0 { (self.bound, start) } else { (start, self.bound) };
@@ -113,17 +111,15 @@ impl Counted {
         depth: u32,
     ) -> i128 {
         let interval = |value: Value| ranges.of(function, value).interval(self.signed);
-        let mut most = interval(high).1 - interval(low).0;
+        let (_, highest) = interval(high);
+        let (lowest, _) = interval(low);
+        let mut most = highest - lowest;
         let ((base, above), (other, below)) = (split_sum(function, high), split_sum(function, low));
         // A sum that wraps only lands lower.
         if base == other && above >= below {
             most = most.min(i128::from(above) - i128::from(below));
         }
-        let (min, max) = if self.signed {
-            (BinaryOp::Smin, BinaryOp::Smax)
-        } else {
-            (BinaryOp::Umin, BinaryOp::Umax)
-        };
+        let [min, max] = if self.signed { [Smin, Smax] } else { [Umin, Umax] };
         let operands = |value: Value, op| {
             let data = &function[value];
             data.args.iter().copied().filter(move |_| depth > 0 && data.op == Op::Binary(op))

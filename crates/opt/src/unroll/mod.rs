@@ -206,12 +206,9 @@ fn promoting_instructions(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
             _ => {}
         }
     }
+    indexing.retain(|&inst| slots[inst].is_none_or(|slot| !unpromotable.contains(slot)));
     let mut promoting = EntitySet::new();
-    promoting.extend(
-        indexing
-            .into_iter()
-            .filter(|&inst| slots[inst].is_none_or(|slot| !unpromotable.contains(slot))),
-    );
+    promoting.extend(indexing);
     promoting
 }
 

@@ -52,8 +52,14 @@ impl LoopSteps {
         steps
     }
 
+    /// The constant by which the address of a load or a store grows in each iteration.
+    pub fn of_access(&self, function: &Function, inst: Value) -> Option<i64> {
+        let (Op::Load(_) | Op::Store(_)) = function[inst].op else { return None };
+        self.advance(function[inst].args[0])
+    }
+
     /// The constant by which a value grows in each iteration.
-    pub fn advance(&self, value: Value) -> Option<i64> {
+    fn advance(&self, value: Value) -> Option<i64> {
         *self.0.get(&value).unwrap_or(&Some(0))
     }
 }

@@ -10,9 +10,8 @@ mod shape;
 
 pub use butterflies::path_to_butterfly;
 pub use divergence::Divergence;
+pub use loop_steps::LoopSteps;
 pub use offsets::lane_offsets;
 pub use order::Order;
-
-pub use loop_steps::LoopSteps;
 pub use rules::{Rules, View};
 pub use shape::{Shape, Step};

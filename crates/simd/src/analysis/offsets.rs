@@ -1,7 +1,8 @@
 //! Values that are not strided, yet lie in the same pattern in every gang, as `id / 2` does.
 
 use manylane_analysis::linear_operands;
-use manylane_ir::{BinaryOp, CastOp, Function, Op, Value, eval};
+use manylane_ir::BinaryOp::{And, Ashr, Lshr, Or, Xor};
+use manylane_ir::{CastOp, Function, Op, Value, eval};
 
 use super::{Divergence, Step};
 
@@ -33,30 +34,21 @@ impl Offsets<'_> {
         match inst.op {
             _ if depth == DEEPEST || inst.ty.is_vector() => None,
             Op::Cast(CastOp::Sext | CastOp::Zext) => self.low_bits(inst.args[0], depth),
-            Op::Binary(
-                op @ (BinaryOp::And
-                | BinaryOp::Or
-                | BinaryOp::Xor
-                | BinaryOp::Lshr
-                | BinaryOp::Ashr),
-            ) => {
+            Op::Binary(op @ (And | Or | Xor | Lshr | Ashr)) => {
                 let right = self.function.as_constant(inst.args[1])?;
                 let apply = |low: i64| inst.ty.signed(eval::binary(op, inst.ty, low as u64, right));
                 let low_bits = self.low_bits(inst.args[0], depth)?;
                 Some(low_bits.into_iter().map(|low| apply(low).wrapping_sub(apply(0))).collect())
             }
             _ => {
-                let operands =
-                    Some(linear_operands(self.function, value)).filter(|it| !it.is_empty())?;
-                operands.into_iter().try_fold(
-                    vec![0i64; self.lanes.into()],
-                    |sums, (operand, factor)| {
-                        let pairs = sums.into_iter().zip(self.of(operand, depth + 1)?);
-                        pairs
-                            .map(|(sum, offset)| sum.checked_add(offset.checked_mul(factor)?))
-                            .collect()
-                    },
-                )
+                let operands = linear_operands(self.function, value);
+                let mut sums = (!operands.is_empty()).then(|| vec![0i64; self.lanes.into()])?;
+                for (operand, factor) in operands {
+                    for (sum, offset) in sums.iter_mut().zip(self.of(operand, depth + 1)?) {
+                        *sum = sum.checked_add(offset.checked_mul(factor)?)?;
+                    }
+                }
+                Some(sums)
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The shape of one instruction, given the shapes of its operands.
 
 use manylane_analysis::{LowBits, Provenance};
+use manylane_ir::BinaryOp::*;
 use manylane_ir::{
     BinaryOp, CastOp, Collective, Comparison, Function, Op, Query, Scope, Type, UnaryOp, Value,
 };
@@ -168,14 +169,14 @@ impl Rules<'_> {
         };
         let shift = constant.map(|count| count as u32 & (ty.bits() - 1));
         Some(match (op, constant) {
-            (BinaryOp::Add, _) => sum(x, y, ty),
-            (BinaryOp::Sub, _) => sum(x, scaled(y, -1, ty), ty),
-            (BinaryOp::Mul, Some(factor)) => scaled(x, factor, ty),
-            (BinaryOp::Shl, Some(_)) => scaled(x, 1 << shift?, ty),
-            (BinaryOp::Mul, None) => {
+            (Add, _) => sum(x, y, ty),
+            (Sub, _) => sum(x, scaled(y, -1, ty), ty),
+            (Mul, Some(factor)) => scaled(x, factor, ty),
+            (Shl, Some(_)) => scaled(x, 1 << shift?, ty),
+            (Mul, None) => {
                 Shape { lanes: product(x.lanes, y.lanes), rows: product(x.rows, y.rows), ..x }
             }
-            (BinaryOp::Shl, None) => Shape {
+            (Shl, None) => Shape {
                 lanes: product(x.lanes, y.lanes.scrambled()),
                 rows: product(x.rows, y.rows.scrambled()),
                 ..x
@@ -190,12 +191,7 @@ impl Rules<'_> {
                         .or_else(|| self.by_speculation(op, x.lanes, constant))
                         .unwrap_or(Step::Varying),
                     // Away from the edges, a reflected coordinate is the one that rises.
-                    _ if self.speculative
-                        && matches!(
-                            op,
-                            BinaryOp::Smin | BinaryOp::Smax | BinaryOp::Umin | BinaryOp::Umax
-                        ) =>
-                    {
+                    _ if self.speculative && matches!(op, Smin | Smax | Umin | Umax) => {
                         rising(x, y).unwrap_or(Step::Varying)
                     }
                     _ => Step::Varying,
@@ -217,11 +213,11 @@ impl Rules<'_> {
         let bits = x.counting_bits(self.gang.lanes).filter(|&bits| bits < ty.bits())?;
         let clear = y.low.zeros() >= bits;
         match (op, constant) {
-            (BinaryOp::And | BinaryOp::Udiv, _) if clear => Some(Step::UNIFORM),
-            (BinaryOp::Or | BinaryOp::Xor, _) if clear => Some(x.lanes),
-            (BinaryOp::Urem, Some(1..)) if clear => Some(x.lanes),
-            (BinaryOp::And, Some(mask)) if mask.trailing_ones() >= bits => Some(x.lanes),
-            (BinaryOp::Lshr | BinaryOp::Ashr, Some(count)) => {
+            (And | Udiv, _) if clear => Some(Step::UNIFORM),
+            (Or | Xor, _) if clear => Some(x.lanes),
+            (Urem, Some(1..)) if clear => Some(x.lanes),
+            (And, Some(mask)) if mask.trailing_ones() >= bits => Some(x.lanes),
+            (Lshr | Ashr, Some(count)) => {
                 let (count, stride) = (count as u32 & (ty.bits() - 1), x.lanes.stride()?);
                 let exact = stride.trailing_zeros() >= count;
                 (count >= bits || exact).then_some(Step::By(stride >> count))
@@ -232,7 +228,6 @@ impl Rules<'_> {
 
     /// The step of `x op y`, for a uniform `y`, in a gang that lies away from every edge.
     fn by_speculation(&self, op: BinaryOp, x: Step, constant: Option<i64>) -> Option<Step> {
-        use BinaryOp::*;
         let span = x.stride().filter(|_| self.speculative)?.unsigned_abs();
         let span = span.saturating_mul(self.gang.lanes.into());
         let exceeds = |period: i64| period.unsigned_abs() > span;
@@ -302,7 +297,7 @@ impl Rules<'_> {
 /// Whether `op` keeps only low bits, which a step leaves alone.
 fn keeps_low_bits(op: BinaryOp, step: Step, constant: Option<i64>) -> bool {
     let zeros = step.stride().map_or(0, i64::trailing_zeros);
-    op == BinaryOp::And && constant.is_some_and(|mask| mask as u64 >> zeros == 0)
+    op == And && constant.is_some_and(|mask| mask as u64 >> zeros == 0)
 }
 
 /// The gentlest upward step of two alternatives, unless one of them is scattered.

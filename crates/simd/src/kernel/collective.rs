@@ -77,7 +77,7 @@ impl Arrays<'_> {
         let (group, target) = (self.group, self.group.setting.target);
         let identity = eval::identity(op, ty).expect("a collective's operation has one");
         let (nothing, zero) = (b.function.constant(ty, identity), b.int(Type::I32, 0));
-        let [header, done] = [(); 2].map(|()| b.function.add_block());
+        let [header, done] = b.function.add_blocks();
         b.jump(header, &[zero, nothing]);
 
         b.block = header;
@@ -88,10 +88,8 @@ impl Arrays<'_> {
         let known = facts.local_size.filter(|_| facts.uniform_groups);
         if known.is_none_or(|size| size.iter().product::<u32>() % u32::from(ty.lanes) != 0) {
             let lanes: Vec<u64> = (0..ty.lanes.into()).collect();
-            let (lanes, left) = (
-                b.function.constant_lanes(Type::I32, &lanes),
-                b.binary(BinaryOp::Sub, group.items, index),
-            );
+            let lanes = b.function.constant_lanes(Type::I32, &lanes);
+            let left = b.binary(BinaryOp::Sub, group.items, index);
             let left = b.splat(left, ty.lanes);
             let exists = b.compare(Comparison::Slt, lanes, left);
             chunk = b.select(exists, chunk, nothing);

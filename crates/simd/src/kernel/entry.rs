@@ -93,11 +93,8 @@ pub fn answer_queries(
         };
         let mut on_entry = Builder::new(b.function, Function::ENTRY);
         let offset = offset + 8 * usize::from(dimension);
-        Some(
-            *loaded
-                .entry(offset)
-                .or_insert_with(|| field(&mut on_entry, params.launch, offset, ty)),
-        )
+        let load = || field(&mut on_entry, params.launch, offset, ty);
+        Some(*loaded.entry(offset).or_insert_with(load))
     });
 }
 

@@ -6,7 +6,6 @@
 use manylane_ir::{Block, Function, Op, Scope, SecondaryMap, Span, Terminator, Type};
 use smallvec::{SmallVec, smallvec};
 
-use super::regions::is_cut;
 use crate::analysis::{Divergence, Order};
 
 /// With no more cuts than this, overlap costs little.
@@ -35,7 +34,7 @@ pub fn add_barriers(kernel: &mut Function, order: &Order, shapes: &Divergence) {
                 kernel[block].insts.insert(0, barrier);
             }
             if block == Function::ENTRY
-                || kernel[block].insts.iter().any(|&i| is_cut(&kernel[i].op))
+                || kernel[block].insts.iter().any(|&i| kernel[i].op.is_group_sync())
             {
                 regions = smallvec![block];
             }

@@ -1,6 +1,7 @@
 //! Copies one region out of a kernel, with the fetching and saving of what crosses its borders.
 
 use manylane_analysis::Provenance;
+use manylane_ir::cfg::reverse_postorder_from;
 use manylane_ir::passes::Runner;
 use manylane_ir::{
     AddressSpace, Args, BinaryOp, Block, Builder, Function, Op, Query, Slot, SlotData, Span,
@@ -30,7 +31,8 @@ impl CutKernel<'_> {
     /// The region after a cut, or the first.
     pub fn extract(&self, start: Option<&Cut>) -> Region {
         let kernel = self.kernel;
-        let order = self.blocks_from(start.map_or(Function::ENTRY, |cut| cut.after));
+        let first = start.map_or(Function::ENTRY, |cut| cut.after);
+        let order = reverse_postorder_from(kernel, first, |b| self.numbers.contains_key(&b));
         let mut successors: Vec<_> =
             order.iter().filter_map(|b| self.numbers.get(b).copied()).collect();
         let goes_on = !successors.is_empty();
@@ -51,11 +53,7 @@ impl CutKernel<'_> {
             inputs: Vec::new(),
             outputs: Vec::new(),
         };
-        let operands = |&block: &Block| {
-            let args =
-                kernel[block].insts.iter().flat_map(|&inst| kernel[inst].args.iter().copied());
-            args.chain(kernel[block].terminator.values())
-        };
+        let operands = |&block: &Block| kernel.uses_in(block);
         start.inspect(|cut| copier.fetch(cut, &order.iter().flat_map(operands).collect()));
         let blocks: FxHashMap<_, _> =
             order.iter().map(|&block| (block, copier.declare(block))).collect();
@@ -81,23 +79,6 @@ impl CutKernel<'_> {
             collective: start.and_then(|cut| cut.collective),
         }
     }
-
-    /// The blocks up to and including the next cuts, in reverse postorder.
-    fn blocks_from(&self, start: Block) -> Vec<Block> {
-        let onward = |block| {
-            self.kernel.successors(block).rev().filter(move |_| !self.numbers.contains_key(&block))
-        };
-        let (mut order, mut seen) = (Vec::new(), FxHashSet::from_iter([start]));
-        let mut stack = vec![(start, onward(start))];
-        while let Some((_, successors)) = stack.last_mut() {
-            match successors.find(|&next| seen.insert(next)) {
-                Some(next) => stack.push((next, onward(next))),
-                None => order.extend(stack.pop().map(|(block, _)| block)),
-            }
-        }
-        order.reverse();
-        order
-    }
 }
 
 struct Copier<'a> {
@@ -120,7 +101,7 @@ impl Copier<'_> {
         if let Some(alive) = source.alive {
             let address = self.element(alive, Type::BOOL);
             let is_alive = load_any(&mut self.b, Type::BOOL, address, source.setting.target);
-            let [run, idle] = [(); 2].map(|()| self.b.function.add_block());
+            let [run, idle] = self.b.function.add_blocks();
             self.b.function[idle].terminator = Terminator::Return(None);
             self.b.branch(is_alive, run, idle);
             self.b.block = run;
@@ -250,7 +231,7 @@ impl Copier<'_> {
     }
 
     fn output(&mut self, variable: usize) -> Value {
-        if let Some(&(_, address)) = self.outputs.iter().find(|output| output.0 == variable) {
+        if let Some(&(_, address)) = self.outputs.iter().find(|&&(own, _)| own == variable) {
             return address;
         }
         let address = self.b.function.add_param(Function::ENTRY, Type::ptr(AddressSpace::Private));

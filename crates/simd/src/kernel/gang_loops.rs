@@ -45,26 +45,16 @@ impl GangLoops<'_> {
         }
         let plan = self.plan;
         let [across, down, planes] = plan.axes.map(|axis| bounds[usize::from(axis)]);
+        let ends = [across[1], down[1]];
+        let edge = versions.edge.as_ref();
         counted_loop(b, planes, 1, |b, plane| {
-            let call = GangCall { setting: self.setting, args, plane };
-            let Some(wide) = &versions.wide else {
-                let edge = versions.edge.as_ref().expect("a region has a version");
-                return call.edge_gangs(b, edge, plan.edge_lanes, across, down);
-            };
+            let call = GangCall { setting: self.setting, plan, edge, args, plane };
+            let Some(wide) = &versions.wide else { return call.edge_gangs(b, across, down) };
             let [width, height] = plan.span();
             let units = in_units(b, across, plan.gang.lanes);
             counted_loop(b, down, plan.band, |b, top| {
                 counted_loop(b, units, width / u32::from(plan.gang.lanes), |b, unit| {
-                    let gang = |b: &mut Builder, y| {
-                        call.whole_gang(
-                            b,
-                            wide,
-                            versions.edge.as_ref(),
-                            plan,
-                            [unit, y],
-                            [across[1], down[1]],
-                        );
-                    };
+                    let gang = |b: &mut Builder, y| call.whole_gang(b, wide, [unit, y], ends);
                     if plan.band == height {
                         return gang(b, top);
                     }
@@ -120,37 +110,33 @@ impl GangLoops<'_> {
 /// What all gangs of one plane are called with.
 struct GangCall<'a> {
     setting: &'a Setting<'a>,
+    plan: &'a Plan,
+    edge: Option<&'a Function>,
     args: &'a [Value],
     plane: Value,
 }
 
 impl GangCall<'_> {
-    fn gang(
-        &self,
-        b: &mut Builder,
-        version: &Function,
-        [unit, y]: [Value; 2],
-        left: Value,
-    ) -> Value {
-        self.setting.append(b, version, &[self.args, &[unit, y, self.plane, left]].concat())
+    fn gang(&self, b: &mut Builder, code: &Function, [unit, y]: [Value; 2], left: Value) -> Value {
+        self.setting.append(b, code, &[self.args, &[unit, y, self.plane, left]].concat())
     }
 
+    /// Tries the wide version, and covers the same work-items with edge gangs if it cannot run.
     fn whole_gang(
         &self,
         b: &mut Builder,
         wide: &Function,
-        edge: Option<&Function>,
-        plan: &Plan,
         [unit, y]: [Value; 2],
         ends: [Value; 2],
     ) {
+        let plan = self.plan;
         let all = b.int(Type::I32, plan.gang.lanes.into());
-        let Some(edge) = edge else {
+        if self.edge.is_none() {
             self.gang(b, wide, [unit, y], all);
             return;
-        };
+        }
         let starts = [b.binary_imm(BinaryOp::Mul, unit, plan.gang.lanes.into()), y];
-        let [attempt, fallback, done] = [(); 3].map(|()| b.function.add_block());
+        let [attempt, fallback, done] = b.function.add_blocks();
         b.function[fallback].cold = true;
         let mut fits = b.int(Type::BOOL, 1);
         for (axis, span) in plan.span().into_iter().enumerate() {
@@ -171,20 +157,15 @@ impl GangCall<'_> {
         let first_new = b.function.blocks.len();
         let [across, down] =
             [0, 1].map(|axis| clipped(b, starts[axis], plan.span()[axis], ends[axis]));
-        self.edge_gangs(b, edge, plan.edge_lanes, across, down);
+        self.edge_gangs(b, across, down);
         b.function.blocks.values_mut().skip(first_new).for_each(|block| block.cold = true);
         b.jump(done, &[]);
         b.block = done;
     }
 
-    fn edge_gangs(
-        &self,
-        b: &mut Builder,
-        edge: &Function,
-        lanes: u16,
-        across: [Value; 2],
-        down: [Value; 2],
-    ) {
+    fn edge_gangs(&self, b: &mut Builder, across: [Value; 2], down: [Value; 2]) {
+        let edge = self.edge.expect("a region has a version for each of its gangs");
+        let lanes = self.plan.edge_lanes;
         let units = in_units(b, across, lanes);
         counted_loop(b, down, 1, |b, y| {
             counted_loop(b, units, 1, |b, unit| {

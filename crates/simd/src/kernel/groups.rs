@@ -11,11 +11,15 @@ use super::{active_width, collective};
 use crate::edit::{counted_loop, load_any, store_any, stored_type};
 use crate::gang::Setting;
 
+struct Variable {
+    ty: Type,
+    address: Value,
+}
+
 /// What outlives the regions of one work-group.
 pub struct Group<'a> {
     pub setting: &'a Setting<'a>,
-    /// The type and the address of each variable.
-    variables: Vec<(Type, Value)>,
+    variables: Vec<Variable>,
     pub saved: Value,
     pub alive: Option<u64>,
     /// The number of work-items.
@@ -24,12 +28,12 @@ pub struct Group<'a> {
 
 impl Group<'_> {
     pub fn get(&self, b: &mut Builder, variable: usize) -> Value {
-        let (ty, address) = self.variables[variable];
+        let Variable { ty, address } = self.variables[variable];
         load_any(b, ty, address, self.setting.target)
     }
 
     pub fn set(&self, b: &mut Builder, variable: usize, value: Value) {
-        store_any(b, self.variables[variable].1, value, self.setting.target);
+        store_any(b, self.variables[variable].address, value, self.setting.target);
     }
 }
 
@@ -75,7 +79,7 @@ fn run_group(b: &mut Builder, loops: &mut GangLoops, regions: Regions, shared: &
     let variable = |&ty: &Type| {
         let size = stored_type(ty).bytes(setting.module.address_bits);
         let slot = b.function.slots.push(SlotData { size, align: 8 });
-        (ty, b.slot_address(slot))
+        Variable { ty, address: b.slot_address(slot) }
     };
     let variables = regions.variables.iter().map(variable).collect();
     let group =
@@ -115,7 +119,7 @@ fn run_region(
     group.set(b, NEXT, zero);
     let mut args = shared.to_vec();
     args.extend(region.inputs.iter().map(|&variable| group.get(b, variable)));
-    args.extend(region.outputs.iter().map(|&variable| group.variables[variable].1));
+    args.extend(region.outputs.iter().map(|&variable| group.variables[variable].address));
 
     // The first gang sets the variables, unless all its work-items may have returned.
     let may_shorten =

@@ -56,12 +56,9 @@ pub fn bind(function: &mut Function, plan: &Plan, gang: Gang, has_tail: bool, se
         let [width, height] = [0, 1].map(|d| setting.ask(&mut b, Query::LocalSize, d, Type::I32));
         let linear = if plan.domain == Domain::FlatGroup {
             let line = b.binary(BinaryOp::Udiv, x, width);
-            position = [
-                (BinaryOp::Urem, x, width),
-                (BinaryOp::Urem, line, height),
-                (BinaryOp::Udiv, line, height),
-            ]
-            .map(|(op, dividend, divisor)| b.binary(op, dividend, divisor));
+            let column = b.binary(BinaryOp::Urem, x, width);
+            let row = b.binary(BinaryOp::Urem, line, height);
+            position = [column, row, b.binary(BinaryOp::Udiv, line, height)];
             x
         } else {
             let planes = b.binary(BinaryOp::Mul, position[2], height);
@@ -81,10 +78,8 @@ pub fn bind(function: &mut Function, plan: &Plan, gang: Gang, has_tail: bool, se
             let start = b.binary(BinaryOp::Mul, group, length);
             global = b.binary(BinaryOp::Add, start, global);
         }
-        let (global, offset) = (
-            b.resize(global, size, false),
-            setting.ask(&mut b, Query::GlobalOffset, dimension, size),
-        );
+        let global = b.resize(global, size, false);
+        let offset = setting.ask(&mut b, Query::GlobalOffset, dimension, size);
         [b.resize(own, size, false), b.binary(BinaryOp::Add, offset, global)]
     });
     if has_tail {

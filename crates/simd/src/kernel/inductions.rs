@@ -7,12 +7,12 @@
 use manylane_ir::{BinaryOp, Block, Builder, EntitySet, Function, Op, SecondaryMap, Type, Value};
 use rustc_hash::FxHashMap;
 
-use super::regions::{group_shapes, is_cut};
+use super::regions::group_shapes;
 use crate::analysis::{Divergence, Order};
 use crate::gang::Setting;
 
 /// Each round rules out the parameters that it finds with two starts.
-const MOST_ROUNDS: usize = 4;
+const MOST_ATTEMPTS: usize = 4;
 
 /// For each value that is another plus something uniform, that other.
 type Starts = SecondaryMap<Value, Option<Value>>;
@@ -20,7 +20,8 @@ type Starts = SecondaryMap<Value, Option<Value>>;
 /// The kernel must be in normal form. Says whether it changed.
 pub fn separate_distances(kernel: &mut Function, setting: &Setting) -> bool {
     let order = Order::new(kernel);
-    let holds_cut = |&block: &Block| kernel[block].insts.iter().any(|&i| is_cut(&kernel[i].op));
+    let holds_cut =
+        |&block: &Block| kernel[block].insts.iter().any(|&i| kernel[i].op.is_group_sync());
     let mut blocks = EntitySet::new();
     for data in order.loops.all.values().filter(|data| data.blocks.iter().any(holds_cut)) {
         blocks.extend(data.blocks.iter().copied());
@@ -35,7 +36,8 @@ pub fn separate_distances(kernel: &mut Function, setting: &Setting) -> bool {
             matches!(kernel.ty(param), Type::I32 | Type::I64) && !shapes.shape(param).is_uniform()
         }));
     }
-    let starts = (0..MOST_ROUNDS).find_map(|_| find_starts(kernel, &order, &shapes, &mut counters));
+    let starts =
+        (0..MOST_ATTEMPTS).find_map(|_| find_starts(kernel, &order, &shapes, &mut counters));
     let Some(starts) = starts.filter(|_| !counters.is_empty()) else { return false };
 
     // Each counter becomes its own distance, and so does what is added up from it for an edge.
@@ -54,10 +56,10 @@ pub fn separate_distances(kernel: &mut Function, setting: &Setting) -> bool {
         }
         for inst in insts {
             b.function[block].insts.push(inst);
-            if let Some((op, moving, step)) = advance(b.function, &shapes, inst) {
-                let so_far = distances.get(&moving).copied();
+            if let Some(Increment { op, base, amount }) = as_increment(b.function, &shapes, inst) {
+                let so_far = distances.get(&base).copied();
                 let so_far = so_far.unwrap_or_else(|| b.int(b.ty(inst), 0));
-                distances.insert(inst, b.binary(op, so_far, step));
+                distances.insert(inst, b.binary(op, so_far, amount));
             }
         }
     }
@@ -78,18 +80,22 @@ pub fn separate_distances(kernel: &mut Function, setting: &Setting) -> bool {
     true
 }
 
-/// If `inst` adds something uniform to something else, or subtracts it: how, to what, and that.
-fn advance(
-    kernel: &Function,
-    shapes: &Divergence,
-    inst: Value,
-) -> Option<(BinaryOp, Value, Value)> {
+/// `base + amount` or `base - amount`, where only the amount is uniform.
+struct Increment {
+    op: BinaryOp,
+    base: Value,
+    amount: Value,
+}
+
+fn as_increment(kernel: &Function, shapes: &Divergence, inst: Value) -> Option<Increment> {
     let (&Op::Binary(op), &[x, y]) = (&kernel[inst].op, &kernel[inst].args[..]) else {
         return None;
     };
     match (op, [x, y].map(|operand| shapes.shape(operand).is_uniform())) {
-        (BinaryOp::Add | BinaryOp::Sub, [false, true]) => Some((op, x, y)),
-        (BinaryOp::Add, [true, false]) => Some((op, y, x)),
+        (BinaryOp::Add | BinaryOp::Sub, [false, true]) => {
+            Some(Increment { op, base: x, amount: y })
+        }
+        (BinaryOp::Add, [true, false]) => Some(Increment { op, base: y, amount: x }),
         _ => None,
     }
 }
@@ -104,8 +110,8 @@ fn find_starts(
     let (mut starts, mut conflicts) = (Starts::new(), Vec::new());
     for &block in &order.blocks {
         for &inst in &kernel[block].insts {
-            let moving = advance(kernel, shapes, inst).map(|(_, moving, _)| moving);
-            starts[inst] = moving.map(|moving| starts[moving].unwrap_or(moving));
+            let base = as_increment(kernel, shapes, inst).map(|it| it.base);
+            starts[inst] = base.map(|base| starts[base].unwrap_or(base));
         }
         for edge in kernel[block].terminator.edges() {
             let pairs = kernel[edge.block].params.iter().zip(&edge.args);

@@ -4,10 +4,11 @@
 //! instructions, and adds that to the buffer when its tile is done.
 
 use manylane_analysis::{Origin, Provenance, Ranges};
+use manylane_ir::Ordering::Relaxed;
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{
     AddressSpace, Atomic, AtomicOp, BinaryOp, Builder, CastOp, Comparison, EntitySet, Function, Op,
-    Ordering, Scope, Type, Value, eval,
+    Scope, Type, Value, eval,
 };
 use rustc_hash::FxHashMap;
 
@@ -73,10 +74,8 @@ pub fn privatize(
         names.insert(buffer, as_pointer(&mut b, copy, Type::ptr(AddressSpace::Global)));
     }
     rewrite(kernel, |b, inst| {
-        let pointer = *b.function[inst]
-            .args
-            .first()
-            .filter(|_| matches!(b.function[inst].op, Op::Atomic(_)))?;
+        let Op::Atomic(_) = b.function[inst].op else { return None };
+        let pointer = b.function[inst].args[0];
         if matches!(provenance.of(pointer), Origin::Given(param) if names.contains_key(&param)) {
             b.function[inst].args[0] = as_pointer(b, pointer, Type::ptr(AddressSpace::Private));
         }
@@ -108,17 +107,15 @@ fn sole_updates(
         for &value in kernel[block].insts.iter().rev() {
             let inst = &kernel[value];
             used.extend(inst.args.iter().copied());
+            let is_aligned =
+                || ranges.of(kernel, inst.args[0]).low.remainder(inst.ty.bytes(64)) == Some(0);
             match inst.op {
                 Op::PtrAdd | Op::Cast(CastOp::Space) => {}
-                Op::Atomic(Atomic {
-                    op: AtomicOp::Update(op),
-                    ordering: Ordering::Relaxed,
-                    scope,
-                }) if scope < Scope::System
-                    && !used.contains(value)
-                    && inst.ty.is_int()
-                    && ranges.of(kernel, inst.args[0]).low.remainder(inst.ty.bytes(64))
-                        == Some(0) =>
+                Op::Atomic(Atomic { op: AtomicOp::Update(op), ordering: Relaxed, scope })
+                    if scope < Scope::System
+                        && !used.contains(value)
+                        && inst.ty.is_int()
+                        && is_aligned() =>
                 {
                     let op = if op == BinaryOp::Sub { BinaryOp::Add } else { op };
                     note(inst.args[0], Some(Update { op, ty: inst.ty }));
@@ -153,15 +150,12 @@ impl PrivateCopy {
             let [own, shared] =
                 [self.copy, self.buffer].map(|index| b.ptr_add(params[index], offset));
             let value = b.load(ty, own, ty.bytes(64));
-            let [merge, done] = [(); 2].map(|()| b.function.add_block());
+            let [merge, done] = b.function.add_blocks();
             let has_changed = b.compare(Comparison::Ne, value, identity);
             b.branch(has_changed, merge, done);
             b.block = merge;
-            let atomic = Atomic {
-                op: AtomicOp::Update(op),
-                ordering: Ordering::Relaxed,
-                scope: Scope::Device,
-            };
+            let atomic =
+                Atomic { op: AtomicOp::Update(op), ordering: Relaxed, scope: Scope::Device };
             b.emit(Op::Atomic(atomic), ty, &[shared, value]);
             b.jump(done, &[]);
             b.block = done;

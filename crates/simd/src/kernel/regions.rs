@@ -6,12 +6,14 @@
 use manylane_analysis::Provenance;
 use manylane_ir::abi::MAX_GROUP_SIZE;
 use manylane_ir::cfg::reverse_postorder;
-use manylane_ir::{AddressSpace, Block, Collective, Function, Op, Scope, Type, Value};
+use manylane_ir::{AddressSpace, Block, Collective, Function, Op, Type, Value};
 use rustc_hash::FxHashMap;
 
+use super::extra_barriers::{FEW_CUTS, add_barriers};
 use super::extract::CutKernel;
+use super::inductions::separate_distances;
+use super::rematerialize::{live_at, rematerialize};
 use super::scratch::Scratch;
-use super::{extra_barriers, inductions, rematerialize};
 use crate::analysis::{Divergence, Order, View};
 use crate::edit::{split_block, stored_type};
 use crate::gang::Setting;
@@ -68,10 +70,6 @@ pub struct Regions {
     pub alive: Option<u64>,
 }
 
-pub fn is_cut(op: &Op) -> bool {
-    matches!(op, Op::Barrier(Scope::WorkGroup) | Op::Collective(_, Scope::WorkGroup))
-}
-
 /// The most work-items in a group.
 pub fn capacity(setting: &Setting) -> u32 {
     setting.facts.local_size.map_or(MAX_GROUP_SIZE, |size| size.iter().product())
@@ -80,11 +78,8 @@ pub fn capacity(setting: &Setting) -> u32 {
 /// Tells what is the same in a whole work-group from what is not.
 pub fn group_shapes(kernel: &Function, order: &Order, setting: &Setting) -> Divergence {
     let provenance = Provenance::new(kernel);
-    Divergence::new(
-        kernel,
-        order,
-        setting.rules(Gang { lanes: 2, rows: 1 }, View::Group, &provenance),
-    )
+    let rules = setting.rules(Gang { lanes: 2, rows: 1 }, View::Group, &provenance);
+    Divergence::new(kernel, order, rules)
 }
 
 /// A barrier or collective, alone in its block.
@@ -103,22 +98,18 @@ pub fn cut(
     scratch: &mut Scratch,
     setting: &Setting,
 ) -> Result<Regions, Error> {
-    if kernel.instructions().any(|inst| is_cut(&kernel[inst].op)) {
+    let cuts_in = |it: &Function| it.instructions().filter(|&i| it[i].op.is_group_sync()).count();
+    if cuts_in(kernel) > 0 {
         setting.normalize(kernel);
-        if setting.step("deinterleave distances", kernel, |it| {
-            inductions::separate_distances(it, setting)
-        }) {
+        if setting.step("separate distances", kernel, |it| separate_distances(it, setting)) {
             setting.clean_up(kernel);
             setting.normalize(kernel);
         }
     }
-    if kernel.instructions().filter(|&inst| is_cut(&kernel[inst].op)).count()
-        > extra_barriers::FEW_CUTS
-    {
+    if cuts_in(kernel) > FEW_CUTS {
         let order = Order::new(kernel);
-        setting.step("add barriers", kernel, |it| {
-            extra_barriers::add_barriers(it, &order, &group_shapes(it, &order, setting))
-        });
+        let shapes = group_shapes(kernel, &order, setting);
+        setting.step("add barriers", kernel, |it| add_barriers(it, &order, &shapes));
     }
     let mut cuts = isolate_cuts(kernel);
     let mut allocator = Allocator {
@@ -133,11 +124,9 @@ pub fn cut(
         alive =
             cuts.iter().any(|cut| !shapes.is_full(cut.block)).then(|| allocator.array(Type::BOOL));
         let starts: Vec<Block> = cuts.iter().map(|cut| cut.after).collect();
-        let crossing = rematerialize::live_at(kernel, &starts)?;
-        setting.step("rematerialize", kernel, |it| {
-            rematerialize::rematerialize(it, &crossing, &shapes)
-        });
-        for (cut, live) in cuts.iter_mut().zip(rematerialize::live_at(kernel, &starts)?) {
+        let crossing = live_at(kernel, &starts)?;
+        setting.step("rematerialize", kernel, |it| rematerialize(it, &crossing, &shapes));
+        for (cut, live) in cuts.iter_mut().zip(live_at(kernel, &starts)?) {
             live.iter().for_each(|&value| _ = allocator.of(kernel, value, &shapes));
             cut.live = live;
         }
@@ -171,7 +160,9 @@ fn isolate_cuts(kernel: &mut Function) -> Vec<Cut> {
     for whole in reverse_postorder(kernel) {
         // From the end, so that no instruction is moved twice.
         let first = cuts.len();
-        while let Some(index) = kernel[whole].insts.iter().rposition(|&i| is_cut(&kernel[i].op)) {
+        while let Some(index) =
+            kernel[whole].insts.iter().rposition(|&i| kernel[i].op.is_group_sync())
+        {
             let after = split_block(kernel, whole, index + 1);
             let block = split_block(kernel, whole, index);
             let inst = kernel[block].insts[0];

@@ -1,7 +1,9 @@
 //! The values that live across barriers, and how to have fewer of them.
 
 use manylane_ir::cfg::Cfg;
-use manylane_ir::{BinaryOp, Block, CastOp, EntitySet, Function, Op, SecondaryMap, UnaryOp, Value};
+use manylane_ir::{
+    BinaryOp, Block, Builder, CastOp, EntitySet, Function, Op, SecondaryMap, UnaryOp, Value,
+};
 use rustc_hash::FxHashMap;
 
 use crate::Error;
@@ -21,11 +23,8 @@ pub fn live_at(function: &Function, starts: &[Block]) -> Result<Vec<Vec<Value>>,
     let homes = manylane_analysis::homes(function, &cfg);
     let mut uses = Vec::new();
     for &block in &cfg.order {
-        let args =
-            function[block].insts.iter().flat_map(|&inst| function[inst].args.iter().copied());
         let foreign = |&value: &Value| homes[value].is_some_and(|home| home != block);
-        let values = args.chain(function[block].terminator.values()).filter(foreign);
-        uses.extend(values.map(|value| (value, block)));
+        uses.extend(function.uses_in(block).filter(foreign).map(|value| (value, block)));
     }
     uses.sort_unstable();
 
@@ -69,14 +68,13 @@ pub fn rematerialize(function: &mut Function, crossing: &[Vec<Value>], shapes: &
     for &block in &cfg.order {
         let insts = std::mem::take(&mut function[block].insts);
         let mut terminator = std::mem::take(&mut function[block].terminator);
-        let (mut b, mut copies) =
-            (manylane_ir::Builder::new(function, block), FxHashMap::default());
-        let mut name = |b: &mut manylane_ir::Builder, value| {
+        let (mut b, mut copies) = (Builder::new(function, block), FxHashMap::default());
+        let mut name = |b: &mut Builder, value| {
             let is_foreign = wanted.contains(value) && homes[value] != Some(block);
             if is_foreign { copy_expression(b, value, &mut copies, &definition) } else { value }
         };
         for inst in insts {
-            if !super::regions::is_cut(&b.function[inst].op) {
+            if !b.function[inst].op.is_group_sync() {
                 let args = b.function[inst].args.clone();
                 b.function[inst].args = args.into_iter().map(|arg| name(&mut b, arg)).collect();
             }

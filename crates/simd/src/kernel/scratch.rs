@@ -81,11 +81,9 @@ impl Scratch {
     }
 
     pub fn layout(&self) -> Result<ScratchLayout, Error> {
-        let mut layout = ScratchLayout {
-            offsets: vec![None; self.0.len()],
-            realign: vec![None; self.0.len()],
-            bytes: 0,
-        };
+        let count = self.0.len();
+        let mut layout =
+            ScratchLayout { offsets: vec![None; count], realign: vec![None; count], bytes: 0 };
         for wanted in [AddressSpace::Private, AddressSpace::Local] {
             let start = layout.bytes;
             for (index, pointee) in self.0.iter().enumerate() {

@@ -129,7 +129,7 @@ impl<'a> Plan<'a> {
         // What the parts reach through these, LLVM could not trace back to them.
         caller.pointer_facts.clear();
         (caller.exported, caller.inlining) = (whole.exported, whole.inlining);
-        let [next, done] = [(); 2].map(|()| caller.add_block());
+        let [next, done] = caller.add_blocks();
         let door = caller.add_param(next, Type::I64);
         let mut b = Builder::new(&mut caller, Function::ENTRY);
         let [cells, slots] = [&self.cell_area, &self.slot_area].map(|area| {

@@ -27,7 +27,7 @@ pub fn simplify_addresses(function: &mut Function, setting: &Setting) {
         offset_params: add_offset_params(function, &provenance),
         provenance,
         affines: Affines::modulo(32),
-        places: FxHashMap::default(),
+        known: FxHashMap::default(),
     };
     rewrite(function, |b, inst| {
         pass.instruction(b, inst);
@@ -57,6 +57,13 @@ enum Base {
     Pointer(Value),
 }
 
+/// A pointer, as a base and a 32-bit offset.
+#[derive(Clone)]
+struct Address {
+    base: Base,
+    offset: Affine,
+}
+
 struct Addresses<'a> {
     module: &'a Module,
     provenance: Provenance,
@@ -64,15 +71,15 @@ struct Addresses<'a> {
     ranges: Ranges,
     offset_params: FxHashMap<Value, Value>,
     affines: Affines<'a>,
-    places: FxHashMap<Value, (Base, Affine)>,
+    known: FxHashMap<Value, Address>,
 }
 
 impl Addresses<'_> {
     fn instruction(&mut self, b: &mut Builder, value: Value) {
         let inst = b.function[value].clone();
         if self.provenance.is_near(value) {
-            let place = self.derive(b, value);
-            self.places.insert(value, place);
+            let address = self.derive(b, value);
+            self.known.insert(value, address);
         }
         for (index, &pointer) in inst.args.iter().enumerate().take(address_count(&inst.op)) {
             if self.provenance.is_near(pointer) {
@@ -81,43 +88,48 @@ impl Addresses<'_> {
         }
     }
 
-    fn place(&self, pointer: Value) -> (Base, Affine) {
-        let origin = self.provenance.of(pointer);
-        match (self.places.get(&pointer), self.offset_params.get(&pointer)) {
-            (Some(place), _) => place.clone(),
-            (_, Some(&offset)) => (Base::Start(origin), Affine::term(offset)),
-            _ if !origin.is_single() => (Base::Pointer(pointer), Affine::default()),
-            _ => (Base::Start(origin), Affine::default()),
-        }
+    fn address_of(&self, pointer: Value) -> Address {
+        self.known.get(&pointer).cloned().unwrap_or_else(|| {
+            let origin = self.provenance.of(pointer);
+            let base =
+                if origin.is_single() { Base::Start(origin) } else { Base::Pointer(pointer) };
+            let offset = self.offset_params.get(&pointer).copied().map(Affine::term);
+            Address { base, offset: offset.unwrap_or_default() }
+        })
     }
 
-    /// The place of a pointer that an instruction yields.
-    fn derive(&mut self, b: &mut Builder, pointer: Value) -> (Base, Affine) {
+    /// The address of a pointer that an instruction yields.
+    fn derive(&mut self, b: &mut Builder, pointer: Value) -> Address {
         let inst = b.function[pointer].clone();
         match inst.op {
-            Op::Cast(CastOp::Space) => self.place(inst.args[0]),
+            Op::Cast(CastOp::Space) => self.address_of(inst.args[0]),
             Op::PtrAdd => {
-                let (base, sum) = self.place(inst.args[0]);
-                let sum = sum.plus(&self.affines.of(b.function, inst.args[1]), 1, 32);
+                let Address { base, offset } = self.address_of(inst.args[0]);
+                let sum = offset.plus(&self.affines.of(b.function, inst.args[1]), 1, 32);
                 if sum.terms.len() <= Affine::MOST_TERMS {
-                    return (base, sum);
+                    return Address { base, offset: sum };
                 }
                 let total = self.build_sum(b, &sum, 0);
                 self.ranks[total] = self.ranks[pointer];
-                (base, Affine::term(total))
+                Address { base, offset: Affine::term(total) }
             }
             Op::Select if self.provenance.of(pointer).is_single() => {
-                let [x, y] = [1, 2].map(|arm| self.build_sum(b, &self.place(inst.args[arm]).1, 0));
+                let [x, y] = [1, 2].map(|arm| self.build_offset(b, inst.args[arm]));
                 let offset = b.select(inst.args[0], x, y);
                 self.ranks[offset] = self.ranks[pointer];
-                (Base::Start(self.provenance.of(pointer)), Affine::term(offset))
+                let base = Base::Start(self.provenance.of(pointer));
+                Address { base, offset: Affine::term(offset) }
             }
-            _ => self.place(pointer),
+            _ => self.address_of(pointer),
         }
     }
 
+    fn build_offset(&mut self, b: &mut Builder, pointer: Value) -> Value {
+        self.build_sum(b, &self.address_of(pointer).offset, 0)
+    }
+
     fn build_address(&mut self, b: &mut Builder, pointer: Value) -> Value {
-        let (base, mut sum) = self.place(pointer);
+        let Address { base, offset: mut sum } = self.address_of(pointer);
         let mut address = match base {
             Base::Pointer(base) | Base::Start(Origin::Given(base)) => base,
             Base::Start(Origin::Slot(slot)) => b.slot_address(slot),
@@ -157,7 +169,7 @@ impl Addresses<'_> {
     fn build_sum(&mut self, b: &mut Builder, sum: &Affine, depth: u32) -> Value {
         let mut terms = sum.terms.clone();
         terms.sort_by_key(|&(value, _)| (self.ranks[value], value));
-        let shift = terms.iter().map(|term| term.1.trailing_zeros()).min().unwrap_or(0);
+        let shift = terms.iter().map(|(_, factor)| factor.trailing_zeros()).min().unwrap_or(0);
         let mut total = None;
         for (value, factor) in terms {
             let term = self.low_half(b, value, depth);
@@ -195,8 +207,7 @@ impl Addresses<'_> {
             for edge in terminator.edges_mut() {
                 for index in 0..edge.args.len() {
                     if self.offset_params.contains_key(&b.function[edge.block].params[index]) {
-                        let (_, sum) = self.place(edge.args[index]);
-                        edge.args.push(self.build_sum(&mut b, &sum, 0));
+                        edge.args.push(self.build_offset(&mut b, edge.args[index]));
                     }
                 }
             }

@@ -98,7 +98,7 @@ fn find_candidates(
             }
         };
         let (base, offset) = constant_offset(function, function[inst].args[0]);
-        let ty = moved_type(function, inst);
+        let ty = function.accessed_type(inst);
         let bytes = i64::from(ty.bytes(64));
         let is_own =
             |run: &AccessGroup| run.base == base && run.bytes == bytes && run.stores == stores;
@@ -164,10 +164,6 @@ fn split_by_distance(mut run: AccessGroup, shapes: &Divergence) -> Vec<AccessGro
     groups
 }
 
-fn moved_type(function: &Function, inst: Value) -> Type {
-    function.ty(*function[inst].args.get(1).unwrap_or(&inst))
-}
-
 impl AccessGroup {
     fn index(&self, member: Member) -> u16 {
         ((member.offset - self.members[0].offset) / self.bytes) as u16
@@ -195,7 +191,7 @@ impl AccessGroup {
             && self.members.iter().all(is_moved);
         match self.bytes * i64::from(self.components()) {
             total @ (2 | 4) if !stays_narrow => Type::int(total as u32 * 8),
-            _ => moved_type(function, self.members[0].inst).with_lanes(self.components()),
+            _ => function.accessed_type(self.members[0].inst).with_lanes(self.components()),
         }
     }
 

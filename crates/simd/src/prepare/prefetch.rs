@@ -12,38 +12,33 @@ use crate::edit::rewrite;
 const PAGE: u64 = 4096;
 
 /// More accesses than this in a round keep the memory system busy as they are.
-const MOST_STREAMS: usize = 8;
+const MOST_ACCESSES: usize = 8;
 
 /// Accesses may have been regrouped since `shapes` were found.
 pub fn prefetch_long_strides(function: &mut Function, order: &Order, shapes: &Divergence) {
-    let mut leaps = FxHashMap::default();
+    let mut strides = FxHashMap::default();
     for (id, data) in &order.loops.all {
         if data.blocks.iter().any(|&block| order.loops.innermost(block) != Some(id)) {
             continue;
         }
         let insts = || data.blocks.iter().flat_map(|&block| function[block].insts.iter().copied());
-        let iteration = LoopSteps::new(function, data);
-        let leap = |inst: Value| {
-            let (Op::Load(_) | Op::Store(_)) = function[inst].op else { return None };
-            let pointer = function[inst].args[0];
-            let (base, _) = constant_offset(function, pointer);
-            shapes.shape(base).lanes.close_stride()?;
-            Some((
-                inst,
-                iteration.advance(pointer).filter(|advance| advance.unsigned_abs() >= PAGE)?,
-            ))
+        let steps = LoopSteps::new(function, data);
+        let with_stride = |inst: Value| {
+            let stride = steps.of_access(function, inst).filter(|it| it.unsigned_abs() >= PAGE)?;
+            let (base, _) = constant_offset(function, function[inst].args[0]);
+            shapes.shape(base).lanes.close_stride().map(|_| (inst, stride))
         };
-        let found: Vec<_> = insts().filter_map(leap).collect();
-        if found.len() <= MOST_STREAMS {
-            leaps.extend(found);
+        let found: Vec<_> = insts().filter_map(with_stride).collect();
+        if found.len() <= MOST_ACCESSES {
+            strides.extend(found);
         }
     }
-    if leaps.is_empty() {
+    if strides.is_empty() {
         return;
     }
     rewrite(function, |b, inst| {
-        let &advance = leaps.get(&inst)?;
-        let next = b.ptr_add_imm(b.function[inst].args[0], advance);
+        let &stride = strides.get(&inst)?;
+        let next = b.ptr_add_imm(b.function[inst].args[0], stride);
         b.effect(Op::Prefetch, &[next]);
         None
     });

@@ -93,18 +93,13 @@ fn local_accesses(kernel: &Function, setting: &Setting) -> FxHashMap<Origin, Opt
 }
 
 fn access(kernel: &Function, affines: &mut Affines, inst: Value) -> Option<Access> {
-    let args = &kernel[inst].args;
-    let ty = kernel.ty(*args.get(1).unwrap_or(&inst));
-    let mut offset = affines.of(kernel, args[0]);
-    let (start, _) =
-        offset.terms.remove(offset.terms.iter().position(|&(it, _)| kernel.ty(it).is_ptr())?);
+    let ty = kernel.accessed_type(inst);
+    let mut offset = affines.of(kernel, kernel[inst].args[0]);
+    let pointer = offset.terms.iter().position(|&(it, _)| kernel.ty(it).is_ptr())?;
+    let (start, _) = offset.terms.remove(pointer);
     let is_whole = kernel[start].op != Op::PtrAdd;
-    (is_whole && !ty.is_vector()).then(|| Access {
-        inst,
-        start,
-        offset,
-        bytes: ty.bytes(64).into(),
-    })
+    let bytes = ty.bytes(64).into();
+    (is_whole && !ty.is_vector()).then_some(Access { inst, start, offset, bytes })
 }
 
 /// The size of the records that the accesses step through, if each stays within a field of its own
@@ -124,9 +119,10 @@ fn record_size(kernel: &Function, accesses: &[Access], size: i64) -> Option<i64>
     let mut fields: Vec<_> = accesses.iter().map(field).collect();
     fields.sort_unstable();
     fields.dedup();
-    let is_aligned = |&(at, bytes): &(i64, i64)| at % bytes == 0 && record % bytes == 0;
-    let are_apart = fields.windows(2).all(|pair| pair[0].0 + pair[0].1 <= pair[1].0);
-    (are_apart && fields.iter().all(is_aligned) && fields[0].1 < record).then_some(record)
+    let is_field =
+        |&(at, bytes): &(i64, i64)| at % bytes == 0 && record % bytes == 0 && bytes < record;
+    let are_apart = fields.is_sorted_by(|&(at, bytes), &(next, _)| at + bytes <= next);
+    (are_apart && fields.iter().all(is_field)).then_some(record)
 }
 
 fn common_divisor(a: i64, b: i64) -> i64 {

@@ -12,7 +12,7 @@ use crate::RemarkKind;
 use crate::edit::{is_unshared, plain_atomic};
 
 impl Widener<'_> {
-    pub(super) fn atomic(&mut self, value: Value, atomic: Atomic, row: u16) -> Form {
+    pub fn atomic(&mut self, value: Value, atomic: Atomic, row: u16) -> Form {
         let inst = &self.scalar[value];
         let pointer = inst.args[0];
         let unshared = is_unshared(self.scalar.ty(pointer));
@@ -86,7 +86,7 @@ impl Widener<'_> {
                 (this.vector(inst.args[1], row), this.b.float(ty.with_lanes(lanes), -0.0));
             let b = &mut this.b;
             let addends = b.select(mask, given, nothing);
-            let [retry, done] = [(); 2].map(|()| b.function.add_block());
+            let [retry, done] = b.function.add_blocks();
             let peek = Atomic { op: AtomicOp::Load, ordering: Ordering::Relaxed, ..atomic };
             let seen = b.emit(Op::Atomic(peek), bits, &[address]);
             b.jump(retry, &[seen]);

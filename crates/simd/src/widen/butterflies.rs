@@ -16,7 +16,7 @@ pub struct Butterfly {
 }
 
 impl Widener<'_> {
-    pub(super) fn butterfly(&mut self, mem: MemRef, on: On) -> Option<Butterfly> {
+    pub fn butterfly(&mut self, mem: MemRef, on: On) -> Option<Butterfly> {
         let (lanes, row) = (self.gang.lanes, mem.row);
         let path = path_to_butterfly(self.scalar, &self.shapes, lanes, mem.pointer, mem.ty)?;
         let can_mask = matches!(on, On::All) || self.has_masked_access(mem.ty);
@@ -28,12 +28,14 @@ impl Widener<'_> {
         operands.sort_by_key(|&operand| self.shapes.shape(operand).lanes.is_uniform());
         let [id, distance] = operands.map(|operand| self.lane(operand, row, 0));
         let whole_gangs = self.b.binary_imm(BinaryOp::And, distance, -i64::from(lanes));
-        let mut first = (xor, self.b.binary(BinaryOp::Xor, id, whole_gangs));
+        // The first lane's address again, with the `xor` applied to whole gangs only.
+        let mut original = xor;
+        let mut address = self.b.binary(BinaryOp::Xor, id, whole_gangs);
         for &value in rest.iter().rev() {
             let inst = &self.scalar[value];
-            let arg = |&arg: &Value| if arg == first.0 { first.1 } else { self.lane(arg, row, 0) };
+            let arg = |&arg: &Value| if arg == original { address } else { self.lane(arg, row, 0) };
             let args: Args = inst.args.iter().map(arg).collect();
-            first = (value, self.b.emit(inst.op.clone(), inst.ty, &args));
+            (original, address) = (value, self.b.emit(inst.op.clone(), inst.ty, &args));
         }
 
         let distance = self.b.resize(distance, Type::I32, false);
@@ -49,10 +51,10 @@ impl Widener<'_> {
                 Some(self.b.compare_imm(Comparison::Slt, words, 0))
             }
         };
-        Some(Butterfly { address: first.1, partners, mask })
+        Some(Butterfly { address, partners, mask })
     }
 
-    pub(super) fn load_butterfly(&mut self, mem: MemRef, butterfly: Butterfly) -> Value {
+    pub fn load_butterfly(&mut self, mem: MemRef, butterfly: Butterfly) -> Value {
         let (ty, access) = (mem.ty.with_lanes(self.gang.lanes), self.piece_access(mem));
         let elements = match butterfly.mask {
             Some(mask) => self.b.emit(Op::MaskedLoad(access), ty, &[butterfly.address, mask]),
@@ -61,7 +63,7 @@ impl Widener<'_> {
         self.permuted(elements, butterfly.partners)
     }
 
-    pub(super) fn store_butterfly(&mut self, mem: MemRef, butterfly: Butterfly, value: Value) {
+    pub fn store_butterfly(&mut self, mem: MemRef, butterfly: Butterfly, value: Value) {
         let (lanes, access) = (self.vector(value, mem.row), self.piece_access(mem));
         let elements = self.permuted(lanes, butterfly.partners);
         match butterfly.mask {

@@ -3,18 +3,13 @@
 use std::ops::Range;
 
 use manylane_ir::{BinaryOp, Builder, Collective, Op, Scope, Type, Value, eval};
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
 use super::Widener;
-use super::forms::{Form, On};
+use super::forms::{Form, On, RowForms};
 
 impl Widener<'_> {
-    pub(super) fn collective(
-        &mut self,
-        value: Value,
-        kind: Collective,
-        scope: Scope,
-    ) -> SmallVec<[Form; 1]> {
+    pub fn collective(&mut self, value: Value, kind: Collective, scope: Scope) -> RowForms {
         let (args, ty) = (&self.scalar[value].args, self.scalar.ty(value));
         let x = args[0];
         let form = match (kind, scope) {
@@ -52,7 +47,7 @@ impl Widener<'_> {
     }
 
     /// A row of `value`, with the identity of `op` in the lanes that are off.
-    pub(super) fn contributions(&mut self, op: BinaryOp, value: Value, row: u16) -> Value {
+    pub fn contributions(&mut self, op: BinaryOp, value: Value, row: u16) -> Value {
         let all = self.vector(value, row);
         let (On::Together(mask) | On::Some(mask)) = self.on(row) else { return all };
         let nothing = identity(&mut self.b, op, all);
@@ -60,7 +55,7 @@ impl Widener<'_> {
     }
 
     /// Combines some rows of a boolean, lane by lane. The result is scalar if the lanes agree.
-    pub(super) fn combine_rows(&mut self, op: BinaryOp, value: Value, rows: Range<u16>) -> Value {
+    pub fn combine_rows(&mut self, op: BinaryOp, value: Value, rows: Range<u16>) -> Value {
         let is_scalar = self.shapes.shape(value).lanes.is_uniform();
         let row = |row| if is_scalar { self.lane(value, row, 0) } else { self.vector(value, row) };
         let rows: Vec<Value> = rows.map(row).collect();
@@ -68,12 +63,7 @@ impl Widener<'_> {
     }
 
     /// Combines all lanes, on or off, of some rows of a boolean.
-    pub(super) fn combine_booleans(
-        &mut self,
-        op: BinaryOp,
-        value: Value,
-        rows: Range<u16>,
-    ) -> Value {
+    pub fn combine_booleans(&mut self, op: BinaryOp, value: Value, rows: Range<u16>) -> Value {
         let lanes = self.combine_rows(op, value, rows);
         reduce_lanes(&mut self.b, op, lanes)
     }

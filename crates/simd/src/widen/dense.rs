@@ -21,7 +21,7 @@ pub struct Dense {
 
 impl Widener<'_> {
     /// Whether lanes that lie so many elements apart are best moved together.
-    pub(super) fn is_dense(&self, ty: Type, stride: u16) -> bool {
+    pub fn is_dense(&self, ty: Type, stride: u16) -> bool {
         let is_free = shuffles_freely(self.target, self.element_bytes(ty) as u32);
         let any_stride = if is_free { WIDEST_FREE_STRIDE } else { 4 };
         (ty.lanes..self.dense_block_lanes(ty, stride).max(2)).contains(&stride)
@@ -29,13 +29,13 @@ impl Widener<'_> {
     }
 
     /// Whether the access can leave out lanes and gaps at little cost.
-    pub(super) fn can_mask_dense(&self, ty: Type) -> bool {
+    pub fn can_mask_dense(&self, ty: Type) -> bool {
         self.target.has_mask_registers() && self.has_masked_access(ty)
     }
 
     /// Loads everything from the lowest lane's address to the highest one's, and takes it apart.
     /// Unless all lanes are on, it must be [possible to mask](Self::can_mask_dense).
-    pub(super) fn load_dense(&mut self, mem: MemRef, dense: Dense, on: On) -> Values {
+    pub fn load_dense(&mut self, mem: MemRef, dense: Dense, on: On) -> Values {
         let (block, stride) = (self.dense_block_lanes(mem.ty, dense.stride), dense.stride);
         let pieces = match on {
             On::All => self.load_blocks(mem, dense, block),
@@ -77,7 +77,7 @@ impl Widener<'_> {
     }
 
     /// Unless all lanes are on and leave no gaps, it must be [possible to mask](Self::can_mask_dense).
-    pub(super) fn store_dense(&mut self, mem: MemRef, dense: Dense, on: On, components: &[Value]) {
+    pub fn store_dense(&mut self, mem: MemRef, dense: Dense, on: On, components: &[Value]) {
         let (block, stride) = (self.dense_block_lanes(mem.ty, dense.stride), dense.stride);
         let mut fields: Values =
             components.iter().map(|&c| self.in_memory_order(c, dense)).collect();

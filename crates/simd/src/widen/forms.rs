@@ -8,6 +8,9 @@ use crate::analysis::Step;
 
 pub type Values = SmallVec<[Value; 2]>;
 
+/// One form if all rows agree, or else one for each row.
+pub type RowForms = SmallVec<[Form; 1]>;
+
 #[derive(Clone)]
 pub enum Form {
     /// What every lane holds.
@@ -29,15 +32,15 @@ pub enum On {
 
 impl Widener<'_> {
     /// How many rows need a form of their own.
-    pub(super) fn copies(&self, value: Value) -> u16 {
+    pub fn copies(&self, value: Value) -> u16 {
         if self.shapes.shape(value).rows.is_uniform() { 1 } else { self.gang.rows }
     }
 
-    pub(super) fn step_type(&self, ty: Type) -> Type {
+    pub fn step_type(&self, ty: Type) -> Type {
         if ty.is_ptr() { Type::int(self.target.address_bits()) } else { ty }
     }
 
-    pub(super) fn form(&mut self, value: Value, row: u16) -> Form {
+    pub fn form(&mut self, value: Value, row: u16) -> Form {
         let inst = &self.scalar[value];
         if inst.op.is_floating() {
             return Form::Same(self.b.function.floating(inst.op.clone(), inst.ty));
@@ -47,7 +50,7 @@ impl Widener<'_> {
     }
 
     /// The form of values that have one lane for each work-item.
-    pub(super) fn wide(&self, components: Values) -> Form {
+    pub fn wide(&self, components: Values) -> Form {
         match *components {
             [only] if self.gang.lanes == 1 => Form::Same(only),
             _ => Form::Wide(components),
@@ -55,7 +58,7 @@ impl Widener<'_> {
     }
 
     /// What one lane holds.
-    pub(super) fn lane(&mut self, value: Value, row: u16, lane: u16) -> Value {
+    pub fn lane(&mut self, value: Value, row: u16, lane: u16) -> Value {
         let inst = &self.scalar[value];
         match self.form(value, row) {
             Form::Same(scalar) => scalar,
@@ -78,7 +81,7 @@ impl Widener<'_> {
     }
 
     /// Adds to an integer or a pointer.
-    pub(super) fn advance(&mut self, start: Value, distance: Value) -> Value {
+    pub fn advance(&mut self, start: Value, distance: Value) -> Value {
         if self.b.ty(start).is_ptr() {
             return self.b.ptr_add(start, distance);
         }
@@ -87,7 +90,7 @@ impl Widener<'_> {
     }
 
     /// The step of a value that is not varying.
-    pub(super) fn step(&mut self, value: Value, row: u16) -> Value {
+    pub fn step(&mut self, value: Value, row: u16) -> Value {
         match self.form(value, row) {
             Form::Linear { step, .. } => step,
             _ => self.b.int(self.step_type(self.scalar.ty(value)), 0),
@@ -95,12 +98,12 @@ impl Widener<'_> {
     }
 
     /// The constant `0, stride, 2 * stride, …`.
-    pub(super) fn ramp(&mut self, ty: Type, stride: i64) -> Value {
+    pub fn ramp(&mut self, ty: Type, stride: i64) -> Value {
         let lanes = (0..self.gang.lanes).map(|lane| stride.wrapping_mul(lane.into()) as u64);
         self.b.function.constant_lanes(ty, &lanes.collect::<Vec<_>>())
     }
 
-    pub(super) fn components(&mut self, value: Value, row: u16) -> Values {
+    pub fn components(&mut self, value: Value, row: u16) -> Values {
         let lanes = self.gang.lanes;
         match self.form(value, row) {
             Form::Wide(components) => components,
@@ -123,11 +126,11 @@ impl Widener<'_> {
     }
 
     /// All lanes of a scalar.
-    pub(super) fn vector(&mut self, value: Value, row: u16) -> Value {
+    pub fn vector(&mut self, value: Value, row: u16) -> Value {
         self.components(value, row)[0]
     }
 
-    pub(super) fn on(&mut self, row: u16) -> On {
+    pub fn on(&mut self, row: u16) -> On {
         let Some(mask) = self.mask else { return On::All };
         match self.form(mask.value, row) {
             Form::Same(_) if mask.never_empty && self.copies(mask.value) == 1 => On::All,
@@ -136,7 +139,7 @@ impl Widener<'_> {
         }
     }
 
-    pub(super) fn mask_vector(&mut self, on: On) -> Value {
+    pub fn mask_vector(&mut self, on: On) -> Value {
         match on {
             On::All => self.b.int(Type::BOOL.with_lanes(self.gang.lanes), 1),
             On::Together(scalar) => self.b.splat(scalar, self.gang.lanes),
@@ -145,7 +148,7 @@ impl Widener<'_> {
     }
 
     /// Adds the block parameters that hold one row of `param`.
-    pub(super) fn declare(&mut self, block: Block, param: Value) -> Form {
+    pub fn declare(&mut self, block: Block, param: Value) -> Form {
         let ty = self.scalar.ty(param);
         let (step_type, wide) = (self.step_type(ty), ty.with_lanes(self.gang.lanes));
         let function = &mut *self.b.function;
@@ -166,7 +169,7 @@ impl Widener<'_> {
     }
 
     /// The arguments for what [`Widener::declare`] added.
-    pub(super) fn pass(&mut self, arg: Value, row: u16, param: Value) -> Values {
+    pub fn pass(&mut self, arg: Value, row: u16, param: Value) -> Values {
         match self.shapes.shape(param).lanes {
             Step::By(_) => smallvec![self.lane(arg, row, 0)],
             Step::Affine => smallvec![self.lane(arg, row, 0), self.step(arg, row)],

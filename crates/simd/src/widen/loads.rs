@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use manylane_ir::{Access, AddressSpace, Op, Type, Value};
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
-use super::forms::{Form, On, Values};
+use super::forms::{Form, On, RowForms, Values};
 use super::mem_ref::{MemRef, Spacing};
 use super::{Widener, transposes};
 use crate::edit::is_unshared;
 use crate::{CACHE_LINE, Direction, MemoryForm, RemarkKind};
 
 impl Widener<'_> {
-    pub(super) fn load(&mut self, value: Value, access: Access) -> SmallVec<[Form; 1]> {
+    pub fn load(&mut self, value: Value, access: Access) -> RowForms {
         let (pointer, ty) = (self.scalar[value].args[0], self.scalar.ty(value));
         let mem = MemRef::new(pointer, ty, access);
         let copies = self.copies(value);
@@ -36,7 +36,7 @@ impl Widener<'_> {
     }
 
     /// Fetches the lines of rows whose lanes lie close together, and otherwise the first lane's.
-    pub(super) fn prefetch(&mut self, pointer: Value) {
+    pub fn prefetch(&mut self, pointer: Value) {
         let stride = self.shapes.shape(pointer).lanes.close_stride();
         let length = stride.map_or(1, |stride| stride * i64::from(self.gang.lanes));
         for row in 0..self.copies(pointer) {
@@ -49,7 +49,7 @@ impl Widener<'_> {
     }
 
     /// The lanes that are on in some row.
-    pub(super) fn on_in_any_row(&mut self) -> On {
+    pub fn on_in_any_row(&mut self) -> On {
         match self.mask {
             Some(mask) if self.copies(mask.value) > 1 => {
                 let rows = 0..self.gang.rows;
@@ -250,13 +250,13 @@ impl Widener<'_> {
     }
 
     /// Loads `count` elements, starting `offset` elements after a lane's address.
-    pub(super) fn load_piece(&mut self, mem: MemRef, lane: u16, offset: i64, count: u16) -> Value {
+    pub fn load_piece(&mut self, mem: MemRef, lane: u16, offset: i64, count: u16) -> Value {
         let (address, access) = (self.address(mem, lane, offset), self.piece_access(mem));
         self.b.emit(Op::Load(access), mem.ty.with_lanes(count), &[address])
     }
 }
 
-pub(super) fn memory_form(spacing: Spacing, ty: Type) -> MemoryForm {
+pub fn memory_form(spacing: Spacing, ty: Type) -> MemoryForm {
     match spacing {
         Spacing::Contiguous => MemoryForm::Vector,
         Spacing::Strided | Spacing::Scattered if !ty.is_vector() => MemoryForm::PerLane,

@@ -42,16 +42,16 @@ pub enum Spacing {
 }
 
 impl Widener<'_> {
-    pub(super) fn element_bytes(&self, ty: Type) -> i64 {
+    pub fn element_bytes(&self, ty: Type) -> i64 {
         ty.element().bytes(self.target.address_bits()).into()
     }
 
     /// The elements in the part of a register within which shuffles are cheap.
-    pub(super) fn block_lanes(&self, ty: Type) -> u16 {
+    pub fn block_lanes(&self, ty: Type) -> u16 {
         self.gang.lanes.min((i64::from(self.tuning.shuffle_bytes) / self.element_bytes(ty)) as u16)
     }
 
-    pub(super) fn spacing(&self, mem: MemRef) -> Spacing {
+    pub fn spacing(&self, mem: MemRef) -> Spacing {
         self.spacing_by(mem, self.shapes.shape(mem.pointer).lanes)
     }
 
@@ -80,20 +80,18 @@ impl Widener<'_> {
     }
 
     /// The access of all rows as one, where it is the rows and not the lanes that are consecutive.
-    pub(super) fn across_rows(&self, mem: MemRef) -> Option<MemRef> {
+    pub fn across_rows(&self, mem: MemRef) -> Option<MemRef> {
         let consecutive = Step::By(self.element_bytes(mem.ty));
         let shape = self.shapes.shape(mem.pointer);
         let fits = self.mask.is_none() && !mem.ty.is_vector() && shape.rows == consecutive;
-        let helps = !shape.lanes.is_uniform()
-            && !matches!(
-                self.spacing(mem),
-                Spacing::Contiguous | Spacing::Dense(Dense { stride: 1, .. })
-            );
+        let is_packed =
+            |it| matches!(it, Spacing::Contiguous | Spacing::Dense(Dense { stride: 1, .. }));
+        let helps = !shape.lanes.is_uniform() && !is_packed(self.spacing(mem));
         (fits && helps).then(|| MemRef { ty: mem.ty.with_lanes(self.gang.rows), ..mem })
     }
 
     /// The address of a lane's component.
-    pub(super) fn address(&mut self, mem: MemRef, lane: u16, component: i64) -> Value {
+    pub fn address(&mut self, mem: MemRef, lane: u16, component: i64) -> Value {
         let pointer = match mem.redirected {
             Some((start, offsets)) => {
                 let offset = self.b.extract(offsets, lane);
@@ -124,7 +122,7 @@ impl Widener<'_> {
     }
 
     /// The addresses of one component in all lanes.
-    pub(super) fn addresses(&mut self, mem: MemRef, component: i64) -> Value {
+    pub fn addresses(&mut self, mem: MemRef, component: i64) -> Value {
         let bytes = component * self.element_bytes(mem.ty);
         match self.base_and_offset(mem) {
             Some((base, offsets)) => {
@@ -139,7 +137,7 @@ impl Widener<'_> {
     }
 
     /// The layout and step of scattered addresses that probably follow one another without a gap.
-    pub(super) fn likely_spacing(&self, mem: MemRef) -> Option<(Spacing, i64)> {
+    pub fn likely_spacing(&self, mem: MemRef) -> Option<(Spacing, i64)> {
         let size = self.element_bytes(mem.ty) * i64::from(mem.ty.lanes);
         let step = self.likely.shape(mem.pointer).lanes;
         let spacing = self.spacing_by(mem, step);
@@ -148,7 +146,7 @@ impl Widener<'_> {
     }
 
     /// Tests whether the addresses of all lanes, on or off, are `step` bytes apart.
-    pub(super) fn has_step(&mut self, mem: MemRef, step: i64) -> Value {
+    pub fn has_step(&mut self, mem: MemRef, step: i64) -> Value {
         let numbers = match self.base_and_offset(mem) {
             Some((_, offsets)) => offsets,
             None => {
@@ -167,7 +165,7 @@ impl Widener<'_> {
     }
 
     /// The access of a whole row of consecutive scalars, as aligned as it is known to be.
-    pub(super) fn row_access(&self, mem: MemRef) -> Access {
+    pub fn row_access(&self, mem: MemRef) -> Access {
         let known = 1 << self.shapes.shape(mem.pointer).low.zeros().min(7);
         let bytes = self.element_bytes(mem.ty) as u32 * u32::from(self.gang.lanes);
         let align = mem.access.align.max(bytes.min(known));
@@ -176,13 +174,13 @@ impl Widener<'_> {
     }
 
     /// The access of a piece that may start at any of the place's elements.
-    pub(super) fn piece_access(&self, mem: MemRef) -> Access {
+    pub fn piece_access(&self, mem: MemRef) -> Access {
         Access::aligned(mem.access.align.min(self.element_bytes(mem.ty) as u32))
     }
 
     /// The address of a row whose lanes all agree on it, or spare memory if no one needs it. With
     /// `shared`, the access serves every row.
-    pub(super) fn safe_address(&mut self, mem: MemRef, shared: bool) -> Value {
+    pub fn safe_address(&mut self, mem: MemRef, shared: bool) -> Value {
         let pointer = self.lane(mem.pointer, mem.row, 0);
         let Some(mask) = self.mask else { return pointer };
         let shared = shared || self.copies(mask.value) == 1;
@@ -198,7 +196,7 @@ impl Widener<'_> {
     }
 
     /// Builds `unmasked` for when all lanes are on, and `masked` for when they may not be.
-    pub(super) fn by_mask(
+    pub fn by_mask(
         &mut self,
         on: On,
         unmasked: impl FnOnce(&mut Self) -> Values,
@@ -213,7 +211,7 @@ impl Widener<'_> {
     }
 
     /// The number of the lowest lane that is on, or any lane if none is.
-    pub(super) fn first_lane_on(&mut self, on: On) -> Value {
+    pub fn first_lane_on(&mut self, on: On) -> Value {
         let On::Some(mask) = on else { return self.b.int(Type::I32, 0) };
         let lanes = self.gang.lanes;
         if lanes <= 32 {
@@ -228,7 +226,7 @@ impl Widener<'_> {
         self.b.resize(first, Type::I32, false)
     }
 
-    pub(super) fn has_masked_access(&self, ty: Type) -> bool {
+    pub fn has_masked_access(&self, ty: Type) -> bool {
         self.target.has_masked_loads(ty.lane_bits(self.target.address_bits()))
     }
 }

@@ -29,7 +29,7 @@ use smallvec::SmallVec;
 
 pub use collectives::{reduce_lanes, scan_lanes};
 pub use dense::{WIDEST_FREE_STRIDE, shuffles_freely};
-use forms::{Form, On, Values};
+use forms::{Form, On, RowForms, Values};
 pub use transposes::interleave;
 
 use crate::analysis::{Divergence, Order, Rules, Step};
@@ -91,8 +91,8 @@ struct Widener<'a> {
     module: &'a Module,
     target: &'a Target,
     tuning: CpuTuning,
-    /// For each scalar value, one form if all rows agree, or else one a row.
-    forms: SecondaryMap<Value, SmallVec<[Form; 1]>>,
+
+    forms: SecondaryMap<Value, RowForms>,
     blocks: SecondaryMap<Block, Option<Block>>,
     /// That of the block being widened.
     mask: Option<Mask>,
@@ -310,7 +310,7 @@ impl Widener<'_> {
         likely: impl FnOnce(&mut Self) -> Values,
         unlikely: impl FnOnce(&mut Self) -> Values,
     ) -> Values {
-        let [then, otherwise, join] = [(); 3].map(|()| self.b.function.add_block());
+        let [then, otherwise, join] = self.b.function.add_blocks();
         self.b.function[otherwise].cold = true;
         self.b.branch(condition, then, otherwise);
         self.b.block = then;

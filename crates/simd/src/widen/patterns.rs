@@ -18,7 +18,7 @@ pub enum Pattern {
 }
 
 impl Widener<'_> {
-    pub(super) fn pattern(&self, mem: MemRef) -> Option<Pattern> {
+    pub fn pattern(&self, mem: MemRef) -> Option<Pattern> {
         let (bytes, lanes) = (self.element_bytes(mem.ty), self.gang.lanes);
         let offsets = lane_offsets(self.scalar, &self.shapes, lanes, mem.pointer)?;
         let fits = |offset: &i64| offset % bytes == 0 && offset.unsigned_abs() < 1 << 28;
@@ -41,7 +41,7 @@ impl Widener<'_> {
     }
 
     /// All lanes must be on.
-    pub(super) fn load_pattern(&mut self, mem: MemRef, pattern: &Pattern) -> Values {
+    pub fn load_pattern(&mut self, mem: MemRef, pattern: &Pattern) -> Values {
         let distances = match pattern {
             Pattern::Close(distances) => distances,
             Pattern::Runs { length, starts } => {
@@ -60,7 +60,7 @@ impl Widener<'_> {
     }
 
     /// Stores all lanes of a scalar, as [`Pattern::Runs`] describes them.
-    pub(super) fn store_runs(&mut self, mem: MemRef, length: u16, starts: &[i64], lanes: Value) {
+    pub fn store_runs(&mut self, mem: MemRef, length: u16, starts: &[i64], lanes: Value) {
         for (first, &start) in (0..).step_by(length.into()).zip(starts) {
             let run = self.b.shuffle(&[lanes], first..first + length);
             self.store_piece(mem, 0, start, run);

@@ -8,7 +8,7 @@ use crate::edit::{load_any, store_any, stored_type};
 
 impl Widener<'_> {
     /// Runs the scalar instruction for each work-item of a row.
-    pub(super) fn serialize(&mut self, value: Value, row: u16) -> Form {
+    pub fn serialize(&mut self, value: Value, row: u16) -> Form {
         let (inst, on) = (&self.scalar[value], self.on(row));
         let run = |this: &mut Self, args: &[Value]| this.b.emit(inst.op.clone(), inst.ty, args);
         let results = self.each_lane(&inst.args, row, on, inst.ty, run);
@@ -16,7 +16,7 @@ impl Widener<'_> {
     }
 
     /// Calls `body` with each lane's `operands`, and returns the components of what it yields.
-    pub(super) fn each_lane(
+    pub fn each_lane(
         &mut self,
         operands: &[Value],
         row: u16,
@@ -50,10 +50,9 @@ impl Widener<'_> {
     fn loop_over_lanes(&mut self, on: On, body: impl FnOnce(&mut Self, Value)) {
         let lanes = self.gang.lanes;
         let mask = self.mask_vector(on);
-        let [header, work, done] = [(); 3].map(|()| self.b.function.add_block());
+        let [header, work, done] = self.b.function.add_blocks();
         self.b.function[header].unroll = Unroll::Never;
-        // LLVM miscompiles the step from a Hexagon mask to its bits.
-        if lanes > 64 || self.target.arch == manylane_target::Arch::Hexagon {
+        if lanes > 64 || !self.tuning.has_mask_bits {
             return self.loop_over_all_lanes(mask, [header, work, done], body);
         }
         let ty = if lanes > 32 { Type::I64 } else { Type::I32 };
@@ -137,7 +136,7 @@ impl Widener<'_> {
     }
 
     /// Room on the stack for a vector.
-    pub(super) fn buffer(&mut self, ty: Type) -> Value {
+    pub fn buffer(&mut self, ty: Type) -> Value {
         let size = stored_type(ty).bytes(self.target.address_bits());
         let align = size.min(self.target.vector_bytes());
         let slot = self.b.function.slots.push(SlotData { size, align });

@@ -13,7 +13,7 @@ use crate::edit::is_unshared;
 use crate::{Direction, MemoryForm, RemarkKind};
 
 impl Widener<'_> {
-    pub(super) fn store(&mut self, store: Value, access: Access) {
+    pub fn store(&mut self, store: Value, access: Access) {
         let (pointer, value) = (self.scalar[store].args[0], self.scalar[store].args[1]);
         let mem = MemRef::new(pointer, self.scalar.ty(value), access);
         let copies = self.copies(store);
@@ -37,7 +37,7 @@ impl Widener<'_> {
     }
 
     /// What some work-item that is on holds. With `shared`, it may be in any row.
-    pub(super) fn of_a_lane_that_is_on(&mut self, value: Value, row: u16, shared: bool) -> Value {
+    pub fn of_a_lane_that_is_on(&mut self, value: Value, row: u16, shared: bool) -> Value {
         if self.mask.is_none() || self.shapes.shape(value).lanes.is_uniform() {
             return self.lane(value, row, 0);
         }
@@ -188,7 +188,7 @@ impl Widener<'_> {
     }
 
     /// Stores a scalar or vector `offset` elements after a lane's address.
-    pub(super) fn store_piece(&mut self, mem: MemRef, lane: u16, offset: i64, piece: Value) {
+    pub fn store_piece(&mut self, mem: MemRef, lane: u16, offset: i64, piece: Value) {
         let (address, access) = (self.address(mem, lane, offset), self.piece_access(mem));
         self.b.effect(Op::Store(access), &[address, piece]);
     }

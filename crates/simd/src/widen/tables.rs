@@ -3,7 +3,6 @@
 
 use manylane_analysis::Origin;
 use manylane_ir::{BinaryOp, NEAR_LIMIT, Op, Type, Value};
-use manylane_target::{Arch, Features};
 
 use super::Widener;
 use super::mem_ref::MemRef;
@@ -16,13 +15,12 @@ const MOST_BYTE_ENTRIES: u64 = 256;
 
 impl Widener<'_> {
     /// A scattered load, if its object is such a table. The mask does not matter.
-    pub(super) fn look_up(&mut self, mem: MemRef) -> Option<Value> {
+    pub fn look_up(&mut self, mem: MemRef) -> Option<Value> {
         let (bytes, (start, size)) = (self.element_bytes(mem.ty) as u64, self.known_object(mem)?);
         let entries = size / bytes;
         let room = match bytes {
             1 => MOST_BYTE_ENTRIES,
-            // HVX looks up one byte of each entry at a time.
-            _ if self.target.arch == Arch::Hexagon => MOST_BYTE_ENTRIES * bytes,
+            _ if self.tuning.has_byte_tables => MOST_BYTE_ENTRIES * bytes,
             _ => MOST_REGISTERS * u64::from(self.target.vector_bytes()),
         };
         // Programs read the last bytes of a buffer through a word that reaches past its end.
@@ -30,12 +28,11 @@ impl Widener<'_> {
             && !mem.ty.is_ptr()
             && u64::from(mem.access.align) >= bytes
             && size % bytes == 0;
-        let permutes = match self.target.arch {
-            Arch::Hexagon => {
-                let fills = bytes * u64::from(self.gang.lanes) >= 128 && self.gang.lanes <= 256;
-                self.target.has(Features::HVX) && mem.ty.is_int() && bytes <= 4 && fills
-            }
-            _ => self.target.has_permute(mem.ty.bits()),
+        let permutes = if self.tuning.has_byte_tables {
+            let fills = bytes * u64::from(self.gang.lanes) >= 128 && self.gang.lanes <= 256;
+            mem.ty.is_int() && bytes <= 4 && fills
+        } else {
+            self.target.has_permute(mem.ty.bits())
         };
         if !(is_element && permutes && entries >= 2 && size <= room) {
             return None;
@@ -52,7 +49,7 @@ impl Widener<'_> {
     }
 
     /// The place with the lanes that are off sent to the start of the object, where they may load.
-    pub(super) fn made_safe(&mut self, mem: MemRef, mask: Value) -> Option<MemRef> {
+    pub fn made_safe(&mut self, mem: MemRef, mask: Value) -> Option<MemRef> {
         let (start, _) = self.room_for(mem)?;
         let offsets = self.offsets_from_start(mem)?;
         let zero = self.b.int(self.b.ty(offsets), 0);
@@ -61,7 +58,7 @@ impl Widener<'_> {
 
     /// The start of the object, and each lane's offset, on or off, moved to the nearest at which it
     /// may load.
-    pub(super) fn clamped(&mut self, mem: MemRef) -> Option<(Value, Value)> {
+    pub fn clamped(&mut self, mem: MemRef) -> Option<(Value, Value)> {
         let (start, last) = self.room_for(mem)?;
         let offsets = self.offsets_from_start(mem)?;
         let offsets = self.b.binary_imm(BinaryOp::Smax, offsets, 0);
@@ -71,7 +68,7 @@ impl Widener<'_> {
     }
 
     /// The start of the place's object, and the last offset at which its access fits.
-    pub(super) fn room_for(&mut self, mem: MemRef) -> Option<(Value, i64)> {
+    pub fn room_for(&mut self, mem: MemRef) -> Option<(Value, i64)> {
         let (start, size) = self.known_object(mem).filter(|&(_, size)| size <= NEAR_LIMIT)?;
         let last = size as i64 - self.element_bytes(mem.ty) * i64::from(mem.ty.lanes);
         (last >= 0).then_some((start, last))
@@ -95,7 +92,7 @@ impl Widener<'_> {
     }
 
     /// The low 32 bits of each lane's offset in its object.
-    pub(super) fn offsets_from_start(&mut self, mem: MemRef) -> Option<Value> {
+    pub fn offsets_from_start(&mut self, mem: MemRef) -> Option<Value> {
         let mut total = self.b.int(Type::I32.with_lanes(self.gang.lanes), 0);
         let mut pointer = mem.pointer;
         loop {

@@ -18,6 +18,17 @@ const MAX_SEARCH: u32 = 96;
 /// The largest stride or factor that may still keep lanes together.
 const MAX_FACTOR: i64 = 8;
 
+/// The memory that one register's worth of lanes reads.
+#[derive(Clone, Copy)]
+struct Window {
+    /// That of the first lane.
+    address: Value,
+    /// Each lane's bytes from there.
+    distances: Value,
+    /// The last lane's distance, in every lane.
+    spans: Value,
+}
+
 impl Widener<'_> {
     /// The lanes that share a window: as many as a register has words.
     fn window_lanes(&self) -> u16 {
@@ -26,7 +37,7 @@ impl Widener<'_> {
 
     /// Loads a row, with `otherwise` where its lanes turn out to be far apart. Does nothing if they
     /// are likely to be.
-    pub(super) fn load_through_windows(
+    pub fn load_through_windows(
         &mut self,
         mem: MemRef,
         on: On,
@@ -77,11 +88,11 @@ impl Widener<'_> {
             let parts = all.step_by(lanes.into()).map(|start| {
                 let [distances, spans] =
                     [distances, spans].map(|whole| this.b.shuffle(&[whole], start..start + lanes));
-                let address = this.address(mem, start, 0);
+                let window = Window { address: this.address(mem, start, 0), distances, spans };
                 match bytes {
-                    _ if !is_element => this.pick_bytes(mem, address, distances, spans),
-                    4 => smallvec![this.pick_words(mem, address, distances, spans)],
-                    _ => smallvec![this.pick_narrow(mem, address, distances, spans)],
+                    _ if !is_element => this.pick_bytes(mem, window),
+                    4 => smallvec![this.pick_words(mem, window)],
+                    _ => smallvec![this.pick_narrow(mem, window)],
                 }
             });
             let parts: Vec<Values> = parts.collect();
@@ -125,7 +136,8 @@ impl Widener<'_> {
         self.b.emit(load, mem.ty.with_lanes(ty.lanes), &[address, mask])
     }
 
-    fn pick_words(&mut self, mem: MemRef, address: Value, distances: Value, spans: Value) -> Value {
+    fn pick_words(&mut self, mem: MemRef, window: Window) -> Value {
+        let Window { address, distances, spans } = window;
         let register = u64::from(self.target.vector_bytes());
         let indices = self.b.binary_imm(BinaryOp::Lshr, distances, 2);
         let [low, high] = [0, register].map(|skip| {
@@ -137,13 +149,8 @@ impl Widener<'_> {
     }
 
     /// Permutes the words that hold the lanes, and shifts each lane to the bottom of its word.
-    fn pick_narrow(
-        &mut self,
-        mem: MemRef,
-        address: Value,
-        distances: Value,
-        spans: Value,
-    ) -> Value {
+    fn pick_narrow(&mut self, mem: MemRef, window: Window) -> Value {
+        let Window { address, distances, spans } = window;
         let (words, bits) = (self.b.ty(distances), Type::int(mem.ty.bits()));
         let span = self.b.extract(spans, 0);
         let span = self.b.resize(span, bits, false);
@@ -158,13 +165,8 @@ impl Widener<'_> {
     }
 
     /// Gives each lane two words of bytes from any position, and takes its components out of them.
-    fn pick_bytes(
-        &mut self,
-        mem: MemRef,
-        address: Value,
-        distances: Value,
-        spans: Value,
-    ) -> Values {
+    fn pick_bytes(&mut self, mem: MemRef, window: Window) -> Values {
+        let Window { address, distances, spans } = window;
         let (words, bits) = (self.b.ty(distances), Type::int(mem.ty.bits()));
         let bytes = Type::I8.with_lanes(8 * words.lanes);
         let span = self.b.extract(spans, 0);

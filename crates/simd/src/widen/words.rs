@@ -12,7 +12,7 @@ use super::mem_ref::MemRef;
 impl Widener<'_> {
     /// The runs of components that each lane moves at once, where it has accesses of its own.
     /// With `may_pad`, a run can have any length.
-    pub(super) fn pieces(&self, ty: Type, may_pad: bool) -> Vec<Range<u16>> {
+    pub fn pieces(&self, ty: Type, may_pad: bool) -> Vec<Range<u16>> {
         // Any other length of narrow components would be put together one by one.
         let is_free = may_pad || self.element_bytes(ty) >= 4;
         let (mut pieces, mut start) = (Vec::new(), 0);
@@ -26,13 +26,13 @@ impl Widener<'_> {
     }
 
     /// The integer that such a vector fills.
-    pub(super) fn word_of(&self, ty: Type) -> Option<Type> {
+    pub fn word_of(&self, ty: Type) -> Option<Type> {
         let bytes = self.element_bytes(ty) as u32 * u32::from(ty.lanes);
         (ty.is_vector() && matches!(bytes, 2 | 4)).then(|| Type::int(8 * bytes))
     }
 
     /// The components of `ty` that lie in the low bits of each of `words`.
-    pub(super) fn unpack(&mut self, words: Value, ty: Type) -> Values {
+    pub fn unpack(&mut self, words: Value, ty: Type) -> Values {
         let component = |index: u16| {
             let position = u32::from(index) * ty.bits();
             let shifted = self.b.binary_imm(BinaryOp::Lshr, words, position.into());
@@ -45,7 +45,7 @@ impl Widener<'_> {
         (0..ty.lanes).map(component).collect()
     }
 
-    pub(super) fn pack(&mut self, components: &[Value], word: Type) -> Value {
+    pub fn pack(&mut self, components: &[Value], word: Type) -> Value {
         let mut words = self.b.int(word.with_lanes(self.gang.lanes), 0);
         for (index, &component) in (0..).zip(components) {
             let ty = self.b.ty(component);
@@ -63,7 +63,7 @@ impl Widener<'_> {
     }
 
     /// Loads vectors of up to eight bytes with one gather, where the machine has a fast one.
-    pub(super) fn gather_as_words(&mut self, mem: MemRef, on: On) -> Option<Values> {
+    pub fn gather_as_words(&mut self, mem: MemRef, on: On) -> Option<Values> {
         let bytes = self.element_bytes(mem.ty) as u32 * u32::from(mem.ty.lanes);
         if !mem.ty.is_vector() || bytes > 8 || !self.tuning.has_fast_gather {
             return None;

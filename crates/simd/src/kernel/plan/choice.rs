@@ -1,23 +1,21 @@
 //! Makes the plan: the domain, then the dimension for lanes, then the gang.
 
-use manylane_ir::{AddressSpace, Function, Op, Query, Scope, Type};
+use manylane_ir::Scope::SubGroup;
+use manylane_ir::{AddressSpace, Function, Inst, Op, Query, Type};
 
 use super::{Domain, Estimate, Plan, complexity, cost, sizing};
 use crate::gang::Setting;
-use crate::kernel::regions::{capacity, is_cut};
+use crate::kernel::regions::capacity;
 use crate::{CACHE_LINE, Effort, Error, Gang, Options, prepare};
 
 /// The most vector instructions of a kernel with a loop that always gets the full effort: it is
 /// soon compiled, and a single launch may spend long in it.
 const SHORT_KERNEL: u32 = 12;
 
-const FEWEST_GANGS: u64 = 8;
-
 /// Vectors that stay whole need fewer registers and broadcasts than the costs show.
 const WHOLE_BIAS: f32 = 0.75;
 
-/// What a kernel does that limits the choice.
-#[derive(Default)]
+/// What a kernel uses that limits the choice.
 struct Requirements {
     groups: bool,
     barriers: bool,
@@ -27,25 +25,21 @@ struct Requirements {
 
 impl Requirements {
     fn of(function: &Function) -> Requirements {
-        let is_local = |ty: Type| ty.space() == Some(AddressSpace::Local);
-        let groups = function.params().iter().any(|&param| is_local(function.ty(param)));
-        let mut needs = Requirements { groups, ..Requirements::default() };
-        for inst in function.instructions().map(|value| &function[value]) {
-            needs.barriers |= is_cut(&inst.op);
-            needs.sub_groups |= matches!(
-                inst.op,
-                Op::Barrier(Scope::SubGroup) | Op::Collective(_, Scope::SubGroup)
-            );
-            needs.vectors |=
-                inst.ty.is_vector() || inst.args.iter().any(|&arg| function.ty(arg).is_vector());
-            needs.groups |= is_local(inst.ty)
-                || matches!(
-                    inst.op,
-                    Op::Query(Query::LocalId | Query::GroupId | Query::LocalSize, _)
-                );
-        }
-        needs.groups |= needs.barriers || needs.sub_groups;
-        needs
+        use Query::{GroupId, LocalId, LocalSize};
+        let insts: Vec<&Inst> = function.instructions().map(|value| &function[value]).collect();
+        let holds = |test: fn(&Op) -> bool| insts.iter().any(|inst| test(&inst.op));
+        let barriers = holds(Op::is_group_sync);
+        let sub_groups =
+            holds(|op| matches!(op, Op::Barrier(SubGroup) | Op::Collective(_, SubGroup)));
+        let results = || insts.iter().map(|inst| inst.ty);
+        let operands = insts.iter().flat_map(|inst| &inst.args).map(|&arg| function.ty(arg));
+        let params = function.params().iter().map(|&param| function.ty(param));
+        let vectors = results().chain(operands).any(Type::is_vector);
+        let groups = barriers
+            || sub_groups
+            || holds(|op| matches!(op, Op::Query(LocalId | GroupId | LocalSize, _)))
+            || results().chain(params).any(|ty| ty.space() == Some(AddressSpace::Local));
+        Requirements { groups, barriers, sub_groups, vectors }
     }
 }
 
@@ -57,17 +51,12 @@ pub fn choose(
     options: &Options,
     runs_alone: bool,
 ) -> Result<(Function, Plan), Error> {
-    let pending = complexity::pending_masks(&kernel);
-    if pending <= complexity::MOST_FOR_LANES && !runs_alone {
-        return Ok(by_cost(kernel, setting, options));
-    }
     let needs = Requirements::of(&kernel);
+    let pending = complexity::pending_masks(&kernel);
     if (needs.barriers || needs.sub_groups) && pending > complexity::MOST_FOR_GROUPS {
         return Err(Error::TooManyCrossingJumps);
     }
-    if needs.sub_groups {
-        return Ok(by_cost(kernel, setting, options));
-    }
+    // One work-item at a time, which is always possible.
     let plan = Plan {
         domain: choose_domain(&needs, setting),
         has_barriers: needs.barriers,
@@ -77,126 +66,119 @@ pub fn choose(
         rows_in_line: false,
         band: 1,
         assumes_interior: false,
-        index: index_type(setting),
+        index: if setting.facts.small_grid { Type::I32 } else { setting.module.size_type() },
         lengths: [None; 2],
     };
+    if needs.sub_groups || pending <= complexity::MOST_FOR_LANES && !runs_alone {
+        return Ok(by_cost(kernel, plan, &needs, setting, options));
+    }
     Ok((kernel, plan))
 }
 
-fn index_type(setting: &Setting) -> Type {
-    if setting.facts.small_grid { Type::I32 } else { setting.module.size_type() }
+/// The two forms of a kernel that the plan chooses between.
+struct Variants {
+    /// It keeps the source's vectors and addresses, as suits a gang of one lane.
+    whole: Function,
+    /// The cost of `whole`, if it has vectors.
+    whole_cost: Option<f32>,
+    /// It has only scalars and simplified addresses, as suits a gang of several lanes.
+    split: Function,
+    /// That of `split`, along `axes`.
+    estimate: Estimate,
+    axes: [u8; 3],
 }
 
-fn by_cost(mut whole: Function, setting: &Setting, options: &Options) -> (Function, Plan) {
-    let (needs, facts, native) = (Requirements::of(&whole), setting.facts, setting.native_lanes());
-    let mut split = whole.clone();
-    setting.step("expand copies", &mut split, prepare::expand_small_copies);
-    let mut whole_bias = WHOLE_BIAS;
-    if needs.vectors {
-        setting.split_vectors(&mut split);
-        if setting.step("transpose columns", &mut whole, prepare::transpose_columns) {
-            // Across lanes, each block would be transposed twice more: in and out.
-            whole_bias /= 3.0;
+impl Variants {
+    fn new(mut whole: Function, domain: Domain, has_vectors: bool, setting: &Setting) -> Variants {
+        let mut split = whole.clone();
+        setting.step("expand copies", &mut split, prepare::expand_small_copies);
+        let whole_cost = has_vectors.then(|| {
+            setting.split_vectors(&mut split);
+            let transposes =
+                setting.step("transpose columns", &mut whole, prepare::transpose_columns);
+            setting.clean_up(&mut whole);
+            // Across lanes, each matrix would be transposed twice more: in and out.
+            let bias = if transposes { WHOLE_BIAS / 3.0 } else { WHOLE_BIAS };
+            cost::whole_cost(&whole, setting) * bias
+        });
+        let rearranged = prepare::as_struct_of_arrays(&split, setting);
+        setting.simplify_addresses(&mut split);
+        let (axes, mut estimate) = choose_axes(&split, domain, setting);
+        if let Some(mut rearranged) = rearranged {
+            setting.simplify_addresses(&mut rearranged);
+            let other = Estimate::new(&rearranged, setting, [axes[0], axes[1]]);
+            if other.costs.in_gang < estimate.costs.in_gang {
+                (split, estimate) = (rearranged, other);
+            }
         }
-        setting.clean_up(&mut whole);
+        Variants { whole, whole_cost, split, estimate, axes }
     }
-    let rearranged = prepare::as_struct_of_arrays(&split, setting);
-    setting.simplify_addresses(&mut split);
 
-    let domain = choose_domain(&needs, setting);
-    let lengths = lengths_of(domain, setting);
-    let (axes, mut estimate) = choose_axes(&split, domain, lengths, setting);
-    if let Some(mut rearranged) = rearranged {
-        setting.simplify_addresses(&mut rearranged);
-        let other = Estimate::new(&rearranged, setting, [axes[0], axes[1]]);
-        if other.costs.in_gang < estimate.costs.in_gang {
-            (split, estimate) = (rearranged, other);
+    /// The gang that suits the code, in a domain of any size.
+    fn best_gang(&self, is_full: bool, has_lines: bool, setting: &Setting) -> Gang {
+        let Estimate { costs, metrics, .. } = self.estimate;
+        // Components that do not fit in registers cost a store and a load each time.
+        let crowding = metrics.pressure as f32 / setting.target.vector_registers() as f32;
+        let alone = self.whole_cost.map_or(costs.alone, |whole| whole / crowding.clamp(1.0, 1.6));
+        match (costs.in_gang < alone, is_full) {
+            (true, true) => sizing::wide_gang(&self.estimate, has_lines, setting),
+            (true, false) => Gang { lanes: setting.native_lanes(), rows: 1 },
+            (false, true) if self.whole_cost.is_some() => {
+                sizing::whole_gang(&self.whole, &metrics, setting.target)
+            }
+            (false, true) => sizing::scalar_gang(&metrics, setting.target),
+            (false, false) => Gang { lanes: 1, rows: 1 },
         }
     }
-    let [width, height] = [0, 1].map(|axis| lengths[usize::from(axes[axis])]);
-    let is_short_loop =
-        estimate.metrics.carried.is_some() && estimate.metrics.instructions <= SHORT_KERNEL;
+}
+
+/// Gives `plan` the gang that costs least.
+fn by_cost(
+    kernel: Function,
+    mut plan: Plan,
+    needs: &Requirements,
+    setting: &Setting,
+    options: &Options,
+) -> (Function, Plan) {
+    let variants = Variants::new(kernel, plan.domain, needs.vectors, setting);
+    let metrics = variants.estimate.metrics;
+    let is_short_loop = metrics.carried.is_some() && metrics.instructions <= SHORT_KERNEL;
     let is_full = options.effort == Effort::Full || is_short_loop;
-
-    let (plain, has_lines) = (Gang { lanes: native, rows: 1 }, height != Some(1));
-    let (gang, rows_in_line) = match options.gang {
-        _ if needs.sub_groups => (plain, true),
+    let is_grid = plan.domain == Domain::Grid;
+    let lengths = lengths_of(plan.domain, setting);
+    let [width, height, _] = variants.axes.map(|axis| lengths[usize::from(axis)]);
+    let has_lines = height != Some(1);
+    (plan.gang, plan.rows_in_line) = match options.gang {
+        _ if needs.sub_groups => (Gang { lanes: setting.native_lanes(), rows: 1 }, true),
         Some(gang) => (gang, !has_lines),
         None => {
-            let mut gang = match (
-                is_worth_lanes(
-                    &estimate,
-                    needs.vectors.then(|| cost::whole_cost(&whole, setting) * whole_bias),
-                    setting,
-                ),
-                is_full,
-            ) {
-                (true, true) => sizing::wide_gang(&estimate, has_lines, setting),
-                (true, false) => plain,
-                (false, true) if needs.vectors => {
-                    sizing::whole_gang(&whole, &estimate, setting.target)
-                }
-                (false, true) => sizing::scalar_gang(&estimate, setting.target),
-                (false, false) => Gang { lanes: 1, rows: 1 },
-            };
-            // A small range with long loops is better shared among threads than among rows.
-            let items =
-                lengths.iter().try_fold(1, |items: u64, &length| items.checked_mul(length?));
-            let is_scarce = |gang: Gang| {
-                items.is_some_and(|items| items < FEWEST_GANGS * u64::from(gang.items()))
-            };
-            while domain == Domain::Grid
-                && estimate.metrics.carried.is_some()
-                && gang.rows > 1
-                && is_scarce(gang)
-            {
-                gang.rows /= 2;
+            let mut gang = variants.best_gang(is_full, has_lines, setting);
+            if is_grid && metrics.carried.is_some() {
+                gang = sizing::shared_among_threads(gang, lengths);
             }
-            let room = [width, height].map(|length| length.unwrap_or(u64::MAX));
-            let private_bytes = split.slots.values().map(|slot| u64::from(slot.size)).sum();
-            let rows_in_registers = setting.target.vector_registers()
-                / estimate.metrics.carried.unwrap_or(0).saturating_add(2);
-            sizing::fitted(gang, room, private_bytes, rows_in_registers)
+            sizing::fitted(gang, [width, height], &variants.split, &metrics, setting.target)
         }
     };
-    let mut band = if rows_in_line { 1 } else { gang.rows.into() };
-    if let Some(step) =
-        estimate.metrics.column_step.filter(|_| domain == Domain::Grid && !rows_in_line)
-    {
-        band = band.max((CACHE_LINE / step).next_power_of_two());
+    if !plan.rows_in_line {
+        // Lanes that go down a column use up each cache line before they move on.
+        let filling = metrics.column_step.filter(|_| is_grid).map_or(1, |step| CACHE_LINE / step);
+        plan.band = filling.next_power_of_two().max(plan.gang.rows.into());
     }
     // Without narrower registers, a narrower gang of small integers would be scalar.
-    let may_narrow = setting.tuning.has_narrow_registers;
-    let is_constant = domain == Domain::Grid || facts.uniform_groups;
-    let plan = Plan {
-        domain,
-        has_barriers: needs.barriers,
-        gang,
-        edge_lanes: if may_narrow { gang.lanes.min(native) } else { gang.lanes },
-        axes,
-        rows_in_line,
-        band,
-        assumes_interior: is_full
-            && gang.items() > 1
-            && estimate.metrics.instructions <= sizing::INSTRUCTION_BUDGET,
-        index: index_type(setting),
-        lengths: [width, height].map(|length| length.filter(|_| is_constant)),
-    };
-
-    if gang.lanes == 1 {
-        // Scalar code does best with the source's own addresses.
-        return (whole, plan);
+    let narrow =
+        if setting.tuning.has_narrow_registers { setting.native_lanes() } else { u16::MAX };
+    plan.edge_lanes = plan.gang.lanes.min(narrow);
+    plan.axes = variants.axes;
+    plan.assumes_interior =
+        is_full && plan.gang.items() > 1 && metrics.instructions <= sizing::INSTRUCTION_BUDGET;
+    if is_grid || setting.facts.uniform_groups {
+        plan.lengths = [width, height];
     }
-    if is_full && !estimate.sequential.loops.is_empty() {
-        setting.step("unroll sequential", &mut split, |split| {
-            for &(header, factor) in &estimate.sequential.loops {
-                manylane_opt::unroll_counted(split, &setting.context(), header, factor);
-            }
-        });
-        setting.clean_up(&mut split);
-        setting.simplify_addresses(&mut split);
+    let Variants { whole, mut split, estimate, .. } = variants;
+    if is_full && plan.gang.lanes > 1 {
+        estimate.sequential.unroll(&mut split, setting);
     }
-    (split, plan)
+    (if plan.gang.lanes == 1 { whole } else { split }, plan)
 }
 
 fn choose_domain(needs: &Requirements, setting: &Setting) -> Domain {
@@ -229,12 +211,8 @@ fn lengths_of(domain: Domain, setting: &Setting) -> [Option<u64>; 3] {
 }
 
 /// Lanes lie along x, unless x is too short or the kernel's neighbours in memory lie along y.
-fn choose_axes(
-    kernel: &Function,
-    domain: Domain,
-    lengths: [Option<u64>; 3],
-    setting: &Setting,
-) -> ([u8; 3], Estimate) {
+fn choose_axes(kernel: &Function, domain: Domain, setting: &Setting) -> ([u8; 3], Estimate) {
+    let lengths = lengths_of(domain, setting);
     let straight = Estimate::new(kernel, setting, [0, 1]);
     let is_short = |axis: usize| lengths[axis].is_some_and(|l| l < setting.native_lanes().into());
     let is_awkward =
@@ -248,12 +226,4 @@ fn choose_axes(
         }
     }
     ([0, 1, 2], straight)
-}
-
-/// `whole` is the cost of the kernel with its own vectors, if it has any.
-fn is_worth_lanes(estimate: &Estimate, whole: Option<f32>, setting: &Setting) -> bool {
-    // Components that do not fit in registers cost a store and a load each time.
-    let crowding = estimate.metrics.pressure as f32 / setting.target.vector_registers() as f32;
-    let alone = whole.map_or(estimate.costs.alone, |whole| whole / crowding.clamp(1.0, 1.6));
-    estimate.costs.in_gang < alone
 }

@@ -6,7 +6,6 @@ use manylane_ir::{Op, Value};
 
 use super::probe::{AccessKind, BLOCK_BYTES, Probe, weight, working_type};
 use crate::CACHE_LINE;
-use crate::kernel::regions::is_cut;
 
 #[derive(Clone, Copy, Default)]
 pub struct Metrics {
@@ -35,17 +34,12 @@ pub struct Metrics {
 impl Metrics {
     pub fn of(probe: &Probe) -> Metrics {
         let Probe { function, order, .. } = probe;
+        let is_hot = |block| !order.is_cold(block);
+        let uses = use_counts(function);
         let mut metrics = Metrics {
-            pressure: most_live(
-                function,
-                &order.blocks,
-                &use_counts(function),
-                |value| registers(probe, value),
-                |block| !order.is_cold(block),
-            ),
+            pressure: most_live(function, &order.blocks, &uses, |it| registers(probe, it), is_hot),
             longest_chain: longest_chain(function, &order.blocks, |inst| probe.varies(inst).into()),
             carried: carried(probe),
-
             ..Metrics::default()
         };
         for &block in &probe.order.blocks {
@@ -54,9 +48,9 @@ impl Metrics {
             let weight = weight(&probe.order, block);
             if weight > 0.0 {
                 metrics.has_erratic_branch |= probe.branches_erratically(block);
-                probe
-                    .instructions(block)
-                    .for_each(|inst| metrics.note_access(probe, inst, weight > 1.0));
+                for inst in probe.instructions(block) {
+                    metrics.note_access(probe, inst, weight > 1.0);
+                }
             }
         }
         metrics
@@ -103,15 +97,15 @@ fn carried(probe: &Probe) -> Option<u32> {
         own.map(|&b| weight(&probe.order, b) as u64 * function[b].insts.len() as u64).sum::<u64>()
     };
     let has_cut = |data: &LoopData| {
-        data.blocks.iter().any(|&block| probe.instructions(block).any(|i| is_cut(&function[i].op)))
+        data.blocks
+            .iter()
+            .any(|&block| probe.instructions(block).any(|i| function[i].op.is_group_sync()))
     };
     let candidates = loops.all.keys().filter(|&id| !has_cut(&loops[id])).map(|id| (work(id), id));
     let candidates: Vec<(u64, Loop)> = candidates.collect();
     let &(most, _) = candidates.iter().max().filter(|&&(work, _)| work > 0)?;
     // Trips are guessed, so any loop near the top may be the hottest.
     let hot = candidates.into_iter().filter(|&(work, _)| 4 * work >= most);
-    hot.map(|(_, id)| {
-        function[loops[id].header].params.iter().map(|&param| registers(probe, param)).sum()
-    })
-    .max()
+    let params = |id: Loop| function[loops[id].header].params.iter();
+    hot.map(|(_, id)| params(id).map(|&param| registers(probe, param)).sum()).max()
 }

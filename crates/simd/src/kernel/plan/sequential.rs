@@ -3,9 +3,10 @@
 //! One round of such a loop is a gather. Several rounds together are a vector load for each lane
 //! and a transposition, so the loop is unrolled until regrouping can see that.
 
-use manylane_ir::{Block, EntitySet, Function, Op, Terminator, Value};
+use manylane_ir::{Block, EntitySet, Function, Terminator, Value};
 
 use crate::analysis::{Divergence, LoopSteps, Order};
+use crate::gang::Setting;
 
 /// The bytes that each lane should load at once.
 const PIECE_BYTES: i64 = 16;
@@ -21,6 +22,21 @@ pub struct SequentialLoops {
     pub accesses: EntitySet<Value>,
 }
 
+impl SequentialLoops {
+    pub fn unroll(&self, function: &mut Function, setting: &Setting) {
+        if self.loops.is_empty() {
+            return;
+        }
+        setting.step("unroll sequential", function, |it| {
+            for &(header, factor) in &self.loops {
+                manylane_opt::unroll_counted(it, &setting.context(), header, factor);
+            }
+        });
+        setting.clean_up(function);
+        setting.simplify_addresses(function);
+    }
+}
+
 /// The function must be in normal form.
 pub fn find(function: &Function, order: &Order, shapes: &Divergence) -> SequentialLoops {
     let mut sequential = SequentialLoops::default();
@@ -32,18 +48,17 @@ pub fn find(function: &Function, order: &Order, shapes: &Divergence) -> Sequenti
             continue;
         }
         let insts = || data.blocks.iter().flat_map(|&block| function[block].insts.iter().copied());
-        let iteration = LoopSteps::new(function, data);
-        let walking = |inst: Value| {
-            let (Op::Load(_) | Op::Store(_)) = function[inst].op else { return None };
-            let pointer = function[inst].args[0];
-            let step = shapes.shape(pointer).lanes;
+        let steps = LoopSteps::new(function, data);
+        let with_advance = |inst: Value| {
+            let advance =
+                steps.of_access(function, inst).filter(|it| matches!(it, 1 | 2 | 4 | 8))?;
+            let step = shapes.shape(function[inst].args[0]).lanes;
             let is_apart =
                 !step.is_uniform() && step.stride().is_none_or(|s| s.abs() >= PIECE_BYTES);
-            let advance =
-                iteration.advance(pointer).filter(|advance| matches!(advance, 1 | 2 | 4 | 8))?;
+
             is_apart.then_some((inst, advance))
         };
-        let found: Vec<_> = insts().filter_map(walking).collect();
+        let found: Vec<_> = insts().filter_map(with_advance).collect();
         let Some(least) = found.iter().map(|&(_, advance)| advance).min() else { continue };
         // Four bytes are still worth having: they make one gather of four.
         let factors = [PIECE_BYTES / least, 4 / least].into_iter().filter(|&factor| factor > 1);

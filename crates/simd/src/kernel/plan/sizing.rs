@@ -5,6 +5,7 @@ use manylane_ir::{Function, Value};
 use manylane_target::Target;
 
 use super::Estimate;
+use super::metrics::Metrics;
 use crate::gang::Setting;
 use crate::{CACHE_LINE, Gang};
 
@@ -28,6 +29,7 @@ const USUAL_ROWS: u32 = 4;
 pub fn wide_gang(estimate: &Estimate, has_lines: bool, setting: &Setting) -> Gang {
     let Setting { target, tuning, .. } = setting;
     let metrics = &estimate.metrics;
+    let per_lane_share = estimate.costs.per_lane_share();
     // Narrow data fills its registers; the 32-bit values beside it then take several.
     let mut registers = metrics.narrowest_bytes.map_or(1, |bytes| (4 / bytes).max(1));
     let shares_loads = metrics.rows_share_loads && has_lines && !metrics.has_erratic_branch;
@@ -36,7 +38,7 @@ pub fn wide_gang(estimate: &Estimate, has_lines: bool, setting: &Setting) -> Gan
         1 << (3 * target.vector_registers() / registers_each.max(1)).clamp(1, most).ilog2()
     };
     let mut rows = 1;
-    if !tuning.has_narrow_registers && estimate.costs.per_lane_share() > 0.5 {
+    if !tuning.has_narrow_registers && per_lane_share > 0.5 {
         // What is done lane by lane is written out for each of its many lanes.
         registers = 1;
     } else if metrics.has_butterfly {
@@ -62,10 +64,10 @@ pub fn wide_gang(estimate: &Estimate, has_lines: bool, setting: &Setting) -> Gan
     } else if metrics.instructions > 6 * metrics.accesses
         || !tuning.runs_in_order()
             && metrics.longest_chain >= tuning.look_ahead
-            && estimate.costs.per_lane_share() < 0.5
+            && per_lane_share < 0.5
     {
         rows = (chains(metrics.pressure + 1, USUAL_ROWS) / registers).max(1);
-    } else if estimate.costs.per_lane_share() < 0.5 && metrics.pressure < 8 {
+    } else if per_lane_share < 0.5 && metrics.pressure < 8 {
         registers = registers.max(2);
         // The rows of a stencil share most of their loads.
         rows = if has_lines && metrics.accesses > 5 { 2 } else { 1 };
@@ -78,8 +80,7 @@ pub fn wide_gang(estimate: &Estimate, has_lines: bool, setting: &Setting) -> Gan
 
 /// The gang for code that is not worth spreading across lanes. A loop that carries little still
 /// gains by rows.
-pub fn scalar_gang(estimate: &Estimate, target: &Target) -> Gang {
-    let metrics = &estimate.metrics;
+pub fn scalar_gang(metrics: &Metrics, target: &Target) -> Gang {
     let carries_little = |carried| (1..=2 * target.vector_bytes() / 4).contains(&carried);
     let is_plain = !metrics.has_erratic_branch && metrics.instructions < INSTRUCTION_BUDGET;
     let rows = if is_plain && metrics.carried.is_some_and(carries_little) { USUAL_ROWS } else { 1 };
@@ -90,8 +91,7 @@ pub fn scalar_gang(estimate: &Estimate, target: &Target) -> Gang {
 
 /// The gang for code that keeps its own vectors. They fill a register or two, so arithmetic on them
 /// is one chain, and only rows can hide its latency.
-pub fn whole_gang(whole: &Function, estimate: &Estimate, target: &Target) -> Gang {
-    let metrics = &estimate.metrics;
+pub fn whole_gang(whole: &Function, metrics: &Metrics, target: &Target) -> Gang {
     let registers = |inst: &Value| whole.ty(*inst).bytes(64).div_ceil(target.vector_bytes()).max(1);
     let blocks = reverse_postorder(whole).into_iter();
     let sizes: Vec<u32> =
@@ -99,7 +99,7 @@ pub fn whole_gang(whole: &Function, estimate: &Estimate, target: &Target) -> Gan
     let (total, longest) = (sizes.iter().sum::<u32>(), sizes.iter().copied().max().unwrap_or(0));
     // A branch on data matters little beside a long stretch without one.
     let is_straight = !metrics.has_erratic_branch || longest >= LONG_BLOCK;
-    let least = scalar_gang(estimate, target);
+    let least = scalar_gang(metrics, target);
     if !is_straight || metrics.instructions <= 6 * metrics.accesses {
         return least;
     }
@@ -112,24 +112,35 @@ pub fn whole_gang(whole: &Function, estimate: &Estimate, target: &Target) -> Gan
     Gang { lanes: 1, rows: least.rows.max(1 << fitting.clamp(1, most).ilog2()) }
 }
 
+/// Takes rows from a gang until the launch has several such gangs, for threads to share.
+pub fn shared_among_threads(mut gang: Gang, lengths: [Option<u64>; 3]) -> Gang {
+    const FEWEST_GANGS: u64 = 8;
+    let items = lengths.iter().try_fold(1, |items: u64, &length| items.checked_mul(length?));
+    while gang.rows > 1 && items.is_some_and(|it| it < FEWEST_GANGS * u64::from(gang.items())) {
+        gang.rows /= 2;
+    }
+    gang
+}
+
 /// Shrinks a gang to a domain of these lengths, and to the budget for private memory. Also says
 /// whether its rows must follow one another along the lanes' dimension.
 pub fn fitted(
     mut gang: Gang,
-    [width, height]: [u64; 2],
-    private_bytes: u64,
-    rows_in_registers: u32,
+    lengths: [Option<u64>; 2],
+    kernel: &Function,
+    metrics: &Metrics,
+    target: &Target,
 ) -> (Gang, bool) {
+    let [width, height] = lengths.map(|length| length.unwrap_or(u64::MAX));
     let wanted = gang.items();
     while u64::from(gang.lanes / 2) >= width || gang.lanes > 8 && wastes(gang.lanes.into(), width) {
         gang.lanes /= 2;
     }
     let in_line = height == 1 || height < gang.rows.into() && width >= gang.items().into();
-    // What a narrow domain takes from the lanes, the rows can make up for, while they fit.
-    gang.rows = gang.rows.max(
-        (wanted / u32::from(gang.lanes)).min(USUAL_ROWS).min(1 << rows_in_registers.max(1).ilog2())
-            as u16,
-    );
+    // If that cost lanes, more rows restore the gang's size, as far as registers can hold them.
+    let room = target.vector_registers() / metrics.carried.unwrap_or(0).saturating_add(2);
+    let restoring = (wanted / u32::from(gang.lanes)).min(USUAL_ROWS);
+    gang.rows = gang.rows.max(restoring.min(1 << room.max(1).ilog2()) as u16);
     let overflows = |gang: Gang| match in_line {
         true => wastes(gang.items(), width),
         false => wastes(gang.rows.into(), height),
@@ -137,6 +148,7 @@ pub fn fitted(
     while gang.rows > 1 && overflows(gang) {
         gang.rows /= 2;
     }
+    let private_bytes: u64 = kernel.slots.values().map(|slot| u64::from(slot.size)).sum();
     while gang.items() > 1 && private_bytes * u64::from(gang.items()) > PRIVATE_BUDGET {
         *(if gang.rows > 1 { &mut gang.rows } else { &mut gang.lanes }) /= 2;
     }

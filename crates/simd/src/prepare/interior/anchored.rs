@@ -16,55 +16,53 @@ pub struct Anchored {
     slack: [i64; 2],
 }
 
-/// For each sum or difference that has a small operand: the other operand's index, and the bounds
-/// of what is added to it.
-pub fn slacks(
+/// An instruction that adds something within `slack` to its operand with this index.
+#[derive(Clone, Copy)]
+pub struct Offset {
+    index: usize,
+    slack: [i64; 2],
+}
+
+/// The sums and differences that have a small operand.
+pub fn small_offsets(
     function: &Function,
     steering: &EntitySet<Value>,
     setting: &Setting,
-) -> FxHashMap<Value, (usize, [i64; 2])> {
+) -> FxHashMap<Value, Offset> {
     let ranges = manylane_analysis::Ranges::new(function, &setting.context());
-    let mut slacks = FxHashMap::default();
+    let mut offsets = FxHashMap::default();
     for &block in &ranges.cfg().order {
         for &value in function[block].insts.iter().filter(|&&value| steering.contains(value)) {
-            let small = |index: usize| {
-                let range = ranges.at(function, function[value].args[index], block);
+            let added_to = |index: usize| {
+                let range = ranges.at(function, function[value].args[1 - index], block);
                 (range.smin >= -MOST_SLACK && range.smax <= MOST_SLACK)
-                    .then_some([range.smin, range.smax])
+                    .then_some(Offset { index, slack: [range.smin, range.smax] })
             };
+            let negated = |it: Offset| Offset { slack: [-it.slack[1], -it.slack[0]], ..it };
+            let ty = function.ty(value);
             let found = match function[value].op {
-                _ if function.ty(value).is_vector() || function.ty(value).lane_bits(64) < 32 => {
-                    None
-                }
-                Op::Binary(BinaryOp::Add) => {
-                    small(1).map(|s| (0, s)).or_else(|| Some((1, small(0)?)))
-                }
-                Op::Binary(BinaryOp::Sub) => small(1).map(|[least, most]| (0, [-most, -least])),
+                _ if ty.is_vector() || ty.lane_bits(64) < 32 => None,
+                Op::Binary(BinaryOp::Add) => added_to(0).or_else(|| added_to(1)),
+                Op::Binary(BinaryOp::Sub) => added_to(0).map(negated),
                 _ => None,
             };
-            slacks.extend(found.map(|found| (value, found)));
+            offsets.extend(found.map(|found| (value, found)));
         }
     }
-    slacks
+    offsets
 }
 
 impl Interior<'_> {
     /// Notes what is loose, and returns a replacement for a test or clamp of something loose.
-    pub(super) fn simplify_anchored(
-        &mut self,
-        value: Value,
-        slack: Option<(usize, [i64; 2])>,
-    ) -> Option<Value> {
+    pub fn simplify_anchored(&mut self, value: Value, offset: Option<Offset>) -> Option<Value> {
         use BinaryOp::{Smax, Smin, Umax, Umin};
         use Comparison::{Sle, Slt, Ule, Ult};
         let inst = self.b.function[value].clone();
-        if let Some((index, [least, most])) = slack {
+        if let Some(Offset { index, slack: [least, most] }) = offset {
             let moves = |early: Early| early.is_wide_ranging && !early.shape.is_uniform();
             let anchor = inst.args[index];
-            let own = self
-                .early(anchor)
-                .filter(|&early| moves(early))
-                .map(|_| Anchored { anchor, slack: [0; 2] });
+            let own =
+                self.early(anchor).is_some_and(moves).then_some(Anchored { anchor, slack: [0; 2] });
             let Anchored { anchor, slack } = own.or(self.anchored.get(&anchor).copied())?;
             self.anchored
                 .insert(value, Anchored { anchor, slack: [slack[0] + least, slack[1] + most] });

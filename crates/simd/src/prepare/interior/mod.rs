@@ -16,7 +16,7 @@ use manylane_ir::{
 };
 use rustc_hash::FxHashMap;
 
-use self::anchored::{Anchored, slacks};
+use self::anchored::{Anchored, small_offsets};
 use crate::analysis::{Rules, Shape, View};
 use crate::edit::{address_count, copy_expression, split_block};
 use crate::gang::Setting;
@@ -48,7 +48,7 @@ pub fn assume_interior(
 ) -> Vec<Remark> {
     let (steering, provenance) = (steering_values(function), Provenance::new(function));
     let rules = setting.rules(gang, View::Gang, &provenance);
-    let slacks = slacks(function, &steering, setting);
+    let offsets = small_offsets(function, &steering, setting);
     let mut before_effects = true;
     let early_loads: Vec<Value> = (function[Function::ENTRY].insts.iter().copied())
         .filter(|&inst| {
@@ -83,7 +83,7 @@ pub fn assume_interior(
         let simpler = match early {
             Some(early) if early.is_wide_ranging => interior.simplify(value, early),
             Some(_) => None,
-            None => interior.simplify_anchored(value, slacks.get(&value).copied()),
+            None => interior.simplify_anchored(value, offsets.get(&value).copied()),
         };
         if let Some(simpler) = simpler {
             remarks.push(Remark { span, kind: RemarkKind::Interior });
@@ -150,16 +150,11 @@ struct Interior<'a> {
 
 impl Interior<'_> {
     fn early(&self, value: Value) -> Option<Early> {
-        self.b.function[value]
-            .op
-            .is_floating()
-            .then(|| Early {
-                shape: self.rules.given(self.b.function, value),
-                depth: 0,
-                is_wide_ranging: false,
-                is_assumed: false,
-            })
-            .or(self.early[value])
+        if !self.b.function[value].op.is_floating() {
+            return self.early[value];
+        }
+        let shape = self.rules.given(self.b.function, value);
+        Some(Early { shape, depth: 0, is_wide_ranging: false, is_assumed: false })
     }
 
     fn shape(&self, value: Value) -> Shape {

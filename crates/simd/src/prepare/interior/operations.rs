@@ -6,7 +6,7 @@ use super::{Early, Interior, all};
 
 impl Interior<'_> {
     /// Returns a value of the check that replaces an early instruction.
-    pub(super) fn simplify(&mut self, value: Value, early: Early) -> Option<Value> {
+    pub fn simplify(&mut self, value: Value, early: Early) -> Option<Value> {
         let inst = self.b.function[value].clone();
         let first = *inst.args.first().filter(|_| !early.shape.is_uniform())?;
         if self.b.ty(first).is_vector() || inst.ty.is_vector() {
@@ -54,14 +54,9 @@ impl Interior<'_> {
     }
 
     /// Assumes that an ordering is the same for all values between these ends.
-    pub(super) fn settle(
-        &mut self,
-        comparison: Comparison,
-        x_ends: [Value; 2],
-        y_ends: [Value; 2],
-    ) -> Value {
-        let always = self.b.compare(comparison, x_ends[1], y_ends[0]);
-        let ever = self.b.compare(comparison, x_ends[0], y_ends[1]);
+    pub fn settle(&mut self, comparison: Comparison, x: [Value; 2], y: [Value; 2]) -> Value {
+        let always = self.b.compare(comparison, x[1], y[0]);
+        let ever = self.b.compare(comparison, x[0], y[1]);
         let always = all(&mut self.b, always);
         self.assume(Comparison::Eq, always, ever);
         always
@@ -108,7 +103,7 @@ impl Interior<'_> {
             let stride = self.shape(x).lanes.stride()?;
             let divides =
                 matches!(op, Sdiv | Udiv | Lshr | Ashr) && period > 0 && stride % period == 0;
-            return divides.then(|| self.exact_quotient(op, [x, y], stride / period, signed));
+            return divides.then(|| self.exact_quotient(op, x, y, stride / period));
         }
         let ([least, most], y) = (self.ends(x, signed)?, self.copy(y));
         let [low, high] = [least, most].map(|end| self.b.binary(op, end, y));
@@ -139,14 +134,8 @@ impl Interior<'_> {
     }
 
     /// A quotient whose divisor divides the stride of `x`, which is assumed not to be negative.
-    fn exact_quotient(
-        &mut self,
-        op: BinaryOp,
-        [x, y]: [Value; 2],
-        step: i64,
-        signed: bool,
-    ) -> Value {
-        let [least, _] = self.ends_or_same(x, signed);
+    fn exact_quotient(&mut self, op: BinaryOp, x: Value, y: Value, step: i64) -> Value {
+        let [least, _] = self.ends_or_same(x, matches!(op, BinaryOp::Sdiv | BinaryOp::Ashr));
         let zero = self.b.int(self.b.ty(x), 0);
         self.assume(Comparison::Sle, zero, least);
         let first = self.lane(x, 0);

@@ -24,14 +24,22 @@ fn detect() -> Target {
     features.set(Features::AVX, has!("avx"));
     features.set(Features::F16C, has!("f16c"));
     features.set(Features::FMA, has!("fma"));
-    features.set(Features::AVX2, has!("avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "movbe"));
+    features.set(Features::AVX2, has!("avx2" "bmi1" "bmi2" "lzcnt" "movbe"));
     features.set(Features::AVX512, has!("avx512f" "avx512cd" "avx512bw" "avx512dq" "avx512vl"));
     features.set(
         Features::AVX512_ICELAKE,
         has!("avx512vbmi" "avx512vbmi2" "avx512vnni" "avx512vpopcntdq" "avx512bitalg" "gfni"),
     );
+    let features = usable(features);
     let model = zen_generation(features).map(|generation| format!("znver{generation}"));
     Target { model, ..Target::new(Arch::X86, OS, features) }
+}
+
+/// Drops each feature that needs one which is missing. A system or a hypervisor may turn off one,
+/// such as AVX, and leave the processor reporting those that build on it.
+#[cfg(target_arch = "x86_64")]
+fn usable(reported: Features) -> Features {
+    reported.iter().filter(|feature| reported.contains(feature.with_implied())).collect()
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -56,4 +64,18 @@ fn detect() -> Target {
     features.set(Features::ARM_FP16, is_aarch64_feature_detected!("fp16"));
     features.set(Features::ARM_DOT_PROD, is_aarch64_feature_detected!("dotprod"));
     Target::new(Arch::Arm, OS, features)
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_feature_turns_on_one_that_is_off() {
+        let all = Features::AVX512_ICELAKE.with_implied();
+        assert_eq!(usable(all), all);
+        assert_eq!(usable(all - Features::AVX), Features::SSE41);
+        assert_eq!(usable(all - Features::FMA), Features::F16C.with_implied());
+        assert_eq!(usable(all - Features::AVX512), Features::AVX2.with_implied());
+    }
 }

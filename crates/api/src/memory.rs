@@ -66,8 +66,6 @@ impl Context {
     }
 
     fn read<T: Pod>(&self, region: Region, into: &mut [T]) -> Result<()> {
-        // A launch that failed must not pass for one that left the memory as it was.
-        self.finish()?;
         self.queue().read(region, cast_slice_mut(into))
     }
 

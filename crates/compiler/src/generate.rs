@@ -7,9 +7,12 @@ use manylane_simd::{Effort, PartSizes};
 use manylane_target::{Features, Os, Target};
 
 use crate::passes::beyond_limit;
-use crate::thread::map_in_parallel;
+use crate::thread::{map_in_parallel, require_room};
 use crate::trace::{self, Passes};
 use crate::{Error, Format, KernelOptions, Result};
+
+/// A generous estimate of the memory that LLVM takes.
+const LLVM_BYTES_AN_INSTRUCTION: usize = 8 << 10;
 
 /// Makes one output, or for [`Format::Objects`] perhaps several.
 pub(crate) fn generate_all(
@@ -62,13 +65,13 @@ pub(crate) fn generate(
             trace::show(&subject, word, &String::from_utf8_lossy(&generate(&module, emit)?.bytes));
         }
     }
-    let output = trace::timed(&subject, "generate", || {
+    let size: usize = module.functions.values().map(opt::size).sum();
+    require_room(size * LLVM_BYTES_AN_INSTRUCTION)?;
+    trace::timed(&subject, "generate", || {
         let code = generate(&module, emit)?;
         match crate::qurt::with_larger_stacks(module, code.frame_bytes) {
             Some(module) => Ok(generate(&module, emit)?.bytes),
             None => Ok(code.bytes),
         }
-    });
-    crate::thread::watch_exit();
-    output
+    })
 }

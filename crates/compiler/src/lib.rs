@@ -10,9 +10,12 @@
 //! `verify` checks the IR after each pass, as debug builds do.
 
 mod dialect;
+mod exit;
 mod float_mode;
 mod foreign;
+pub mod fork;
 mod generate;
+pub mod headroom;
 mod hexagon;
 mod nvptx;
 mod passes;
@@ -28,6 +31,7 @@ pub use manylane_opt::ThreadPlan;
 pub use manylane_simd::{Effort, Gang, PartSizes, Remark};
 
 pub use self::dialect::dialect;
+pub use self::exit::is_exiting;
 pub use self::float_mode::StandardFloatMode;
 pub use self::foreign::{compile_foreign, is_foreign};
 pub use self::nvptx::Threads;
@@ -51,6 +55,9 @@ pub enum Error {
     /// The process is exiting, or can start no thread.
     #[error("the compiler cannot run: {0}")]
     Unavailable(String),
+    /// The process is too near its limit on memory.
+    #[error("the process has too little memory left to compile")]
+    OutOfMemory,
     /// A fault of ours.
     #[error("internal compiler error: {0}")]
     Internal(String),

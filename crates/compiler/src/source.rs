@@ -9,8 +9,13 @@ use manylane_clc::{Includes, Options, Output};
 use manylane_ir::Module;
 use manylane_target::Target;
 
+use crate::thread::require_room;
 use crate::trace::timed;
 use crate::{Error, Result, dialect, on_compiler_thread};
+
+/// Generous estimates of the memory that a step takes for each byte of its input.
+const PREPROCESSOR_BYTES_A_BYTE: usize = 32;
+const FRONT_END_BYTES_A_BYTE: usize = 192;
 
 /// What the front end made of a source.
 #[derive(Clone, Debug)]
@@ -34,10 +39,12 @@ pub fn build(
     let options = Options::parse(options).map_err(|error| Error::Options(error.to_string()))?;
     on_compiler_thread(|| {
         let dialect = dialect(target);
+        require_room(source.len() * PREPROCESSOR_BYTES_A_BYTE)?;
         let preprocessed = timed("source", "preprocess", || {
             manylane_clc::preprocess(source, &options, &dialect, &Headers(headers))
         });
         let text = preprocessed.to_string();
+        require_room(text.len() * FRONT_END_BYTES_A_BYTE)?;
         let compiled = timed("source", "compile", || {
             manylane_clc::compile(preprocessed, &options, &dialect, output)
         });
@@ -56,6 +63,7 @@ pub fn build_spirv(
 ) -> Result<Module> {
     let options = Options::parse(options).map_err(|error| Error::Options(error.to_string()))?;
     let module = on_compiler_thread(|| {
+        require_room(il.len() * FRONT_END_BYTES_A_BYTE)?;
         let translate = |binary| {
             manylane_spirv::translate(&binary, specializations, &options, &dialect(target))
         };

@@ -1,41 +1,50 @@
 //! Keeps the compiler apart from the process that it lives in.
 //!
-//! It runs on threads of its own, with a large stack, and behind a gate. `fork` takes the gate so
-//! that no child inherits a lock that is held, and `exit` takes it so that LLVM's statics are not
-//! destroyed while in use.
-#![allow(unsafe_code)]
+//! It runs on threads of its own, with a large stack. `fork` and `exit` wait for them, and they give
+//! up before memory runs out.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Mutex, Once, PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::{Mutex, PoisonError};
 use std::thread::Builder;
 
-use rustix::process::{Resource, getrlimit};
-
-use crate::{Error, Result, StandardFloatMode};
+use crate::{Error, Result, StandardFloatMode, exit, fork, headroom};
 
 /// Only the pages that are touched cost anything.
 const STACK_BYTES: usize = 256 << 20;
 
-/// Enough for functions of bounded size, and all that is taken where addresses are rationed.
+/// Enough for functions of bounded size, and all that is taken where addresses are scarce.
 const SMALL_STACK_BYTES: usize = 32 << 20;
 
-static GATE: RwLock<()> = RwLock::new(());
-static IS_EXITING: AtomicBool = AtomicBool::new(false);
+/// Addresses are scarce when fewer than this are left.
+const PLENTY_OF_BYTES: u64 = 2 << 30;
+
+/// What any one step may allocate for a small kernel.
+const STEP_BYTES: u64 = 16 << 20;
 
 thread_local! {
     static IS_COMPILER: Cell<bool> = const { Cell::new(false) };
-    static HELD_FOR_FORK: RefCell<Option<RwLockWriteGuard<'static, ()>>> = const { RefCell::new(None) };
+    /// See [`headroom::spare`].
+    static SPARE_AT_START: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+pub(crate) fn is_compiler_thread() -> bool {
+    IS_COMPILER.get()
 }
 
 /// Runs `work` on a compiler thread and waits for it. A panic becomes an error.
 pub fn on_compiler_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    if IS_COMPILER.get() {
+    if is_compiler_thread() {
         return contain(work);
     }
+    let _fork = fork::delay();
+    let _exit = exit::delay();
     std::thread::scope(|scope| {
-        let thread = builder().spawn_scoped(scope, || behind_gate(work)).map_err(no_thread)?;
+        let run = || {
+            fork::share_delay();
+            as_compiler(|| may_go_on().and_then(|()| contain(work)))
+        };
+        let thread = builder()?.spawn_scoped(scope, run).map_err(no_thread)?;
         thread.join().expect("panics are contained")
     })
 }
@@ -46,20 +55,22 @@ pub(crate) fn map_in_parallel<T: Send, R: Send>(
     threads: usize,
     work: impl Fn(T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let helpers = threads.min(items.len()).saturating_sub(1);
+    let helpers =
+        if are_addresses_scarce() { 0 } else { threads.min(items.len()).saturating_sub(1) };
     let left = Mutex::new(items.into_iter().enumerate());
     let next = || left.lock().unwrap_or_else(PoisonError::into_inner).next();
     let take_turns = || -> Vec<_> {
         std::iter::from_fn(next).map(|(index, item)| (index, contain(|| work(item)))).collect()
     };
     let mut results = std::thread::scope(|scope| {
-        // This thread holds the gate for its helpers, and does the work of any that cannot start.
-        let start = |_| {
-            builder()
-                .stack_size(SMALL_STACK_BYTES)
-                .spawn_scoped(scope, || as_compiler(take_turns))
-                .ok()
+        // This thread delays `fork` and `exit` for its helpers, and does the work of any that cannot
+        // start.
+        let help = || {
+            fork::share_delay();
+            as_compiler(take_turns)
         };
+        let start =
+            |_| builder().ok()?.stack_size(SMALL_STACK_BYTES).spawn_scoped(scope, help).ok();
         let helpers: Vec<_> = (0..helpers).map_while(start).collect();
         let mut results = take_turns();
         results.extend(helpers.into_iter().flat_map(|it| it.join().expect("panics are contained")));
@@ -69,45 +80,66 @@ pub(crate) fn map_in_parallel<T: Send, R: Send>(
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-/// Fails once the process is exiting, which then waits for one step at most.
+/// Fails once the process is exiting, which then waits for one step at most. Also fails unless there
+/// is room for a step that allocates as much as all before it.
 pub(crate) fn may_go_on() -> Result<()> {
-    match IS_EXITING.load(Ordering::Relaxed) {
-        true => Err(Error::Unavailable("the process is exiting".to_owned())),
-        false => Ok(()),
+    if exit::is_exiting() {
+        return Err(Error::Unavailable("the process is exiting".to_owned()));
     }
+    let Some(at_start) = SPARE_AT_START.get() else { return Ok(()) };
+    require_room(headroom::spare().map_or(0, |spare| at_start.saturating_sub(spare) as usize))
 }
 
-/// Starts `work` on a compiler thread. It is dropped unrun if the process is exiting.
+/// Fails unless there is room for a step that may allocate so many bytes more than a small one.
+pub(crate) fn require_room(bytes: usize) -> Result<()> {
+    let is_enough = SPARE_AT_START.get().is_none() || headroom::allows(STEP_BYTES + bytes as u64);
+    if is_enough { Ok(()) } else { Err(Error::OutOfMemory) }
+}
+
+/// Starts `work` on a compiler thread, unless the process is exiting or is short of memory.
 pub fn spawn_compiler_thread(work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
-    builder().spawn(|| behind_gate(work)).map(drop).map_err(no_thread)
+    // The application goes on allocating meanwhile.
+    if !headroom::allows(16 * STEP_BYTES) {
+        return Err(Error::OutOfMemory);
+    }
+    let run = || {
+        let _fork = fork::delay();
+        let _exit = exit::delay();
+        as_compiler(|| may_go_on().and_then(|()| contain(work)))
+    };
+    builder()?.spawn(run).map(drop).map_err(no_thread)
 }
 
-fn builder() -> Builder {
-    static WATCH_FORKS: Once = Once::new();
-    WATCH_FORKS.call_once(|| {
-        // SAFETY: the handlers are functions of a library that is never unloaded.
-        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) };
-        watch_exit();
-    });
-    let is_rationed =
-        [Resource::As, Resource::Data].iter().any(|&it| getrlimit(it).current.is_some());
-    let stack_bytes = if is_rationed { SMALL_STACK_BYTES } else { STACK_BYTES };
-    Builder::new().name("manylane-build".to_owned()).stack_size(stack_bytes)
+fn are_addresses_scarce() -> bool {
+    !headroom::allows(PLENTY_OF_BYTES)
+}
+
+fn builder() -> Result<Builder> {
+    let builder = Builder::new().name("manylane-build".to_owned());
+    if !are_addresses_scarce() {
+        return Ok(builder.stack_size(STACK_BYTES));
+    }
+    // The GNU allocator reserves 64 MiB for each thread. Where it cannot, it maps a page for each
+    // allocation, and the room is gone many times faster than any estimate says.
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code)]
+    // SAFETY: the setting may change at any time, and only makes threads share a heap.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+    // A stack that a finished thread has left is used again, so the spawn tells whether there is one.
+    let has_room = headroom::allows(STEP_BYTES);
+    if has_room { Ok(builder.stack_size(SMALL_STACK_BYTES)) } else { Err(Error::OutOfMemory) }
 }
 
 fn no_thread(error: std::io::Error) -> Error {
     Error::Unavailable(format!("no thread could be started: {error}"))
 }
 
-fn behind_gate<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let _open = GATE.read().unwrap_or_else(PoisonError::into_inner);
-    may_go_on()?;
-    as_compiler(|| contain(work))
-}
-
 fn as_compiler<T>(work: impl FnOnce() -> T) -> T {
     let _mode = StandardFloatMode::enter();
     IS_COMPILER.set(true);
+    SPARE_AT_START.set(headroom::spare());
     work()
 }
 
@@ -117,38 +149,6 @@ fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
         Err(Error::Internal(text.to_owned()))
     })
-}
-
-fn close_gate() -> RwLockWriteGuard<'static, ()> {
-    GATE.write().unwrap_or_else(PoisonError::into_inner)
-}
-
-extern "C" fn before_fork() {
-    if !IS_COMPILER.get() {
-        _ = HELD_FOR_FORK.try_with(|held| held.replace(Some(close_gate())));
-    }
-}
-
-extern "C" fn after_fork() {
-    _ = HELD_FOR_FORK.try_with(RefCell::take);
-}
-
-/// Makes `exit` wait for the compiler before it destroys the statics that now exist. It goes from
-/// the latest to the earliest, and LLVM makes some on first use, so this is repeated after those.
-pub(crate) fn watch_exit() {
-    const MOST_TIMES: u32 = 16;
-    extern "C" fn at_exit() {
-        IS_EXITING.store(true, Ordering::Relaxed);
-        if !IS_COMPILER.get() {
-            drop(close_gate());
-        }
-    }
-    static TIMES: AtomicU32 = AtomicU32::new(0);
-    if TIMES.load(Ordering::Relaxed) < MOST_TIMES {
-        TIMES.fetch_add(1, Ordering::Relaxed);
-        // SAFETY: as for the fork handlers.
-        unsafe { libc::atexit(at_exit) };
-    }
 }
 
 #[cfg(test)]

@@ -20,7 +20,12 @@ pub fn create_with_properties(
     host: In<u8>,
 ) -> Result<Address> {
     let origin = Origin::new(context, properties, flags, host.address())?;
-    Ok(Memory::create(Body::Buffer(origin.allocate(size, host)?), origin))
+    Ok(wrap(origin.allocate(size, host)?, origin))
+}
+
+fn wrap(buffer: runtime::Buffer, origin: Origin) -> Address {
+    let buffer = if origin.flags.has(CL_MEM_READ_ONLY) { buffer.read_only() } else { buffer };
+    Memory::create(Body::Buffer(buffer), origin)
 }
 
 pub fn create_part(
@@ -38,5 +43,5 @@ pub fn create_part(
     );
     let cl_buffer_region { origin: offset, size } = region.cast().require("the region")?;
     let origin = Origin::within(&parent, flags, offset)?;
-    Ok(Memory::create(Body::Buffer(whole.sub_buffer(offset, size)?), origin))
+    Ok(wrap(whole.sub_buffer(offset, size)?, origin))
 }

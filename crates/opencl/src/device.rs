@@ -51,7 +51,10 @@ fn extension_version(name: &str) -> cl_version {
 fn of_kind(kind: DeviceKind) -> &'static [Ref<Device>] {
     static DEVICES: [OnceLock<Vec<Ref<Device>>>; 3] = [const { OnceLock::new() }; 3];
     let wrap = |inner: &runtime::Device| Ref::new(Device { inner: inner.clone() });
-    DEVICES[kind as usize].get_or_init(|| runtime::Device::of_kind(kind).iter().map(wrap).collect())
+    runtime::sync::once(&DEVICES[kind as usize], || {
+        runtime::Device::of_kind(kind).iter().map(wrap).collect()
+    })
+    .as_slice()
 }
 
 /// The devices of these types, of which there may be none. The default device is the CPU.

@@ -77,9 +77,12 @@ pub fn signal(event: Ref<Event>, status: cl_int) -> Result<()> {
     })
 }
 
-/// Reports a failure as the calls that wait must.
+/// The event's own failure has one code, whatever its cause. An earlier command's keeps its own.
 fn check_complete(event: &runtime::Event) -> Result<()> {
-    event.wait().map_err(|error| Error { kind: ErrorKind::DependencyFailed, ..error })
+    event.wait().map_err(|error| match event.error() {
+        Some(_) => Error { kind: ErrorKind::DependencyFailed, ..error },
+        None => error,
+    })
 }
 
 pub fn wait(count: cl_uint, events: In<Handle>) -> Result<()> {

@@ -17,9 +17,9 @@ pub struct Queue {
 impl Kind for Queue {
     const INVALID: ErrorKind = ErrorKind::InvalidQueue;
 
-    /// Releasing flushes. The application may exit next, so the work is not left to a thread.
+    /// Events may keep the queue alive, so it is flushed here.
     fn released(&self) {
-        self.inner.run_ready();
+        self.inner.flush();
     }
 }
 

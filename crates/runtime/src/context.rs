@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::device::{DeviceInfo, DeviceKind, Driver};
 use crate::memory::WeakBuffer;
-use crate::sync::{DropHooks, lock};
+use crate::sync::{DropHooks, Locked, lock, once};
 use crate::{Error, Result, ensure};
 
 /// A processor that runs kernels.
@@ -20,7 +20,7 @@ impl Device {
     /// The devices of one kind. Looking for one kind wakes no other kind's driver.
     pub fn of_kind(kind: DeviceKind) -> &'static [Device] {
         static FOUND: [OnceLock<Vec<Device>>; 3] = [const { OnceLock::new() }; 3];
-        FOUND[kind as usize].get_or_init(|| discover(kind).into_iter().map(Device).collect())
+        once(&FOUND[kind as usize], || discover(kind).into_iter().map(Device).collect()).as_slice()
     }
 
     /// Every device, the CPU first.
@@ -146,7 +146,7 @@ impl Context {
         Ok(())
     }
 
-    pub(crate) fn shared(&self) -> std::sync::MutexGuard<'_, BTreeMap<usize, WeakBuffer>> {
+    pub(crate) fn shared(&self) -> Locked<'_, BTreeMap<usize, WeakBuffer>> {
         lock(&self.0.shared)
     }
 }

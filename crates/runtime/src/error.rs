@@ -14,6 +14,15 @@ impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
         Error { kind, message: message.into() }
     }
+
+    /// For machine code that a launch needs. A build reports more, with codes of its own.
+    pub(crate) fn of_compiler(error: manylane_compiler::Error) -> Error {
+        let kind = match error {
+            manylane_compiler::Error::OutOfMemory => ErrorKind::OutOfHostMemory,
+            _ => ErrorKind::OutOfResources,
+        };
+        Error::new(kind, error.to_string())
+    }
 }
 
 /// What went wrong. Each discriminant is OpenCL's code for it.

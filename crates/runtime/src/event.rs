@@ -1,12 +1,14 @@
 //! The progress of commands.
 
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
 use strum::FromRepr;
 
-use crate::queue::Scheduler;
-use crate::sync::{contain, lock};
+use crate::queue::{Failure, Scheduler};
+use crate::sync::{Locked, contain, lock};
 use crate::{Context, Error, Result, ensure, process};
 
 /// How far a command has come.
@@ -27,10 +29,11 @@ pub struct Event(Arc<Inner>);
 struct Inner {
     stage: AtomicU8,
     error: OnceLock<Box<Error>>,
+    /// A failure of this command or an earlier one, which its queue had not reported at its end.
+    unreported: OnceLock<Arc<Failure>>,
     /// When each stage began, if the queue keeps times.
     times: Option<[AtomicU64; 4]>,
     watchers: Mutex<Watchers>,
-    finished: Condvar,
     /// `None` for a user event.
     queue: Option<Weak<Scheduler>>,
     context: Context,
@@ -38,7 +41,7 @@ struct Inner {
 
 #[derive(Default)]
 struct Watchers {
-    sleepers: usize,
+    sleepers: Vec<Thread>,
     callbacks: Vec<(Stage, Callback)>,
 }
 
@@ -84,9 +87,9 @@ impl Event {
         Event(Arc::new(Inner {
             stage: AtomicU8::new(stage as u8),
             error: OnceLock::new(),
+            unreported: OnceLock::new(),
             times: timed.then(|| [process::now(); 4].map(AtomicU64::new)),
             watchers: Mutex::default(),
-            finished: Condvar::new(),
             queue,
             context: context.clone(),
         }))
@@ -126,25 +129,41 @@ impl Event {
     }
 
     /// Waits for the command, doing its work and the work before it on this thread if no other
-    /// has begun.
+    /// has begun. Fails if the command has failed, or an earlier one of its queue that no call has
+    /// reported yet.
     pub fn wait(&self) -> Result<()> {
+        let unreported = self.wait_for_queue();
+        self.error().map_or(unreported, |error| Err(error.clone()))
+    }
+
+    /// Like [`Event::wait`], but fails only with what the queue has not reported yet.
+    pub(crate) fn wait_for_queue(&self) -> Result<()> {
         if !self.is_finished() {
             if let Some(queue) = self.scheduler() {
                 queue.work_toward(self);
             }
-            self.sleep();
+            self.sleep(None);
         }
-        self.error().map_or(Ok(()), |error| Err(error.clone()))
+        self.0.unreported.get().map_or(Ok(()), |failure| failure.report())
     }
 
-    fn sleep(&self) {
+    /// Sleeps until another thread has finished the command, or for `limit` at most.
+    pub(crate) fn sleep(&self, limit: Option<Duration>) {
         if self.is_finished() {
             return;
         }
-        let mut watchers = lock(&self.0.watchers);
-        watchers.sleepers += 1;
-        let woken = self.0.finished.wait_while(watchers, |_| !self.is_finished());
-        woken.unwrap_or_else(PoisonError::into_inner).sleepers -= 1;
+        let start = Instant::now();
+        let this = thread::current();
+        lock(&self.0.watchers).sleepers.push(this.clone());
+        while !self.is_finished() {
+            match limit.map(|limit| limit.checked_sub(start.elapsed())) {
+                None => thread::park(),
+                Some(Some(left)) => thread::park_timeout(left),
+                Some(None) => {
+                    return lock(&self.0.watchers).sleepers.retain(|other| other.id() != this.id());
+                }
+            }
+        }
     }
 
     /// Has the command begun as soon as it can, though no thread waits for it.
@@ -167,12 +186,20 @@ impl Event {
         self.hasten();
     }
 
-    fn scheduler(&self) -> Option<Arc<Scheduler>> {
+    pub(crate) fn scheduler(&self) -> Option<Arc<Scheduler>> {
         self.0.queue.as_ref()?.upgrade()
     }
 
     pub(crate) fn is_of(&self, queue: &Scheduler) -> bool {
         self.0.queue.as_ref().is_some_and(|own| std::ptr::eq(own.as_ptr(), queue))
+    }
+
+    pub(crate) fn shares_queue(&self, other: &Event) -> bool {
+        self.0
+            .queue
+            .as_ref()
+            .zip(other.0.queue.as_ref())
+            .is_some_and(|(ours, theirs)| ours.ptr_eq(theirs))
     }
 
     /// Notes when a stage began, if times are kept.
@@ -186,29 +213,21 @@ impl Event {
         self.enter(lock(&self.0.watchers), stage, Ok(()))
     }
 
-    pub(crate) fn finish(&self, outcome: Result<()>) -> Due {
-        self.enter(lock(&self.0.watchers), Stage::Finished, outcome)
+    pub(crate) fn finish(&self, outcome: Result<()>, unreported: Option<Arc<Failure>>) -> Due {
+        let watchers = lock(&self.0.watchers);
+        if let Some(failure) = unreported {
+            self.0.unreported.get_or_init(|| failure);
+        }
+        self.enter(watchers, Stage::Finished, outcome)
     }
 
-    /// Fails the command in the child of a `fork`, where the thread that ran it does not exist.
-    /// That thread may hold the lock, so nobody is told.
-    pub(crate) fn abandon(&self, error: Error) {
-        self.0.error.get_or_init(|| Box::new(error));
-        self.0.stage.store(Stage::Finished as u8, Ordering::Release);
-    }
-
-    fn enter(
-        &self,
-        mut watchers: std::sync::MutexGuard<Watchers>,
-        stage: Stage,
-        outcome: Result<()>,
-    ) -> Due {
+    fn enter(&self, mut watchers: Locked<Watchers>, stage: Stage, outcome: Result<()>) -> Due {
         if let Err(error) = outcome {
             self.0.error.get_or_init(|| Box::new(error));
         }
         self.0.stage.store(stage as u8, Ordering::Release);
-        if stage == Stage::Finished && watchers.sleepers > 0 {
-            self.0.finished.notify_all();
+        if stage == Stage::Finished {
+            watchers.sleepers.drain(..).for_each(|sleeper| sleeper.unpark());
         }
         watchers.callbacks.sort_by_key(|&(awaited, _)| awaited);
         let due = watchers.callbacks.partition_point(|&(awaited, _)| awaited <= stage);

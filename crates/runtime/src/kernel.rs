@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use manylane_ir::{
-    AddressSpace, EntitySet, FuncId, ImageAccess, KernelParam, Module, Op, ParamKind,
-};
+use manylane_ir::{ImageAccess, KernelParam, Module, ParamKind};
 use smallvec::SmallVec;
 
 use crate::device::{DeviceKernel, Executable, KernelLimits};
+use crate::usage::Usage;
 use crate::{Buffer, Context, Device, Error, ErrorKind, Image, Result, Sampler, bail, ensure};
 
 /// An argument of a kernel.
@@ -80,10 +79,8 @@ pub(crate) struct Placed {
     pub code: Arc<dyn DeviceKernel>,
     pub limits: KernelLimits,
     pub address_bits: u32,
-    pub prints: bool,
+    pub usage: Usage,
     interface: manylane_ir::Kernel,
-    local_variables: u64,
-    private_variables: u64,
     /// Launches of up to this many work-items are believed to be quick.
     quick_items: AtomicU64,
     _executable: Arc<dyn Executable>,
@@ -92,6 +89,7 @@ pub(crate) struct Placed {
 impl Placed {
     /// `None` if the module has no such kernel.
     pub fn find(
+        device: &Device,
         module: &Module,
         executable: &Arc<dyn Executable>,
         name: &str,
@@ -99,43 +97,29 @@ impl Placed {
         let found = module.kernels().find(|(_, function, _)| function.name == name);
         let Some((id, _, interface)) = found else { return Ok(None) };
         let code = executable.kernel(id)?;
-        let mut placed = Placed {
-            limits: code.limits(),
+        let usage = Usage::of(module, id);
+        let mut limits = code.limits();
+        if let Some(memory) = device.driver().group_memory().filter(|_| usage.has_barriers) {
+            // An eighth is left for padding and for the values that live across barriers. A power of
+            // two is a whole number of gangs.
+            let room = (memory - memory / 8).saturating_sub(device.info().local_memory);
+            let fitting = (room / usage.private_bytes.max(1)).max(1);
+            limits.max_group_size =
+                u64::min(limits.max_group_size.into(), 1 << fitting.ilog2()) as u32;
+        }
+        if let Some(required) = interface.required_group_size {
+            let items = required.into_iter().fold(1, u32::saturating_mul);
+            limits.max_group_size = limits.max_group_size.min(items);
+        }
+        Ok(Some(Placed {
             code,
+            limits,
             address_bits: module.address_bits,
-            prints: false,
+            usage,
             interface: interface.clone(),
-            local_variables: 0,
-            private_variables: 0,
             quick_items: AtomicU64::new(0),
             _executable: executable.clone(),
-        };
-        placed.survey(module, id);
-        Ok(Some(placed))
-    }
-
-    /// Notes what the kernel and the functions that it calls use.
-    fn survey(&mut self, module: &Module, kernel: FuncId) {
-        let (mut functions, mut globals) = (EntitySet::new(), EntitySet::new());
-        let mut pending = vec![kernel];
-        while let Some(id) = pending.pop() {
-            let function = &module.functions[id];
-            self.private_variables +=
-                function.slots.values().map(|slot| slot.size as u64).sum::<u64>();
-            for inst in function.values.values() {
-                match inst.op {
-                    Op::Print => self.prints = true,
-                    Op::Call(callee) if functions.insert(callee) => pending.push(callee),
-                    Op::GlobalAddress(global) if globals.insert(global) => {
-                        let data = &module.globals[global];
-                        if data.space == AddressSpace::Local {
-                            self.local_variables += data.size;
-                        }
-                    }
-                    _ => {}
-                }
-            }
-        }
+        }))
     }
 
     pub fn interface(&self) -> &manylane_ir::Kernel {
@@ -143,7 +127,7 @@ impl Placed {
     }
 
     pub fn local_memory(&self, args: &[Arg]) -> u64 {
-        args.iter().fold(self.local_variables, |total, arg| match *arg {
+        args.iter().fold(self.usage.local_bytes, |total, arg| match *arg {
             Arg::Local(size) => total.saturating_add(size as u64),
             _ => total,
         })
@@ -223,8 +207,11 @@ impl Kernel {
 
     pub fn resources(&self, device: &Device) -> Result<KernelResources> {
         let placed = self.placed(self.context().index_of(device)?)?;
-        let (local_memory, private_memory) = (placed.local_variables, placed.private_variables);
-        Ok(KernelResources { limits: placed.limits, local_memory, private_memory })
+        Ok(KernelResources {
+            limits: placed.limits,
+            local_memory: placed.usage.local_bytes,
+            private_memory: placed.usage.private_bytes,
+        })
     }
 
     /// Checks that `given` arguments are one for each parameter.

@@ -17,6 +17,7 @@ pub mod process;
 mod program;
 mod queue;
 pub mod sync;
+mod usage;
 
 pub use command::{Command, NdRange, PRINT_BUFFER_SIZE, Region};
 pub use context::{Context, Device, ErrorListener};

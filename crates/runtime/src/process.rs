@@ -1,23 +1,26 @@
 //! Living in another program's process.
 #![allow(unsafe_code)]
 
-use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::io::Write;
+use std::thread::{Builder, Thread};
 
-static GENERATION: AtomicU32 = AtomicU32::new(0);
+pub use manylane_compiler::fork::generation;
+use manylane_compiler::{fork, headroom};
 
-/// A number that changes in the child of each `fork`. Threads that were started under another
-/// number do not exist in this process.
-pub fn generation() -> u32 {
-    extern "C" fn in_child() {
-        GENERATION.fetch_add(1, Ordering::Relaxed);
+use crate::{Error, ErrorKind, Result, ensure};
+
+/// Our threads run kernels and the application's callbacks, as a main thread would.
+const STACK_BYTES: usize = 16 << 20;
+
+/// Starts a thread that nobody joins.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Thread> {
+    ensure!(headroom::allows(STACK_BYTES as u64), OutOfHostMemory, "there is no room for a thread");
+    match Builder::new().name(name.to_owned()).stack_size(STACK_BYTES).spawn(work) {
+        Ok(handle) => Ok(handle.thread().clone()),
+        Err(error) => {
+            Err(Error::new(ErrorKind::OutOfResources, format!("cannot start a thread: {error}")))
+        }
     }
-    static WATCH: Once = Once::new();
-    WATCH.call_once(|| {
-        // SAFETY: the handler only touches an atomic, and the library is never unloaded.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-    });
-    GENERATION.load(Ordering::Relaxed)
 }
 
 /// Nanoseconds by the monotonic clock, which all profiling uses.
@@ -41,7 +44,10 @@ pub(crate) fn print(text: &[u8]) {
 }
 
 /// Reports on standard error what no call can return. A closed stream is no reason to panic.
-pub(crate) fn warn(error: &crate::Error) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "manylane: {error}");
+pub(crate) fn warn(error: &Error) {
+    // `exit` fails the commands that are still to be compiled, and nobody is waiting for those.
+    if !manylane_compiler::is_exiting() {
+        let _fork = fork::delay();
+        _ = writeln!(std::io::stderr(), "manylane: {error}");
+    }
 }

@@ -1,15 +1,46 @@
-//! Locks and callbacks that outlast a panic.
+//! Locks that outlast a panic and a `fork`, and callbacks.
 
+use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use manylane_compiler::StandardFloatMode;
+use manylane_compiler::{StandardFloatMode, fork};
 
 use crate::{Error, ErrorKind, Result};
 
+/// A lock that is held. No other thread forks meanwhile.
+pub struct Locked<'a, T> {
+    // Fields are dropped in order.
+    guard: MutexGuard<'a, T>,
+    _fork: fork::Delay,
+}
+
 /// Ignores poison: one failed command must not fail every later call.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+pub fn lock<T>(mutex: &Mutex<T>) -> Locked<'_, T> {
+    let _fork = fork::delay();
+    Locked { guard: mutex.lock().unwrap_or_else(PoisonError::into_inner), _fork }
+}
+
+impl<T> Deref for Locked<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.guard
+    }
+}
+
+impl<T> DerefMut for Locked<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.guard
+    }
+}
+
+/// Like [`OnceLock::get_or_init`], but the child of a `fork` never finds the value half made.
+pub fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
+    cell.get().unwrap_or_else(|| {
+        let _fork = fork::delay();
+        cell.get_or_init(make)
+    })
 }
 
 /// Keeps `action` apart from the application: a panic becomes an error, and the thread's
@@ -35,6 +66,7 @@ impl DropHooks {
 
 impl Drop for DropHooks {
     fn drop(&mut self) {
-        lock(&self.0).drain(..).rev().for_each(|hook| hook());
+        let hooks = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        hooks.drain(..).rev().for_each(|hook| hook());
     }
 }

@@ -47,9 +47,7 @@ impl Order {
         if blocking == CL_FALSE {
             return self.enqueue(queue, kind, command);
         }
-        let event = queue.inner.run(command, &self.after)?;
-        event.wait()?;
-        self.give(queue, kind, event)
+        self.give(queue, kind, queue.inner.run(command, &self.after)?)
     }
 
     fn give(&self, queue: &Ref<Queue>, kind: cl_command_type, event: runtime::Event) -> Result<()> {

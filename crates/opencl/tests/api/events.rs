@@ -3,14 +3,6 @@ use std::time::Duration;
 
 use crate::harness::*;
 
-fn gate(rig: &Rig) -> cl_event {
-    create!(clCreateUserEvent(rig.context)).unwrap()
-}
-
-fn wait(event: cl_event) -> cl_int {
-    cl!(clWaitForEvents(1, &raw const event))
-}
-
 #[test]
 fn an_in_order_queue_holds_commands_behind_a_waiting_one() {
     let rig = Rig::new();

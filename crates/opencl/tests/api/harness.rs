@@ -41,6 +41,13 @@ impl Rig {
         Rig { device, context, queue }
     }
 
+    /// Another queue of the same context.
+    pub fn second(&self, properties: cl_command_queue_properties) -> Rig {
+        ok!(clRetainContext(self.context));
+        let queue = create!(clCreateCommandQueue(self.context, self.device, properties)).unwrap();
+        Rig { queue, ..*self }
+    }
+
     pub fn buffer(&self, values: &[u32]) -> cl_mem {
         let data = values.as_ptr().cast_mut().cast();
         create!(clCreateBuffer(self.context, CL_MEM_COPY_HOST_PTR, size_of_val(values), data))
@@ -48,11 +55,27 @@ impl Rig {
     }
 
     pub fn read(&self, buffer: cl_mem) -> Vec<u32> {
+        self.try_read(buffer).unwrap()
+    }
+
+    pub fn try_read(&self, buffer: cl_mem) -> Result<Vec<u32>, cl_int> {
         let size = query!(usize, clGetMemObjectInfo(buffer, CL_MEM_SIZE))[0];
         let mut values = vec![0; size / 4];
         let data = values.as_mut_ptr().cast();
-        ok!(clEnqueueReadBuffer(self.queue, buffer, CL_TRUE, 0, size, data, 0, null(), null_mut()));
-        values
+        match cl!(clEnqueueReadBuffer(
+            self.queue,
+            buffer,
+            CL_TRUE,
+            0,
+            size,
+            data,
+            0,
+            null(),
+            null_mut()
+        )) {
+            CL_SUCCESS => Ok(values),
+            code => Err(code),
+        }
     }
 
     /// Enqueues a fill of the first word.
@@ -136,6 +159,14 @@ pub fn kernel_of(program: cl_program) -> cl_kernel {
 
 pub fn set<T>(kernel: cl_kernel, index: u32, value: &T) -> cl_int {
     cl!(clSetKernelArg(kernel, index, size_of::<T>(), std::ptr::from_ref(value).cast()))
+}
+
+pub fn gate(rig: &Rig) -> cl_event {
+    create!(clCreateUserEvent(rig.context)).unwrap()
+}
+
+pub fn wait(event: cl_event) -> cl_int {
+    cl!(clWaitForEvents(1, &raw const event))
 }
 
 pub fn status(event: cl_event) -> cl_int {

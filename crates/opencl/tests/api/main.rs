@@ -44,4 +44,5 @@ mod images;
 mod memory;
 mod process;
 mod programs;
+mod queues;
 mod survival;

@@ -1,4 +1,5 @@
 use crate::harness::*;
+use crate::process::alone_with;
 
 fn binary(program: cl_program) -> Vec<u8> {
     let mut bytes =
@@ -160,4 +161,27 @@ fn wrong_arguments_and_ranges_get_the_specified_codes() {
     assert_eq!(rig.read(buffer), [3, 3, 9, 9]);
     assert_eq!(text(query!(u8, clGetKernelArgInfo(clone, 1, CL_KERNEL_ARG_TYPE_NAME))), "uint3");
     assert_eq!(query!(u64, clGetKernelArgInfo(clone, 0, CL_KERNEL_ARG_TYPE_QUALIFIER)), [0]);
+}
+
+#[test]
+fn a_program_made_from_its_binary_finds_its_code_in_the_cache() {
+    let cache = tempfile::tempdir().unwrap();
+    let variables =
+        [("XDG_CACHE_HOME", cache.path().to_str().unwrap()), ("MANYLANE_TRACE", "time")];
+    let [_, trace] = alone_with(&variables, || {
+        let rig = Rig::new();
+        let program = rig.program(
+            "#define OUT p[get_global_id(0)]
+            constant int unused = 0, table[] = {4, 9}; // A comment.
+            static float root(float x) { return pow(x, 0.5f); }
+            kernel void k(global uint *p) {    OUT = root(table[OUT]) + 0.5f; }",
+        );
+        assert_eq!(build(program, ""), CL_SUCCESS);
+        let again = load(&rig, &binary(program)).unwrap();
+        assert_eq!(build(again, ""), CL_SUCCESS);
+        for program in [program, again] {
+            assert_eq!(rig.results(kernel_of(program), 1), [2]);
+        }
+    });
+    assert_eq!(trace.matches("generate").count(), 1, "{trace}");
 }

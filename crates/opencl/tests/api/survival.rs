@@ -2,11 +2,11 @@
 
 #[cfg(target_arch = "x86_64")]
 use std::arch::asm;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::harness::*;
-use crate::process::{alone, alone_with, end_if_hung, heap_in_use};
+use crate::process::{alone, alone_with, end_if_hung, heap_in_use, in_child, limit_addresses};
 
 const IOTA: &str = "kernel void k(global uint *p) { p[get_global_id(0)] = get_global_id(0); }";
 
@@ -21,20 +21,11 @@ fn the_child_of_a_fork_uses_old_and_new_objects() {
         let kernel = rig.kernel(IOTA);
         for _ in 0..5 {
             check_iota(&rig, kernel);
-            // SAFETY: the child only uses the driver, and ends without unwinding.
-            let (child, mut status) = (unsafe { libc::fork() }, -1);
-            if child == 0 {
-                end_if_hung();
-                let passed = std::panic::catch_unwind(|| {
-                    check_iota(&rig, kernel);
-                    let fresh = Rig::new();
-                    check_iota(&fresh, fresh.kernel(&IOTA.replace("= get", "= 0 + get")));
-                });
-                std::process::exit(passed.is_err().into());
-            }
-            // SAFETY: `status` is valid for writing.
-            unsafe { libc::waitpid(child, &raw mut status, 0) };
-            assert_eq!(status, 0);
+            in_child(|| {
+                check_iota(&rig, kernel);
+                let fresh = Rig::new();
+                check_iota(&fresh, fresh.kernel(&IOTA.replace("= get", "= 0 + get")));
+            });
         }
     });
 }
@@ -191,14 +182,9 @@ fn the_hosts_floating_point_mode_is_neither_used_nor_changed() {
 
 #[test]
 fn a_process_with_few_addresses_to_spare_builds_and_runs() {
-    // The C library would reserve addresses for each thread.
-    alone_with(&[("MALLOC_ARENA_MAX", "1"), ("MANYLANE_THREADS", "2")], || {
+    alone_with(&[("MANYLANE_THREADS", "2")], || {
         let rig = Rig::new();
-        let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
-        let pages: u64 = pages.split(' ').next().unwrap().parse().unwrap();
-        let limit = libc::rlimit { rlim_cur: pages * 4096 + (200 << 20), rlim_max: u64::MAX };
-        // SAFETY: it only reads `limit`.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &raw const limit) }, 0);
+        limit_addresses(200 << 20);
         let too_large = create!(clCreateBuffer(rig.context, 0, 300 << 20, null_mut()));
         let filled = too_large.map(|buffer| {
             let event = rig.fill(buffer, 1, &[]);
@@ -207,5 +193,109 @@ fn a_process_with_few_addresses_to_spare_builds_and_runs() {
         assert_ne!(filled, Ok(CL_SUCCESS));
         let rig = Rig::new();
         check_iota(&rig, rig.kernel(IOTA));
+    });
+}
+
+#[test]
+fn lack_of_memory_is_an_error_code() {
+    fn run(source: &str) -> Result<u32, cl_int> {
+        let succeed = |code| if code == CL_SUCCESS { Ok(()) } else { Err(code) };
+        let rig = Rig::new();
+        let program = rig.program(source);
+        succeed(build(program, ""))?;
+        let kernel = kernel_of(program);
+        let buffer = create!(clCreateBuffer(rig.context, 0, 1 << 20, null_mut()))?;
+        set(kernel, 0, &buffer);
+        succeed(rig.launch(kernel, 1 << 18, None))?;
+        Ok(rig.try_read(buffer)?[7])
+    }
+    alone_with(&[("MANYLANE_CACHE_MB", "0"), ("MALLOC_ARENA_MAX", "1")], || {
+        let steps = "if (x > p[i]) p[i] = x; x += i & 8;\n".repeat(100);
+        let long = format!(
+            "kernel void k(global uint *p) {{ uint i = get_global_id(0), x = i; {steps} }}"
+        );
+        for megabytes in (4..160).step_by(12) {
+            in_child(|| {
+                let limit = limit_addresses(megabytes << 20);
+                let memory =
+                    query!(u64, clGetDeviceInfo(Rig::new().device, CL_DEVICE_GLOBAL_MEM_SIZE));
+                assert!(memory[0] <= limit);
+                for outcome in [IOTA, &long].map(run) {
+                    assert!(
+                        matches!(outcome, Ok(7) | Err(CL_OUT_OF_HOST_MEMORY | CL_OUT_OF_RESOURCES)),
+                        "{outcome:?}"
+                    );
+                }
+                let rig = Rig::new();
+                while create!(clCreateBuffer(rig.context, 0, 4000, null_mut())).is_ok() {}
+            });
+        }
+    });
+}
+
+#[test]
+fn the_child_of_a_fork_finds_no_object_locked() {
+    alone(|| {
+        let rig = Rig::new();
+        let kernel = rig.kernel(IOTA);
+        let buffer = rig.buffer(&[0; 4]);
+        let [kernel, buffer] = [kernel as usize, buffer as usize];
+        let use_everything = || {
+            assert_eq!(set(kernel as cl_kernel, 0, &buffer), CL_SUCCESS);
+            assert_eq!(rig.launch(kernel as cl_kernel, 4, None), CL_SUCCESS);
+            assert_eq!(rig.read(buffer as cl_mem), [0, 1, 2, 3]);
+            let shared = cl!(clSVMAlloc(rig.context, 0, 64, 0));
+            cl!(clSVMFree(rig.context, shared));
+        };
+        use_everything();
+        let is_done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| {
+                    while !is_done.load(Relaxed) {
+                        use_everything();
+                    }
+                });
+            }
+            let forks =
+                std::panic::catch_unwind(|| (0..200).for_each(|_| in_child(use_everything)));
+            is_done.store(true, Relaxed);
+            assert!(forks.is_ok());
+        });
+    });
+}
+
+#[test]
+fn the_child_of_a_fork_runs_what_waits_for_another_queue() {
+    alone(|| {
+        let first = Rig::new();
+        let second = first.second(0);
+        let kernel = first.kernel("kernel void k(global volatile uint *p) { while (*p == 0); }");
+        set(kernel, 0, &first.buffer(&[0]));
+        assert_eq!(first.launch(kernel, 1, None), CL_SUCCESS);
+        let buffer = first.buffer(&[0]);
+        let behind_the_kernel = first.fill(buffer, 1, &[]);
+        let last = second.fill(buffer, 2, &[behind_the_kernel]);
+        std::thread::sleep(Duration::from_millis(200));
+        in_child(|| assert_eq!((wait(last), second.read(buffer)), (CL_SUCCESS, vec![2])));
+    });
+}
+
+/// LLVM makes statics as it goes. `exit` would destroy those that a compiler thread registered before
+/// it had waited for that thread.
+#[test]
+fn exit_during_the_first_compilation_does_not_crash() {
+    alone_with(&[("MANYLANE_CACHE_MB", "0")], || {
+        for milliseconds in (0..150).step_by(5) {
+            in_child(|| {
+                let rig = Rig::new();
+                let kernel = rig
+                    .kernel("kernel void k(global float *p) { p[get_global_id(0)] = sin(p[0]); }");
+                set(kernel, 0, &rig.buffer(&[0; 64]));
+                assert_eq!(rig.launch(kernel, 64, None), CL_SUCCESS);
+                drop(rig);
+                std::thread::sleep(Duration::from_millis(milliseconds));
+            });
+        }
     });
 }

@@ -16,6 +16,9 @@ use crate::{Arg, Buffer, Context, Device, Kernel, Result, ensure};
 /// A launch that takes no longer than this is not worth handing to another thread.
 const QUICK: Duration = Duration::from_micros(100);
 
+/// A launch that could run more instructions than this may be long, however short the last one was.
+const QUICK_INSTRUCTIONS: u64 = 1 << 24;
+
 /// The work-items of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NdRange {
@@ -74,7 +77,8 @@ impl NdRange {
         let interface = placed.interface();
         let required = interface.required_group_size.map(|size| size.map(u64::from));
         let Some(local_size) = self.local_size.or(required) else {
-            let local_size = placed.code.choose_local_size(global_size.map(|size| size.max(1)));
+            let wished = placed.code.choose_local_size(global_size.map(|size| size.max(1)));
+            let local_size = shrink(wished, placed.limits.max_group_size.into());
             return Ok(Grid { dimensions, offset, global_size, local_size, free_local_size: true });
         };
         let name = kernel.name();
@@ -104,6 +108,15 @@ impl NdRange {
         );
         Ok(Grid { dimensions, offset, global_size, local_size, free_local_size: false })
     }
+}
+
+/// Divides each size, the later ones most, so that their product is at most `room`.
+fn shrink(local_size: [u64; 3], mut room: u64) -> [u64; 3] {
+    local_size.map(|size| {
+        let kept = (1..=size.min(room)).rfind(|&part| size.is_multiple_of(part)).unwrap_or(1);
+        room /= kept;
+        kept
+    })
 }
 
 fn pad(sizes: &[usize], missing: u64) -> [u64; 3] {
@@ -169,24 +182,51 @@ impl KernelLaunch {
         Ok(())
     }
 
-    /// Judges by the last launch. One that uses shared memory may be waiting for the host, so the
-    /// host's thread never runs it unasked.
-    pub fn is_quick(&self) -> bool {
-        self.kernel.placed(self.device).is_ok_and(|placed| self.items() <= placed.quick_items())
-            && !self.args.iter().filter_map(Arg::memory).any(Buffer::is_shared)
+    fn placed(&self) -> &Placed {
+        self.kernel.placed(self.device).expect("the launch has been checked")
+    }
+
+    /// Whether a stream is sure to take the launch and return soon.
+    pub fn is_quick(&self, asynchronous: bool) -> bool {
+        let placed = self.placed();
+        if asynchronous {
+            // What a kernel prints is fetched at once.
+            return !placed.usage.prints;
+        }
+        // Any argument or any byte of memory could make a loop long.
+        !placed.usage.has_loops
+            && self.items() <= placed.quick_items()
+            && self.items().saturating_mul(placed.usage.instructions) <= QUICK_INSTRUCTIONS
+    }
+
+    /// Whether the kernel could be waiting for the host or for another queue.
+    pub fn may_wait(&self) -> bool {
+        let usage = &self.placed().usage;
+        usage.has_loops && usage.can_poll
+    }
+
+    /// The buffers that the kernel can be expected to write.
+    pub fn written(&self) -> impl Iterator<Item = &Buffer> {
+        let pairs = self.args.iter().zip(&self.placed().interface().params);
+        pairs.filter_map(|(arg, param)| {
+            arg.memory().filter(|_| !param.is_const && usage(arg, param.kind) != Use::Read)
+        })
     }
 
     /// # Safety
     /// `self` is kept until the stream has done the work.
     pub unsafe fn submit(&self, site: Site) -> Result<()> {
         let began = Instant::now();
-        let placed = self.kernel.placed(self.device)?;
+        let placed = self.placed();
         let params = placed.interface().params.iter();
         let resolve = |(arg, param): (_, &manylane_ir::KernelParam)| resolve(site, arg, param.kind);
         let arguments: SmallVec<[_; 8]> =
             self.args.iter().zip(params).map(resolve).collect::<Result<_>>()?;
-        let printer =
-            placed.prints.then(|| PrintBuffer::new(self.kernel.context(), site)).transpose()?;
+        let printer = placed
+            .usage
+            .prints
+            .then(|| PrintBuffer::new(self.kernel.context(), site))
+            .transpose()?;
         let print_buffer = printer.as_ref().map_or(0, PrintBuffer::address);
         let launch = Launch { grid: self.grid, arguments: &arguments, print_buffer };
         let code = self.confined.as_ref().unwrap_or(&placed.code);
@@ -201,14 +241,21 @@ impl KernelLaunch {
     }
 }
 
+/// What a kernel may do with an argument's memory.
+fn usage(arg: &Arg, kind: ParamKind) -> Use {
+    match (kind, arg) {
+        (
+            ParamKind::Buffer(AddressSpace::Constant) | ParamKind::Image(_, ImageAccess::ReadOnly),
+            _,
+        ) => Use::Read,
+        (_, Arg::Pointer(buffer, _)) if buffer.is_read_only() => Use::Read,
+        _ => Use::Update,
+    }
+}
+
 /// Brings an argument's memory to the device.
 fn resolve<'a>(site: Site, arg: &'a Arg, kind: ParamKind) -> Result<Argument<'a>> {
-    let usage = match kind {
-        ParamKind::Buffer(AddressSpace::Constant) | ParamKind::Image(_, ImageAccess::ReadOnly) => {
-            Use::Read
-        }
-        _ => Use::Update,
-    };
+    let usage = usage(arg, kind);
     let reach = |buffer: &Buffer| {
         let start = buffer.acquire(site, Side::Device, 0..buffer.size(), usage)?.address();
         Ok(Reach { start, end: start + buffer.size() as u64, escapes: buffer.is_shared() })

@@ -13,7 +13,7 @@ pub use self::region::Region;
 use self::region::join_rows;
 use crate::device::{Fill, Transfer};
 use crate::memory::{Side, Site, Use};
-use crate::{Arg, Buffer, Context, Device, Kernel, Result, ensure};
+use crate::{Arg, Buffer, Context, Device, Event, Kernel, Result, ensure};
 
 /// A copy or fill of this many bytes takes about as long as waking a thread.
 const QUICK_BYTES: usize = 256 << 10;
@@ -153,9 +153,41 @@ impl Command {
                 from.size() <= QUICK_BYTES || asynchronous && from.buffer().is_some()
             }
             Work::Fill { to, .. } => asynchronous || to.size() <= QUICK_BYTES,
-            Work::Launch(run) => asynchronous || run.is_quick(),
+            Work::Launch(run) => run.is_quick(asynchronous),
             Work::Map(..) | Work::Unmap(..) | Work::Migrate(..) => device.uses_host_memory(),
             Work::Call(..) => false,
+        }
+    }
+
+    /// Whether the work might not end until the application does something.
+    pub(crate) fn may_wait(&self) -> bool {
+        match &self.0 {
+            Work::Launch(launch) => launch.may_wait(),
+            Work::Call(..) => true,
+            _ => false,
+        }
+    }
+
+    /// Tells each buffer that the work writes that `event` will do so.
+    pub(crate) fn announce_writes(&self, event: &Event) {
+        let whole = |buffer: &Buffer| buffer.expect_write(0..buffer.size(), event);
+        match &self.0 {
+            Work::Nothing | Work::Map(..) | Work::Unmap(_, Use::Read) | Work::Migrate(..) => {}
+            Work::Copy { to, .. } | Work::Fill { to, .. } | Work::Unmap(to, _) => {
+                to.buffer().inspect(|buffer| buffer.expect_write(to.span(), event));
+            }
+            Work::Launch(launch) => launch.written().for_each(whole),
+            Work::Call(buffers, _) => buffers.iter().for_each(whole),
+        }
+    }
+
+    /// For a copy or a mapping, the commands that are still to write the bytes that it reads.
+    pub(crate) fn pending_writers(&self) -> Vec<Event> {
+        match &self.0 {
+            Work::Copy { from, .. } | Work::Map(from, Use::Read | Use::Update) => {
+                from.buffer().map(|buffer| buffer.pending_writers(from.span())).unwrap_or_default()
+            }
+            _ => Vec::new(),
         }
     }
 

@@ -94,6 +94,10 @@ impl Region {
         self.buffer.as_ref()
     }
 
+    pub(super) fn span(&self) -> Range<usize> {
+        self.span.clone()
+    }
+
     /// Brings the bytes to one side, and says where they are there.
     pub(super) fn acquire(&self, site: Site, side: Side, usage: Use) -> Result<Strided> {
         let has_gaps = self.size() < self.span.len();

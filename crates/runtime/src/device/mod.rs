@@ -36,6 +36,12 @@ pub unsafe trait Driver: Send + Sync {
         None
     }
 
+    /// The bytes that the private and local variables of a work-group may take together, if the
+    /// device keeps them all in memory across a barrier.
+    fn group_memory(&self) -> Option<u64> {
+        None
+    }
+
     /// Takes a linked program and gives its variables their first values. Machine code can wait
     /// for the first launch.
     fn load(&self, module: Arc<Module>, optimize: bool) -> Result<Arc<dyn Executable>>;

@@ -27,14 +27,35 @@ impl HostBytes {
         let used = (stagger + size).next_multiple_of(align);
         // SAFETY: `calloc` takes any size.
         let block = unsafe { libc::calloc(used + align, 1) } as usize;
-        ensure!(block != 0, OutOfHostMemory, "the host has no room for {size} bytes");
         let aligned = block.next_multiple_of(align);
+        let bytes = HostBytes { block, start: aligned + stagger };
+        ensure!(
+            block != 0 && leaves_room(used),
+            OutOfHostMemory,
+            "the host has no room for {size} bytes"
+        );
         if huge {
             // SAFETY: the pages lie within the block, and the advice leaves their contents alone.
             unsafe { libc::madvise(aligned as *mut _, used, libc::MADV_HUGEPAGE) };
         }
-        Ok(HostBytes { block, start: aligned + stagger })
+        Ok(bytes)
     }
+}
+
+/// Whether the process can go on after allocating so many bytes. That takes system calls to find
+/// out, so it is asked once for each megabyte.
+fn leaves_room(bytes: usize) -> bool {
+    static UNASKED: AtomicUsize = AtomicUsize::new(0);
+    // The objects that describe a buffer take room too.
+    let bytes = bytes + 1024;
+    if UNASKED.fetch_add(bytes, Ordering::Relaxed) + bytes < 1 << 20 {
+        return true;
+    }
+    let has_room = manylane_compiler::headroom::allows(0);
+    if has_room {
+        UNASKED.store(0, Ordering::Relaxed);
+    }
+    has_room
 }
 
 /// Kernels walk several buffers in step. Were they aligned alike, their elements would share cache

@@ -3,6 +3,7 @@
 mod host;
 mod residency;
 mod storage;
+mod writers;
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -15,7 +16,7 @@ use self::storage::Storage;
 pub(crate) use self::storage::{Side, Site};
 use crate::device::{Place, Sharing, Transfer};
 use crate::sync::DropHooks;
-use crate::{Context, Result, ensure};
+use crate::{Context, Event, Result, ensure};
 
 /// Memory that kernels read and write. A clone is another name for the same bytes.
 #[derive(Clone)]
@@ -31,6 +32,7 @@ struct View {
     hooks: DropHooks,
     storage: Arc<Storage>,
     range: Range<usize>,
+    is_read_only: bool,
     _parent: Option<Buffer>,
 }
 
@@ -103,8 +105,28 @@ impl Buffer {
     }
 
     fn whole(storage: Storage) -> Buffer {
-        let (range, hooks) = (0..storage.size(), DropHooks::default());
-        Buffer(Arc::new(View { hooks, storage: Arc::new(storage), range, _parent: None }))
+        Buffer(Arc::new(View {
+            hooks: DropHooks::default(),
+            range: 0..storage.size(),
+            storage: Arc::new(storage),
+            is_read_only: false,
+            _parent: None,
+        }))
+    }
+
+    /// The same bytes, for kernels that only read them. Each device then keeps its copy.
+    pub fn read_only(&self) -> Buffer {
+        Buffer(Arc::new(View { is_read_only: true, ..self.child(self.0.range.clone()) }))
+    }
+
+    fn child(&self, range: Range<usize>) -> View {
+        View {
+            hooks: DropHooks::default(),
+            storage: self.0.storage.clone(),
+            range,
+            is_read_only: self.0.is_read_only,
+            _parent: Some(self.clone()),
+        }
     }
 
     /// A part of this buffer, which starts at a multiple of [`BLOCK_ALIGN`].
@@ -122,8 +144,7 @@ impl Buffer {
     pub(crate) fn view(&self, offset: usize, size: usize) -> Result<Buffer> {
         ensure!(size > 0, InvalidBufferSize, "a buffer cannot be empty");
         let range = self.locate(self.check_range(offset, size)?);
-        let (hooks, storage) = (DropHooks::default(), self.0.storage.clone());
-        Ok(Buffer(Arc::new(View { hooks, storage, range, _parent: Some(self.clone()) })))
+        Ok(Buffer(Arc::new(self.child(range))))
     }
 
     /// Gives the start of a buffer that no command uses yet its first contents.
@@ -149,6 +170,23 @@ impl Buffer {
     /// Whether this lies in shared virtual memory.
     pub fn is_shared(&self) -> bool {
         self.0.storage.is_shared()
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.0.is_read_only
+    }
+
+    /// Notes that the command of `event` is to write a checked range.
+    pub(crate) fn expect_write(&self, range: Range<usize>, event: &Event) {
+        // Shared memory is meant to be used by several at once.
+        if !self.is_shared() {
+            self.0.storage.writers.add(self.locate(range), event);
+        }
+    }
+
+    /// The commands that are still to write within a checked range: the latest of each queue.
+    pub(crate) fn pending_writers(&self, range: Range<usize>) -> Vec<Event> {
+        self.0.storage.writers.pending(self.locate(range))
     }
 
     /// Where the host sees the bytes while they are mapped.

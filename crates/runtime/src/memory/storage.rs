@@ -6,8 +6,9 @@ use std::sync::{Mutex, OnceLock};
 
 use super::host::{Borrowed, HostBytes};
 use super::residency::{Residency, Use};
+use super::writers::Writers;
 use crate::device::{Allocation, DeviceMemory, Place, Stream, Transfer};
-use crate::sync::lock;
+use crate::sync::{lock, once};
 use crate::{Context, Device, Result, bail, ensure};
 
 /// A device, and the stream on which a command is being run.
@@ -44,6 +45,7 @@ pub struct Storage {
     host: OnceLock<Box<dyn Allocation>>,
     /// `None` if every device uses the host's copy.
     copies: Option<Mutex<Copies>>,
+    pub writers: Writers,
     context: Context,
 }
 
@@ -108,7 +110,14 @@ impl Storage {
             let allocations = devices.iter().map(|_| None).collect();
             Mutex::new(Copies { residency: Residency::new(size, holder), allocations })
         });
-        Ok(Storage { size, shared: false, host: OnceLock::new(), copies, context: context.clone() })
+        Ok(Storage {
+            size,
+            shared: false,
+            host: OnceLock::new(),
+            copies,
+            writers: Writers::default(),
+            context: context.clone(),
+        })
     }
 
     pub fn size(&self) -> usize {
@@ -134,7 +143,7 @@ impl Storage {
             Some(bytes) => bytes,
             None => Box::new(HostBytes::new(self.size)?),
         };
-        Ok(self.host.get_or_init(|| bytes).address())
+        Ok(once(&self.host, || bytes).address())
     }
 
     fn pinned_bytes(&self, wanted: bool) -> Option<Box<dyn Allocation>> {

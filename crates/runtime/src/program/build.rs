@@ -47,6 +47,14 @@ impl Builder<'_> {
 
     /// Makes a library or an executable of objects, libraries or binaries.
     pub fn link(&mut self, inputs: &[Product], kind: BinaryKind) -> compiler::Result<Product> {
+        // The steps that made the binary give the same module again, whose code the cache has.
+        if let [Product { binary, module: None, .. }] = inputs
+            && let [unit] = &binary.units[..]
+            && binary.kind == kind
+        {
+            let built = translate(unit, &[], self.target(), output(kind))?;
+            return self.finish(kind, binary.units.clone(), built.module);
+        }
         let mut modules = Vec::new();
         for input in inputs {
             match &input.module {

@@ -243,6 +243,8 @@ impl Program {
         work: impl Fn(&mut Builder) -> compiler::Result<Product>,
     ) -> Result<()> {
         devices.iter().try_for_each(|device| self.with_build(device, |_| ()))?;
+        // In a child, nobody would end a build that is in progress.
+        let _fork = compiler::fork::delay();
         let mut outcome = Ok(());
         for device in devices {
             let before = self.with_build(device, |build| {
@@ -261,8 +263,9 @@ impl Program {
                     }
                     compiler::Error::Program(log) => Error::new(bad_program, log),
                     compiler::Error::Internal(_) => Error::new(bad_program, format!("{error}\n")),
-                    compiler::Error::Unavailable(_) => {
-                        Error::new(ErrorKind::OutOfResources, format!("{error}\n"))
+                    compiler::Error::Unavailable(_) | compiler::Error::OutOfMemory => {
+                        let Error { kind, message } = Error::of_compiler(error);
+                        Error::new(kind, message + "\n")
                     }
                 })
             });
@@ -340,14 +343,12 @@ impl Program {
     }
 
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let find = |loaded: Option<(Arc<Module>, _)>| {
-            loaded.map_or(Ok(None), |(module, executable)| Placed::find(&module, &executable, name))
+        let find = |(device, loaded): (&Device, Option<(Arc<Module>, _)>)| match loaded {
+            Some((module, executable)) => Placed::find(device, &module, &executable, name),
+            None => Ok(None),
         };
-        Kernel::new(
-            self.context(),
-            name,
-            self.executables()?.into_iter().map(find).collect::<Result<_>>()?,
-        )
+        let placed = self.context().devices().iter().zip(self.executables()?).map(find);
+        Kernel::new(self.context(), name, placed.collect::<Result<_>>()?)
     }
 }
 

@@ -1,20 +1,20 @@
 //! Queues of commands.
 //!
 //! A command runs on the first of three threads to come by: the one that enqueues it, if the
-//! queue is idle and the command is quick; one that waits for it; or the queue's worker. So the
+//! queue is idle and the command is sure to be quick; one that waits for it; or the queue's worker. So the
 //! usual enqueue-then-wait crosses no thread.
 
-mod fork;
+mod failure;
 mod scheduler;
 mod worker;
+mod writers;
 
 use std::sync::Arc;
 
+pub(crate) use self::failure::Failure;
 pub(crate) use self::scheduler::Scheduler;
 use self::scheduler::{Request, Scope};
-use crate::{
-    Arg, Command, Context, Device, ErrorKind, Event, Kernel, NdRange, Region, Result, ensure,
-};
+use crate::{Arg, Command, Context, Device, Event, Kernel, NdRange, Region, Result, ensure};
 
 /// How a queue behaves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,9 +40,7 @@ impl Drop for Owner {
 impl Queue {
     pub fn new(context: &Context, device: &Device, options: QueueOptions) -> Result<Queue> {
         context.index_of(device)?;
-        let scheduler = Scheduler::new(context, device, options)?;
-        fork::watch(&scheduler);
-        Ok(Queue(Arc::new(Owner(scheduler))))
+        Ok(Queue(Arc::new(Owner(Scheduler::new(context, device, options)?))))
     }
 
     fn scheduler(&self) -> &Arc<Scheduler> {
@@ -66,14 +64,11 @@ impl Queue {
         self.scheduler().add(Request { command, after, scope: Scope::Alone, awaited: false })
     }
 
-    /// Like [`Queue::enqueue`], but returns once the event has finished, well or badly.
+    /// Enqueues a command and [waits](Event::wait) for it.
     pub fn run(&self, command: Command, after: &[Event]) -> Result<Event> {
         let request = Request { command, after, scope: Scope::Alone, awaited: true };
         let event = self.scheduler().add(request)?;
-        if let Err(error) = event.wait() {
-            self.scheduler().forget_failure(&error);
-        }
-        Ok(event)
+        event.wait().map(|()| event)
     }
 
     /// An event that finishes after those in `after`, or after all earlier commands if there are
@@ -94,23 +89,9 @@ impl Queue {
         self.scheduler().flush();
     }
 
-    /// Runs on this thread the commands that can run now and that no other thread has taken on.
-    pub fn run_ready(&self) {
-        self.scheduler().run_ready(None);
-    }
-
-    /// Waits for all commands, and reports the first that the device has failed since the last call.
+    /// Waits for all commands. Fails if the device has failed one that no call has reported yet.
     pub fn finish(&self) -> Result<()> {
-        if let Some(last) = self.scheduler().last_event()? {
-            // A failure that the application caused through a user event is its own to find.
-            last.wait()
-                .or_else(|error| match error.kind {
-                    ErrorKind::DependencyFailed => Ok(()),
-                    _ => Err(error),
-                })
-                .inspect_err(|error| self.scheduler().forget_failure(error))?;
-        }
-        self.scheduler().take_failure()
+        self.scheduler().finish()
     }
 
     /// Enqueues a kernel.
@@ -128,7 +109,7 @@ impl Queue {
     pub fn read(&self, from: Region, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the bytes are borrowed until the copy has finished.
         let to = unsafe { packed_like(&from, bytes.as_mut_ptr(), bytes.len())? };
-        self.run(Command::copy(from, to)?, &[])?.wait()
+        self.run(Command::copy(from, to)?, &[]).map(drop)
     }
 
     /// Copies `bytes` into a region, row after row, and waits.
@@ -136,7 +117,7 @@ impl Queue {
     pub fn write(&self, to: Region, bytes: &[u8]) -> Result<()> {
         // SAFETY: the bytes are borrowed until the copy has finished, and it only reads them.
         let from = unsafe { packed_like(&to, bytes.as_ptr(), bytes.len())? };
-        self.run(Command::copy(from, to)?, &[])?.wait()
+        self.run(Command::copy(from, to)?, &[]).map(drop)
     }
 }
 

@@ -5,23 +5,28 @@
 //! until they can run. On an asynchronous stream they are then *in flight* until their fence.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use smallvec::SmallVec;
 
-use super::QueueOptions;
-use super::worker::{self, Worker};
+use super::worker::{self, GRACE, Worker};
+use super::writers::{self, Holdup};
+use super::{Failure, QueueOptions};
 use crate::device::{Fence, Stream};
 use crate::event::Due;
 use crate::memory::Site;
-use crate::sync::{contain, lock};
+use crate::sync::{Locked, contain, lock};
 use crate::{
     Command, Context, Device, Error, ErrorKind, Event, Result, Stage, bail, ensure, process,
 };
 
-/// With a line this long, whoever adds to it helps to shorten it, so that memory stays bounded.
+/// Each time the line has grown by this much, whoever adds to it lets the worker catch up.
 const LONG_LINE: usize = 1024;
+
+/// Beyond this it does so at every command, so that memory grows slowly.
+const LONGEST_LINE: usize = 64 * LONG_LINE;
 
 pub(super) struct Request<'a> {
     pub command: Command,
@@ -48,30 +53,49 @@ struct Entry {
     event: Event,
     /// The events that had not completed when the command was enqueued.
     after: SmallVec<[Event; 2]>,
+    /// So many of those, from the first, may still be in its way. None is looked at twice in vain.
+    unsettled: Cell<usize>,
+    /// Commands of other queues that write what this one reads: see [`writers`].
+    writers: Vec<Event>,
     /// See [`Request::awaited`].
     awaited: bool,
+}
+
+/// The command that some thread is giving to the stream.
+struct Running {
+    event: Event,
+    /// See [`Command::may_wait`].
+    may_wait: bool,
+}
+
+/// The fences around a command on an asynchronous stream. Only a timed one has a start.
+struct Bounds {
+    start: Option<Box<dyn Fence>>,
+    end: Arc<dyn Fence>,
 }
 
 struct InFlight {
     serial: u64,
     command: Command,
     event: Event,
-    start: Option<Box<dyn Fence>>,
-    end: Arc<dyn Fence>,
+    fences: Bounds,
 }
 
 #[derive(Default)]
 pub(super) struct State {
     line: VecDeque<Entry>,
     parked: BTreeMap<u64, Entry>,
-    /// The command that some thread is giving to the stream.
-    running: Option<Event>,
+    running: Option<Running>,
     in_flight: VecDeque<InFlight>,
     /// The command that has left `in_flight` and is about to finish.
     retiring: Option<Event>,
     /// The latest barrier of an out-of-order queue.
     barrier: Option<Event>,
-    failure: Option<Error>,
+    /// The serial number of the latest command there that follows all earlier ones.
+    full_marker: u64,
+    failure: Option<Arc<Failure>>,
+    /// See [`process::generation`].
+    generation: u32,
     pub enqueued: u64,
     closed: bool,
     pub worker: Worker,
@@ -100,14 +124,15 @@ impl State {
     /// The commands that have left the line and not finished, the latest first.
     fn taken(&self) -> impl Iterator<Item = &Event> {
         let in_flight = self.in_flight.iter().rev().map(|flight| &flight.event);
-        self.running.iter().chain(in_flight).chain(&self.retiring)
+        self.running.iter().map(|running| &running.event).chain(in_flight).chain(&self.retiring)
     }
 
     /// Forgets the threads that the child of a `fork` lacks, and fails what they had taken on.
-    pub fn after_fork(&mut self) {
-        let message = "the process forked while the command ran";
-        self.taken()
-            .for_each(|event| event.abandon(Error::new(ErrorKind::OutOfResources, message)));
+    fn after_fork(&mut self) -> Due {
+        let error =
+            Error::new(ErrorKind::OutOfResources, "the process forked while the command ran");
+        let mut due = Due::default();
+        self.taken().for_each(|event| due.append(event.finish(Err(error.clone()), None)));
         // The parent's device holds these, so the child must not hand them back.
         std::mem::forget(std::mem::take(&mut self.in_flight));
         // The threads that wait for these are gone, and their stacks will be used again.
@@ -115,14 +140,16 @@ impl State {
         for entry in waiting.filter(|entry| entry.awaited) {
             std::mem::forget(std::mem::replace(&mut entry.command, Command::nothing()));
         }
-        (self.running, self.retiring, self.worker) = Default::default();
+        self.running = None;
+        self.retiring = None;
+        self.worker = Worker::default();
+        self.generation = process::generation();
+        due
     }
 }
 
 pub struct Scheduler {
-    pub(super) state: Mutex<State>,
-    /// Wakes the worker.
-    pub(super) bell: Condvar,
+    state: Mutex<State>,
     /// Held while commands in flight are finished, so that they finish in order.
     retirement: Mutex<()>,
     stream: Box<dyn Stream>,
@@ -138,8 +165,7 @@ impl Scheduler {
         options: QueueOptions,
     ) -> Result<Arc<Scheduler>> {
         Ok(Arc::new(Scheduler {
-            state: Mutex::default(),
-            bell: Condvar::new(),
+            state: Mutex::new(State { generation: process::generation(), ..State::default() }),
             retirement: Mutex::default(),
             stream: device.driver().stream()?,
             options,
@@ -148,32 +174,63 @@ impl Scheduler {
         }))
     }
 
+    /// Locks the queue. The first time in the child of a `fork`, it puts the queue in order.
+    pub(super) fn state(self: &Arc<Self>) -> Locked<'_, State> {
+        let mut state = lock(&self.state);
+        if state.generation == process::generation() {
+            return state;
+        }
+        let due = state.after_fork();
+        // The parent's threads may have been about to review these, or to run what they wait for.
+        let waiting = state.line.iter().chain(state.parked.values());
+        let waiting = waiting.filter(|entry| !entry.after.is_empty());
+        let serials: Vec<u64> = waiting.map(|entry| entry.serial).collect();
+        drop(state);
+        due.call();
+        serials.into_iter().for_each(|serial| self.review(serial));
+        lock(&self.state)
+    }
+
     pub(super) fn add(self: &Arc<Self>, request: Request) -> Result<Event> {
         let Request { command, after: named, scope, awaited } = request;
         command.check_belongs(&self.context, &self.device)?;
         named.iter().try_for_each(|event| self.context.check_same(event.context()))?;
         let is_open = |event: &&Event| !event.is_finished() || event.error().is_some();
         let mut after: SmallVec<_> = named.iter().filter(is_open).cloned().collect();
+        // An application that names events orders its queues itself.
+        let mut writers = if named.is_empty() { command.pending_writers() } else { Vec::new() };
+        writers.retain(|writer| !writer.is_of(self));
         let queue = Some(Arc::downgrade(self));
         let event = Event::new(&self.context, queue, Stage::Queued, self.options.profiling);
-        let eager = awaited || command.is_quick(&self.device, self.stream.fences().is_some());
+        let asynchronous = self.stream.fences().is_some();
+        let eager = awaited || writers.is_empty() && command.is_quick(&self.device, asynchronous);
 
-        let mut state = lock(&self.state);
+        let mut state = self.state();
+        state.enqueued += 1;
+        let serial = state.enqueued;
         if self.options.out_of_order {
             state.barrier.take_if(|barrier| barrier.is_finished());
             after.extend(state.barrier.clone());
             if scope != Scope::Alone && named.is_empty() {
                 // The stream keeps the order of the line, so only parked commands could be passed.
-                after.extend(state.parked.values().map(|entry| entry.event.clone()));
+                // The last such marker stands for those before it.
+                let since = std::mem::replace(&mut state.full_marker, serial);
+                after.extend(state.parked.range(since..).map(|(_, entry)| entry.event.clone()));
             }
             if scope == Scope::Barrier {
                 state.barrier = Some(event.clone());
             }
         }
-        state.enqueued += 1;
-        let entry = Entry { serial: state.enqueued, command, event: event.clone(), after, awaited };
-        let (serial, obstacle) = (entry.serial, self.obstacle(&entry).cloned());
-        if eager && obstacle.is_none() && state.line.is_empty() && state.running.is_none() {
+        let unsettled = Cell::new(after.len());
+        let entry =
+            Entry { serial, command, event: event.clone(), after, unsettled, writers, awaited };
+        let obstacle = self.obstacle(&entry).cloned();
+        let runs_now =
+            eager && obstacle.is_none() && state.line.is_empty() && state.running.is_none();
+        if !runs_now || asynchronous {
+            entry.command.announce_writes(&event);
+        }
+        if runs_now {
             self.step_aside(self.run(state, entry));
             return Ok(event);
         }
@@ -183,14 +240,17 @@ impl Scheduler {
         } else {
             state.line.push_back(entry);
         }
-        let crowded = state.line.len() > LONG_LINE && self.front_is_ready(&state);
-        self.hand_over(&mut state, false);
+        let length = state.line.len();
+        let is_due = length > LONGEST_LINE
+            || length > LONG_LINE / 2 && serial.is_multiple_of(LONG_LINE as u64);
+        let is_crowded = is_due && self.front_is_ready(&state);
+        self.hand_over(&mut state, is_crowded);
         drop(state);
         if let Some(obstacle) = obstacle {
             self.review_after(&obstacle, serial);
         }
-        if crowded && !self.run_ready(Some(&event)) {
-            std::thread::sleep(worker::GRACE);
+        if is_crowded {
+            event.sleep(Some(GRACE));
         }
         Ok(event)
     }
@@ -200,7 +260,26 @@ impl Scheduler {
         let is_ahead = |event: &Event| {
             event.is_of(self) && (!self.options.out_of_order || event.stage() > Stage::Queued)
         };
-        entry.after.iter().rev().find(|event| !event.is_finished() && !is_ahead(event))
+        let unsettled = &entry.after[..entry.unsettled.get()];
+        let last = unsettled.iter().rposition(|event| !event.is_finished() && !is_ahead(event));
+        entry.unsettled.set(last.map_or(0, |index| index + 1));
+        last.map(|index| &unsettled[index])
+    }
+
+    /// Flushes, and says what the queue's commands are waiting for.
+    pub(super) fn hasten_and_explain(self: &Arc<Self>) -> Holdup {
+        let mut state = self.state();
+        self.hand_over(&mut state, true);
+        let in_flight = state.in_flight.front().map(|flight| flight.command.may_wait());
+        match in_flight.or(state.running.as_ref().map(|running| running.may_wait)) {
+            Some(false) => Holdup::Work,
+            Some(true) => Holdup::Doubtful,
+            None => {
+                let first = state.line.front().or(state.parked.values().next());
+                let obstacle = first.and_then(|entry| self.obstacle(entry));
+                obstacle.cloned().map_or(Holdup::Doubtful, Holdup::Event)
+            }
+        }
     }
 
     fn front_is_ready(&self, state: &State) -> bool {
@@ -219,7 +298,7 @@ impl Scheduler {
     }
 
     fn review(self: &Arc<Self>, serial: u64) {
-        let mut state = lock(&self.state);
+        let mut state = self.state();
         let entry = if self.options.out_of_order {
             state.parked.get(&serial)
         } else {
@@ -240,78 +319,71 @@ impl Scheduler {
     /// Leaves to the worker whatever no thread is seeing to.
     fn hand_over(self: &Arc<Self>, state: &mut State, urgent: bool) {
         if self.next_ready(state).is_some() || !state.in_flight.is_empty() {
-            worker::summon(self, state, urgent);
+            worker::summon(self, &mut state.worker, urgent);
         } else if state.is_over() {
-            self.bell.notify_one();
+            state.worker.wake();
         }
     }
 
     pub fn flush(self: &Arc<Self>) {
-        self.hand_over(&mut lock(&self.state), true);
+        self.hand_over(&mut self.state(), true);
     }
 
     pub(super) fn close(self: &Arc<Self>) {
-        let mut state = lock(&self.state);
+        let mut state = self.state();
         state.closed = true;
         self.hand_over(&mut state, true);
     }
 
-    /// Runs commands from the line until `goal` has left it, or until none can be run. Says
-    /// whether it ran any.
-    pub(super) fn run_ready(self: &Arc<Self>, goal: Option<&Event>) -> bool {
-        let (mut state, mut ran) = (lock(&self.state), false);
+    /// Runs commands from the line until `goal` has left it, or until none can be run.
+    pub(super) fn run_ready(self: &Arc<Self>, goal: Option<&Event>) {
+        let mut state = self.state();
         while goal.is_none_or(|goal| goal.stage() == Stage::Queued)
             && self.next_ready(&state).is_some()
+            && let Some(entry) = state.line.pop_front()
         {
-            let Some(entry) = state.line.pop_front() else { break };
-            (state, ran) = (self.run(state, entry), true);
+            state = self.run(state, entry);
         }
         self.step_aside(state);
-        ran
     }
 
     /// Ends a thread's turn at the stream. Others may have come to wait meanwhile, and gone to sleep.
-    fn step_aside(self: &Arc<Self>, mut state: MutexGuard<State>) {
+    fn step_aside(self: &Arc<Self>, mut state: Locked<State>) {
         let urgent = self.next_ready(&state).is_some();
         self.hand_over(&mut state, urgent);
     }
 
     /// Does what this thread can to finish `event`. The rest is another thread's to do.
     pub fn work_toward(self: &Arc<Self>, event: &Event) {
-        if event.stage() == Stage::Queued {
-            self.run_ready(Some(event));
-        }
+        self.run_ready(Some(event));
         if event.is_finished() || self.stream.fences().is_none() {
             return;
         }
-        let mut state = lock(&self.state);
-        match state.in_flight.iter().rev().find(|flight| flight.event == *event) {
+        let mut state = self.state();
+        // All that this search passes is about to be finished, so none is passed twice.
+        match state.in_flight.iter().find(|flight| flight.event == *event) {
             Some(flight) => {
-                let fence = flight.end.clone();
+                let fence = flight.fences.end.clone();
                 drop(state);
                 self.retire(&fence);
             }
-            None => worker::summon(self, &mut state, true),
+            None => worker::summon(self, &mut state.worker, true),
         }
     }
 
     /// Gives one command to the stream. The lock is released meanwhile.
-    fn run<'a>(&'a self, mut state: MutexGuard<'a, State>, entry: Entry) -> MutexGuard<'a, State> {
-        let Entry { serial, mut command, event, after, .. } = entry;
-        state.running = Some(event.clone());
+    fn run<'a>(&'a self, mut state: Locked<'a, State>, entry: Entry) -> Locked<'a, State> {
+        let Entry { serial, mut command, event, after, writers, .. } = entry;
+        let may_wait = command.may_wait() || !writers.is_empty();
+        state.running = Some(Running { event: event.clone(), may_wait });
         drop(state);
+        writers.iter().for_each(writers::wait_for);
         let fences = contain(|| self.submit(&mut command, &event, &after));
-        drop(after);
+        drop((after, writers));
         let due = match fences {
-            Ok(Some((start, end))) => {
+            Ok(Some(fences)) => {
                 state = lock(&self.state);
-                state.in_flight.push_back(InFlight {
-                    serial,
-                    command,
-                    event,
-                    start,
-                    end: end.into(),
-                });
+                state.in_flight.push_back(InFlight { serial, command, event, fences });
                 state.promote_first_flight()
             }
             outcome => {
@@ -335,46 +407,48 @@ impl Scheduler {
         lock(&self.state)
     }
 
-    /// Yields the fences before and after the command, if the stream is asynchronous.
-    #[expect(clippy::type_complexity)]
+    /// Yields the command's fences, if the stream is asynchronous.
     fn submit(
         &self,
         command: &mut Command,
         event: &Event,
         after: &[Event],
-    ) -> Result<Option<(Option<Box<dyn Fence>>, Box<dyn Fence>)>> {
+    ) -> Result<Option<Bounds>> {
         if let Some(error) = after.iter().find_map(Event::error) {
             // Along a chain of commands, the message does not grow.
             ensure!(error.kind != ErrorKind::DependencyFailed, DependencyFailed, "{error}");
             bail!(DependencyFailed, "an event that the command waits for has failed: {error}");
         }
-        let (fences, timed) = (self.stream.fences(), self.options.profiling);
+        let fences = self.stream.fences();
+        let timed = self.options.profiling;
         event.stamp(Stage::Submitted, process::now);
         event.advance(if fences.is_some() { Stage::Submitted } else { Stage::Running }).call();
         let start = fences.filter(|_| timed).map(|fences| fences.insert(true)).transpose()?;
         event.stamp(Stage::Running, process::now);
         // SAFETY: `run` keeps the command until its fence, or until the stream has done all.
         unsafe { command.submit(Site { device: &self.device, stream: &*self.stream })? };
-        fences.map(|fences| Ok((start, fences.insert(timed)?))).transpose()
+        fences.map(|fences| Ok(Bounds { start, end: fences.insert(timed)?.into() })).transpose()
     }
 
     /// Finishes an event under the lock, so that the queue is never seen to hold a finished one.
-    fn conclude(&self, event: &Event, outcome: Result<()>) -> (MutexGuard<'_, State>, Due) {
+    fn conclude(&self, event: &Event, outcome: Result<()>) -> (Locked<'_, State>, Due) {
         let fault =
             outcome.as_ref().err().filter(|error| error.kind != ErrorKind::DependencyFailed);
         if let Some(fault) = fault.filter(|fault| !self.context.notify(fault)) {
             process::warn(fault);
         }
         let mut state = lock(&self.state);
-        if state.failure.is_none() {
-            state.failure = fault.cloned();
+        state.failure.take_if(|failure| failure.is_reported());
+        if let Some(fault) = fault {
+            state.failure = Some(Failure::new(fault.clone(), state.failure.take()));
         }
-        (state, event.finish(outcome))
+        let due = event.finish(outcome, state.failure.clone());
+        (state, due)
     }
 
     /// Finishes the commands in flight that are done, after waiting for the first if told to.
     pub(super) fn retire_some(self: &Arc<Self>, wait: bool) {
-        let first = lock(&self.state).in_flight.front().map(|flight| flight.end.clone());
+        let first = self.state().in_flight.front().map(|flight| flight.fences.end.clone());
         if let Some(fence) = first.filter(|fence| wait || fence.is_reached()) {
             self.retire(&fence);
         }
@@ -383,14 +457,17 @@ impl Scheduler {
     /// Waits for `fence`, and finishes the commands in flight that are done.
     fn retire(self: &Arc<Self>, fence: &Arc<dyn Fence>) {
         let reached = contain(|| fence.wait());
-        let retirement = lock(&self.retirement);
+        // The application's hooks run under this lock, so it must not delay `fork`. No child takes
+        // it, since none has a command in flight.
+        let retirement = self.retirement.lock().unwrap_or_else(PoisonError::into_inner);
         let mut due = Due::default();
         let mut state = lock(&self.state);
-        let awaited = state.in_flight.iter().rposition(|flight| Arc::ptr_eq(&flight.end, fence));
+        let awaited =
+            state.in_flight.iter().position(|flight| Arc::ptr_eq(&flight.fences.end, fence));
         for position in 0.. {
             let covered = awaited.is_some_and(|awaited| position <= awaited);
-            let done = |flight: &mut InFlight| covered || flight.end.is_reached();
-            let Some(InFlight { command, event, start, end, .. }) =
+            let done = |flight: &mut InFlight| covered || flight.fences.end.is_reached();
+            let Some(InFlight { command, event, fences: Bounds { start, end }, .. }) =
                 state.in_flight.pop_front_if(done)
             else {
                 break;
@@ -423,24 +500,21 @@ impl Scheduler {
         due.call();
     }
 
-    /// An event after which no command that has been enqueued so far is left.
-    pub(super) fn last_event(self: &Arc<Self>) -> Result<Option<Event>> {
-        let state = lock(&self.state);
-        if state.parked.is_empty() {
+    pub(super) fn finish(self: &Arc<Self>) -> Result<()> {
+        let state = self.state();
+        let last = if state.parked.is_empty() {
             let last = state.line.back().map(|entry| &entry.event).or_else(|| state.taken().next());
-            return Ok(last.cloned());
-        }
-        drop(state);
-        let command = Command::nothing();
-        self.add(Request { command, after: &[], scope: Scope::Marker, awaited: true }).map(Some)
-    }
-
-    pub(super) fn take_failure(&self) -> Result<()> {
-        lock(&self.state).failure.take().map_or(Ok(()), Err)
-    }
-
-    /// Keeps an error that the caller has been given from being reported again.
-    pub(super) fn forget_failure(&self, error: &Error) {
-        lock(&self.state).failure.take_if(|failure| failure == error);
+            let Some(last) = last.cloned() else {
+                return state.failure.as_ref().map_or(Ok(()), |failure| failure.report());
+            };
+            drop(state);
+            last
+        } else {
+            drop(state);
+            let command = Command::nothing();
+            self.add(Request { command, after: &[], scope: Scope::Marker, awaited: true })?
+        };
+        // A failure that the application caused through a user event is its own to find.
+        last.wait_for_queue()
     }
 }

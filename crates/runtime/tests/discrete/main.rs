@@ -114,3 +114,19 @@ fn the_error_of_a_chain_of_commands_does_not_grow() {
     let expected = "an event that the command waits for has failed: no room";
     assert_eq!(chain[4].wait().unwrap_err().message, expected);
 }
+
+#[test]
+fn a_read_only_buffer_is_not_fetched_back_after_a_launch() {
+    let rig = Rig::new();
+    let program = Program::from_source(rig.buffer.context(), "kernel void k(global int *p) {}");
+    program.build("").unwrap();
+    let kernel = program.kernel("k").unwrap();
+    rig.fill(0, 0..SIZE, 1, &[]).wait().unwrap();
+    for (buffer, expected) in [(rig.buffer.read_only(), 1), (rig.buffer.clone(), mock::SCRIBBLE)] {
+        let range = NdRange::new(&[1]).unwrap();
+        // SAFETY: the mock stays within the buffer.
+        let launch = unsafe { rig.queues[1].launch(&kernel, vec![Arg::from(&buffer)], &range) };
+        launch.unwrap().wait().unwrap();
+        assert_eq!(rig.read(0), [expected; SIZE]);
+    }
+}

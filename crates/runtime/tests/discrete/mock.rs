@@ -35,7 +35,7 @@ unsafe impl Driver for Mock {
     }
 
     fn load(&self, _: Arc<Module>, _: bool) -> Result<Arc<dyn Executable>> {
-        bail!(InvalidOperation, "the mock runs no kernels")
+        Ok(Arc::new(Scribbler))
     }
 
     fn stream(&self) -> Result<Box<dyn Stream>> {
@@ -48,6 +48,35 @@ unsafe impl Driver for Mock {
             }
         });
         Ok(Box::new(MockStream(jobs)))
+    }
+}
+
+/// Every kernel fills the device's copy of its first argument with this.
+pub const SCRIBBLE: u8 = 0x55;
+
+struct Scribbler;
+
+impl Executable for Scribbler {
+    fn kernel(&self, _: manylane_ir::FuncId) -> Result<Arc<dyn DeviceKernel>> {
+        Ok(Arc::new(Scribbler))
+    }
+}
+
+impl DeviceKernel for Scribbler {
+    fn limits(&self) -> KernelLimits {
+        KernelLimits { max_group_size: 1, preferred_multiple: 1 }
+    }
+
+    fn choose_local_size(&self, _: [u64; 3]) -> [u64; 3] {
+        [1; 3]
+    }
+
+    unsafe fn launch(&self, stream: &dyn Stream, launch: &Launch) -> Result<()> {
+        let Argument::Pointer(_, reach) = launch.arguments[0] else { panic!("it takes a buffer") };
+        let to = Strided::flat(Place::Device(reach.start));
+        let extent = [(reach.end - reach.start) as usize, 1, 1];
+        // SAFETY: that is the argument's memory.
+        unsafe { stream.fill(&Fill { to, extent, pattern: &[SCRIBBLE] }) }
     }
 }
 

@@ -15,6 +15,7 @@ use super::variants::{Variant, Variants};
 use super::{Mode, Program, Variables};
 use crate::device::arguments::Invocation;
 use crate::device::{Argument, DeviceKernel, KernelLimits, Launch, Stream};
+use crate::sync::once;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
@@ -59,7 +60,7 @@ impl CheckedKernel {
                 plan.map_err(|error| compiler::Error::Program(format!("error: {error}\n")))?,
             ))
         });
-        let (checked, kernel, plan) = made.map_err(out_of_resources)?;
+        let (checked, kernel, plan) = made.map_err(Error::of_compiler)?;
         let program = Program {
             module: Arc::new(checked),
             target: target.clone(),
@@ -97,7 +98,7 @@ impl DeviceKernel for CheckedKernel {
 
     unsafe fn launch(&self, _: &dyn Stream, launch: &Launch) -> Result<()> {
         let kernel =
-            self.instrumented.get_or_init(|| self.instrument()).as_ref().map_err(Error::clone)?;
+            once(&self.instrumented, || self.instrument()).as_ref().map_err(Error::clone)?;
         let grid = &launch.grid;
         let extent = Extent {
             dimensions: grid.dimensions,

@@ -2,7 +2,10 @@
 
 use std::fs::{File, read_to_string};
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::sync::LazyLock;
+
+use manylane_compiler::headroom;
 
 /// What `/proc/cpuinfo` says of the first processor.
 #[derive(Default)]
@@ -44,11 +47,53 @@ pub fn cache_bytes() -> u64 {
     *BYTES
 }
 
-/// The machine's memory, or the container's limit if that is less.
+/// The machine's memory, or the lowest of the process's limits.
 pub fn memory_bytes() -> u64 {
     let system = rustix::system::sysinfo();
-    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    let limits =
-        limits.into_iter().filter_map(|path| read_to_string(path).ok()?.trim().parse().ok());
-    limits.fold(system.totalram * u64::from(system.mem_unit), u64::min)
+    let membership = read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limits = cgroup_limit(Path::new("/sys/fs/cgroup"), &membership).into_iter();
+    limits.chain(headroom::limit()).fold(system.totalram * u64::from(system.mem_unit), u64::min)
+}
+
+/// The lowest limit on memory of the process's cgroup and those above it. `membership` has a line
+/// `number:controllers:path` for each hierarchy, and that of version 2 names no controller.
+fn cgroup_limit(root: &Path, membership: &str) -> Option<u64> {
+    let versions = [("", "memory.max"), ("memory", "memory.limit_in_bytes")];
+    let limits = versions.into_iter().flat_map(|(controller, file)| {
+        let own = membership.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+            controllers.split(',').any(|name| name == controller).then_some(path)
+        });
+        // A container may see its own cgroup as the root, which is the last of these.
+        Path::new(own.unwrap_or("")).ancestors().filter_map(move |group| {
+            read_to_string(root.join(controller).join(group).join(file)).ok()?.trim().parse().ok()
+        })
+    });
+    limits.min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lowest_limit_on_the_way_to_the_root_counts() {
+        let root = tempfile::tempdir().unwrap();
+        for (file, limit) in [
+            ("memory.max", "900"),
+            ("jobs/memory.max", "500"),
+            ("jobs/7/memory.max", "max"),
+            ("jobs/8/memory.max", "100"),
+            ("memory/slurm/memory.limit_in_bytes", "300"),
+        ] {
+            let path = root.path().join(file);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, format!("{limit}\n")).unwrap();
+        }
+        let limit = |membership| cgroup_limit(root.path(), membership);
+        assert_eq!(limit("0::/jobs/7\n"), Some(500));
+        assert_eq!(limit("0::/jobs/8\n"), Some(100));
+        assert_eq!(limit("0::/elsewhere\n"), Some(900));
+        assert_eq!(limit("5:cpu:/jobs/8\n4:blkio,memory:/slurm/job\n0::/\n"), Some(300));
+    }
 }

@@ -15,9 +15,9 @@ mod variants;
 
 use std::sync::{Arc, OnceLock};
 
-use manylane_compiler::ProgramData;
+use manylane_compiler::{ProgramData, headroom};
 use manylane_ir::abi::MAX_GROUP_SIZE;
-use manylane_ir::{FuncId, Module, PrimaryMap};
+use manylane_ir::{FuncId, Module, NEAR_LIMIT, PrimaryMap};
 use manylane_target::Target;
 use memmap2::MmapMut;
 
@@ -28,6 +28,7 @@ pub use self::pool::{parallel_for, thread_count};
 pub(super) use self::tiling::choose_local_size;
 pub(super) use self::transfer::HostStream;
 use super::{DeviceInfo, DeviceKernel, DeviceKind, Driver, Executable, Sharing, Stream};
+use crate::sync::once;
 use crate::{Error, ErrorKind, Result};
 
 /// Local memory is ordinary memory, but a group is only quick if its part fits a core's cache.
@@ -66,7 +67,8 @@ pub fn open_as(target: Target) -> Arc<dyn Driver> {
 
 fn describe(target: Target) -> DeviceInfo {
     assert!(target.runs_on_host(), "this machine cannot run {target}");
-    let (processor, memory) = (machine::processor(), machine::memory_bytes());
+    let processor = machine::processor();
+    let memory = machine::memory_bytes();
     DeviceInfo {
         kind: DeviceKind::Cpu,
         name: processor.name,
@@ -96,6 +98,11 @@ struct Cpu {
 unsafe impl Driver for Cpu {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn group_memory(&self) -> Option<u64> {
+        // Each thread runs a group.
+        Some(NEAR_LIMIT.min(self.info.global_memory / thread_count() as u64))
     }
 
     fn load(&self, module: Arc<Module>, optimize: bool) -> Result<Arc<dyn Executable>> {
@@ -147,8 +154,12 @@ impl Variables {
 }
 
 fn map_memory(bytes: u64, purpose: &str) -> Result<MmapMut> {
-    MmapMut::map_anon(bytes as usize).map_err(|error| {
-        Error::new(ErrorKind::OutOfHostMemory, format!("no {bytes} bytes for {purpose}: {error}"))
+    let memory = MmapMut::map_anon(bytes as usize).ok().filter(|_| headroom::allows(0));
+    memory.ok_or_else(|| {
+        Error::new(
+            ErrorKind::OutOfHostMemory,
+            format!("there is no room for {bytes} bytes of {purpose}"),
+        )
     })
 }
 
@@ -165,6 +176,6 @@ impl Executable for Loaded {
                 Mode::Checked => Arc::new(CheckedKernel::new(self.program.clone(), function)),
             }
         };
-        Ok(self.kernels[function].get_or_init(make).clone())
+        Ok(once(&self.kernels[function], make).clone())
     }
 }

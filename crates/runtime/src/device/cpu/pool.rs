@@ -23,7 +23,6 @@ const SPIN_TIME: Duration = Duration::from_micros(250);
 /// About what it costs to share a job with a worker that sleeps.
 pub const WORTH_SHARING: Duration = Duration::from_micros(12);
 
-const STACK_BYTES: usize = 16 << 20;
 const MOST_THREADS: usize = 1024;
 
 /// The threads that work on a job: `MANYLANE_THREADS`, or as many as the affinity mask and the
@@ -168,12 +167,8 @@ impl Pool {
     }
 
     fn start_workers(&'static self) -> Vec<Thread> {
-        let started = (1..self.shares.len()).map_while(|thread| {
-            let builder =
-                thread::Builder::new().name("manylane-work".to_owned()).stack_size(STACK_BYTES);
-            builder.spawn(move || self.serve(thread)).ok()
-        });
-        started.map(|handle| handle.thread().clone()).collect()
+        let start = |thread| process::spawn("manylane-work", move || self.serve(thread)).ok();
+        (1..self.shares.len()).map_while(start).collect()
     }
 
     /// Each thread wakes two more, so that no one makes many system calls.

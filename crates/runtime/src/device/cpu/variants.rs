@@ -21,7 +21,7 @@ use crate::cache::{Cache, Key};
 use crate::device::arguments::Invocation;
 use crate::device::{Launch, facts};
 use crate::sync::lock;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// The most variants of each effort. Each of the later half assumes less than the one before, and
 /// the last quick one assumes nothing.
@@ -170,8 +170,8 @@ impl Variants {
         let variant = match self.find(launch) {
             Some(variant) => variant,
             None => {
-                let made = compiler::on_compiler_thread(|| self.make_first(launch));
-                made.map_err(|error| Error::new(ErrorKind::OutOfResources, error.to_string()))?;
+                compiler::on_compiler_thread(|| self.make_first(launch))
+                    .map_err(Error::of_compiler)?;
                 self.find(launch).expect("a variant admits the launch that it was made for")
             }
         };
@@ -246,7 +246,8 @@ impl Variants {
             let (module, _) = compiler::extract_kernel(&self.program.module, self.function);
 
             let has_groups = module.observes_groups();
-            Extracted { digest: Key::of(format!("{module:#}")), module, has_groups }
+            // This form has no places in the source, which differ in a program made from a binary.
+            Extracted { digest: Key::of(module.to_string()), module, has_groups }
         })
     }
 

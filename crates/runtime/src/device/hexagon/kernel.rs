@@ -13,7 +13,7 @@ use crate::device::arguments::Invocation;
 use crate::device::{
     Allocation, DeviceKernel, Executable, KernelLimits, Launch, Stream, cpu, facts,
 };
-use crate::sync::lock;
+use crate::sync::{lock, once};
 use crate::{Error, ErrorKind, Result, ensure};
 
 /// Each variant after the first assumes only what it has in common with the one before.
@@ -66,7 +66,7 @@ impl Executable for Loaded {
                 variants: Mutex::default(),
             })
         };
-        Ok(self.kernels[function].get_or_init(make).clone())
+        Ok(once(&self.kernels[function], make).clone())
     }
 }
 

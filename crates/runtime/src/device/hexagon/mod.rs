@@ -67,6 +67,10 @@ unsafe impl Driver for Dsp {
         Some(self)
     }
 
+    fn group_memory(&self) -> Option<u64> {
+        Some(self.info.max_allocation)
+    }
+
     fn load(&self, module: Arc<Module>, _optimize: bool) -> Result<Arc<dyn Executable>> {
         Ok(Arc::new(kernel::Loaded::new(module, self.info.target.clone(), self.transport.clone())?))
     }

@@ -5,14 +5,14 @@
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
-use std::sync::{Arc, Mutex, MutexGuard, Once};
+use std::sync::{Arc, Mutex, Once};
 
 use memmap2::MmapMut;
 use rustix::mm::{MremapFlags, mremap_fixed};
 
 use super::memory::{Block, Memory, SHARED_BYTES};
 use crate::device::Allocation;
-use crate::sync::lock;
+use crate::sync::{Locked, lock};
 use crate::{Result, ensure};
 
 /// Whole pages of the host's address space.
@@ -25,7 +25,7 @@ struct Pages {
 static ARRAYS: Mutex<Vec<Pages>> = Mutex::new(Vec::new());
 
 struct Fork {
-    arrays: MutexGuard<'static, Vec<Pages>>,
+    arrays: Locked<'static, Vec<Pages>>,
     copies: Vec<Option<MmapMut>>,
 }
 
@@ -71,6 +71,7 @@ impl Drop for HostArray {
 }
 
 extern "C" fn before_fork() {
+    manylane_compiler::fork::prepare();
     let arrays = lock(&ARRAYS);
     let copy = |&Pages { start, size }: &Pages| {
         let mut copy = MmapMut::map_anon(size).ok()?;

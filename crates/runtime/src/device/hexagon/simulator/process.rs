@@ -66,6 +66,8 @@ impl Process {
         // SAFETY: `prepare_child` only makes system calls.
         unsafe { command.pre_exec(move || prepare_child(inherited)) };
         let keeper = std::thread::Builder::new().name("manylane-dsp".to_owned()).spawn(move || {
+            // Our starter holds the simulator's lock until the child answers.
+            manylane_compiler::fork::share_delay();
             let mut child = command.spawn()?;
             drop((command, program));
             child.wait()

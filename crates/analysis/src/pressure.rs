@@ -1,4 +1,4 @@
-//! What a run of code asks of a processor: registers, and instructions that wait for one another.
+//! What some blocks ask of a processor: registers, and instructions that wait for one another.
 //!
 //! ```
 //! # use manylane_analysis::{longest_chain, most_live, use_counts};

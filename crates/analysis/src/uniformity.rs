@@ -15,8 +15,8 @@
 //! # Ok::<(), manylane_ir::ParseError>(())
 //! ```
 //!
-//! The vectorizer refines this for the lanes of one gang, with strides. Its account of branches must
-//! follow the very order in which it will run them, and so stays beside its linearizer.
+//! The vectorizer refines this for the lanes of one gang, with strides. Its account of branches
+//! must follow the very order in which it will run them, and so stays beside its linearizer.
 
 use manylane_ir::cfg::{Cfg, Loops};
 use manylane_ir::{Block, Function, Op, Query, SecondaryMap, Value};
@@ -53,7 +53,7 @@ impl Uniformity {
     }
 
     /// `rule` gives the axes of an instruction or a parameter of the function, from those of its
-    /// operands together. Branches are taken to part no one.
+    /// operands together. It ignores differences that come from taking different branches.
     pub fn new(function: &Function, rule: impl Fn(Value, Axes) -> Axes) -> Uniformity {
         Uniformity::with_branches(function, rule, |_, _| (Vec::new(), 0))
     }

@@ -106,7 +106,7 @@ impl<'a> Search<'a> {
             if !self.instructions(id).any(|inst| self.synchronizes(inst)) || self.is_lock_free(id) {
                 continue;
             }
-            // A whole group goes round such a loop together, however it is run.
+            // A whole group runs each iteration of such a loop together, however it is run.
             let has_barrier =
                 self.instructions(id).any(|it| function[it].op == Op::Barrier(Scope::WorkGroup));
             for read in self.polled_reads(id) {

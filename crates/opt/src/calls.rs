@@ -20,7 +20,7 @@ pub const MAX_LOOP_DEPTH: usize = 128;
 const SMALL: usize = 250;
 /// Once inlining has added this much, only small functions and those that must be are inlined.
 const PLENTY: usize = 200_000;
-/// Beyond this, only those that must be are.
+/// Beyond this, a function is inlined only if it must be.
 const MOST_BY_CHOICE: usize = MAX_INLINED_INSTRUCTIONS / 10 * 9;
 
 /// A function that is ready to be copied into its callers.

@@ -1,4 +1,4 @@
-//! Copies a region of blocks, folding as it goes. Inlining and unrolling are both this.
+//! Copies a set of blocks, folding as it goes. Inlining and unrolling are both this.
 
 use manylane_analysis::is_cycle_entry;
 use manylane_ir::cfg::Cfg;
@@ -12,7 +12,7 @@ use crate::clean::Incoming;
 pub(crate) struct Copier<'a> {
     source: &'a Function,
     cfg: &'a Cfg,
-    /// The place of the call, if the source is a callee. Otherwise the source is a snapshot of the
+    /// The span of the call, if the source is a callee. Otherwise the source is a snapshot of the
     /// function being written, and shares its slots and outer values.
     call: Option<Span>,
     is_reducible: bool,
@@ -20,8 +20,8 @@ pub(crate) struct Copier<'a> {
     slots: SecondaryMap<Slot, Option<Slot>>,
 }
 
-/// A copied block, and the indices of its edges that still name a block of the source: the head of
-/// the region, or one outside it.
+/// A copied block, and the indices of its edges that still name a block of the source: the first of
+/// those being copied, or one that is not among them.
 pub(crate) struct Border {
     pub block: Block,
     pub edges: Vec<usize>,
@@ -42,7 +42,7 @@ impl<'a> Copier<'a> {
 
     /// Copies what `args` leave reachable of `blocks`, which is in reverse postorder and is entered
     /// at its first block alone. That block's copy continues the folder's. Returns the copies that
-    /// return or leave the region.
+    /// return or leave `blocks`.
     pub fn copy(&mut self, folder: &mut Folder, blocks: &[Block], args: &[Value]) -> Vec<Border> {
         let (source, head) = (self.source, blocks[0]);
         let is_cold = folder.function[folder.block].cold;

@@ -1,4 +1,4 @@
-//! Moves pure computations out of the loops that they do not depend on.
+//! Loop-invariant code motion: moves pure computations out of the loops that they do not depend on.
 
 use manylane_analysis::homes;
 use manylane_ir::cfg::{Cfg, Loop, Loops};

@@ -1,4 +1,4 @@
-//! Replaces branches around cheap pure code with selects and boolean logic.
+//! If-conversion: replaces branches around cheap pure code with selects and boolean logic.
 
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{
@@ -9,8 +9,8 @@ use crate::edit::Replacements;
 use crate::survey::has_sub_group_operations;
 use crate::{Context, Folder};
 
-/// The most that may be run in vain, in simple operations. A branch that the lanes of a vector
-/// disagree on costs about as much, and runs both arms anyway.
+/// The most that may be run speculatively, in simple operations. A branch that the lanes of a
+/// vector disagree on costs about as much, and runs both arms anyway.
 const MAX_SPECULATED: u32 = 16;
 /// The longest block that is joined to its predecessor, so that an outer branch sees one arm.
 const MAX_JOINED: usize = 32;
@@ -63,7 +63,7 @@ impl Converter<'_> {
         }
     }
 
-    /// What running a block costs, if one edge alone leads to it and it may be run in vain.
+    /// What running a block costs, if one edge alone leads to it and it may be speculated.
     fn cost(&self, block: Block) -> Option<u32> {
         let function = &*self.folder.function;
         let data = &function[block];
@@ -77,7 +77,7 @@ impl Converter<'_> {
         data.insts.iter().map(|&inst| speculation_cost(function, self.folder.context(), inst)).sum()
     }
 
-    /// The edge itself, and where it leads past a block that may be run in vain.
+    /// The edge itself, and where it leads past a block that may be speculated.
     fn arms(&self, edge: &Edge) -> [Option<Arm>; 2] {
         let past = match (&self.folder.function[edge.block].terminator, self.cost(edge.block)) {
             (Terminator::Jump(onward), cost @ Some(_)) => {

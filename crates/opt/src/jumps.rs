@@ -1,4 +1,9 @@
-//! Sends an edge past a branch whose outcome the edge's arguments settle.
+//! Jump threading: sends an edge past a branch whose outcome the edge's arguments settle.
+//!
+//! ```text
+//! a: jump test(true)                 =>    a: jump yes
+//! test(flag): branch flag, yes, no
+//! ```
 
 use manylane_analysis::is_cycle_entry;
 use manylane_ir::cfg::Cfg;

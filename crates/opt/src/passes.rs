@@ -10,7 +10,7 @@ use crate::specialize::doubt_distinct_buffers;
 use crate::*;
 
 /// The deepest nest of loops that is unrolled.
-const MAX_UNROLL_ROUNDS: usize = 8;
+const MAX_UNROLL_DEPTH: usize = 8;
 
 /// What differs between targets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,20 +112,21 @@ fn optimize_function(
     let runner = Runner::within(&name, module);
     // Runs a pass under its own name.
     macro_rules! run {
-($pass:ident($($argument:expr),*)) => {
-runner.run(&stringify!($pass).replace('_', " "), function, |it| $pass(it, $($argument),*))
-};
-}
+        ($pass:ident($($argument:expr),*)) => {{
+            let name = stringify!($pass).replace('_', " ");
+            runner.run(&name, function, |it| $pass(it, $($argument),*))
+        }};
+    }
     // Runs passes, and cleans up if any of them did something.
     macro_rules! step {
-($($pass:ident $arguments:tt),+) => {{
-let changed = $(run!($pass $arguments))|+;
-if changed {
-run!(clean_up(context));
-}
-changed
-}};
-}
+        ($($pass:ident $arguments:tt),+) => {{
+            let changed = $(run!($pass $arguments))|+;
+            if changed {
+                run!(clean_up(context));
+            }
+            changed
+        }};
+    }
 
     if !options.opaque_images {
         run!(lower_images(context));
@@ -133,7 +134,7 @@ changed
     step!(infer_address_spaces(context));
     step!(find_global_ids(context));
     // Unrolling makes indices constant, and promotion then makes more counts constant.
-    for _ in 0..MAX_UNROLL_ROUNDS {
+    for _ in 0..MAX_UNROLL_DEPTH {
         if !step!(unroll_loops(context, options)) {
             break;
         }

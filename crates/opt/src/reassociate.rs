@@ -1,4 +1,8 @@
 //! Regroups integer sums, so that what changes least is added first and constants come last.
+//!
+//! ```text
+//! (x + 1) + row    =>    (row + x) + 1
+//! ```
 
 use manylane_analysis::{Rank, homes, ranks};
 use manylane_ir::cfg::Cfg;

@@ -1,4 +1,9 @@
 //! Gives every cycle a single entry.
+//!
+//! ```text
+//! if (c) goto b;           =>    next = c ? 1 : 0;
+//! a: ...;  b: ...; goto a;       head: if (next == 0) { a: ... }  b: ...; next = 0; goto head;
+//! ```
 
 use manylane_ir::cfg::{Cfg, reverse_postorder};
 use manylane_ir::{

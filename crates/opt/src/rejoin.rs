@@ -1,4 +1,5 @@
-//! Makes vector operations of what the source spells out for each component.
+//! Superword-level (SLP) vectorization: makes vector operations of what the source spells out for
+//! each component.
 
 use manylane_analysis::{homes, use_counts};
 use manylane_ir::cfg::Cfg;
@@ -34,23 +35,23 @@ pub fn rejoin_vectors(function: &mut Function, context: &Context) -> bool {
     })
 }
 
-/// Rows of scalars, each of which is to be one vector. Operands come before their users.
+/// Bundles of scalars, each of which is to be one vector. Operands come before their users.
 struct Tree {
-    rows: Vec<Row>,
+    bundles: Vec<Bundle>,
 }
 
-struct Row {
+struct Bundle {
     lanes: Args,
-    /// The rows of the operands, unless the lanes are simply gathered.
+    /// The bundles of the operands, unless the lanes are simply gathered.
     operands: Option<Vec<usize>>,
 }
 
 impl Tree {
     fn grow(function: &Function, root: Args, is_near: impl Fn(Value) -> bool) -> Option<Tree> {
-        let (mut rows, mut numbers) = (Vec::new(), FxHashMap::<Args, usize>::default());
+        let (mut bundles, mut numbers) = (Vec::new(), FxHashMap::<Args, usize>::default());
         let mut pending = vec![root];
         while let Some(lanes) = pending.last().cloned() {
-            if rows.len() + pending.len() > MAX_NODES {
+            if bundles.len() + pending.len() > MAX_NODES {
                 return None;
             }
             let mut operands = None;
@@ -80,18 +81,22 @@ impl Tree {
                 operands = Some(columns.iter().map(|column| numbers[column]).collect());
             }
             pending.pop();
-            numbers.insert(lanes.clone(), rows.len());
-            rows.push(Row { lanes, operands });
+            numbers.insert(lanes.clone(), bundles.len());
+            bundles.push(Bundle { lanes, operands });
         }
-        (rows.len() > 1).then_some(Tree { rows })
+        (bundles.len() > 1).then_some(Tree { bundles })
     }
 
     /// Whether the scalar operations would all become dead.
     fn is_closed(&self, function: &Function, uses: &SecondaryMap<Value, u32>) -> bool {
-        let operations =
-            || self.rows.iter().filter(|row| row.operands.is_some()).flat_map(|row| &row.lanes);
+        let operations = || {
+            self.bundles
+                .iter()
+                .filter(|bundle| bundle.operands.is_some())
+                .flat_map(|bundle| &bundle.lanes)
+        };
         let mut inner_uses = FxHashMap::<Value, u32>::default();
-        let root = self.rows.last().into_iter().flat_map(|row| &row.lanes);
+        let root = self.bundles.last().into_iter().flat_map(|bundle| &bundle.lanes);
         for &value in operations().flat_map(|&lane| &function[lane].args).chain(root) {
             *inner_uses.entry(value).or_default() += 1;
         }
@@ -100,12 +105,12 @@ impl Tree {
 
     fn build(&self, folder: &mut Folder) -> Value {
         let mut vectors: Vec<Value> = Vec::new();
-        for Row { lanes, operands } in &self.rows {
+        for Bundle { lanes, operands } in &self.bundles {
             let first = folder.function[lanes[0]].clone();
             vectors.push(match operands {
                 None => folder.concat(lanes),
                 Some(operands) => {
-                    let args: Args = operands.iter().map(|&row| vectors[row]).collect();
+                    let args: Args = operands.iter().map(|&bundle| vectors[bundle]).collect();
                     folder.span = first.span;
                     folder.emit(first.op, first.ty.with_lanes(lanes.len() as u16), &args)
                 }

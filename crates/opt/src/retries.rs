@@ -1,7 +1,11 @@
 //! Turns a loop that retries a compare-exchange into the one atomic addition that it stands for.
 //!
+//! ```text
+//! do old = *p; while (cmpxchg(p, old, old + x) != old);    =>    atomic_add(p, x);
+//! ```
+//!
 //! OpenCL C long had no atomic addition of floats, so programs write it this way. Of the lanes
-//! that share an address one would win each round, and the rest try again.
+//! that share an address one would win in each iteration, and the rest try again.
 
 use manylane_analysis::before_bitcasts;
 use manylane_ir::cfg::{Cfg, Loop, Loops};
@@ -33,7 +37,7 @@ struct ExchangeLoop {
     derived: Vec<Value>,
 }
 
-/// Replaces each such loop with its first round, which cannot fail. Says whether there was one.
+/// Replaces each such loop with its first iteration, which cannot fail. Says whether there was one.
 pub fn replace_retries(function: &mut Function) -> bool {
     if !function.instructions().any(|inst| as_exchange(function, inst).is_some()) {
         return false;
@@ -80,7 +84,8 @@ fn recognize(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Option<
 
     let param = |value| data.params.iter().position(|&param| param == value);
     let (op, amount) = match (param(guess), param(new)) {
-        // The source's test is at the top of its loop, so both numbers come round.
+        // The source's test is at the top of its loop, so the guess and the sum are both
+        // parameters.
         (Some(guess), Some(new)) => {
             let sources = cfg.predecessors(header).iter();
             let mut steps = sources
@@ -92,7 +97,7 @@ fn recognize(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Option<
         _ => step(function, guess, new)?,
     };
 
-    // A round that fails must leave nothing behind but the next guess.
+    // An iteration that fails must leave nothing behind but the next guess.
     let is_harmless = |&inst: &Value| match function[inst].op {
         Op::Load(_) | Op::Atomic(Atomic { op: AtomicOp::Load, .. }) => {
             let is_fresh_guess = inst == guess || !data.insts.contains(&inst);

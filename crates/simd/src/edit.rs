@@ -22,6 +22,8 @@ pub fn with_params_of(model: &Function, result: Type) -> Function {
 
 /// Rebuilds each block. Where `rewrite` returns a value, what it has emitted replaces the
 /// instruction, and that value its result; otherwise the instruction follows what was emitted.
+/// Unlike the optimizer's `rewrite`, it folds and merges nothing, so tables of shapes and masks
+/// stay right for the values that it keeps.
 pub fn rewrite(
     function: &mut Function,
     mut rewrite: impl FnMut(&mut Builder, Value) -> Option<Value>,

@@ -16,7 +16,7 @@ use crate::{Cause, Remark, RemarkKind, linearize, prepare, widen};
 pub struct Gang {
     /// Neighbours that share vectors, which may be several registers long.
     pub lanes: u16,
-    /// Runs of lanes whose instructions are interleaved, and that share what they can.
+    /// How many such sets of lanes there are. Their instructions are interleaved to hide latency.
     pub rows: u16,
 }
 
@@ -100,7 +100,7 @@ impl<'a> Setting<'a> {
         (self.target.vector_bytes() / 4) as u16
     }
 
-    /// Tidies a function that gangs have been put into.
+    /// Tidies a function after the code of gangs has been inlined into it.
     pub fn finish(&self, function: &mut Function) {
         self.promote_slots(function);
         self.step("hoist invariants", function, opt::hoist_invariants);

@@ -1,5 +1,12 @@
 //! Replaces divergent control flow by masks, while the code is still scalar.
 //!
+//! ```text
+//! if (id < n) x = f(); else x = g();    =>    mask = id < n
+//! use(x);                                     x1 = f()   // under mask
+//!                                             x2 = g()   // under !mask
+//!                                             use(select(mask, x1, x2))
+//! ```
+//!
 //! Afterwards every branch is the same for the whole gang, and each block has a mask that says
 //! which work-items are on. Uniform branches and loops stay as they are. For the route that a gang
 //! takes, see [`Divergence`].
@@ -35,7 +42,7 @@ struct Deferred {
     args: Args,
 }
 
-/// All who wait, by their blocks' order.
+/// All the work-items that wait, sorted by the [`Order`] of their blocks.
 type Pending = Vec<Deferred>;
 
 /// An edge of the new graph, whose arguments are not known yet.
@@ -48,7 +55,7 @@ struct Arrival {
 
 pub fn linearize(function: &mut Function, order: &Order, divergence: &Divergence) -> Masks {
     let mut linearizer = Linearizer {
-        costs: run_costs(function, order),
+        costs: dominated_costs(function, order),
         everyone: function.constant(Type::BOOL, 1),
         no_one: function.constant(Type::BOOL, 0),
         b: Builder::new(function, Function::ENTRY),
@@ -63,8 +70,8 @@ pub fn linearize(function: &mut Function, order: &Order, divergence: &Divergence
     linearizer.masks
 }
 
-/// What each block costs together with the run of blocks that it dominates.
-fn run_costs(function: &Function, order: &Order) -> SecondaryMap<Block, u32> {
+/// What skipping each block would save: its cost, and that of the blocks that it dominates.
+fn dominated_costs(function: &Function, order: &Order) -> SecondaryMap<Block, u32> {
     let mut costs = SecondaryMap::<Block, u32>::new();
     for &block in order.blocks.iter().rev() {
         let cost = |&value: &Value| match function[value].op {
@@ -74,7 +81,8 @@ fn run_costs(function: &Function, order: &Order) -> SecondaryMap<Block, u32> {
             ref op if op.is_plain_read() => 12,
             _ => WORTH_SKIPPING,
         };
-        // A uniform loop must not run for no one: its bounds could be anything.
+        // A uniform loop must be skipped when no work-item is on, as its bounds may then be
+        // garbage.
         let must_skip = function[block].cold || order.loops.headed_by(block).is_some();
         let own = function[block].insts.iter().map(cost).sum::<u32>();
         costs[block] = (costs[block] + own + u32::from(must_skip) * WORTH_SKIPPING).min(1 << 16);
@@ -115,8 +123,8 @@ impl Linearizer<'_> {
             Terminator::Branch { condition, edges: [then, otherwise] } if diverges => {
                 let opposite = self.b.unary(UnaryOp::Not, condition);
                 let (taken, not_taken) = (self.both(on, condition), self.both(on, opposite));
-                // Those who take the other edge may receive these arguments too: they will never
-                // see them, and the blend need not wait for the condition.
+                // The first edge's arguments go to all who are on. Those who take the other edge
+                // never read them, and the select then need not wait for the condition.
                 let receivers = if then.block == otherwise.block { not_taken } else { on };
                 self.send(&mut pending, &then, taken, on);
                 self.send(&mut pending, &otherwise, not_taken, receivers);
@@ -207,7 +215,7 @@ impl Linearizer<'_> {
         merged
     }
 
-    /// The mask of a dominator at which just the same work-items waited elsewhere.
+    /// The mask of a dominator that had the same work-items waiting, and so the same ones on.
     fn inherited(&self, block: Block, pending: &Pending) -> Option<Mask> {
         let waiting = || pending.iter().map(|waiting| (waiting.block, waiting.mask));
         let dominators = std::iter::successors(self.order.parent(block), |&b| self.order.parent(b));

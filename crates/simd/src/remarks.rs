@@ -56,7 +56,7 @@ pub enum Cause {
     Load(Span),
     /// Each has its own result here, as of an atomic, a call or a collective.
     Result(Span),
-    /// They came by different paths, or round a loop a different number of times.
+    /// They came by different paths, or ran a loop for different numbers of iterations.
     Paths,
 }
 

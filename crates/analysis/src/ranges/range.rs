@@ -100,7 +100,8 @@ impl Range {
         };
         let any = Range::any(self.bits);
         let sign = any.smax as u64 + 1;
-        // Within one half of the circle, each reading bounds the other.
+        // If all the values have the same top bit, the signed and unsigned bounds tighten each
+        // other.
         if both.smin >= 0 || both.umax < sign {
             both.umin = both.umin.max(both.smin.max(0) as u64);
             both.umax = both.umax.min(both.smax.max(0) as u64);

@@ -1,4 +1,4 @@
-//! Chooses how each value is held in registers.
+//! Chooses each value's representation: how it is held in registers.
 //!
 //! Left to itself, LLVM packs a boolean vector into bytes at the end of each block and unpacks it
 //! at each use. So each is given a width, that of the lanes that it was computed from.
@@ -9,15 +9,15 @@ use manylane_target::Arch;
 
 use crate::registers::Emitter;
 
-/// How a value is held.
+/// How a value is held: in one or more *parts*, each of which is a register.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Repr {
     /// The value's type, or for a mask that is held as integers, theirs.
     pub held: Type,
     /// The lanes in each part but the last.
     pub part_lanes: u16,
-    /// 1 if the lanes are in order. Otherwise each run of this many parts has been dealt its lanes
-    /// like cards, which is how HVX widens.
+    /// 1 if the lanes are in order. Otherwise lanes are dealt like cards among this many parts,
+    /// which is how HVX widens: with 2, one part has the even lanes and the next the odd ones.
     pub deal: u16,
 }
 
@@ -64,7 +64,7 @@ const WIDTHS: [u8; 4] = [32, 16, 8, 64];
 /// The choices for one function.
 #[derive(Default)]
 pub struct Reprs {
-    /// For each value that has one, the lane width whose registers it is parted like.
+    /// For each value that has one, the width of lanes to assume when it is cut into parts.
     widths: SecondaryMap<Value, Option<u8>>,
     /// See [`Repr::deal`]. 0 means 1.
     pub deals: SecondaryMap<Value, u16>,
@@ -74,7 +74,7 @@ pub struct Reprs {
 impl Reprs {
     pub fn new(e: &Emitter, function: &Function, order: &[Block]) -> Reprs {
         let mut reprs = Reprs { use_counts: use_counts(function), ..Reprs::default() };
-        // Any choice is correct, and two rounds carry a width around a loop.
+        // Any choice is correct, and two sweeps carry a width around a loop.
         for _ in 0..2 {
             order.iter().for_each(|&block| reprs.spread_mask_widths(e, function, block));
         }

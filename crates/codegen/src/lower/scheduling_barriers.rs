@@ -1,18 +1,19 @@
-//! Keeps LLVM's scheduler from parting independent chains of instructions that come interleaved.
+//! Scheduling barriers, which keep LLVM from separating the rows that the vectorizer interleaved.
 //!
-//! To save registers that are not scarce, it would finish one chain before it starts the next, and
-//! the processor would then wait on each result. Nothing is moved past a stop.
+//! Given `a1 b1 a2 b2 a3 b3`, its scheduler would write `a1 a2 a3 b1 b2 b3` to save registers that
+//! are not scarce, and the processor would then wait on each result. It moves nothing past a
+//! barrier.
 
 use manylane_analysis::{longest_chain, most_live};
 use manylane_ir::{Block, Value};
 
 use super::function::Lowering;
 
-/// The machine instructions between stops: few enough for the processor to overlap in any order.
+/// The machine instructions between barriers: few enough for the processor to overlap in any order.
 const STRETCH: usize = 48;
 
 impl Lowering<'_, '_> {
-    /// The instructions of a block that a stop should follow, last first.
+    /// The instructions of a block that a barrier should follow, last first.
     pub fn scheduling_barriers(&self, block: Block) -> Vec<Value> {
         let insts = &self.function[block].insts;
         let sizes = || insts.iter().map(|&inst| self.registers(inst));

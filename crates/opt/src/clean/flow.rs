@@ -6,7 +6,7 @@ use manylane_ir::{Block, Edge, Function, SecondaryMap, Terminator};
 
 use crate::edit::Replacements;
 
-/// Says whether another round of folding could find more.
+/// Says whether folding again could find more.
 pub(super) fn shorten(function: &mut Function, cfg: &Cfg) -> bool {
     let bypassed = bypass_empty_blocks(function, cfg);
     join_blocks(function, cfg) | bypassed

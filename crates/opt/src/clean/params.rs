@@ -16,7 +16,8 @@ pub(super) fn drop_trivial(function: &mut Function, cfg: &Cfg) -> bool {
     }
     let (homes, edges) = (homes(function, cfg), argument_edges(function, cfg));
     let mut replacements = Replacements::default();
-    // Forward settles joins, and backward settles nests of loops.
+    // The direction alternates: chains of joins settle fastest forward, and nests of loops
+    // backward.
     loop {
         let mut changed = false;
         for &block in &blocks {

@@ -41,15 +41,15 @@ pub(crate) fn specified_lane(op: &Op, from: Type, to: Type, args: &[u64]) -> Opt
 
 impl Folder<'_> {
     pub(super) fn fold_constants(&mut self, op: &Op, ty: Type, args: &[Value]) -> Option<Value> {
-        // These reach every value as one operand does.
-        let onto = matches!(
+        // With one operand unspecified, these can give any value at all.
+        let passes_undef = matches!(
             op,
             Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Xor)
                 | Op::Unary(UnaryOp::Not | UnaryOp::Fneg)
                 | Op::Cast(CastOp::Trunc | CastOp::Bitcast | CastOp::IntToPtr | CastOp::PtrToInt)
                 | Op::Cast(CastOp::Space)
         );
-        if onto && args.iter().any(|&arg| self.is_undef(arg)) {
+        if passes_undef && args.iter().any(|&arg| self.is_undef(arg)) {
             return Some(self.function.undef(ty));
         }
         if !args.iter().all(|&arg| self.is_floating(arg)) || *op == Op::Select && !ty.is_vector() {

@@ -16,14 +16,15 @@ pub(crate) struct Location {
     pub bytes: Option<u32>,
     pub object: Origin,
     space: AddressSpace,
-    /// Modulo 2³², the address is `residue` more than the sum of terms that has this number.
+    /// Addresses that differ only by a constant, modulo 2³², share a `family`. `residue` is that
+    /// constant.
     family: u32,
     residue: u32,
     /// Nothing writes the object while the kernel runs.
     is_immutable: bool,
-    /// No pointer that is given to the function leads to the object, unless it is the object's own.
+    /// No other parameter of the function points into the object.
     is_exclusive: bool,
-    /// Nor does a pointer that has no single origin.
+    /// Also, its address has not escaped, so no pointer of unknown origin leads to it.
     is_hidden: bool,
 }
 

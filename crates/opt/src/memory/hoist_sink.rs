@@ -1,4 +1,10 @@
-//! Moves out of the arms of a branch what they all do.
+//! Hoists and sinks out of the arms of a branch what they all do.
+//!
+//! ```text
+//! if (c) *p = *q + 1;    =>    t = *q;
+//! else   *p = *q * 2;          if (c) v = t + 1; else v = t * 2;
+//!                              *p = v;
+//! ```
 //!
 //! Where lanes disagree, every arm runs under a mask. So work that the arms share is done once for
 //! each, and a masked store costs many times what a plain one does.
@@ -119,7 +125,8 @@ pub fn merge_stores(function: &mut Function, context: &Context) -> bool {
         let like = |stores: &[Value], model: Value| {
             stores.iter().copied().find(|&store| target(function, store) == target(function, model))
         };
-        // The arms that share the most widely shared store, and then all that those share.
+        // Take the store that most arms make. The arms that make it then give up every store that
+        // they have in common.
         let count = |&&model: &&Value| {
             last_stores.iter().filter(|stores| like(stores, model).is_some()).count()
         };

@@ -1,4 +1,8 @@
-//! Keeps a location in a register while a loop runs, if its address is invariant.
+//! Scalar promotion: keeps a location in a register while a loop runs, if its address is invariant.
+//!
+//! ```text
+//! for (i) *sum += a[i];    =>    t = *sum;  for (i) t += a[i];  *sum = t;
+//! ```
 
 use std::cell::OnceCell;
 
@@ -22,6 +26,7 @@ const MAX_KEPT: usize = 64;
 /// The longest header that is repeated to test whether its loop runs.
 const MAX_GUARD: usize = 16;
 
+/// An instruction that may touch memory.
 #[derive(Clone, Copy)]
 struct Touch {
     inst: Value,
@@ -49,6 +54,7 @@ struct FirstLoad {
     align: u32,
 }
 
+/// The locations that one loop will keep in registers.
 struct Promotion {
     id: Loop,
     exits: Vec<(Block, usize)>,
@@ -56,9 +62,9 @@ struct Promotion {
     candidates: Vec<Candidate>,
 }
 
-/// Loads before a loop what it would load each time round, and stores after it what it would store
-/// each time. No access is made that the loop might not have made, unless it is known to be safe.
-/// Addresses must have been hoisted. Says whether anything changed.
+/// Loads before a loop what each iteration would load, and stores after it what each would store.
+/// No access is made that the loop might not have made, unless it is known to be safe. Addresses
+/// must have been hoisted. Says whether anything changed.
 pub fn promote_in_loops(function: &mut Function, context: &Context) -> bool {
     let (cfg, loops) = make_preheaders(function);
     if loops.all.is_empty() {
@@ -66,7 +72,7 @@ pub fn promote_in_loops(function: &mut Function, context: &Context) -> bool {
     }
     let mut finder = Finder::new(function, &cfg, &loops, context);
     let promotions: Vec<Promotion> =
-        loops.all.keys().rev().filter_map(|id| finder.promotion(id)).collect();
+        loops.all.keys().rev().filter_map(|id| finder.find(id)).collect();
     if promotions.is_empty() {
         return false;
     }
@@ -162,7 +168,7 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn promotion(&mut self, id: Loop) -> Option<Promotion> {
+    fn find(&mut self, id: Loop) -> Option<Promotion> {
         let all = self.loops[id].blocks.iter().flat_map(|&block| &self.touches[block]);
         let all: Vec<Touch> =
             all.copied().filter(|touch| !self.taken.contains(touch.inst)).collect();
@@ -241,7 +247,7 @@ impl<'a> Finder<'a> {
     ) -> Option<FirstLoad> {
         let (cfg, data) = (self.before.cfg, &self.loops[id]);
         let entry = preheader(cfg, self.loops, id);
-        // Whether the first time round makes the access, unless it leaves at once by `excused`.
+        // Whether the first iteration is sure to make the access, unless it leaves by `excused`.
         let is_certain = |excused: Option<Block>| {
             let leaving = exits.iter().map(|&(from, _)| from).filter(|&from| Some(from) != excused);
             let ends = leaving.chain(data.latches.iter().copied());

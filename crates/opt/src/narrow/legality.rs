@@ -88,7 +88,7 @@ impl Candidate<'_> {
             .filter(|_| fit(true))
             .map(|op| NarrowOp { signed: op != Op::Binary(SabsDiff), op });
         let unsigned = fit(false).then_some(NarrowOp { op: as_unsigned, signed: false });
-        // Zeros are the cheaper extension, and signed comparison the more widely had.
+        // Extending with zeros is cheaper, but more processors can compare signed lanes.
         if matches!(op, Op::Compare(_)) { signed.or(unsigned) } else { unsigned.or(signed) }
     }
 }

@@ -1,5 +1,9 @@
 //! Does integer arithmetic in fewer bits than C asks for.
 //!
+//! ```text
+//! trunc((zext(a) + zext(b)) >> 2)    =>    the same in 16 bits, for bytes `a` and `b`
+//! ```
+//!
 //! An operation can be narrowed if its users read only its low bits, or if its values fit. Its
 //! result is then extended again, which the next operation sees through. So chains shrink one link
 //! at a time, and the conversions between links vanish.
@@ -50,7 +54,8 @@ fn source_bits(function: &Function, value: Value) -> Option<u32> {
         .then(|| function.ty(data.args[0]).bits())
 }
 
-/// The instructions that are dear at 64 bits, or whose operands need no lanes packed to be 32.
+/// The instructions worth doing in 32 bits: those that are slow in 64, and those whose operands are
+/// uniform or already narrow, so that truncating them takes no shuffle.
 fn worth_halving(function: &Function, cfg: &Cfg, varying: &Uniformity) -> EntitySet<Value> {
     let mut worth = EntitySet::new();
     for &inst in cfg.order.iter().flat_map(|&block| &function[block].insts) {

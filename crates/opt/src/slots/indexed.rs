@@ -1,4 +1,8 @@
 //! Replaces indexing into very small arrays with selects.
+//!
+//! ```text
+//! t[i]    =>    i == 0 ? t[0] : i == 1 ? t[1] : t[2]
+//! ```
 
 use std::cell::LazyCell;
 

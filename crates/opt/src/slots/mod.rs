@@ -1,4 +1,6 @@
-//! Promotes slots to SSA values: scalars, vectors, structs, unions and arrays alike.
+//! Scalar replacement (SROA): promotes slots to SSA values, be they scalars, vectors, structs,
+//! unions or arrays. Each slot is cut into pieces by the way it is accessed, and each piece is a
+//! variable.
 
 mod copies;
 mod indexed;
@@ -18,7 +20,7 @@ use layout::Piece;
 use uses::{SlotOffset, SlotUses};
 
 /// Promoting a pointer frees what it points to. This many levels of that are followed.
-const MAX_ROUNDS: usize = 6;
+const MAX_LEVELS: usize = 6;
 
 /// Replaces with values each slot that is only loaded, stored, copied and filled, at constant
 /// offsets. Says whether there was one.
@@ -27,7 +29,7 @@ pub fn promote_slots(function: &mut Function, context: &Context) -> bool {
         return false;
     }
     let mut promoted = false;
-    for _ in 0..MAX_ROUNDS {
+    for _ in 0..MAX_LEVELS {
         let cfg = Cfg::of(function);
         let mut uses = SlotUses::new(function, &cfg.order, context);
         if !function.slots.keys().any(|slot| uses.is_promotable(slot)) {
@@ -101,7 +103,7 @@ fn rewrite(function: &mut Function, cfg: &Cfg, uses: &SlotUses, context: &Contex
         slots.renamer.enter(block);
         for inst in slots.folder.restart(block) {
             let function = &mut *slots.folder.function;
-            // The survey speaks of the old operands.
+            // `uses` knows the operands as they were before any were replaced.
             let access = as_access(function, uses, inst);
             function[inst].args.iter_mut().for_each(|arg| *arg = replacements.resolve(*arg));
             slots.folder.span = function[inst].span;
@@ -251,7 +253,8 @@ impl PromotedSlots<'_> {
         self.pieces.overlapping(place, length).flat_map(cells_of).collect()
     }
 
-    /// The integer of `bytes` bytes at offset `to`, were `scalar` at `from` with zeros around it.
+    /// What loading `bytes` bytes at offset `to` would give, from zeroed memory with `scalar` at
+    /// `from`.
     fn align(&mut self, scalar: Value, from: u32, to: u32, bytes: u32) -> Value {
         let folder = &mut self.folder;
         let bits =

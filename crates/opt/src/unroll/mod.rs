@@ -66,7 +66,7 @@ pub fn unroll_loops(function: &mut Function, context: &Context, options: &Option
     true
 }
 
-/// Replaces the jump from the folder's block to the header of `blocks` with one trip round it. Says
+/// Replaces the jump from the folder's block to the header of `blocks` with one iteration. Says
 /// whether there may be another, and if so leaves the folder in a block that jumps to the header.
 fn copy_once(folder: &mut Folder, copier: &mut Copier, blocks: &[Block]) -> bool {
     let enter = std::mem::take(&mut folder.function[folder.block].terminator);
@@ -136,7 +136,7 @@ fn choose(
             {
                 (BUDGET, MAX_TREE_LEVELS + 1)
             }
-            // Even so, a loop that runs once is no loop.
+            // Any other loop is still removed if it runs only once.
             Unroll::Auto => (HINTED_BUDGET, 2),
         };
         let enter = &function[preheader(cfg, loops, id)].terminator.edges()[0];

@@ -1,4 +1,9 @@
 //! Unrolls a counted loop by a factor, whatever its count.
+//!
+//! ```text
+//! for (; i < n; i++) f(i);    =>    for (; i < n - 1; i += 2) { f(i); f(i + 1); }
+//!                                   for (; i < n; i++) f(i);
+//! ```
 
 use manylane_analysis::{Range, Ranges, homes};
 use manylane_ir::{BinaryOp, Block, Comparison, Edge, Function, Terminator, Unroll, Value};

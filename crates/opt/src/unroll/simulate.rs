@@ -1,4 +1,4 @@
-//! Runs a loop on its constants alone, to learn how often it goes round and what would be left.
+//! Runs a loop on its constants alone, to learn its trip count and the size of its unrolled code.
 
 use manylane_analysis::is_cycle_entry;
 use manylane_ir::cfg::{Cfg, LoopData};
@@ -7,8 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::constants::Constants;
 
-/// Instructions that fold cost nothing, but a run visits at most this many for each that it may
-/// leave.
+/// Instructions that fold cost nothing, but simulating them takes time. At most this many are
+/// visited for each unit of the budget.
 const STEPS_PER_COST: usize = 4;
 
 pub(super) struct Outcome {

@@ -1,4 +1,5 @@
-//! Finds addresses like that of `array[id ^ distance]`, the step of sorting networks and FFTs.
+//! Finds butterflies: addresses like that of `array[id ^ distance]`, as in sorting networks and
+//! FFTs.
 
 use manylane_analysis::linear_operands;
 use manylane_ir::{BinaryOp, Function, Op, Type, Value};

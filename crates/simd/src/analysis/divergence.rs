@@ -1,7 +1,7 @@
 //! The shapes of all values of a function, and which branches, joins and loops diverge.
 //!
-//! The analysis plays through what [`linearize`](crate::linearize) will do. A gang takes one side of
-//! a divergent branch and leaves the other *pending*; it always goes on with the first block, in
+//! The analysis simulates what [`linearize`](crate::linearize) will do. A gang takes one side of a
+//! divergent branch and leaves the other *pending*; it always goes on with the first block, in
 //! [`Order`], that is pending or that it has just jumped to. A join diverges exactly when an edge
 //! leads to it while it is pending, and a loop when some work-items leave while others go on.
 

@@ -53,7 +53,7 @@ impl Offsets<'_> {
         }
     }
 
-    /// The offsets of a value whose lanes differ only in bits that are zero in the first.
+    /// The offsets of a value, if they fit in the low bits that are zero in its first lane.
     fn low_bits(&self, value: Value, depth: u32) -> Option<Vec<i64>> {
         let ty = Some(self.function.ty(value)).filter(|ty| ty.is_int())?;
         let room = 0..1 << self.shapes.shape(value).low.zeros().min(ty.bits() - 2);

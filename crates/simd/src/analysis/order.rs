@@ -6,7 +6,7 @@ use manylane_ir::cfg::{Cfg, Loop, Loops};
 use manylane_ir::{Block, EntitySet, Function, SecondaryMap};
 
 /// A topological order of a reducible function in which each loop, and each block with those that
-/// it dominates, is one unbroken run. Deferring a block then never breaks dominance (Moll and Hack,
+/// it dominates, is contiguous. Deferring a block then never breaks dominance (Moll and Hack,
 /// "Partial control-flow linearization", 2018).
 pub struct Order {
     pub loops: Arc<Loops>,
@@ -26,7 +26,7 @@ impl Order {
         for &block in &cfg.order {
             let Some(dominator) = cfg.dominator(block) else { continue };
             cold.extend((function[block].cold || cold.contains(dominator)).then_some(block));
-            // A block after a loop hangs from that loop's header, behind the loop's body.
+            // A block after a loop is a child of the loop's header, and comes after the body.
             let left = loops.around(dominator).take_while(|&id| !loops.contains(id, block)).last();
             let above = left.map_or(dominator, |id| loops[id].header);
             parent[block] = Some(above);
@@ -47,7 +47,7 @@ impl Order {
         self.position[block]
     }
 
-    /// The dominator whose run this block belongs to.
+    /// The immediate dominator, or for a block that follows a loop, that loop's header.
     pub fn parent(&self, block: Block) -> Option<Block> {
         self.parent[block]
     }

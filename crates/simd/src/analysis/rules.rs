@@ -143,8 +143,8 @@ impl Rules<'_> {
         }
     }
 
-    /// Whether an ordering has one answer for a whole row, because the bound is so aligned that
-    /// it cannot fall inside the row.
+    /// Whether a comparison has one answer for a whole row. `8 * gang + lane < 16 * n` has, because
+    /// a multiple of 16 cannot fall between two of 8 aligned lanes.
     fn is_settled(&self, comparison: Comparison, left: Shape, right: Shape) -> bool {
         let (counter, bound) = match comparison {
             Comparison::Slt | Comparison::Ult => (left, right),
@@ -201,7 +201,8 @@ impl Rules<'_> {
         })
     }
 
-    /// The step of `x op y`, for a uniform `y` that treats the counting bits of `x` all alike.
+    /// The step of `x op y` for a uniform `y`, where the bits that count the lanes of `x` are all
+    /// kept or all dropped, as in `id & 255` and `id >> 4` for 8 lanes.
     fn by_alignment(
         &self,
         op: BinaryOp,
@@ -270,8 +271,8 @@ impl Rules<'_> {
         Shape { lanes, rows, ..shape }
     }
 
-    /// The shape of a block parameter that may receive either. A coordinate that some paths or
-    /// turns of a loop pin or reflect is hoped to be left alone.
+    /// The shape of a block parameter that may receive either. If one path clamps or reflects a
+    /// coordinate and the other leaves it rising, speculation takes the rising one.
     pub fn join(&self, x: Shape, y: Shape) -> Shape {
         let either = x.join(y);
         match (x.lanes, y.lanes) {
@@ -294,13 +295,13 @@ impl Rules<'_> {
     }
 }
 
-/// Whether `op` keeps only low bits, which a step leaves alone.
+/// Whether `op` masks away every bit that the step changes, as in `(4 * id) & 3`.
 fn keeps_low_bits(op: BinaryOp, step: Step, constant: Option<i64>) -> bool {
     let zeros = step.stride().map_or(0, i64::trailing_zeros);
     op == And && constant.is_some_and(|mask| mask as u64 >> zeros == 0)
 }
 
-/// The gentlest upward step of two alternatives, unless one of them is scattered.
+/// The smallest positive stride of two alternatives, unless one of them is varying.
 fn rising(x: Shape, y: Shape) -> Option<Step> {
     let strides = [x, y].into_iter().filter_map(|arm| arm.lanes.stride()).filter(|&s| s > 0);
     strides.min().filter(|_| x.lanes.join(y.lanes) != Step::Varying).map(Step::By)

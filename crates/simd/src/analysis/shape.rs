@@ -55,7 +55,7 @@ impl Step {
         }
     }
 
-    /// The step after an operation that keeps nothing but sameness.
+    /// The step after an arbitrary pure operation: uniform stays uniform, and all else varies.
     pub fn scrambled(self) -> Step {
         if self.is_uniform() { self } else { Step::Varying }
     }
@@ -85,7 +85,8 @@ impl Shape {
         Shape { lanes: self.lanes.join(other.lanes), rows: self.rows.join(other.rows), low }
     }
 
-    /// If a row's values differ in their low bits alone, counting up from zero: how many bits.
+    /// How many low bits count the lanes, if those bits are zero in the first lane and the higher
+    /// ones are the same in all. For `8 * gang + lane` with 8 lanes, it is 3.
     pub fn counting_bits(self, lanes: u16) -> Option<u32> {
         let stride = u64::try_from(self.lanes.stride()?).ok()?;
         let bits = 64 - stride.checked_mul(u64::from(lanes - 1))?.leading_zeros();

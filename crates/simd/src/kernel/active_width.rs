@@ -13,7 +13,7 @@ use crate::edit::copy_expression;
 /// The deepest condition or bound that is looked into.
 const DEEPEST: u32 = 8;
 
-/// A value that every local id with work to do lies below, or with `inclusive` not above.
+/// Only work-items with `local_id < bound`, or `<=` if `inclusive`, have work to do.
 #[derive(Clone, Copy, PartialEq)]
 struct Limit {
     bound: Value,

@@ -1,7 +1,9 @@
-//! Keeps the regions of a kernel with many barriers from overlapping without bound.
+//! Adds barriers that keep the regions of a kernel with many barriers from overlapping without
+//! bound.
 //!
-//! After a run of barriers that may each be skipped, every region would hold all the code that
-//! follows. A further barrier ends them, and changes nothing where the whole group meets anyway.
+//! In `if (a) barrier(); x; if (b) barrier(); y; ...`, the region after each barrier reaches all
+//! the code that follows, and gets its own copy of it. One more barrier ends all those regions. It
+//! changes nothing at a block that the whole group reaches together anyway.
 
 use manylane_ir::{Block, Function, Op, Scope, SecondaryMap, Span, Terminator, Type};
 use smallvec::{SmallVec, smallvec};
@@ -20,7 +22,7 @@ type Reaching = SmallVec<[Block; MOST_SHARING + 1]>;
 /// The kernel is in normal form, and `shapes` are those across a work-group.
 pub fn add_barriers(kernel: &mut Function, order: &Order, shapes: &Divergence) {
     let mut latest = SecondaryMap::<Block, Reaching>::new();
-    // The first round tells the second what comes round each loop.
+    // The first sweep only finds which regions reach each loop's header along its back edge.
     for may_add in [false, true] {
         let repeating = std::mem::take(&mut latest);
         let mut reaching = SecondaryMap::<Block, Reaching>::new();

@@ -87,8 +87,8 @@ struct Copier<'a> {
     /// The kernel's values that the region defines.
     defined: FxHashSet<Value>,
     names: FxHashMap<Value, Value>,
-    /// A region that goes round a loop may define anew a value that it has fetched. A slot then
-    /// holds whichever came last.
+    /// In a loop with a barrier, one region may both fetch a value and define it for the next
+    /// iteration. A slot then holds whichever came last.
     slots: FxHashMap<Value, Slot>,
     inputs: Vec<usize>,
     /// Variables, each with the parameter that points to it.

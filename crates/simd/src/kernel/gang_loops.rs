@@ -1,4 +1,10 @@
 //! The loops that run one region for each gang in a box of work-items.
+//!
+//! ```text
+//! for each plane, band of lines, and column of gangs in the band:
+//!     if the gang fits in the box and wide(gang) returns true: continue
+//!     for each line and each narrow gang that it covers: edge(narrow gang)
+//! ```
 
 use manylane_ir::{BinaryOp, Builder, Comparison, EntityRef, FuncId, Function, Type, Value};
 
@@ -29,7 +35,8 @@ struct Versions {
 }
 
 impl GangLoops<'_> {
-    /// Appends the loops. With `is_shortened`, the box may end at any edge gang.
+    /// Appends the loops. With `is_shortened`, the box has been cut to the work-items that have
+    /// work, so its width may be any multiple of an edge gang's.
     pub fn run(
         &mut self,
         b: &mut Builder,
@@ -185,7 +192,7 @@ fn clipped(b: &mut Builder, start: Value, length: u32, end: Value) -> [Value; 2]
     [start, b.binary(BinaryOp::Umin, own_end, end)]
 }
 
-/// The multiples of `lanes` that a range touches.
+/// A range of work-items as a range of units, which are `lanes` work-items each.
 fn in_units(b: &mut Builder, [start, end]: [Value; 2], lanes: u16) -> [Value; 2] {
     [(start, 0), (end, lanes - 1)].map(|(bound, rounding)| match b.function.as_signed(bound) {
         Some(known) => b.int(b.ty(bound), (known + i64::from(rounding)) / i64::from(lanes)),

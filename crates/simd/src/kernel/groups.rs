@@ -121,7 +121,8 @@ fn run_region(
     args.extend(region.inputs.iter().map(|&variable| group.get(b, variable)));
     args.extend(region.outputs.iter().map(|&variable| group.variables[variable].address));
 
-    // The first gang sets the variables, unless all its work-items may have returned.
+    // Gangs with no work can be left out, since the first gang still sets the group's variables.
+    // That fails only if all its work-items may have returned.
     let may_shorten =
         loops.plan.has_barriers && loops.plan.domain == Domain::Group && group.alive.is_none();
     let working =

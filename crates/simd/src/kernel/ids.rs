@@ -29,9 +29,9 @@ pub fn simplify_single_item_groups(function: &mut Function, setting: &Setting) {
     });
 }
 
-/// Adds four parameters for a gang's position along the plan's axes, and computes ids from them:
-/// its first lane in multiples of its lanes, its first row, its plane, and how many lanes are left
-/// in the range. With `has_tail`, lanes past those do nothing.
+/// Computes the ids from four new parameters. Three give the gang's position along the plan's axes:
+/// its first lane divided by `gang.lanes`, its first row, and its plane. The fourth is how many
+/// lanes lie within the range; with `has_tail`, the others do nothing.
 pub fn bind(function: &mut Function, plan: &Plan, gang: Gang, has_tail: bool, setting: &Setting) {
     let index = plan.position_type();
     let [unit, first_row, plane] = [(); 3].map(|()| function.add_param(Function::ENTRY, index));

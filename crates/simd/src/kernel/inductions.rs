@@ -1,5 +1,10 @@
 //! Counters that start at an id and advance alike in the whole group, in loops with barriers.
 //!
+//! ```text
+//! for (i = id; i < n; i += 64)    =>    for (d = 0; id + d < n; d += 64)
+//!     { f(a[i]); barrier(); }               { f(a[id + d]); barrier(); }
+//! ```
+//!
 //! Saved for each work-item, such a counter would come back as a vector of unknown values, and its
 //! accesses would be gathers. As `start + distance`, the start is recomputed and the distance is
 //! kept once.
@@ -11,10 +16,10 @@ use super::regions::group_shapes;
 use crate::analysis::{Divergence, Order};
 use crate::gang::Setting;
 
-/// Each round rules out the parameters that it finds with two starts.
+/// Each attempt rules out the parameters that it finds with two starts.
 const MOST_ATTEMPTS: usize = 4;
 
-/// For each value that is another plus something uniform, that other.
+/// For each value of the form `start + something uniform`, its start.
 type Starts = SecondaryMap<Value, Option<Value>>;
 
 /// The kernel must be in normal form. Says whether it changed.
@@ -40,7 +45,7 @@ pub fn separate_distances(kernel: &mut Function, setting: &Setting) -> bool {
         (0..MOST_ATTEMPTS).find_map(|_| find_starts(kernel, &order, &shapes, &mut counters));
     let Some(starts) = starts.filter(|_| !counters.is_empty()) else { return false };
 
-    // Each counter becomes its own distance, and so does what is added up from it for an edge.
+    // Each counter gets a parameter for its distance, and each increment of it is repeated on that.
     let mut distances: FxHashMap<Value, Value> = FxHashMap::default();
     let mut sums = FxHashMap::default();
     for &block in &order.blocks {

@@ -1,7 +1,11 @@
-//! Histograms and counters: small buffers that a kernel only adds to, with atomics.
+//! Privatization of histograms and counters: small buffers that a kernel only updates with atomics.
 //!
-//! Nothing in the launch can see such a buffer, so each thread adds to a copy of its own with plain
-//! instructions, and adds that to the buffer when its tile is done.
+//! ```text
+//! atomic_inc(&bins[k]);    =>    copy[k] += 1;                          // each work-item
+//!                                for (k) atomic_add(&bins[k], copy[k]); // once, after the tile
+//! ```
+//!
+//! Nothing in the launch reads such a buffer, so each thread can work on a copy of its own.
 
 use manylane_analysis::{Origin, Provenance, Ranges};
 use manylane_ir::Ordering::Relaxed;
@@ -85,7 +89,8 @@ pub fn privatize(
     copies
 }
 
-/// For each pointer parameter that is used, the one relaxed update that is all that is done with it.
+/// For each pointer parameter that is used: its update, if every use is a relaxed atomic of that
+/// one kind whose result is ignored.
 fn sole_updates(
     kernel: &Function,
     provenance: &Provenance,

@@ -1,5 +1,11 @@
 //! Cuts a kernel at its work-group barriers and collectives.
 //!
+//! ```text
+//! t = a[id];                 for (each gang) { saved[id] = a[id]; }       // region 0
+//! barrier();           =>
+//! b[id] = t + a[id ^ 1];     for (each gang) { b[id] = saved[id] + a[id ^ 1]; }
+//! ```
+//!
 //! A region is all that a work-item can reach from the start, or from one cut, without passing
 //! another. The whole group runs a region before any of it goes on to the next.
 
@@ -38,7 +44,7 @@ pub enum Storage {
     Array(u64),
 }
 
-/// What the group does at a cut.
+/// The reduction, scan or broadcast that the group does at a cut.
 #[derive(Clone, Copy)]
 pub struct GroupCollective {
     pub kind: Collective,
@@ -66,7 +72,8 @@ pub struct Regions {
     pub variables: Vec<Type>,
     /// Which parameter points to the saved area.
     pub saved: usize,
-    /// The array of those who have not returned, if some may return before a barrier.
+    /// The offset of an array of flags, set for each work-item that has not returned. There is none
+    /// if all reach every barrier.
     pub alive: Option<u64>,
 }
 
@@ -132,7 +139,7 @@ pub fn cut(
         }
         cuts.iter_mut().for_each(|cut| cut.collective = allocator.collective(kernel, cut, &shapes));
     }
-    // A pointer that comes back from its home would seem to be another object's.
+    // A pointer that is saved and loaded again loses its provenance, so it may alias any other.
     if allocator.by_value.keys().any(|&value| kernel.ty(value).is_ptr()) {
         kernel.pointer_facts.values_mut().for_each(|facts| facts.distinct = false);
     }
@@ -173,6 +180,7 @@ fn isolate_cuts(kernel: &mut Function) -> Vec<Cut> {
     cuts
 }
 
+/// Gives each value that crosses a cut its [`Storage`].
 #[derive(Default)]
 struct Allocator {
     capacity: u32,

@@ -1,4 +1,5 @@
-//! The values that live across barriers, and how to have fewer of them.
+//! Finds the values that live across barriers, and rematerializes the cheap ones: computes them
+//! again after the barrier, so that they need not be saved.
 
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{

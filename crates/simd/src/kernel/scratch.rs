@@ -28,7 +28,8 @@ pub struct Scratch(Vec<Pointee>);
 pub struct ScratchLayout {
     /// `None` stands for the end, which only the launch knows.
     pub offsets: Vec<Option<u64>>,
-    /// For each parameter, an alignment beyond that of scratch memory, which has been left room for.
+    /// For each parameter that needs more alignment than scratch memory has, that alignment. Its
+    /// area has room for the padding.
     pub realign: Vec<Option<u32>>,
     pub bytes: u64,
 }

@@ -1,5 +1,9 @@
 //! Rewrites each address in a near object as `base + sum + constant`, with a 32-bit sum.
 //!
+//! ```text
+//! a + 4 * sext(y * w + x + 1)    =>    a + ((y * w + x) << 2) + 4
+//! ```
+//!
 //! An offset into a near object is known from its low 32 bits, whatever widths the source computed
 //! it in and whether or not they wrapped. So extensions drop out, strides become plain to see,
 //! neighbouring accesses share all but their constant, and gathers take 32-bit indices.
@@ -36,7 +40,8 @@ pub fn simplify_addresses(function: &mut Function, setting: &Setting) {
     pass.feed_offset_params(function);
 }
 
-/// Gives each block parameter that always points into one near object a twin, for its offset.
+/// Gives each block parameter that always points into one near object a second parameter, which
+/// holds its offset in the object.
 fn add_offset_params(function: &mut Function, provenance: &Provenance) -> FxHashMap<Value, Value> {
     let mut twins = FxHashMap::default();
     for block in manylane_ir::cfg::reverse_postorder(function).into_iter().skip(1) {
@@ -141,7 +146,8 @@ impl Addresses<'_> {
         if b.ty(address) != b.ty(pointer) {
             address = as_pointer(b, address, b.ty(pointer));
         }
-        // A small counter that stands apart becomes an addressing mode, shared by all rows.
+        // A small uniform loop counter is added last, so that all rows can share it as an index
+        // register.
         let mut counters = Affine::default();
         sum.terms.retain(|&mut (value, factor)| {
             let is_counter = self.is_small_counter(b.function, value, factor);

@@ -1,7 +1,10 @@
-//! Joins a work-item's accesses to neighbouring scalars, where its neighbours' lie further away.
+//! Coalesces one work-item's accesses to adjacent scalars, such as the fields of a struct.
 //!
-//! The fields of a struct or the components of a vector then reach memory together, as whole
-//! vectors that are shuffled, and not as one gather each.
+//! ```text
+//! x = p[id].x;  y = p[id].y;    =>    v = vload2(&p[id]);  x = v.s0;  y = v.s1;
+//! ```
+//!
+//! A gang then makes vector accesses and shuffles, and not one gather for each field.
 
 use manylane_analysis::{Provenance, constant_offset};
 use manylane_ir::{Access, BinaryOp, Block, Builder, CastOp, Function, Op, Type, Value};
@@ -15,10 +18,10 @@ const MOST_COMPONENTS: i64 = 16;
 /// The most unused elements between two loads of one group.
 const WIDEST_GAP: i64 = 2;
 
-/// The most runs that are followed at once, which keeps the work linear.
+/// The most groups that are followed at once, which keeps the work linear.
 const MOST_OPEN_GROUPS: usize = 64;
 
-/// The most stores that a run of loads is kept open across.
+/// The most stores that a group of loads is kept open across.
 const MOST_PASSED: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -48,7 +51,7 @@ pub fn coalesce_accesses(
     let candidates =
         order.blocks.iter().flat_map(|&block| find_candidates(function, block, shapes, provenance));
     let groups: Vec<AccessGroup> =
-        candidates.flat_map(|run| split_by_distance(run, shapes)).collect();
+        candidates.flat_map(|candidate| split_by_distance(candidate, shapes)).collect();
     if groups.is_empty() {
         return;
     }
@@ -100,20 +103,28 @@ fn find_candidates(
         let (base, offset) = constant_offset(function, function[inst].args[0]);
         let ty = function.accessed_type(inst);
         let bytes = i64::from(ty.bytes(64));
-        let is_own =
-            |run: &AccessGroup| run.base == base && run.bytes == bytes && run.stores == stores;
+        let is_own = |candidate: &AccessGroup| {
+            candidate.base == base && candidate.bytes == bytes && candidate.stores == stores
+        };
         let overlaps = |(start, size): (i64, i64)| {
             start < offset.saturating_add(bytes) && offset < start.saturating_add(size)
         };
-        let conflicts = |run: &mut AccessGroup| match (run.base == base, run.stores) {
-            (false, _) => (stores || run.stores) && !provenance.are_apart(function, run.base, base),
-            (true, true) => run.members.iter().any(|member| overlaps((member.offset, run.bytes))),
-            (true, false) => {
-                run.passed.extend(stores.then_some((offset, bytes)));
-                run.passed.len() > MOST_PASSED
-                    || is_own(run) && run.passed.iter().copied().any(overlaps)
-            }
-        };
+        let conflicts =
+            |candidate: &mut AccessGroup| match (candidate.base == base, candidate.stores) {
+                (false, _) => {
+                    (stores || candidate.stores)
+                        && !provenance.are_apart(function, candidate.base, base)
+                }
+                (true, true) => candidate
+                    .members
+                    .iter()
+                    .any(|member| overlaps((member.offset, candidate.bytes))),
+                (true, false) => {
+                    candidate.passed.extend(stores.then_some((offset, bytes)));
+                    candidate.passed.len() > MOST_PASSED
+                        || is_own(candidate) && candidate.passed.iter().copied().any(overlaps)
+                }
+            };
         closed.extend(open.extract_if(.., conflicts));
         let step = shapes.shape(base).lanes;
         let is_close =
@@ -122,8 +133,8 @@ fn find_candidates(
             continue;
         }
         let member = Member { inst, position, offset };
-        match open.iter_mut().find(|run| is_own(run)) {
-            Some(run) => run.members.push(member),
+        match open.iter_mut().find(|candidate| is_own(candidate)) {
+            Some(candidate) => candidate.members.push(member),
             None => open.push(AccessGroup {
                 base,
                 bytes,
@@ -140,24 +151,24 @@ fn find_candidates(
     closed
 }
 
-/// The parts of a run that one access can serve, each in the order of its offsets.
-fn split_by_distance(mut run: AccessGroup, shapes: &Divergence) -> Vec<AccessGroup> {
-    let stride = shapes.shape(run.base).lanes.stride().map_or(i64::MAX, i64::saturating_abs);
-    let reach = stride.min(MOST_COMPONENTS * run.bytes) - run.bytes;
-    let step = if run.stores { run.bytes } else { run.bytes * (WIDEST_GAP + 1) };
-    let mut members = std::mem::take(&mut run.members);
+/// The parts of a group that are close enough for one access, each in the order of its offsets.
+fn split_by_distance(mut candidate: AccessGroup, shapes: &Divergence) -> Vec<AccessGroup> {
+    let stride = shapes.shape(candidate.base).lanes.stride().map_or(i64::MAX, i64::saturating_abs);
+    let reach = stride.min(MOST_COMPONENTS * candidate.bytes) - candidate.bytes;
+    let step = if candidate.stores { candidate.bytes } else { candidate.bytes * (WIDEST_GAP + 1) };
+    let mut members = std::mem::take(&mut candidate.members);
     members.sort_by_key(|member| member.offset);
     let mut groups = Vec::<AccessGroup>::new();
     for member in members {
         let fits = |group: &&mut AccessGroup| {
             let distance = |index: usize| member.offset.saturating_sub(group.members[index].offset);
             distance(0) <= reach
-                && distance(0) % run.bytes == 0
+                && distance(0) % candidate.bytes == 0
                 && distance(group.members.len() - 1) <= step
         };
         match groups.last_mut().filter(fits) {
             Some(group) => group.members.push(member),
-            None => groups.push(AccessGroup { members: vec![member], ..run.clone() }),
+            None => groups.push(AccessGroup { members: vec![member], ..candidate.clone() }),
         }
     }
     groups.retain(|group| group.components() > 1);
@@ -180,7 +191,7 @@ impl AccessGroup {
 
     /// Narrow components that fill an integer travel as one: shifts are cheaper than shuffles.
     fn whole_type(&self, function: &Function) -> Type {
-        // Unless they are only being moved, and so were never wide.
+        // Four bytes that are only copied stay a vector, since packing them would widen each first.
         let is_moved = |member: &Member| {
             let value = function[member.inst].args[1];
             matches!(function[value].op, Op::Load(_) | Op::Const(_) | Op::Extract)

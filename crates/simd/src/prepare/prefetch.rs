@@ -1,4 +1,4 @@
-//! Fetches a loop's next round of data, where each round lies pages away from the last.
+//! Prefetches the next iteration's data, in loops that move on by a page or more each time.
 //!
 //! That is the grid-stride loop. The processor's own prefetchers do not follow such steps.
 
@@ -11,10 +11,10 @@ use crate::edit::rewrite;
 
 const PAGE: u64 = 4096;
 
-/// More accesses than this in a round keep the memory system busy as they are.
+/// More accesses than this in an iteration keep the memory system busy as they are.
 const MOST_ACCESSES: usize = 8;
 
-/// Accesses may have been regrouped since `shapes` were found.
+/// Accesses may have been coalesced since `shapes` were found.
 pub fn prefetch_long_strides(function: &mut Function, order: &Order, shapes: &Divergence) {
     let mut strides = FxHashMap::default();
     for (id, data) in &order.loops.all {

@@ -1,4 +1,8 @@
 //! Gives each work-item a copy of its own of every stack slot.
+//!
+//! ```text
+//! int t[4];  t[i]    =>    int t[4][items];  t[i][item]
+//! ```
 
 use manylane_analysis::{Origin, Provenance};
 use manylane_ir::{BinaryOp, Function, Op, Query, SecondaryMap, Slot, Type, Value};

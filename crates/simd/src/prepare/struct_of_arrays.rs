@@ -1,4 +1,8 @@
-//! Lays a local array of vectors or structs out as one plane for each field.
+//! Turns a local array of vectors or structs into a struct of arrays.
+//!
+//! ```text
+//! local float2 a[64];  a[id].y    =>    local float a[2][64];  a[1][id]
+//! ```
 //!
 //! Neighbouring work-items then find the same field side by side, and need no shuffles. No one else
 //! sees local memory, so its layout is ours to choose while every access names its field.
@@ -19,12 +23,13 @@ struct Access {
     bytes: i64,
 }
 
-/// Returns a copy of the kernel with such arrays in planes, if it has any. Its vectors must have
+/// Returns a copy of the kernel with such arrays rearranged, if it has any. Its vectors must have
 /// been split, and its addresses not yet simplified.
 pub fn as_struct_of_arrays(kernel: &Function, setting: &Setting) -> Option<Function> {
     let is_local = |&value: &Value| kernel.ty(value) == Type::ptr(AddressSpace::Local);
     let mut values = kernel.params().iter().copied().chain(kernel.instructions());
-    // Only the upper half of a wide offset shows that dividing it is exact.
+    // Offsets are divided by the size of a record, which is exact only if they did not wrap. That
+    // is proved only for 64-bit addresses.
     if setting.module.address_bits < 64 || !values.any(|value| is_local(&value)) {
         return None;
     }

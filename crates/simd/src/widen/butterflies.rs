@@ -1,5 +1,5 @@
-//! Accesses to `array[id ^ distance]`: consecutive elements, and a permutation of lanes that is its
-//! own inverse.
+//! Butterflies, which are accesses to `array[id ^ distance]`. Each is a vector access to
+//! consecutive elements, and a permutation of lanes that is its own inverse.
 
 use manylane_ir::{Args, BinaryOp, CastOp, Comparison, Op, Type, Value};
 

@@ -1,5 +1,5 @@
 //! Accesses whose lanes lie a few elements apart, as pixels and the fields of small structs do.
-//! They move whole vectors, and shuffle.
+//! They move whole vectors, and shuffle. LLVM calls these interleaved accesses.
 
 use manylane_ir::{BinaryOp, Op, Type, Value};
 use manylane_target::{Features, Target};

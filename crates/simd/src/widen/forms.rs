@@ -25,7 +25,7 @@ pub enum Form {
 #[derive(Clone, Copy)]
 pub enum On {
     All,
-    /// All or none, by a scalar.
+    /// All or none, as this scalar says.
     Together(Value),
     Some(Value),
 }

@@ -94,14 +94,15 @@ impl Widener<'_> {
 
     /// Loads from scattered addresses, if they probably lie in a way that a test can confirm.
     fn load_after_test(&mut self, mem: MemRef, on: On) -> Option<Values> {
-        // What seldom runs had better be short.
+        // The fallback seldom runs, so it is the form with the least code.
         let compact = |this: &mut Self| this.load_masked(Spacing::Scattered, mem, on);
         let apart = |this: &mut Self| match mem.ty.is_vector() {
             true => compact(this),
             false => this.load_as(Spacing::Scattered, mem, on),
         };
         if let Some((spacing, step)) = self.likely_spacing(mem) {
-            // A tile in local memory is so narrow that most gangs touch its edge.
+            // In a narrow tile in local memory most gangs touch an edge and would fail the test of
+            // the step, so windows are tried first.
             if self.scalar.ty(mem.pointer) == Type::ptr(AddressSpace::Local)
                 && let Some(values) = self.load_through_windows(mem, on, compact)
             {
@@ -123,13 +124,14 @@ impl Widener<'_> {
     }
 
     fn load_as(&mut self, spacing: Spacing, mem: MemRef, on: On) -> Values {
-        // Masked loads are slow to stream in from memory, so a loop tests for a full row first.
-        let streams = self.is_mask_renewed && !is_unshared(self.scalar.ty(mem.pointer));
+        // Masked loads are slow when they miss the cache, so a loop first tests whether all lanes
+        // are on.
+        let may_miss = self.is_mask_renewed && !is_unshared(self.scalar.ty(mem.pointer));
         if let (Spacing::Dense(dense), On::Some(_)) = (spacing, on)
             && self.can_mask_dense(mem.ty)
         {
             let load = |on| move |this: &mut Self| this.load_dense(mem, dense, on);
-            return if streams {
+            return if may_miss {
                 self.by_mask(on, load(On::All), load(on))
             } else {
                 load(on)(self)
@@ -151,7 +153,7 @@ impl Widener<'_> {
         }
         if is_one_instruction
             && !matches!(on, On::All)
-            && !(streams && spacing == Spacing::Contiguous)
+            && !(may_miss && spacing == Spacing::Contiguous)
         {
             return self.load_masked(spacing, mem, on);
         }

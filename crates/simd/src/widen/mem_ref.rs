@@ -10,7 +10,7 @@ use crate::analysis::Step;
 /// The largest access that scalar code makes: a `long16`.
 const SPARE: SlotData = SlotData { size: 128, align: 128 };
 
-/// One row's access to memory.
+/// A memory reference: the load or store that one row of a gang makes.
 #[derive(Clone, Copy)]
 pub struct MemRef {
     /// The address, in the scalar code.
@@ -102,8 +102,7 @@ impl Widener<'_> {
         self.b.ptr_add_imm(pointer, component * self.element_bytes(mem.ty))
     }
 
-    /// The terms of a chain of `PtrAdd`s: its start, if that is uniform, with the uniform offsets
-    /// added, and the one offset that differs among lanes.
+    /// Splits an address into a uniform base and the one vector of offsets that is added to it.
     fn base_and_offset(&mut self, mem: MemRef) -> Option<(Value, Value)> {
         let is_uniform = |value| self.shapes.shape(value).lanes.is_uniform();
         let (mut start, mut offsets) = (mem.pointer, Vec::new());
@@ -136,7 +135,7 @@ impl Widener<'_> {
         }
     }
 
-    /// The layout and step of scattered addresses that probably follow one another without a gap.
+    /// The spacing and step of scattered addresses that probably follow one another without a gap.
     pub fn likely_spacing(&self, mem: MemRef) -> Option<(Spacing, i64)> {
         let size = self.element_bytes(mem.ty) * i64::from(mem.ty.lanes);
         let step = self.likely.shape(mem.pointer).lanes;
@@ -173,13 +172,13 @@ impl Widener<'_> {
         Access { align, streaming, ..mem.access }
     }
 
-    /// The access of a piece that may start at any of the place's elements.
+    /// The access of a piece that may start at any of the accessed elements.
     pub fn piece_access(&self, mem: MemRef) -> Access {
         Access::aligned(mem.access.align.min(self.element_bytes(mem.ty) as u32))
     }
 
-    /// The address of a row whose lanes all agree on it, or spare memory if no one needs it. With
-    /// `shared`, the access serves every row.
+    /// A row's uniform address, or that of spare memory if no lane is on, so that the access needs
+    /// no branch. With `shared`, the access serves every row.
     pub fn safe_address(&mut self, mem: MemRef, shared: bool) -> Value {
         let pointer = self.lane(mem.pointer, mem.row, 0);
         let Some(mask) = self.mask else { return pointer };

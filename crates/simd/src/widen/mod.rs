@@ -1,5 +1,11 @@
 //! Turns linearized scalar code into the vector code of one gang.
 //!
+//! ```text
+//! p = a + 4 * id     =>    p = a + 4 * first_id       // a first lane, with step 4
+//! x = load p               x0 = load f32x8 p          // a vector for each row
+//! y = x * scale            y0 = x0 * splat(scale)     // `scale` stays one scalar
+//! ```
+//!
 //! Each value is computed once for each row along which it differs, in the cheapest form that its
 //! shape allows: one scalar, a first lane and a step, or a vector.
 
@@ -85,6 +91,7 @@ struct Widener<'a> {
     b: Builder<'a>,
     scalar: &'a Function,
     shapes: Divergence,
+    /// The shapes that most gangs have. Code that relies on one must test for it.
     likely: Divergence,
     provenance: &'a Provenance,
     gang: Gang,
@@ -94,10 +101,10 @@ struct Widener<'a> {
 
     forms: SecondaryMap<Value, RowForms>,
     blocks: SecondaryMap<Block, Option<Block>>,
-    /// That of the block being widened.
+    /// The mask of the block being widened.
     mask: Option<Mask>,
     is_cold: bool,
-    /// Whether the mask belongs to one round of a loop.
+    /// Whether the mask is computed again in each iteration of the innermost loop.
     is_mask_renewed: bool,
     /// Memory that stands in for an address when no work-item is on.
     spare: Option<Slot>,

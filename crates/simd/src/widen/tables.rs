@@ -48,7 +48,8 @@ impl Widener<'_> {
         Some(self.b.shuffle(&[found], 0..lanes))
     }
 
-    /// The place with the lanes that are off sent to the start of the object, where they may load.
+    /// The same load, but with the lanes that are off pointed at the object's start. It needs no
+    /// mask.
     pub fn made_safe(&mut self, mem: MemRef, mask: Value) -> Option<MemRef> {
         let (start, _) = self.room_for(mem)?;
         let offsets = self.offsets_from_start(mem)?;
@@ -67,14 +68,14 @@ impl Widener<'_> {
         Some((start, self.b.binary_imm(BinaryOp::And, offsets, -align)))
     }
 
-    /// The start of the place's object, and the last offset at which its access fits.
+    /// The start of the accessed object, and the last offset at which its access fits.
     pub fn room_for(&mut self, mem: MemRef) -> Option<(Value, i64)> {
         let (start, size) = self.known_object(mem).filter(|&(_, size)| size <= NEAR_LIMIT)?;
         let last = size as i64 - self.element_bytes(mem.ty) * i64::from(mem.ty.lanes);
         (last >= 0).then_some((start, last))
     }
 
-    /// The start and the size of the place's object, if that is aligned for its elements.
+    /// The start and the size of the accessed object, if that is aligned for its elements.
     fn known_object(&mut self, mem: MemRef) -> Option<(Value, u64)> {
         let (start, size, align) = match self.provenance.of(mem.pointer) {
             Origin::Given(param) => {

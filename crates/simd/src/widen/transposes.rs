@@ -1,14 +1,18 @@
 //! Shuffles between a vector for each component and the order that components have in memory.
 //!
-//! Every shuffle stays within *blocks* of a register, where processors have cheap instructions;
-//! whole blocks are moved by the loads and stores. Take `k` components. Each block's lanes, with
-//! their components side by side, fill `k` blocks: the *mixed* vector `i` holds the `i`th of them.
+//! ```text
+//! components    x0 x1 x2 x3 | x4 x5 x6 x7        interleaved    x0 y0 x1 y1 | x4 y4 x5 y5
+//!               y0 y1 y2 y3 | y4 y5 y6 y7                       x2 y2 x3 y3 | x6 y6 x7 y7
+//! ```
+//!
+//! Every shuffle stays within *blocks* of a register, divided by `|` above, because processors have
+//! cheap instructions for that. Whole blocks are moved by the loads and stores.
 
 use manylane_ir::{Builder, Value};
 
 use super::forms::Values;
 
-/// From components to mixed vectors.
+/// From components to interleaved vectors.
 pub fn interleave(b: &mut Builder, mut vectors: Values, block: u16) -> Values {
     let count = vectors.len() as u16;
     if blends(b, &vectors, block) {
@@ -38,7 +42,7 @@ pub fn interleave(b: &mut Builder, mut vectors: Values, block: u16) -> Values {
     vectors
 }
 
-/// From mixed vectors to components.
+/// From interleaved vectors to components.
 pub fn deinterleave(b: &mut Builder, mut vectors: Values, block: u16) -> Values {
     let count = vectors.len() as u16;
     if count == block {
@@ -76,15 +80,17 @@ pub fn deinterleave(b: &mut Builder, mut vectors: Values, block: u16) -> Values 
     vectors
 }
 
-/// With an odd count, a component is in different lanes of each mixed vector. So it can be blended
-/// into one, and permuted once. That pays on HVX, which cannot permute two registers together.
+/// With an odd count, a component is in different lanes of each interleaved vector. So it can be
+/// blended into one, and permuted once. That pays on HVX, which cannot permute two registers
+/// together.
 fn blends(b: &Builder, vectors: &[Value], block: u16) -> bool {
     vectors.len() > 1
         && vectors.len() % 2 == 1
         && b.ty(vectors[0]).with_lanes(block).bytes(32) == 128
 }
 
-/// The lanes whose components the mixed vector `index` holds, in order. `count` is a power of two.
+/// The lanes whose components the interleaved vector `index` holds, in order. `count` is a power of
+/// two.
 pub fn lanes_of_interleaved(
     index: u16,
     count: u16,

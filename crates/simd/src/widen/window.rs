@@ -1,7 +1,8 @@
-//! Scattered loads that creep forward through memory, as those of a zoom or a resize do.
+//! Scattered loads whose addresses rise slowly from lane to lane, such as `in[(int)(x * 0.7f)]`.
 //!
 //! Where all lanes of a register read close to the first, two loads and a permutation replace the
-//! gather. Only bytes between the first lane's and the last's are read, and those are in the object.
+//! gather. Only bytes between the first lane's and the last's are read, and those are in the
+//! object.
 
 use manylane_ir::{Access, BinaryOp, CastOp, Comparison, Op, Type, UnaryOp, Value};
 use manylane_target::Features;
@@ -12,7 +13,7 @@ use super::forms::{On, Values};
 use super::mem_ref::MemRef;
 use crate::analysis::Step;
 
-/// The most operations that are looked through to tell whether an address creeps.
+/// The most operations that are looked through to tell whether an address rises slowly.
 const MAX_SEARCH: u32 = 96;
 
 /// The largest stride or factor that may still keep lanes together.

@@ -8,8 +8,8 @@ use crate::gang::Setting;
 use crate::kernel::regions::capacity;
 use crate::{CACHE_LINE, Effort, Error, Gang, Options, prepare};
 
-/// The most vector instructions of a kernel with a loop that always gets the full effort: it is
-/// soon compiled, and a single launch may spend long in it.
+/// A kernel with a loop and at most this many vector instructions always gets the full effort: it
+/// is soon compiled, and a single launch may spend long in it.
 const SHORT_KERNEL: u32 = 12;
 
 /// Vectors that stay whole need fewer registers and broadcasts than the costs show.

@@ -11,16 +11,17 @@ use crate::prepare;
 /// So many blocks may be awaited at any place, at no more than linear cost.
 const USUAL_WAITING: u64 = 32;
 
-/// A function with fewer blocks than this cannot be tangled enough to matter.
+/// A function with fewer blocks than this cannot have enough crossing jumps to matter.
 const FEW_BLOCKS: usize = 400;
 
-/// Above this [`pending_masks`], a kernel runs one work-item at a time.
+/// With more [`pending_masks`] than this, a kernel runs one work-item at a time.
 pub const MOST_FOR_LANES: u64 = 100_000;
 
-/// Above this, one that has barriers or sub-groups is refused: they need the analysis.
+/// With more than this, one that has barriers or sub-groups is refused: they need the analysis.
 pub const MOST_FOR_GROUPS: u64 = 500_000;
 
-/// The sum over blocks of how many later ones may be awaited there, beyond what is usual.
+/// The masks that a gang may have to keep at each block, beyond the usual number, summed over
+/// blocks.
 pub fn pending_masks(kernel: &Function) -> u64 {
     if kernel.blocks.len() < FEW_BLOCKS {
         return 0;

@@ -105,7 +105,7 @@ fn scalar_cost(function: &Function, value: Value, setting: &Setting) -> f32 {
     operation_cost(op, setting) * speed * registers.max(1) as f32
 }
 
-/// An instruction's cost for a gang: once for all, and once for each lane.
+/// What an instruction costs a gang once, and what it costs again for each lane.
 fn vector_cost(probe: &Probe, value: Value, setting: &Setting) -> (f32, f32) {
     let (inst, ty) = (&probe.function[value], working_type(&probe.function, value));
     let bits = ty.lane_bits(setting.module.address_bits);

@@ -1,4 +1,4 @@
-//! The features of a kernel that decide the shape of its gang.
+//! The measures of a kernel that decide how many lanes and rows its gang gets.
 
 use manylane_analysis::{longest_chain, most_live, use_counts};
 use manylane_ir::cfg::{Loop, LoopData};
@@ -15,13 +15,13 @@ pub struct Metrics {
     pub accesses: u32,
     /// The most 32-bit vectors that are live at once.
     pub pressure: u32,
-    /// The most of them that each need the one before.
+    /// The length of the longest chain of dependent vector instructions.
     pub longest_chain: u32,
     /// The 32-bit vectors that the hottest loop carries, if there is a loop without a barrier.
     pub carried: Option<u32>,
     /// The size of the narrowest scalars that lie side by side in memory.
     pub narrowest_bytes: Option<u32>,
-    /// The size of the scalars of an access in which it is the rows that lie side by side.
+    /// The size of the scalars of an [`AccessKind::Transposed`], if there is one.
     pub transposed_bytes: Option<u32>,
     /// The step between rows of an access whose lanes lie in different cache lines.
     pub column_step: Option<u32>,
@@ -104,7 +104,7 @@ fn carried(probe: &Probe) -> Option<u32> {
     let candidates = loops.all.keys().filter(|&id| !has_cut(&loops[id])).map(|id| (work(id), id));
     let candidates: Vec<(u64, Loop)> = candidates.collect();
     let &(most, _) = candidates.iter().max().filter(|&&(work, _)| work > 0)?;
-    // Trips are guessed, so any loop near the top may be the hottest.
+    // Trip counts are guesses, so any loop with a quarter of the most work may be the hottest.
     let hot = candidates.into_iter().filter(|&(work, _)| 4 * work >= most);
     let params = |id: Loop| function[loops[id].header].params.iter();
     hot.map(|(_, id)| params(id).map(|&param| registers(probe, param)).sum()).max()

@@ -34,10 +34,12 @@ pub struct Plan {
     pub edge_lanes: u16,
     /// The dimensions along which lanes, rows and planes lie.
     pub axes: [u8; 3],
-    /// Rows follow one another along the lanes' dimension.
+    /// Whether a gang's rows lie end to end along the first axis, and not one below another.
     pub rows_in_line: bool,
-    /// How many lines are finished, a column of gangs at a time, before the next are begun.
+    /// The height, along the second axis, of the bands in which the range is covered. Within a
+    /// band, gangs run down one column before they start the next.
     pub band: u32,
+    /// Whether whole gangs get a version without bounds tests: see `prepare::assume_interior`.
     pub assumes_interior: bool,
     /// The type of global ids.
     pub index: Type,
@@ -86,6 +88,7 @@ impl Plan {
         if self.has_barriers { capacity(setting) } else { self.gang.items() }
     }
 
+    /// See [`Vectorized::granule`](crate::Vectorized::granule).
     pub fn granule(&self) -> Option<[u32; 3]> {
         let mut granule = [1; 3];
         granule[usize::from(self.axes[0])] = self.span()[0];

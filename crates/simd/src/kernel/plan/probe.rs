@@ -18,7 +18,7 @@ pub const TRIPS: f32 = 16.0;
 /// The bytes within which shuffles are cheap.
 pub const BLOCK_BYTES: u64 = 16;
 
-/// The kernel with its accesses regrouped, and the shapes that most gangs have.
+/// The kernel with its accesses coalesced, and the shapes that most gangs have.
 pub struct Probe {
     target: Target,
     pub function: Function,
@@ -33,9 +33,9 @@ pub struct Probe {
 pub enum AccessKind {
     Uniform,
     Contiguous,
-    /// It is the rows that lie side by side.
+    /// The lanes lie apart, but each lane's rows are consecutive.
     Transposed,
-    /// Lanes trade places.
+    /// As for `array[id ^ distance]`.
     Butterfly,
     /// See [`sequential`].
     Sequential,
@@ -120,8 +120,8 @@ impl Probe {
         })
     }
 
-    /// Whether a block ends in a branch on data, and not on ids and counters, which neighbours
-    /// mostly take alike.
+    /// Whether a block ends in a branch on data. Neighbouring work-items often disagree on those,
+    /// and seldom on a branch on ids and counters.
     pub fn branches_erratically(&self, block: Block) -> bool {
         let condition = self.function[block].terminator.operand();
         condition.is_some_and(|condition| !self.is_made_of_counters(condition, 0))

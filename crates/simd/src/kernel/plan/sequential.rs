@@ -1,7 +1,8 @@
-//! Loops in which each work-item walks along a row of its own.
+//! Finds loops in which each work-item reads or writes consecutive memory far from its neighbours',
+//! as in `for (k) sum += a[id * n + k]`.
 //!
-//! One round of such a loop is a gather. Several rounds together are a vector load for each lane
-//! and a transposition, so the loop is unrolled until regrouping can see that.
+//! One iteration is a gather. Four together are a vector load for each lane and a transposition, so
+//! the loop is unrolled until `prepare::coalesce_accesses` can join them.
 
 use manylane_ir::{Block, EntitySet, Function, Terminator, Value};
 
@@ -60,7 +61,8 @@ pub fn find(function: &Function, order: &Order, shapes: &Divergence) -> Sequenti
         };
         let found: Vec<_> = insts().filter_map(with_advance).collect();
         let Some(least) = found.iter().map(|&(_, advance)| advance).min() else { continue };
-        // Four bytes are still worth having: they make one gather of four.
+        // If that is too much code, four bytes for each lane still turn four gathers of bytes into
+        // one.
         let factors = [PIECE_BYTES / least, 4 / least].into_iter().filter(|&factor| factor > 1);
         let size = insts().count();
         if let Some(factor) = factors.into_iter().find(|&f| f as usize * size <= UNROLLED_BUDGET) {

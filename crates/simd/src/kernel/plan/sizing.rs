@@ -18,7 +18,7 @@ const PRIVATE_BUDGET: u64 = 1 << 20;
 /// So many instructions in a row outweigh a mispredicted branch many times.
 const LONG_BLOCK: u32 = 150;
 
-/// So many sums in one loop are independent enough to hide one another's latency.
+/// A loop that carries this many vectors has enough independent sums to hide their latency.
 const TILE: u32 = 8;
 
 /// More rows than this seldom hide any more latency.
@@ -39,7 +39,7 @@ pub fn wide_gang(estimate: &Estimate, has_lines: bool, setting: &Setting) -> Gan
     };
     let mut rows = 1;
     if !tuning.has_narrow_registers && per_lane_share > 0.5 {
-        // What is done lane by lane is written out for each of its many lanes.
+        // Work done lane by lane is unrolled, and this target's registers already have many lanes.
         registers = 1;
     } else if metrics.has_butterfly {
         // Permutations are cheap only within a register.
@@ -47,7 +47,7 @@ pub fn wide_gang(estimate: &Estimate, has_lines: bool, setting: &Setting) -> Gan
     } else if let Some(bytes) = metrics.transposed_bytes.filter(|_| has_lines) {
         (registers, rows) = (registers.min(2), (CACHE_LINE / bytes).min(16));
     } else if !estimate.sequential.loops.is_empty() {
-        // Each lane is a stream of its own, and the cache follows only so many.
+        // Each lane reads its own sequence of addresses, and the prefetcher follows only so many.
         (registers, rows) = (1, if shares_loads { 8 } else { 2 });
     } else if let Some(carried @ TILE..) = metrics.carried.filter(|_| shares_loads) {
         // The source has its own register tile, and spilling it would undo that.
@@ -106,7 +106,7 @@ pub fn whole_gang(whole: &Function, metrics: &Metrics, target: &Target) -> Gang 
     let live = metrics.pressure.div_ceil(target.vector_bytes() / 4) + 1;
     let fitting =
         (3 * target.vector_registers() / 2 / live).min(2 * INSTRUCTION_BUDGET / total.max(1));
-    // Each row is also a stream through memory.
+    // Each row also reads its own sequence of addresses, so only heavy arithmetic gets more.
     let most =
         if metrics.instructions > 64 * metrics.accesses { 2 * USUAL_ROWS } else { USUAL_ROWS };
     Gang { lanes: 1, rows: least.rows.max(1 << fitting.clamp(1, most).ilog2()) }

@@ -1,4 +1,4 @@
-//! Tests and clamps of values that a short loop moves, as it does `x + dx`.
+//! Settles tests and clamps of `x + dx`, where `x` is known on entry and a short loop counts `dx`.
 
 use manylane_ir::{BinaryOp, Comparison, EntitySet, Function, Op, Value};
 use rustc_hash::FxHashMap;
@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 use super::{Early, Interior};
 use crate::gang::Setting;
 
-/// The furthest that a loop's counter may take a value from where it starts. The edge is as wide.
+/// The furthest that a loop's counter may take a value from where it starts. Gangs within that
+/// distance of a bound fail the check.
 const MOST_SLACK: i64 = 64;
 
 /// A value that lies within constant bounds of an early one, as `x + dx` does in a short loop.
@@ -53,7 +54,7 @@ pub fn small_offsets(
 }
 
 impl Interior<'_> {
-    /// Notes what is loose, and returns a replacement for a test or clamp of something loose.
+    /// Notes which values are [`Anchored`], and returns a replacement for a test or clamp of one.
     pub fn simplify_anchored(&mut self, value: Value, offset: Option<Offset>) -> Option<Value> {
         use BinaryOp::{Smax, Smin, Umax, Umin};
         use Comparison::{Sle, Slt, Ule, Ult};

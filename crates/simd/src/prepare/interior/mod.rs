@@ -1,5 +1,10 @@
 //! Makes the version of a gang's code for the interior of its range.
 //!
+//! ```text
+//! if (x < width)                  =>    if (x_first < 1 || x_last >= width) return false;
+//!     out[x] = in[max(x - 1, 0)];       out[x] = in[x - 1];
+//! ```
+//!
 //! Bounds tests, clamps and wrap-arounds depend on the id, but for nearly every gang they come out
 //! the same in all lanes. Each is monotonic, so the gang's first and last lanes can tell. The
 //! version checks those on entry, returns false if they differ, and otherwise runs without masks
@@ -28,7 +33,7 @@ const DEEPEST: u32 = 40;
 /// The most things assumed: each costs time in every gang, and more gangs fail.
 const MOST_ASSUMPTIONS: usize = 96;
 
-/// What is known of a value that can be computed on entry.
+/// What is known of an *early* value: one that the check on entry can compute for itself.
 #[derive(Clone, Copy)]
 struct Early {
     shape: Shape,
@@ -109,7 +114,7 @@ pub fn assume_interior(
     remarks
 }
 
-/// The values that addresses and branches depend on, other than through memory.
+/// The values that *steer*: those that addresses and branches depend on, other than through memory.
 fn steering_values(function: &Function) -> EntitySet<Value> {
     let mut sources = SecondaryMap::<Value, Vec<Value>>::new();
     let mut stack = Vec::new();
@@ -178,7 +183,7 @@ impl Interior<'_> {
         self.early[value]
     }
 
-    /// Records the check's instructions from `start` on as early, like `early`.
+    /// Marks as early what the check has emitted since index `start`, with the depth of `early`.
     fn adopt_from(&mut self, start: usize, early: Early) {
         for index in start..self.b.function[Function::ENTRY].insts.len() {
             let own = self.b.function[Function::ENTRY].insts[index];

@@ -119,7 +119,8 @@ impl Interior<'_> {
                 low
             }
             _ => {
-                // A remainder that has dropped back anywhere has not risen by the whole span.
+                // If the remainder wrapped between the ends, they would differ by less than the
+                // span.
                 let (rise, span) = (self.b.binary(Sub, high, low), self.b.int(inst.ty, span));
                 self.assume(Comparison::Eq, rise, span);
                 if op != And {

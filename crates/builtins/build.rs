@@ -21,10 +21,10 @@ const SETS: &[(&str, &str)] = &[
     ("*readable", "*writable constant"),
 ];
 
-/// The size of `index::Choice`.
+/// The size of `index::WordChoice`.
 const MAX_VARIABLES: usize = 8;
 
-type Choice = [u8; MAX_VARIABLES];
+type WordChoice = [u8; MAX_VARIABLES];
 
 struct Variable {
     name: String,
@@ -37,7 +37,7 @@ struct Index {
     scopes: Vec<Vec<Variable>>,
     /// Each an `index::Family`, as Rust.
     families: Vec<String>,
-    names: BTreeMap<String, Vec<(usize, Choice)>>,
+    names: BTreeMap<String, Vec<(usize, WordChoice)>>,
 }
 
 fn main() {
@@ -153,9 +153,9 @@ impl Index {
             write!(param_list, "Param {{ ty: {ty:?}, name: {name:?}, binds: {binds} }},").unwrap();
         }
 
-        let mut choices = vec![Choice::default()];
+        let mut choices = vec![WordChoice::default()];
         for (at, variable) in variables.iter().enumerate().filter(|(i, _)| in_name >> i & 1 == 1) {
-            let with_word = |mut choice: Choice, word: usize| {
+            let with_word = |mut choice: WordChoice, word: usize| {
                 choice[at] = word as u8;
                 choice
             };
@@ -187,7 +187,7 @@ impl Index {
         }
         let families = self.families.join(",\n");
         writeln!(out, "];\nstatic FAMILIES: &[Family] = &[\n{families}\n];").unwrap();
-        out.push_str("static NAMES: &[(&str, &[(u16, Choice)])] = &[\n");
+        out.push_str("static NAMES: &[(&str, &[(u16, WordChoice)])] = &[\n");
         for (name, members) in &self.names {
             writeln!(out, "({name:?}, &{members:?}),").unwrap();
         }

@@ -1,6 +1,6 @@
 //! The tables that the build script makes from `library/`.
 
-/// One definition, which stands for an overload for each [`Choice`].
+/// One definition, which stands for an overload for each [`WordChoice`].
 #[derive(Debug)]
 pub struct Family {
     pub flavour: &'static str,
@@ -25,13 +25,13 @@ pub struct Param {
 }
 
 /// For each variable of a family, the position of its word.
-pub type Choice = [u8; 8];
+pub type WordChoice = [u8; 8];
 
 include!(concat!(env!("OUT_DIR"), "/index.rs"));
 
 impl Family {
     /// The word that `choice` gives the variable `name`.
-    pub fn word(&self, choice: Choice, name: &str) -> &'static str {
+    pub fn word(&self, choice: WordChoice, name: &str) -> &'static str {
         let at = self.variables.iter().position(|variable| variable.name == name);
         let at = at.unwrap_or_else(|| panic!("`{name}` is not declared for {}", self.body));
         self.variables[at].words[usize::from(choice[at])]
@@ -39,11 +39,13 @@ impl Family {
 }
 
 /// The families that define `name`, each with the choice that spells it.
-pub fn find(name: &str) -> Option<(&'static str, impl Iterator<Item = (&'static Family, Choice)>)> {
-    let (name, members) = NAMES[NAMES.binary_search_by_key(&name, |entry| entry.0).ok()?];
+pub fn find(
+    name: &str,
+) -> Option<(&'static str, impl Iterator<Item = (&'static Family, WordChoice)>)> {
+    let (name, members) = NAMES[NAMES.binary_search_by_key(&name, |&(name, _)| name).ok()?];
     Some((name, members.iter().map(|&(family, choice)| (&FAMILIES[usize::from(family)], choice))))
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    NAMES.iter().map(|entry| entry.0)
+    NAMES.iter().map(|&(name, _)| name)
 }

@@ -10,7 +10,7 @@ use std::fmt;
 
 use manylane_ir::AddressSpace;
 
-use crate::index::{self, Choice, Family};
+use crate::index::{self, Family, WordChoice};
 use crate::{Config, Element, Number, Pointer, Type, template};
 
 /// One overload of a built-in function.
@@ -20,7 +20,7 @@ pub struct Builtin {
     pub result: Type,
     pub params: Vec<Type>,
     pub(crate) family: &'static Family,
-    pub(crate) choice: Choice,
+    pub(crate) choice: WordChoice,
     pub(crate) config: Config,
 }
 
@@ -83,7 +83,11 @@ fn serves(family: &Family, config: &Config) -> bool {
 }
 
 /// `first`, with the variables in `mask` taking every combination of words.
-fn choices(family: &'static Family, first: Choice, mask: u8) -> impl Iterator<Item = Choice> {
+fn choices(
+    family: &'static Family,
+    first: WordChoice,
+    mask: u8,
+) -> impl Iterator<Item = WordChoice> {
     std::iter::successors(Some(first), move |&(mut choice)| {
         for (at, variable) in family.variables.iter().enumerate() {
             if mask >> at & 1 == 1 {
@@ -98,14 +102,25 @@ fn choices(family: &'static Family, first: Choice, mask: u8) -> impl Iterator<It
     })
 }
 
-fn type_of(pattern: &str, family: &Family, choice: Choice, bits: u32, text: &mut String) -> Type {
+fn type_of(
+    pattern: &str,
+    family: &Family,
+    choice: WordChoice,
+    bits: u32,
+    text: &mut String,
+) -> Type {
     text.clear();
     template::expand(pattern, &|name| family.word(choice, name), text);
     Type::parse(text, bits).unwrap_or_else(|| panic!("the library names no type by `{text}`"))
 }
 
 impl Builtin {
-    fn new(name: &'static str, family: &'static Family, choice: Choice, config: &Config) -> Self {
+    fn new(
+        name: &'static str,
+        family: &'static Family,
+        choice: WordChoice,
+        config: &Config,
+    ) -> Self {
         let mut text = String::new();
         let mut ty = |pattern| type_of(pattern, family, choice, config.address_bits, &mut text);
         let params = family.params.iter().map(|param| ty(param.ty)).collect();
@@ -146,7 +161,7 @@ impl Search<'_> {
     fn descend(
         &mut self,
         family: &'static Family,
-        choice: Choice,
+        choice: WordChoice,
         position: usize,
         so_far: Progress,
     ) {

@@ -80,10 +80,11 @@ pub struct Checker {
     pub early_enums: FxHashMap<usize, Qualified>,
     /// The argument and place of each `intel_reqd_sub_group_size`.
     pub required_sub_group_sizes: Vec<(u32, Span)>,
-    library: library::Library,
+    library: library::LibraryCache,
     /// The bytes that the initializers of static objects have filled so far.
     static_bytes: u64,
-    /// The members of all records, those of anonymous members again at each level.
+    /// How many member names all records hold. Those of an anonymous member count in each record
+    /// that encloses it.
     member_names: usize,
 }
 
@@ -98,7 +99,7 @@ impl Checker {
             function: None,
             early_enums: FxHashMap::default(),
             required_sub_group_sizes: Vec::new(),
-            library: library::Library::default(),
+            library: library::LibraryCache::default(),
             static_bytes: 0,
             member_names: 0,
         }
@@ -148,7 +149,7 @@ impl Checker {
         self.invalid(span)
     }
 
-    /// An rvalue that runs only where the program says.
+    /// An rvalue that must not be evaluated speculatively.
     pub fn node(&mut self, kind: ExprKind, ty: Type, span: Span) -> ExprId {
         self.costed(kind, ty, span, UNSAFE_TO_SPECULATE)
     }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::source::Span;
 use crate::tree::{
-    Data, Definition, ExprId, ExprKind, Initializer, Part, Program, Storage, VariableId,
+    Content, Data, Definition, ExprId, ExprKind, Initializer, Program, Storage, VariableId, Write,
 };
 use crate::types::Type;
 
@@ -125,7 +125,8 @@ impl Program {
                 }
                 _ => return None,
             };
-            (id, offset) = (inner, offset.wrapping_add(step));
+            id = inner;
+            offset = offset.wrapping_add(step);
         }
         None
     }
@@ -180,16 +181,21 @@ impl Program {
     /// The bytes that an initializer writes, or the place of a value that is not constant.
     pub fn evaluate(&self, initializer: &Initializer) -> Result<Data, Span> {
         let mut data = Data::default();
-        self.write_parts(initializer, 0, &mut data)?;
+        self.write_initializer(initializer, 0, &mut data)?;
         Ok(data)
     }
 
-    fn write_parts(&self, from: &Initializer, start: u64, data: &mut Data) -> Result<(), Span> {
-        for (offset, part) in &from.parts {
-            match *part {
-                Part::Value(id) => self.write_value(id, start + offset, data)?,
-                Part::Bytes(ref bytes) => data.write(start + offset, bytes),
-                Part::Zeros(size) => data.clear(start + offset, size),
+    fn write_initializer(
+        &self,
+        from: &Initializer,
+        start: u64,
+        data: &mut Data,
+    ) -> Result<(), Span> {
+        for Write { offset, content } in &from.writes {
+            match *content {
+                Content::Value(id) => self.write_value(id, start + offset, data)?,
+                Content::Bytes(ref bytes) => data.write(start + offset, bytes),
+                Content::Zeros(size) => data.clear(start + offset, size),
             }
         }
         Ok(())
@@ -201,8 +207,8 @@ impl Program {
             data.write(at, &bytes);
         } else if let ExprKind::Load(place) = expr.kind {
             data.clear(at, size);
-            if let ExprKind::Literal(_, parts) = &self[place].kind {
-                return crate::with_stack(|| self.write_parts(parts, at, data));
+            if let ExprKind::Literal(_, initializer) = &self[place].kind {
+                return crate::with_stack(|| self.write_initializer(initializer, at, data));
             }
             let (source, offset) = self.fixed_data(place).ok_or(expr.span)?;
             let bytes = source.bytes.get(offset as usize..).unwrap_or_default();

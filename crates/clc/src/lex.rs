@@ -12,11 +12,11 @@ pub use symbol::{Symbol, Symbols};
 pub use token::{Pragma, PragmaKind, Punct, Token, TokenKind};
 
 use crate::diagnostics::Session;
-use crate::source::{Origin, Span};
+use crate::source::{Author, Span};
 
 /// The tokens of library text that needs no preprocessing, with an end token.
 pub fn tokenize(session: &mut Session, name: &str, text: &str) -> Vec<Token> {
-    let file = session.sources.add(name.into(), text.into(), Origin::Library, Span::NONE).start();
+    let file = session.sources.add(name.into(), text.into(), Author::Library, Span::NONE).start();
     let mut scanner = Scanner::new(text, 0);
     let mut tokens = Vec::with_capacity(text.len() / 3);
     loop {

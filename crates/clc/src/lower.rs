@@ -31,6 +31,14 @@ struct Instance {
     is_private_copy: bool,
 }
 
+/// A function or variable that is used, and that the program does not define.
+struct Undefined {
+    /// The operation that refers to it.
+    op: Op,
+    name: Symbol,
+    first_use: Span,
+}
+
 /// What part of a program has entered a module.
 #[derive(Default)]
 pub struct Unit {
@@ -42,8 +50,7 @@ pub struct Unit {
     pending_globals: Vec<(Global, Data)>,
     /// Where each function is defined.
     spans: SecondaryMap<FuncId, Span>,
-    /// What has no definition: the operation that refers to it, its name and its first use.
-    undefined: Vec<(Op, Symbol, Span)>,
+    undefined: Vec<Undefined>,
     /// Whether no other unit can name what this one exports.
     is_whole_program: bool,
     /// The size of the functions that have been defined.
@@ -129,11 +136,16 @@ impl Unit {
         function.span = check.session.sources.ir_span(source.span, &mut module.files);
         function.imported = source.is_imported();
         function.exported = !function.imported && source.is_exported();
-        (function.inlining, function.kernel) = (source.inlining, kernel);
+        function.inlining = source.inlining;
+        function.kernel = kernel;
         let is_imported = function.imported;
         let id = module.functions.push(function);
         if is_imported {
-            self.undefined.push((Op::Call(id), source.name, used_at));
+            self.undefined.push(Undefined {
+                op: Op::Call(id),
+                name: source.name,
+                first_use: used_at,
+            });
         } else {
             self.pending_functions.push_back((instance, id));
         }
@@ -156,11 +168,11 @@ impl Unit {
         let variable = &check.program.variables[id];
         let (exported, data) = match &variable.storage {
             Storage::Static { definition: Definition::Elsewhere, .. } => {
-                self.undefined.push((
-                    Op::GlobalAddress(module.globals.next_key()),
-                    variable.name,
-                    span,
-                ));
+                self.undefined.push(Undefined {
+                    op: Op::GlobalAddress(module.globals.next_key()),
+                    name: variable.name,
+                    first_use: span,
+                });
                 (true, None)
             }
             Storage::Static { exported, definition: Definition::Initialized(data) } => {
@@ -171,7 +183,7 @@ impl Unit {
                 unreachable!("automatic variables are lowered with their function")
             }
         };
-        // Reads of constant memory can be folded, and no one can tell where this variable lies.
+        // A `const` variable whose address is not taken moves to constant memory, where reads fold.
         let Qualifiers { is_const, space, .. } = variable.ty.qualifiers;
         let is_fixed = is_const && !variable.needs_memory && (self.is_whole_program || !exported);
         let space = match space {
@@ -215,10 +227,10 @@ impl Unit {
         let ops =
             functions.flat_map(|function| function.instructions().map(|inst| &function[inst].op));
         let calls: FxHashSet<_> = ops.filter(|op| matches!(op, Op::Call(_))).collect();
-        for (op, name, span) in &self.undefined {
+        for Undefined { op, name, first_use } in &self.undefined {
             if calls.contains(op) || !matches!(op, Op::Call(_)) {
                 let name = &check.session.symbols[*name];
-                check.error(*span, format!("'{name}' is declared but never defined"));
+                check.error(*first_use, format!("'{name}' is declared but never defined"));
             }
         }
     }
@@ -250,8 +262,8 @@ impl Unit {
                 addend,
             };
             let relocations = addresses.into_iter().map(relocate).collect();
-            (module.globals[global].initial, module.globals[global].relocations) =
-                (bytes, relocations);
+            module.globals[global].initial = bytes;
+            module.globals[global].relocations = relocations;
         }
     }
 }

@@ -18,7 +18,7 @@ pub enum Version {
 
 /// What a `-D` or `-U` asks for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Definition {
+pub enum MacroOption {
     /// `name` includes the parameter list of a function-like macro.
     Define {
         name: String,
@@ -48,7 +48,7 @@ pub enum OptionsError {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options {
     /// `-D` and `-U`, in order.
-    pub definitions: Vec<Definition>,
+    pub definitions: Vec<MacroOption>,
     pub include_directories: Vec<PathBuf>,
     /// `-s`: the name of the program's source, for the log and for includes that lie beside it.
     pub source_name: Option<String>,
@@ -85,10 +85,10 @@ impl Options {
                 ("-D", joined) => {
                     let text = value(joined)?;
                     let (name, body) = text.split_once('=').unwrap_or((&text, "1"));
-                    let definition = Definition::Define { name: name.into(), body: body.into() };
+                    let definition = MacroOption::Define { name: name.into(), body: body.into() };
                     options.definitions.push(definition);
                 }
-                ("-U", joined) => options.definitions.push(Definition::Undefine(value(joined)?)),
+                ("-U", joined) => options.definitions.push(MacroOption::Undefine(value(joined)?)),
                 ("-I", joined) => options.include_directories.push(value(joined)?.into()),
                 ("-s", "") => options.source_name = Some(value("")?),
                 _ => options.set_flag(&word)?,
@@ -109,10 +109,10 @@ impl Options {
 
             "-cl-fast-relaxed-math" => self.fast_relaxed_math = true,
             "-cl-uniform-work-group-size" => self.uniform_work_group_size = true,
-            // These ask for what we do anyway,
+            // These options ask for what we do anyway.
             "-cl-fp32-correctly-rounded-divide-sqrt" | "-cl-kernel-arg-info" | "-g" => {}
             "-O1" | "-O2" | "-O3" => {}
-            // and these allow what we have no use for.
+            // These allow liberties that we do not take.
             "-cl-mad-enable" | "-cl-unsafe-math-optimizations" | "-cl-finite-math-only" => {}
             "-cl-no-signed-zeros" | "-cl-no-signed-zeroes" => {}
             "-cl-strict-aliasing" | "-cl-no-subgroup-ifp" => {}

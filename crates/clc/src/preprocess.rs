@@ -28,8 +28,8 @@ pub use self::include::{Includes, NoIncludes};
 use crate::Dialect;
 use crate::diagnostics::Session;
 use crate::lex::{Pragma, Symbol, Token, TokenKind};
-use crate::options::{Definition, Options};
-use crate::source::{Origin, Span};
+use crate::options::{MacroOption, Options};
+use crate::source::{Author, Span};
 
 /// The most bytes of text: each file as often as it is included, what `#` and `##` make, and the
 /// result, together.
@@ -74,7 +74,7 @@ struct Stop;
 type Result<T> = std::result::Result<T, Stop>;
 
 /// Identifiers that the preprocessor looks for.
-struct Names {
+struct SpecialNames {
     defined: Symbol,
     pragma: Symbol,
     va_args: Symbol,
@@ -85,14 +85,14 @@ struct Preprocessor<'a> {
     options: &'a Options,
     dialect: &'a Dialect,
     session: Session,
-    names: Names,
+    names: SpecialNames,
     output: Vec<Token>,
     pragmas: Vec<Pragma>,
 
     files: Vec<input::OpenFile>,
     headers: include::Headers<'a>,
     frames: Vec<expand::Frame>,
-    bindings: SecondaryMap<Symbol, macros::Binding>,
+    bindings: SecondaryMap<Symbol, macros::MacroBinding>,
     /// The macros whose replacements are being read.
     disabled: SecondaryMap<Symbol, bool>,
     /// Emptied lists, kept for their memory.
@@ -122,7 +122,7 @@ impl<'a> Preprocessor<'a> {
             options,
             dialect,
             session,
-            names: Names { defined, pragma, va_args, va_opt },
+            names: SpecialNames { defined, pragma, va_args, va_opt },
             output: Vec::new(),
             pragmas: Vec::new(),
             files: Vec::new(),
@@ -175,16 +175,16 @@ impl<'a> Preprocessor<'a> {
     }
 
     /// Obeys `-D` or `-U`. The text is one line of tokens, so it cannot hold a directive.
-    fn apply(&mut self, definition: &Definition) -> Result<()> {
+    fn apply(&mut self, definition: &MacroOption) -> Result<()> {
         let text = match definition {
-            Definition::Define { name, body } => format!("{name} {body}"),
-            Definition::Undefine(name) => name.clone(),
+            MacroOption::Define { name, body } => format!("{name} {body}"),
+            MacroOption::Undefine(name) => name.clone(),
         };
         let text = text.replace('\n', " ").into();
-        let line = self.scan_text("<options>", text, Origin::User, Span::NONE)?;
+        let line = self.scan_text("<options>", text, Author::User, Span::NONE)?;
         match definition {
-            Definition::Define { .. } => self.define(&line, Span::NONE),
-            Definition::Undefine(_) => self.undefine(&line, Span::NONE),
+            MacroOption::Define { .. } => self.define(&line, Span::NONE),
+            MacroOption::Undefine(_) => self.undefine(&line, Span::NONE),
         }
         Ok(())
     }

@@ -45,7 +45,7 @@ pub struct Expansion {
 
 /// Who wrote a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum Author {
     User,
     /// Predefined macros and the built-in library, which have no place in the IR.
     Library,
@@ -55,7 +55,7 @@ pub enum Origin {
 pub struct File {
     pub name: Arc<str>,
     pub text: Arc<str>,
-    pub origin: Origin,
+    pub author: Author,
     /// The directive that included it.
     pub included_at: Span,
     start: u32,
@@ -112,17 +112,31 @@ pub struct Position<'a> {
 pub struct SourceMap {
     files: Vec<File>,
     expansions: Vec<Expansion>,
-    /// The file and physical line of the latest position. The next is seldom far from it.
-    recent: Cell<(usize, usize)>,
+    /// The line of the latest position. The next is seldom far from it.
+    recent: Cell<PhysicalLine>,
+}
+
+/// A line as it lies in its file, whatever `#line` says. Both count from 0.
+#[derive(Clone, Copy, Default)]
+struct PhysicalLine {
+    file: usize,
+    index: usize,
 }
 
 impl SourceMap {
     /// Adds a file. The caller keeps the total length of all files below 4 GiB.
-    pub fn add(&mut self, name: Arc<str>, text: Arc<str>, origin: Origin, at: Span) -> &File {
+    pub fn add(&mut self, name: Arc<str>, text: Arc<str>, author: Author, at: Span) -> &File {
         // One past each file's end is a place too.
         let start = self.files.last().map_or(1, |last| last.start + last.text.len() as u32 + 1);
-        let (line_starts, renumberings) = Default::default();
-        let file = File { name, text, origin, included_at: at, start, line_starts, renumberings };
+        let file = File {
+            name,
+            text,
+            author,
+            included_at: at,
+            start,
+            line_starts: Default::default(),
+            renumberings: Vec::new(),
+        };
         self.files.push_mut(file)
     }
 
@@ -162,28 +176,28 @@ impl SourceMap {
 
     /// Where the user would look for a token: outside all macros. The library has no positions.
     pub fn position(&self, span: Span) -> Option<Position<'_>> {
-        let (file, index, column) = self.locate(self.outermost(span))?;
-        let (name, line) = file.presumed(index);
-        (file.origin == Origin::User).then_some(Position { file: name, line, column })
+        let span = self.outermost(span);
+        let recent = self.recent.get();
+        let mut near = (0..3).map(|ahead| PhysicalLine { index: recent.index + ahead, ..recent });
+        let found = near.find(|&line| self.column_in(line, span).is_some()).or_else(|| {
+            let file = self.file_index(span)?;
+            let byte = (span.offset - self.files[file].start) as usize;
+            Some(PhysicalLine { file, index: self.files[file].line_index(byte) })
+        })?;
+        self.recent.set(found);
+        let file = &self.files[found.file];
+        let (name, line) = file.presumed(found.index);
+        let column = self.column_in(found, span)?;
+        (file.author == Author::User).then_some(Position { file: name, line, column })
     }
 
-    /// The file, the physical line from 0, and the column where a token was spelled.
-    fn locate(&self, span: Span) -> Option<(&File, usize, u32)> {
-        let column_in = |(file, line): (usize, usize)| {
-            let file = self.files.get(file)?;
-            let (byte, starts) = (span.offset.checked_sub(file.start)?, file.line_starts());
-            let end = starts.get(line + 1).map_or(file.text.len() as u32 + 1, |&next| next);
-            byte.checked_sub(*starts.get(line)?).filter(|_| byte < end).map(|before| before + 1)
-        };
-        let (file, line) = self.recent.get();
-        let near = (line..line + 3).find_map(|line| Some(((file, line), column_in((file, line))?)));
-        let ((file, line), column) = near.or_else(|| {
-            let file = self.file_index(span)?;
-            let line = self.files[file].line_index((span.offset - self.files[file].start) as usize);
-            Some(((file, line), column_in((file, line))?))
-        })?;
-        self.recent.set((file, line));
-        Some((&self.files[file], line, column))
+    /// The column, from 1, at which a token was spelled, if that was on this line.
+    fn column_in(&self, line: PhysicalLine, span: Span) -> Option<u32> {
+        let file = self.files.get(line.file)?;
+        let byte = span.offset.checked_sub(file.start)?;
+        let starts = file.line_starts();
+        let end = starts.get(line.index + 1).map_or(file.text.len() as u32 + 1, |&next| next);
+        byte.checked_sub(*starts.get(line.index)?).filter(|_| byte < end).map(|before| before + 1)
     }
 
     /// A token's place in the IR, adding its file's name to a module's list if need be.

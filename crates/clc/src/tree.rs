@@ -55,11 +55,11 @@ impl Program {
         }
     }
 
-    pub fn size_of_part(&self, part: &Part) -> u64 {
-        match *part {
-            Part::Value(value) => self.types.size_of(self[value].ty),
-            Part::Bytes(ref bytes) => bytes.len() as u64,
-            Part::Zeros(size) => size,
+    pub fn size_of_content(&self, content: &Content) -> u64 {
+        match *content {
+            Content::Value(value) => self.types.size_of(self[value].ty),
+            Content::Bytes(ref bytes) => bytes.len() as u64,
+            Content::Zeros(size) => size,
         }
     }
 }
@@ -72,7 +72,8 @@ impl std::ops::Index<ExprId> for Program {
     }
 }
 
-/// The [`Expr::cost`] of what may not run unless the program says so.
+/// The [`Expr::cost`] of an expression that may have effects or fault, and so must be evaluated
+/// only where the program evaluates it.
 pub const UNSAFE_TO_SPECULATE: u16 = u16::MAX;
 
 pub struct Expr {
@@ -162,22 +163,28 @@ pub struct LabelHints {
 }
 
 /// Writes to an object, made in order. What none of them reaches is zero.
-#[derive(Default)]
 pub struct Initializer {
-    pub parts: Vec<(u64, Part)>,
+    /// The object's type, with the length that the initializer gives to an array that had none.
+    pub ty: Type,
+    pub writes: Vec<Write>,
 }
 
 impl Initializer {
     /// One value, at the start of the object.
-    pub fn of(value: ExprId) -> Initializer {
-        Initializer { parts: vec![(0, Part::Value(value))] }
+    pub fn of(value: ExprId, ty: Type) -> Initializer {
+        Initializer { ty, writes: vec![Write { offset: 0, content: Content::Value(value) }] }
     }
 }
 
-pub enum Part {
+pub struct Write {
+    pub offset: u64,
+    pub content: Content,
+}
+
+pub enum Content {
     Value(ExprId),
     Bytes(Vec<u8>),
-    /// Wipes out this many bytes of earlier parts.
+    /// Wipes out this many bytes of earlier writes.
     Zeros(u64),
 }
 

@@ -146,7 +146,7 @@ impl Qualifiers {
         self.is_const || self.space == Some(AddressSpace::Constant)
     }
 
-    /// These and `other`, whose space and alignment yield.
+    /// The union of both. Where both name a space or an alignment, that of `self` wins.
     pub fn and(self, other: Qualifiers) -> Qualifiers {
         Qualifiers {
             is_const: self.is_const || other.is_const,

@@ -1,5 +1,5 @@
-//! `%e`, `%f` and `%g`. The digits are the standard library's, which are exact: `fish_printf` drops
-//! some before it rounds, and then the last one is too small.
+//! `%e`, `%f` and `%g`. The digits come from Rust's standard library, which rounds exactly.
+//! `fish_printf` drops digits before it rounds, so its last digit is at times too small.
 
 use crate::format::Conversion;
 

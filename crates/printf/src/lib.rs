@@ -31,19 +31,26 @@ pub fn empty_header(capacity: u32) -> [u8; HEADER_BYTES] {
 
 /// How much of the buffer, header included, [`render`] needs.
 pub fn used_bytes(header: &[u8; HEADER_BYTES]) -> usize {
-    let (claimed, limit) = header_words(header);
+    let Header { claimed, limit } = Header::read(header);
     claimed.min(limit) as usize
 }
 
 /// Whether some call found the buffer full.
 pub fn overflowed(header: &[u8; HEADER_BYTES]) -> bool {
-    let (claimed, limit) = header_words(header);
+    let Header { claimed, limit } = Header::read(header);
     claimed > limit
 }
 
-fn header_words(header: &[u8; HEADER_BYTES]) -> (u32, u32) {
-    let words = u64::from_le_bytes(*header);
-    (words as u32, (words >> 32) as u32)
+struct Header {
+    claimed: u32,
+    limit: u32,
+}
+
+impl Header {
+    fn read(bytes: &[u8; HEADER_BYTES]) -> Header {
+        let words = u64::from_le_bytes(*bytes);
+        Header { claimed: words as u32, limit: (words >> 32) as u32 }
+    }
 }
 
 /// The word before an item's bytes: its kind, the size of a lane, and in 24 bits the lane count.

@@ -13,10 +13,10 @@ const MAX_TEXT_BYTES: i64 = 1 << 20;
 /// Lowers every `printf` in the module to a `Query::PrintBuffer` and a call of a new function,
 /// which holds no query and may be inlined or not.
 ///
-/// It sees most after inlining and promotion. Where it cannot see the format, it takes each pointer
-/// to constant memory for a string.
+/// Run it after inlining, and after variables have become values, so that most formats are known
+/// constants. Where a format is not, each pointer to constant memory is taken for a string.
 pub fn lower(module: &mut Module) {
-    let mut writers: Vec<(Vec<Argument>, _)> = Vec::new();
+    let mut writers: Vec<(Vec<ArgumentKind>, _)> = Vec::new();
     for id in module.functions.keys().collect::<Vec<_>>() {
         if !module.functions[id].values.values().any(|inst| inst.op == Op::Print) {
             continue;
@@ -49,7 +49,7 @@ const BUFFER: Type = Type::ptr(AddressSpace::Global);
 
 /// What a writer must know of an argument, the format included.
 #[derive(Clone, Copy, PartialEq)]
-enum Argument {
+enum ArgumentKind {
     Number(Type),
     /// A string, with its length if it is a literal.
     Text(Type, Option<u32>),
@@ -59,7 +59,7 @@ fn classify(
     function: &Function,
     print: Value,
     globals: &PrimaryMap<Global, GlobalData>,
-) -> Vec<Argument> {
+) -> Vec<ArgumentKind> {
     let args = &function[print].args;
     let strings = literal(function, args[0], globals).map(format::string_arguments);
     let classify_one = |(position, &value): (usize, &Value)| {
@@ -70,7 +70,7 @@ fn classify(
             None => ty.space() == Some(AddressSpace::Constant),
         };
         let length = || Some(literal(function, value, globals)?.len() as u32);
-        if is_text { Argument::Text(ty, length()) } else { Argument::Number(ty) }
+        if is_text { ArgumentKind::Text(ty, length()) } else { ArgumentKind::Number(ty) }
     };
     args.iter().enumerate().map(classify_one).collect()
 }
@@ -92,7 +92,7 @@ fn literal<'a>(
 }
 
 /// An item that is ready to be stored.
-struct Item {
+struct PreparedItem {
     value: Value,
     is_text: bool,
     header: Value,
@@ -101,8 +101,8 @@ struct Item {
 }
 
 /// `i32 writer(arguments…, buffer)`
-fn build_writer(name: String, arguments: &[Argument], size_type: Type) -> Function {
-    let types = arguments.iter().map(|&(Argument::Number(ty) | Argument::Text(ty, _))| ty);
+fn build_writer(name: String, arguments: &[ArgumentKind], size_type: Type) -> Function {
+    let types = arguments.iter().map(|&(ArgumentKind::Number(ty) | ArgumentKind::Text(ty, _))| ty);
     let mut function = Function::new(name, &types.chain([BUFFER]).collect::<Vec<_>>(), Type::I32);
     let params = function.params().to_vec();
     let buffer = params[arguments.len()];
@@ -139,9 +139,14 @@ fn build_writer(name: String, arguments: &[Argument], size_type: Type) -> Functi
     function
 }
 
-fn prepare(b: &mut Builder, argument: Argument, mut value: Value, size_type: Type) -> Item {
+fn prepare(
+    b: &mut Builder,
+    argument: ArgumentKind,
+    mut value: Value,
+    size_type: Type,
+) -> PreparedItem {
     match argument {
-        Argument::Text(_, known) => {
+        ArgumentKind::Text(_, known) => {
             let length = match known {
                 Some(length) => b.int(Type::I32, length.into()),
                 None => measure(b, value),
@@ -149,9 +154,9 @@ fn prepare(b: &mut Builder, argument: Argument, mut value: Value, size_type: Typ
             let empty = ItemHeader { kind: ItemKind::Text, lane_bytes: 1, lanes: 0 };
             let lanes = b.binary_imm(BinaryOp::Shl, length, ItemHeader::LANES_SHIFT.into());
             let header = b.binary_imm(BinaryOp::Or, lanes, empty.to_word().into());
-            Item { value, is_text: true, header, length }
+            PreparedItem { value, is_text: true, header, length }
         }
-        Argument::Number(ty) => {
+        ArgumentKind::Number(ty) => {
             if ty.is_ptr() {
                 value = b.cast(CastOp::PtrToInt, value, size_type);
             }
@@ -160,7 +165,7 @@ fn prepare(b: &mut Builder, argument: Argument, mut value: Value, size_type: Typ
             let header = ItemHeader { kind, lane_bytes: ty.bits() / 8, lanes: ty.lanes.into() };
             let length = b.int(Type::I32, (header.lanes * header.lane_bytes).into());
             let header = b.int(Type::I32, header.to_word().into());
-            Item { value, is_text: false, header, length }
+            PreparedItem { value, is_text: false, header, length }
         }
     }
 }

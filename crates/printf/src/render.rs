@@ -29,7 +29,7 @@ pub fn render(buffer: &[u8]) -> Vec<u8> {
     out
 }
 
-struct Item<'a> {
+struct RecordedItem<'a> {
     header: ItemHeader,
     bytes: &'a [u8],
 }
@@ -38,12 +38,15 @@ fn read_word(rest: &mut &[u8]) -> Option<u32> {
     Some(u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?))
 }
 
-fn read_record<'a>(rest: &mut &'a [u8]) -> Option<Vec<Item<'a>>> {
+fn read_record<'a>(rest: &mut &'a [u8]) -> Option<Vec<RecordedItem<'a>>> {
     let count = read_word(rest)?;
     let read_item = |_| {
         let header = ItemHeader::from_word(read_word(rest)?)?;
         let length = (header.lanes * header.lane_bytes) as usize;
-        Some(Item { header, bytes: &rest.split_off(..length.next_multiple_of(4))?[..length] })
+        Some(RecordedItem {
+            header,
+            bytes: &rest.split_off(..length.next_multiple_of(4))?[..length],
+        })
     };
     (0..count).map(read_item).collect()
 }
@@ -56,7 +59,7 @@ struct Lane {
     bits: u64,
 }
 
-impl Item<'_> {
+impl RecordedItem<'_> {
     fn lanes(&self) -> impl Iterator<Item = Lane> {
         self.bytes.chunks(self.header.lane_bytes as usize).map(|lane| Lane {
             is_float: self.header.kind == ItemKind::Float,
@@ -94,7 +97,7 @@ impl Lane {
 /// Returns `None` if an argument is missing, or is no string where one is wanted.
 fn write_conversion<'a>(
     conversion: &Conversion,
-    items: &mut impl Iterator<Item = Item<'a>>,
+    items: &mut impl Iterator<Item = RecordedItem<'a>>,
     out: &mut Vec<u8>,
 ) -> Option<()> {
     let mut value_of = |count, absent| match count {

@@ -21,7 +21,7 @@ use spirv::Op;
 pub use self::library::number;
 use crate::binary::{Id, Instruction, unknown_form};
 use crate::constants::Constant;
-use crate::declarations::{Declaration, Translator};
+use crate::declarations::{FunctionDeclaration, Translator};
 use crate::types::Type;
 use crate::{Result, ensure, error};
 
@@ -40,8 +40,15 @@ struct Expression<'a> {
     operands: &'a [u32],
 }
 
-/// The result of an expression, or `None` if it is for another part of the translator.
-type Outcome = Result<Option<Value>>;
+/// The operands of an `OpSampledImage`.
+#[derive(Clone, Copy)]
+struct SampledImage {
+    image: Id,
+    sampler: Id,
+}
+
+/// The result of an expression, or `None` if its opcode belongs to another handler.
+type Translated = Result<Option<Value>>;
 
 pub struct Body<'t, 'a> {
     translator: &'t mut Translator<'a>,
@@ -49,22 +56,20 @@ pub struct Body<'t, 'a> {
     block: Block,
     span: Span,
     values: FxHashMap<Id, Operand>,
-    /// The image and the sampler of each `OpSampledImage`.
-    sampled_images: FxHashMap<Id, (Id, Id)>,
+    sampled_images: FxHashMap<Id, SampledImage>,
     flow: control::Flow,
 }
 
 impl<'t, 'a> Body<'t, 'a> {
     pub fn new(translator: &'t mut Translator<'a>, function: Function) -> Self {
-        let (values, sampled_images, flow) = Default::default();
         Body {
             translator,
             function,
             block: Function::ENTRY,
             span: Span::NONE,
-            values,
-            sampled_images,
-            flow,
+            values: FxHashMap::default(),
+            sampled_images: FxHashMap::default(),
+            flow: control::Flow::default(),
         }
     }
 
@@ -75,7 +80,7 @@ impl<'t, 'a> Body<'t, 'a> {
     /// Translates the instructions from the first label on.
     pub fn translate(
         mut self,
-        declaration: &Declaration,
+        declaration: &FunctionDeclaration,
         code: &[Instruction],
     ) -> Result<Function> {
         let params = self.function.params().to_vec();
@@ -88,7 +93,7 @@ impl<'t, 'a> Body<'t, 'a> {
             }
             self.define(*id, param)?;
         }
-        self.plan_blocks(code)?;
+        self.declare_blocks(code)?;
         for &instruction in code {
             self.instruction(instruction).map_err(|error| instruction.locate(error))?;
         }
@@ -99,7 +104,7 @@ impl<'t, 'a> Body<'t, 'a> {
     fn instruction(&mut self, Instruction { op, operands, .. }: Instruction) -> Result<()> {
         match (op, operands) {
             (Op::Line, &[file, line, column]) => {
-                self.span = self.place(file, line, column).unwrap_or_default()
+                self.span = self.span_at(file, line, column).unwrap_or_default()
             }
             (Op::NoLine, _) => self.span = Span::NONE,
             (Op::LifetimeStart | Op::LifetimeStop | Op::AssumeTrueKHR | Op::SelectionMerge, _) => {}
@@ -108,7 +113,7 @@ impl<'t, 'a> Body<'t, 'a> {
                 || self.synchronize(op, operands)?
                 || self.write_image(op, operands)? => {}
             (Op::SampledImage, &[_, id, image, sampler]) => {
-                _ = self.sampled_images.insert(id, (image, sampler))
+                _ = self.sampled_images.insert(id, SampledImage { image, sampler })
             }
             (_, &[ty, id, ref operands @ ..]) => {
                 let result = self.expression(op, ty, id, operands)?;
@@ -122,7 +127,7 @@ impl<'t, 'a> Body<'t, 'a> {
     pub fn expression(&mut self, op: Op, ty: Id, id: Id, operands: &[u32]) -> Result<Operand> {
         // An instruction that we do not know need not start with a type.
         let ty = self.translator.ty(ty).map_err(|_| unknown_form())?;
-        let parts: [fn(&mut Self, &Expression) -> Outcome; 8] = [
+        let handlers: [fn(&mut Self, &Expression) -> Translated; 8] = [
             Self::arithmetic,
             Self::memory,
             Self::composite,
@@ -133,7 +138,7 @@ impl<'t, 'a> Body<'t, 'a> {
             Self::image,
         ];
         let expression = Expression { op, ty, id, operands };
-        let value = parts.iter().find_map(|part| part(self, &expression).transpose());
+        let value = handlers.iter().find_map(|handler| handler(self, &expression).transpose());
         let (value, ty) = (value.ok_or_else(unknown_form)??, expression.ty);
         let actual = self.function.ty(value);
         let fits = actual == ty.ir || (ty.is_aggregate() && actual.is_ptr());
@@ -147,7 +152,7 @@ impl<'t, 'a> Body<'t, 'a> {
         Ok(())
     }
 
-    fn place(&mut self, name: Id, line: u32, column: u32) -> Option<Span> {
+    fn span_at(&mut self, name: Id, line: u32, column: u32) -> Option<Span> {
         let Translator { files, module, annotations, .. } = &mut *self.translator;
         let next = u16::try_from(module.files.len()).ok()?;
         let text = annotations.strings.get(&name)?;

@@ -9,7 +9,7 @@ use spirv::Op;
 use crate::binary::{Id, unknown_form};
 use crate::body::Body;
 use crate::declarations::Translator;
-use crate::types::{Kind, Type};
+use crate::types::{Constituent, Type, TypeKind};
 use crate::{Result, ensure, error};
 
 /// The most bytes of all constants together, a part counting again in each composite.
@@ -48,7 +48,7 @@ impl Constant {
         eval::read_lanes(&self.bytes, width, self.ty.ir.lanes).collect()
     }
 
-    /// What it costs to keep or copy.
+    /// About how many bytes it takes to keep or copy.
     pub fn weight(&self) -> usize {
         self.bytes.len() + self.relocations.len() * size_of::<Relocation>()
     }
@@ -105,12 +105,12 @@ impl Translator<'_> {
         let ty = self.sized(type_id)?;
         let number = self.annotations.of(id).specialization;
         let given = number.and_then(|number| self.specializations.get(&number));
-        let is_number = matches!(ty.kind, Kind::Scalar) && !ty.ir.is_bool();
+        let is_number = matches!(ty.kind, TypeKind::Scalar) && !ty.ir.is_bool();
         Ok(match (op, operands) {
             (Op::SpecConstantTrue | Op::SpecConstantFalse | Op::SpecConstant, _)
                 if let Some(bytes) = given =>
             {
-                let fits = matches!(ty.kind, Kind::Scalar) && bytes.len() == ty.size as usize;
+                let fits = matches!(ty.kind, TypeKind::Scalar) && bytes.len() == ty.size as usize;
                 ensure!(fits, "the constant's value was given as {} bytes", bytes.len());
                 let bytes = if is_number { bytes.to_vec() } else { vec![u8::from(bytes[0] != 0)] };
                 Constant { bytes, ..Constant::zero(ty) }
@@ -137,7 +137,7 @@ impl Translator<'_> {
                     ADDRESS_MIRRORED_REPEAT,
                 ];
                 let filter = if linear == 1 { FILTER_LINEAR } else { FILTER_NEAREST };
-                ensure!(matches!(ty.kind, Kind::Sampler), "expected a sampler type");
+                ensure!(matches!(ty.kind, TypeKind::Sampler), "expected a sampler type");
                 Constant::scalar(
                     ty,
                     (modes[addressing as usize] | (normalized * NORMALIZED_COORDS) | filter).into(),
@@ -146,7 +146,7 @@ impl Translator<'_> {
             (Op::ConstantComposite | Op::SpecConstantComposite, parts) => {
                 let mut whole = Constant::zero(ty.clone());
                 for (index, &part) in (0..).zip(parts) {
-                    self.place(&mut whole, self.part(&ty, index)?, part)?;
+                    self.place(&mut whole, self.constituent(&ty, index)?, part)?;
                 }
                 whole
             }
@@ -160,7 +160,7 @@ impl Translator<'_> {
     fn place(
         &mut self,
         whole: &mut Constant,
-        (ty, offset): (Rc<Type>, u32),
+        Constituent { ty, offset }: Constituent,
         part: Id,
     ) -> Result<()> {
         let part = self.constant(part)?;
@@ -180,7 +180,8 @@ impl Translator<'_> {
             (Op::CompositeExtract, &[whole, ref indices @ ..]) => (None, whole, indices),
             (Op::CompositeInsert, &[part, whole, ref indices @ ..]) => (Some(part), whole, indices),
             _ => {
-                // Translating it as code, and running that, gives each operation one meaning.
+                // The operation is translated as in a function, and the IR is evaluated. So it
+                // means the same in a constant as it does in code.
                 let mut body = Body::new(self, Function::new("", &[], ir::Type::VOID));
                 let result = body.expression(op, type_id, id, operands)?;
                 let function = body.finish();
@@ -189,11 +190,11 @@ impl Translator<'_> {
         };
         let whole = self.constant(whole)?;
         self.charge(whole.weight())?;
-        let (ty, offset) = self.nested_part(&whole.ty, indices)?;
+        let Constituent { ty, offset } = self.nested_constituent(&whole.ty, indices)?;
         let mut whole = Constant::clone(&whole);
         let removed = whole.remove(ty.clone(), offset);
         let Some(part) = inserted else { return Ok(removed) };
-        self.place(&mut whole, (ty, offset), part)?;
+        self.place(&mut whole, Constituent { ty, offset }, part)?;
         Ok(whole)
     }
 
@@ -207,63 +208,80 @@ impl Translator<'_> {
 
         let mut values = SecondaryMap::new();
         for (value, inst) in function.values.iter() {
-            let args: Vec<_> =
-                inst.args.iter().map(|&arg| (function.ty(arg), &values[arg])).collect();
+            let args: Vec<_> = inst
+                .args
+                .iter()
+                .map(|&arg| FoldedOperand { ty: function.ty(arg), lanes: &values[arg] })
+                .collect();
             let lanes = (0..inst.ty.lanes.into()).map(|lane| fold_lane(inst, &args, lane));
             let lanes: Option<Vec<_>> = lanes.collect();
             values[value] = lanes.ok_or_else(|| error!("this operation cannot make a constant"))?;
         }
         let width = ty.stored().element().bytes(self.module.address_bits) as usize;
         let mut constant = Constant::zero(ty);
-        for &(base, raw) in &values[result] {
+        for &FoldedLane { base, bits } in &values[result] {
             let offset = constant.bytes.len() as u64;
             constant.relocations.extend(base.map(|target| Relocation {
                 offset,
                 target,
-                addend: raw as i64,
+                addend: bits as i64,
             }));
-            constant.bytes.extend(&if base.is_some() { 0 } else { raw }.to_le_bytes()[..width]);
+            constant.bytes.extend(&if base.is_some() { 0 } else { bits }.to_le_bytes()[..width]);
         }
         Ok(constant)
     }
 }
 
-/// A number, or an offset from a variable's address.
-type Lane = (Option<Global>, u64);
+/// One lane of a constant: a number, or an offset from a variable's address.
+#[derive(Clone, Copy)]
+struct FoldedLane {
+    base: Option<Global>,
+    bits: u64,
+}
 
-fn fold_lane(inst: &ir::Inst, args: &[(ir::Type, &Vec<Lane>)], lane: usize) -> Option<Lane> {
+impl FoldedLane {
+    fn number(self) -> Option<u64> {
+        self.base.is_none().then_some(self.bits)
+    }
+}
+
+/// An operand whose value is known.
+struct FoldedOperand<'a> {
+    ty: ir::Type,
+    lanes: &'a Vec<FoldedLane>,
+}
+
+fn fold_lane(inst: &ir::Inst, args: &[FoldedOperand], lane: usize) -> Option<FoldedLane> {
     use ir::Op;
-    let arg = |index: usize| args[index].1[if args[index].0.is_vector() { lane } else { 0 }];
-    let number =
-        |index: usize| Some(arg(index)).filter(|(base, _)| base.is_none()).map(|(_, raw)| raw);
-    let joined = |index: usize| args.iter().flat_map(|(_, lanes)| lanes.iter()).nth(index).copied();
-    let raw = match inst.op {
-        Op::Const(raw) => raw,
+    let arg = |index: usize| args[index].lanes[if args[index].ty.is_vector() { lane } else { 0 }];
+    let number = |index: usize| arg(index).number();
+    let joined = |index: usize| args.iter().flat_map(|arg| arg.lanes).nth(index).copied();
+    let bits = match inst.op {
+        Op::Const(bits) => bits,
         Op::ConstLanes(ref lanes) => lanes[lane],
         Op::Undef => 0,
-        Op::GlobalAddress(global) => return Some((Some(global), 0)),
+        Op::GlobalAddress(global) => return Some(FoldedLane { base: Some(global), bits: 0 }),
         Op::PtrAdd => {
-            return Some((arg(0).0, arg(0).1.wrapping_add_signed(args[1].0.signed(number(1)?))));
+            let bits = arg(0).bits.wrapping_add_signed(args[1].ty.signed(number(1)?));
+            return Some(FoldedLane { bits, ..arg(0) });
         }
         Op::Cast(CastOp::Space | CastOp::PtrToInt | CastOp::IntToPtr) | Op::Splat => {
             return Some(arg(0));
         }
         Op::Cast(CastOp::Bitcast) => {
-            let lanes = args[0].1.iter().map(|&(base, raw)| base.is_none().then_some(raw));
-            let bytes: Vec<_> =
-                eval::lane_bytes(lanes.collect::<Option<Vec<_>>>()?, args[0].0.bits() / 8)
-                    .collect();
+            let lanes: Option<Vec<_>> = args[0].lanes.iter().map(|lane| lane.number()).collect();
+            let bytes: Vec<_> = eval::lane_bytes(lanes?, args[0].ty.bits() / 8).collect();
             eval::read_lanes(&bytes, inst.ty.bits() / 8, inst.ty.lanes).nth(lane)?
         }
         Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Cast(_) => {
             let numbers = (0..args.len()).map(number).collect::<Option<Vec<_>>>()?;
-            eval::lane(&inst.op, args[0].0.element(), inst.ty.element(), &numbers)?
+            eval::lane(&inst.op, args[0].ty.element(), inst.ty.element(), &numbers)?
         }
         Op::Select => return Some(arg(if number(0)? != 0 { 1 } else { 2 })),
         Op::Concat => return joined(lane),
         Op::Shuffle(ref picks) => return joined(picks[lane].into()),
-        Op::Extract => return args[0].1.get(number(1)? as usize).copied(),
+        Op::Extract => return args[0].lanes.get(number(1)? as usize).copied(),
         _ => return None,
     };
-    Some((None, raw))
+    Some(FoldedLane { base: None, bits })
 }

@@ -15,14 +15,14 @@ use crate::binary::{Binary, Id, Instruction, unknown_form};
 use crate::body::Body;
 use crate::constants::Constant;
 use crate::mangling::{self, Demangled};
-use crate::types::{Kind, Type};
+use crate::types::{Type, TypeKind};
 use crate::{Result, ensure, error};
 
 /// The greatest alignment that a variable may ask for.
 const MAX_ALIGNMENT: u64 = 1 << 16;
 
 /// A function of the module.
-pub struct Declaration {
+pub struct FunctionDeclaration {
     pub callee: Callee,
     pub result: Rc<Type>,
     pub params: Vec<(Id, Rc<Type>)>,
@@ -35,20 +35,27 @@ pub enum Callee {
     Builtin(Demangled),
 }
 
+/// How a function or variable is known to other modules.
+struct Linkage {
+    name: String,
+    exported: bool,
+    imported: bool,
+}
+
 pub struct Translator<'a> {
     pub module: Module,
     pub options: &'a Options,
     pub annotations: Annotations,
     pub specializations: FxHashMap<u32, &'a [u8]>,
     pub types: FxHashMap<Id, Rc<Type>>,
-    /// With the addresses of variables.
+    /// The address of a variable counts as a constant too.
     pub constants: FxHashMap<Id, Rc<Constant>>,
     /// The memory of the aggregate constants that code has used.
     pub constant_memory: FxHashMap<Id, Global>,
     pub constant_bytes: usize,
     /// The built-in variables, with the types of their pointers.
     pub inputs: FxHashMap<Id, (BuiltIn, Rc<Type>)>,
-    pub functions: FxHashMap<Id, Rc<Declaration>>,
+    pub functions: FxHashMap<Id, Rc<FunctionDeclaration>>,
     /// Where in the module's list each source file's name is.
     pub files: FxHashMap<Id, u16>,
     pub config: manylane_builtins::Config,
@@ -163,9 +170,10 @@ impl<'a> Translator<'a> {
         id: Id,
         initializer: Option<Id>,
     ) -> Result<()> {
-        // Older producers put these in constant memory.
+        // A built-in variable is read through a private copy, whichever storage class it has. Older
+        // producers put them in constant memory.
         if let Some(which) = self.annotations.of(id).built_in {
-            let kind = Kind::Pointer { pointee: Some(self.pointee_id(&pointer)?) };
+            let kind = TypeKind::Pointer { pointee: Some(self.pointee_id(&pointer)?) };
             let private = Type { kind, ir: ir::Type::ptr(AddressSpace::Private), ..*pointer };
             self.inputs.insert(id, (which, private.into()));
             return Ok(());
@@ -177,7 +185,7 @@ impl<'a> Translator<'a> {
         let initial = initial.unwrap_or_else(|| Constant::zero(ty.clone()).into());
         ensure!(initial.ty.size == ty.size, "the initializer has the wrong type");
         self.charge(initial.weight())?;
-        let (name, exported, imported) = self.link_name(id)?;
+        let Linkage { name, exported, imported } = self.linkage(id)?;
         let global = self.module.globals.push(GlobalData {
             name,
             space,
@@ -196,7 +204,7 @@ impl<'a> Translator<'a> {
         operands: &[u32],
         params: &[Instruction],
         defined: bool,
-    ) -> Result<Rc<Declaration>> {
+    ) -> Result<Rc<FunctionDeclaration>> {
         let &[result, id, control, _] = operands else { return Err(unknown_form()) };
         let result = self.ty(result)?;
         let params = params.iter().filter(|param| !matches!(param.op, Op::Line | Op::NoLine));
@@ -209,14 +217,15 @@ impl<'a> Translator<'a> {
         let callee = match linkage.and_then(|(name, _)| mangling::built_in(name)) {
             Some(demangled) => Callee::Builtin(demangled),
             None => {
-                let (name, exported, imported) = self.link_name(id)?;
+                let Linkage { name, exported, imported } = self.linkage(id)?;
                 ensure!(imported != defined, "a function has a body unless it is imported");
                 let hidden = result.is_aggregate().then_some(result.ir);
                 let types: Vec<_> =
                     hidden.into_iter().chain(params.iter().map(|(_, ty)| ty.ir)).collect();
                 let returned = if hidden.is_some() { ir::Type::VOID } else { result.ir };
                 let mut function = Function::new(name, &types, returned);
-                (function.exported, function.imported) = (exported, imported);
+                function.exported = exported;
+                function.imported = imported;
                 // `DontInline` is left unheeded: clang puts it on every function at -O0.
                 if FunctionControl::from_bits_retain(control).contains(FunctionControl::INLINE) {
                     function.inlining = Inlining::Always;
@@ -224,13 +233,12 @@ impl<'a> Translator<'a> {
                 Callee::Function(self.module.functions.push(function))
             }
         };
-        let declaration = Rc::new(Declaration { callee, result, params });
+        let declaration = Rc::new(FunctionDeclaration { callee, result, params });
         ensure!(self.functions.insert(id, declaration.clone()).is_none(), "%{id} is defined twice");
         Ok(declaration)
     }
 
-    /// The name of a function or variable, and whether it is exported and imported.
-    fn link_name(&mut self, id: Id) -> Result<(String, bool, bool)> {
+    fn linkage(&mut self, id: Id) -> Result<Linkage> {
         match self.annotations.of(id).linkage.clone() {
             // The name of a kernel goes to the function that the host launches. `LinkOnceODR`
             // definitions are all the same, so each module keeps its own.
@@ -238,13 +246,14 @@ impl<'a> Translator<'a> {
                 if !self.kernel_names.contains(&*name) =>
             {
                 self.claim_name(&name)?;
-                Ok((name.to_string(), kind == LinkageType::Export, kind == LinkageType::Import))
+                let exported = kind == LinkageType::Export;
+                Ok(Linkage { name: name.to_string(), exported, imported: !exported })
             }
             _ => {
                 let name = self.annotations.names.get(&id).map_or("", String::as_str);
                 let name: String =
                     name.chars().filter(|&c| c.is_ascii_alphanumeric() || c == '_').collect();
-                Ok((format!("_{name}${id}"), false, false))
+                Ok(Linkage { name: format!("_{name}${id}"), exported: false, imported: false })
             }
         }
     }

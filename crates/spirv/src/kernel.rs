@@ -9,7 +9,7 @@ use crate::annotations::GroupSize;
 use crate::binary::Id;
 use crate::body::number;
 use crate::declarations::{Callee, Translator};
-use crate::types::{Kind, Type};
+use crate::types::{Type, TypeKind};
 use crate::{Result, ensure, error};
 
 impl Translator<'_> {
@@ -71,14 +71,14 @@ impl Translator<'_> {
         let aggregate = |ty: &Type| ParamKind::Aggregate { size: ty.size, align: ty.align };
         let pointee_name = || self.pointee_id(ty).map(|pointee| self.type_name(pointee));
         let (kind, type_name) = match (&ty.kind, ty.ir.space()) {
-            (Kind::Scalar | Kind::Vector { .. }, _) if !ty.ir.is_bool() => {
+            (TypeKind::Scalar | TypeKind::Vector { .. }, _) if !ty.ir.is_bool() => {
                 (ParamKind::Value { size: ty.size }, number(ty.ir, true)?.to_string())
             }
-            (Kind::Struct(_) | Kind::Array { .. }, _) => (aggregate(ty), "struct".into()),
-            (&Kind::Image(kind, access), _) => {
+            (TypeKind::Struct(_) | TypeKind::Array { .. }, _) => (aggregate(ty), "struct".into()),
+            (&TypeKind::Image(kind, access), _) => {
                 (ParamKind::Image(kind, access), format!("{kind}_t"))
             }
-            (Kind::Sampler, _) => (ParamKind::Sampler, "sampler_t".into()),
+            (TypeKind::Sampler, _) => (ParamKind::Sampler, "sampler_t".into()),
             (_, Some(AddressSpace::Private)) if decorations.by_value => {
                 (aggregate(&*self.pointee(ty)?), pointee_name()?)
             }

@@ -26,7 +26,8 @@ pub fn built_in(symbol: &str) -> Option<Demangled> {
             is_compound = true;
         } else {
             let number = if skip(&mut rest, "S") {
-                // In the prototypes of built-ins, a repeated number is the latest compound one.
+                // A substitution refers back to an earlier type. In the prototypes of built-ins,
+                // that is always the latest compound one.
                 until_underscore(&mut rest).map(|_| repeatable)?
             } else if identifier(&mut rest).is_some() || skip(&mut rest, "v") {
                 None
@@ -35,7 +36,8 @@ pub fn built_in(symbol: &str) -> Option<Demangled> {
             };
             repeatable = number.filter(|_| is_compound).or(repeatable);
             numbers.push(number);
-            (lanes, is_compound) = (1, false);
+            lanes = 1;
+            is_compound = false;
         }
     }
     Some(Demangled { name: name.into(), numbers })

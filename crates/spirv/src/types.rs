@@ -13,14 +13,20 @@ use crate::{Result, ensure, error};
 const MAX_SIZE: u64 = u32::MAX as u64;
 
 pub struct Type {
-    pub kind: Kind,
-    /// What holds a value. For an aggregate, that is a private pointer.
+    pub kind: TypeKind,
+    /// The IR's type for a value of this type. An aggregate is held by a private pointer to it.
     pub ir: ir::Type,
     pub size: u32,
     pub align: u32,
 }
 
-pub enum Kind {
+/// A member, element or lane of a composite.
+pub struct Constituent {
+    pub ty: Rc<Type>,
+    pub offset: u32,
+}
+
+pub enum TypeKind {
     /// Void, functions and opaque structs, which have no values.
     Nothing,
     /// A boolean, integer or float.
@@ -46,10 +52,10 @@ pub enum Kind {
 
 impl Type {
     pub fn is_aggregate(&self) -> bool {
-        matches!(self.kind, Kind::Array { .. } | Kind::Struct(_))
+        matches!(self.kind, TypeKind::Array { .. } | TypeKind::Struct(_))
     }
 
-    /// What a value that is not an aggregate is in memory, where a boolean takes a byte.
+    /// The IR's type for a scalar, vector or pointer as it lies in memory. A boolean takes a byte.
     pub fn stored(&self) -> ir::Type {
         if self.ir.is_bool() { self.ir.with_element(ir::Type::I8) } else { self.ir }
     }
@@ -67,7 +73,7 @@ fn address_space(class: u32) -> Result<AddressSpace> {
     })
 }
 
-fn image(operands: &[u32]) -> Result<Kind> {
+fn image(operands: &[u32]) -> Result<TypeKind> {
     let &[_, dimensions, depth, arrayed, multisampled, _, _, access] = operands else {
         return Err(unknown_form());
     };
@@ -82,10 +88,10 @@ fn image(operands: &[u32]) -> Result<Kind> {
         _ => return Err(error!("OpenCL has no image of this shape")),
     };
     let accesses = [ImageAccess::ReadOnly, ImageAccess::WriteOnly, ImageAccess::ReadWrite];
-    Ok(Kind::Image(kind, *accesses.get(access as usize).ok_or_else(unknown_form)?))
+    Ok(TypeKind::Image(kind, *accesses.get(access as usize).ok_or_else(unknown_form)?))
 }
 
-fn aggregate(kind: Kind, size: u64, align: u32) -> Result<Type> {
+fn aggregate(kind: TypeKind, size: u64, align: u32) -> Result<Type> {
     ensure!(size <= MAX_SIZE, "the type takes 4 GiB or more");
     Ok(Type { kind, ir: ir::Type::ptr(AddressSpace::Private), size: size as u32, align })
 }
@@ -104,7 +110,7 @@ impl Translator<'_> {
 
     pub fn pointee_id(&self, pointer: &Type) -> Result<Id> {
         match pointer.kind {
-            Kind::Pointer { pointee: Some(pointee) } => Ok(pointee),
+            TypeKind::Pointer { pointee: Some(pointee) } => Ok(pointee),
             _ => Err(error!("expected a pointer")),
         }
     }
@@ -113,26 +119,26 @@ impl Translator<'_> {
         self.sized(self.pointee_id(pointer)?)
     }
 
-    /// The type and offset of one part of a composite.
-    pub fn part(&self, whole: &Type, index: u32) -> Result<(Rc<Type>, u32)> {
+    pub fn constituent(&self, whole: &Type, index: u32) -> Result<Constituent> {
         let element = match whole.kind {
-            Kind::Struct(ref members)
+            TypeKind::Struct(ref members)
                 if let Some(&(member, offset)) = members.get(index as usize) =>
             {
-                return Ok((self.ty(member)?, offset));
+                return Ok(Constituent { ty: self.ty(member)?, offset });
             }
-            Kind::Array { element, length } if index < length => self.ty(element)?,
-            Kind::Vector { element } if index < whole.ir.lanes.into() => self.ty(element)?,
+            TypeKind::Array { element, length } if index < length => self.ty(element)?,
+            TypeKind::Vector { element } if index < whole.ir.lanes.into() => self.ty(element)?,
             _ => return Err(error!("there is no part {index}")),
         };
         let offset = index * element.size;
-        Ok((element, offset))
+        Ok(Constituent { ty: element, offset })
     }
 
-    /// The type and offset of the part that a list of indices leads to.
-    pub fn nested_part(&self, whole: &Rc<Type>, indices: &[u32]) -> Result<(Rc<Type>, u32)> {
-        indices.iter().try_fold((whole.clone(), 0), |(ty, start), &index| {
-            self.part(&ty, index).map(|(part, offset)| (part, start + offset))
+    /// The constituent that a list of indices leads to.
+    pub fn nested_constituent(&self, whole: &Rc<Type>, indices: &[u32]) -> Result<Constituent> {
+        indices.iter().try_fold(Constituent { ty: whole.clone(), offset: 0 }, |outer, &index| {
+            let inner = self.constituent(&outer.ty, index)?;
+            Ok(Constituent { offset: outer.offset + inner.offset, ..inner })
         })
     }
 
@@ -143,29 +149,29 @@ impl Translator<'_> {
         let simple = |kind, ir, size| Type { kind, ir, size, align: size };
         let pointer = |class, pointee| {
             address_space(class)
-                .map(|space| simple(Kind::Pointer { pointee }, ir::Type::ptr(space), word))
+                .map(|space| simple(TypeKind::Pointer { pointee }, ir::Type::ptr(space), word))
         };
         let ty = match (op, operands) {
             (Op::TypeVoid | Op::TypeFunction | Op::TypeOpaque, _) => {
-                simple(Kind::Nothing, ir::Type::VOID, 1)
+                simple(TypeKind::Nothing, ir::Type::VOID, 1)
             }
-            (Op::TypeBool, []) => simple(Kind::Scalar, ir::Type::BOOL, 1),
+            (Op::TypeBool, []) => simple(TypeKind::Scalar, ir::Type::BOOL, 1),
             (Op::TypeInt, &[bits @ (8 | 16 | 32 | 64), _]) => {
-                simple(Kind::Scalar, ir::Type::int(bits), bits / 8)
+                simple(TypeKind::Scalar, ir::Type::int(bits), bits / 8)
             }
-            (Op::TypeFloat, [16]) => simple(Kind::Scalar, ir::Type::F16, 2),
-            (Op::TypeFloat, [32]) => simple(Kind::Scalar, ir::Type::F32, 4),
-            (Op::TypeFloat, [64]) => simple(Kind::Scalar, ir::Type::F64, 8),
+            (Op::TypeFloat, [16]) => simple(TypeKind::Scalar, ir::Type::F16, 2),
+            (Op::TypeFloat, [32]) => simple(TypeKind::Scalar, ir::Type::F32, 4),
+            (Op::TypeFloat, [64]) => simple(TypeKind::Scalar, ir::Type::F64, 8),
             (Op::TypeVector, &[element, lanes @ (2 | 3 | 4 | 8 | 16)]) => {
                 let lane = self.ty(element)?;
-                ensure!(matches!(lane.kind, Kind::Scalar), "a vector's lanes must be scalars");
+                ensure!(matches!(lane.kind, TypeKind::Scalar), "a vector's lanes must be scalars");
                 let size = lane.size * lanes.next_power_of_two();
-                simple(Kind::Vector { element }, lane.ir.with_lanes(lanes as u16), size)
+                simple(TypeKind::Vector { element }, lane.ir.with_lanes(lanes as u16), size)
             }
             (Op::TypeArray, &[element, length]) => {
                 let (item, length) =
                     (self.sized(element)?, self.integer(length)?.min(MAX_SIZE + 1));
-                let kind = Kind::Array { element, length: length as u32 };
+                let kind = TypeKind::Array { element, length: length as u32 };
                 aggregate(kind, length * u64::from(item.size), item.align)?
             }
             (Op::TypeStruct, members) => self.lay_out(members, self.annotations.of(id).packed)?,
@@ -174,9 +180,9 @@ impl Translator<'_> {
             (Op::TypeImage, _) => {
                 simple(image(operands)?, ir::Type::ptr(AddressSpace::Constant), word)
             }
-            (Op::TypeSampler, []) => simple(Kind::Sampler, ir::Type::I32, word),
-            (Op::TypeSampledImage, _) => simple(Kind::SampledImage, ir::Type::VOID, 1),
-            (Op::TypeEvent, []) => simple(Kind::Event, ir::Type::I32, word),
+            (Op::TypeSampler, []) => simple(TypeKind::Sampler, ir::Type::I32, word),
+            (Op::TypeSampledImage, _) => simple(TypeKind::SampledImage, ir::Type::VOID, 1),
+            (Op::TypeEvent, []) => simple(TypeKind::Event, ir::Type::I32, word),
             (Op::TypeInt | Op::TypeFloat | Op::TypeVector, _) => {
                 return Err(error!("OpenCL has no type of this width"));
             }
@@ -184,7 +190,7 @@ impl Translator<'_> {
         };
         let ir = ty.ir;
         let completes = |old: Rc<Type>| {
-            matches!(old.kind, Kind::Pointer { pointee: None })
+            matches!(old.kind, TypeKind::Pointer { pointee: None })
                 && op == Op::TypePointer
                 && old.ir == ir
         };
@@ -203,6 +209,6 @@ impl Translator<'_> {
             placed.push((id, size as u32));
             size += u64::from(member.size);
         }
-        aggregate(Kind::Struct(placed), size.next_multiple_of(align.into()), align)
+        aggregate(TypeKind::Struct(placed), size.next_multiple_of(align.into()), align)
     }
 }

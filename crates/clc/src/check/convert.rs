@@ -116,7 +116,7 @@ impl Checker {
         self.op(Op::Compare(test), Type::vector(Element::Bool, lanes), &[id, zero], span)
     }
 
-    /// The booleans that an integer is the extension of.
+    /// If an integer was made by widening booleans, those booleans.
     pub(super) fn widened_flags(&self, id: ExprId) -> Option<ExprId> {
         let (Op::Cast(CastOp::Zext | CastOp::Sext), &[inner]) = self.as_op(id)? else {
             return None;

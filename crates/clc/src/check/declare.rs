@@ -6,10 +6,10 @@ use super::{Checker, Meaning};
 use crate::lex::Symbol;
 use crate::source::Span;
 use crate::tree::{
-    Definition, ExprId, ExprKind, Initializer, Part, Statement, Storage, UNSAFE_TO_SPECULATE,
-    Variable, VariableId,
+    Content, Definition, ExprId, ExprKind, Initializer, Statement, Storage, UNSAFE_TO_SPECULATE,
+    Variable, VariableId, Write,
 };
-use crate::types::{Element, Qualified, Type};
+use crate::types::{Element, Qualified, Qualifiers, Type};
 
 /// The most bytes that the initializers of a program's static objects may reach, in all.
 pub const MAX_STATIC_BYTES: u64 = 256 << 20;
@@ -73,8 +73,10 @@ pub struct Declaration {
     /// Whether it says `__auto_type`, which is `void` until the initializer has been read.
     pub is_deduced: bool,
     pub attributes: Attributes,
-    /// The type that the specifiers gave, and how they named it.
-    pub base: (Type, Option<Alias>),
+    /// The type that the specifiers gave, before the declarator made a pointer or array of it.
+    pub base: Type,
+    /// How the specifiers named that type.
+    pub alias: Option<Alias>,
 }
 
 impl Declaration {
@@ -222,25 +224,24 @@ impl Checker {
         }
     }
 
-    /// Finishes a variable's declaration. An initializer comes with the type that it completes.
+    /// Finishes a variable's declaration, and yields the statement that an automatic one needs.
     pub fn define_variable(
         &mut self,
         id: VariableId,
-        initializer: Option<(Initializer, Type)>,
+        initializer: Option<Initializer>,
         span: Span,
     ) -> Option<Statement> {
         let variable = &mut self.program.variables[id];
-        let initializer = initializer.map(|(initializer, ty)| {
-            variable.ty.ty = ty;
-            initializer
-        });
+        if let Some(initializer) = &initializer {
+            variable.ty.ty = initializer.ty;
+        }
         let Qualified { ty, qualifiers } = variable.ty;
         let problem = match (&variable.storage, initializer) {
             (Storage::Static { definition: Definition::Elsewhere, .. }, None) => return None,
             _ if self.program.types.layout(ty).is_none() => "the variable's type is incomplete",
             (Storage::Automatic, initializer) => {
-                if let Some([(_, Part::Value(value))]) =
-                    initializer.as_ref().map(|all| &all.parts[..])
+                if let Some([Write { content: Content::Value(value), .. }]) =
+                    initializer.as_ref().map(|all| &all.writes[..])
                     && qualifiers.is_const
                     && !qualifiers.is_volatile
                     && !ty.is_aggregate()
@@ -272,10 +273,12 @@ impl Checker {
     }
 
     fn initialize_static(&mut self, id: VariableId, initializer: &Initializer, span: Span) {
-        let (mut reach, mut written) = (0, 0);
-        for (offset, part) in &initializer.parts {
-            let size = self.program.size_of_part(part);
-            (reach, written) = (reach.max(offset + size), written + size);
+        let mut reach = 0;
+        let mut written = 0;
+        for Write { offset, content } in &initializer.writes {
+            let size = self.program.size_of_content(content);
+            reach = reach.max(offset + size);
+            written += size;
         }
         self.static_bytes += reach.max(written);
         if self.static_bytes > MAX_STATIC_BYTES {
@@ -296,11 +299,12 @@ impl Checker {
     /// `(type){initializer}`
     pub fn compound_literal(
         &mut self,
-        mut ty: Qualified,
+        qualifiers: Qualifiers,
         initializer: Initializer,
         span: Span,
     ) -> ExprId {
         use AddressSpace::{Constant, Global, Private};
+        let mut ty = Qualified { ty: initializer.ty, qualifiers };
         if self.program.types.layout(ty.ty).is_none() {
             return self.reject(span, &[], format!("'{}' is incomplete", self.spell(ty.ty)));
         }
@@ -328,7 +332,8 @@ impl Checker {
 
     /// GNU C's cast of a value to a union that has a member of its type.
     pub(super) fn union_of(&mut self, value: ExprId, union: Type, span: Span) -> ExprId {
-        let literal = self.compound_literal(union.into(), Initializer::of(value), span);
+        let literal =
+            self.compound_literal(Qualifiers::default(), Initializer::of(value, union), span);
         self.rvalue(literal)
     }
 
@@ -349,7 +354,7 @@ impl Checker {
             self.rvalue(variable)
         });
         let result = build(self, uses);
-        let statements = vec![Statement::Declare(id, Some(Box::new(Initializer::of(value))))];
+        let statements = vec![Statement::Declare(id, Some(Box::new(Initializer::of(value, ty))))];
         self.node(ExprKind::Block(statements, Some(result)), self.ty(result), span)
     }
 }

@@ -219,7 +219,7 @@ impl Checker {
 
     /// A parameter's type as it was written, less qualifiers and spaces.
     fn reported_type(&self, param: &Declaration) -> String {
-        let (base, alias) = param.base;
+        let Declaration { base, alias, .. } = *param;
         let (mut ty, mut stars) = (param.ty.ty, String::new());
         while (ty != base || alias.is_none())
             && let Some(pointee) = self.program.types.pointee(ty)

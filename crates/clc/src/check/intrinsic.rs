@@ -6,7 +6,8 @@ use manylane_ir::{Access, AddressSpace, CastOp, Op, UnaryOp, eval};
 use smallvec::SmallVec;
 
 use super::{Checker, library};
-use crate::lex::{Symbol, literal};
+use crate::lex::Symbol;
+use crate::lex::literal::{self, NumericLiteral};
 use crate::source::Span;
 use crate::tree::{ExprId, ExprKind};
 use crate::types::{Element, Qualified, Type, integer, lane_type};
@@ -249,7 +250,7 @@ fn nan(element: Element, is_quiet: bool, text: &[u8]) -> Option<u64> {
     let payload = match literal::number(
         str::from_utf8(text).ok().filter(|text| !text.is_empty()).unwrap_or("0"),
     ) {
-        Ok(literal::Number::Integer { value, .. }) => value,
+        Ok(NumericLiteral::Integer { value, .. }) => value,
         _ => return None,
     };
     let quiet_bit = 1 << (infinity(element).trailing_zeros() - 1);

@@ -11,13 +11,13 @@ use crate::source::Span;
 use crate::tree::{ExprId, ExprKind, Function, FunctionId, Origin};
 use crate::types::{Qualified, Qualifiers, Type};
 
-type Types = SmallVec<[builtins::Type; 4]>;
+type ArgumentTypes = SmallVec<[builtins::Type; 4]>;
 
 /// What has been looked up in the library so far.
 #[derive(Default)]
-pub struct Library {
+pub struct LibraryCache {
     /// By the types of a call's arguments.
-    calls: FxHashMap<(Symbol, Types), Option<Overload>>,
+    calls: FxHashMap<(Symbol, ArgumentTypes), Option<Overload>>,
     /// By [`Builtin::symbol`].
     overloads: FxHashMap<Symbol, Overload>,
     /// The names that bodies see, none of which are the program's.
@@ -98,7 +98,10 @@ impl Checker {
         exactly: bool,
     ) -> Option<Overload> {
         self.is_in_library(name).then_some(())?;
-        let key = (name, types.iter().map(|&ty| self.export_type(ty)).collect::<Option<Types>>()?);
+        let key = (
+            name,
+            types.iter().map(|&ty| self.export_type(ty)).collect::<Option<ArgumentTypes>>()?,
+        );
         let overload = self.library.calls.get(&key).cloned().unwrap_or_else(|| {
             let builtin = builtins::resolve(&self.session.symbols[name], &key.1, &self.config);
             let overload = builtin.ok().map(|builtin| self.declare_builtin(&builtin));

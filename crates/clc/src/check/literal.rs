@@ -3,7 +3,7 @@
 use manylane_ir::{AddressSpace, Op, eval};
 
 use super::Checker;
-use crate::lex::literal::{self, FloatSuffix};
+use crate::lex::literal::{self, FloatSuffix, NumericLiteral};
 use crate::lex::{Symbol, Token};
 use crate::source::Span;
 use crate::tree::{Data, Definition, ExprId, Storage};
@@ -12,7 +12,7 @@ use crate::types::{Element, Number, Qualified, Type, lane_type};
 impl Checker {
     pub fn number(&mut self, token: Token) -> ExprId {
         let (element, bits) = match literal::number(&self.session.symbols[token.symbol]) {
-            Ok(literal::Number::Integer { value, unsigned, long, decimal }) => {
+            Ok(NumericLiteral::Integer { value, unsigned, long, decimal }) => {
                 let element = if !long && !unsigned && i32::try_from(value).is_ok() {
                     Element::Int
                 } else if !long && (unsigned || !decimal) && u32::try_from(value).is_ok() {
@@ -24,7 +24,7 @@ impl Checker {
                 };
                 (element, value)
             }
-            Ok(literal::Number::Float { value, suffix }) => {
+            Ok(NumericLiteral::Float { value, suffix }) => {
                 let language = self.language;
                 let element = match suffix {
                     FloatSuffix::Half => Element::Half,

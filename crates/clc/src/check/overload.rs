@@ -10,14 +10,14 @@ use crate::types::{Number, Qualified, Qualifiers, Type};
 
 /// What one argument goes through.
 #[derive(Clone, Copy)]
-struct Conversion {
+struct ImplicitConversion {
     rank: Rank,
     /// The pointee's new qualifiers, where the nearer of two to the argument's wins a tie.
     qualifiers: Option<Qualifiers>,
 }
 
-impl Conversion {
-    fn beats(self, other: Conversion) -> bool {
+impl ImplicitConversion {
+    fn beats(self, other: ImplicitConversion) -> bool {
         match self.qualifiers.zip(other.qualifiers) {
             Some((own, rival)) if self.rank == other.rank => {
                 includes(rival, own) && !includes(own, rival)
@@ -37,7 +37,7 @@ pub fn includes(to: Qualifiers, from: Qualifiers) -> bool {
 /// A function that can take a call's arguments.
 pub struct Candidate {
     pub function: FunctionId,
-    conversions: Vec<Conversion>,
+    conversions: Vec<ImplicitConversion>,
 }
 
 impl Candidate {
@@ -45,7 +45,7 @@ impl Candidate {
     /// Incompatible pointers are compared first, and settle the matter if the two differ in them.
     pub fn beats(&self, other: &Candidate) -> bool {
         let pairs = || self.conversions.iter().zip(&other.conversions).map(|(&a, &b)| (a, b));
-        let is_bad = |conversion: Conversion| conversion.rank == Rank::IncompatiblePointer;
+        let is_bad = |conversion: ImplicitConversion| conversion.rank == Rank::IncompatiblePointer;
         if pairs().any(|(a, b)| is_bad(a) != is_bad(b)) {
             return pairs().all(|(a, b)| !is_bad(a) || is_bad(b));
         }
@@ -77,7 +77,7 @@ impl Checker {
         Some(Candidate { function, conversions: conversions.collect::<Option<_>>()? })
     }
 
-    fn conversion(&self, argument: ExprId, to: Type) -> Option<Conversion> {
+    fn conversion(&self, argument: ExprId, to: Type) -> Option<ImplicitConversion> {
         let types = &self.program.types;
         let from = self.ty(argument);
         let rank = match (from, to) {
@@ -90,10 +90,10 @@ impl Checker {
             (Type::Pointer(_), Type::BOOL) => Rank::PointerToBool,
             _ => return self.pointer_conversion(types.pointee(from)?, types.pointee(to)?),
         };
-        Some(Conversion { rank, qualifiers: None })
+        Some(ImplicitConversion { rank, qualifiers: None })
     }
 
-    fn pointer_conversion(&self, from: Qualified, to: Qualified) -> Option<Conversion> {
+    fn pointer_conversion(&self, from: Qualified, to: Qualified) -> Option<ImplicitConversion> {
         encloses(to.qualifiers.space(), from.qualifiers.space()).then_some(())?;
         let rank = match (from.ty, to.ty) {
             _ if !includes(to.qualifiers, from.qualifiers) => Rank::IncompatiblePointer,
@@ -104,6 +104,6 @@ impl Checker {
             _ => Rank::IncompatiblePointer,
         };
         let keeps_ties = matches!(rank, Rank::FromVoidPointer | Rank::IncompatiblePointer);
-        Some(Conversion { rank, qualifiers: (!keeps_ties).then_some(to.qualifiers) })
+        Some(ImplicitConversion { rank, qualifiers: (!keeps_ties).then_some(to.qualifiers) })
     }
 }

@@ -101,7 +101,8 @@ pub struct Names {
     pub(super) functions: rustc_hash::FxHashMap<Symbol, Vec<FunctionId>>,
     /// The variables that `extern` can refer to.
     pub(super) linked: rustc_hash::FxHashMap<Symbol, VariableId>,
-    /// The automatic variables in scope, less those that a label has been seen after.
+    /// The automatic variables in scope that no label follows yet. A jump to a later label could
+    /// skip their declarations.
     pub(super) unskipped: Vec<VariableId>,
     /// The first variable of each open scope.
     first_variables: Vec<VariableId>,

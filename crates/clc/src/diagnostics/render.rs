@@ -8,7 +8,7 @@ use codespan_reporting::term;
 
 use super::{Diagnostic, MAX_REPORTED, Session, Severity};
 use crate::lex::Scanner;
-use crate::source::{Origin, Span};
+use crate::source::{Author, Span};
 
 /// How many macros, and how many includes, a backtrace shows at each of its ends.
 const BACKTRACE_ENDS: usize = 3;
@@ -60,7 +60,7 @@ impl Session {
     }
 
     fn is_users(&self, span: Span) -> bool {
-        self.sources.spelled_at(span).is_some_and(|(file, _)| file.origin == Origin::User)
+        self.sources.spelled_at(span).is_some_and(|(file, _)| file.author == Author::User)
     }
 
     fn emit(&self, severity: diagnostic::Severity, message: &str, span: Span, log: &mut String) {

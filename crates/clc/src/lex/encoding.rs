@@ -2,7 +2,7 @@
 
 /// Reads UTF-8, in which any other byte counts as Latin-1, and ends every line with `\n`.
 pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
-    // Without a byte-order mark, the zeros between its first letters give it away.
+    // UTF-16 without a byte-order mark is known by the zeros between its first letters.
     let zeros = bytes.first_chunk().map(|first: &[u8; 4]| first.map(|byte| byte == 0));
     if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
         || matches!(zeros, Some([false, true, false, true] | [true, false, true, false]))

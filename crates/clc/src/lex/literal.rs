@@ -4,7 +4,7 @@ use super::scanner::universal_name;
 
 /// A numeric constant.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Number {
+pub enum NumericLiteral {
     /// `unsigned` and `long` are the suffixes. `ll` counts as `l`.
     Integer { value: u64, unsigned: bool, long: bool, decimal: bool },
     /// The value has been rounded to the suffix's type; to `double` if there is none.
@@ -21,7 +21,7 @@ pub enum FloatSuffix {
 }
 
 /// Reads the spelling of a [`Number`](super::TokenKind::Number) token.
-pub fn number(text: &str) -> Result<Number, String> {
+pub fn number(text: &str) -> Result<NumericLiteral, String> {
     let (radix, rest) = match text.as_bytes() {
         [b'0', b'x' | b'X', ..] => (16, &text[2..]),
         [b'0', b'b' | b'B', ..] => (2, &text[2..]),
@@ -47,14 +47,14 @@ pub fn number(text: &str) -> Result<Number, String> {
         }
         _ => format!("'{text}' is not a valid constant in base {radix}"),
     })?;
-    Ok(Number::Integer { value, unsigned: without_u.is_some(), long, decimal: radix == 10 })
+    Ok(NumericLiteral::Integer { value, unsigned: without_u.is_some(), long, decimal: radix == 10 })
 }
 
 fn split_digits(text: &str, radix: u32) -> (&str, &str) {
     text.split_at(text.find(|char: char| !char.is_digit(radix)).unwrap_or(text.len()))
 }
 
-fn float(text: &str, radix: u32, exponent_mark: [char; 2]) -> Option<Number> {
+fn float(text: &str, radix: u32, exponent_mark: [char; 2]) -> Option<NumericLiteral> {
     let (whole, rest) = split_digits(text, radix);
     let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), |r| split_digits(r, radix));
     let (exponent, letter) = match rest.strip_prefix(exponent_mark) {
@@ -79,13 +79,13 @@ fn float(text: &str, radix: u32, exponent_mark: [char; 2]) -> Option<Number> {
         _ if radix == 16 => hexadecimal(whole, fraction, exponent, suffix),
         FloatSuffix::Float => unsuffixed.parse::<f32>().ok()?.into(),
         FloatSuffix::Half => {
-            // Far below half's range the implicit bit that this assumes makes no difference.
+            // This assumes a normal `double`. A denormal one rounds to a zero `half` all the same.
             let bits = unsuffixed.parse::<f64>().ok()?.to_bits();
             round((bits & ((1 << 52) - 1)) | 1 << 52, (bits >> 52) as i64 - 1075, suffix)
         }
         FloatSuffix::None | FloatSuffix::Long => unsuffixed.parse().ok()?,
     };
-    Some(Number::Float { value, suffix })
+    Some(NumericLiteral::Float { value, suffix })
 }
 
 fn hexadecimal(whole: &str, fraction: &str, exponent: i32, suffix: FloatSuffix) -> f64 {
@@ -95,7 +95,7 @@ fn hexadecimal(whole: &str, fraction: &str, exponent: i32, suffix: FloatSuffix) 
         if significand >> 60 == 0 {
             significand = significand << 4 | u64::from(digit);
         } else {
-            // All that matters of digits this far down is whether one is set.
+            // Digits this far down affect the rounding only by whether any of them is not zero.
             significand |= u64::from(digit != 0);
             exponent += 4;
         }
@@ -182,8 +182,9 @@ mod tests {
 
     #[test]
     fn integers() {
-        let integer =
-            |value, unsigned, long, decimal| Ok(Number::Integer { value, unsigned, long, decimal });
+        let integer = |value, unsigned, long, decimal| {
+            Ok(NumericLiteral::Integer { value, unsigned, long, decimal })
+        };
         assert_eq!(number("42"), integer(42, false, false, true));
         assert_eq!(number("017lU"), integer(15, true, true, false));
         assert_eq!(number("0xEeull"), integer(0xee, true, true, false));
@@ -217,7 +218,7 @@ mod tests {
         ];
         for (text, expected) in cases {
             assert!(
-                matches!(number(text), Ok(Number::Float { value, .. }) if value == expected),
+                matches!(number(text), Ok(NumericLiteral::Float { value, .. }) if value == expected),
                 "{text}"
             );
         }

@@ -49,7 +49,6 @@ pub fn define(
     let mut function = std::mem::replace(&mut module.functions[id], placeholder);
     let (mut params, result) = (function.params().to_vec(), function.result);
     let builder = Builder::new(&mut function, ir::Function::ENTRY);
-    let (variables, blocks, updates) = Default::default();
     let program = &check.program;
     let mut lowering = Lowering {
         unit,
@@ -57,10 +56,10 @@ pub fn define(
         program,
         module,
         builder,
-        variables,
-        blocks,
+        variables: Default::default(),
+        blocks: Default::default(),
         result: None,
-        updates,
+        updates: Vec::new(),
         depth: 0,
         error: None,
         located: Span::NONE,
@@ -131,7 +130,8 @@ impl Lowering<'_> {
         *self.blocks.entry(label).or_insert_with(|| {
             let (function, hints) = (&mut *self.builder.function, self.program.labels[label]);
             let block = function.add_block();
-            (function[block].unroll, function[block].cold) = (hints.unroll, hints.cold);
+            function[block].unroll = hints.unroll;
+            function[block].cold = hints.cold;
             block
         })
     }

@@ -121,7 +121,7 @@ impl Lowering<'_> {
         })
     }
 
-    /// Any lane will do for the fourth of three.
+    /// `.hi` and `.odd` of three lanes name a fourth, which is undefined, so any lane will do.
     fn pick(&mut self, vector: Value, picks: &Picks) -> Value {
         let last = self.builder.ty(vector).lanes - 1;
         self.builder.shuffle(&[vector], picks.iter().map(|&pick| last.min(pick.into())))

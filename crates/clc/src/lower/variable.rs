@@ -5,13 +5,13 @@ use manylane_ir::{self as ir, Access, AddressSpace, Op, SlotData, Value};
 use super::body::Lowering;
 use super::place::{Memory, Place};
 use crate::source::Span;
-use crate::tree::{Initializer, Part, Storage, VariableId};
+use crate::tree::{Content, Initializer, Storage, VariableId, Write};
 use crate::types::Type;
 
 /// A constant initializer that takes more stores than this is copied from constant memory.
 const MAX_STORES: usize = 64;
 
-/// How many times larger than its initializer's parts a variable in constant memory may be.
+/// How many times larger than what its initializer writes a variable in constant memory may be.
 const MAX_TABLE_GROWTH: u64 = 16;
 
 impl Lowering<'_> {
@@ -65,10 +65,10 @@ impl Lowering<'_> {
         let (ty, lowered) = (variable.ty.ty, self.lowered(variable.ty.ty));
         if !ty.is_aggregate() {
             let memory = variable.needs_memory.then(|| self.allocate(id));
-            let value = match initializer.map(|initializer| &initializer.parts[..]) {
-                Some(&[.., (_, Part::Value(value))]) => self.value(value),
+            let value = match initializer.map(|initializer| &initializer.writes[..]) {
+                Some(&[.., Write { content: Content::Value(value), .. }]) => self.value(value),
                 Some(_) => self.builder.function.constant(lowered, 0),
-                // This tells later passes that a loop carries no value from its last round.
+                // This tells later passes that a loop carries nothing over between iterations.
                 None => self.builder.function.undef(lowered),
             };
             self.locate(variable.span);
@@ -96,16 +96,17 @@ impl Lowering<'_> {
     /// is possible and worthwhile.
     fn table(&mut self, id: VariableId, initializer: &Initializer) -> Option<Memory> {
         let variable = &self.program.variables[id];
-        let parts = || initializer.parts.iter().map(|(_, part)| part);
-        let stores: usize =
-            parts().map(|part| if let Part::Bytes(bytes) = part { bytes.len() } else { 1 }).sum();
-        // Parts that are large, or wipe out others, are not worth working through here.
-        let size_of = |part| match part {
-            &Part::Value(value) if self.program[value].ty.is_aggregate() => None,
-            Part::Zeros(_) => None,
-            _ => Some(self.program.size_of_part(part)),
+        let contents = || initializer.writes.iter().map(|write| &write.content);
+        let stores: usize = contents()
+            .map(|content| if let Content::Bytes(bytes) = content { bytes.len() } else { 1 })
+            .sum();
+        // Copies of aggregates, and writes that wipe out others, are too costly to evaluate here.
+        let size_of = |content| match content {
+            &Content::Value(value) if self.program[value].ty.is_aggregate() => None,
+            Content::Zeros(_) => None,
+            _ => Some(self.program.size_of_content(content)),
         };
-        let given: u64 = parts().map(size_of).sum::<Option<_>>()?;
+        let given: u64 = contents().map(size_of).sum::<Option<_>>()?;
         let is_lookup = !variable.needs_memory && matches!(variable.ty.ty, Type::Array(_));
         let size = self.program.types.size_of(variable.ty.ty);
         let is_dense = size <= MAX_TABLE_GROWTH * given;
@@ -125,18 +126,18 @@ impl Lowering<'_> {
 
     fn initialize(&mut self, memory: Memory, ty: Type, initializer: &Initializer, span: Span) {
         let size = self.program.types.size_of(ty);
-        let covered = initializer.parts.iter().try_fold(0, |end, (offset, part)| {
-            (*offset == end).then(|| end + self.program.size_of_part(part))
+        let covered = initializer.writes.iter().try_fold(0, |end, Write { offset, content }| {
+            (*offset == end).then(|| end + self.program.size_of_content(content))
         });
         if covered != Some(size) {
             self.clear(memory, size);
         }
-        for &(offset, ref part) in &initializer.parts {
+        for &Write { offset, ref content } in &initializer.writes {
             let target = self.offset(memory, offset);
-            match *part {
-                Part::Value(value) => self.write(target, value),
-                Part::Zeros(size) => self.clear(target, size),
-                Part::Bytes(ref bytes) => {
+            match *content {
+                Content::Value(value) => self.write(target, value),
+                Content::Zeros(size) => self.clear(target, size),
+                Content::Bytes(ref bytes) => {
                     for (offset, &byte) in (0..).zip(bytes) {
                         if !self.is_within_limits(span) {
                             return;

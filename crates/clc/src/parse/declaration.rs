@@ -81,7 +81,7 @@ impl Parser<'_> {
         }
         declaration.ty = Qualified { ty, qualifiers: declaration.ty.qualifiers.and(from_typedef) };
         let id = self.check.declare_variable(&declaration);
-        let statement = self.check.define_variable(id, Some((Initializer::of(value), ty)), span);
+        let statement = self.check.define_variable(id, Some(Initializer::of(value, ty)), span);
         self.flow.statements.extend(statement);
         Ok(())
     }
@@ -112,8 +112,10 @@ impl Parser<'_> {
 
     fn function_body(&mut self, function: FunctionId, params: &[Declaration]) -> Result<()> {
         self.check.function = Some(function);
-        let (params, result) =
-            self.scoped(|parser| (parser.check.declare_params(function, params), parser.block()));
+        self.check.open_scope();
+        let params = self.check.declare_params(function, params);
+        let result = self.block();
+        self.check.close_scope();
         self.check.function = None;
         let statements = self.finish_flow();
         self.check.program.functions[function].body = Some(Body { params, statements });

@@ -1,8 +1,8 @@
 //! Enums. An enum is its integer type.
 
 use super::{Parser, Result};
-use crate::check::{Attributes, Enumeration, Meaning, Tag};
-use crate::lex::{Punct, Symbol, Token};
+use crate::check::{Alias, Attributes, Enumeration, Meaning, Tag};
+use crate::lex::{Punct, Token};
 use crate::types::{Element, Qualified, Type, integer};
 
 struct Enumerator {
@@ -12,21 +12,20 @@ struct Enumerator {
 
 impl Parser<'_> {
     /// enumeration: enum attributes name? (`:` type-name)? (`{` enumerators `}` attributes)?
-    pub(super) fn enumeration(&mut self) -> Result<(Qualified, Option<Symbol>)> {
+    pub(super) fn enumeration(&mut self, alias: &mut Option<Alias>) -> Result<Qualified> {
         let position = self.position;
         self.next();
         let mut attributes = Attributes::default();
         self.entity_attributes(&mut attributes)?;
         let is_anonymous = self.at(Punct::LeftBrace) || self.at(Punct::Colon);
         let tag = if is_anonymous { None } else { Some(self.name()?) };
+        *alias = tag.map(|tag| Alias::Enum(tag.symbol));
         let fixed = self.underlying_type()?;
         let defines = self.at(Punct::LeftBrace);
         let known = self.known_tag(tag);
         let mut enumeration = match known {
             Some(Tag::Enum(earlier)) if !earlier.is_defined => earlier,
-            Some(Tag::Enum(earlier)) if !defines => {
-                return Ok((earlier.ty, tag.map(|tag| tag.symbol)));
-            }
+            Some(Tag::Enum(earlier)) if !defines => return Ok(earlier.ty),
             Some(Tag::Record(_)) if !defines => {
                 return Err(self.fail(self.tokens[position].span, "this is not the tag of an enum"));
             }
@@ -64,7 +63,7 @@ impl Parser<'_> {
                 self.check.early_enums.insert(enumeration.first_mention, enumeration.ty);
             }
         }
-        Ok((enumeration.ty, tag.map(|tag| tag.symbol)))
+        Ok(enumeration.ty)
     }
 
     /// (`:` type-name)?

@@ -169,9 +169,8 @@ impl Parser<'_> {
     /// The rest of a cast, compound literal or vector literal.
     pub(super) fn after_type(&mut self, ty: Qualified, span: Span) -> Result<ExprId> {
         if self.at(Punct::LeftBrace) {
-            let (initializer, complete) = self.initializer(ty.ty)?;
-            let literal =
-                self.check.compound_literal(Qualified { ty: complete, ..ty }, initializer, span);
+            let initializer = self.initializer(ty.ty)?;
+            let literal = self.check.compound_literal(ty.qualifiers, initializer, span);
             return self.postfix(literal);
         }
         if let Some(vector) = ty.ty.as_vector()

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{MAX_NESTING, Parser, Reported, Result};
 use crate::lex::{Punct, TokenKind};
-use crate::tree::{ExprId, ExprKind, Initializer, Part};
+use crate::tree::{Content, ExprId, ExprKind, Initializer, Write};
 use crate::types::{Array, Element, MAX_OBJECT_SIZE, Type};
 
 /// The most tokens that are read again for the ranges of one program.
@@ -18,10 +18,17 @@ struct Cursor {
     index: u64,
 }
 
-/// The parts so far, and how far into the object they reach.
+/// The member or element that a path of cursors leads to.
+#[derive(Clone, Copy)]
+struct Subobject {
+    ty: Type,
+    offset: u64,
+}
+
+/// The writes so far, and how far into the object they reach.
 #[derive(Default)]
-struct Parts {
-    initializer: Initializer,
+struct Writes {
+    list: Vec<Write>,
     reach: u64,
     /// The member that each union, by its offset and type, was last given a value through.
     members: FxHashMap<(u64, Type), u64>,
@@ -29,7 +36,7 @@ struct Parts {
 
 /// GNU C's `[first ... last] = value`. Such an item is read once for each element that it names.
 #[derive(Default)]
-struct Ranges {
+struct DesignatorRanges {
     /// The position of the item's first token.
     start: usize,
     /// How many expressions the program had before this reading.
@@ -40,34 +47,32 @@ struct Ranges {
     total: i128,
 }
 
-impl Parts {
-    fn push(&mut self, offset: u64, size: u64, part: Part) {
+impl Writes {
+    fn push(&mut self, offset: u64, size: u64, content: Content) {
         self.reach = self.reach.max(offset + size);
-        self.initializer.parts.push((offset, part));
+        self.list.push(Write { offset, content });
     }
 
     /// Starts an object afresh, whatever earlier designators have put in it.
     fn reset(&mut self, offset: u64, size: u64) {
         if offset < self.reach {
             let size = size.min(self.reach - offset);
-            self.push(offset, size, Part::Zeros(size));
+            self.push(offset, size, Content::Zeros(size));
         }
     }
 }
 
 impl Parser<'_> {
     /// initializer: assignment | `{` (designation? initializer `,`?)* `}`
-    ///
-    /// Also yields the type, with the length that an array was given.
-    pub(super) fn initializer(&mut self, ty: Type) -> Result<(Initializer, Type)> {
-        let (span, mut parts) = (self.span(), Parts::default());
+    pub(super) fn initializer(&mut self, ty: Type) -> Result<Initializer> {
+        let (span, mut writes) = (self.span(), Writes::default());
         let length = if self.at(Punct::LeftBrace) {
-            self.braced(ty, 0, &mut parts)?
+            self.braced(ty, 0, &mut writes)?
         } else if self.at_string_for(ty) {
-            self.string_into(ty, 0, &mut parts)?
+            self.string_into(ty, 0, &mut writes)?
         } else {
             let value = self.assignment()?;
-            self.value_into(value, ty, 0, &mut parts);
+            self.value_into(value, ty, 0, &mut writes);
             1
         };
         let ty = match self.check.program.types.array(ty) {
@@ -76,12 +81,12 @@ impl Parser<'_> {
             }
             _ => ty,
         };
-        Ok((parts.initializer, ty))
+        Ok(Initializer { ty, writes: writes.list })
     }
 
-    fn value_into(&mut self, value: ExprId, ty: Type, offset: u64, parts: &mut Parts) {
+    fn value_into(&mut self, value: ExprId, ty: Type, offset: u64, writes: &mut Writes) {
         let value = self.check.convert(value, ty);
-        parts.push(offset, self.check.program.types.size_of(ty), Part::Value(value));
+        writes.push(offset, self.check.program.types.size_of(ty), Content::Value(value));
     }
 
     /// Whether a string comes next that is the whole initializer of a `ty`.
@@ -99,7 +104,7 @@ impl Parser<'_> {
     }
 
     /// Yields the length of the string with its zero.
-    fn string_into(&mut self, ty: Type, offset: u64, parts: &mut Parts) -> Result<u64> {
+    fn string_into(&mut self, ty: Type, offset: u64, writes: &mut Writes) -> Result<u64> {
         let span = self.span();
         let mut bytes = self.string()?;
         let length = bytes.len() as u64 + 1;
@@ -109,28 +114,28 @@ impl Parser<'_> {
             self.check.warning(span, format!("the string is cut to the array's {room} characters"));
             bytes.truncate(room as usize);
         }
-        parts.reset(offset, room);
-        parts.push(offset, bytes.len() as u64, Part::Bytes(bytes));
+        writes.reset(offset, room);
+        writes.push(offset, bytes.len() as u64, Content::Bytes(bytes));
         Ok(length)
     }
 
     /// Yields the number of elements that the list reaches.
-    fn braced(&mut self, ty: Type, offset: u64, parts: &mut Parts) -> Result<u64> {
+    fn braced(&mut self, ty: Type, offset: u64, writes: &mut Writes) -> Result<u64> {
         self.nested(|parser| {
             let span = parser.next().span;
-            parts.reset(offset, parser.check.program.types.size_of(ty));
+            writes.reset(offset, parser.check.program.types.size_of(ty));
             let mut length = 1;
             if parser.at_string_for(ty) {
-                length = parser.string_into(ty, offset, parts)?;
+                length = parser.string_into(ty, offset, writes)?;
                 parser.eat(Punct::Comma);
             } else if ty.is_aggregate() {
-                length = parser.aggregate_items(ty, offset, parts)?;
+                length = parser.aggregate_items(ty, offset, writes)?;
             } else if let Some(vector) = ty.as_vector() {
                 let lanes = parser.vector_items()?;
                 let value = parser.check.vector(vector, &lanes, true, span);
-                parser.value_into(value, ty, offset, parts);
+                parser.value_into(value, ty, offset, writes);
             } else {
-                parser.scalar_items(ty, offset, parts)?;
+                parser.scalar_items(ty, offset, writes)?;
             }
             parser.expect(Punct::RightBrace)?;
             Ok(length)
@@ -166,16 +171,16 @@ impl Parser<'_> {
         Ok(lanes)
     }
 
-    fn scalar_items(&mut self, ty: Type, offset: u64, parts: &mut Parts) -> Result<()> {
+    fn scalar_items(&mut self, ty: Type, offset: u64, writes: &mut Writes) -> Result<()> {
         let mut count = 0;
         while self.has_item(count) {
             if count > 0 || ty == Type::Error {
                 self.excess_item(ty, count == 1)?;
             } else if self.at(Punct::LeftBrace) {
-                self.braced(ty, offset, parts)?;
+                self.braced(ty, offset, writes)?;
             } else {
                 let value = self.assignment()?;
-                self.value_into(value, ty, offset, parts);
+                self.value_into(value, ty, offset, writes);
             }
             count += 1;
         }
@@ -194,13 +199,13 @@ impl Parser<'_> {
         self.initializer(Type::Error).map(drop)
     }
 
-    fn aggregate_items(&mut self, ty: Type, offset: u64, parts: &mut Parts) -> Result<u64> {
+    fn aggregate_items(&mut self, ty: Type, offset: u64, writes: &mut Writes) -> Result<u64> {
         // The cursors after the first stand for braces that were left out.
         let mut path = vec![Cursor { aggregate: ty, offset, index: 0 }];
         let mut count = 0;
         let mut length = 0;
         let mut has_excess = false;
-        let mut ranges = Ranges::default();
+        let mut ranges = DesignatorRanges::default();
         while self.repeat_item(&mut ranges)? || self.has_item(count) {
             count += 1;
             if self.at_designator() {
@@ -210,7 +215,7 @@ impl Parser<'_> {
                 path.pop();
                 self.advance(&mut path);
             }
-            let Some((inner, offset)) = self.target(&path) else {
+            let Some(Subobject { ty: inner, offset }) = self.target(&path) else {
                 if let Type::Record(id) = ty
                     && path[0].index < self.check.program.types.records[id].fields.len() as u64
                     && !(self.at(Punct::LeftBrace) && self.ahead(1).is(Punct::RightBrace))
@@ -221,11 +226,11 @@ impl Parser<'_> {
                 continue;
             };
             length = length.max(path[0].index + 1);
-            path.iter().for_each(|&cursor| self.enter(cursor, parts));
+            path.iter().for_each(|&cursor| self.enter(cursor, writes));
             if self.at(Punct::LeftBrace) {
-                self.braced(inner, offset, parts)?;
+                self.braced(inner, offset, writes)?;
             } else {
-                self.unbraced_item(&mut path, inner, offset, parts)?;
+                self.unbraced_item(&mut path, inner, offset, writes)?;
             }
             self.advance(&mut path);
         }
@@ -238,7 +243,7 @@ impl Parser<'_> {
         path: &mut Vec<Cursor>,
         mut ty: Type,
         mut offset: u64,
-        parts: &mut Parts,
+        writes: &mut Writes,
     ) -> Result<()> {
         let span = self.span();
         let value = if self.at_whole_string() { None } else { Some(self.assignment()?) };
@@ -246,12 +251,12 @@ impl Parser<'_> {
         let given = value.map(|value| self.check.ty(value));
         while ty.is_aggregate() && given != Some(ty) && given != Some(Type::Error) {
             if value.is_none() && self.at_string_for(ty) {
-                return self.string_into(ty, offset, parts).map(drop);
+                return self.string_into(ty, offset, writes).map(drop);
             }
             let cursor = Cursor { aggregate: ty, offset, index: 0 };
-            self.enter(cursor, parts);
+            self.enter(cursor, writes);
             path.push(cursor);
-            (ty, offset) =
+            Subobject { ty, offset } =
                 self.target(path).filter(|_| path.len() <= MAX_NESTING).ok_or_else(|| {
                     self.fail(
                         span,
@@ -260,33 +265,35 @@ impl Parser<'_> {
                 })?;
         }
         let value = value.map_or_else(|| self.assignment(), Ok)?;
-        self.value_into(value, ty, offset, parts);
+        self.value_into(value, ty, offset, writes);
         Ok(())
     }
 
     /// Forgets what a union was given through another member.
-    fn enter(&self, Cursor { aggregate, offset, index }: Cursor, parts: &mut Parts) {
+    fn enter(&self, Cursor { aggregate, offset, index }: Cursor, writes: &mut Writes) {
         let types = &self.check.program.types;
         if let Type::Record(id) = aggregate
             && types.records[id].is_union
-            && parts.members.insert((offset, aggregate), index).is_some_and(|last| last != index)
+            && writes.members.insert((offset, aggregate), index).is_some_and(|last| last != index)
         {
-            parts.reset(offset, types.size_of(aggregate));
+            writes.reset(offset, types.size_of(aggregate));
         }
     }
 
-    /// The type and offset of what a path leads to.
-    fn target(&self, path: &[Cursor]) -> Option<(Type, u64)> {
+    /// `None` past the last member or element.
+    fn target(&self, path: &[Cursor]) -> Option<Subobject> {
         let Cursor { aggregate, offset, index } = *path.last()?;
         let types = &self.check.program.types;
         if let Type::Record(id) = aggregate {
             let field = types.records[id].fields.get(index as usize)?;
             // A flexible array has no room in its struct.
-            return types.layout(field.ty.ty).map(|_| (field.ty.ty, offset + field.offset));
+            return types
+                .layout(field.ty.ty)
+                .map(|_| Subobject { ty: field.ty.ty, offset: offset + field.offset });
         }
         let Array { element, length, element_layout } = types.array(aggregate)?;
         (index < length.unwrap_or(MAX_OBJECT_SIZE))
-            .then(|| (element, offset + index * element_layout.size))
+            .then(|| Subobject { ty: element, offset: offset + index * element_layout.size })
     }
 
     fn advance(&self, path: &mut [Cursor]) {
@@ -299,10 +306,10 @@ impl Parser<'_> {
     }
 
     /// Goes back to the start of the item that has just been read, if its ranges have more to do.
-    fn repeat_item(&mut self, ranges: &mut Ranges) -> Result<bool> {
+    fn repeat_item(&mut self, ranges: &mut DesignatorRanges) -> Result<bool> {
         ranges.done += 1;
         if ranges.done >= ranges.total {
-            *ranges = Ranges::default();
+            *ranges = DesignatorRanges::default();
             return Ok(false);
         }
         let span = self.tokens[ranges.start].span;
@@ -325,7 +332,7 @@ impl Parser<'_> {
     }
 
     /// constant (`...` constant)?, as the index that this reading of the item is for.
-    fn designated_index(&mut self, ranges: &mut Ranges) -> Result<i128> {
+    fn designated_index(&mut self, ranges: &mut DesignatorRanges) -> Result<i128> {
         let first = self.integer_constant("a designator")?.ok_or(Reported)?;
         if !self.eat(Punct::Ellipsis) {
             return Ok(first);
@@ -341,11 +348,12 @@ impl Parser<'_> {
     }
 
     /// designation: (`.` name | `[` constant (`...` constant)? `]`)+ `=`? | name `:`
-    fn designation(&mut self, path: &mut Vec<Cursor>, ranges: &mut Ranges) -> Result<()> {
+    fn designation(&mut self, path: &mut Vec<Cursor>, ranges: &mut DesignatorRanges) -> Result<()> {
         let Cursor { aggregate: mut ty, mut offset, .. } = path[0];
         path.clear();
         let first_node = self.check.program.exprs.len();
-        *ranges = Ranges { start: self.position, first_node, done: ranges.done, total: 1 };
+        *ranges =
+            DesignatorRanges { start: self.position, first_node, done: ranges.done, total: 1 };
         while self.at_designator() {
             let span = self.span();
             let outer = ty;
@@ -358,7 +366,8 @@ impl Parser<'_> {
                     let index = record.by_name[&name.symbol];
                     let field = record.fields[index];
                     path.push(Cursor { aggregate: ty, offset, index: index as u64 });
-                    (ty, offset) = (field.ty.ty, offset + field.offset);
+                    ty = field.ty.ty;
+                    offset += field.offset;
                     if field.name.is_some() {
                         break;
                     }
@@ -371,7 +380,7 @@ impl Parser<'_> {
                 let index = u64::try_from(index).ok().filter(|_| is_array).unwrap_or(u64::MAX);
                 path.push(Cursor { aggregate: ty, offset, index });
             }
-            (ty, offset) = self.target(path).ok_or_else(|| {
+            Subobject { ty, offset } = self.target(path).ok_or_else(|| {
                 self.fail(
                     span,
                     format!("'{}' has no such part to initialize", self.check.spell(outer)),

@@ -189,13 +189,21 @@ impl Parser<'_> {
         // This jump holds the place of the switch until its cases are known.
         let (exit, position) = (self.label(), self.flow.statements.len());
         self.emit(Statement::Goto(exit));
-        let (cases, seen, default) = Default::default();
         let first_variable = self.check.program.variables.next_key();
-        let switch = Switch { ty: self.check.ty(value), cases, seen, default, first_variable };
-        let outer = (self.flow.break_to.replace(exit), self.flow.switch.replace(switch));
+        let switch = Switch {
+            ty: self.check.ty(value),
+            cases: Vec::new(),
+            seen: FxHashMap::default(),
+            default: None,
+            first_variable,
+        };
+        let outer_exit = self.flow.break_to.replace(exit);
+        let outer_switch = self.flow.switch.replace(switch);
         let result = self.substatement();
-        self.flow.break_to = outer.0;
-        if let Some(Switch { cases, default, .. }) = mem::replace(&mut self.flow.switch, outer.1) {
+        self.flow.break_to = outer_exit;
+        if let Some(Switch { cases, default, .. }) =
+            mem::replace(&mut self.flow.switch, outer_switch)
+        {
             self.flow.statements[position] =
                 Statement::Switch { value, cases, default: default.unwrap_or(exit) };
         }

@@ -83,7 +83,7 @@ impl Parser<'_> {
         }
         let specifiers = self.specifiers()?;
         if self.eat(Punct::Semicolon) {
-            if let (Type::Record(id), None) = specifiers.base
+            if let (Type::Record(id), None) = (specifiers.base, specifiers.alias)
                 && self.check.program.types.records[id].name.is_none()
             {
                 let Declaration { span, ty, attributes, .. } = specifiers;

@@ -35,11 +35,11 @@ impl Parser<'_> {
             is_kernel: false,
             is_deduced: false,
             attributes: Attributes::default(),
-            base: (Type::Error, None),
+            base: Type::Error,
+            alias: None,
         };
         let mut words = SmallVec::<[Basic; 4]>::new();
         let mut named = None;
-        let mut alias = None;
         let mut access = None;
         let mut qualifiers = Qualifiers::default();
         self.entity_attributes(&mut declaration.attributes)?;
@@ -50,9 +50,7 @@ impl Parser<'_> {
             match self.keyword {
                 Some(Word(word)) if named.is_none() => words.push(word),
                 Some(Struct | Union | Enum | Typeof | TypeofUnqual) | None if !has_type => {
-                    let (ty, name) = self.nested(Self::named_type)?;
-                    named = Some(ty);
-                    alias = name;
+                    named = Some(self.nested(|parser| parser.named_type(&mut declaration.alias))?);
                     continue;
                 }
                 Some(AutoType) if !has_type => {
@@ -86,7 +84,7 @@ impl Parser<'_> {
         self.set_space(&mut qualifiers.space, base.qualifiers.space, declaration.span);
         let ty = self.available(base.ty, access, declaration.span);
         declaration.ty = Qualified { ty, qualifiers: qualifiers.and(base.qualifiers) };
-        declaration.base = (ty, alias);
+        declaration.base = ty;
         Ok(declaration)
     }
 
@@ -125,13 +123,11 @@ impl Parser<'_> {
         *space = new.or(*space);
     }
 
-    /// A type specifier that is not made of [`Basic`] words.
-    fn named_type(&mut self) -> Result<(Qualified, Option<Alias>)> {
+    /// A type specifier that is not made of [`Basic`] words. Its name, if any, goes in `alias`.
+    fn named_type(&mut self, alias: &mut Option<Alias>) -> Result<Qualified> {
         match self.keyword {
-            Some(Keyword::Struct | Keyword::Union) => return Ok((self.record()?.into(), None)),
-            Some(Keyword::Enum) => {
-                return self.enumeration().map(|(ty, tag)| (ty, tag.map(Alias::Enum)));
-            }
+            Some(Keyword::Struct | Keyword::Union) => return Ok(self.record()?.into()),
+            Some(Keyword::Enum) => return self.enumeration(alias),
             Some(keyword) => {
                 self.next();
                 let mut ty = self.typeof_operand()?;
@@ -139,14 +135,17 @@ impl Parser<'_> {
                     ty.qualifiers = ty.qualifiers.of_value();
                 }
                 ty.qualifiers.space.take_if(|&mut space| space == AddressSpace::Private);
-                return Ok((ty, None));
+                return Ok(ty);
             }
             None => {}
         }
         let Some(name) = self.peek_name() else { return Err(self.expected("a type")) };
         let span = self.next().span;
         match self.check.meaning(name) {
-            Some(Meaning::Typedef(ty)) => return Ok((ty, Some(Alias::Typedef(name)))),
+            Some(Meaning::Typedef(ty)) => {
+                *alias = Some(Alias::Typedef(name));
+                return Ok(ty);
+            }
             Some(Meaning::Unknown) => {}
             meaning => {
                 let message = match &self.check.session.symbols[name] {
@@ -164,7 +163,7 @@ impl Parser<'_> {
                 }
             }
         }
-        Ok((Type::Error.into(), None))
+        Ok(Type::Error.into())
     }
 
     fn basic_type(&mut self, words: &mut [Basic], span: Span) -> Type {

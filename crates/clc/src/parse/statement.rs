@@ -127,17 +127,22 @@ impl Parser<'_> {
         Ok(self.check.condition(value))
     }
 
-    /// Branches to new labels, of which the first is placed at once. Yields the second, and
-    /// whether the source expects the test to hold.
-    fn branch(&mut self, test: ExprId) -> (Label, Option<bool>) {
+    /// Whether the source expects a test to hold, if it says.
+    fn is_likely(&self, test: ExprId) -> Option<bool> {
+        if let ExprKind::Expected(_, likely) = self.check.program[test].kind {
+            Some(likely)
+        } else {
+            None
+        }
+    }
+
+    /// Goes on with the next statement if the test holds. Yields the label to go to if it fails.
+    fn branch(&mut self, test: ExprId) -> Label {
         let (then, otherwise) = (self.label(), self.label());
         self.emit(Statement::Branch(test, [then, otherwise]));
         self.emit(Statement::Label(then));
-        let ExprKind::Expected(_, likely) = self.check.program[test].kind else {
-            return (otherwise, None);
-        };
-        self.check.program.labels[then].cold = !likely;
-        (otherwise, Some(likely))
+        self.check.program.labels[then].cold = self.is_likely(test) == Some(false);
+        otherwise
     }
 
     /// if test statement (else statement)?
@@ -147,7 +152,8 @@ impl Parser<'_> {
         loop {
             self.next();
             let test = self.test()?;
-            let (otherwise, likely) = self.branch(test);
+            let otherwise = self.branch(test);
+            let likely = self.is_likely(test);
             self.substatement()?;
             let has_else = self.eat_keyword(Keyword::Else);
             if has_else || likely == Some(true) {
@@ -175,9 +181,11 @@ impl Parser<'_> {
     /// Reads a loop's body, and places the label that `continue` goes to.
     fn loop_body(&mut self, exit: Label) -> Result<()> {
         let next = self.label();
-        let outer = (self.flow.break_to.replace(exit), self.flow.continue_to.replace(next));
+        let outer_exit = self.flow.break_to.replace(exit);
+        let outer_next = self.flow.continue_to.replace(next);
         let result = self.substatement();
-        (self.flow.break_to, self.flow.continue_to) = outer;
+        self.flow.break_to = outer_exit;
+        self.flow.continue_to = outer_next;
         self.emit(Statement::Label(next));
         result
     }
@@ -191,7 +199,7 @@ impl Parser<'_> {
     ) -> Result<()> {
         let header = self.start_loop(unroll);
         let exit = match test {
-            Some(test) => self.branch(test).0,
+            Some(test) => self.branch(test),
             None => self.label(),
         };
         self.loop_body(exit)?;

@@ -2,7 +2,7 @@
 
 use super::{MAX_NESTING, Preprocessor, Result};
 use crate::diagnostics::Diagnostic;
-use crate::lex::literal::{self, Number};
+use crate::lex::literal::{self, NumericLiteral};
 use crate::lex::{Punct, Symbol, Symbols, Token, TokenKind};
 use crate::source::Span;
 
@@ -16,12 +16,15 @@ impl Preprocessor<'_> {
         if self.session.diagnostics.error_count() > errors {
             return Ok(false);
         }
-        let mut parser = Parser { tokens: &tokens, end, symbols: &self.session.symbols, depth: 0 };
-        let value = parser.expression(0, true).and_then(|value| match parser.next() {
+        let mut evaluator =
+            Evaluator { tokens: &tokens, end, symbols: &self.session.symbols, depth: 0 };
+        let value = evaluator.expression(0, true).and_then(|value| match evaluator.next() {
             Token { kind: TokenKind::End, .. } => Ok(value),
             extra => Err(Diagnostic::error(extra.span, "expected an operator")),
         });
-        Ok(value.map_err(|error| self.session.diagnostics.report(error)).is_ok_and(Value::is_true))
+        Ok(value
+            .map_err(|error| self.session.diagnostics.report(error))
+            .is_ok_and(Integer::is_true))
     }
 
     /// Reads the operand of `defined`, and gives the answer.
@@ -43,14 +46,14 @@ impl Preprocessor<'_> {
 
 /// An `intmax_t` or `uintmax_t`.
 #[derive(Clone, Copy)]
-struct Value {
+struct Integer {
     bits: u64,
     unsigned: bool,
 }
 
-impl Value {
-    fn signed(value: impl Into<i64>) -> Value {
-        Value { bits: value.into() as u64, unsigned: false }
+impl Integer {
+    fn signed(value: impl Into<i64>) -> Integer {
+        Integer { bits: value.into() as u64, unsigned: false }
     }
 
     fn is_true(self) -> bool {
@@ -62,9 +65,9 @@ impl Value {
     }
 }
 
-type Parsed = std::result::Result<Value, Diagnostic>;
+type Evaluated = std::result::Result<Integer, Diagnostic>;
 
-struct Parser<'a> {
+struct Evaluator<'a> {
     tokens: &'a [Token],
     end: Token,
     symbols: &'a Symbols,
@@ -73,7 +76,7 @@ struct Parser<'a> {
 
 const UNARY: u8 = 13;
 
-impl Parser<'_> {
+impl Evaluator<'_> {
     fn next(&mut self) -> Token {
         self.tokens.split_off_first().copied().unwrap_or(self.end)
     }
@@ -87,7 +90,7 @@ impl Parser<'_> {
 
     /// An expression whose operators bind more tightly than `floor`. One that is not `live` is
     /// never evaluated, so it may divide by zero.
-    fn expression(&mut self, floor: u8, live: bool) -> Parsed {
+    fn expression(&mut self, floor: u8, live: bool) -> Evaluated {
         if self.depth == MAX_NESTING {
             let message = format!("the expression nests more than {MAX_NESTING} deep");
             return Err(Diagnostic::error(self.next().span, message));
@@ -103,7 +106,7 @@ impl Parser<'_> {
                 self.expect(Punct::Colon)?;
                 let no = self.expression(level - 1, live && !left.is_true())?;
                 let chosen = if left.is_true() { yes } else { no };
-                Value { unsigned: yes.unsigned || no.unsigned, ..chosen }
+                Integer { unsigned: yes.unsigned || no.unsigned, ..chosen }
             } else {
                 let skipped =
                     operator == if left.is_true() { Punct::PipePipe } else { Punct::AmpAmp };
@@ -116,26 +119,26 @@ impl Parser<'_> {
         Ok(left)
     }
 
-    fn operand(&mut self, live: bool) -> Parsed {
+    fn operand(&mut self, live: bool) -> Evaluated {
         let token = self.next();
         let text = token.spelling(self.symbols);
         let error = |message| Diagnostic::error(token.span, message);
         match token.kind {
             TokenKind::Number => match literal::number(text).map_err(error)? {
-                Number::Integer { value, unsigned, .. } => {
-                    Ok(Value { bits: value, unsigned: unsigned || i64::try_from(value).is_err() })
+                NumericLiteral::Integer { value, unsigned, .. } => {
+                    Ok(Integer { bits: value, unsigned: unsigned || i64::try_from(value).is_err() })
                 }
-                Number::Float { .. } => {
+                NumericLiteral::Float { .. } => {
                     Err(error("a condition cannot hold a floating constant".into()))
                 }
             },
-            TokenKind::Character => literal::character(text).map(Value::signed).map_err(error),
+            TokenKind::Character => literal::character(text).map(Integer::signed).map_err(error),
             TokenKind::Identifier
                 if self.tokens.first().is_some_and(|next| next.is(Punct::LeftParen)) =>
             {
                 Err(error(format!("'{text}' is not a function-like macro")))
             }
-            TokenKind::Identifier => Ok(Value::signed(text == "true")),
+            TokenKind::Identifier => Ok(Integer::signed(text == "true")),
             TokenKind::Punct(Punct::LeftParen) => {
                 let value = self.expression(0, live)?;
                 self.expect(Punct::RightParen).map(|()| value)
@@ -143,9 +146,9 @@ impl Parser<'_> {
             TokenKind::Punct(sign @ (Punct::Plus | Punct::Minus | Punct::Tilde | Punct::Bang)) => {
                 let value = self.expression(UNARY, live)?;
                 Ok(match sign {
-                    Punct::Minus => Value { bits: value.bits.wrapping_neg(), ..value },
-                    Punct::Tilde => Value { bits: !value.bits, ..value },
-                    Punct::Bang => Value::signed(!value.is_true()),
+                    Punct::Minus => Integer { bits: value.bits.wrapping_neg(), ..value },
+                    Punct::Tilde => Integer { bits: !value.bits, ..value },
+                    Punct::Bang => Integer::signed(!value.is_true()),
                     _ => value,
                 })
             }
@@ -174,20 +177,20 @@ fn precedence(operator: Punct) -> Option<u8> {
 }
 
 /// `None` for a division by zero.
-fn binary(operator: Punct, left: Value, right: Value) -> Option<Value> {
+fn binary(operator: Punct, left: Integer, right: Integer) -> Option<Integer> {
     use Punct::*;
     let unsigned = left.unsigned || (right.unsigned && !matches!(operator, Shl | Shr));
     let (x, y) = (left.widened(unsigned), right.widened(unsigned));
-    let number = |value: i128| Value { bits: value as u64, unsigned };
+    let number = |value: i128| Integer { bits: value as u64, unsigned };
     Some(match operator {
-        PipePipe => Value::signed(x != 0 || y != 0),
-        AmpAmp => Value::signed(x != 0 && y != 0),
-        EqEq => Value::signed(x == y),
-        BangEq => Value::signed(x != y),
-        Less => Value::signed(x < y),
-        Greater => Value::signed(x > y),
-        LessEq => Value::signed(x <= y),
-        GreaterEq => Value::signed(x >= y),
+        PipePipe => Integer::signed(x != 0 || y != 0),
+        AmpAmp => Integer::signed(x != 0 && y != 0),
+        EqEq => Integer::signed(x == y),
+        BangEq => Integer::signed(x != y),
+        Less => Integer::signed(x < y),
+        Greater => Integer::signed(x > y),
+        LessEq => Integer::signed(x <= y),
+        GreaterEq => Integer::signed(x >= y),
         Pipe => number(x | y),
         Caret => number(x ^ y),
         Amp => number(x & y),

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::macros::{Macro, MacroKind, Role};
+use super::macros::{Macro, MacroKind, TokenRole};
 use super::{MAX_NESTING, Preprocessor, Result};
 use crate::diagnostics::Diagnostic;
 use crate::lex::{Punct, Scanner, Symbol, Token, TokenKind};
@@ -243,18 +243,18 @@ impl Preprocessor<'_> {
             let token = Token { span: item.token.span.within(expansion), ..item.token };
             let start = result.len();
             match item.role {
-                Role::Plain => result.push(token),
-                Role::Paste => {
+                TokenRole::Plain => result.push(token),
+                TokenRole::Paste => {
                     paste = Some(item.token.span);
                     continue;
                 }
-                Role::Stringify(index) => {
+                TokenRole::Stringify(index) => {
                     result.push(self.stringify(arguments.get(index as usize), token)?)
                 }
-                Role::Param(index) => {
+                TokenRole::Param(index) => {
                     let index = index as usize;
                     let raw = paste.is_some()
-                        || items.first().is_some_and(|next| next.role == Role::Paste);
+                        || items.first().is_some_and(|next| next.role == TokenRole::Paste);
                     let mut tokens = arguments.get(index);
                     if !raw {
                         tokens = self.expand_argument(tokens, &mut expanded[index], name.span)?;
@@ -272,7 +272,7 @@ impl Preprocessor<'_> {
                         result.truncate(result.len() - usize::from(arguments.lacks_rest));
                     }
                 }
-                Role::Optional(length) => {
+                TokenRole::Optional(length) => {
                     let index = variable.unwrap_or_default();
                     let rest = self.expand_argument(
                         arguments.get(index),

@@ -59,7 +59,7 @@ impl<'a> Headers<'a> {
 }
 
 /// A header that the program asks for.
-struct Request {
+struct HeaderRequest {
     name: String,
     is_quoted: bool,
     /// Whether the search starts after the directory of the file that asks, as for `#include_next`.
@@ -84,7 +84,7 @@ impl Preprocessor<'_> {
             return self.stop(span, format!("'{}' was not found", request.name));
         };
         if self.headers.once.contains(&identity(&path, &text)) {
-            // The comparison has read it.
+            // Comparing the texts took time, which counts against the budget too.
             return self.charge_bytes(text.len() / 16, span);
         }
         self.open(path.to_string_lossy().into(), text, span)
@@ -106,7 +106,7 @@ impl Preprocessor<'_> {
         self.headers.once.insert(identity);
     }
 
-    fn request(&mut self, tokens: Vec<Token>, is_next: bool, span: Span) -> Result<Request> {
+    fn request(&mut self, tokens: Vec<Token>, is_next: bool, span: Span) -> Result<HeaderRequest> {
         let tokens = self.expand_list(tokens, span)?;
         let text = match &tokens[..] {
             [name, ..] if name.kind == TokenKind::String => self.text_of(&[*name])?,
@@ -117,14 +117,14 @@ impl Preprocessor<'_> {
         };
         // Backslashes come from programs that were written on Windows.
         let name = text[1..text.len() - 1].replace('\\', "/");
-        Ok(Request { name, is_quoted: text.starts_with('"'), is_next })
+        Ok(HeaderRequest { name, is_quoted: text.starts_with('"'), is_next })
     }
 
     /// Looks beside the including file (for a name in quotes), then in the `-I` directories, and
     /// then in the working directory.
     fn find(
         &mut self,
-        Request { name, is_quoted, is_next }: &Request,
+        HeaderRequest { name, is_quoted, is_next }: &HeaderRequest,
         span: Span,
     ) -> Result<Option<(PathBuf, Arc<str>)>> {
         let includer = self.file().name.clone();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::directive::Conditional;
 use super::{Preprocessor, Result};
 use crate::lex::{Punct, Scanner, Symbol, Symbols, Token, TokenKind};
-use crate::source::{Origin, Span};
+use crate::source::{Author, Span};
 
 /// What the bookkeeping of one more text costs, in bytes.
 const FILE_OVERHEAD: usize = 128;
@@ -93,10 +93,16 @@ impl Preprocessor<'_> {
     /// Goes on in another file, until it ends.
     pub(super) fn open(&mut self, name: Arc<str>, text: Arc<str>, at: Span) -> Result<()> {
         self.charge_bytes(text.len() + FILE_OVERHEAD, at)?;
-        let start = self.session.sources.add(name.clone(), text.clone(), Origin::User, at).start();
-        let (conditionals, open_comment) = Default::default();
-        let file =
-            OpenFile { name, text, conditionals, start, at: 0, at_line_start: true, open_comment };
+        let start = self.session.sources.add(name.clone(), text.clone(), Author::User, at).start();
+        let file = OpenFile {
+            name,
+            text,
+            conditionals: Vec::new(),
+            start,
+            at: 0,
+            at_line_start: true,
+            open_comment: None,
+        };
         self.files.push(file);
         Ok(())
     }
@@ -106,11 +112,11 @@ impl Preprocessor<'_> {
         &mut self,
         name: &str,
         text: Arc<str>,
-        origin: Origin,
+        author: Author,
         at: Span,
     ) -> Result<Vec<Token>> {
         self.charge_bytes(text.len() + FILE_OVERHEAD, at)?;
-        let start = self.session.sources.add(name.into(), text.clone(), origin, at).start();
+        let start = self.session.sources.add(name.into(), text.clone(), author, at).start();
         let mut scanner = Scanner::new(&text, 0);
         let line = self.collect_line(|this| scanner.token(start, &mut this.session.symbols))?;
         if let Some(comment) = scanner.open_comment {

@@ -12,7 +12,7 @@ use crate::source::Span;
 
 /// What a name means to the preprocessor.
 #[derive(Clone, Default)]
-pub enum Binding {
+pub enum MacroBinding {
     /// The name has not been met, and may yet be a predefined macro.
     #[default]
     Unknown,
@@ -23,7 +23,7 @@ pub enum Binding {
 pub struct Macro {
     pub span: Span,
     pub kind: MacroKind,
-    pub body: Vec<Item>,
+    pub body: Vec<BodyToken>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,13 +39,13 @@ pub enum MacroKind {
 
 /// One piece of a replacement list.
 #[derive(Clone, Copy)]
-pub struct Item {
+pub struct BodyToken {
     pub token: Token,
-    pub role: Role,
+    pub role: TokenRole,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum TokenRole {
     Plain,
     Param(u32),
     /// `#` and a parameter.
@@ -59,8 +59,11 @@ pub enum Role {
 impl Macro {
     /// Whether a redefinition changes nothing.
     fn means_the_same(&self, other: &Macro) -> bool {
-        let meaning = |item: &Item| {
-            (item.role, (item.role == Role::Plain).then_some((item.token.kind, item.token.symbol)))
+        let meaning = |item: &BodyToken| {
+            (
+                item.role,
+                (item.role == TokenRole::Plain).then_some((item.token.kind, item.token.symbol)),
+            )
         };
         self.kind == other.kind && self.body.iter().map(meaning).eq(other.body.iter().map(meaning))
     }
@@ -71,13 +74,13 @@ type Params = FxHashMap<Symbol, u32>;
 impl Preprocessor<'_> {
     #[inline]
     pub(super) fn lookup(&mut self, name: Symbol) -> Option<Rc<Macro>> {
-        if let Binding::Unknown = self.bindings[name] {
+        if let MacroBinding::Unknown = self.bindings[name] {
             self.bindings[name] = self
                 .predefined(name)
-                .map_or(Binding::Undefined, |found| Binding::Macro(found.into()));
+                .map_or(MacroBinding::Undefined, |found| MacroBinding::Macro(found.into()));
         }
         match &self.bindings[name] {
-            Binding::Macro(found) => Some(found.clone()),
+            MacroBinding::Macro(found) => Some(found.clone()),
             _ => None,
         }
     }
@@ -94,7 +97,7 @@ impl Preprocessor<'_> {
 
     pub(super) fn undefine(&mut self, line: &[Token], directive: Span) {
         if let Some(name) = self.macro_name(line, directive) {
-            self.bindings[name] = Binding::Undefined;
+            self.bindings[name] = MacroBinding::Undefined;
         }
     }
 
@@ -105,7 +108,7 @@ impl Preprocessor<'_> {
             Err(error) => return self.session.diagnostics.report(error),
         };
         // Programs often bring their own `M_PI` or `NULL`, which deserves no warning.
-        if let Binding::Macro(old) = &self.bindings[name]
+        if let MacroBinding::Macro(old) = &self.bindings[name]
             && !old.means_the_same(&new)
             && self.session.sources.position(old.span).is_some()
         {
@@ -113,7 +116,7 @@ impl Preprocessor<'_> {
             let warning = Diagnostic::warning(new.span, message);
             self.session.diagnostics.report(warning.with_note(old.span, "it was defined here"));
         }
-        self.bindings[name] = Binding::Macro(new.into());
+        self.bindings[name] = MacroBinding::Macro(new.into());
     }
 
     /// Reads a name, any parameters, and a replacement list.
@@ -168,7 +171,7 @@ impl Preprocessor<'_> {
         mut rest: &[Token],
         kind: MacroKind,
         params: &Params,
-        body: &mut Vec<Item>,
+        body: &mut Vec<BodyToken>,
     ) -> Result<(), Diagnostic> {
         if let Some(paste) = [rest.first(), rest.last()]
             .into_iter()
@@ -180,10 +183,10 @@ impl Preprocessor<'_> {
         let param = |token: &Token| params.get(&token.identifier()?).copied();
         while let Some(&token) = rest.split_off_first() {
             let role = match kind {
-                _ if token.is(Punct::HashHash) => Role::Paste,
+                _ if token.is(Punct::HashHash) => TokenRole::Paste,
                 MacroKind::Function { .. } if token.is(Punct::Hash) => {
                     let error = || Diagnostic::error(token.span, "'#' needs a parameter after it");
-                    Role::Stringify(rest.split_off_first().and_then(param).ok_or_else(error)?)
+                    TokenRole::Stringify(rest.split_off_first().and_then(param).ok_or_else(error)?)
                 }
                 MacroKind::Function { variadic: true, params: count }
                     if token.symbol == self.names.va_opt =>
@@ -191,17 +194,17 @@ impl Preprocessor<'_> {
                     let error = || Diagnostic::error(token.span, "expected '(…)' after __VA_OPT__");
                     let close = closing_parenthesis(rest).ok_or_else(error)?;
                     let mut inner = Vec::new();
-                    // Within, `__VA_OPT__` is an ordinary name, so this recurs once at most.
+                    // Inside `__VA_OPT__(...)` the name is ordinary, so this recursion is one deep.
                     let plain = MacroKind::Function { variadic: false, params: count };
                     self.parse_body(&rest[1..close], plain, params, &mut inner)?;
-                    body.push(Item { token, role: Role::Optional(inner.len() as u32) });
+                    body.push(BodyToken { token, role: TokenRole::Optional(inner.len() as u32) });
                     body.append(&mut inner);
                     rest = &rest[close + 1..];
                     continue;
                 }
-                _ => param(&token).map_or(Role::Plain, Role::Param),
+                _ => param(&token).map_or(TokenRole::Plain, TokenRole::Param),
             };
-            body.push(Item { token, role });
+            body.push(BodyToken { token, role });
         }
         Ok(())
     }

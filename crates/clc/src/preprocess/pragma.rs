@@ -3,18 +3,18 @@
 use rustc_hash::FxHashMap;
 
 use super::expand::FrameKind;
-use super::macros::Binding;
+use super::macros::MacroBinding;
 use super::{Preprocessor, Result};
 use crate::attribute::Attribute;
 use crate::lex::{Pragma, PragmaKind, Punct, Symbol, Token, TokenKind};
-use crate::source::{Origin, Span};
+use crate::source::{Author, Span};
 
 /// What pragmas have pushed.
 #[derive(Default)]
 pub struct Stacks {
     pack: Option<u32>,
     packs: Vec<Option<u32>>,
-    macros: FxHashMap<Symbol, Vec<Binding>>,
+    macros: FxHashMap<Symbol, Vec<MacroBinding>>,
 }
 
 impl Preprocessor<'_> {
@@ -22,7 +22,8 @@ impl Preprocessor<'_> {
         if !self.in_arguments {
             return self.pragma(line, span);
         }
-        // It belongs where the argument ends up, so it travels there as an operator.
+        // A pragma within a macro's argument takes effect where the argument is substituted.
+        // It is turned into `_Pragma("...")`, which can be part of the argument.
         let keyword = Token::new(TokenKind::Identifier, self.names.pragma, span);
         let punct = |punct| Token::new(TokenKind::Punct(punct), Symbol::EMPTY, span);
         let text = self.stringify(line, keyword)?;
@@ -48,7 +49,7 @@ impl Preprocessor<'_> {
             .map(|piece| piece.replace("\\\"", "\""))
             .collect();
         let line =
-            self.scan_text("<_Pragma>", pieces.join("\\").into(), Origin::User, keyword.span)?;
+            self.scan_text("<_Pragma>", pieces.join("\\").into(), Author::User, keyword.span)?;
         self.pragma(&line, keyword.span)
     }
 

@@ -4,7 +4,7 @@ use manylane_builtins::constant;
 
 use super::expand::escaped;
 use super::macros::{Macro, MacroKind};
-use super::query::Query;
+use super::query::FeatureTest;
 use super::{Preprocessor, Result};
 use crate::lex::{self, Symbol, Token, TokenKind};
 use crate::source::Span;
@@ -17,7 +17,7 @@ pub enum Computed {
     Line,
     Counter,
     IncludeLevel,
-    Query(Query),
+    FeatureTest(FeatureTest),
 }
 
 impl Preprocessor<'_> {
@@ -29,7 +29,7 @@ impl Preprocessor<'_> {
             "__COUNTER__" => Computed::Counter,
             "__INCLUDE_LEVEL__" => Computed::IncludeLevel,
             _ if let Some(Ok(query)) = name.strip_prefix("__").map(str::parse) => {
-                Computed::Query(query)
+                Computed::FeatureTest(query)
             }
             _ => {
                 let (params, body) = self.predefined_text(&name)?;
@@ -101,10 +101,10 @@ impl Preprocessor<'_> {
             Computed::IncludeLevel => {
                 (TokenKind::Number, self.files.len().saturating_sub(1).to_string())
             }
-            Computed::Query(query) if self.sees_parenthesis() => {
+            Computed::FeatureTest(query) if self.sees_parenthesis() => {
                 (TokenKind::Number, self.answer(query, name)?.to_string())
             }
-            Computed::Query(_) => return Ok(name),
+            Computed::FeatureTest(_) => return Ok(name),
         };
         self.charge_bytes(text.len(), name.span)?;
         self.charge_tokens(1, name.span)?;

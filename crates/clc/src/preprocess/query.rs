@@ -10,7 +10,7 @@ use crate::{check, parse::Keyword};
 /// A question that a program can put to the compiler, by its macro's name less the leading `__`.
 #[derive(Clone, Copy, PartialEq, EnumString)]
 #[strum(serialize_all = "snake_case")]
-pub enum Query {
+pub enum FeatureTest {
     HasAttribute,
     HasCAttribute,
     HasDeclspecAttribute,
@@ -50,8 +50,8 @@ const EXTENSIONS: &[&str] = &[
 
 impl Preprocessor<'_> {
     /// Reads the parentheses that follow the query's `name`.
-    pub(super) fn answer(&mut self, query: Query, name: Token) -> Result<u32> {
-        use Query::*;
+    pub(super) fn answer(&mut self, query: FeatureTest, name: Token) -> Result<u32> {
+        use FeatureTest::*;
         let mut operand = self.parenthesized(name)?;
         match query {
             HasInclude | HasIncludeNext => {

@@ -4,7 +4,7 @@ use manylane_ir::{self as ir, BinaryOp, CastOp, Comparison, UnaryOp, Value};
 use spirv::Op;
 
 use super::library::{number, rounding_suffix};
-use super::{Body, Expression, Operand, Outcome};
+use super::{Body, Expression, Operand, Translated};
 use crate::binary::Id;
 use crate::{Result, ensure};
 
@@ -37,30 +37,39 @@ fn shift(op: Op) -> Option<BinaryOp> {
     })
 }
 
-/// The comparison, whether its operands are swapped, and whether its result is negated.
-fn comparison(op: Op) -> Option<(Comparison, bool, bool)> {
+/// A comparison of SPIR-V, in terms of the fewer that the IR has.
+struct Test {
+    comparison: Comparison,
+    swapped: bool,
+    negated: bool,
+}
+
+fn comparison(op: Op) -> Option<Test> {
     use Comparison::*;
+    let plain = |comparison| Test { comparison, swapped: false, negated: false };
+    let swapped = |comparison| Test { swapped: true, ..plain(comparison) };
+    let not = |test| Test { negated: true, ..test };
     Some(match op {
-        Op::IEqual | Op::LogicalEqual | Op::PtrEqual => (Eq, false, false),
-        Op::INotEqual | Op::PtrNotEqual => (Ne, false, false),
-        Op::SLessThan => (Slt, false, false),
-        Op::SLessThanEqual => (Sle, false, false),
-        Op::SGreaterThan => (Slt, true, false),
-        Op::SGreaterThanEqual => (Sle, true, false),
-        Op::ULessThan => (Ult, false, false),
-        Op::ULessThanEqual => (Ule, false, false),
-        Op::UGreaterThan => (Ult, true, false),
-        Op::UGreaterThanEqual => (Ule, true, false),
-        Op::FOrdEqual => (Feq, false, false),
-        Op::FUnordNotEqual => (Fne, false, false),
-        Op::FOrdLessThan => (Flt, false, false),
-        Op::FOrdLessThanEqual => (Fle, false, false),
-        Op::FOrdGreaterThan => (Flt, true, false),
-        Op::FOrdGreaterThanEqual => (Fle, true, false),
-        Op::FUnordLessThan => (Fle, true, true),
-        Op::FUnordLessThanEqual => (Flt, true, true),
-        Op::FUnordGreaterThan => (Fle, false, true),
-        Op::FUnordGreaterThanEqual => (Flt, false, true),
+        Op::IEqual | Op::LogicalEqual | Op::PtrEqual => plain(Eq),
+        Op::INotEqual | Op::PtrNotEqual => plain(Ne),
+        Op::SLessThan => plain(Slt),
+        Op::SLessThanEqual => plain(Sle),
+        Op::SGreaterThan => swapped(Slt),
+        Op::SGreaterThanEqual => swapped(Sle),
+        Op::ULessThan => plain(Ult),
+        Op::ULessThanEqual => plain(Ule),
+        Op::UGreaterThan => swapped(Ult),
+        Op::UGreaterThanEqual => swapped(Ule),
+        Op::FOrdEqual => plain(Feq),
+        Op::FUnordNotEqual => plain(Fne),
+        Op::FOrdLessThan => plain(Flt),
+        Op::FOrdLessThanEqual => plain(Fle),
+        Op::FOrdGreaterThan => swapped(Flt),
+        Op::FOrdGreaterThanEqual => swapped(Fle),
+        Op::FUnordLessThan => not(swapped(Fle)),
+        Op::FUnordLessThanEqual => not(swapped(Flt)),
+        Op::FUnordGreaterThan => not(plain(Fle)),
+        Op::FUnordGreaterThanEqual => not(plain(Flt)),
         _ => return None,
     })
 }
@@ -82,18 +91,24 @@ fn relation(op: Op) -> Option<(&'static str, bool)> {
 }
 
 /// Whether the source and the result of a conversion are signed.
-fn conversion(op: Op) -> Option<(bool, bool)> {
-    Some(match op {
+struct Signs {
+    from_signed: bool,
+    to_signed: bool,
+}
+
+fn conversion(op: Op) -> Option<Signs> {
+    let (from_signed, to_signed) = match op {
         Op::SConvert | Op::FConvert | Op::ConvertFToS | Op::ConvertSToF => (true, true),
         Op::UConvert | Op::ConvertFToU | Op::ConvertUToF => (false, false),
         Op::SatConvertSToU => (true, false),
         Op::SatConvertUToS => (false, true),
         _ => return None,
-    })
+    };
+    Some(Signs { from_signed, to_signed })
 }
 
 impl Body<'_, '_> {
-    pub(super) fn arithmetic(&mut self, expression: &Expression) -> Outcome {
+    pub(super) fn arithmetic(&mut self, expression: &Expression) -> Translated {
         let Expression { op, ref ty, operands, .. } = *expression;
         Ok(Some(match (op, operands) {
             (_, &[x, y]) if let Some(op) = binary(op) => {
@@ -104,7 +119,7 @@ impl Body<'_, '_> {
                 let (x, count) = (self.value(x)?, self.integer(count, ty.ir, false)?);
                 self.build().binary(op, x, count)
             }
-            (_, &[x, y]) if let Some((comparison, swapped, negated)) = comparison(op) => {
+            (_, &[x, y]) if let Some(Test { comparison, swapped, negated }) = comparison(op) => {
                 let (x, y) = if swapped { (y, x) } else { (x, y) };
                 let (x, y) = (self.value(x)?, self.value(y)?);
                 let holds = self.build().compare(comparison, x, y);
@@ -134,7 +149,8 @@ impl Body<'_, '_> {
             }
             (Op::Any | Op::All, &[x]) => {
                 let mut x = self.value(x)?;
-                // Clang 22 passes on the integers of OpenCL C's `any`, whose signs count.
+                // SPIR-V wants booleans here, but clang 22 passes the integers of OpenCL C's `any`
+                // and `all` as they are. Their sign bits are what counts.
                 if self.function.ty(x).is_int() {
                     x = self.build().compare_imm(Comparison::Slt, x, 0);
                 }
@@ -177,7 +193,7 @@ impl Body<'_, '_> {
         &mut self,
         expression: &Expression,
         x: Id,
-        (from_signed, to_signed): (bool, bool),
+        Signs { from_signed, to_signed }: Signs,
     ) -> Result<Value> {
         let decorations = self.translator.annotations.of(expression.id);
         let to = expression.ty.ir;

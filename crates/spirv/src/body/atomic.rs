@@ -4,7 +4,7 @@ use manylane_ir::{self as ir, AddressSpace, Atomic, AtomicOp, BinaryOp, Ordering
 use spirv::{MemorySemantics, Op};
 
 use super::library::{number, pointer};
-use super::{Body, Expression, Outcome};
+use super::{Body, Expression, Translated};
 use crate::binary::Id;
 use crate::{Result, error};
 
@@ -44,7 +44,7 @@ impl Body<'_, '_> {
         }
     }
 
-    /// The widest scope serves for one that is not a constant.
+    /// A scope that is not a constant is taken for the widest.
     fn memory_scope(&self, id: Id) -> Scope {
         match self
             .translator
@@ -118,7 +118,7 @@ impl Body<'_, '_> {
         self.call(name, &arguments)
     }
 
-    pub(super) fn atomic(&mut self, expression: &Expression) -> Outcome {
+    pub(super) fn atomic(&mut self, expression: &Expression) -> Translated {
         let Some((&place, rest)) = expression.operands.split_first_chunk() else { return Ok(None) };
         let ty = expression.ty.ir;
         let (op, values) = match (expression.op, rest) {
@@ -165,7 +165,8 @@ impl Body<'_, '_> {
                 )?;
             }
             (Op::MemoryBarrier, &[scope, semantics]) => {
-                // As for `mem_fence`, with which programs publish results to other groups.
+                // A fence on global memory orders at least the whole device, as `mem_fence` does.
+                // Programs use it to publish results to other groups.
                 let global =
                     self.semantics(semantics).contains(MemorySemantics::CROSS_WORKGROUP_MEMORY);
                 let scope = self.memory_scope(scope).max(if global {

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use manylane_ir::{self as ir, Access, Value};
 use spirv::Op;
 
-use super::{Body, Expression, Operand, Outcome};
-use crate::types::Type;
+use super::{Body, Expression, Operand, Translated};
+use crate::types::{Constituent, Type};
 use crate::{Result, ensure};
 
 /// The alignment of the part at `offset` in a whole, which may be packed.
@@ -15,7 +15,7 @@ fn part_access(whole: &Type, offset: u32) -> Access {
 }
 
 impl Body<'_, '_> {
-    pub(super) fn composite(&mut self, expression: &Expression) -> Outcome {
+    pub(super) fn composite(&mut self, expression: &Expression) -> Translated {
         let Expression { op, ref ty, operands, .. } = *expression;
         Ok(Some(match (op, operands) {
             (Op::Undef, []) if ty.is_aggregate() => self.temporary(ty),
@@ -51,7 +51,7 @@ impl Body<'_, '_> {
             }
             (Op::CompositeInsert, &[part, whole, ref indices @ ..]) => {
                 let (part, whole) = (self.operand(part)?, self.operand(whole)?);
-                let place = self.translator.nested_part(&whole.ty, indices)?;
+                let place = self.translator.nested_constituent(&whole.ty, indices)?;
                 match *indices {
                     [lane] if !whole.ty.is_aggregate() => {
                         self.build().insert(whole.value, lane as u16, part.value)
@@ -81,7 +81,7 @@ impl Body<'_, '_> {
                 if self.function.ty(sources[0]) != self.function.ty(sources[1]) {
                     sources = vec![self.build().concat(&sources)];
                 }
-                // All ones asks for an unspecified lane.
+                // An index with all its bits set asks for an unspecified lane.
                 let picks = picks.iter().map(|&pick| {
                     if pick == u32::MAX { 0 } else { pick.min(u16::MAX.into()) as u16 }
                 });
@@ -94,7 +94,7 @@ impl Body<'_, '_> {
     pub(super) fn construct(&mut self, ty: &Type, parts: &[Operand]) -> Result<Value> {
         let memory = self.temporary(ty);
         for (index, part) in (0..).zip(parts) {
-            self.store_part(memory, ty, self.translator.part(ty, index)?, part)?;
+            self.store_part(memory, ty, self.translator.constituent(ty, index)?, part)?;
         }
         Ok(memory)
     }
@@ -103,7 +103,7 @@ impl Body<'_, '_> {
         &mut self,
         memory: Value,
         whole: &Type,
-        (ty, offset): (Rc<Type>, u32),
+        Constituent { ty, offset }: Constituent,
         part: &Operand,
     ) -> Result<()> {
         ensure!(part.ty.size == ty.size && part.ty.ir == ty.ir, "a part has the wrong type");
@@ -113,7 +113,7 @@ impl Body<'_, '_> {
     }
 
     fn extract(&mut self, whole: &Operand, indices: &[u32]) -> Result<Operand> {
-        let (ty, offset) = self.translator.nested_part(&whole.ty, indices)?;
+        let Constituent { ty, offset } = self.translator.nested_constituent(&whole.ty, indices)?;
         let value = match *indices {
             [] => whole.value,
             [lane] if !whole.ty.is_aggregate() => self.build().extract(whole.value, lane as u16),
@@ -132,7 +132,9 @@ impl Body<'_, '_> {
         }
         ensure!(depth < 64, "the type nests too deeply");
         let mut parts = Vec::new();
-        while let Ok((to, _)) = self.translator.part(ty, parts.len() as u32) {
+        while let Ok(Constituent { ty: to, .. }) =
+            self.translator.constituent(ty, parts.len() as u32)
+        {
             self.translator.charge(256)?;
             let part = self.extract(x, &[parts.len() as u32])?;
             let value = self.copy_logical(&part, &to, depth + 1)?;

@@ -6,34 +6,39 @@ use manylane_ir::{self as ir, Block, Edge, Function, Slot, SlotData, Terminator,
 use rustc_hash::FxHashMap;
 use spirv::{LoopControl, Op};
 
-use super::{Body, Expression, Outcome};
+use super::{Body, Expression, Translated};
 use crate::binary::{Id, Instruction};
 use crate::declarations::Callee;
 use crate::{Result, ensure, error};
 
-/// The most arguments on all the edges of a function, which many edges to many phis multiply.
+/// The most arguments on all the edges of a function. Their number is edges times phis, so it can
+/// grow with the square of a module's size.
 const MAX_EDGE_ARGUMENTS: usize = 1 << 22;
 
-/// How the value of a phi arrives.
+/// Where the predecessors of a block put the value of a phi.
 #[derive(Clone, Copy)]
-enum Arrival {
+enum PhiStorage {
     Param(Value),
     /// Each predecessor leaves an aggregate here. The phi takes a copy, since a predecessor may
     /// write again while the phi's value is live.
     Memory(Slot),
 }
 
-/// A phi, and the value that it takes on one edge.
-type Move = (Arrival, Id);
+/// The value that a phi takes on one edge.
+#[derive(Clone, Copy)]
+struct PhiInput {
+    storage: PhiStorage,
+    value: Id,
+}
 
 #[derive(Default)]
 pub struct Flow {
     /// Where an aggregate result goes.
     pub result_memory: Option<Value>,
     blocks: FxHashMap<Id, Block>,
-    phis: FxHashMap<Id, Arrival>,
+    phis: FxHashMap<Id, PhiStorage>,
     /// For the edge between two labels, what each phi receives.
-    moves: FxHashMap<(Id, Id), Rc<Vec<Move>>>,
+    phi_inputs: FxHashMap<(Id, Id), Rc<Vec<PhiInput>>>,
     /// The label of the block that is open.
     label: Option<Id>,
     edge_arguments: usize,
@@ -41,7 +46,7 @@ pub struct Flow {
 
 impl Body<'_, '_> {
     /// Makes the blocks and their parameters, which branches refer to ahead of time.
-    pub(super) fn plan_blocks(&mut self, code: &[Instruction]) -> Result<()> {
+    pub(super) fn declare_blocks(&mut self, code: &[Instruction]) -> Result<()> {
         let (mut label, mut block) = (0, Function::ENTRY);
         for instruction in code {
             match (instruction.op, instruction.operands) {
@@ -55,20 +60,20 @@ impl Body<'_, '_> {
                 (Op::Phi, &[ty, id, ref sources @ ..]) => {
                     ensure!(block != Function::ENTRY, "the first block cannot have the phi %{id}");
                     let ty = self.translator.sized(ty)?;
-                    let arrival = match ty.is_aggregate() {
-                        true => Arrival::Memory(
+                    let storage = match ty.is_aggregate() {
+                        true => PhiStorage::Memory(
                             self.function.slots.push(SlotData { size: ty.size, align: ty.align }),
                         ),
-                        false => Arrival::Param(self.function.add_param(block, ty.ir)),
+                        false => PhiStorage::Param(self.function.add_param(block, ty.ir)),
                     };
-                    self.flow.phis.insert(id, arrival);
+                    self.flow.phis.insert(id, storage);
                     // A switch with several cases for one block is listed once for each.
                     let mut sources = sources.as_chunks::<2>().0.to_vec();
                     sources.sort_by_key(|&[_, from]| from);
                     sources.dedup_by_key(|&mut [_, from]| from);
                     for [value, from] in sources {
-                        Rc::make_mut(self.flow.moves.entry((from, label)).or_default())
-                            .push((arrival, value));
+                        Rc::make_mut(self.flow.phi_inputs.entry((from, label)).or_default())
+                            .push(PhiInput { storage, value });
                     }
                 }
                 _ => {}
@@ -85,7 +90,8 @@ impl Body<'_, '_> {
     pub(super) fn control(&mut self, op: Op, operands: &[u32]) -> Result<bool> {
         if let (Op::Label, &[id]) = (op, operands) {
             self.check_ended()?;
-            (self.flow.label, self.block) = (Some(id), self.flow.blocks[&id]);
+            self.flow.label = Some(id);
+            self.block = self.flow.blocks[&id];
             return Ok(true);
         }
         let from = self.flow.label.ok_or_else(|| error!("this stands in no block"))?;
@@ -137,12 +143,12 @@ impl Body<'_, '_> {
     fn edge(&mut self, from: Id, to: Id) -> Result<Edge> {
         let block = self.flow.blocks.get(&to).ok_or_else(|| error!("%{to} is not a label"))?;
         let mut edge = Edge::from(*block);
-        let moves = self.flow.moves.get(&(from, to)).cloned().unwrap_or_default();
-        self.flow.edge_arguments += moves.len();
+        let phi_inputs = self.flow.phi_inputs.get(&(from, to)).cloned().unwrap_or_default();
+        self.flow.edge_arguments += phi_inputs.len();
         ensure!(self.flow.edge_arguments <= MAX_EDGE_ARGUMENTS, "the function has too many phis");
-        for &(arrival, source) in moves.iter() {
-            let source = self.operand(source)?;
-            let Arrival::Memory(slot) = arrival else {
+        for &PhiInput { storage, value } in phi_inputs.iter() {
+            let source = self.operand(value)?;
+            let PhiStorage::Memory(slot) = storage else {
                 edge.args.push(source.value);
                 continue;
             };
@@ -153,12 +159,12 @@ impl Body<'_, '_> {
         Ok(edge)
     }
 
-    pub(super) fn call_or_phi(&mut self, expression: &Expression) -> Outcome {
+    pub(super) fn call_or_phi(&mut self, expression: &Expression) -> Translated {
         let Expression { op, ref ty, id, operands } = *expression;
         Ok(Some(match (op, operands) {
-            (Op::Phi, _) if let Some(&arrival) = self.flow.phis.get(&id) => match arrival {
-                Arrival::Param(value) => value,
-                Arrival::Memory(slot) => {
+            (Op::Phi, _) if let Some(&storage) = self.flow.phis.get(&id) => match storage {
+                PhiStorage::Param(value) => value,
+                PhiStorage::Memory(slot) => {
                     let address = self.build().slot_address(slot);
                     self.load(address, ty, ir::Access::aligned(ty.align))
                 }

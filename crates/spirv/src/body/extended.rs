@@ -5,13 +5,13 @@ use manylane_ir::{self as ir, AddressSpace, CastOp, Value};
 use spirv::{Op, OpenclStd100Op as Std};
 
 use super::library::{number, pointer, rounding_suffix};
-use super::{Body, Expression, Outcome};
+use super::{Body, Expression, Translated};
 use crate::annotations::InstructionSet;
 use crate::binary::{Id, unknown_form};
 use crate::{Result, ensure};
 
 impl Body<'_, '_> {
-    pub(super) fn extended(&mut self, expression: &Expression) -> Outcome {
+    pub(super) fn extended(&mut self, expression: &Expression) -> Translated {
         let (Op::ExtInst, &[set, code, ref operands @ ..]) = (expression.op, expression.operands)
         else {
             return Ok(None);
@@ -40,7 +40,7 @@ impl Body<'_, '_> {
                     self.value(address)?,
                 );
                 let (name, lane) =
-                    vector_access(name.trim_end_matches("_r"), self.function.ty(data.0))?;
+                    vector_access(name.trim_end_matches("_r"), self.function.ty(data.value))?;
                 let name = name + mode.first().map_or(Ok(""), |&mode| rounding_suffix(mode))?;
                 self.call(
                     &name,

@@ -3,7 +3,7 @@
 use manylane_ir::{self as ir, Access, BinaryOp, Collective, Query, Scope, Value};
 use spirv::{BuiltIn, GroupOperation, Op};
 
-use super::{Body, Expression, Operand, Outcome};
+use super::{Body, Expression, Operand, Translated};
 use crate::binary::{Id, unknown_form};
 use crate::types::Type;
 use crate::{Result, ensure, error};
@@ -108,7 +108,7 @@ impl Body<'_, '_> {
         Ok(address)
     }
 
-    pub(super) fn group(&mut self, expression: &Expression) -> Outcome {
+    pub(super) fn group(&mut self, expression: &Expression) -> Translated {
         let Expression { op, ref ty, operands, .. } = *expression;
         let Some((&scope, operands)) = operands.split_first() else { return Ok(None) };
         let result = match (op, operands) {

@@ -3,10 +3,10 @@
 use manylane_ir::{self as ir, BinaryOp, Comparison, ImageField, ImageKind, Scalar, Value};
 use spirv::{ImageOperands, Op};
 
-use super::library::Argument;
-use super::{Body, Expression, Outcome};
+use super::library::TypedValue;
+use super::{Body, Expression, SampledImage, Translated};
 use crate::binary::Id;
-use crate::types::Kind;
+use crate::types::TypeKind;
 use crate::{Result, ensure, error};
 
 /// SPIR-V numbers channel orders and types from 0, and OpenCL from `CL_R` and `CL_SNORM_INT8`.
@@ -16,16 +16,16 @@ const FIRST_TYPE: i64 = 0x10d0;
 const FIRST_SIGNED_TYPE: i64 = 0x10d7;
 
 impl Body<'_, '_> {
-    pub(super) fn image(&mut self, expression: &Expression) -> Outcome {
+    pub(super) fn image(&mut self, expression: &Expression) -> Translated {
         let Expression { op, ref ty, operands, .. } = *expression;
         Ok(Some(match (op, operands) {
-            (Op::Image, &[sampled]) => self.value(self.sampled_image(sampled)?.0)?,
+            (Op::Image, &[sampled]) => self.value(self.sampled_image(sampled)?.image)?,
             (Op::ImageRead, &[image, at, ref flags @ ..]) => {
                 let arguments = [self.argument(image, true)?, self.coordinates(at)?];
                 self.read(&arguments, ty.ir, flags)?
             }
             (Op::ImageSampleExplicitLod, &[sampled, at, ref flags @ ..]) => {
-                let (image, sampler) = self.sampled_image(sampled)?;
+                let SampledImage { image, sampler } = self.sampled_image(sampled)?;
                 let arguments = [
                     self.argument(image, true)?,
                     self.argument(sampler, true)?,
@@ -47,10 +47,10 @@ impl Body<'_, '_> {
                 use ImageField::*;
                 let image = self.operand(image)?;
                 let fields: &[_] = match image.ty.kind {
-                    Kind::Image(ImageKind::Image1d | ImageKind::Image1dBuffer, _) => &[Width],
-                    Kind::Image(ImageKind::Image1dArray, _) => &[Width, Depth],
-                    Kind::Image(ImageKind::Image2d, _) => &[Width, Height],
-                    Kind::Image(..) => &[Width, Height, Depth],
+                    TypeKind::Image(ImageKind::Image1d | ImageKind::Image1dBuffer, _) => &[Width],
+                    TypeKind::Image(ImageKind::Image1dArray, _) => &[Width, Depth],
+                    TypeKind::Image(ImageKind::Image2d, _) => &[Width, Height],
+                    TypeKind::Image(..) => &[Width, Height, Depth],
                     _ => return Err(error!("expected an image")),
                 };
                 let mut sizes: Vec<_> =
@@ -63,7 +63,7 @@ impl Body<'_, '_> {
         }))
     }
 
-    fn sampled_image(&self, id: Id) -> Result<(Id, Id)> {
+    fn sampled_image(&self, id: Id) -> Result<SampledImage> {
         self.sampled_images.get(&id).copied().ok_or_else(|| error!("%{id} is not a sampled image"))
     }
 
@@ -72,7 +72,7 @@ impl Body<'_, '_> {
     }
 
     /// OpenCL C gives three coordinates as four.
-    fn coordinates(&mut self, id: Id) -> Result<Argument> {
+    fn coordinates(&mut self, id: Id) -> Result<TypedValue> {
         let mut at = self.value(id)?;
         if self.function.ty(at).lanes == 3 {
             at = self.build().shuffle(&[at], [0, 1, 2, 2]);
@@ -93,14 +93,14 @@ impl Body<'_, '_> {
         self.build().compare_imm(Comparison::Ult, index, 3)
     }
 
-    fn read(&mut self, arguments: &[Argument], ty: ir::Type, flags: &[u32]) -> Result<Value> {
+    fn read(&mut self, arguments: &[TypedValue], ty: ir::Type, flags: &[u32]) -> Result<Value> {
         let mut call = |suffix| self.call(&format!("read_image{suffix}"), arguments);
         match ty.scalar {
             Scalar::F32 => call("f"),
             Scalar::F16 => call("h"),
             _ => {
                 let (signed, unsigned) = (call("i")?, call("ui")?);
-                let condition = self.is_signed(arguments[0].0, flags);
+                let condition = self.is_signed(arguments[0].value, flags);
                 Ok(self.build().select(condition, signed, unsigned))
             }
         }
@@ -120,7 +120,7 @@ impl Body<'_, '_> {
             self.call(name, &[image, at, self.number_argument(texel, true)?])?;
             return Ok(true);
         }
-        let condition = self.is_signed(image.0, flags);
+        let condition = self.is_signed(image.value, flags);
         let [if_signed, if_unsigned, after] = [(); 3].map(|()| self.function.add_block());
         self.build().branch(condition, if_signed, if_unsigned);
         for (block, name, signed) in

@@ -8,11 +8,15 @@ use manylane_ir::{self as ir, Scalar, Value};
 use super::{Body, Operand};
 use crate::binary::{Id, unknown_form};
 use crate::mangling::Demangled;
-use crate::types::{Kind, Type};
+use crate::types::{Type, TypeKind};
 use crate::{Result, ensure, error};
 
 /// A value, with its type in OpenCL C.
-pub type Argument = (Value, builtins::Type);
+#[derive(Clone, Copy)]
+pub struct TypedValue {
+    pub value: Value,
+    pub ty: builtins::Type,
+}
 
 /// The OpenCL C type of a scalar or vector.
 pub fn number(ty: ir::Type, signed: bool) -> Result<Number> {
@@ -32,12 +36,10 @@ pub fn number(ty: ir::Type, signed: bool) -> Result<Number> {
 }
 
 /// A pointer to numbers, or to anything.
-pub fn pointer(value: Value, ty: ir::Type, pointee: Option<Number>) -> Result<Argument> {
+pub fn pointer(value: Value, ty: ir::Type, pointee: Option<Number>) -> Result<TypedValue> {
     let space = ty.space().ok_or_else(|| error!("expected a pointer"))?;
-    Ok((
-        value,
-        builtins::Type::Pointer(Pointer { space, pointee, is_const: false, is_volatile: false }),
-    ))
+    let pointer = Pointer { space, pointee, is_const: false, is_volatile: false };
+    Ok(TypedValue { value, ty: builtins::Type::Pointer(pointer) })
 }
 
 /// What an `FPRoundingMode` adds to the name of a function.
@@ -46,13 +48,15 @@ pub fn rounding_suffix(mode: u32) -> Result<&'static str> {
 }
 
 impl Body<'_, '_> {
-    pub(super) fn argument(&mut self, id: Id, signed: bool) -> Result<Argument> {
+    pub(super) fn argument(&mut self, id: Id, signed: bool) -> Result<TypedValue> {
         let Operand { value, ty } = self.operand(id)?;
         match ty.kind {
-            Kind::Image(kind, access) => Ok((value, builtins::Type::Image(kind, access))),
-            Kind::Sampler => Ok((value, builtins::Type::Sampler)),
-            Kind::Event => Ok((value, builtins::Type::Event)),
-            Kind::Pointer { .. } => pointer(
+            TypeKind::Image(kind, access) => {
+                Ok(TypedValue { value, ty: builtins::Type::Image(kind, access) })
+            }
+            TypeKind::Sampler => Ok(TypedValue { value, ty: builtins::Type::Sampler }),
+            TypeKind::Event => Ok(TypedValue { value, ty: builtins::Type::Event }),
+            TypeKind::Pointer { .. } => pointer(
                 value,
                 ty.ir,
                 self.translator.pointee(&ty).and_then(|pointee| number(pointee.ir, signed)).ok(),
@@ -61,8 +65,9 @@ impl Body<'_, '_> {
         }
     }
 
-    pub(super) fn number_argument(&self, value: Value, signed: bool) -> Result<Argument> {
-        Ok((value, builtins::Type::Number(number(self.function.ty(value), signed)?)))
+    pub(super) fn number_argument(&self, value: Value, signed: bool) -> Result<TypedValue> {
+        let number = number(self.function.ty(value), signed)?;
+        Ok(TypedValue { value, ty: builtins::Type::Number(number) })
     }
 
     /// Calls with arguments whose integers all have one sign.
@@ -83,7 +88,7 @@ impl Body<'_, '_> {
         for (&id, &named) in ids.iter().zip(&callee.numbers) {
             let mut argument =
                 self.argument(id, named.is_none_or(|number| number.element.is_signed()))?;
-            if let builtins::Type::Pointer(pointer) = &mut argument.1 {
+            if let builtins::Type::Pointer(pointer) = &mut argument.ty {
                 pointer.pointee = named;
             }
             arguments.push(argument);
@@ -92,11 +97,12 @@ impl Body<'_, '_> {
         self.adapt(value, result.ir, false)
     }
 
-    pub(super) fn call(&mut self, name: &str, arguments: &[Argument]) -> Result<Value> {
-        let (builtin, op) = self.resolve(name, arguments.iter().map(|(_, ty)| *ty).collect())?;
+    pub(super) fn call(&mut self, name: &str, arguments: &[TypedValue]) -> Result<Value> {
+        let (builtin, op) =
+            self.resolve(name, arguments.iter().map(|argument| argument.ty).collect())?;
         let bits = self.translator.module.address_bits;
         let mut args = Vec::new();
-        for (&(value, given), &wanted) in arguments.iter().zip(&builtin.params) {
+        for (&TypedValue { value, ty: given }, &wanted) in arguments.iter().zip(&builtin.params) {
             let signed =
                 matches!(given, builtins::Type::Number(number) if number.element.is_signed());
             args.push(self.adapt(value, manylane_clc::ir_type(wanted, bits), signed)?);
@@ -128,7 +134,7 @@ impl Body<'_, '_> {
         Ok(translator.resolved.entry(key).or_insert((builtin.into(), op)).clone())
     }
 
-    /// The conversions that lie between SPIR-V's operands and the library's parameters.
+    /// Converts between the type that SPIR-V gives a value and the one that the library has for it.
     pub(super) fn adapt(&mut self, x: Value, to: ir::Type, signed: bool) -> Result<Value> {
         let from = self.function.ty(x);
         match to.scalar {

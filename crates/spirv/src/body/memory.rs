@@ -3,9 +3,9 @@
 use manylane_ir::{self as ir, Access, BinaryOp, CastOp, SlotData, Value};
 use spirv::{MemoryAccess, Op};
 
-use super::{Body, Expression, Operand, Outcome};
+use super::{Body, Expression, Operand, Translated};
 use crate::binary::{Id, unknown_form};
-use crate::types::{Kind, Type};
+use crate::types::{Type, TypeKind};
 use crate::{Result, ensure, error};
 
 /// Reads one set of memory operands, and gives the operands after it.
@@ -114,7 +114,7 @@ impl Body<'_, '_> {
         Ok(true)
     }
 
-    pub(super) fn memory(&mut self, expression: &Expression) -> Outcome {
+    pub(super) fn memory(&mut self, expression: &Expression) -> Translated {
         let Expression { op, ref ty, id, operands } = *expression;
         Ok(Some(match (op, operands) {
             (Op::Variable, &[_, ref initializer @ ..]) => {
@@ -187,7 +187,7 @@ impl Body<'_, '_> {
         }
         for &index in indices {
             match ty.kind {
-                Kind::Array { element, .. } | Kind::Vector { element } => {
+                TypeKind::Array { element, .. } | TypeKind::Vector { element } => {
                     ty = self.translator.ty(element)?;
                     address = self.step(address, index, ty.size)?;
                 }
@@ -197,9 +197,9 @@ impl Body<'_, '_> {
                         .integer(index)?
                         .try_into()
                         .map_err(|_| error!("there is no such member"))?;
-                    let offset;
-                    (ty, offset) = self.translator.part(&ty, member)?;
-                    address = self.build().ptr_add_imm(address, offset.into());
+                    let member = self.translator.constituent(&ty, member)?;
+                    address = self.build().ptr_add_imm(address, member.offset.into());
+                    ty = member.ty;
                 }
             }
         }

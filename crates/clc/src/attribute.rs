@@ -55,10 +55,11 @@ impl Attribute {
             "work_group_size_hint" => GroupSizeHint,
             "vec_type_hint" => VectorTypeHint,
 
-            "align_value" | "annotate" | "artificial" | "assume_aligned" | "cold" | "const"
-            | "convergent" | "deprecated" | "fallthrough" | "flatten" | "format" | "hot" | "leaf"
-            | "may_alias" | "nodebug" | "noduplicate" | "noescape" | "nonnull" | "nonstring"
-            | "noreturn" | "nosvm" | "nothrow" | "pure" | "returns_nonnull" | "uninitialized"
+            "align_value" | "alloc_size" | "annotate" | "artificial" | "assume" | "assume_aligned"
+            | "cold" | "const" | "convergent" | "deprecated" | "fallthrough" | "flatten" | "format"
+            | "hot" | "leaf" | "malloc" | "may_alias" | "minsize" | "no_sanitize" | "nodebug"
+            | "noduplicate" | "noescape" | "nomerge" | "nonnull" | "nonstring" | "noreturn"
+            | "nosvm" | "nothrow" | "optnone" | "pure" | "returns_nonnull" | "uninitialized"
             | "unused" | "used" | "visibility" | "warn_unused_result" => Hint,
 
             // These run code, or choose the function that a call goes to.

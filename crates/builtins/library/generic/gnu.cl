@@ -24,7 +24,13 @@ $T __builtin_frexp${T.value}($T x, $A int *exponent) { return frexp(x, exponent)
 $T __builtin_modf${T.value}($T x, $A $T *whole) { return modf(x, whole); }
 $T __builtin_remquo${T.value}($T x, $T y, $A int *quotient) { return remquo(x, y, quotient); }
 
-@ T: float=f double=; A: *writable; B: *writable
+@ T: float=f double= half=f16; F: minimum maximum
+$T __builtin_f${F}_num${T.value}($T x, $T y) { return __builtin_elementwise_${F}num(x, y); }
+$T __builtin_canonicalize${T.value}($T x) { return __builtin_elementwise_canonicalize(x); }
+
+@ T: float=f double=; A: *writable; B: *writable; C: *readable
+$T __builtin_load_half${T.value}(const $C half *p) { return vload_half(0, p); }
+void __builtin_store_half${T.value}($T x, $A half *p) { vstore_half(x, 0, p); }
 void __builtin_sincos${T.value}($T x, $A $T *sine, $B $T *cosine) { *sine = sincos(x, cosine); }
 
 // Classification
@@ -66,8 +72,32 @@ $V __builtin_elementwise_$G($V x, $V y) { return $G(x, y); }
 $V __builtin_elementwise_$H($V x) { return ${H.value}(x); }
 $V __builtin_elementwise_$J($V x, $V y) { return ${J.value}(x, y); }
 $V __builtin_elementwise_fma($V x, $V y, $V z) { return fma(x, y, z); }
+$V __builtin_elementwise_ldexp($V x, int$N n) { return ldexp(x, n); }
+$V __builtin_elementwise_canonicalize($V x) { return x != x ? ($V)NAN : x; }
 
-@ T: *integer; N: *all; F: abs=abs popcount=popcount bitreverse=bit_reverse;
+// Unlike `fmin` and `fmax`, these put -0 below 0. Without `num`, a NaN wins.
+@ T: *real; N: *all; F: min=| max=&
+$V __builtin_elementwise_${F}imumnum($V x, $V y) {
+    return x == y ? as_$V(($U)(as_$U(x) ${F.value} as_$U(y))) : f$F(x, y);
+}
+
+$V __builtin_elementwise_${F}imum($V x, $V y) {
+    return isunordered(x, y) ? ($V)NAN : __builtin_elementwise_${F}imumnum(x, y);
+}
+
+// The high or low half of `high` and `low` side by side, after a shift.
+@ T: *integer; N: *all
+$V __builtin_elementwise_fshl($V high, $V low, $V count) {
+    $U n = as_$U(count) % ${T.bits};
+    return as_$V(($U)(as_$U(high) << n | as_$U(low) >> 1 >> (${T.bits} - 1 - n)));
+}
+
+$V __builtin_elementwise_fshr($V high, $V low, $V count) {
+    $U n = as_$U(count) % ${T.bits};
+    return as_$V(($U)(as_$U(low) >> n | as_$U(high) << 1 << (${T.bits} - 1 - n)));
+}
+
+@ T: *integer; N: *all; F: abs=abs popcount=popcount bitreverse=bit_reverse clzg=clz ctzg=ctz;
   G: min max add_sat sub_sat
 $V __builtin_elementwise_$F($V x) { return as_$V(${F.value}(x)); }
 $V __builtin_elementwise_$G($V x, $V y) { return $G(x, y); }
@@ -81,6 +111,13 @@ $T __builtin_reduce_$F($V x) {
 #else
     return __builtin_reduce_$F(x.lo ${F.value} x.hi);
 #endif
+}
+
+@ T: *real; N: *vector; F: minimum maximum
+$T __builtin_reduce_$F($V x) {
+    $T result = x.x;
+    for (int i = 1; i < $N; i++) result = __builtin_elementwise_$F(result, x[i]);
+    return result;
 }
 
 @ T: *number; N: *vector; F: min max
@@ -109,6 +146,14 @@ $T __builtin_${T.value}abs($T x) = abs;
 int __builtin_ffs${T.value}($T x) { return x == 0 ? 0 : ctz(x) + 1; }
 int __builtin_clrsb${T.value}($T x) { return clz(x < 0 ? ~x : x) - 1; }
 int __builtin_parity${T.value}(${T.unsigned} x) { return popcount(x) & 1; }
+
+@ T: uchar=b ushort=s uint= ulong=l ulong=ll; A: *writable; OP: add sub
+$T __builtin_${OP}c${T.value}($T x, $T y, $T carry_in, $A $T *carry_out) {
+    $T partial, result;
+    bool first = __builtin_${OP}_overflow(x, y, &partial);
+    *carry_out = first | __builtin_${OP}_overflow(partial, carry_in, &result);
+    return result;
+}
 
 // The operands and the result may each have a type of their own, so this works in 128 bits.
 @ X: long ulong; Y: long ulong; T: *integer; A: *writable; OP: add=+ sub=- mul=*

@@ -101,13 +101,18 @@ impl Checker {
     /// The function that `new` declares again.
     fn earlier_declaration(&mut self, new: &Function, defines: bool) -> Option<FunctionId> {
         let functions = &self.program.functions;
+        let agree = |&a: &Type, &b: &Type| self.program.types.are_compatible(a, b);
+        let has_same_params = |old: &Function| {
+            old.params.len() == new.params.len()
+                && old.params.iter().zip(&new.params).all(|(a, b)| agree(a, b))
+        };
         let is_same = |&id: &FunctionId| {
-            functions[id].params == new.params
+            has_same_params(&functions[id])
                 || !(functions[id].is_overloadable || new.is_overloadable)
         };
         let id = self.names.functions.get(&new.name)?.iter().copied().find(is_same)?;
         let old = &functions[id];
-        let problem = if old.params != new.params || old.result != new.result {
+        let problem = if !has_same_params(old) || !agree(&old.result, &new.result) {
             "was declared with another type"
         } else if defines && old.body.is_some() {
             "is already defined"

@@ -85,8 +85,11 @@ impl Checker {
             (Type::Number(Number { element, lanes: 1 }), Type::Number(to)) => {
                 Rank::of_scalar(element, to)
             }
-            (_, Type::Pointer(_) | Type::Event) if self.is_null(argument) => Rank::Conversion,
-            (_, Type::Sampler) if from.is_integer() => Rank::Conversion,
+            (_, Type::Pointer(_) | Type::Event) if self.is_null(argument) => {
+                let to_void = types.pointee(to).is_some_and(|pointee| pointee.ty == Type::Void);
+                if to_void && from.is_pointer() { Rank::ToVoidPointer } else { Rank::Conversion }
+            }
+            (_, Type::Sampler) if self.program.integer(argument).is_some() => Rank::Conversion,
             (Type::Pointer(_), Type::BOOL) => Rank::PointerToBool,
             _ => return self.pointer_conversion(types.pointee(from)?, types.pointee(to)?),
         };

@@ -90,6 +90,10 @@ impl Parser<'_> {
                 value = self.integer_constant("an enumerator")?.unwrap_or(value);
             }
             let element = fixed.unwrap_or(type_for(value, value, 32, value <= i32::MAX.into()));
+            if fixed.is_some() && value < 0 && !element.is_signed() {
+                // Clang takes `~0` and `1 << 31` for an unsigned type, and wraps them.
+                value += 1 << element.bits();
+            }
             if fixed.is_some() && !holds(element, value) {
                 self.check.error(name.span, format!("the enum's type cannot hold {value}"));
             }

@@ -96,7 +96,7 @@ fn damaged_extensions_never_panic() {
     );
 }
 
-/// Removes, adds and replaces some of a valid program's words, in many ways.
+/// Removes, adds and replaces some of a valid program's words, or cuts it short, in many ways.
 fn damage(source: &str) {
     let words: Vec<_> = source.split_whitespace().collect();
     module(source, "");
@@ -107,9 +107,10 @@ fn damage(source: &str) {
         for _ in 0..random.usize(1..3) {
             let at = random.usize(..damaged.len());
             let word = words[random.usize(..words.len())];
-            match random.u8(..4) {
-                0 => _ = damaged.remove(at),
-                1 => damaged.insert(at, word),
+            match random.u8(..20) {
+                0 => damaged.truncate(at + 2),
+                1..6 => _ = damaged.remove(at),
+                6..11 => damaged.insert(at, word),
                 _ => damaged[at] = word,
             }
         }

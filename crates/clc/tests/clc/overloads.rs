@@ -41,7 +41,14 @@ fn case(index: usize, random: &mut Rng) -> String {
             lists.push(params);
         }
     }
-    let arguments = types().iter().map(|ty| format!("*({ty} private *)p")).collect::<Vec<_>>();
+    let arguments = types()
+        .iter()
+        .map(|ty| match random.u8(..12) {
+            0 => "0".to_owned(),
+            1 => "(void *)0".to_owned(),
+            _ => format!("*({ty} private *)p"),
+        })
+        .collect::<Vec<_>>();
     let call = format!("f{index}({})", arguments.join(", "));
     line + &format!(
         "void g{index}(private void *p) {{ _Static_assert(sizeof({call}) == SIZE, \"\"); }}\n"

@@ -5,7 +5,12 @@ Sign opposite(Sign *sign) { return -*sign; }
 
 enum Shade : uchar;
 enum Shade : uchar { BLACK, WHITE = 255 };
+enum : uint { ALL = ~0 };
 enum : long { LONG_ONE = 1 };
+
+typedef int Spaced __attribute__((aligned(8)));
+int redeclared(int (*row)[], int *p);
+int redeclared(int (*row)[2], Spaced *p);
 
 int old_style(count, scale, values) float scale; char count; int values[]; {
     return values[count] * scale;
@@ -22,7 +27,7 @@ constant uint swapped = __builtin_bswap32(1);
 TEST {
     Sign sign = Z + POSITIVE;
     CHECK(opposite(&sign) < 0);
-    CHECK(sizeof(enum Shade) == 1 && sizeof(WHITE) == 1 && sizeof(LONG_ONE) == 8);
+    CHECK(sizeof(enum Shade) == 1 && sizeof(WHITE) == 1 && sizeof(LONG_ONE) == 8 && ALL > 0);
 
     int values[4] = {[0 ... 2] = 5, [1] 6, [3] = Z + 9};
     CHECK(old_style(Z + 257, 0.5, values) == 3);

@@ -29,7 +29,14 @@ TEST {
     SAME(__builtin_elementwise_max((float2)(one, NAN), (float2)0), (float2)(1, 0));
     CHECK(__builtin_reduce_add((int8)(Z + 2)) == 16 && __builtin_reduce_mul((uchar3)(Z + 2, 16, 9)) == 32);
     CHECK(__builtin_reduce_min((int4)(4, 3, Z - 2, 1)) == -2 && __builtin_reduce_max((float3)(0, 0, one)) == 1);
+    CHECK(__builtin_signbit(__builtin_elementwise_minimum(one * 0, -0.0f)) && __builtin_fmaximum_numf(one, NAN) == 1);
+    CHECK(__builtin_isnan(__builtin_reduce_maximum((float3)(one, NAN, 2))) && __builtin_canonicalizef(one) == 1);
+    SAME(__builtin_elementwise_fshl((uchar2)(Z + 1), (uchar2)0x80, (uchar2)(8, 2)), (uchar2)(1, 6));
+    CHECK(__builtin_elementwise_fshr(Z + 1, -2, 33) == -1 && __builtin_elementwise_fshr(Z + 1, 5, 0) == 5);
 
+    uint carry;
+    CHECK(__builtin_addc(Z - 1, 0, 1, &carry) == 0 && carry == 1);
+    CHECK(__builtin_subc(Z + 5, 4, 1, &carry) == 0 && carry == 0);
     CHECK(__builtin_parity(Z + 7) == 1 && __builtin_clrsb(Z - 2) == 30 && __builtin_clzs(Z + 1) == 15);
     CHECK(__builtin_clzg((uchar)(Z + 1)) == 7 && __builtin_ctzg((uint)Z, -5) == -5);
     int word;

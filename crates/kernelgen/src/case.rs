@@ -5,8 +5,10 @@ use std::fmt;
 
 use fastrand::Rng;
 use manylane_interp::{Argument, Entry, Machine, NdRange};
-use manylane_ir::abi::BLOCK_ALIGN;
-use manylane_ir::{ArgumentFacts, FuncId, Kernel, LaunchFacts, NEAR_LIMIT, PointerFacts, Verified};
+use manylane_ir::abi::{BLOCK_ALIGN, ImageDescriptor};
+use manylane_ir::{
+    ArgumentFacts, FuncId, ImageFormat, Kernel, LaunchFacts, NEAR_LIMIT, PointerFacts, Verified,
+};
 
 use crate::Config;
 use crate::generator::Generator;
@@ -36,7 +38,7 @@ impl Case {
         Generator::new(seed, config, &BTreeSet::new()).finish()
     }
 
-    /// A case from elsewhere, which cannot be reduced. Its kernel uses no sub-groups.
+    /// A case from elsewhere, which cannot be reduced.
     pub fn of(seed: u64, module: Verified, range: NdRange, arguments: Vec<Argument>) -> Case {
         let kernel = module.find_function(Case::KERNEL).expect("the kernel has that name");
         Case { seed, module, kernel, range, arguments, sub_group_size: 1, parts: Vec::new() }
@@ -86,22 +88,34 @@ impl Case {
     /// All that is true of the launch, if each buffer is aligned to [`BLOCK_ALIGN`].
     pub fn facts(&self) -> LaunchFacts {
         let NdRange { dimensions, global_size, local_size, offset } = self.range;
-        let aliased = self.arguments.iter().find_map(|argument| match argument {
-            Argument::Alias { argument, .. } => Some(*argument),
-            _ => None,
-        });
+        let is_aliased = |index: usize| {
+            let mut all = self.arguments.iter();
+            all.any(|other| matches!(other, Argument::Alias { argument, .. } if *argument == index))
+        };
         let pointer = |size: usize, distinct: bool| {
-            let (align_log2, size) = (BLOCK_ALIGN.ilog2() as u8, Some(size as u64));
-            ArgumentFacts::Pointer(PointerFacts { align_log2, distinct, near: true, size })
+            let align_log2 = BLOCK_ALIGN.ilog2() as u8;
+            PointerFacts { align_log2, distinct, near: true, size: Some(size as u64) }
         };
         let arguments = self.arguments.iter().enumerate().map(|(index, argument)| match argument {
             Argument::Value(bytes) => ArgumentFacts::Constant(bytes.clone()),
-            Argument::Buffer(bytes) => pointer(bytes.len(), Some(index) != aliased),
-            Argument::Alias { argument, .. } => {
-                pointer(self.arguments[*argument].bytes().len(), false)
+            Argument::Buffer(bytes) => {
+                ArgumentFacts::Pointer(pointer(bytes.len(), !is_aliased(index)))
             }
-            Argument::Local(size) => pointer(*size, true),
-            _ => ArgumentFacts::Unknown,
+            Argument::Alias { argument, .. } => {
+                ArgumentFacts::Pointer(pointer(self.arguments[*argument].bytes().len(), false))
+            }
+            Argument::Local(size) => ArgumentFacts::Pointer(pointer(*size, true)),
+            Argument::Image(image, pixels) => {
+                let ImageDescriptor { channel_order, channel_type, .. } = *image;
+                let [width, height, depth] =
+                    [image.width, image.height, image.depth].map(u64::from);
+                ArgumentFacts::Image {
+                    format: ImageFormat { channel_order, channel_type },
+                    data: pointer(pixels.len(), true),
+                    extent: Some([width, height, depth, image.row_pitch, image.slice_pitch]),
+                }
+            }
+            Argument::Address(_) => ArgumentFacts::Unknown,
         });
         LaunchFacts {
             dimensions: Some(dimensions),
@@ -112,6 +126,19 @@ impl Case {
             small_grid: (0..3).all(|d| offset[d] + global_size[d] <= NEAR_LIMIT),
             arguments: arguments.collect(),
         }
+    }
+
+    /// Those of [`Case::facts`] that a kernel's first code assumes: no sizes and no scalars.
+    pub fn lasting_facts(&self) -> LaunchFacts {
+        let mut facts = LaunchFacts { global_size: None, ..self.facts() };
+        for argument in &mut facts.arguments {
+            match argument {
+                ArgumentFacts::Pointer(pointer) => pointer.size = None,
+                ArgumentFacts::Image { data, extent, .. } => (data.size, *extent) = (None, None),
+                _ => *argument = ArgumentFacts::Unknown,
+            }
+        }
+        facts
     }
 
     /// Some of [`Case::facts`], as the seed chooses.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::generator::Generator;
-use crate::{Case, Config, Outcome};
+use crate::{Argument, Case, Config, Outcome};
 
 /// The most smaller kernels that are tried for one failure.
 const REDUCTION_BUDGET: usize = 400;
@@ -46,9 +46,13 @@ fn check(case: &Case, run: &impl Fn(&Case) -> Outcome) -> Result<(), String> {
     let expected = case.interpret(&case.module);
     let expected =
         expected.unwrap_or_else(|error| panic!("{case}\nthe generator is wrong: {error}"));
-    match catch_unwind(AssertUnwindSafe(|| run(case))) {
-        Ok(Ok(actual)) => case.compare(&expected, &actual),
-        Ok(Err(error)) => Err(format!("{error:?}").replace("\\n", "\n")),
+    case.compare(&expected, &attempt(|| run(case))?)
+}
+
+/// What `run` leaves, or the text of its error or panic.
+pub fn attempt(run: impl FnOnce() -> Outcome) -> Result<Vec<Argument>, String> {
+    match catch_unwind(AssertUnwindSafe(run)) {
+        Ok(outcome) => outcome.map_err(|error| format!("{error:?}").replace("\\n", "\n")),
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             Err(format!("panicked: {}", text.or(panic.downcast_ref().copied()).unwrap_or("?")))

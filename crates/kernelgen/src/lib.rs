@@ -30,7 +30,7 @@ mod pointers;
 mod shapes;
 
 pub use case::{Case, Outcome};
-pub use check::{check_seeds, seeds};
+pub use check::{attempt, check_seeds, seeds};
 pub use manylane_interp::{Argument, Entry, Machine, NdRange};
 
 bitflags::bitflags! {

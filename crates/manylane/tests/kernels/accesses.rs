@@ -5,7 +5,8 @@ use manylane_compiler::{Effort, Gang, KernelOptions, Output, build};
 use manylane_kernelgen::{Argument, Case, NdRange, Outcome};
 use manylane_target::Target;
 
-use crate::random::{execute, interpret, machine_code};
+use crate::guarded::execute;
+use crate::random::{interpret, machine_code};
 
 const GROUP: usize = 64;
 const ITEMS: usize = 2 * GROUP;

@@ -7,7 +7,8 @@ use manylane_ir::LaunchFacts;
 use manylane_kernelgen::{Argument, Case, NdRange};
 use manylane_target::Target;
 
-use crate::random::{execute, machine_code};
+use crate::guarded::execute;
+use crate::random::machine_code;
 
 fn buffer<T: Pod>(data: impl IntoIterator<Item = T>) -> Argument {
     Argument::Buffer(cast_slice(&Vec::from_iter(data)).to_vec())

@@ -23,7 +23,7 @@
 //! does not spread through `select`, `and` with zero, or a branch that is not taken.
 //!
 //! - Integer arithmetic wraps. Shift and rotate counts are taken modulo the width.
-//! - Division never traps. A zero divisor gives an unspecified value, as does `MIN / -1`.
+//! - Division never traps. `x / 0` is 0 and `x % 0` is `x`, and `MIN / -1` wraps to `MIN`.
 //! - Floats follow IEEE 754, rounding to nearest even, with denormals. Nothing is reassociated or
 //!   contracted: a front end that wants a fused operation writes [`Op::Fma`]. The sign and payload
 //!   of a NaN that arithmetic yields are unspecified.

@@ -118,11 +118,6 @@ impl<'a> Generator<'a> {
         let x = self.operand(ty, spread, depth);
         let y = if self.one_in(3) { self.literal(ty) } else { self.operand(ty, spread, depth) };
         let y = match op {
-            Sdiv | Udiv | Srem | Urem => {
-                let (above, three) = (self.b().binary_imm(Add, y, 1), self.b().int(ty, 3));
-                let zero_or_minus_one = self.b().compare_imm(Comparison::Ult, above, 2);
-                self.b().select(zero_or_minus_one, three, y)
-            }
             CopySign => self.without_nan(y),
             _ => y,
         };

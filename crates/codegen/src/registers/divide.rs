@@ -1,6 +1,6 @@
-//! Integer division that never traps.
+//! Integer division that never traps, and that gives the same for a zero divisor at every width.
 
-use manylane_ir::{BinaryOp, CastOp, Comparison, Type};
+use manylane_ir::{BinaryOp, CastOp, Comparison, Type, UnaryOp};
 
 use super::{Emitter, Reg};
 use crate::llvm::Opcode;
@@ -26,18 +26,20 @@ impl<'a> Emitter<'a> {
             Srem => Opcode::LLVMSRem,
             _ => Opcode::LLVMURem,
         };
-        let by = |divisor: Reg| x.like(self.llvm.binary(opcode, x.val, divisor.val));
-        let one = self.int(y.ty, 1);
-        if !signed {
-            return by(self.select(self.compare_imm(Comparison::Eq, y, 0), one, y));
-        }
-        // Both 0 and -1 may trap. Dividing by 1 instead is right for -1 but for the sign.
-        let may_trap = self.compare_imm(Comparison::Ule, self.binary(Add, y, one), 1);
-        let result = by(self.select(may_trap, one, y));
-        if !wants_quotient {
-            return result;
-        }
-        self.select(may_trap, self.binary(Sub, self.int(x.ty, 0), x), result)
+        let [zero, one] = [0, 1].map(|number| self.int(y.ty, number));
+        // A divisor of 0 may trap, and so may a signed one of -1.
+        let may_trap = match signed {
+            true => self.compare_imm(Comparison::Ule, self.binary(Add, y, one), 1),
+            false => self.compare(Comparison::Eq, y, zero),
+        };
+        let instead = match op {
+            Sdiv => self.binary(And, self.binary(Sub, zero, x), y),
+            Udiv => zero,
+            Srem => self.binary(And, x, self.unary(UnaryOp::Not, y)),
+            _ => x,
+        };
+        let divisor = self.select(may_trap, one, y);
+        self.select(may_trap, instead, x.like(self.llvm.binary(opcode, x.val, divisor.val)))
     }
 
     /// No processor divides vectors of integers, but a float with digits to spare does it exactly.
@@ -50,20 +52,27 @@ impl<'a> Emitter<'a> {
             let op = if signed { CastOp::SignedToFloat } else { CastOp::UnsignedToFloat };
             self.cast(op, int, int.ty.with_element(float))
         };
+        let to_divisor = |int: Reg<'a>| {
+            let number = to_float(int);
+            let is_zero = self.compare(Comparison::Feq, number, self.float(number.ty, 0.0));
+            self.select(is_zero, self.float(number.ty, f64::INFINITY), number)
+        };
         let quotient = if y.splat_of.is_some() {
             // The nudge outweighs rounding, which could take a whole quotient just below itself,
             // and is too small to take any other up to the next whole number.
             let reciprocal = self.map_uniformly(y, |divisor| {
-                self.binary(BinaryOp::Fdiv, self.float(float, 1.0 + nudge), to_float(divisor))
+                self.binary(BinaryOp::Fdiv, self.float(float, 1.0 + nudge), to_divisor(divisor))
             });
             self.binary(BinaryOp::Fmul, to_float(x), reciprocal)
         } else {
-            self.binary(BinaryOp::Fdiv, to_float(x), to_float(y))
+            self.binary(BinaryOp::Fdiv, to_float(x), to_divisor(y))
         };
-        self.cast(
-            if signed { CastOp::FloatToSigned } else { CastOp::FloatToUnsigned },
-            quotient,
-            x.ty,
-        )
+        // Through 32 bits, so that the quotient of the least number by -1 wraps.
+        let op = if signed || x.ty.bits() < 32 {
+            CastOp::FloatToSigned
+        } else {
+            CastOp::FloatToUnsigned
+        };
+        self.resize(self.cast(op, quotient, x.ty.with_element(Type::I32)), x.ty, signed)
     }
 }

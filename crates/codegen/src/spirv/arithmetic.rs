@@ -84,7 +84,7 @@ impl Emitter<'_, '_> {
         self.op(instruction, ty, &[x, y])
     }
 
-    /// The divisor, or 1 where the IR leaves the result unspecified. SPIR-V would leave the whole
+    /// The divisor, or 1 where the division would trap. SPIR-V would leave the whole
     /// kernel undefined, though the optimizer may have taken the division from under its test.
     pub fn safe_divisor(&mut self, op: BinaryOp, dividend: Value, divisor: Value) -> Result<Id> {
         let (ty, x, y) = (self.ty(divisor), self.get(dividend)?, self.get(divisor)?);
@@ -106,7 +106,25 @@ impl Emitter<'_, '_> {
         self.op(Op::Select, ty, &[traps, one, y])
     }
 
-    /// An index within a vector, for the same reason.
+    /// The `result` of a division by its safe divisor, or what the IR gives for a divisor of 0.
+    pub fn unless_divisor_is_zero(
+        &mut self,
+        op: BinaryOp,
+        [x, y]: [Value; 2],
+        result: Id,
+    ) -> Result<Id> {
+        let ty = self.ty(x);
+        if self.function.as_constant(y).is_some_and(|divisor| divisor != 0) {
+            return Ok(result);
+        }
+        let (zero, divisor) = (self.writer.constant(ty, 0)?, self.get(y)?);
+        let is_zero = self.compare(Comparison::Eq, ty, divisor, zero)?;
+        let instead =
+            if matches!(op, BinaryOp::Sdiv | BinaryOp::Udiv) { zero } else { self.get(x)? };
+        self.op(Op::Select, ty, &[is_zero, instead, result])
+    }
+
+    /// An index within a vector. SPIR-V leaves any other undefined.
     pub fn safe_lane(&mut self, vector: Type, index: Value) -> Result<Id> {
         let (id, last) = (self.get(index)?, u32::from(vector.lanes) - 1);
         if self.function.as_constant(index).is_some_and(|it| it <= last.into()) {

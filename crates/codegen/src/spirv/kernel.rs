@@ -276,7 +276,8 @@ impl Emitter<'_, '_> {
             Op::Unary(op) => self.unary(op, ty, ids[0]),
             Op::Binary(op @ (Sdiv | Udiv | Srem | Urem)) => {
                 let divisor = self.safe_divisor(op, inst.args[0], inst.args[1])?;
-                self.binary(op, ty, ids[0], divisor)
+                let result = self.binary(op, ty, ids[0], divisor)?;
+                self.unless_divisor_is_zero(op, [inst.args[0], inst.args[1]], result)
             }
             Op::Binary(op) => self.binary(op, ty, ids[0], ids[1]),
             Op::Compare(comparison) => self.compare(comparison, first_type(), ids[0], ids[1]),

@@ -52,13 +52,11 @@ fn binary(suite: &mut Suite, element: Type) {
     };
     for op in BinaryOp::iter().filter(applies) {
         suite.add(element, 1, |case, ty| {
-            let divides = matches!(op, Sdiv | Udiv | Srem | Urem);
-            let overflows = |raw: u64| matches!(op, Sdiv | Srem) && raw == 1 << (ty.bits() - 1);
-            let x = case.operand_where(ty, |raw| !overflows(raw));
-            let y = case.operand_where(ty, |raw| !divides || raw != 0);
+            let x = case.operand_where(ty, |_| true);
+            let y = case.operand_where(ty, |_| true);
             case.keep_op(Op::Binary(op), ty, &[x, y]);
-            if divides {
-                unspecified_division(case, op, ty);
+            if matches!(op, Sdiv | Udiv | Srem | Urem) {
+                division_at_its_limits(case, op, ty);
             } else if op.is_associative() && ty.is_vector() {
                 case.keep_op(Op::Reduce(op), element, &[x]);
             }
@@ -81,14 +79,12 @@ fn binary(suite: &mut Suite, element: Type) {
     }
 }
 
-/// Any result will do, but the program must go on.
-fn unspecified_division(case: &mut Case, op: BinaryOp, ty: Type) {
-    let x = case.opaque(ty, &[1 << (ty.bits() - 1); 2]);
-    let y = case.opaque(ty, &[0, ty.wrap(u64::MAX)]);
-    for lane in 0..2 {
-        let [x, y] = [x, y].map(|pair| case.b.extract(pair, lane));
-        let (result, unwatched) = (case.b.binary(op, x, y), case.place(ty, &[0]));
-        case.b.store(unwatched, result, 1);
+/// The least number by 0 and by -1, on which processors trap.
+fn division_at_its_limits(case: &mut Case, op: BinaryOp, ty: Type) {
+    for divisor in [0, ty.wrap(u64::MAX)] {
+        let [x, y] =
+            [1 << (ty.bits() - 1), divisor].map(|raw| case.opaque(ty, &vec![raw; ty.lanes.into()]));
+        case.keep_op(Op::Binary(op), ty, &[x, y]);
     }
 }
 

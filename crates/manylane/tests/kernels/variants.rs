@@ -192,3 +192,16 @@ fn functions_that_ask_for_ids_stay_calls() {
     let digits = |i: i32| (0..4).map(|place| i >> (2 * place) & 3).sum::<i32>();
     crate::harness::check(&source, &Vec::from_iter((0..128).map(|i| 1000 * digits(i) + i + 128)));
 }
+
+#[test]
+fn division_by_zero_gives_one_answer() {
+    let source = "kernel void k(global int *out, global int *a, int zero) {
+        int i = get_global_id(0), x = a[i], y = x % 3;
+        out[i] = x / y + 3 * (x % y) + x / zero + (uint)x % zero + (x | INT_MIN) / (zero - 1); }";
+    let expected = (-64..64i32).map(|x| {
+        let (quotient, remainder) =
+            (x.checked_div(x % 3).unwrap_or(0), x.checked_rem(x % 3).unwrap_or(x));
+        (quotient + 3 * remainder + x).wrapping_sub(x | i32::MIN)
+    });
+    check(source, line(128), &[buffer(-64..64), int(0)], expected);
+}

@@ -39,8 +39,11 @@ pub fn vectorize_kernel(
     target: &Target,
     options: &Options,
 ) -> Result<Vectorized, Error> {
-    let setting = Setting::new(module, target, facts);
     let mut function = module.functions[kernel].clone();
+    // The module's copy serves only this question, which is answered loop by loop.
+    manylane_opt::make_reducible(&mut module.functions[kernel]);
+    let waiting = Waiting::of(module, kernel);
+    let setting = Setting::new(module, target, facts);
     let interface = function.kernel.take().expect("the function is a kernel");
     let image_fields =
         setting.step("take image fields", &mut function, |it| images::take_fields(it, &interface));
@@ -48,10 +51,15 @@ pub fn vectorize_kernel(
         ids::simplify_single_item_groups(it, &setting)
     });
     let mut remarks = unknown_pointers(&function);
+    if module.address_bits == 64
+        && setting.step("compare offsets", &mut function, prepare::compare_offsets)
+    {
+        setting.clean_up(&mut function);
+    }
     let mut scratch = Scratch::default();
     let copies = setting
         .step("privatize", &mut function, |it| privatize::privatize(it, &mut scratch, &setting));
-    let waiting = Waiting::of(module, kernel);
+
     let (mut function, plan) =
         plan::choose(function, &setting, options, matches!(waiting, Waiting::ForAnyone(_)))?;
     setting.step("prove alignment", &mut function, |it| prepare::prove_alignment(it, &setting));

@@ -110,8 +110,8 @@ $T rsqrt($T x) {
     $T guess = __ml_rsqrt_estimate((float)x);
     #if T: float
         $T error = fma(x * guess, -guess, 1.0f), series = 0.375f;
-        // Zero, infinity and denormals make the error NaN or infinite.
-        bool usable = fabs(error) < 1;
+        // Zero, infinity and a denormal that the estimate takes for zero make this NaN or infinite.
+        bool usable = x * guess < INFINITY;
     #else
         $T error = fma(guess * guess, -x, 1.0);
         $T series = fma(error, fma(error, fma(error, 63.0 / 256, 35.0 / 128), 5.0 / 16), 0.375);

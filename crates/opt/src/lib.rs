@@ -36,6 +36,7 @@ mod reducible;
 mod rejoin;
 mod retries;
 mod rows;
+mod second_names;
 mod slots;
 mod spaces;
 mod specialize;

@@ -5,8 +5,8 @@ use manylane_ir::{EntityRef, FuncId, Function, LaunchFacts, Module};
 
 use crate::calls::take_function;
 use crate::extract::prune;
+use crate::second_names::{detach_strays, doubt_distinct_buffers};
 use crate::slots::drop_unused_slots;
-use crate::specialize::doubt_distinct_buffers;
 use crate::*;
 
 /// The deepest nest of loops that is unrolled.
@@ -146,6 +146,7 @@ fn optimize_function(
         step!(promote_slots(context));
     }
     // Before the first pass that asks whether two accesses overlap.
+    step!(detach_strays(context));
     run!(doubt_distinct_buffers(module));
     // What is left in the arms of a branch is then more often pure.
     step!(hoist_common(context));

@@ -1,6 +1,5 @@
 //! Writes what is known of a launch's arguments into its kernel.
 
-use manylane_analysis::Provenance;
 use manylane_ir::abi::ImageDescriptor;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{
@@ -48,21 +47,6 @@ pub fn specialize(module: &mut Module, kernel: FuncId, facts: &LaunchFacts) {
         }
     }
     replacements.apply(function);
-}
-
-/// A launch compares a kernel's buffers only with one another. If the kernel or a function that it
-/// calls makes a pointer from memory or from a number, that may be a second name for any of them.
-pub(crate) fn doubt_distinct_buffers(kernel: &mut Function, module: &Module) {
-    let may_be_buffer =
-        |ty: Type| !matches!(ty.space(), Some(AddressSpace::Private | AddressSpace::Local));
-    let makes_pointers = |function: &Function| {
-        Provenance::new(function).unknown_roots().any(|it| may_be_buffer(function.ty(it)))
-    };
-    if kernel.kernel.is_some() && module.functions.values().chain([&*kernel]).any(makes_pointers) {
-        for (value, facts) in kernel.pointer_facts.iter_mut() {
-            facts.distinct &= !may_be_buffer(kernel.values[value].ty);
-        }
-    }
 }
 
 /// Replaces each [`Op::Image`] with a constant, if the facts give one, or else with a load from the

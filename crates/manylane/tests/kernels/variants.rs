@@ -167,6 +167,12 @@ fn one_buffer_may_have_two_names() {
     let twice = "kernel void k(global int *restrict out, constant int *restrict same) {
         int i = get_global_id(0); out[i] = same[i] + 1; out[i] = same[i] + 1; }";
     check(twice, line(64), &[Argument::Alias { argument: 0, offset: 0 }], [2; 64]);
+
+    let across = "kernel void k(global int *out, global int *other) {
+        int i = get_global_id(0), never_set;
+        long distance = out - other;
+        out[i] = 1; other[distance + i] = 2; out[i] += 10 + (never_set ^ never_set); }";
+    check(across, line(64), &[buffer([0; 64])], [12; 64]);
 }
 
 #[test]

@@ -49,7 +49,9 @@ impl Folder<'_> {
                 | Op::Cast(CastOp::Trunc | CastOp::Bitcast | CastOp::IntToPtr | CastOp::PtrToInt)
                 | Op::Cast(CastOp::Space)
         );
-        if passes_undef && args.iter().any(|&arg| self.is_undef(arg)) {
+        // Programs clear a variable that was never set with `x ^= x`.
+        let cancels = matches!(args, [x, y] if x == y);
+        if passes_undef && !cancels && args.iter().any(|&arg| self.is_undef(arg)) {
             return Some(self.function.undef(ty));
         }
         if !args.iter().all(|&arg| self.is_floating(arg)) || *op == Op::Select && !ty.is_vector() {

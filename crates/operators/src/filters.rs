@@ -1,7 +1,8 @@
 //! Filters over a window. Each goes down the columns, and then along the rows.
 
-use super::Rows;
 use manylane_jit::*;
+
+use super::Rows;
 
 /// A window up to this long is combined term by term, and a longer one by doubling.
 const SHORT_WINDOW: i32 = 7;

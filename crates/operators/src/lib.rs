@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex};
 pub use self::colour::Colours;
 use self::resize::Resizing;
 use manylane_jit::{
-    Accelerator, Buffer, Dim, Element, Expr, Func, ImageParam, Pipeline, RDom, Residence, Result,
-    Target, Type, View, bail, cast, ensure, vars,
+    Accelerator, Buffer, Dim, Element, Expr, Func, ImageParam, Param, Pipeline, RDom, Residence,
+    Result, Target, Type, View, bail, cast, ensure, max, min, vars,
 };
 
 pub const MAX_RADIUS: u32 = 127;
@@ -84,8 +84,8 @@ struct Rows {
 impl Operator {
     /// The type and extents of the result for this input.
     pub fn output_shape(&self, input: &View) -> Result<(Type, Vec<usize>)> {
-        let (ty, mut extents): (_, Vec<usize>) =
-            (input.ty(), input.dims().iter().map(|dim| dim.extent as usize).collect());
+        let ty = input.ty();
+        let mut extents: Vec<usize> = input.dims().iter().map(|dim| dim.extent as usize).collect();
         let count = extents.len();
         ensure!(matches!(count, 2 | 3), "an image has 2 or 3 dimensions, not {count}");
         let channels = if count == 3 { extents[0] } else { 1 };
@@ -147,88 +147,61 @@ impl Operator {
             "the output must be {extents:?} of {ty}, not {found:?} of {}",
             output.ty()
         );
-        let (from, to) = (
-            pixels(input.dims()),
-            if *self == Operator::Histogram { bins(output.dims()) } else { pixels(output.dims()) },
-        );
-        let (ty, channels) = (input.ty(), from[0].extent);
-        let device = input.residence().and_then(Residence::device);
-        let mut case = Case {
-            device,
+        let counts = *self == Operator::Histogram;
+        let output = reshaped(output, if counts { bins } else { pixels })?;
+        let input = reshaped(input, pixels)?;
+        let case = Case {
+            device: input.residence().and_then(Residence::device),
             operator: *self,
-            ty,
-            channels,
+            ty: input.ty(),
+            channels: input.dims()[0].extent,
             flat: false,
             is_staged: false,
             resizing: Resizing::default(),
         };
-        let is_packed =
-            |dims: &[Dim]| channels == 1 || dims[0].stride == 1 && dims[1].stride == channels;
-        let (input, output) = match self {
-            Operator::Transpose => {
-                let gpu = case.device.as_ref().map(Accelerator::describe);
-                let can_stage = gpu.is_some_and(|gpu| gpu.tuning.has_fast_local_memory);
-                // Pixels of 1, 2, 4 or 8 bytes move as single integers.
-                let whole = Type::integer(false, 8 * ty.bytes() * channels.clamp(0, 16) as u32);
-                let movable = |view: &View, dims: &[Dim], whole: Type| {
-                    is_packed(dims) && dims[2].stride % channels == 0 && view.is_aligned_for(whole)
-                };
-                let Some(whole) =
-                    whole.filter(|&it| movable(&input, &from, it) && movable(&output, &to, it))
-                else {
-                    case.is_staged = can_stage
-                        && (1..=transpose::VECTOR / ty.bytes() as i32).contains(&channels);
-                    return case
-                        .pipeline()?
-                        .call([input.recast(ty, &from)?.into(), output.recast(ty, &to)?.into()]);
-                };
-                let merged = |dims: &[Dim]| {
-                    [1, 2].map(|at| Dim { stride: dims[at].stride / channels, ..dims[at] })
-                };
-                let views =
-                    [input.recast(whole, &merged(&from))?, output.recast(whole, &merged(&to))?];
-                let is_staged = can_stage && views.iter().any(transpose::has_odd_rows);
-                case = Case { ty: whole, channels: 1, flat: true, is_staged, ..case };
-                views.into()
-            }
-            Operator::Resize { .. } => {
-                // The sizes are arguments, so that one pipeline serves them all.
-                case.operator = Operator::Resize { width: 0, height: 0 };
-                case.resizing = Resizing {
-                    enlarges: to[2].extent > from[2].extent,
-                    has_pairs: [1, 2].map(|at| from[at].extent > 1),
-                };
-                let [x, y] =
-                    [1, 2].map(|at| (from[at].extent as f32 / to[at].extent.max(1) as f32).into());
-                return case.pipeline()?.call([
-                    input.recast(ty, &from)?.into(),
-                    x,
-                    y,
-                    output.recast(ty, &to)?.into(),
-                ]);
-            }
-            Operator::Convert { .. } | Operator::Histogram => {
-                let counts = output.ty();
-                (input.recast(ty, &from)?, output.recast(counts, &to)?)
-            }
-            _ => {
-                case.flat = is_packed(&from) && is_packed(&to);
-                let shaped = |dims: &[Dim]| match case.flat {
-                    true => vec![
-                        Dim {
-                            min: 0,
-                            extent: dims[1].extent.saturating_mul(channels),
-                            stride: dims[1].stride / channels,
-                        },
-                        dims[2],
-                    ],
-                    false => dims.to_vec(),
-                };
-                (input.recast(ty, &shaped(&from))?, output.recast(ty, &shaped(&to))?)
-            }
-        };
-        case.pipeline()?.call([input.into(), output.into()])
+        match self {
+            Operator::Transpose => case.transpose(input, output),
+            Operator::Resize { .. } => case.resize(input, output),
+            Operator::Convert { .. } | Operator::Histogram => case.call(input, output),
+            _ if is_packed(&input) && is_packed(&output) => Case { flat: true, ..case }
+                .call(reshaped(input, samples)?, reshaped(output, samples)?),
+            _ => case.call(input, output),
+        }
     }
+}
+
+fn reshaped<'a>(view: View<'a>, shape: fn(&[Dim]) -> Vec<Dim>) -> Result<View<'a>> {
+    let ty = view.ty();
+    let dims = shape(view.dims());
+    view.recast(ty, &dims)
+}
+
+/// Whether the samples of each row of `[channel, x, y]` are evenly spaced.
+fn is_packed(image: &View) -> bool {
+    let [channel, x] = [0, 1].map(|at| image.dims()[at]);
+    channel.extent == 1 || channel.stride == 1 && x.stride == channel.extent
+}
+
+/// `[sample, y]`, for a packed `[channel, x, y]`.
+fn samples(dims: &[Dim]) -> Vec<Dim> {
+    let channels = dims[0].extent;
+    let extent = dims[1].extent.saturating_mul(channels);
+    vec![Dim { min: 0, extent, stride: dims[1].stride / channels }, dims[2]]
+}
+
+/// The integer that the pixels of `[channel, x, y]` can move as, if they have 1, 2, 4 or 8 bytes.
+fn whole_pixel(image: &View) -> Option<Type> {
+    let channels = image.dims()[0].extent;
+    let ty = Type::integer(false, 8 * image.ty().bytes() * channels.clamp(0, 16) as u32)?;
+    let rows_are_whole = image.dims()[2].stride % channels == 0;
+    (is_packed(image) && rows_are_whole && image.is_aligned_for(ty)).then_some(ty)
+}
+
+/// `[x, y]` of such integers.
+fn whole_pixels(image: View, ty: Type) -> Result<View> {
+    let dims = image.dims();
+    let dims = [1, 2].map(|at| Dim { stride: dims[at].stride / dims[0].extent, ..dims[at] });
+    image.recast(ty, &dims)
 }
 
 /// `[channel, x, y]`, each from 0.
@@ -244,6 +217,35 @@ fn bins(dims: &[Dim]) -> Vec<Dim> {
 }
 
 impl Case {
+    fn call(self, input: View, output: View) -> Result<()> {
+        self.pipeline()?.call([input.into(), output.into()])
+    }
+
+    fn transpose(self, input: View, output: View) -> Result<()> {
+        let gpu = self.device.as_ref().map(Accelerator::describe);
+        let can_stage = gpu.is_some_and(|gpu| gpu.tuning.has_fast_local_memory);
+        let Some(ty) = whole_pixel(&input).and(whole_pixel(&output)) else {
+            let fits = (1..=transpose::VECTOR / self.ty.bytes() as i32).contains(&self.channels);
+            return Case { is_staged: can_stage && fits, ..self }.call(input, output);
+        };
+        let input = whole_pixels(input, ty)?;
+        let output = whole_pixels(output, ty)?;
+        let is_staged = can_stage && [&input, &output].into_iter().any(transpose::has_odd_rows);
+        Case { ty, channels: 1, flat: true, is_staged, ..self }.call(input, output)
+    }
+
+    fn resize(self, input: View, output: View) -> Result<()> {
+        let [from, to] = [&input, &output].map(|image| [1, 2].map(|at| image.dims()[at].extent));
+        let case = Case {
+            // The sizes are arguments, so that one pipeline serves them all.
+            operator: Operator::Resize { width: 0, height: 0 },
+            resizing: Resizing { enlarges: to[1] > from[1], has_pairs: from.map(|it| it > 1) },
+            ..self
+        };
+        let [x_step, y_step] = [0, 1].map(|at| from[at] as f32 / to[at].max(1) as f32);
+        case.pipeline()?.call([input.into(), x_step.into(), y_step.into(), output.into()])
+    }
+
     fn pipeline(self) -> Result<Arc<Pipeline>> {
         // Only ever tried, so that a fork while it is held costs the child no more than speed.
         static KEPT: Mutex<Vec<(Case, Arc<Pipeline>)>> = Mutex::new(Vec::new());
@@ -301,15 +303,10 @@ impl Case {
                 shaped(filters::gaussian_blur(&rows()?, radius as i32, sigma)?)?
             }
             Operator::Sobel => shaped(filters::sobel(&rows()?)?)?,
-            Operator::Dilate { radius } => {
-                shaped(filters::extreme(&rows()?, radius as i32, manylane_jit::max)?)?
-            }
-            Operator::Erode { radius } => {
-                shaped(filters::extreme(&rows()?, radius as i32, manylane_jit::min)?)?
-            }
+            Operator::Dilate { radius } => shaped(filters::extreme(&rows()?, radius as i32, max)?)?,
+            Operator::Erode { radius } => shaped(filters::extreme(&rows()?, radius as i32, min)?)?,
             Operator::Resize { .. } => {
-                let steps =
-                    ["x_step", "y_step"].map(|name| manylane_jit::Param::new(Type::F32, name));
+                let steps = ["x_step", "y_step"].map(|name| Param::new(Type::F32, name));
                 inputs.extend(steps.iter().map(Into::into));
                 resize::bilinear(
                     &input,

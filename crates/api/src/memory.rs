@@ -108,6 +108,10 @@ impl<T: Pod> Buffer<T> {
         Ok(Buffer { context: self.context.clone(), raw: self.raw.clone(), element: PhantomData })
     }
 
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
     pub fn raw(&self) -> &runtime::Buffer {
         &self.raw
     }

@@ -24,7 +24,7 @@ pub struct Buffer<T> {
 const FETCHED: &str = "the buffer's contents could not be fetched from the GPU";
 
 /// Dimensions that start at 0 and leave no gaps.
-fn dense(extents: &[usize]) -> Result<(Vec<Dim>, usize)> {
+pub(crate) fn dense(extents: &[usize]) -> Result<(Vec<Dim>, usize)> {
     let too_large = || Error::new(format!("a buffer of {extents:?} elements is too large"));
     let (mut dims, mut count) = (Vec::new(), 1i32);
     for &extent in extents {
@@ -207,6 +207,29 @@ fn reach(dims: &[Dim]) -> Range<i64> {
     let total =
         |steps: &mut dyn Iterator<Item = i64>, start| steps.fold(start, i64::saturating_add);
     total(&mut steps().map(|it| it.min(0)), 0)..total(&mut steps().map(|it| it.max(0)), 1)
+}
+
+/// Copies elements of `size` bytes, and leaves alone the gaps between them, which may be another
+/// array's.
+///
+/// # Safety
+/// Each element that `dims` reach must be readable from `from`, and writable from `to`.
+pub(crate) unsafe fn copy_elements(to: *mut u8, from: *const u8, dims: &[Dim], size: usize) {
+    // SAFETY: each copy is of a part of what the caller vouches for.
+    unsafe {
+        match *dims {
+            [] => to.copy_from_nonoverlapping(from, size),
+            [Dim { extent, stride: 1, .. }] => {
+                to.copy_from_nonoverlapping(from, extent as usize * size)
+            }
+            [ref inner @ .., outer] => {
+                for at in 0..outer.extent as isize {
+                    let offset = at * outer.stride as isize * size as isize;
+                    copy_elements(to.offset(offset), from.offset(offset), inner, size);
+                }
+            }
+        }
+    }
 }
 
 impl<'a> View<'a> {

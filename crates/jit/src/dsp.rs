@@ -2,16 +2,18 @@
 //!
 //! What lies in shared memory, from the start of a vector on, is used where it is. Any other output
 //! is computed in shared memory, by both sides, and copied out at the end. Of any other input, the
-//! part that is read is copied in when a stage first needs it.
+//! part that is read is copied in when a stage first needs it. No copy outlasts its call, so
+//! unlike a GPU's buffers, these need no record of where they are.
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use manylane_pipeline::{Dim, Result, buffer_counts};
+use manylane_pipeline::{Result, buffer_counts};
 use manylane_runtime::device::Allocation;
 use manylane_runtime::device::hexagon::{RemoteFunction, Simulator, Transport};
 
+use super::buffer::copy_elements;
 use super::{Argument, Residence, View, described};
 
 /// The DSP's code takes each array to start at a multiple of this.
@@ -71,14 +73,17 @@ impl Remote {
         inputs: usize,
         host: impl FnOnce(&[Argument]) -> Result<()>,
     ) -> Result<()> {
-        let (mut standing_in, mut outputs, mut loans) = (Vec::new(), Vec::new(), Vec::new());
+        let mut standing_in = Vec::new();
+        let mut outputs = Vec::new();
+        let mut loans = Vec::new();
         for (position, argument) in arguments.iter().enumerate() {
             standing_in.push(match *argument {
                 Argument::Scalar(ty, bits) => Argument::Scalar(ty, bits),
                 Argument::Buffer(ref view) if position < inputs => view.shared().into(),
                 Argument::Buffer(ref view) => {
                     loans.extend(view.residence().map(Residence::lend).transpose()?);
-                    let (mut origin, span) = (view.origin(), view.addresses());
+                    let mut origin = view.origin();
+                    let span = view.addresses();
                     let is_foreign = self.in_place(origin.with_addr(span.start)).is_none();
                     if is_foreign && self.parameters.contains(&position) {
                         let memory = self.transport.allocate(span.len()).map_err(described)?;
@@ -90,8 +95,13 @@ impl Remote {
                 }
             });
         }
-        let (copies, storage, error) = Default::default();
-        let caller = Caller { remote: self, inputs: &arguments[..inputs], copies, storage, error };
+        let caller = Caller {
+            remote: self,
+            inputs: &arguments[..inputs],
+            copies: RefCell::default(),
+            storage: RefCell::default(),
+            error: RefCell::default(),
+        };
         CALLER.set(std::ptr::from_ref(&caller).cast());
         let outcome = host(&standing_in);
         CALLER.set(std::ptr::null());
@@ -101,6 +111,7 @@ impl Remote {
             dims.sort_by_key(|dim| dim.stride.unsigned_abs());
             // SAFETY: both have these dimensions, and the pipeline has written every element.
             unsafe { copy_elements(view.origin(), origin, &dims, view.ty().bytes() as usize) };
+            COPIED.set(COPIED.get() + view.size_in_bytes() as u64);
         }
         Ok(())
     }
@@ -112,27 +123,6 @@ impl Remote {
     /// The DSP's address for an array that it can use where it is.
     fn in_place(&self, start: *const u8) -> Option<u64> {
         self.transport.dsp_address(start).filter(|address| address.is_multiple_of(ALIGNMENT))
-    }
-}
-
-/// Leaves alone the gaps between elements, which may be another array's.
-///
-/// # Safety
-/// Each element that `dims` reach must be readable from `from`, and writable from `to`.
-unsafe fn copy_elements(to: *mut u8, from: *const u8, dims: &[Dim], size: usize) {
-    let (inner, count, stride) = match *dims {
-        [] => (dims, 1, 0),
-        [Dim { extent, stride: 1, .. }] => (&[][..], extent as usize, 0),
-        [ref inner @ .., outer] => (inner, outer.extent as usize, outer.stride as isize),
-    };
-    if inner.is_empty() && stride == 0 {
-        COPIED.set(COPIED.get() + (count * size) as u64);
-        // SAFETY: these elements are adjacent.
-        return unsafe { to.copy_from_nonoverlapping(from, count * size) };
-    }
-    for offset in (0..count).map(|at| (at * size) as isize * stride) {
-        // SAFETY: this is a slice of what the caller vouches for.
-        unsafe { copy_elements(to.offset(offset), from.offset(offset), inner, size) };
     }
 }
 
@@ -182,7 +172,8 @@ impl Caller<'_> {
     ) -> manylane_runtime::Result<u32> {
         let Remote { transport, skeleton, .. } = self.remote;
         // The scalars, the status and the smallest storage lie on the host's stack.
-        let (mut words, mut temporaries) = (Vec::<[u32; 2]>::new(), Vec::new());
+        let mut temporaries = Vec::new();
+        let mut words: Vec<[u32; 2]> = Vec::new();
         for (at, &buffer) in buffers.iter().enumerate() {
             let address = if let Some(same) = buffers[..at].iter().position(|&it| it == buffer) {
                 words[same][0].into()

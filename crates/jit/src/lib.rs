@@ -16,7 +16,7 @@ pub use manylane_target::Target;
 pub use self::ahead::Artifact;
 pub use self::buffer::{Buffer, View};
 pub use self::dsp::bytes_copied_for_dsp;
-pub use self::gpu::{Accelerator, CudaArray, Loan, Residence};
+pub use self::gpu::{Accelerator, CudaArray, DeviceArray, Loan, Residence};
 pub use self::jit::{Argument, Bind, Memory, Pipeline, Realize};
 pub use self::services::set_printer;
 pub use self::storage::{Storage, share_with_dsp};

@@ -1,4 +1,6 @@
 //! What compiled pipelines call: the pool's parallel loop, and an allocator.
+//!
+//! An object that is compiled ahead of time brings its own of both, since it has no Rust beside it.
 #![allow(unsafe_code)]
 
 use std::alloc::Layout;

@@ -12,7 +12,7 @@ use manylane_target::{Os, Target};
 use smallvec::SmallVec;
 
 use super::dsp::Remote;
-use super::gpu::{Accelerator, Loaded, Loan};
+use super::gpu::{Accelerator, Loaded, Loan, Residence};
 use super::{Argument, View, compiling, described, services};
 
 const ENTRY: &str = "pipeline";
@@ -93,9 +93,11 @@ impl Variant {
         // SAFETY: what stands in for an argument has its shape, and is as far from the others.
         let host = |arguments: &[Argument]| unsafe { self.run_host(arguments) };
         match &self.remote {
-            Some(remote) => remote.serve(arguments, self.inputs, host),
-            None => host(arguments),
+            Some(remote) => remote.serve(arguments, self.inputs, host)?,
+            None => host(arguments)?,
         }
+        let mut outputs = arguments[self.inputs..].iter().filter_map(|it| it.view()?.residence());
+        outputs.try_for_each(Residence::write_back)
     }
 
     /// # Safety

@@ -1,27 +1,114 @@
-//! Arrays that another library, such as PyTorch or CuPy, has on an NVIDIA GPU.
+//! Arrays whose device memory is not a pipeline's own: the buffers of kernels, and what another
+//! library, such as PyTorch or CuPy, has on an NVIDIA GPU. Stages on that device use them where they
+//! are. The owner's memory is the one place where their contents stay between calls.
 
 use std::ops::Range;
 
-use manylane_pipeline::{Dim, Result, Type, bail};
+use manylane_api::Pod;
+use manylane_pipeline::{Dim, Element, Result, Type, bail, ensure};
 use manylane_runtime::Device;
 use manylane_runtime::device::DeviceKind;
 use smallvec::SmallVec;
 
-use super::mirror::{Mirror, Newer};
+use super::mirror::{Mirror, Newer, Tenure};
 use super::{Accelerator, Handle, Residence};
-use crate::{Memory, View};
+use crate::buffer::dense;
+use crate::{Memory, View, described};
 
-/// Elements in CUDA's primary context, lent for one call. Kernels use them where they are.
-pub struct CudaArray {
+/// A [buffer of kernels](manylane_api::Buffer), as an argument of pipelines and operators.
+///
+/// Nothing is copied if the pipeline is [on](crate::Pipeline::on_device) the buffer's context, or
+/// if both are on the CPU. A call comes after the context's earlier commands, and before its later ones.
+pub struct DeviceArray {
     ty: Type,
     dims: SmallVec<[Dim; 4]>,
     writable: bool,
-    addresses: Range<usize>,
     /// Where a stage on the host finds the elements. Otherwise its pages are never touched.
-    shadow: Vec<u64>,
+    _shadow: Vec<u64>,
+    /// The host's address of the element at the min of each dimension.
     origin: usize,
-    device: Accelerator,
     residence: Residence,
+}
+
+/// Elements in CUDA's primary context, lent for one call.
+pub struct CudaArray {
+    array: DeviceArray,
+    addresses: Range<usize>,
+}
+
+impl DeviceArray {
+    /// The first elements of a buffer, with these extents and no gaps.
+    ///
+    /// # Safety
+    /// During a call that is given a view of this, no other thread enqueues a command that uses the
+    /// buffer. If the call writes it, no other argument is a view of the same buffer.
+    pub unsafe fn new<T: Element + Pod>(
+        buffer: &manylane_api::Buffer<T>,
+        extents: &[usize],
+    ) -> Result<DeviceArray> {
+        let (dims, count) = dense(extents)?;
+        let length = buffer.len();
+        ensure!(count <= length, "{extents:?} makes {count} elements, but the buffer has {length}");
+        let bytes = count * size_of::<T>();
+        let copy = (Accelerator::from(buffer.context()), Box::new(buffer.raw().clone()) as Handle);
+        if !buffer.context().device().uses_host_memory() {
+            return Ok(DeviceArray::shadowing(Some(copy), T::TYPE, &dims, 0..bytes, 0));
+        }
+        let origin = buffer.raw().host_pointer().map_err(described)?.expose_provenance();
+        // SAFETY: the memory is the buffer's, which the mirror keeps.
+        let mut mirror = unsafe { Mirror::dense(origin, bytes, Newer::Device) };
+        mirror.copy = Some(copy);
+        mirror.tenure = Tenure::InPlace;
+        Ok(DeviceArray {
+            ty: T::TYPE,
+            dims: dims.into(),
+            writable: true,
+            _shadow: Vec::new(),
+            origin,
+            residence: Residence::around(mirror),
+        })
+    }
+
+    /// Over device memory that spans `addresses`, among which `origin` is that of the first element.
+    fn shadowing(
+        copy: Option<(Accelerator, Handle)>,
+        ty: Type,
+        dims: &[Dim],
+        addresses: Range<usize>,
+        origin: usize,
+    ) -> DeviceArray {
+        let mut shadow = vec![0; addresses.len().div_ceil(8)];
+        let start = shadow.as_mut_ptr().expose_provenance();
+        // Dense, so that the gaps between the elements go back to the device as they came.
+        // SAFETY: the shadow is that long, and is kept with the mirror.
+        let mut mirror = unsafe { Mirror::dense(start, addresses.len(), Newer::Device) };
+        mirror.copy = copy;
+        mirror.tenure = Tenure::Borrowed;
+        DeviceArray {
+            ty,
+            dims: dims.into(),
+            writable: true,
+            _shadow: shadow,
+            origin: start + (origin - addresses.start),
+            residence: Residence::around(mirror),
+        }
+    }
+
+    /// The elements, as an input or an output of one call.
+    pub fn view(&mut self) -> View<'_> {
+        // Kernels may have written since the last call.
+        self.residence.lock().mirror.newer = Newer::Device;
+        self.current_view()
+    }
+
+    fn current_view(&self) -> View<'_> {
+        let origin = std::ptr::with_exposed_provenance_mut(self.origin);
+        // SAFETY: the host's memory has the layout of the elements, and the residence is over all of it.
+        unsafe {
+            let view = View::from_raw(self.ty, origin, &self.dims, self.writable);
+            view.expect("it was checked when it was made").with_residence(&self.residence)
+        }
+    }
 }
 
 /// Finds the GPU that has some memory.
@@ -52,27 +139,10 @@ impl CudaArray {
         let pointer = std::ptr::without_provenance_mut(origin);
         // SAFETY: this view is only asked where it lies.
         let addresses = unsafe { View::from_raw(ty, pointer, dims, false) }?.addresses();
-        let bytes = addresses.len();
         // SAFETY: the caller's promise.
-        let copy = (bytes > 0).then(|| unsafe { adopt(&addresses) }).transpose()?;
-        let device = copy.as_ref().map_or_else(Accelerator::cuda, |it| Ok(it.0.clone()))?;
-        let mut shadow = vec![0; bytes.div_ceil(8)];
-        let start = shadow.as_mut_ptr().expose_provenance();
-        // Dense, so that the gaps between the elements go back to the device as they came.
-        // SAFETY: the shadow is that long, and is kept with the mirror.
-        let mut mirror = unsafe { Mirror::dense(start, bytes, Newer::Device) };
-        (mirror.copy, mirror.is_fixed) = (copy, true);
-        let (origin, residence) = (start + (origin - addresses.start), Residence::around(mirror));
-        Ok(CudaArray {
-            ty,
-            dims: dims.into(),
-            writable,
-            addresses,
-            shadow,
-            origin,
-            device,
-            residence,
-        })
+        let copy = (!addresses.is_empty()).then(|| unsafe { adopt(&addresses) }).transpose()?;
+        let array = DeviceArray::shadowing(copy, ty, dims, addresses.clone(), origin);
+        Ok(CudaArray { array: DeviceArray { writable, ..array }, addresses })
     }
 
     /// Whether the spans of the two meet. A call cannot tell that from their views.
@@ -83,20 +153,12 @@ impl CudaArray {
 
     /// Waits until the memory holds all that calls have written, and they are done with it.
     pub fn finish(&self) -> Result<()> {
-        if !self.shadow.is_empty() {
-            self.residence.copy_to_device(&self.device)?;
-        }
-        self.residence.device_sync()
+        self.array.residence.device_sync()
     }
 }
 
 impl Memory for CudaArray {
     fn view(&self) -> View<'_> {
-        let origin = std::ptr::with_exposed_provenance_mut(self.origin);
-        // SAFETY: the shadow has the layout of the elements, and the residence is over all of it.
-        unsafe {
-            let view = View::from_raw(self.ty, origin, &self.dims, self.writable);
-            view.expect("it was checked when it was made").with_residence(&self.residence)
-        }
+        self.array.current_view()
     }
 }

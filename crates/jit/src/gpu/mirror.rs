@@ -1,9 +1,14 @@
 //! Some of the host's memory, its copy on a device, and which of them is newer.
+//!
+//! This is the only record of where a pipeline's own buffer is. The runtime's record cannot serve:
+//! other makers' drivers have none, and it changes when a command runs, not when it is enqueued. So
+//! the runtime's buffer beneath a copy has no host side, and never moves.
 
 use manylane_pipeline::{Dim, Result, ensure};
 
 use super::{Accelerator, Handle};
 use crate::View;
+use crate::buffer::copy_elements;
 
 /// Which side has contents that the other lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -14,7 +19,17 @@ pub enum Newer {
     Device,
 }
 
-#[derive(Default)]
+/// Whose memory the device's copy is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tenure {
+    /// The mirror's, which may free it or move it to another device.
+    Own,
+    /// A kernel's or another library's, where results must be once a call returns.
+    Borrowed,
+    /// The same, on a device that works in the host's memory, so there is only ever waiting to do.
+    InPlace,
+}
+
 pub struct Mirror {
     /// The address of the lowest byte on the host.
     start: usize,
@@ -23,8 +38,7 @@ pub struct Mirror {
     sparse: Option<Box<Sparse>>,
     pub copy: Option<(Accelerator, Handle)>,
     pub newer: Newer,
-    /// The copy is another library's memory, so it cannot move to another device.
-    pub is_fixed: bool,
+    pub tenure: Tenure,
 }
 
 struct Sparse {
@@ -38,7 +52,7 @@ impl Mirror {
     /// # Safety
     /// The bytes stay readable while this is used, and writable if the device is ever newer.
     pub unsafe fn dense(start: usize, bytes: usize, newer: Newer) -> Mirror {
-        Mirror { start, bytes, sparse: None, copy: None, newer, is_fixed: false }
+        Mirror { start, bytes, sparse: None, copy: None, newer, tenure: Tenure::Own }
     }
 
     /// # Safety
@@ -53,7 +67,7 @@ impl Mirror {
             })
         });
         let start = view.origin().with_addr(addresses.start).expose_provenance();
-        Mirror { start, bytes: addresses.len(), sparse, copy: None, newer, is_fixed: false }
+        Mirror { start, bytes: addresses.len(), sparse, copy: None, newer, tenure: Tenure::Own }
     }
 
     pub fn bytes(&self) -> usize {
@@ -97,7 +111,7 @@ impl Mirror {
             }
         };
         if self.newer == Newer::Host {
-            if self.bytes > 0 {
+            if self.bytes > 0 && self.tenure != Tenure::InPlace {
                 let start = std::ptr::with_exposed_provenance(self.start);
                 // SAFETY: the whole range is readable, gaps too.
                 let bytes = unsafe { std::slice::from_raw_parts(start, self.bytes) };
@@ -112,13 +126,16 @@ impl Mirror {
     pub fn download(&mut self) -> Result<()> {
         let (Some((device, copy)), Newer::Device) = (&self.copy, self.newer) else { return Ok(()) };
         let start: *mut u8 = std::ptr::with_exposed_provenance_mut(self.start);
-        if let Some(sparse) = &self.sparse {
+        if self.tenure == Tenure::InPlace || self.bytes == 0 {
+            device.driver.finish()?;
+        } else if let Some(sparse) = &self.sparse {
             let mut bytes = vec![0; self.bytes];
             device.driver.read(copy, &mut bytes)?;
             // SAFETY: a kernel has written to this memory's copy, so its elements are writable.
-            sparse.each_run(&sparse.dims, sparse.lead, &mut |at, length| unsafe {
-                start.add(at).copy_from_nonoverlapping(bytes[at..at + length].as_ptr(), length)
-            });
+            unsafe {
+                let from = bytes.as_ptr().add(sparse.lead);
+                copy_elements(start.add(sparse.lead), from, &sparse.dims, sparse.element_bytes);
+            }
         } else {
             // SAFETY: as above, and there are no gaps.
             let bytes = unsafe { std::slice::from_raw_parts_mut(start, self.bytes) };
@@ -138,26 +155,13 @@ impl Mirror {
     /// Frees the copy, and loses nothing.
     pub fn evict(&mut self) -> Result<()> {
         ensure!(
-            !self.is_fixed,
-            "a CUDA array cannot leave its GPU: use the target `host-cuda`, which runs on the first \
-             GPU that CUDA_VISIBLE_DEVICES lists, and make the array's GPU that one"
+            self.tenure == Tenure::Own,
+            "an array cannot leave its device. A pipeline for a buffer of kernels must be on that \
+             buffer's context. One for a CUDA array needs the target `host-cuda`, and the array's GPU \
+             must be the first that CUDA_VISIBLE_DEVICES lists"
         );
         self.give_to_host()?;
         self.copy = None;
         Ok(())
-    }
-}
-
-impl Sparse {
-    /// Visits the position and length, in bytes, of each run of adjacent elements.
-    fn each_run(&self, dims: &[Dim], origin: usize, visit: &mut impl FnMut(usize, usize)) {
-        match dims {
-            [] => visit(origin, self.element_bytes),
-            [Dim { stride: 1, extent, .. }] => visit(origin, *extent as usize * self.element_bytes),
-            [inner @ .., outer] => (0..outer.extent as isize).for_each(|at| {
-                let offset = at * outer.stride as isize * self.element_bytes as isize;
-                self.each_run(inner, origin.wrapping_add_signed(offset), visit);
-            }),
-        }
     }
 }

@@ -17,9 +17,9 @@ use manylane_runtime::device::DeviceKind;
 use manylane_target::{Features, GpuModel, GpuTuning, Target};
 
 pub(super) use self::call::{Loaded, request};
-pub use self::foreign::CudaArray;
+pub use self::foreign::{CudaArray, DeviceArray};
 pub use self::residence::{Loan, Residence};
-use manylane_api::Device;
+use manylane_api::{Context, Device};
 
 /// A buffer or a kernel of one [`Driver`].
 type Handle = Box<dyn Any + Send + Sync>;
@@ -32,7 +32,13 @@ enum KernelArgument<'a> {
 
 /// An OpenCL device with one in-order queue. Reads and writes wait, and launches do not. A buffer
 /// may be dropped while a launch uses it.
+///
+/// This lies above the runtime's whole queue, so that another maker's driver can take its place.
 trait Driver: Send + Sync {
+    /// That of one of Manylane's own devices.
+    fn context(&self) -> Option<&Context> {
+        None
+    }
     fn describe(&self) -> Gpu;
     /// Returns a handle for each of the kernels.
     fn build(&self, kernels: &Kernels) -> Result<Vec<Handle>>;
@@ -118,6 +124,12 @@ impl Accelerator {
         own::open(device).map(Accelerator::new)
     }
 
+    /// On one of Manylane's own devices, the context whose queue runs the stages. Kernels can share
+    /// its buffers with them, through a [`DeviceArray`].
+    pub fn context(&self) -> Option<&Context> {
+        self.driver.context()
+    }
+
     /// The same device, with automatic schedules and vectors of another shape.
     pub fn with_tuning(self, tuning: GpuTuning) -> Accelerator {
         Accelerator { gpu: Gpu { tuning, ..self.gpu }, ..self }
@@ -128,9 +140,19 @@ impl Accelerator {
     }
 }
 
-/// Whether they are one device, however tuned.
+/// Runs stages on a context's queue, in order with its other commands.
+impl From<&Context> for Accelerator {
+    fn from(context: &Context) -> Accelerator {
+        Accelerator::new(Arc::new(own::Own(context.clone())))
+    }
+}
+
+/// Whether they are one queue, however tuned.
 impl PartialEq for Accelerator {
     fn eq(&self, other: &Accelerator) -> bool {
-        Arc::ptr_eq(&self.driver, &other.driver)
+        match self.context().zip(other.context()) {
+            Some((ours, theirs)) => ours.queue().context() == theirs.queue().context(),
+            None => Arc::ptr_eq(&self.driver, &other.driver),
+        }
     }
 }

@@ -10,7 +10,7 @@ use super::{Driver, Handle, KernelArgument};
 use crate::{compiling, described};
 use manylane_api::{Context, Device};
 
-struct Own(Context);
+pub(super) struct Own(pub Context);
 
 pub(super) fn open(device: &Device) -> Result<Arc<dyn Driver>> {
     static OPENED: Mutex<Vec<Arc<Own>>> = Mutex::new(Vec::new());
@@ -27,7 +27,15 @@ fn buffer(handle: &Handle) -> &runtime::Buffer {
     handle.downcast_ref().expect("this driver made it")
 }
 
+fn first_bytes(handle: &Handle, count: usize) -> Result<Region> {
+    Region::new(buffer(handle), 0, count).map_err(described)
+}
+
 impl Driver for Own {
+    fn context(&self) -> Option<&Context> {
+        Some(&self.0)
+    }
+
     fn describe(&self) -> Gpu {
         let info = self.0.device().info();
         Gpu {
@@ -59,12 +67,12 @@ impl Driver for Own {
     }
 
     fn write(&self, handle: &Handle, bytes: &[u8]) -> Result<()> {
-        self.0.queue().write(Region::whole(buffer(handle)), bytes).map_err(described)
+        self.0.queue().write(first_bytes(handle, bytes.len())?, bytes).map_err(described)
     }
 
     fn read(&self, handle: &Handle, bytes: &mut [u8]) -> Result<()> {
         self.finish()?;
-        self.0.queue().read(Region::whole(buffer(handle)), bytes).map_err(described)
+        self.0.queue().read(first_bytes(handle, bytes.len())?, bytes).map_err(described)
     }
 
     fn launch(

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use manylane_pipeline::{Result, ensure};
 
 use super::Accelerator;
-use super::mirror::{Mirror, Newer};
+use super::mirror::{Mirror, Newer, Tenure};
 use crate::View;
 
 /// Lets some memory keep a copy on a device, so that only what has changed is ever transferred.
@@ -19,6 +19,8 @@ pub struct Residence {
     state: Mutex<State>,
     /// Repeats what the state says, so that reading one element takes no lock.
     host_is_stale: AtomicBool,
+    /// Repeats the mirror's, which never changes.
+    tenure: Tenure,
 }
 
 pub(super) struct State {
@@ -81,8 +83,9 @@ impl Residence {
 
     pub(super) fn around(mirror: Mirror) -> Residence {
         let host_is_stale = AtomicBool::new(mirror.newer == Newer::Device);
+        let tenure = mirror.tenure;
         let state = State { mirror, watched: Vec::new(), excused: Vec::new() };
-        Residence { state: Mutex::new(state), host_is_stale }
+        Residence { state: Mutex::new(state), host_is_stale, tenure }
     }
 
     pub(super) fn lock(&self) -> Locked<'_> {
@@ -91,6 +94,10 @@ impl Residence {
 
     /// The device that holds a copy, if one does.
     pub fn device(&self) -> Option<Accelerator> {
+        self.holder().filter(|_| self.tenure != Tenure::InPlace)
+    }
+
+    fn holder(&self) -> Option<Accelerator> {
         self.lock().mirror.copy.as_ref().map(|(device, _)| device.clone())
     }
 
@@ -144,9 +151,17 @@ impl Residence {
         Ok(())
     }
 
+    /// Hands what the host has written to the owner of the device's memory, if that is someone else.
+    pub(crate) fn write_back(&self) -> Result<()> {
+        match (self.tenure == Tenure::Borrowed).then(|| self.holder()).flatten() {
+            Some(device) => self.copy_to_device(&device),
+            None => Ok(()),
+        }
+    }
+
     /// Waits until the device has done all that it was given, and reports a launch that failed.
     pub fn device_sync(&self) -> Result<()> {
-        self.device().map_or(Ok(()), |device| device.driver.finish())
+        self.holder().map_or(Ok(()), |device| device.driver.finish())
     }
 
     /// Fetches any results, and frees the device's copy.

@@ -5,6 +5,7 @@ use std::process::Command;
 use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
 use image::{DynamicImage, GrayAlphaImage, ImageBuffer, Luma, LumaA, Rgb, RgbImage};
 use manylane::pipeline::*;
+use manylane::runtime::device::hexagon;
 use manylane_pipelinegen::{self as generator, Case};
 use manylane_target::{GpuModel, GpuTuning};
 
@@ -103,6 +104,45 @@ fn a_buffer_is_transferred_only_when_the_other_side_needs_it() -> Result<()> {
     on_host.call([(&a).into(), (&mut b).into()])?;
     on_device.call([(&b).into(), (&mut a).into()])?;
     assert_eq!(a[[1]], 80);
+    Ok(())
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn kernels_and_pipelines_share_a_buffer() -> std::result::Result<(), Box<dyn std::error::Error>> {
+    let ([x], input) = (vars(["x"]), ImageParam::new(Type::I32, 1, "input"));
+    let doubled = [Func::define("doubled", x, input.at(x) * 2)?];
+    let inputs = [(&input).into()];
+    // The DSP has memory of its own, as a GPU has.
+    let dsp = manylane::Device::new(hexagon::open(hexagon::Simulator::new(false)?));
+    for context in [manylane::Context::cpu()?, manylane::Context::new(&dsp)?] {
+        let source = "kernel void add(global int *p) { p[get_global_id(0)] += get_global_id(0); }";
+        let add = context.build(source)?.kernel("add")?;
+        let on_device = Pipeline::on_device(&doubled, &inputs, &Accelerator::from(&context))?;
+        let on_host = Pipeline::with_inputs(&doubled, &inputs)?;
+        let [a, b] = [context.zeros::<i32>(320)?, context.zeros::<i32>(320)?];
+        // SAFETY: there is one thread, the buffers are two, and the kernel stays within them.
+        unsafe {
+            let [mut from, mut to] = [DeviceArray::new(&a, &[300])?, DeviceArray::new(&b, &[300])?];
+            for (round, pipeline) in (1..).zip([&on_device, &on_host, &on_host, &on_device]) {
+                add.launch([320], &[&a])?;
+                pipeline.call([from.view().into(), to.view().into()])?;
+                add.launch([1], &[&b])?;
+                let expected = (0..320).map(|at| if at < 300 { 2 * round * at } else { 0 });
+                assert!(b.to_vec()?.into_iter().eq(expected), "round {round}");
+            }
+            let [input, output] = [from.view(), to.view()];
+            let residences = [&input, &output].map(|view| view.residence().unwrap());
+            on_device.call([input.into(), output.into()])?;
+            assert!(residences.iter().all(|it| it.device_dirty()), "the host was given a copy");
+
+            let other = Accelerator::own(&manylane::Device::cpu()?)?;
+            let elsewhere = Pipeline::on_device(&doubled, &inputs, &other)?;
+            let refusal = elsewhere.call([from.view().into(), to.view().into()]).unwrap_err();
+            assert!(refusal.to_string().contains("cannot leave its device"), "{refusal}");
+            assert!(DeviceArray::new(&a, &[321]).is_err());
+        }
+    }
     Ok(())
 }
 

@@ -46,10 +46,6 @@ class TargetFeature(Enum):
     NoRuntime = "no_runtime"
 
 
-# These turn off what costs nothing here, or what does not exist.
-_WITHOUT_EFFECT = {"jit", "no_asserts", "no_bounds_query", "no_runtime"}
-
-
 class Target:
     """`Target("x86-64-linux-avx2")`, or `Target(os, arch, bits, features)`."""
 
@@ -61,44 +57,39 @@ class Target:
         features: Iterable[TargetFeature] = (),
     ) -> None:
         if isinstance(name, TargetOS):
-            name = "-".join([arch.value, str(bits), name.value, *(it.value for it in features)])
-        self._parse(name.split("-"))
+            self._name = str(_native.Target.of(arch.value, bits, name.value))
+            self.set_features(features)
+        else:
+            self._name = str(_native.Target(name))
 
-    def _parse(self, words: list[str]) -> None:
-        name = "-".join(word for word in words if word not in _WITHOUT_EFFECT)
-        self._name, self._features, self._vector_bytes = _native.describe_target(name)
-
-    def _replace_word(self, position: int, word: str) -> None:
-        # Features belong to an architecture, so they go when it changes.
-        words = self._name.split("-")
-        if position == 0 and word != words[0]:
-            words = [word] if "hexagon" in (word, words[0]) else [word, *words[1:3]]
-        words[position] = word
-        self._parse(words)
+    @property
+    def _parsed(self) -> _native.Target:
+        return _native.Target(self._name)
 
     @property
     def arch(self) -> TargetArch:
-        return TargetArch(self._name.split("-")[0])
+        return TargetArch(self._parsed.arch())
 
     @arch.setter
     def arch(self, arch: TargetArch) -> None:
-        self._replace_word(0, arch.value)
+        self._name = str(self._parsed.with_arch(arch.value))
 
     @property
     def bits(self) -> int:
-        return int(self._name.split("-")[1])
+        return self._parsed.bits()
 
     @bits.setter
     def bits(self, bits: int) -> None:
-        self._replace_word(1, str(bits))
+        """Each architecture has one width, so this can only refuse another."""
+        _native.Target.of(self.arch.value, bits, self.os.value)
 
     @property
     def os(self) -> TargetOS:
-        return TargetOS(self._name.split("-")[2])
+        return TargetOS(self._parsed.os())
 
     @os.setter
     def os(self, system: TargetOS) -> None:
-        self._replace_word(2, system.value)
+        self._name = str(self._parsed.with_os(system.value))
 
     def to_string(self) -> str:
         return self._name
@@ -112,34 +103,31 @@ class Target:
         return isinstance(other, Target) and self._name == other._name
 
     def has_feature(self, feature: TargetFeature) -> bool:
-        return feature.value.removesuffix("_skylake") in self._features
+        return self._parsed.has(feature.value)
 
     def has_gpu_feature(self) -> bool:
         return self.has_feature(TargetFeature.CUDA) or self.has_feature(TargetFeature.OpenCL)
 
     def set_feature(self, feature: TargetFeature, value: bool = True) -> None:
-        words = [word for word in self._name.split("-") if word != feature.value]
-        self._parse([*words, feature.value] if value else words)
+        self._name = str(self._parsed.with_feature(feature.value, value))
 
     def set_features(self, features: Iterable[TargetFeature], value: bool = True) -> None:
         for feature in features:
             self.set_feature(feature, value)
 
     def with_feature(self, feature: TargetFeature) -> Target:
-        return Target(f"{self._name}-{feature.value}")
+        return Target(str(self._parsed.with_feature(feature.value, True)))
 
     def without_feature(self, feature: TargetFeature) -> Target:
-        target = Target(self._name)
-        target.set_feature(feature, False)
-        return target
+        return Target(str(self._parsed.with_feature(feature.value, False)))
 
     def natural_vector_size(self, type: Type) -> int:
-        return self._vector_bytes // type.bytes()
+        return self._parsed.vector_bytes() // type.bytes()
 
 
 def get_host_target() -> Target:
     """This machine, as far as `MANYLANE_TARGET` allows."""
-    return Target(_native.describe_target(None)[0])
+    return Target(str(_native.Target(None)))
 
 
 def get_target_from_environment() -> Target:

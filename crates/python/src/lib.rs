@@ -11,6 +11,7 @@ mod pipeline;
 mod residence;
 mod shared;
 mod stage;
+mod target;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -64,13 +65,15 @@ mod _native {
     #[pymodule_export]
     use super::operators::Operator;
     #[pymodule_export]
-    use super::pipeline::{Pipeline, describe_target};
+    use super::pipeline::Pipeline;
     #[pymodule_export]
     use super::residence::{Loan, Residence};
     #[pymodule_export]
     use super::shared::SharedBytes;
     #[pymodule_export]
     use super::stage::Stage;
+    #[pymodule_export]
+    use super::target::Target;
     #[pymodule_export]
     use super::{HalideError, command};
 

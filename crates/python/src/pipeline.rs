@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use manylane::pipeline::{self as ml, Argument, Input, Program, Syntax, Target};
+use manylane::pipeline::{self as ml, Argument, Input, Program, Syntax};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use smallvec::SmallVec;
@@ -135,13 +135,4 @@ impl Pipeline {
         let (artifact, target) = (artifact.parse().or_raise()?, target.parse().or_raise()?);
         py.detach(|| self.pipeline.compile_to(artifact, path, name, &target)).or_raise()
     }
-}
-
-/// The canonical name of a target, its features, and the bytes of its vectors. `None` is the host,
-/// as far as `MANYLANE_TARGET` allows.
-#[pyfunction]
-pub fn describe_target(name: Option<&str>) -> PyResult<(String, Vec<String>, u32)> {
-    let target = name.map_or_else(Target::from_environment, str::parse).or_raise()?;
-    let features = target.features.iter_names().map(|(name, _)| name.to_lowercase()).collect();
-    Ok((target.to_string(), features, target.vector_bytes()))
 }

@@ -163,3 +163,20 @@ def test_mistakes_are_raised_where_they_are_made():
             mistake()
     with pytest.raises(ValueError, match="no truth value"):
         bool(x > 0)
+
+
+def test_a_target_is_edited_by_its_parts():
+    feature = hl.TargetFeature
+    target = hl.Target(hl.TargetOS.Android, hl.TargetArch.X86, 64, [feature.AVX512_Skylake])
+    assert target == hl.Target("x86-64-android-avx512-no_asserts")
+    assert target.has_feature(feature.AVX2) and target.natural_vector_size(hl.Int(32)) == 16
+    assert str(target.without_feature(feature.AVX512_Skylake)) == "x86-64-android-sse41"
+    assert target.with_feature(feature.CUDA).has_gpu_feature() and not target.has_gpu_feature()
+    target.arch = hl.TargetArch.ARM
+    target.set_feature(feature.HVX)
+    assert str(target) == "arm-64-android-hvx"
+    target.arch = hl.TargetArch.Hexagon
+    target.os = hl.TargetOS.QuRT
+    assert (str(target), target.bits) == ("hexagon-32-qurt", 32)
+    with pytest.raises(hl.HalideError, match="supported with 32 bits"):
+        target.bits = 64

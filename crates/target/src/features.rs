@@ -57,7 +57,7 @@ impl Features {
     }
 
     /// The features that some other one of these needs.
-    pub(crate) fn implied(self) -> Features {
+    pub fn implied(self) -> Features {
         Features::IMPLICATIONS.iter().fold(Features::empty(), |implied, &(feature, needed)| {
             if (self | implied).contains(feature) { implied | needed } else { implied }
         })

@@ -25,6 +25,17 @@ const ALIASES: [(&str, Features); 6] = [
     ("hvx_128", Features::HVX),
 ];
 
+/// Halide's features that turn off what costs nothing here, or what does not exist.
+const WITHOUT_EFFECT: [&str; 4] = ["jit", "no_asserts", "no_bounds_query", "no_runtime"];
+
+impl Features {
+    /// The feature that a word of a target string names.
+    pub fn named(word: &str) -> Option<Features> {
+        let alias = ALIASES.iter().find(|(alias, _)| *alias == word).map(|&(_, feature)| feature);
+        alias.or_else(|| Features::from_name(&word.to_uppercase()))
+    }
+}
+
 impl Arch {
     /// The systems that run this instruction set, the default first.
     fn systems(self) -> &'static [Os] {
@@ -103,7 +114,7 @@ impl Target {
     }
 
     fn parse(text: &str) -> Result<Target, String> {
-        let mut words = text.split('-').peekable();
+        let mut words = text.split('-').filter(|word| !WITHOUT_EFFECT.contains(word)).peekable();
         let mut target = match words.next().unwrap_or_default() {
             "host" => Target::host(),
             word => {
@@ -131,9 +142,7 @@ impl Target {
     /// Adds the feature or model that `word` names.
     fn add(&mut self, word: &str) -> Result<(), String> {
         let (features, models) = (self.arch.features(), self.arch.models());
-        let alias = ALIASES.iter().find(|(alias, _)| *alias == word).map(|&(_, feature)| feature);
-        let feature = alias.or_else(|| Features::from_name(&word.to_uppercase()));
-        if let Some(feature) = feature.filter(|&feature| features.contains(feature)) {
+        if let Some(feature) = Features::named(word).filter(|&feature| features.contains(feature)) {
             self.features |= feature;
         } else if let Some(model) =
             word.strip_prefix(self.model_prefix()).filter(|model| models.contains(model))
@@ -179,6 +188,7 @@ mod tests {
             ("arm-64-android-hvx", "arm-64-android-hvx"),
             ("hexagon-32-qurt-hvx-hvx_v65", "hexagon-32-qurt-hvx_v65"),
             ("nvptx-sm_90", "nvptx-64-cuda-sm_90"),
+            ("arm-64-linux-no_asserts-hvx-jit", "arm-64-linux-hvx"),
             ("spirv", "spirv-64-opencl"),
         ] {
             let target: Target = text.parse().unwrap();

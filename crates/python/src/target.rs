@@ -1,0 +1,77 @@
+//! The parts of a target, so that Python need not know how its string is spelled.
+
+use manylane_target::{self as ml, Arch, Features};
+use pyo3::prelude::*;
+
+use crate::OrRaise;
+
+#[pyclass(frozen)]
+pub struct Target(ml::Target);
+
+/// The parser is what knows which combinations exist.
+fn parsed(text: impl ToString) -> PyResult<Target> {
+    text.to_string().parse().map(Target).or_raise()
+}
+
+#[pymethods]
+impl Target {
+    /// `None` is the host, as far as `MANYLANE_TARGET` allows.
+    #[new]
+    fn new(name: Option<&str>) -> PyResult<Target> {
+        name.map_or_else(|| ml::Target::from_environment().map(Target).or_raise(), parsed)
+    }
+
+    #[staticmethod]
+    fn of(arch: &str, bits: u32, os: &str) -> PyResult<Target> {
+        parsed(format!("{arch}-{bits}-{os}"))
+    }
+
+    fn __str__(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn arch(&self) -> String {
+        self.0.arch.to_string()
+    }
+
+    fn bits(&self) -> u32 {
+        self.0.address_bits()
+    }
+
+    fn os(&self) -> String {
+        self.0.os.to_string()
+    }
+
+    fn vector_bytes(&self) -> u32 {
+        self.0.vector_bytes()
+    }
+
+    fn has(&self, feature: &str) -> bool {
+        Features::named(feature).is_some_and(|feature| self.0.has(feature))
+    }
+
+    /// Features belong to an architecture, so they go when it changes. So does a system that the
+    /// DSP and the hosts do not share.
+    fn with_arch(&self, name: &str) -> PyResult<Target> {
+        let plain = parsed(name)?;
+        match [self.0.arch, plain.0.arch] {
+            [old, new] if old == new => Ok(Target(self.0.clone())),
+            [Arch::Hexagon, _] | [_, Arch::Hexagon] => Ok(plain),
+            _ => plain.with_os(&self.os()),
+        }
+    }
+
+    fn with_os(&self, name: &str) -> PyResult<Target> {
+        parsed(ml::Target { os: name.parse().or_raise()?, ..self.0.clone() })
+    }
+
+    /// A feature that another implies stays for as long as that does.
+    fn with_feature(&self, name: &str, is_on: bool) -> PyResult<Target> {
+        if is_on {
+            return parsed(format!("{}-{name}", self.0));
+        }
+        let spelled = self.0.features - self.0.features.implied();
+        let features = spelled - Features::named(name).unwrap_or(Features::empty());
+        parsed(ml::Target { features, ..self.0.clone() })
+    }
+}

@@ -88,7 +88,8 @@ impl Pipeline {
         name: &str,
         target: &Target,
     ) -> Result<()> {
-        let (path, bytes) = (path.as_ref(), self.artifact(artifact, name, target)?);
+        let path = path.as_ref();
+        let bytes = self.artifact(artifact, name, target)?;
         let is_code = matches!(artifact, Artifact::Object | Artifact::StaticLibrary);
         if is_code && target.arch != Arch::Hexagon && self.program.has_hexagon_stages() {
             self.compile_to(

@@ -26,7 +26,8 @@ const FETCHED: &str = "the buffer's contents could not be fetched from the GPU";
 /// Dimensions that start at 0 and leave no gaps.
 pub(crate) fn dense(extents: &[usize]) -> Result<(Vec<Dim>, usize)> {
     let too_large = || Error::new(format!("a buffer of {extents:?} elements is too large"));
-    let (mut dims, mut count) = (Vec::new(), 1i32);
+    let mut dims = Vec::new();
+    let mut count = 1i32;
     for &extent in extents {
         let extent = extent.try_into().map_err(|_| too_large())?;
         dims.push(Dim { min: 0, extent, stride: count });
@@ -62,7 +63,8 @@ impl<T: Element> Buffer<T> {
 
     /// A buffer with `element(coordinates)` at each point.
     pub fn from_fn(extents: &[usize], mut element: impl FnMut(&[i32]) -> T) -> Result<Buffer<T>> {
-        let ((dims, count), mut site) = (dense(extents)?, vec![0; extents.len()]);
+        let (dims, count) = dense(extents)?;
+        let mut site = vec![0; extents.len()];
         let at = |index: usize| {
             site.iter_mut()
                 .zip(&dims)
@@ -108,7 +110,8 @@ impl<T: Element> Buffer<T> {
     }
 
     fn view_as(&self, writable: bool) -> View<'_> {
-        let (start, length) = (self.elements.as_ptr(), self.elements.len());
+        let start = self.elements.as_ptr();
+        let length = self.elements.len();
         let view = View::within(start, length, &self.dims, writable).expect("it has its elements");
         View { residence: Some(&self.residence), ..view }
     }
@@ -160,7 +163,8 @@ impl<T: Element + PartialEq> PartialEq for Buffer<T> {
 
 impl<T: Element + fmt::Debug> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (dims, elements) = (&self.dims, &self.as_slice());
+        let dims = &self.dims;
+        let elements = &self.as_slice();
         f.debug_struct("Buffer").field("dims", dims).field("elements", elements).finish()
     }
 }
@@ -317,7 +321,8 @@ impl<'a> View<'a> {
 
     /// Whether two views that are not empty are known to share an element. Interleaved ones do not.
     pub(super) fn surely_overlaps(&self, other: &View) -> bool {
-        let (ours, theirs) = (self.addresses(), other.addresses());
+        let ours = self.addresses();
+        let theirs = other.addresses();
         let room = ours.end.max(theirs.end) - ours.start.min(theirs.start);
         self.origin == other.origin || self.size_in_bytes() + other.size_in_bytes() > room
     }
@@ -345,7 +350,8 @@ impl<'a> View<'a> {
     pub fn recast(self, ty: Type, dims: &[Dim]) -> Result<View<'a>> {
         // SAFETY: nothing sees the view unless it proves to lie within this one.
         let view = unsafe { View::from_raw(ty, self.origin, dims, self.writable) }?;
-        let (old, new) = (self.addresses(), view.addresses());
+        let old = self.addresses();
+        let new = view.addresses();
         ensure!(
             new.is_empty() || old.start <= new.start && new.end <= old.end,
             "a view cannot grow"

@@ -113,7 +113,8 @@ unsafe extern "C" fn parallel_for(
     closure: *mut u8,
     count: i32,
 ) -> i32 {
-    let (closure, failure) = (AtomicPtr::new(closure), AtomicI32::new(0));
+    let closure = AtomicPtr::new(closure);
+    let failure = AtomicI32::new(0);
     cpu::parallel_for(count.max(0) as usize, &|index| {
         // SAFETY: the caller vouches for the task.
         let status = unsafe { task(closure.load(Ordering::Relaxed), index as i32) };

@@ -18,7 +18,8 @@ impl Rows {
 
     /// The samples as `ty`, reflected about the edges.
     fn padded(&self, ty: Type) -> Result<Func> {
-        let ([x, y], channels) = (coordinates(), self.channels);
+        let [x, y] = coordinates();
+        let channels = self.channels;
         let length = &self.width * channels;
         let mirrored = |at: Expr, extent: &Expr| {
             let phase = at % (2 * extent - 2);
@@ -46,7 +47,10 @@ fn window(
     let [x, y] = coordinates();
     let at = |func: &Func, steps: i32| func.at((x + steps * dx, y + steps * dy));
     // `run` combines `length` values, and the window is cut into such runs by its binary digits.
-    let (mut run, mut length, mut start, mut parts) = (source, 1, -radius, Vec::new());
+    let mut run = source;
+    let mut length = 1;
+    let mut start = -radius;
+    let mut parts = Vec::new();
     let mut left = 2 * radius + 1;
     while left > SHORT_WINDOW {
         if left % 2 == 1 {
@@ -70,7 +74,9 @@ pub fn extreme(rows: &Rows, radius: i32, pick: fn(Expr, Expr) -> Expr) -> Result
 }
 
 pub fn box_blur(rows: &Rows, radius: i32) -> Result<Func> {
-    let ([x, y], ty, area) = (coordinates(), rows.ty(), (2 * radius + 1).pow(2));
+    let [x, y] = coordinates();
+    let ty = rows.ty();
+    let area = (2 * radius + 1).pow(2);
     let (wide, half) = match ty {
         Type::F32 => (ty, 0),
         Type::U8 if area < 256 => (Type::U16, area / 2),
@@ -97,7 +103,9 @@ fn gaussian_weights(radius: i32, sigma: f32) -> Vec<f64> {
 
 /// Whole weights that add up to `total`, each rounded with the error of those further out.
 fn quantized(weights: &[f64], total: i32) -> Vec<i32> {
-    let (mut exact, mut given, mut whole) = (0.0, 0, vec![0; weights.len()]);
+    let mut exact = 0.0;
+    let mut given = 0;
+    let mut whole = vec![0; weights.len()];
     for at in (1..weights.len()).rev() {
         exact += weights[at] * f64::from(total);
         whole[at] = exact.round() as i32 - given;
@@ -108,7 +116,9 @@ fn quantized(weights: &[f64], total: i32) -> Vec<i32> {
 }
 
 pub fn gaussian_blur(rows: &Rows, radius: i32, sigma: f32) -> Result<Func> {
-    let ([x, y], ty, weights) = (coordinates(), rows.ty(), gaussian_weights(radius, sigma));
+    let [x, y] = coordinates();
+    let ty = rows.ty();
+    let weights = gaussian_weights(radius, sigma);
     let weighted = |at: &dyn Fn(i32) -> Expr, weights: Vec<Expr>| -> Expr {
         weights
             .into_iter()
@@ -145,7 +155,9 @@ pub fn gaussian_blur(rows: &Rows, radius: i32, sigma: f32) -> Result<Func> {
 }
 
 pub fn sobel(rows: &Rows) -> Result<Func> {
-    let ([x, y], ty, step) = (coordinates(), rows.ty(), rows.channels);
+    let [x, y] = coordinates();
+    let ty = rows.ty();
+    let step = rows.channels;
     let wide = match ty {
         Type::U8 => Type::I16,
         Type::U16 => Type::I32,

@@ -29,13 +29,12 @@ pub fn bilinear(
     how: Resizing,
     lanes: Option<i32>,
 ) -> Result<Func> {
-    let ([c, x, y, row], ty) = (vars(["c", "x", "y", "row"]), input.ty());
+    let [c, x, y, row] = vars(["c", "x", "y", "row"]);
+    let ty = input.ty();
     let blend = |at: &dyn Fn(Expr) -> Expr, axis: usize| {
         let (first, weight) = neighbours([x, y][axis], &steps[axis], input.extent(axis + 1));
-        let (a, b) = (
-            cast::<f32>(at(first.clone())),
-            cast::<f32>(at(first + i32::from(how.has_pairs[axis]))),
-        );
+        let a = cast::<f32>(at(first.clone()));
+        let b = cast::<f32>(at(first + i32::from(how.has_pairs[axis])));
         (b - &a) * weight + a
     };
     let across = Func::define("across", (c, x, y), blend(&|x| input.at((c, x, y)), 0))?;

@@ -13,7 +13,8 @@ use object::{Endianness, SymbolIndex};
 pub fn weaken_python_symbols(library: &Path) -> Result<(), Box<dyn Error>> {
     let mut bytes = std::fs::read(library)?;
     let file = ElfFile64::<Endianness>::parse(&bytes[..])?;
-    let (endian, symbols) = (file.endian(), file.elf_dynamic_symbol_table());
+    let endian = file.endian();
+    let symbols = file.elf_dynamic_symbol_table();
     let table = file.elf_section_table().iter().find(|it| it.sh_type(endian) == SHT_DYNSYM);
     let start = table.ok_or("it has no dynamic symbols")?.sh_offset(endian) as usize;
     let mut changes = Vec::new();

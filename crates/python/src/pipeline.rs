@@ -67,7 +67,8 @@ impl Pipeline {
 
     #[pyo3(signature = (*positional, **named))]
     fn __call__(&self, positional: &Bound<PyTuple>, named: Option<&Bound<PyDict>>) -> PyResult<()> {
-        let (py, wanted) = (positional.py(), || self.pipeline.parameters());
+        let py = positional.py();
+        let wanted = || self.pipeline.parameters();
         let count = positional.len() + named.map_or(0, |named| named.len());
         let mismatch = |cause: String| {
             let names: Vec<&str> = wanted().map(|it| &it.name[..]).collect();
@@ -132,7 +133,8 @@ impl Pipeline {
         name: &str,
         target: &str,
     ) -> PyResult<()> {
-        let (artifact, target) = (artifact.parse().or_raise()?, target.parse().or_raise()?);
+        let artifact = artifact.parse().or_raise()?;
+        let target = target.parse().or_raise()?;
         py.detach(|| self.pipeline.compile_to(artifact, path, name, &target)).or_raise()
     }
 }

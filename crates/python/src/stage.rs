@@ -25,7 +25,8 @@ impl Stage {
 #[pymethods]
 impl Stage {
     fn split(&self, vars: [Var; 3], factor: Expr, tail: &str) -> PyResult<()> {
-        let ([old, outer, inner], tail) = (vars.map(|var| var.0), tail.parse().or_raise()?);
+        let [old, outer, inner] = vars.map(|var| var.0);
+        let tail = tail.parse().or_raise()?;
         self.direct(Directive::Split { old, outer, inner, factor: factor.0, tail })
     }
 

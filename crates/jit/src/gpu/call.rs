@@ -16,8 +16,14 @@ pub struct Loaded {
     device: Accelerator,
     kernels: Kernels,
     built: Vec<Handle>,
-    /// The device memory of the last call, by size. It is only ever tried, for the sake of `fork`.
-    spare: Mutex<Vec<(usize, Handle)>>,
+    /// The device memory of the last call. It is only ever tried, for the sake of `fork`.
+    spare: Mutex<Vec<Allocation>>,
+}
+
+/// Device memory that no buffer is using.
+struct Allocation {
+    bytes: usize,
+    memory: Handle,
 }
 
 /// Who keeps a buffer's mirror.
@@ -42,8 +48,8 @@ struct Call<'a> {
     /// By number.
     buffers: Vec<Option<Attached>>,
     /// Device memory that the last call left, and that this one has finished with.
-    spare: Vec<(usize, Handle)>,
-    used: Vec<(usize, Handle)>,
+    spare: Vec<Allocation>,
+    used: Vec<Allocation>,
     error: Option<Error>,
 }
 
@@ -54,7 +60,7 @@ thread_local! {
 
 impl Loaded {
     pub fn new(device: &Accelerator, kernels: Kernels) -> Result<Loaded> {
-        let built = device.driver.build(&kernels)?;
+        let built = device.queue.build(&kernels)?;
         Ok(Loaded { device: device.clone(), kernels, built, spare: Mutex::default() })
     }
 
@@ -162,7 +168,7 @@ impl Call<'_> {
     }
 
     /// A buffer's mirror, which is about to be used, and the device memory that it may take.
-    fn mirror(&mut self, number: usize) -> (&mut Mirror, [&mut Vec<(usize, Handle)>; 2]) {
+    fn mirror(&mut self, number: usize) -> (&mut Mirror, [&mut Vec<Allocation>; 2]) {
         let attached = self.buffers[number].as_mut().expect("it is attached while it is used");
         let mirror = match &mut attached.keeper {
             Keeper::Call(mirror) => mirror,
@@ -182,7 +188,9 @@ impl Call<'_> {
     fn release(&mut self, number: usize) {
         if let Some(Attached { keeper: Keeper::Call(mut mirror), .. }) = self.buffers[number].take()
         {
-            self.used.extend(mirror.copy.take().map(|(_, copy)| (mirror.bytes().max(1), copy)));
+            let bytes = mirror.bytes().max(1);
+            self.used
+                .extend(mirror.copy.take().map(|copy| Allocation { bytes, memory: copy.memory }));
         }
     }
 
@@ -190,8 +198,8 @@ impl Call<'_> {
         let device = &self.loaded.device;
         let (mirror, pools) = self.mirror(number);
         let allocate = |bytes| {
-            let take = |pool: &mut Vec<(usize, Handle)>| {
-                Some(pool.swap_remove(pool.iter().position(|it| it.0 == bytes)?).1)
+            let take = |pool: &mut Vec<Allocation>| {
+                Some(pool.swap_remove(pool.iter().position(|it| it.bytes == bytes)?).memory)
             };
             pools.into_iter().find_map(take).map_or_else(|| device.allocate(bytes), Ok)
         };
@@ -199,29 +207,32 @@ impl Call<'_> {
     }
 
     fn launch(&mut self, number: usize, words: &[u64]) -> Result<()> {
-        let (loaded, (groups, scalars)) = (self.loaded, words.split_at(3));
+        let loaded = self.loaded;
+        let (groups, scalars) = words.split_at(3);
         let kernel = &loaded.kernels.kernels[number];
         if groups.iter().any(|&count| count as i32 <= 0) {
             return Ok(());
         }
-        for &(number, is_written) in &kernel.buffers {
-            if is_written {
+        for used in &kernel.buffers {
+            let number = used.number;
+            if used.is_written {
                 self.dispose(number);
             }
             self.upload(number)?;
-            if is_written {
+            if used.is_written {
                 self.mirror(number).0.newer = Newer::Device;
             }
         }
-        let buffers = kernel.buffers.iter().map(|&(number, _)| {
+        let buffers = kernel.buffers.iter().map(|used| {
+            let number = used.number;
             let attached = self.buffers[number].as_ref().expect("it was uploaded");
             let mirror = match &attached.keeper {
                 Keeper::Call(mirror) => mirror,
                 Keeper::Residence(at) => &self.residences[*at].1.mirror,
             };
-            let (_, copy) = mirror.copy.as_ref().expect("it was uploaded");
-            let size = loaded.kernels.buffers[number].ty.bytes() as usize;
-            KernelArgument::Buffer(copy, attached.origin, size)
+            let copy = mirror.copy.as_ref().expect("it was uploaded");
+            let element_bytes = loaded.kernels.buffers[number].ty.bytes() as usize;
+            KernelArgument::Buffer { memory: &copy.memory, origin: attached.origin, element_bytes }
         });
         let scalars = scalars.iter().zip(&kernel.scalars).map(|(word, ty)| {
             KernelArgument::Bytes(&bytemuck::bytes_of(word)[..ty.bytes() as usize])
@@ -229,7 +240,7 @@ impl Call<'_> {
         let arguments: SmallVec<[_; 16]> = buffers.chain(scalars).collect();
         let local = kernel.group_size.map(|size| size as usize);
         let global = [0, 1, 2].map(|at| groups[at] as usize * local[at]);
-        loaded.device.driver.launch(&loaded.built[number], &arguments, global, local)
+        loaded.device.queue.launch(&loaded.built[number], &arguments, global, local)
     }
 
     fn serve(&mut self, request: Request, number: usize, words: &[u64]) -> Result<()> {
@@ -237,7 +248,8 @@ impl Call<'_> {
             Request::Launch => self.launch(number, words)?,
             Request::Attach => {
                 let size = self.loaded.kernels.buffers[number].ty.bytes() as usize;
-                let (bytes, start) = (words[0] as usize * size, words[1] as usize);
+                let bytes = words[0] as usize * size;
+                let start = words[1] as usize;
                 // SAFETY: the code has allocated this storage, and releases it before freeing it.
                 let mirror = unsafe { Mirror::dense(start, bytes, Newer::Neither) };
                 self.buffers[number] =

@@ -10,8 +10,8 @@ use manylane_runtime::Device;
 use manylane_runtime::device::DeviceKind;
 use smallvec::SmallVec;
 
-use super::mirror::{Mirror, Newer, Tenure};
-use super::{Accelerator, Handle, Residence};
+use super::mirror::{DeviceCopy, Mirror, Newer, Tenure};
+use super::{Accelerator, Residence};
 use crate::buffer::dense;
 use crate::{Memory, View, described};
 
@@ -50,7 +50,8 @@ impl DeviceArray {
         let length = buffer.len();
         ensure!(count <= length, "{extents:?} makes {count} elements, but the buffer has {length}");
         let bytes = count * size_of::<T>();
-        let copy = (Accelerator::from(buffer.context()), Box::new(buffer.raw().clone()) as Handle);
+        let copy =
+            DeviceCopy { device: buffer.context().into(), memory: Box::new(buffer.raw().clone()) };
         if !buffer.context().device().uses_host_memory() {
             return Ok(DeviceArray::shadowing(Some(copy), T::TYPE, &dims, 0..bytes, 0));
         }
@@ -71,7 +72,7 @@ impl DeviceArray {
 
     /// Over device memory that spans `addresses`, among which `origin` is that of the first element.
     fn shadowing(
-        copy: Option<(Accelerator, Handle)>,
+        copy: Option<DeviceCopy>,
         ty: Type,
         dims: &[Dim],
         addresses: Range<usize>,
@@ -115,13 +116,13 @@ impl DeviceArray {
 ///
 /// # Safety
 /// As for [`manylane_runtime::Buffer::adopt`].
-unsafe fn adopt(addresses: &Range<usize>) -> Result<(Accelerator, Handle)> {
+unsafe fn adopt(addresses: &Range<usize>) -> Result<DeviceCopy> {
     let mut refusals = Vec::new();
     for device in Device::of_kind(DeviceKind::Gpu) {
         let device = Accelerator::own(device)?;
         // SAFETY: the caller's promise.
-        match unsafe { device.driver.adopt(addresses.start as u64, addresses.len()) } {
-            Ok(copy) => return Ok((device, copy)),
+        match unsafe { device.queue.adopt(addresses.start as u64, addresses.len()) } {
+            Ok(memory) => return Ok(DeviceCopy { device, memory }),
             Err(refusal) => refusals.push(refusal.to_string()),
         }
     }
@@ -147,7 +148,8 @@ impl CudaArray {
 
     /// Whether the spans of the two meet. A call cannot tell that from their views.
     pub fn overlaps(&self, other: &CudaArray) -> bool {
-        let (ours, theirs) = (&self.addresses, &other.addresses);
+        let ours = &self.addresses;
+        let theirs = &other.addresses;
         ours.start.max(theirs.start) < ours.end.min(theirs.end)
     }
 

@@ -16,7 +16,7 @@ use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, ClMem};
 use opencl3::program::Program;
 use opencl3::types::CL_BLOCKING;
 
-use super::{Driver, Handle, KernelArgument};
+use super::{DeviceQueue, Handle, KernelArgument};
 
 /// A kernel's own limit may be below the device's, but hardly below this.
 const SAFE_GROUP_SIZE: usize = 256;
@@ -34,8 +34,8 @@ fn failed(error: impl Into<ClError>) -> Error {
 
 /// The first GPU, or else the first device, of those whose name or platform's name holds
 /// `MANYLANE_OPENCL_DEVICE`. It stays open.
-pub(super) fn open() -> Result<Arc<dyn Driver>> {
-    static OPENED: OnceLock<Result<Arc<dyn Driver>>> = OnceLock::new();
+pub(super) fn open() -> Result<Arc<dyn DeviceQueue>> {
+    static OPENED: OnceLock<Result<Arc<dyn DeviceQueue>>> = OnceLock::new();
     OPENED.get_or_init(|| Ok(Arc::new(Installed::open(choose()?).map_err(failed)?))).clone()
 }
 
@@ -69,8 +69,8 @@ fn choose() -> Result<Device> {
 
 impl Installed {
     fn open(device: Device) -> Result<Installed, ClError> {
-        let (context, tuning) =
-            (Context::from_device(&device)?, GpuModel::identify(&device.name()?).tuning());
+        let context = Context::from_device(&device)?;
+        let tuning = GpuModel::identify(&device.name()?).tuning();
         let max_group_size = device.max_work_group_size()?.min(SAFE_GROUP_SIZE) as u32;
         let is_exact = device.single_fp_config()? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
         Ok(Installed {
@@ -95,10 +95,10 @@ struct Memory(Buffer<u8>);
 unsafe impl Sync for Memory {}
 
 fn memory(handle: &Handle) -> opencl3::types::cl_mem {
-    handle.downcast_ref::<Memory>().expect("this driver made it").0.get()
+    handle.downcast_ref::<Memory>().expect("this queue made it").0.get()
 }
 
-impl Driver for Installed {
+impl DeviceQueue for Installed {
     fn describe(&self) -> Gpu {
         self.gpu
     }
@@ -149,7 +149,7 @@ impl Driver for Installed {
         global: [usize; 3],
         local: [usize; 3],
     ) -> Result<()> {
-        let kernel: &Mutex<Kernel> = kernel.downcast_ref().expect("this driver made it");
+        let kernel: &Mutex<Kernel> = kernel.downcast_ref().expect("this queue made it");
         let kernel = kernel.lock().unwrap_or_else(PoisonError::into_inner);
         let mut positions = 0..;
         let mut set = |bytes: &[u8]| {
@@ -160,14 +160,15 @@ impl Driver for Installed {
         };
         for argument in arguments {
             match *argument {
-                KernelArgument::Buffer(handle, origin, _) => {
+                KernelArgument::Buffer { memory: handle, origin, .. } => {
                     set(&memory(handle).expose_provenance().to_ne_bytes())?;
                     set(&origin.to_ne_bytes())?;
                 }
                 KernelArgument::Bytes(bytes) => set(bytes)?,
             }
         }
-        let (global, local) = (global.as_ptr(), local.as_ptr());
+        let global = global.as_ptr();
+        let local = local.as_ptr();
         // SAFETY: both sizes have three dimensions, and bounds inference keeps the kernel within
         // its buffers.
         unsafe { self.queue.enqueue_nd_range_kernel(kernel.get(), 3, null(), global, local, &[]) }

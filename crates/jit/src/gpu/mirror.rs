@@ -30,13 +30,18 @@ pub enum Tenure {
     InPlace,
 }
 
+pub struct DeviceCopy {
+    pub device: Accelerator,
+    pub memory: Handle,
+}
+
 pub struct Mirror {
     /// The address of the lowest byte on the host.
     start: usize,
     bytes: usize,
     /// Present if there are gaps between the elements, which are not ours to write.
     sparse: Option<Box<Sparse>>,
-    pub copy: Option<(Accelerator, Handle)>,
+    pub copy: Option<DeviceCopy>,
     pub newer: Newer,
     pub tenure: Tenure,
 }
@@ -77,7 +82,8 @@ impl Mirror {
     /// How many of its own elements a view's origin lies from the start, if kernels can reach all
     /// of it from there with an `int`.
     pub fn origin_of(&self, view: &View) -> Option<i32> {
-        let (addresses, size) = (view.addresses(), view.ty().bytes() as usize);
+        let addresses = view.addresses();
+        let size = view.ty().bytes() as usize;
         let is_within = self.start <= addresses.start && addresses.end <= self.start + self.bytes;
         let lead = view.origin().addr().checked_sub(self.start)?;
         (is_within && lead.is_multiple_of(size)).then(|| (lead / size).try_into().ok())?
@@ -97,15 +103,16 @@ impl Mirror {
         device: &Accelerator,
         allocate: impl FnOnce(usize) -> Result<Handle>,
     ) -> Result<()> {
-        if self.copy.as_ref().is_some_and(|(holder, _)| holder != device) {
+        if self.copy.as_ref().is_some_and(|copy| copy.device != *device) {
             self.evict()?;
         }
-        let (_, copy) = match &mut self.copy {
+        let copy = match &mut self.copy {
             Some(copy) => copy,
             vacant => {
                 // Should there be no room, the host's memory is all that there is.
                 let newer = std::mem::replace(&mut self.newer, Newer::Host);
-                let copy = vacant.insert((device.clone(), allocate(self.bytes.max(1))?));
+                let memory = allocate(self.bytes.max(1))?;
+                let copy = vacant.insert(DeviceCopy { device: device.clone(), memory });
                 self.newer = newer;
                 copy
             }
@@ -115,7 +122,7 @@ impl Mirror {
                 let start = std::ptr::with_exposed_provenance(self.start);
                 // SAFETY: the whole range is readable, gaps too.
                 let bytes = unsafe { std::slice::from_raw_parts(start, self.bytes) };
-                device.driver.write(copy, bytes)?;
+                device.queue.write(&copy.memory, bytes)?;
             }
             self.newer = Newer::Neither;
         }
@@ -124,13 +131,15 @@ impl Mirror {
 
     /// Makes the host's memory current.
     pub fn download(&mut self) -> Result<()> {
-        let (Some((device, copy)), Newer::Device) = (&self.copy, self.newer) else { return Ok(()) };
+        let (Some(DeviceCopy { device, memory }), Newer::Device) = (&self.copy, self.newer) else {
+            return Ok(());
+        };
         let start: *mut u8 = std::ptr::with_exposed_provenance_mut(self.start);
         if self.tenure == Tenure::InPlace || self.bytes == 0 {
-            device.driver.finish()?;
+            device.queue.finish()?;
         } else if let Some(sparse) = &self.sparse {
             let mut bytes = vec![0; self.bytes];
-            device.driver.read(copy, &mut bytes)?;
+            device.queue.read(memory, &mut bytes)?;
             // SAFETY: a kernel has written to this memory's copy, so its elements are writable.
             unsafe {
                 let from = bytes.as_ptr().add(sparse.lead);
@@ -139,7 +148,7 @@ impl Mirror {
         } else {
             // SAFETY: as above, and there are no gaps.
             let bytes = unsafe { std::slice::from_raw_parts_mut(start, self.bytes) };
-            device.driver.read(copy, bytes)?;
+            device.queue.read(memory, bytes)?;
         }
         self.newer = Newer::Neither;
         Ok(())

@@ -21,12 +21,16 @@ pub use self::foreign::{CudaArray, DeviceArray};
 pub use self::residence::{Loan, Residence};
 use manylane_api::{Context, Device};
 
-/// A buffer or a kernel of one [`Driver`].
+/// A buffer or a kernel of one [`DeviceQueue`].
 type Handle = Box<dyn Any + Send + Sync>;
 
 enum KernelArgument<'a> {
-    /// With the position and the size of the element that offsets count from.
-    Buffer(&'a Handle, i32, usize),
+    /// `origin` is the position of the element that offsets count from.
+    Buffer {
+        memory: &'a Handle,
+        origin: i32,
+        element_bytes: usize,
+    },
     Bytes(&'a [u8]),
 }
 
@@ -34,7 +38,7 @@ enum KernelArgument<'a> {
 /// may be dropped while a launch uses it.
 ///
 /// This lies above the runtime's whole queue, so that another maker's driver can take its place.
-trait Driver: Send + Sync {
+trait DeviceQueue: Send + Sync {
     /// That of one of Manylane's own devices.
     fn context(&self) -> Option<&Context> {
         None
@@ -65,13 +69,13 @@ trait Driver: Send + Sync {
 /// and so see one another's results there.
 #[derive(Clone)]
 pub struct Accelerator {
-    driver: Arc<dyn Driver>,
+    queue: Arc<dyn DeviceQueue>,
     gpu: Gpu,
 }
 
 impl Accelerator {
-    fn new(driver: Arc<dyn Driver>) -> Accelerator {
-        Accelerator { gpu: driver.describe(), driver }
+    fn new(queue: Arc<dyn DeviceQueue>) -> Accelerator {
+        Accelerator { gpu: queue.describe(), queue }
     }
 
     fn cuda() -> Result<Accelerator> {
@@ -88,11 +92,11 @@ impl Accelerator {
         static AHEAD: AtomicUsize = AtomicUsize::new(0);
         if AHEAD.fetch_add(bytes, Ordering::Relaxed) >= MAX_AHEAD {
             AHEAD.store(bytes, Ordering::Relaxed);
-            self.driver.finish()?;
+            self.queue.finish()?;
         }
-        self.driver
+        self.queue
             .allocate(bytes)
-            .or_else(|_| self.driver.finish().and_then(|()| self.driver.allocate(bytes)))
+            .or_else(|_| self.queue.finish().and_then(|()| self.queue.allocate(bytes)))
     }
 
     /// The one that a target with `cuda` or `opencl` asks for. `MANYLANE_GPU_MODEL` names a model to
@@ -127,7 +131,7 @@ impl Accelerator {
     /// On one of Manylane's own devices, the context whose queue runs the stages. Kernels can share
     /// its buffers with them, through a [`DeviceArray`].
     pub fn context(&self) -> Option<&Context> {
-        self.driver.context()
+        self.queue.context()
     }
 
     /// The same device, with automatic schedules and vectors of another shape.
@@ -152,7 +156,7 @@ impl PartialEq for Accelerator {
     fn eq(&self, other: &Accelerator) -> bool {
         match self.context().zip(other.context()) {
             Some((ours, theirs)) => ours.queue().context() == theirs.queue().context(),
-            None => Arc::ptr_eq(&self.driver, &other.driver),
+            None => Arc::ptr_eq(&self.queue, &other.queue),
         }
     }
 }

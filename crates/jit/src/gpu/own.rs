@@ -6,13 +6,13 @@ use manylane_pipeline::{Gpu, Kernels, Result};
 use manylane_runtime::{self as runtime, Arg, Kernel, NdRange, Program, Region};
 use manylane_target::GpuModel;
 
-use super::{Driver, Handle, KernelArgument};
+use super::{DeviceQueue, Handle, KernelArgument};
 use crate::{compiling, described};
 use manylane_api::{Context, Device};
 
 pub(super) struct Own(pub Context);
 
-pub(super) fn open(device: &Device) -> Result<Arc<dyn Driver>> {
+pub(super) fn open(device: &Device) -> Result<Arc<dyn DeviceQueue>> {
     static OPENED: Mutex<Vec<Arc<Own>>> = Mutex::new(Vec::new());
     let mut opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(own) = opened.iter().find(|own| own.0.device() == device) {
@@ -24,14 +24,14 @@ pub(super) fn open(device: &Device) -> Result<Arc<dyn Driver>> {
 }
 
 fn buffer(handle: &Handle) -> &runtime::Buffer {
-    handle.downcast_ref().expect("this driver made it")
+    handle.downcast_ref().expect("this queue made it")
 }
 
 fn first_bytes(handle: &Handle, count: usize) -> Result<Region> {
     Region::new(buffer(handle), 0, count).map_err(described)
 }
 
-impl Driver for Own {
+impl DeviceQueue for Own {
     fn context(&self) -> Option<&Context> {
         Some(&self.0)
     }
@@ -82,10 +82,10 @@ impl Driver for Own {
         global: [usize; 3],
         local: [usize; 3],
     ) -> Result<()> {
-        let kernel: &Kernel = kernel.downcast_ref().expect("this driver made it");
+        let kernel: &Kernel = kernel.downcast_ref().expect("this queue made it");
         let argument = |argument: &KernelArgument| match *argument {
-            KernelArgument::Buffer(handle, origin, size) => {
-                Arg::Pointer(buffer(handle).clone(), origin as usize * size)
+            KernelArgument::Buffer { memory, origin, element_bytes } => {
+                Arg::Pointer(buffer(memory).clone(), origin as usize * element_bytes)
             }
             KernelArgument::Bytes(bytes) => Arg::Bytes(bytes.into()),
         };

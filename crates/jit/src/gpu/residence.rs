@@ -98,7 +98,7 @@ impl Residence {
     }
 
     fn holder(&self) -> Option<Accelerator> {
-        self.lock().mirror.copy.as_ref().map(|(device, _)| device.clone())
+        self.lock().mirror.copy.as_ref().map(|copy| copy.device.clone())
     }
 
     /// Whether the host may have contents that the device lacks.
@@ -161,7 +161,7 @@ impl Residence {
 
     /// Waits until the device has done all that it was given, and reports a launch that failed.
     pub fn device_sync(&self) -> Result<()> {
-        self.holder().map_or(Ok(()), |device| device.driver.finish())
+        self.holder().map_or(Ok(()), |device| device.queue.finish())
     }
 
     /// Fetches any results, and frees the device's copy.

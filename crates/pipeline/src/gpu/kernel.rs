@@ -15,7 +15,7 @@ use super::atomics::PrivatizedTable;
 use super::group::{DIMENSIONS, direct_nest, group_size, thread_nests};
 use super::operations::c_type;
 use super::values::Vectors;
-use super::{Construct, Gpu, Kernel, Kernels, Outline};
+use super::{BufferUse, Construct, Gpu, Kernel, Kernels, Outline, Subscript};
 use crate::lower::tree::{Buffer, Loop, Run, Stmt, outer_buffers, walk};
 use crate::term::{BufferId, Term, Terms};
 use crate::{Result, Type, bail, ensure};
@@ -148,7 +148,7 @@ impl KernelBuilder<'_> {
             group_size: self.group_size,
             buffers: used
                 .iter()
-                .map(|&(id, is_written)| (id.as_u32() as usize, is_written))
+                .map(|&(id, is_written)| BufferUse { number: id.as_u32() as usize, is_written })
                 .collect(),
             scalars,
             function: self.kernels.module.functions.push(self.function),
@@ -434,7 +434,7 @@ impl KernelBuilder<'_> {
         let wide = b.resize(index, size_type, true);
         let offset = b.binary_imm(BinaryOp::Mul, wide, size.into());
         let address = b.ptr_add(array, offset);
-        self.outline.addresses.insert(address, (array, index));
+        self.outline.addresses.insert(address, Subscript { array, index });
         address
     }
 }

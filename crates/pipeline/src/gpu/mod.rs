@@ -109,11 +109,17 @@ pub struct KernelBuffer {
 pub struct Kernel {
     pub name: String,
     pub group_size: [u32; 3],
-    /// The number of each buffer, and whether it is written.
-    pub buffers: Vec<(usize, bool)>,
+    pub buffers: Vec<BufferUse>,
     pub scalars: Vec<Type>,
     function: FuncId,
     outline: Outline,
+}
+
+/// A buffer that a kernel takes.
+#[derive(Clone, Copy, Debug)]
+pub struct BufferUse {
+    pub number: usize,
+    pub is_written: bool,
 }
 
 /// What a kernel's IR was built from and does not say, which OpenCL C needs.
@@ -123,8 +129,14 @@ struct Outline {
     constructs: FxHashMap<Block, Construct>,
     /// The type of each array's elements.
     elements: FxHashMap<Value, ir::Type>,
-    /// The array and the index of each address.
-    addresses: FxHashMap<Value, (Value, Value)>,
+    /// What each address is made of.
+    addresses: FxHashMap<Value, Subscript>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Subscript {
+    array: Value,
+    index: Value,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -34,7 +34,8 @@ fn visit(terms: &mut Terms, body: &mut [Stmt], around: &mut Vec<Loop>) {
     for stmt in body {
         match stmt {
             Stmt::For(own) => {
-                let (mut body, depth) = (std::mem::take(&mut own.body), around.len());
+                let mut body = std::mem::take(&mut own.body);
+                let depth = around.len();
                 around.extend(matches!(own.kind, Run::Blocks | Run::Threads).then(|| own.clone()));
                 if own.kind == Run::Threads && !super::contains(&body, Run::Threads) {
                     body = with_interior(terms, body, around);
@@ -54,7 +55,8 @@ fn visit(terms: &mut Terms, body: &mut [Stmt], around: &mut Vec<Loop>) {
 }
 
 fn with_interior(terms: &mut Terms, general: Vec<Stmt>, around: &[Loop]) -> Vec<Stmt> {
-    let (mut inside, mut tests) = (general.clone(), Vec::new());
+    let mut inside = general.clone();
+    let mut tests = Vec::new();
     for own in around.iter().rev() {
         let mut interior = Interior::of(own);
         inside = interior.body(terms, &inside);

@@ -9,7 +9,7 @@ use manylane_ir::{AtomicOp, Block, Function, Module, Op, Query, Terminator, Type
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::operations::{Operand, atomic, c_type, call, constant, operation, signed_type};
-use super::{Construct, Kernel, Kernels, Outline};
+use super::{Construct, Kernel, Kernels, Outline, Subscript};
 
 const PRELUDE: &str = "#pragma OPENCL FP_CONTRACT OFF
 #ifdef cl_khr_fp16
@@ -77,7 +77,7 @@ fn print(kernels: &Kernels, kernel: &Kernel) -> String {
 
 fn implied(function: &Function, outline: &Outline) -> FxHashSet<Value> {
     let mut implied = FxHashSet::default();
-    for (&address, &(_, index)) in &outline.addresses {
+    for (&address, &Subscript { index, .. }) in &outline.addresses {
         implied.insert(address);
         let mut offset = function[address].args[1];
         while offset != index && implied.insert(offset) {
@@ -163,7 +163,7 @@ impl Printer<'_> {
 
     /// The array and the index that an address is made of.
     fn element(&self, address: Value) -> [String; 2] {
-        let (array, index) = self.outline.addresses[&address];
+        let Subscript { array, index } = self.outline.addresses[&address];
         [self.names[&array].clone(), self.operand(index).signed()]
     }
 

@@ -168,7 +168,8 @@ fn dispatcher(name: &str, stages: &[Stage]) -> Function {
             args.push(address(&mut b, input));
             if is_written {
                 output += 1;
-                let (from, to) = (args[input], address(&mut b, output));
+                let from = args[input];
+                let to = address(&mut b, output);
                 let size = load_at(&mut b, Type::I32, buffers, 8 * input as i64 + 4, 32);
                 copy_unless_same(&mut b, to, from, size);
                 args[input] = to;

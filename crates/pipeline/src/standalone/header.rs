@@ -54,8 +54,8 @@ impl Program {
             // The position keeps apart names that look alike, and the names from C's keywords.
             let letters =
                 parameter.name.chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '_' });
-            let (name, ty) =
-                (format!("arg{position}_{}", letters.collect::<String>()), parameter.ty);
+            let name = format!("arg{position}_{}", letters.collect::<String>());
+            let ty = parameter.ty;
             let role = if parameter.is_output { "output" } else { "input" };
             match parameter.dimensions {
                 Some(count) => format!(

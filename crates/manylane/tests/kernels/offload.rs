@@ -281,12 +281,16 @@ const CALLER: &str = r#"
 #include <unistd.h>
 #include "scale.h"
 
+typeof(scale) other;
+
 typedef struct { void *start; size_t size; } remote_arg;
 
 int remote_handle_open(const char *name, uint32_t *handle) {
-    printf("%s ", name);
-    // Long enough for a second thread to arrive.
+    static _Atomic int opening;
+    printf(opening++ ? "overlap " : "%s ", name);
+    // Long enough for the other threads to arrive.
     usleep(20000);
+    opening--;
     *handle = 0;
     return getenv("REFUSE") ? 0x80000406 : 0;
 }
@@ -307,7 +311,8 @@ int remote_handle_invoke(uint32_t handle, uint32_t scalars, remote_arg *buffers)
     return *(int *)buffers[3].start = 0;
 }
 
-void *run(void *unused) {
+void *run(void *function) {
+    typeof(scale) *scale = function;
     uint8_t in[100] = {0};
     uint16_t out[100] = {0};
     halide_dimension_t dim = {0, 100, 1};
@@ -320,10 +325,11 @@ void *run(void *unused) {
 }
 
 int main(void) {
-    pthread_t second;
-    if (getenv("RACE")) pthread_create(&second, NULL, run, NULL);
-    run(NULL);
-    if (getenv("RACE")) pthread_join(second, NULL);
+    pthread_t threads[2];
+    int count = getenv("RACE") ? 2 : 0;
+    for (int at = 0; at < count; at++) pthread_create(&threads[at], NULL, run, at ? other : scale);
+    run(scale);
+    for (int at = 0; at < count; at++) pthread_join(threads[at], NULL);
 }
 "#;
 
@@ -334,6 +340,7 @@ fn a_host_object_calls_fastrpc() -> Result<()> {
     folder.write("main.c", CALLER);
     pipeline.compile_to(Artifact::Header, folder.path("scale.h"), "scale", &target)?;
     pipeline.compile_to(Artifact::Object, folder.path("scale.o"), "scale", &target)?;
+    pipeline.compile_to(Artifact::Object, folder.path("other.o"), "other", &target)?;
     let shell = |script: &str| {
         let output =
             Command::new("sh").args(["-c", script]).current_dir(folder.path("")).output().unwrap();
@@ -341,13 +348,17 @@ fn a_host_object_calls_fastrpc() -> Result<()> {
     };
     assert_eq!(shell("ld.lld-22 -shared scale.hexagon.o -o skel.so"), "");
     let call = "30200:200 200 4 200 ";
-    assert_eq!(shell("cc -pthread main.c scale.o && ./a.out"), format!("scale {call}{call}0 42"));
-    assert_eq!(shell("RACE=1 ./a.out").matches("scale").count(), 1);
+    assert_eq!(
+        shell("cc -pthread main.c scale.o other.o && ./a.out"),
+        format!("scale {call}{call}0 42")
+    );
+    let race = shell("RACE=1 ./a.out");
+    assert_eq!(["scale", "other"].map(|name| race.matches(name).count()), [1, 1], "{race}");
     let refusal = "scale: FastRPC failed with the error 0x80000406\n\
         scale: the call to the DSP failed\n";
     assert_eq!(shell("REFUSE=1 ./a.out"), format!("scale scale -23 0{refusal}{refusal}"));
     assert_eq!(
-        shell("cc -pthread -DRECENT -rdynamic main.c scale.o && ./a.out"),
+        shell("cc -pthread -DRECENT -rdynamic main.c scale.o other.o && ./a.out"),
         format!("++control(2 3 1 8) scale {call}--++{call}--0 42")
     );
     Ok(())

@@ -7,6 +7,9 @@
 #define RPCMEM_HEAP_ID_SYSTEM 25
 #define RPCMEM_FLAG_CACHED 1
 
+#define LOCK_EX 2
+#define LOCK_UN 8
+
 typedef struct {
     int domain, enable;
 } UnsignedModule;
@@ -20,8 +23,10 @@ global void *call_rpcmem_alloc(Code function, int heap, uint flags, int size);
 void call_rpcmem_free(Code function, global void *block);
 
 Code dlsym(global void *library, constant char *name);
-int getpid(void);
-int usleep(uint microseconds);
+int fclose(global void *file);
+int fileno(global void *file);
+int flock(int descriptor, int operation);
+global void *fopen(const global char *path, constant char *mode);
 long write(int file, constant char *bytes, size_t count);
 
 static global uint handle;
@@ -37,12 +42,24 @@ NOINLINE static int reported(int error) {
     return error;
 }
 
-// Opens the DSP's library, which stays open. FastRPC lets only one thread at a time do that.
+// FastRPC lets one thread at a time open a library. Pipelines share no variable, so they lock a file
+// that each process has of its own. The child of a fork therefore finds its lock free.
+static global void *lock_process(void) {
+    global void *file = fopen(GLOBAL("/proc/self/cmdline"), "re");
+    // A signal ends the wait early.
+    LOOP for (int tries = 0; file && tries < 1000 && flock(fileno(file), LOCK_EX) != 0; tries++) {}
+    return file;
+}
+
+// Closing would not do, since the child of a fork may have the file open too.
+static void unlock_process(global void *file) {
+    flock(fileno(file), LOCK_UN);
+    fclose(file);
+}
+
+// Opens the DSP's library, which stays open.
 static int open_library(void) {
-    // The lock holds the number of its process, so the child of a fork finds it free.
-    static global atomic_int lock;
-    int process = getpid();
-    LOOP while (atomic_exchange(&lock, process) == process) usleep(100);
+    global void *lock = lock_process();
     int error = 0;
     if (!atomic_load(&is_open)) {
         // Only the unsigned domain loads code that Qualcomm has not signed. The request fails if the
@@ -53,7 +70,7 @@ static int open_library(void) {
         error = remote_handle_open(PIPELINE, &handle);
         atomic_store(&is_open, error == 0);
     }
-    atomic_store(&lock, 0);
+    if (lock) unlock_process(lock);
     return error;
 }
 

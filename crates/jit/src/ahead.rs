@@ -7,11 +7,11 @@ use ar_archive_writer::{
     ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream,
 };
 use manylane_compiler::{Emit, Format, compile_module};
-use manylane_pipeline::{Constant, Error, Input, Machine, Result, bail, ensure};
+use manylane_pipeline::{Constant, Error, ErrorKind, Input, Machine, Result, bail, ensure};
 use manylane_target::{Arch, Os};
 
 use super::jit::Binding;
-use super::{Pipeline, Target, compiling, described};
+use super::{Pipeline, Target, compiler_error, compiling, of_kind};
 
 /// How many threads an automatic schedule expects of a machine that it has not seen.
 const USUAL_THREADS: usize = 8;
@@ -67,7 +67,7 @@ impl Pipeline {
                     }
                     (_, (host, _)) => (host, target.clone()),
                 };
-            compile_module(module, &target, Format::Code(emit)).map_err(described)
+            compile_module(module, &target, Format::Code(emit)).map_err(compiler_error)
         })?;
         if artifact != Artifact::StaticLibrary {
             return Ok(code);
@@ -75,7 +75,8 @@ impl Pipeline {
         let member = NewArchiveMember::new(code, &DEFAULT_OBJECT_READER, format!("{name}.o"));
         let kind = if target.os == Os::Osx { ArchiveKind::Darwin } else { ArchiveKind::Gnu };
         let mut archive = Cursor::new(Vec::new());
-        write_archive_to_stream(&mut archive, &[member], kind, false, None).map_err(described)?;
+        write_archive_to_stream(&mut archive, &[member], kind, false, None)
+            .map_err(|error| of_kind(ErrorKind::Internal, error))?;
         Ok(archive.into_inner())
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut, Range};
 
-use manylane_pipeline::{Dim, Element, Error, Result, Type, ensure};
+use manylane_pipeline::{Dim, Element, ErrorKind, Result, Type, ensure};
 use smallvec::SmallVec;
 
 use super::{Accelerator, Residence, Storage, Target};
@@ -25,7 +25,8 @@ const FETCHED: &str = "the buffer's contents could not be fetched from the GPU";
 
 /// Dimensions that start at 0 and leave no gaps.
 pub(crate) fn dense(extents: &[usize]) -> Result<(Vec<Dim>, usize)> {
-    let too_large = || Error::new(format!("a buffer of {extents:?} elements is too large"));
+    let too_large =
+        || ErrorKind::Limit.error(format!("a buffer of {extents:?} elements is too large"));
     let mut dims = Vec::new();
     let mut count = 1i32;
     for &extent in extents {

@@ -14,7 +14,7 @@ use manylane_runtime::device::Allocation;
 use manylane_runtime::device::hexagon::{RemoteFunction, Simulator, Transport};
 
 use super::buffer::copy_elements;
-use super::{Argument, Residence, View, described};
+use super::{Argument, Residence, View, device_error};
 
 /// The DSP's code takes each array to start at a multiple of this.
 const ALIGNMENT: u64 = 128;
@@ -60,8 +60,8 @@ pub fn bytes_copied_for_dsp() -> u64 {
 impl Remote {
     /// Loads an object that exports the skeleton `symbol`.
     pub fn load(object: &[u8], symbol: &str, parameters: Vec<usize>) -> Result<Remote> {
-        let transport = Simulator::shared().map_err(described)?;
-        let skeleton = transport.load(object, symbol).map_err(described)?;
+        let transport = Simulator::shared().map_err(device_error)?;
+        let skeleton = transport.load(object, symbol).map_err(device_error)?;
         Ok(Remote { transport, skeleton, parameters })
     }
 
@@ -86,7 +86,7 @@ impl Remote {
                     let span = view.addresses();
                     let is_foreign = self.in_place(origin.with_addr(span.start)).is_none();
                     if is_foreign && self.parameters.contains(&position) {
-                        let memory = self.transport.allocate(span.len()).map_err(described)?;
+                        let memory = self.transport.allocate(span.len()).map_err(device_error)?;
                         origin = self.start_of(&*memory).wrapping_add(origin.addr() - span.start);
                         outputs.push((view, origin, memory));
                     }
@@ -105,7 +105,7 @@ impl Remote {
         CALLER.set(std::ptr::from_ref(&caller).cast());
         let outcome = host(&standing_in);
         CALLER.set(std::ptr::null());
-        caller.error.into_inner().map_or(outcome, |error| Err(described(error)))?;
+        caller.error.into_inner().map_or(outcome, |error| Err(device_error(error)))?;
         for (view, origin, _memory) in outputs {
             let mut dims = view.dims().to_vec();
             dims.sort_by_key(|dim| dim.stride.unsigned_abs());

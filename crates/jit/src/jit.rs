@@ -12,7 +12,7 @@ use manylane_runtime::device::cpu::thread_count;
 
 use super::gpu::Accelerator;
 use super::variant::Variant;
-use super::{Buffer, Target, View, compiling, described};
+use super::{Buffer, Target, View, compiling, of_kind};
 
 /// The last of a pipeline's variants assumes nothing.
 const MAX_VARIANTS: usize = 16;
@@ -88,7 +88,7 @@ impl Pipeline {
     /// A pipeline whose calls take these inputs, in this order. Any other must be an image that
     /// has been set.
     pub fn with_inputs(outputs: &[Func], inputs: &[Input]) -> Result<Pipeline> {
-        Pipeline::for_target(outputs, inputs, Target::from_environment().map_err(described)?)
+        Pipeline::for_target(outputs, inputs, host_target()?)
     }
 
     /// Like [`Pipeline::with_inputs`]. It checks the schedule, and compiles nothing yet.
@@ -99,7 +99,7 @@ impl Pipeline {
 
     /// Like [`Pipeline::with_inputs`], with block loops on this device.
     pub fn on_device(outputs: &[Func], inputs: &[Input], device: &Accelerator) -> Result<Pipeline> {
-        let target = Target::from_environment().map_err(described)?;
+        let target = host_target()?;
         Pipeline::build(outputs, inputs, target, Some(device.clone()))
     }
 
@@ -119,14 +119,12 @@ impl Pipeline {
         };
         let all: Vec<Input> =
             inputs.iter().chain(program.inputs().iter().filter(is_set)).cloned().collect();
-        let (program, machine) = (
-            program.with_inputs(&all)?,
-            Machine {
-                target,
-                threads: thread_count(),
-                gpu: accelerator.as_ref().map(Accelerator::describe),
-            },
-        );
+        let program = program.with_inputs(&all)?;
+        let machine = Machine {
+            target,
+            threads: thread_count(),
+            gpu: accelerator.as_ref().map(Accelerator::describe),
+        };
         Pipeline::of_program(program, inputs.len(), machine, accelerator)
     }
 
@@ -376,7 +374,8 @@ impl Pipeline {
         };
         let rest = self.program.inputs().get(given..).unwrap_or_default();
         let bindings: Vec<Option<Arc<Binding>>> = rest.iter().map(held).collect::<Result<_>>()?;
-        let (mut arguments, mut all) = (arguments.into_iter(), Vec::new());
+        let mut arguments = arguments.into_iter();
+        let mut all = Vec::new();
         arguments.by_ref().take(given).for_each(|argument| all.push(argument));
         for (input, binding) in rest.iter().zip(&bindings) {
             all.extend(binding.as_ref().map(|it| it.view().into()));
@@ -395,6 +394,10 @@ impl Pipeline {
         );
         self.run(all)
     }
+}
+
+fn host_target() -> Result<Target> {
+    Target::from_environment().map_err(|error| of_kind(ErrorKind::Usage, error))
 }
 
 fn exact_facts(arguments: &[Argument], with_scalars: bool) -> Facts {

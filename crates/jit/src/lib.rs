@@ -23,9 +23,19 @@ pub use self::storage::{Storage, share_with_dsp};
 
 /// Runs work that may recurse deeply on the compiler's large stack.
 fn compiling<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    manylane_compiler::on_compiler_thread(|| Ok(work())).map_err(described)?
+    manylane_compiler::on_compiler_thread(|| Ok(work())).map_err(compiler_error)?
 }
 
-fn described(error: impl std::fmt::Display) -> Error {
-    Error::new(error.to_string().trim_start_matches("error: ").trim_end())
+fn compiler_error(error: manylane_compiler::Error) -> Error {
+    let is_ours = matches!(error, manylane_compiler::Error::Internal(_));
+    of_kind(if is_ours { ErrorKind::Internal } else { ErrorKind::Limit }, error)
+}
+
+fn device_error(error: manylane_runtime::Error) -> Error {
+    of_kind(ErrorKind::Device, error)
+}
+
+/// Another crate's error, without the heading that a build log has.
+fn of_kind(kind: ErrorKind, error: impl std::fmt::Display) -> Error {
+    kind.error(error.to_string().trim_start_matches("error: ").trim_end())
 }

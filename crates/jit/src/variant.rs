@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::dsp::Remote;
 use super::gpu::{Accelerator, Loaded, Loan, Residence};
-use super::{Argument, View, compiling, described, services};
+use super::{Argument, View, compiler_error, compiling, device_error, services};
 
 const ENTRY: &str = "pipeline";
 
@@ -32,7 +32,8 @@ fn object_of(module: Module, target: &Target) -> Result<Vec<u8>> {
     if let Some(object) = cache.and_then(|(cache, key)| cache.get(key)) {
         return Ok(object);
     }
-    let object = compile_module(module, target, Format::Code(Emit::Object)).map_err(described)?;
+    let object =
+        compile_module(module, target, Format::Code(Emit::Object)).map_err(compiler_error)?;
     cache.inspect(|(cache, key)| cache.put(*key, &object));
     Ok(object)
 }
@@ -55,7 +56,7 @@ impl Variant {
         let remote = remote
             .map(|(object, used)| Remote::load(&object, &skeleton_name(ENTRY), used))
             .transpose()?;
-        let code = Code::load(&object, &services::resolve).map_err(described)?;
+        let code = Code::load(&object, &services::resolve).map_err(device_error)?;
         let entry = code.symbol(ENTRY).expect("a pipeline exports its entry");
         // SAFETY: this is the function that `Lowered` describes, and its code is kept with it.
         let entry = unsafe {

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Mutex;
 
-use manylane_pipeline::{Error, Kernels, Request, Result};
+use manylane_pipeline::{Error, ErrorKind, Kernels, Request, Result};
 use smallvec::SmallVec;
 
 use super::mirror::{Mirror, Newer};
@@ -149,7 +149,8 @@ impl Call<'_> {
                 None => {
                     // SAFETY: the view outlives the call, and kernels write only outputs.
                     let mirror = unsafe { Mirror::of(view, Newer::Host) };
-                    let too_large = || Error::new("a buffer on a GPU spans under 2^31 elements");
+                    let too_large =
+                        || ErrorKind::Limit.error("a buffer on a GPU spans under 2^31 elements");
                     let origin = match view.is_empty() {
                         true => 0,
                         false => mirror.origin_of(view).ok_or_else(too_large)?,

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::mirror::{DeviceCopy, Mirror, Newer, Tenure};
 use super::{Accelerator, Residence};
 use crate::buffer::dense;
-use crate::{Memory, View, described};
+use crate::{Memory, View, device_error};
 
 /// A [buffer of kernels](manylane_api::Buffer), as an argument of pipelines and operators.
 ///
@@ -55,7 +55,7 @@ impl DeviceArray {
         if !buffer.context().device().uses_host_memory() {
             return Ok(DeviceArray::shadowing(Some(copy), T::TYPE, &dims, 0..bytes, 0));
         }
-        let origin = buffer.raw().host_pointer().map_err(described)?.expose_provenance();
+        let origin = buffer.raw().host_pointer().map_err(device_error)?.expose_provenance();
         // SAFETY: the memory is the buffer's, which the mirror keeps.
         let mut mirror = unsafe { Mirror::dense(origin, bytes, Newer::Device) };
         mirror.copy = Some(copy);

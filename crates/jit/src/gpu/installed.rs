@@ -3,7 +3,7 @@
 use std::ptr::null;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use manylane_pipeline::{Error, Gpu, Kernels, Result};
+use manylane_pipeline::{Error, ErrorKind, Gpu, Kernels, Result};
 use manylane_target::GpuModel;
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
@@ -29,7 +29,7 @@ struct Installed {
 }
 
 fn failed(error: impl Into<ClError>) -> Error {
-    Error::new(format!("the OpenCL driver failed with {}", error.into()))
+    ErrorKind::Device.error(format!("the OpenCL driver failed with {}", error.into()))
 }
 
 /// The first GPU, or else the first device, of those whose name or platform's name holds
@@ -59,8 +59,9 @@ fn choose() -> Result<Device> {
     let best = matching
         .min_by_key(|(_, device)| device.dev_type().is_ok_and(|it| it & CL_DEVICE_TYPE_GPU == 0));
     best.map(|it| it.1).ok_or_else(|| match found.is_empty() {
-        true => Error::new("the `opencl` target needs libOpenCL.so.1 and a driver with a device"),
-        false => Error::new(format!(
+        true => ErrorKind::Device
+            .error("the `opencl` target needs libOpenCL.so.1 and a driver with a device"),
+        false => ErrorKind::Device.error(format!(
             "MANYLANE_OPENCL_DEVICE matches none of {:?}",
             found.iter().map(|it| &it.0).collect::<Vec<_>>()
         )),
@@ -104,8 +105,9 @@ impl DeviceQueue for Installed {
     }
 
     fn build(&self, kernels: &Kernels) -> Result<Vec<Handle>> {
-        let refused =
-            |log| Error::new(format!("the OpenCL driver cannot build the pipeline: {log}"));
+        let refused = |log| {
+            ErrorKind::Device.error(format!("the OpenCL driver cannot build the pipeline: {log}"))
+        };
         let program =
             Program::create_and_build_from_source(&self.context, &kernels.source(), self.options)
                 .map_err(refused)?;

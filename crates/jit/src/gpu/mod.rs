@@ -50,7 +50,7 @@ trait DeviceQueue: Send + Sync {
     /// # Safety
     /// As for [`manylane_runtime::Buffer::adopt`].
     unsafe fn adopt(&self, _address: u64, _bytes: usize) -> Result<Handle> {
-        bail!("only Manylane's own devices take other libraries' memory")
+        bail!(Device, "only Manylane's own devices take other libraries' memory")
     }
     fn write(&self, buffer: &Handle, bytes: &[u8]) -> Result<()>;
     fn read(&self, buffer: &Handle, bytes: &mut [u8]) -> Result<()>;
@@ -81,7 +81,7 @@ impl Accelerator {
     fn cuda() -> Result<Accelerator> {
         match Device::of_kind(DeviceKind::Gpu).first() {
             Some(device) => Accelerator::own(device),
-            None => bail!("`cuda` needs an NVIDIA GPU and its driver, and there is none"),
+            None => bail!(Device, "`cuda` needs an NVIDIA GPU and its driver, and there is none"),
         }
     }
 

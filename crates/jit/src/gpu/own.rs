@@ -7,7 +7,7 @@ use manylane_runtime::{self as runtime, Arg, Kernel, NdRange, Program, Region};
 use manylane_target::GpuModel;
 
 use super::{DeviceQueue, Handle, KernelArgument};
-use crate::{compiling, described};
+use crate::{compiling, device_error};
 use manylane_api::{Context, Device};
 
 pub(super) struct Own(pub Context);
@@ -18,7 +18,7 @@ pub(super) fn open(device: &Device) -> Result<Arc<dyn DeviceQueue>> {
     if let Some(own) = opened.iter().find(|own| own.0.device() == device) {
         return Ok(own.clone());
     }
-    let own = Arc::new(Own(Context::new(device).map_err(described)?));
+    let own = Arc::new(Own(Context::new(device).map_err(device_error)?));
     opened.push(own.clone());
     Ok(own)
 }
@@ -28,7 +28,7 @@ fn buffer(handle: &Handle) -> &runtime::Buffer {
 }
 
 fn first_bytes(handle: &Handle, count: usize) -> Result<Region> {
-    Region::new(buffer(handle), 0, count).map_err(described)
+    Region::new(buffer(handle), 0, count).map_err(device_error)
 }
 
 impl DeviceQueue for Own {
@@ -49,30 +49,31 @@ impl DeviceQueue for Own {
 
     fn build(&self, kernels: &Kernels) -> Result<Vec<Handle>> {
         let module = compiling(|| kernels.program(&self.0.device().info().target))?;
-        let program = Program::from_module(self.0.queue().context(), module).map_err(described)?;
+        let program =
+            Program::from_module(self.0.queue().context(), module).map_err(device_error)?;
         let handle = |kernel: &manylane_pipeline::Kernel| {
-            Ok(Box::new(program.kernel(&kernel.name).map_err(described)?) as Handle)
+            Ok(Box::new(program.kernel(&kernel.name).map_err(device_error)?) as Handle)
         };
         kernels.kernels.iter().map(handle).collect()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Handle> {
-        Ok(Box::new(runtime::Buffer::new(self.0.queue().context(), bytes).map_err(described)?))
+        Ok(Box::new(runtime::Buffer::new(self.0.queue().context(), bytes).map_err(device_error)?))
     }
 
     unsafe fn adopt(&self, address: u64, bytes: usize) -> Result<Handle> {
         // SAFETY: the caller's promise.
         let buffer = unsafe { runtime::Buffer::adopt(self.0.queue().context(), address, bytes) };
-        Ok(Box::new(buffer.map_err(described)?))
+        Ok(Box::new(buffer.map_err(device_error)?))
     }
 
     fn write(&self, handle: &Handle, bytes: &[u8]) -> Result<()> {
-        self.0.queue().write(first_bytes(handle, bytes.len())?, bytes).map_err(described)
+        self.0.queue().write(first_bytes(handle, bytes.len())?, bytes).map_err(device_error)
     }
 
     fn read(&self, handle: &Handle, bytes: &mut [u8]) -> Result<()> {
         self.finish()?;
-        self.0.queue().read(first_bytes(handle, bytes.len())?, bytes).map_err(described)
+        self.0.queue().read(first_bytes(handle, bytes.len())?, bytes).map_err(device_error)
     }
 
     fn launch(
@@ -91,13 +92,13 @@ impl DeviceQueue for Own {
         };
         let range = NdRange::new(&global)
             .and_then(|range| range.with_local_size(&local))
-            .map_err(described)?;
+            .map_err(device_error)?;
         let arguments = arguments.iter().map(argument).collect();
         // SAFETY: the kernel was made from a pipeline, whose call has checked its buffers' bounds.
-        unsafe { self.0.queue().launch(kernel, arguments, &range) }.map(drop).map_err(described)
+        unsafe { self.0.queue().launch(kernel, arguments, &range) }.map(drop).map_err(device_error)
     }
 
     fn finish(&self) -> Result<()> {
-        self.0.finish().map_err(described)
+        self.0.finish().map_err(device_error)
     }
 }

@@ -12,7 +12,7 @@ use manylane_target::{Arch, Features, Target};
 use super::frames::{CAPTURE_BYTES, Key, Role};
 use super::statement::words_on_stack;
 use super::{CLOSURE, Emitter, POINTER, load_at, runtime, store};
-use crate::Error;
+use crate::ErrorKind;
 use crate::lower::tree::{Failure, Loop, Run, Stmt, code, outer_buffers, walk};
 use crate::offload::{self, MAX_ARRAYS, Stage};
 use crate::term::{BufferId, Linear, Term, Terms};
@@ -26,7 +26,8 @@ pub(super) const PIECE_BYTES: i64 = 4096;
 
 /// The buffers that stages on the target's DSP use and do not allocate.
 pub(super) fn shared_buffers(terms: &Terms, body: &[Stmt], target: &Target) -> Vec<BufferId> {
-    let (mut shared, mut on_dsp) = (Vec::new(), Vec::new());
+    let mut shared = Vec::new();
+    let mut on_dsp = Vec::new();
     walk(body, &mut |stmt| {
         if let Stmt::For(Loop { kind: Run::Remote, body, .. }) = stmt
             && target.arch != Arch::Hexagon
@@ -51,8 +52,9 @@ impl Emitter<'_> {
         }
         let arrays = outer_buffers(self.terms, body);
         if let Err(cause) = self.check_remote(arrays.len()) {
-            self.error
-                .get_or_insert(Error::new(format!("cannot run a `hexagon()` stage: {cause}")));
+            self.error.get_or_insert(
+                ErrorKind::Schedule.error(format!("cannot run a `hexagon()` stage: {cause}")),
+            );
             return;
         }
         let zero = self.terms.int(0);
@@ -84,13 +86,14 @@ impl Emitter<'_> {
         self.succeed();
         let (function, captures) = self.finish_function("hexagon");
 
-        let (mut inputs, mut outputs) = (vec![self.scalars_for(&captures)], Vec::new());
+        let mut inputs = vec![self.scalars_for(&captures)];
+        let mut outputs = Vec::new();
         for ((&(array, is_written), origin), [lead, count]) in
             arrays.iter().zip(origins).zip(reaches)
         {
             self.frames.remember(Key::Address(array, zero), origin);
-            let (origin, size) =
-                (self.frames.local(origin), i64::from(self.buffers[array].ty.bytes()));
+            let origin = self.frames.local(origin);
+            let size = i64::from(self.buffers[array].ty.bytes());
             let [lead, count] = [(lead, -size), (count, size)].map(|(elements, size)| {
                 let elements = self.value(elements);
                 let mut b = self.frames.here();
@@ -141,7 +144,8 @@ impl Emitter<'_> {
         role: Role,
         emit: impl FnOnce(&mut Self),
     ) -> (FuncId, Vec<Value>, Vec<Value>) {
-        let (arrays, zero) = (outer_buffers(self.terms, body), self.terms.int(0));
+        let arrays = outer_buffers(self.terms, body);
+        let zero = self.terms.int(0);
         let origins: Vec<_> =
             arrays.iter().map(|it| self.pointer(it.0, &Linear::default())).collect();
         let aligned =
@@ -157,7 +161,8 @@ impl Emitter<'_> {
             self.frames.remember(Key::Address(array, zero), origin);
             let origin = self.frames.local(origin);
             // Storage may be on the stack, and the DSP has one address space.
-            let (size_type, mut b) = (self.module.size_type(), self.frames.here());
+            let size_type = self.module.size_type();
+            let mut b = self.frames.here();
             if b.ty(origin) == POINTER {
                 return origin;
             }
@@ -221,13 +226,17 @@ impl Emitter<'_> {
     /// The stretch of a buffer that the DSP gets: how many of its elements lie before the one at
     /// offset 0, and how many it spans.
     fn reach(&mut self, buffer: BufferId) -> [Term; 2] {
-        let (terms, data) = (&mut *self.terms, &self.buffers[buffer]);
-        let (zero, one) = (terms.int(0), terms.int(1));
+        let terms = &mut *self.terms;
+        let data = &self.buffers[buffer];
+        let zero = terms.int(0);
+        let one = terms.int(1);
         if data.parameter.is_none() {
             return [zero, self.sizes[&buffer]];
         }
         // The offsets of the lowest and the highest element, of all and of those that are used.
-        let (mut all, mut used, mut is_filled) = ([zero; 2], [zero; 2], terms.boolean(true));
+        let mut all = [zero; 2];
+        let mut used = [zero; 2];
+        let mut is_filled = terms.boolean(true);
         for (at, &[min, extent, stride]) in data.shape.iter().enumerate() {
             let last = terms.offset(extent, -1);
             let needed = data.needed.get(at).map_or([zero, last], |&(first, end)| {
@@ -239,7 +248,8 @@ impl Emitter<'_> {
             });
             for ([low, high], indices) in [(&mut all, [zero, last]), (&mut used, needed)] {
                 let [a, b] = indices.map(|index| terms.mul(index, stride));
-                let (least, most) = (terms.min(a, b), terms.max(a, b));
+                let least = terms.min(a, b);
+                let most = terms.max(a, b);
                 (*low, *high) = (terms.add(*low, least), terms.add(*high, most));
             }
             let has_elements = terms.le(one, extent);
@@ -253,7 +263,8 @@ impl Emitter<'_> {
         });
         let limit = terms.offset(all[1], 1);
         let end = terms.min(end, limit);
-        let (lead, count) = (terms.times(start, -1), terms.sub(end, start));
+        let lead = terms.times(start, -1);
+        let count = terms.sub(end, start);
         [lead, count].map(|elements| terms.select(is_filled, elements, zero))
     }
 
@@ -262,8 +273,8 @@ impl Emitter<'_> {
         let mut b = self.frames.here();
         let size = (1 + captures.len() as u32) * CAPTURE_BYTES;
         let slot = b.function.slots.push(SlotData { size, align: CAPTURE_BYTES });
-        let (start, number) =
-            (b.slot_address(slot), b.int(Type::I32, self.stages.all.len() as i64));
+        let start = b.slot_address(slot);
+        let number = b.int(Type::I32, self.stages.all.len() as i64);
         for (&value, at) in [number].iter().chain(captures).zip(0..) {
             let place = b.ptr_add_imm(start, at * i64::from(CAPTURE_BYTES));
             store(&mut b, place, value, CAPTURE_BYTES);
@@ -278,8 +289,8 @@ impl Emitter<'_> {
             let slot = b.function.slots.push(SlotData { size, align: 8 });
             b.slot_address(slot)
         };
-        let (status, list) =
-            (slot(4), slot((inputs.len() + 1 + outputs.len()) as u32 * BUFFER_BYTES));
+        let status = slot(4);
+        let list = slot((inputs.len() + 1 + outputs.len()) as u32 * BUFFER_BYTES);
         let status_buffer = [[status, b.int(Type::I64, 4)]];
         for (&word, at) in [inputs, &status_buffer, outputs].concat().as_flattened().iter().zip(0..)
         {
@@ -292,8 +303,8 @@ impl Emitter<'_> {
         let message = "the call to the DSP failed".to_owned();
         self.failures.push(Failure { code: code::DEVICE_RUN_FAILED, message });
         let mut b = self.frames.here();
-        let (arrived, lost) =
-            (b.compare_imm(Comparison::Eq, error, 0), b.int(Type::I32, self.failures.len() as i64));
+        let arrived = b.compare_imm(Comparison::Eq, error, 0);
+        let lost = b.int(Type::I32, self.failures.len() as i64);
         self.return_unless(arrived, lost);
         let mut b = self.frames.here();
         let status = b.load(Type::I32, status, 4);

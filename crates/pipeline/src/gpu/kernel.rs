@@ -96,6 +96,7 @@ pub(super) fn build(
     let owner = used.iter().find(|it| it.1).map_or("", |it| &buffers[it.0].name);
     ensure!(
         builder.local_bytes <= gpu.local_memory,
+        Schedule,
         "the blocks of {owner} need {} bytes of shared memory, but the device has {}",
         builder.local_bytes,
         gpu.local_memory
@@ -275,6 +276,7 @@ impl KernelBuilder<'_> {
         let Some(length) = self.terms.as_int(size) else {
             let name = &self.buffers[buffer].name;
             bail!(
+                Schedule,
                 "{name} is stored within a GPU block, so its size must be bounded by a small constant"
             )
         };
@@ -287,7 +289,7 @@ impl KernelBuilder<'_> {
         let length = self.length(buffer, size)?;
         match self.local_lengths.insert(buffer, length) {
             Some(earlier) => {
-                ensure!(earlier == length, "{name} has several sizes in one GPU block")
+                ensure!(earlier == length, Schedule, "{name} has several sizes in one GPU block")
             }
             None => {
                 let array = self.local_array(&buffer.to_string(), *ty, length);
@@ -302,6 +304,7 @@ impl KernelBuilder<'_> {
         let bytes = self.length(buffer, size)?.saturating_mul(ty.bytes().into());
         ensure!(
             bytes <= MAX_PRIVATE_BYTES,
+            Schedule,
             "{name} takes {bytes} bytes in each GPU thread, which is too many"
         );
         let align = if bytes < ARRAY_ALIGNMENT.into() { ty.bytes() } else { ARRAY_ALIGNMENT };
@@ -416,8 +419,9 @@ impl KernelBuilder<'_> {
                 Stmt::Store(ref writes) => self.scoped(|this| this.write(writes)),
                 Stmt::Allocate(buffer, size) => self.allocate_private(buffer, size)?,
                 Stmt::Free(_) | Stmt::Prefetch(..) => {}
-                Stmt::Print(..) => bail!("a GPU block cannot `print`"),
+                Stmt::Print(..) => bail!(Schedule, "a GPU block cannot `print`"),
                 Stmt::Check(..) => bail!(
+                    Schedule,
                     "a GPU block cannot `require`, and its storage must have a size, and any fold a length, that is known to be enough"
                 ),
                 _ => self.compound(stmt, &mut Self::serial)?,

@@ -232,6 +232,7 @@ impl Splitter<'_> {
                 Stmt::For(mut it) if contains(&it.body, Run::Blocks) => {
                     ensure!(
                         matches!(it.kind, Run::Serial | Run::Accumulating),
+                        Schedule,
                         "GPU blocks cannot be inside a parallel or vector loop"
                     );
                     it.body = self.host(it.body)?;

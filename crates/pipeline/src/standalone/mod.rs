@@ -120,7 +120,8 @@ impl Call<'_> {
 
 /// Code whose result is the number, from 1, of the version that serves its arguments.
 fn chooser(program: &Program, versions: &[Version], facts: &Facts) -> (Terms, Tree) {
-    let (mut program, mut terms) = (program.clone(), Terms::default());
+    let mut program = program.clone();
+    let mut terms = Terms::default();
     program.requirements = versions.iter().map(|version| !&version.condition.0).collect();
     let conditions = Graph::new(&mut terms, &program, facts).requirements.into_iter();
     let body = conditions.zip(0..).map(|(is_other, at)| Stmt::Check(is_other, at)).collect();
@@ -138,7 +139,8 @@ struct Entry<'a> {
 
 impl Entry<'_> {
     fn require(&mut self, holds: Value, code: i32, message: &str) {
-        let (failed, after) = (self.b.function.add_block(), self.b.function.add_block());
+        let failed = self.b.function.add_block();
+        let after = self.b.function.add_block();
         self.b.function[failed].cold = true;
         self.b.branch(holds, after, failed);
         self.b.block = failed;
@@ -159,7 +161,8 @@ impl Entry<'_> {
 
     /// Emits what follows for where the condition holds. It must return.
     fn when(&mut self, condition: Value, then: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let (taken, after) = (self.b.function.add_block(), self.b.function.add_block());
+        let taken = self.b.function.add_block();
+        let after = self.b.function.add_block();
         self.b.branch(condition, taken, after);
         self.b.block = taken;
         then(self)?;
@@ -250,7 +253,8 @@ impl Entry<'_> {
 
     /// The list of `count` arguments, with a buffer for each constant put in after the `given` inputs.
     fn with_constants(&mut self, given: usize, constants: &[Constant], count: usize) -> Value {
-        let (bits, arguments) = (self.module.address_bits, self.b.function.params()[0]);
+        let bits = self.module.address_bits;
+        let arguments = self.b.function.params()[0];
         let mut list: Vec<Value> = (0..count)
             .map(|at| {
                 load_at(&mut self.b, POINTER, arguments, at as i64 * i64::from(bits / 8), bits)
@@ -258,11 +262,10 @@ impl Entry<'_> {
             .collect();
         for constant in constants.iter().rev() {
             // Its shape is compiled in, so only its memory is read.
-            let (layout, data) = (BufferLayout::of(bits), self.data(constant.bytes.clone()));
-            let (host, buffer) = (
-                self.b.ptr_add_imm(data, constant.origin as i64),
-                slot(&mut self.b, layout.size as u32),
-            );
+            let layout = BufferLayout::of(bits);
+            let data = self.data(constant.bytes.clone());
+            let host = self.b.ptr_add_imm(data, constant.origin as i64);
+            let buffer = slot(&mut self.b, layout.size as u32);
             let place = self.b.ptr_add_imm(buffer, layout.host);
             self.b.store(place, host, bits / 8);
             list.insert(given, buffer);

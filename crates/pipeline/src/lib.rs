@@ -44,7 +44,7 @@ pub use language::arithmetic::{
     cast, clamp, eq, ge, gt, le, likely, lt, max, min, ne, select, strict_float,
 };
 pub use language::boundary::Boundary;
-pub use language::directives::{Schedule, Stage};
+pub use language::directives::{Schedule, Stage, TileAxis};
 pub use language::expr::{Expr, Exprs};
 pub use language::func::Func;
 pub use language::input::{Dim, Field, ImageParam, Input, Param};

@@ -75,8 +75,8 @@ class Schedulable:
         self._stage.split(flattened([old, outer, inner]), literal(factor), tail.value)
         return self
 
-    def _tile(self, arguments: Sequence[Any], tail: Tails) -> tuple[list[Axis], list[Axis]]:
-        """Returns the outer and the inner variables."""
+    def _tile(self, arguments: Sequence[Any], tail: Tails, on_gpu: bool) -> Self:
+        """Sorts out the ways in which Halide takes a tile's arguments."""
         groups = [it for it in arguments if not isinstance(it, DeviceAPI)]
         if len(groups) < 3:
             raise HalideError(_TILE_FORM)
@@ -91,20 +91,18 @@ class Schedulable:
             raise HalideError(_TILE_FORM)
         old, outer, inner, factors = groups[0], *groups[-3:]
         tails = tail if isinstance(tail, Sequence) else [tail] * len(old)
-        for parts in zip(old, outer, inner, factors, tails, strict=True):
-            self.split(*parts)
-        self.reorder(*inner, *outer)
-        return outer, inner
+        axes = zip(zip(old, outer, inner, strict=True), factors, tails, strict=True)
+        splits = [(flattened(vars), literal(factor), tail.value) for vars, factor, tail in axes]
+        self._stage.tile(splits, on_gpu)
+        return self
 
     def tile(self, *arguments: Any, tail: Tails = TailStrategy.Auto) -> Self:
         """`tile(x, y, [xo, yo,] xi, yi, width, height)`, or the same with a list for each pair."""
-        self._tile(arguments, tail)
-        return self
+        return self._tile(arguments, tail, on_gpu=False)
 
     def gpu_tile(self, *arguments: Any, tail: Tails = TailStrategy.Auto) -> Self:
         """Like `tile`, in one to three dimensions, with blocks outside and threads inside."""
-        outer, inner = self._tile(arguments, tail)
-        return self.gpu_blocks(*outer).gpu_threads(*inner)
+        return self._tile(arguments, tail, on_gpu=True)
 
     def _on_gpu(self, kind: str, vars: Sequence[Axis | DeviceAPI]) -> Self:
         for var in vars:
@@ -138,11 +136,10 @@ class Schedulable:
         return self
 
     def _run(self, kind: str, var: Axis, factor: Value | None, tail: TailStrategy) -> Self:
-        if factor is not None:
-            inner = Var()
-            self.split(var, var, inner, factor, tail)
-            var = var if kind == "parallel" else inner
-        self._stage.run(var._var, kind)
+        if factor is None:
+            self._stage.run(var._var, kind)
+        else:
+            self._stage.split_and_run(var._var, literal(factor), tail.value, kind)
         return self
 
     def hexagon(self) -> Self:

@@ -30,6 +30,22 @@ impl Stage {
         self.direct(Directive::Split { old, outer, inner, factor: factor.0, tail })
     }
 
+    /// Each axis has the arguments of `split`.
+    fn tile(&self, axes: Vec<([Var; 3], Expr, String)>, on_gpu: bool) -> PyResult<()> {
+        let axis = |(vars, factor, tail): ([Var; 3], Expr, String)| {
+            let [old, outer, inner] = vars.map(|var| var.0);
+            Ok(ml::TileAxis { old, outer, inner, factor: factor.0, tail: tail.parse().or_raise()? })
+        };
+        let axes = axes.into_iter().map(axis).collect::<PyResult<Vec<_>>>()?;
+        let tile = if on_gpu { ml::Stage::gpu_tile_with } else { ml::Stage::tile_with };
+        tile(&self.0, &axes).map(drop).or_raise()
+    }
+
+    fn split_and_run(&self, var: Var, factor: Expr, tail: &str, kind: &str) -> PyResult<()> {
+        let tail = tail.parse().or_raise()?;
+        self.0.split_and_run(var.0, factor.0, tail, kind.parse().or_raise()?).map(drop).or_raise()
+    }
+
     fn fuse(&self, inner: Var, outer: Var, fused: Var) -> PyResult<()> {
         self.direct(Directive::Fuse { inner: inner.0, outer: outer.0, fused: fused.0 })
     }

@@ -19,6 +19,28 @@ pub struct Stage {
     path: Vec<usize>,
 }
 
+/// How a tile splits one loop. See [`Schedule::split_with`].
+#[derive(Clone, Debug)]
+pub struct TileAxis {
+    pub old: Var,
+    pub outer: Var,
+    pub inner: Var,
+    pub factor: Expr,
+    pub tail: TailStrategy,
+}
+
+impl TileAxis {
+    fn plain<const N: usize>(vars: [Var; N], inner: [Var; N], factors: [i32; N]) -> [TileAxis; N] {
+        std::array::from_fn(|at| TileAxis {
+            old: vars[at],
+            outer: vars[at],
+            inner: inner[at],
+            factor: factors[at].into(),
+            tail: TailStrategy::Auto,
+        })
+    }
+}
+
 /// The directives that shape the loops of one definition. On a [`Func`] they concern the pure
 /// definition. Loops are listed from the innermost outwards.
 pub trait Schedule: Sized {
@@ -59,10 +81,29 @@ pub trait Schedule: Sized {
         inner: [Var; N],
         factors: [i32; N],
     ) -> Result<&Self> {
-        for at in 0..N {
-            self.split(vars[at], vars[at], inner[at], factors[at])?;
+        self.tile_with(&TileAxis::plain(vars, inner, factors))
+    }
+
+    /// Like `tile`, with any names for the outer loops, any factors and any tails.
+    fn tile_with(&self, axes: &[TileAxis]) -> Result<&Self> {
+        for axis in axes {
+            self.split_with(axis.old, axis.outer, axis.inner, axis.factor.clone(), axis.tail)?;
         }
-        self.reorder(inner.into_iter().chain(vars))
+        self.reorder(axes.iter().map(|it| it.inner).chain(axes.iter().map(|it| it.outer)))
+    }
+
+    /// Splits a loop by `factor`, and runs one part as `kind` says: the outer part if that is
+    /// parallel, and otherwise the inner.
+    fn split_and_run(
+        &self,
+        var: Var,
+        factor: Expr,
+        tail: TailStrategy,
+        kind: LoopKind,
+    ) -> Result<&Self> {
+        let inner = Var::fresh();
+        let part = if kind == LoopKind::Parallel { var } else { inner };
+        self.split_with(var, var, inner, factor, tail)?.apply(Directive::Run(part, kind))
     }
 
     /// Replaces two loops by one.
@@ -92,8 +133,7 @@ pub trait Schedule: Sized {
 
     /// Like `parallel`, with `size` iterations to a task.
     fn parallel_by(&self, var: impl Into<Var>, size: impl Into<Expr>) -> Result<&Self> {
-        let var = var.into();
-        self.split(var, var, Var::fresh(), size)?.parallel(var)
+        self.split_and_run(var.into(), size.into(), TailStrategy::Auto, LoopKind::Parallel)
     }
 
     /// Runs all the iterations at once, in the lanes of vectors. The extent must be bounded by a
@@ -104,8 +144,7 @@ pub trait Schedule: Sized {
 
     /// Splits by `lanes`, and vectorizes the inner loop.
     fn vectorize_by(&self, var: impl Into<Var>, lanes: i32) -> Result<&Self> {
-        let (var, inner) = (var.into(), Var::fresh());
-        self.split(var, var, inner, lanes)?.vectorize(inner)
+        self.split_and_run(var.into(), lanes.into(), TailStrategy::Auto, LoopKind::Vectorized)
     }
 
     /// Writes out each iteration. The extent must be bounded by a constant.
@@ -115,8 +154,7 @@ pub trait Schedule: Sized {
 
     /// Splits by `factor`, and unrolls the inner loop.
     fn unroll_by(&self, var: impl Into<Var>, factor: i32) -> Result<&Self> {
-        let (var, inner) = (var.into(), Var::fresh());
-        self.split(var, var, inner, factor)?.unroll(inner)
+        self.split_and_run(var.into(), factor.into(), TailStrategy::Auto, LoopKind::Unrolled)
     }
 
     /// Runs these loops, innermost first, as the work-groups of a kernel on the target's GPU.
@@ -139,7 +177,12 @@ pub trait Schedule: Sized {
         inner: [Var; N],
         factors: [i32; N],
     ) -> Result<&Self> {
-        self.tile(vars, inner, factors)?.gpu_blocks(vars)?.gpu_threads(inner)
+        self.gpu_tile_with(&TileAxis::plain(vars, inner, factors))
+    }
+
+    fn gpu_tile_with(&self, axes: &[TileAxis]) -> Result<&Self> {
+        self.tile_with(axes)?.gpu_blocks(axes.iter().map(|it| it.outer))?;
+        self.gpu_threads(axes.iter().map(|it| it.inner))
     }
 
     /// In each iteration of `at`, fetches what `source` will supply `offset` iterations of `from`

@@ -4,10 +4,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use manylane_compiler::{
-    Effort, Emit, Format, KernelOptions, compile_foreign, compile_kernel, is_foreign,
-};
-use manylane_ir::LaunchFacts;
+use manylane_compiler::{CompiledKernel, CpuEntry, Emit, Format, compile_ahead};
 use manylane_target::{Arch, Target};
 
 use super::source::{Source, kernel_names};
@@ -64,28 +61,27 @@ pub fn main(options: &Options) -> Result<()> {
     ensure!(!replaces_source, "the output would replace the source");
 
     let module = source.build(target)?;
-    let write = |bytes: Vec<u8>| match output {
+    let names = source.select(kernel_names(&module))?;
+    let outputs = compile_ahead(&module, &names, target, format);
+    if product == Product::Obj && outputs.len() != 1 {
+        // Objects cannot be joined. This says how to choose one.
+        source.select_one(kernel_names(&module))?;
+    }
+    let mut bytes = Vec::new();
+    for compiled in outputs {
+        bytes.extend(match compiled? {
+            CompiledKernel::Cpu(CpuEntry { output, symbol, granule, scratch_bytes, .. }) => {
+                if product == Product::Obj {
+                    let tiles = granule.map_or("whole work-groups".into(), |it| format!("{it:?}"));
+                    eprintln!("{symbol}: takes {scratch_bytes} bytes of scratch memory, and tiles of {tiles}");
+                }
+                output
+            }
+            CompiledKernel::Gpu(kernel) => kernel.output,
+        });
+    }
+    match output {
         Some(path) => super::file::write(path, &bytes),
         None => super::print(bytes),
-    };
-    if is_foreign(target) {
-        let names = source.select(kernel_names(&module))?;
-        return write(compile_foreign(module.clone(), &names, target, format)?);
     }
-    let names = match product {
-        Product::Obj => vec![source.select_one(kernel_names(&module))?],
-        _ => source.select(kernel_names(&module))?,
-    };
-    let mut bytes = Vec::new();
-    for name in names {
-        let how = KernelOptions { format, ..KernelOptions::new(Effort::Full) };
-        let compiled = compile_kernel(&module, name, &LaunchFacts::default(), target, how)?;
-        if product == Product::Obj && !target.is_gpu() {
-            let granule = compiled.granule.map_or("whole work-groups".into(), |g| format!("{g:?}"));
-            let (symbol, scratch) = (&compiled.symbol, compiled.scratch_bytes);
-            eprintln!("{symbol}: takes {scratch} bytes of scratch memory, and tiles of {granule}");
-        }
-        bytes.extend(compiled.output);
-    }
-    write(bytes)
 }

@@ -42,10 +42,11 @@ pub fn main(options: &Options) -> Result<()> {
     {
         let how = KernelOptions { format: Format::Ir, ..KernelOptions::new(Effort::Full) };
         let compiled =
-            compile_kernel(&module, &function.name, &usual_launch(kernel, local), target, how)?;
-        let gang = compiled.gang.map_or(String::new(), |gang| format!(": gangs of {gang}"));
+            compile_kernel(&module, &function.name, &usual_launch(kernel, local), target, how)?
+                .into_cpu();
+        let gang = compiled.gang;
         let lines = annotate(&module, &compiled.remarks)?;
-        super::print(format!("kernel {} on {target}{gang}\n{lines}\n", function.name))?;
+        super::print(format!("kernel {} on {target}: gangs of {gang}\n{lines}\n", function.name))?;
     }
     Ok(())
 }

@@ -9,17 +9,15 @@
 //! that one, `llvm` or `asm`, and `plans` for the times of a GPU kernel's plans.
 //! `verify` checks the IR after each pass, as debug builds do.
 
+mod backend;
 mod dialect;
 mod exit;
 mod float_mode;
-mod foreign;
 pub mod fork;
 mod generate;
 pub mod headroom;
-mod hexagon;
-mod nvptx;
+mod output;
 mod passes;
-mod qurt;
 mod source;
 mod thread;
 mod trace;
@@ -27,17 +25,15 @@ mod variables;
 
 pub use manylane_clc::{Dialect, LinkOptions, Options, Output};
 pub use manylane_codegen::Emit;
-pub use manylane_opt::ThreadPlan;
 pub use manylane_simd::{Effort, Gang, PartSizes, Remark};
+pub use manylane_simt::{Mapping, ThreadPlan};
 
+pub use self::backend::assemble;
 pub use self::dialect::dialect;
 pub use self::exit::is_exiting;
 pub use self::float_mode::StandardFloatMode;
-pub use self::foreign::{compile_foreign, is_foreign};
-pub use self::nvptx::Threads;
-pub use self::passes::{
-    CompiledKernel, Format, KernelOptions, assemble, compile_kernel, compile_module, extract_kernel,
-};
+pub use self::output::{CompiledKernel, CpuEntry, Format, GpuKernel, KernelOptions};
+pub use self::passes::{compile_ahead, compile_kernel, compile_module, extract_kernel};
 pub use self::source::{Built, build, build_spirv, link};
 pub use self::thread::{on_compiler_thread, spawn_compiler_thread};
 pub use self::trace::trace;
@@ -52,6 +48,9 @@ pub enum Error {
     /// The program is wrong or beyond a limit. This is the build log.
     #[error("{0}")]
     Program(String),
+    /// The kernel cannot be run by the [`Mapping`] that was asked for.
+    #[error("the kernel does not suit the plan")]
+    Unfit,
     /// The process is exiting, or can start no thread.
     #[error("the compiler cannot run: {0}")]
     Unavailable(String),

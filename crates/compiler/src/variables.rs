@@ -3,9 +3,7 @@
 //! Each kernel, and each variant of one, is an object of its own, and all must see the same
 //! variables. So those live in one block of memory, which kernels find by [`Query::ProgramData`].
 
-use manylane_ir::{
-    AddressSpace, Builder, CastOp, Function, Global, Module, Op, Query, SecondaryMap, Type,
-};
+use manylane_ir::{AddressSpace, Global, Module, Op, Query, SecondaryMap, Type};
 
 /// The layout of the memory that holds a program's variables.
 #[derive(Clone, Debug)]
@@ -18,6 +16,27 @@ pub struct ProgramData {
 
 impl ProgramData {
     pub fn of(module: &Module) -> ProgramData {
+        ProgramData::including(module, |_| false)
+    }
+
+    /// For a target that cannot define a constant before those that it points to. The block then
+    /// also holds the constants that point to one another in a ring.
+    pub fn with_rings(module: &Module) -> ProgramData {
+        // Peels off the constants that nothing points to, until only rings and their targets are left.
+        let mut pointers_to = SecondaryMap::<Global, usize>::new();
+        let targets = |id: Global| module.globals[id].relocations.iter().map(|it| it.target);
+        module.globals.keys().flat_map(targets).for_each(|target| pointers_to[target] += 1);
+        let mut free: Vec<_> = module.globals.keys().filter(|&id| pointers_to[id] == 0).collect();
+        while let Some(id) = free.pop() {
+            for target in targets(id) {
+                pointers_to[target] -= 1;
+                free.extend((pointers_to[target] == 0).then_some(target));
+            }
+        }
+        ProgramData::including(module, |id| pointers_to[id] > 0)
+    }
+
+    fn including(module: &Module, is_wanted: impl Fn(Global) -> bool) -> ProgramData {
         // Constants join the variables that they point to, or that point to them.
         let mut neighbours = SecondaryMap::<Global, Vec<Global>>::new();
         for (id, global) in &module.globals {
@@ -26,8 +45,10 @@ impl ProgramData {
                 neighbours[relocation.target].push(id);
             }
         }
-        let variables =
-            module.globals.iter().filter(|(_, data)| data.space == AddressSpace::Global);
+        let variables = module
+            .globals
+            .iter()
+            .filter(|&(id, data)| data.space == AddressSpace::Global || is_wanted(id));
         let mut pending: Vec<_> = variables.map(|(id, _)| id).collect();
         let mut layout = ProgramData { size: 0, align: 1, offsets: SecondaryMap::new() };
         while let Some(id) = pending.pop() {
@@ -65,31 +86,9 @@ impl ProgramData {
     }
 
     /// Makes the module's functions find the variables in the block.
-    pub(crate) fn lower(&self, module: &mut Module) {
-        let size_type = module.size_type();
-        for function in module.functions.values_mut() {
-            let mut moved = SecondaryMap::new();
-            let rest = std::mem::take(&mut function[Function::ENTRY].insts);
-            let values = function.values.iter();
-            let addresses = values.filter_map(|(value, inst)| match inst.op {
-                Op::GlobalAddress(global) => Some((value, inst.ty, self.offsets[global]?)),
-                _ => None,
-            });
-            for (value, ty, offset) in addresses.collect::<Vec<_>>() {
-                let mut builder = Builder::new(function, Function::ENTRY);
-                let global = Type::ptr(AddressSpace::Global);
-                let base = builder.emit(Op::Query(Query::ProgramData, 0), global, &[]);
-                let offset = builder.int(size_type, offset as i64);
-                let address = builder.ptr_add(base, offset);
-                let address =
-                    if ty == global { address } else { builder.cast(CastOp::Space, address, ty) };
-                moved[value] = Some(address);
-            }
-            function[Function::ENTRY].insts.extend(rest);
-            for block in function.blocks.values_mut() {
-                block.insts.retain(|&value| moved[value].is_none());
-            }
-            function.map_uses(|value| moved[value].unwrap_or(value));
-        }
+    pub fn lower(&self, module: &mut Module) {
+        manylane_opt::move_globals(module, &self.offsets, |b| {
+            b.emit(Op::Query(Query::ProgramData, 0), Type::ptr(AddressSpace::Global), &[])
+        });
     }
 }

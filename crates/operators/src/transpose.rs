@@ -9,7 +9,7 @@ use manylane_jit::*;
 /// The bytes of a GPU's widest access.
 pub const VECTOR: i32 = 16;
 
-const WARP: i32 = 32;
+const WARP: i32 = manylane_target::WARP as i32;
 
 /// Whether the rows of a view of `[x, y]` start at addresses that wide accesses cannot take.
 pub fn has_odd_rows(view: &View) -> bool {

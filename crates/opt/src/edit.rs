@@ -116,7 +116,7 @@ pub fn make_preheaders(function: &mut Function) -> (Arc<Cfg>, Arc<Loops>) {
 
 /// The reachable blocks in preorder of the dominator tree. As in reverse postorder, a block comes
 /// before its successors except along back edges.
-pub(crate) fn dominator_preorder(cfg: &Cfg) -> Vec<Block> {
+pub fn dominator_preorder(cfg: &Cfg) -> Vec<Block> {
     let mut order = Vec::with_capacity(cfg.order.len());
     let mut stack = vec![Function::ENTRY];
     while let Some(block) = stack.pop() {
@@ -170,7 +170,7 @@ pub(crate) fn loop_exits(function: &Function, loops: &Loops, id: Loop) -> Vec<(B
 /// Visits each instruction with a folder at its place, and replaces it with what `visit` returns,
 /// if anything. `visit` is given the instruction, with its operands already replaced, and those
 /// that it had before, which are the ones that an earlier analysis knows.
-pub(crate) fn rewrite(
+pub fn rewrite(
     function: &mut Function,
     cfg: &Cfg,
     context: &Context,

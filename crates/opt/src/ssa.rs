@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::edit::dominator_preorder;
 
 /// Something that holds different values at different places.
-pub(crate) struct Variable {
+pub struct Variable {
     pub ty: Type,
     /// The blocks that set it. It may be left empty if every read follows a write in its block.
     pub writers: SmallVec<[Block; 2]>,
@@ -18,7 +18,7 @@ pub(crate) struct Variable {
 ///
 /// The walker calls [`Renamer::enter`], then reads and writes, then [`Renamer::leave`], for each
 /// block of [`dominator_preorder`].
-pub(crate) struct Renamer<'a> {
+pub struct Renamer<'a> {
     cfg: &'a Cfg,
     current: Vec<Value>,
     /// The parameters added to each block, with their variables.

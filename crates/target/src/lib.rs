@@ -22,6 +22,9 @@ pub use gpu::{GpuArchitecture, GpuModel, GpuTuning};
 pub use spelling::Error;
 use strum::{Display, EnumString, VariantNames};
 
+/// The threads of an NVIDIA GPU that run in step.
+pub const WARP: u32 = 32;
+
 /// An instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantNames)]
 #[strum(serialize_all = "lowercase")]
@@ -180,7 +183,7 @@ impl Target {
     pub fn sub_group_size(&self) -> u32 {
         match self.arch {
             Arch::X86 | Arch::Arm | Arch::Hexagon => self.vector_bytes() / 4,
-            Arch::Nvptx => 32,
+            Arch::Nvptx => WARP,
             // RDNA's models have four digits. In its waves of 64, a shuffle stays within one half.
             Arch::Amdgcn if self.model.as_ref().is_some_and(|model| model.len() > 6) => 32,
             Arch::Amdgcn | Arch::R600 => 64,

@@ -3,6 +3,7 @@
 
 uint __ml_capacity(void) = sub_group_capacity;
 ulong __ml_ballot(bool vote) = sub_group.ballot;
+void __ml_expect_whole_sub_group(void) {}
 
 uint get_sub_group_local_id(void) { return (uint)get_local_linear_id() & (__ml_capacity() - 1); }
 uint get_sub_group_id(void) { return (uint)get_local_linear_id() >> ctz(__ml_capacity()); }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use manylane::runtime::device::{self, DeviceKind, Driver, Grid, Launch, Place, Reach, Transfer};
 use manylane::runtime::{Arg, Buffer, Context, Device, ErrorKind, NdRange, Program, Queue, Region};
-use manylane_compiler::{Effort, KernelOptions, ThreadPlan, Threads, compile_kernel};
+use manylane_compiler::{Effort, KernelOptions, Mapping, ThreadPlan, compile_kernel};
 use manylane_kernelgen::{Argument, Case, Config, Features, Outcome, check_seeds};
 use manylane_target::Target;
 
@@ -34,9 +34,9 @@ fn ptxas_takes_random_kernels() {
         let block = case.range.local_size.map(|size| size as u32);
         let plan = ThreadPlan { block, items: [1; 3], spread: false, rounds: 1 };
         let threads = [None, Some(None), Some(Some(plan))][case.seed as usize % 3];
-        let threads = threads.map(|plan| Threads { plan, unroll: 4 });
+        let threads = threads.map(|plan| Mapping { plan, unroll: 4 });
         let major = 7 + case.seed as u32 / 3 % 3;
-        let options = KernelOptions { threads, ..KernelOptions::new(Effort::Full) };
+        let options = KernelOptions { mapping: threads, ..KernelOptions::new(Effort::Full) };
         let ptx = compile_kernel(
             &case.module,
             Case::KERNEL,
@@ -44,7 +44,7 @@ fn ptxas_takes_random_kernels() {
             &Target::cuda(major, 0),
             options,
         )?;
-        std::fs::write(folder.path().join("kernel.ptx"), ptx.output)?;
+        std::fs::write(folder.path().join("kernel.ptx"), ptx.into_gpu().output)?;
         let arguments = ["-arch=sm_90", "-O0", "--warning-as-error", "kernel.ptx"];
         let done = Command::new("ptxas").args(arguments).current_dir(&folder).output()?;
         match done.status.success() {

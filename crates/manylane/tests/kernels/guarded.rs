@@ -8,7 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use manylane::runtime::device::cpu::Code;
-use manylane_compiler::CompiledKernel;
+use manylane_compiler::CpuEntry;
 use manylane_ir::abi::{BLOCK_ALIGN, KernelEntry};
 use manylane_ir::{ArgumentFacts, LaunchFacts};
 use manylane_kernelgen::{Argument, Case, Outcome};
@@ -127,11 +127,11 @@ fn in_child(work: impl FnOnce()) -> io::Result<()> {
     }
 }
 
-pub fn execute(case: &Case, compiled: &CompiledKernel) -> Outcome {
+pub fn execute(case: &Case, compiled: &CpuEntry) -> Outcome {
     execute_placed(case, compiled, Placement::Aligned)
 }
 
-pub fn execute_placed(case: &Case, compiled: &CompiledKernel, placement: Placement) -> Outcome {
+pub fn execute_placed(case: &Case, compiled: &CpuEntry, placement: Placement) -> Outcome {
     let objects = Vec::from_iter(compiled.earlier_objects.iter().chain([&compiled.output]));
     let code = Code::load_all(&objects, &|_| None)?;
     let address = code.symbol(&compiled.symbol).ok_or("there is no entry")?;

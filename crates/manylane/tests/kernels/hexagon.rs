@@ -4,7 +4,7 @@
 use manylane::runtime::device::hexagon::{self, Simulator, Transport};
 use manylane::{Context, Device, Grid};
 use manylane_compiler::{
-    CompiledKernel, Emit, Format, Gang, KernelOptions, compile_kernel, compile_module,
+    CpuEntry, Emit, Format, Gang, KernelOptions, compile_kernel, compile_module,
 };
 use manylane_kernelgen::{Argument, Case, Config, Outcome, check_seeds};
 use manylane_target::Target;
@@ -27,12 +27,13 @@ fn random_kernels_agree_with_the_interpreter() {
         let gang = options.gang.map(|gang| Gang { lanes: gang.lanes.max(8), rows: 1 });
         let (target, options) =
             (&targets[case.seed as usize % 2], KernelOptions { gang, ..options });
-        let compiled = compile_kernel(&case.module, Case::KERNEL, &facts, target, options)?;
+        let compiled =
+            compile_kernel(&case.module, Case::KERNEL, &facts, target, options)?.into_cpu();
         execute(&*simulator, case, &compiled)
     });
 }
 
-fn execute(dsp: &dyn Transport, case: &Case, compiled: &CompiledKernel) -> Outcome {
+fn execute(dsp: &dyn Transport, case: &Case, compiled: &CpuEntry) -> Outcome {
     let function = dsp.load(&compiled.output, &compiled.symbol)?;
     let mut allocations = Vec::new();
     let mut share = |bytes: &[u8]| {

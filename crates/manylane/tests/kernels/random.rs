@@ -2,9 +2,7 @@
 //!
 //! `MANYLANE_SEEDS=1000..2000` runs other seeds.
 
-use manylane_compiler::{
-    CompiledKernel, Effort, Format, Gang, KernelOptions, PartSizes, compile_kernel,
-};
+use manylane_compiler::{CpuEntry, Effort, Format, Gang, KernelOptions, PartSizes, compile_kernel};
 use manylane_ir::LaunchFacts;
 use manylane_kernelgen::{Case, Config, Outcome, check_seeds};
 use manylane_target::Target;
@@ -41,9 +39,10 @@ pub fn machine_code(
     facts: &LaunchFacts,
     target: &Target,
     options: KernelOptions,
-) -> manylane_compiler::Result<CompiledKernel> {
+) -> manylane_compiler::Result<CpuEntry> {
     let options = KernelOptions { format: Format::Objects { threads: 2 }, ..options };
     compile_kernel(&case.module, Case::KERNEL, facts, target, options)
+        .map(|kernel| kernel.into_cpu())
 }
 
 /// Interprets the vector IR, which also shows any stray load.
@@ -54,8 +53,8 @@ pub fn interpret(
     options: KernelOptions,
 ) -> Outcome {
     let options = KernelOptions { format: Format::Ir, ..options };
-    let CompiledKernel { output, symbol, granule, scratch_bytes, .. } =
-        compile_kernel(&case.module, Case::KERNEL, facts, target, options)?;
+    let CpuEntry { output, symbol, granule, scratch_bytes, .. } =
+        compile_kernel(&case.module, Case::KERNEL, facts, target, options)?.into_cpu();
     let module = manylane_ir::verify(String::from_utf8(output)?.parse()?)?;
     let entry = module.find_function(&symbol).ok_or("there is no entry")?;
     case.interpret_entry(&module, entry, granule, scratch_bytes)

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use manylane_compiler::{Emit, Format, compile_foreign};
+use manylane_compiler::{Emit, Format, compile_module};
 use manylane_kernelgen::{Case, Config, Features};
 
 use crate::command::Folder;
@@ -133,7 +133,7 @@ fn random_kernels_compile() {
     let compile = |seed, config: Config, target: &str| {
         let module = Case::new(seed, &config).module.into_inner();
         let object = Format::Code(Emit::Object);
-        let output = compile_foreign(module, &[Case::KERNEL], &target.parse().unwrap(), object);
+        let output = compile_module(module, &target.parse().unwrap(), object);
         output.unwrap_or_else(|error| panic!("seed {seed} for {target}: {error}"))
     };
     for seed in 0..40 {

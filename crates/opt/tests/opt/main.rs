@@ -1,7 +1,6 @@
 //! The optimizer on IR text, and against the interpreter.
 
 mod arithmetic;
-mod collectives;
 mod control;
 mod counted;
 mod integers;

@@ -34,7 +34,6 @@ const PASSES: &[(&str, Pass)] = &[
     }),
     ("replace_retries", |function, _| _ = replace_retries(function)),
     ("divide_small_data", |function, context| _ = divide_small_data(function, context)),
-    ("lift_loads", |function, _| lift_loads(function)),
     ("split_vectors", split_vectors),
     ("lower_switches", |function, _| lower_switches(function)),
     ("hoist_invariants", |function, _| hoist_invariants(function)),

@@ -258,6 +258,7 @@ impl Program {
             let mut builder = Builder { device, log: String::new() };
             let product = contain(|| {
                 work(&mut builder).map_err(|error| match error {
+                    compiler::Error::Unfit => unreachable!("a build names no plan"),
                     compiler::Error::Options(_) => {
                         Error::new(bad_options, format!("error: {error}\n"))
                     }

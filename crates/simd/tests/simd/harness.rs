@@ -1,6 +1,6 @@
 //! Runs a kernel in the interpreter, as it is written and as it is vectorized.
 
-use manylane_compiler::{CompiledKernel, Format, KernelOptions, Output, build, compile_kernel};
+use manylane_compiler::{CpuEntry, Format, KernelOptions, Output, build, compile_kernel};
 use manylane_interp::{Argument, Entry, Machine, NdRange};
 use manylane_ir::{ArgumentFacts, LaunchFacts, Module, PointerFacts, verify};
 use manylane_simd::Effort;
@@ -14,7 +14,7 @@ pub fn vectorized(
     sizes: &[usize],
     range: &NdRange,
     target: &str,
-) -> CompiledKernel {
+) -> CpuEntry {
     let source = format!(
         "kernel void k({params}) {{\nint x = get_global_id(0), y = get_global_id(1);\n{body}\n}}"
     );
@@ -43,7 +43,7 @@ pub fn vectorized(
     Machine::new(&scalar).launch(id, range, &mut wanted).unwrap();
 
     let options = KernelOptions { format: Format::Ir, ..KernelOptions::new(Effort::Full) };
-    let code = compile_kernel(&scalar, "k", &facts, &target, options).unwrap();
+    let code = compile_kernel(&scalar, "k", &facts, &target, options).unwrap().into_cpu();
     let vector: Module = str::from_utf8(&code.output).unwrap().parse().unwrap();
     let vector = verify(vector).unwrap();
     let granule = code.granule.map_or(range.local_size, |granule| granule.map(u64::from));
@@ -51,10 +51,6 @@ pub fn vectorized(
     let entry = Entry { kernel: interface, tile, scratch_bytes: code.scratch_bytes };
     let (function, mut found) = (vector.find_function(&code.symbol).unwrap(), arguments);
     let ran = Machine::new(&vector).launch_entry(function, &entry, range, &mut found);
-    assert!(
-        ran.is_ok() && found == wanted,
-        "{ran:?} on {target} with {}:\n{source}",
-        code.gang.unwrap()
-    );
+    assert!(ran.is_ok() && found == wanted, "{ran:?} on {target} with {}:\n{source}", code.gang);
     code
 }

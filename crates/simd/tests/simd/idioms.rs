@@ -26,7 +26,7 @@ fn check_on(
         remarks.sort();
         remarks.dedup();
         assert_eq!(remarks, expected, "on {target}");
-        gang = code.gang;
+        gang = Some(code.gang);
     }
     gang.unwrap()
 }

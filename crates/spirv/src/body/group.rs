@@ -38,6 +38,11 @@ fn combination(op: Op) -> Option<(BinaryOp, &'static str)> {
     })
 }
 
+/// Whether all of the group must reach this instruction.
+fn is_uniform(op: Op) -> bool {
+    (Op::GroupAll as u32..=Op::GroupSMax as u32).contains(&(op as u32))
+}
+
 /// The function, after `sub_group_`, that takes an instruction's operands as they are.
 fn whole_function(op: Op) -> Option<&'static str> {
     Some(match op {
@@ -54,7 +59,7 @@ fn whole_function(op: Op) -> Option<&'static str> {
 /// The function, after `sub_group_`, that serves each lane of an instruction's first operand.
 fn lane_function(op: Op, further_operands: usize) -> Option<&'static str> {
     Some(match op {
-        Op::GroupNonUniformBroadcast => "broadcast",
+        Op::GroupNonUniformBroadcast => "non_uniform_broadcast",
         Op::GroupNonUniformBroadcastFirst => "broadcast_first",
         Op::GroupNonUniformShuffle => "shuffle",
         Op::GroupNonUniformShuffleXor => "shuffle_xor",
@@ -111,6 +116,9 @@ impl Body<'_, '_> {
     pub(super) fn group(&mut self, expression: &Expression) -> Translated {
         let Expression { op, ref ty, operands, .. } = *expression;
         let Some((&scope, operands)) = operands.split_first() else { return Ok(None) };
+        if is_uniform(op) && self.execution_scope(scope)? == Scope::SubGroup {
+            self.call("__ml_expect_whole_sub_group", &[])?;
+        }
         let result = match (op, operands) {
             (_, &[operation, x, ref cluster @ ..]) if let Some((op, name)) = combination(op) => {
                 let collective = match GroupOperation::from_u32(operation) {

@@ -39,7 +39,7 @@ struct Compiled {
     compile_time: Duration,
 }
 
-/// What code asks of those who run it. See [`compiler::CompiledKernel`].
+/// What code asks of those who run it. See [`compiler::CpuEntry`].
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Needs {
     pub granule: Option<[u32; 3]>,
@@ -289,8 +289,8 @@ impl Variants {
         let threads = if effort == Effort::Quick { thread_count().min(MOST_THREADS) } else { 1 };
         let options =
             KernelOptions { format: Format::Objects { threads }, ..KernelOptions::new(effort) };
-        let made = compiler::compile_kernel(module, name, &facts, target, options)?;
-        let compiler::CompiledKernel { symbol, granule, scratch_bytes, stack_bytes, .. } = made;
+        let made = compiler::compile_kernel(module, name, &facts, target, options)?.into_cpu();
+        let compiler::CpuEntry { symbol, granule, scratch_bytes, stack_bytes, .. } = made;
         let mut objects = made.earlier_objects;
         objects.push(made.output);
         let needs = Needs { granule, scratch_bytes, stack_bytes };

@@ -5,17 +5,19 @@ use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
+use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::CUjit_option::*;
 use cudarc::driver::sys::{self, CUfunction, CUmodule, CUstream};
-use manylane_compiler::{self as compiler, Effort, KernelOptions, Threads};
+use manylane_compiler::{self as compiler, Effort, GpuKernel, KernelOptions};
 use manylane_ir::abi::{self, BLOCK_ALIGN, BlockGrid};
 use manylane_ir::{FuncId, Kernel, LaunchFacts, Module};
+use manylane_simt::Mapping;
+use manylane_simt::grids::Dispatch;
 use smallvec::SmallVec;
 
+use super::Program;
 use super::api::cu;
 use super::gpu::{Gpu, Raw};
-use super::grids::Part;
-use super::{LOCAL_MEMORY, Program};
 use crate::cache::{Cache, Key};
 use crate::device::{Argument, Launch};
 use crate::{Error, ErrorKind, Result};
@@ -39,10 +41,16 @@ pub struct Code {
     gpu: &'static Gpu,
     module: Raw<CUmodule>,
     function: Raw<CUfunction>,
+    pooled_bytes: u32,
 }
 
-fn failed(error: compiler::Error) -> Error {
-    Error::new(ErrorKind::OutOfResources, error.to_string())
+/// What the disk cache keeps of [`Code`].
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Binary {
+    bytes: Vec<u8>,
+    symbol: String,
+    /// See [`GpuKernel::pooled_bytes`].
+    pooled_bytes: u32,
 }
 
 impl Source {
@@ -75,28 +83,33 @@ impl Source {
         Key::of((self.extracted().digest, &info.name, &info.target, what))
     }
 
-    /// Fails if the kernel cannot be run by the plan.
-    pub fn compile(&self, facts: &LaunchFacts, threads: Threads) -> Result<Code> {
-        let (gpu, key, cache) = (self.program.gpu, self.key((facts, threads)), Cache::of_user());
-        let cached: Option<(String, Vec<u8>)> = cache.and_then(|cache| cache.get(key));
-        if let Some(code) =
-            cached.and_then(|(symbol, binary)| Code::load(gpu, &binary, &symbol).ok())
-        {
-            return Ok(code);
+    /// `None` if the kernel does not suit the mapping's plan.
+    pub fn compile(&self, facts: &LaunchFacts, mapping: Mapping) -> Result<Option<Code>> {
+        let gpu = self.program.gpu;
+        let key = self.key((facts, mapping));
+        let cached = Cache::of_user().and_then(|cache| cache.get(key));
+        if let Some(code) = cached.and_then(|binary| Code::load(gpu, &binary).ok()) {
+            return Ok(Some(code));
         }
         // NVIDIA's assembler too wants a large stack, and must not be at work when the process exits.
         let work = || {
             let options =
-                KernelOptions { threads: Some(threads), ..KernelOptions::new(Effort::Full) };
+                KernelOptions { mapping: Some(mapping), ..KernelOptions::new(Effort::Full) };
             let module = &self.extracted().module;
-            let ptx =
-                compiler::compile_kernel(module, self.name(), facts, &gpu.info.target, options)?;
-            Ok(assemble(gpu, ptx.output).and_then(|binary| {
-                cache.inspect(|cache| cache.put(key, &(&ptx.symbol, &binary)));
-                Code::load(gpu, &binary, &ptx.symbol)
+            let GpuKernel { output, symbol, pooled_bytes } =
+                compiler::compile_kernel(module, self.name(), facts, &gpu.info.target, options)?
+                    .into_gpu();
+            Ok(assemble(gpu, output).and_then(|bytes| {
+                let binary = Binary { bytes, symbol, pooled_bytes };
+                Cache::of_user().inspect(|cache| cache.put(key, &binary));
+                Code::load(gpu, &binary)
             }))
         };
-        compiler::on_compiler_thread(work).map_err(failed)?
+        match compiler::on_compiler_thread(work) {
+            Ok(code) => code.map(Some),
+            Err(compiler::Error::Unfit) => Ok(None),
+            Err(error) => Err(Error::new(ErrorKind::OutOfResources, error.to_string())),
+        }
     }
 }
 
@@ -128,24 +141,39 @@ fn assemble(gpu: &'static Gpu, mut ptx: Vec<u8>) -> Result<Vec<u8>> {
 }
 
 impl Code {
-    fn load(gpu: &'static Gpu, binary: &[u8], symbol: &str) -> Result<Code> {
-        let (_entered, mut module) = (gpu.enter()?, null_mut());
-        cu!(cuModuleLoadData(&raw mut module, binary.as_ptr().cast()))?;
-        let mut code = Code { gpu, module: Raw(module), function: Raw(null_mut()) };
-        let symbol = CString::new(symbol).unwrap_or_default();
+    fn load(
+        gpu: &'static Gpu,
+        &Binary { ref bytes, ref symbol, pooled_bytes }: &Binary,
+    ) -> Result<Code> {
+        let _entered = gpu.enter()?;
+        let mut module = null_mut();
+        cu!(cuModuleLoadData(&raw mut module, bytes.as_ptr().cast()))?;
+        let mut code = Code { gpu, module: Raw(module), function: Raw(null_mut()), pooled_bytes };
+        let symbol = CString::new(symbol.as_str()).unwrap_or_default();
         cu!(cuModuleGetFunction(&raw mut code.function.0, module, symbol.as_ptr()))?;
+
+        // Padding and collectives may take a launch past what a block gets unasked.
+        let mut static_bytes = 0;
+        let function = code.function.0;
+        cu!(cuFuncGetAttribute(
+            &raw mut static_bytes,
+            CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+            function
+        ))?;
+        let rest = gpu.most_local_bytes - static_bytes;
+        cu!(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, rest))?;
         Ok(code)
     }
 
-    /// Runs one part of a launch. The GPU's context is current.
+    /// Runs one grid of a launch. The GPU's context is current.
     pub fn run(
         &self,
         stream: CUstream,
         launch: &Launch,
         described: abi::Launch,
-        part: &Part,
+        dispatch: &Dispatch,
     ) -> Result<()> {
-        let mut pooled = 0;
+        let mut pooled = self.pooled_bytes.div_ceil(BLOCK_ALIGN);
         let offset = |argument: &Argument| {
             let start = pooled;
             if let Argument::Local(size) = *argument {
@@ -154,7 +182,7 @@ impl Code {
             start
         };
         let offsets: SmallVec<[u32; 16]> = launch.arguments.iter().map(offset).collect();
-        let grid = BlockGrid { launch: described, first_group: part.first_group };
+        let grid = BlockGrid { launch: described, first_group: dispatch.first_group };
         let pointers =
             launch.arguments.iter().zip(&offsets).map(|(argument, offset)| match argument {
                 // An empty struct is passed as one byte.
@@ -166,23 +194,18 @@ impl Code {
         let mut pointers: SmallVec<[*const c_void; 16]> =
             pointers.chain([(&raw const grid).cast()]).collect();
 
-        let (function, pooled) = (self.function.0, pooled * BLOCK_ALIGN);
-        if u64::from(pooled) > LOCAL_MEMORY / 2 {
-            // Padding may take the whole a little past what a block gets unasked.
-            let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            cu!(cuFuncSetAttribute(function, most, pooled.max(LOCAL_MEMORY as u32) as i32))?;
-        }
-        let ([x, y, z], [width, height, depth]) = (part.blocks, part.threads);
+        let [x, y, z] = dispatch.blocks;
+        let [width, height, depth] = dispatch.threads;
         let pointers = pointers.as_mut_ptr().cast();
         cu!(cuLaunchKernel(
-            function,
+            self.function.0,
             x,
             y,
             z,
             width,
             height,
             depth,
-            pooled,
+            pooled * BLOCK_ALIGN,
             stream,
             pointers,
             null_mut()

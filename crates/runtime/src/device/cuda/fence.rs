@@ -57,6 +57,20 @@ impl Drop for Mark {
     }
 }
 
+/// The marks before and after some work.
+pub struct Timing {
+    pub start: Mark,
+    pub end: Mark,
+}
+
+impl Timing {
+    /// Waits for the work, and says how long it took.
+    pub fn seconds(&self) -> Result<f64> {
+        wait_until(|| self.end.poll())?;
+        self.end.since(&self.start)
+    }
+}
+
 /// Reads the status of a query.
 pub fn is_done(status: CUresult) -> Result<bool> {
     if status == CUresult::CUDA_ERROR_NOT_READY {
@@ -79,12 +93,16 @@ pub fn wait_until(mut poll: impl FnMut() -> Result<bool>) -> Result<()> {
     Ok(())
 }
 
-/// A recent mark, and when it was reached by the host's clock.
-pub type Clock = Option<Arc<(Mark, u64)>>;
+/// A recent mark, which ties the GPU's clock to the host's.
+pub struct Epoch {
+    mark: Mark,
+    /// When it was reached, by the host's clock.
+    time: u64,
+}
 
 pub struct CudaFence {
     mark: Mark,
-    epoch: Clock,
+    epoch: Option<Arc<Epoch>>,
 }
 
 impl CudaFence {
@@ -94,16 +112,16 @@ impl CudaFence {
     }
 }
 
-fn epoch(gpu: &'static Gpu) -> Result<Arc<(Mark, u64)>> {
+fn epoch(gpu: &'static Gpu) -> Result<Arc<Epoch>> {
     let mut clock = lock(&gpu.clock);
     if let Some(recent) =
-        clock.as_ref().filter(|epoch| process::now() - epoch.1 < EPOCH_NANOSECONDS)
+        clock.as_ref().filter(|epoch| process::now() - epoch.time < EPOCH_NANOSECONDS)
     {
         return Ok(recent.clone());
     }
     let mark = Mark::new(gpu, gpu.enter()?.0.stream.0, true)?;
     wait_until(|| mark.poll())?;
-    Ok(clock.insert(Arc::new((mark, process::now()))).clone())
+    Ok(clock.insert(Arc::new(Epoch { mark, time: process::now() })).clone())
 }
 
 impl Fence for CudaFence {
@@ -116,7 +134,7 @@ impl Fence for CudaFence {
     }
 
     fn time(&self) -> Result<u64> {
-        let Some((start, time)) = self.epoch.as_deref() else {
+        let Some(Epoch { mark: start, time }) = self.epoch.as_deref() else {
             bail!(ProfilingInfoNotAvailable, "the fence is not timed");
         };
         Ok(time + (self.mark.since(start)? * 1e9) as u64)

@@ -2,12 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::ptr::null_mut;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUmemoryPool, CUstream};
 
 use super::api::cu;
-use super::fence::Clock;
+use super::fence::Epoch;
 use super::staging::Staging;
 use crate::device::DeviceInfo;
 use crate::{Error, Result, ensure, process};
@@ -24,9 +24,11 @@ unsafe impl<T> Sync for Raw<*mut T> {}
 /// A GPU, which lasts as long as the process.
 pub struct Gpu {
     pub info: DeviceInfo,
-    pub clock: Mutex<Clock>,
+    pub clock: Mutex<Option<Arc<Epoch>>>,
     pub staging: Staging,
     pub device: CUdevice,
+    /// What a block may have if its kernel asks, which is more than applications are told of.
+    pub most_local_bytes: i32,
     has_pools: bool,
     generation: u32,
     session: OnceLock<Result<Session>>,
@@ -51,9 +53,22 @@ impl Drop for Entered {
 }
 
 impl Gpu {
-    pub fn new(device: CUdevice, info: DeviceInfo, has_pools: bool) -> &'static Gpu {
-        let (generation, (clock, staging, session)) = (process::generation(), Default::default());
-        Box::leak(Box::new(Gpu { info, clock, staging, device, has_pools, generation, session }))
+    pub fn new(
+        device: CUdevice,
+        info: DeviceInfo,
+        most_local_bytes: i32,
+        has_pools: bool,
+    ) -> &'static Gpu {
+        Box::leak(Box::new(Gpu {
+            info,
+            clock: Mutex::new(None),
+            staging: Staging::default(),
+            device,
+            most_local_bytes,
+            has_pools,
+            generation: process::generation(),
+            session: OnceLock::new(),
+        }))
     }
 
     pub fn enter(&'static self) -> Result<Entered> {

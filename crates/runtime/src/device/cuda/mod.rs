@@ -1,22 +1,21 @@
 //! NVIDIA's GPUs, through the CUDA driver, which is loaded if it is there.
 //!
 //! A kernel's first launch runs *plain* code, with a thread for each work-item (`kernel`). If that
-//! takes long, the kernel is compiled in the background under several `plans`, which later launches
-//! try in turn, and the fastest stays (`contest`). One launch may take several `grids`.
+//! takes long, the kernel is compiled in the background under several plans, which later launches
+//! try in turn (`tuning`), and the fastest stays (`autotuner`).
 
 mod api;
+mod autotuner;
 mod code;
-mod contest;
 mod fence;
 mod gpu;
-mod grids;
 mod kernel;
 mod memory;
-mod plans;
 mod staging;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod tuning;
 
 use std::ffi::CStr;
 use std::sync::{Arc, OnceLock};
@@ -25,7 +24,8 @@ use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::{CUdevice, CUresult};
 use manylane_compiler::ProgramData;
 use manylane_ir::{FuncId, Module, PrimaryMap};
-use manylane_target::Target;
+use manylane_simt::{STATIC_LOCAL_BYTES, grids};
+use manylane_target::{Target, WARP};
 
 use self::api::{check, cu, status};
 use self::gpu::Gpu;
@@ -41,9 +41,6 @@ const NVIDIA: u32 = 0x10de;
 
 /// CUDA 12.1, the first to take the PTX that we write.
 const OLDEST_DRIVER: i32 = 12_010;
-
-/// What a block may have without asking for more, which is also the most that may be static.
-const LOCAL_MEMORY: u64 = 48 << 10;
 
 /// The GPUs from Volta on. This makes no CUDA context.
 pub fn open_all() -> Result<Vec<Arc<dyn Driver>>> {
@@ -93,16 +90,17 @@ fn open(ordinal: i32) -> Result<Option<Arc<dyn Driver>>> {
         clock_mhz: ask(CU_DEVICE_ATTRIBUTE_CLOCK_RATE).unwrap_or(0) / 1000,
         max_group_size: grids::MAX_BLOCK,
         max_item_sizes: [grids::MAX_BLOCK, grids::MAX_BLOCK, grids::MAX_BLOCK_DEPTH],
-        sub_group_size: grids::WARP,
+        sub_group_size: WARP,
         global_memory: memory as u64,
         max_allocation: memory as u64 / 2,
-        local_memory: LOCAL_MEMORY,
+        local_memory: STATIC_LOCAL_BYTES,
         cache_size: ask(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
         cache_line: 128,
         sharing: if shares { Sharing::Coarse } else { Sharing::None },
     };
+    let most_local_bytes = ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as i32;
     let has_pools = ask(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
-    Ok(Some(Arc::new(Cuda(Gpu::new(device, info, has_pools)))))
+    Ok(Some(Arc::new(Cuda(Gpu::new(device, info, most_local_bytes, has_pools)))))
 }
 
 struct Cuda(&'static Gpu);
@@ -118,9 +116,9 @@ unsafe impl Driver for Cuda {
         Some(&self.0)
     }
 
-    fn load(&self, module: Arc<Module>, optimize: bool) -> Result<Arc<dyn Executable>> {
+    fn load(&self, mut module: Arc<Module>, optimize: bool) -> Result<Arc<dyn Executable>> {
         let kernels = module.functions.values().map(|_| OnceLock::new()).collect();
-        let variables = self.place_variables(&module)?;
+        let variables = self.place_variables(&mut module)?;
         let program = Arc::new(Program { gpu: self.0, module, optimize, variables });
         Ok(Arc::new(Loaded { program, kernels }))
     }
@@ -132,8 +130,8 @@ unsafe impl Driver for Cuda {
 
 impl Cuda {
     #[expect(unsafe_code)]
-    fn place_variables(&self, module: &Module) -> Result<Option<(u64, Box<dyn Allocation>)>> {
-        let layout = ProgramData::of(module);
+    fn place_variables(&self, module: &mut Arc<Module>) -> Result<Option<Variables>> {
+        let layout = ProgramData::with_rings(module);
         if layout.size == 0 {
             return Ok(None);
         }
@@ -145,7 +143,8 @@ impl Cuda {
         // SAFETY: both sides are that large, and the copy is waited for.
         unsafe { stream.copy(&Transfer::flat(Place::Device(address), from, bytes.len())) }
             .and(stream.synchronize())?;
-        Ok(Some((address, memory)))
+        layout.lower(Arc::make_mut(module));
+        Ok(Some(Variables { address, _memory: memory }))
     }
 }
 
@@ -154,8 +153,13 @@ struct Program {
     gpu: &'static Gpu,
     module: Arc<Module>,
     optimize: bool,
-    /// Their address, and the memory that it lies in.
-    variables: Option<(u64, Box<dyn Allocation>)>,
+    variables: Option<Variables>,
+}
+
+/// A program's variables on the GPU.
+struct Variables {
+    address: u64,
+    _memory: Box<dyn Allocation>,
 }
 
 struct Loaded {

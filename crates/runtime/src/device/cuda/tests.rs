@@ -1,28 +1,29 @@
 //! The CUDA device's compiler and grids, with the interpreter standing in for the GPU.
 #![allow(unsafe_code)]
 
-use manylane_compiler::{Effort, Format, KernelOptions, ThreadPlan, Threads, compile_kernel};
+use manylane_compiler::{Effort, Format, KernelOptions, Mapping, ThreadPlan, compile_kernel};
 use manylane_ir::abi::{BLOCK_ALIGN, BlockGrid};
 use manylane_ir::{LaunchFacts, Module, Verified, verify};
 use manylane_kernelgen::{Argument, Case, Config, Features, NdRange, Outcome, check_seeds};
-use manylane_target::Target;
+use manylane_simt::grids::{self, Dispatch, Planned};
+use manylane_target::{Target, WARP};
 
-use super::grids::{self, Part};
 use crate::device::Grid;
 
 fn compile(
     case: &Case,
     facts: &LaunchFacts,
-    threads: Threads,
+    mapping: Mapping,
     pool: u64,
 ) -> manylane_compiler::Result<Verified> {
     let options = KernelOptions {
-        threads: Some(threads),
+        mapping: Some(mapping),
         format: Format::Ir,
         ..KernelOptions::new(Effort::Full)
     };
-    let text =
-        compile_kernel(&case.module, Case::KERNEL, facts, &Target::cuda(9, 0), options)?.output;
+    let text = compile_kernel(&case.module, Case::KERNEL, facts, &Target::cuda(9, 0), options)?
+        .into_gpu()
+        .output;
     let mut module: Module = String::from_utf8(text).unwrap().parse().unwrap();
     for global in module.globals.values_mut().filter(|global| global.imported) {
         (global.size, global.imported) = (pool, false);
@@ -43,16 +44,17 @@ fn run(case: &Case, plan: ThreadPlan, unroll: u32, planned_runs: &std::cell::Cel
             pool += (size as u32).next_multiple_of(BLOCK_ALIGN);
         }
     }
-    let mut launch = |module: &Verified, part: Part| {
-        let described = BlockGrid { launch: grid.describe(0, 0), first_group: part.first_group };
+    let mut launch = |module: &Verified, dispatch: Dispatch| {
+        let described =
+            BlockGrid { launch: grid.describe(0, 0), first_group: dispatch.first_group };
         // SAFETY: it is all integers, without padding.
         arguments.push(Argument::Value(
             unsafe { std::mem::transmute::<BlockGrid, [u8; size_of::<BlockGrid>()]>(described) }
                 .into(),
         ));
-        let threads = part.threads.map(u64::from);
+        let threads = dispatch.threads.map(u64::from);
         let range = NdRange::new(
-            &[0, 1, 2].map(|axis| threads[axis] * u64::from(part.blocks[axis])),
+            &[0, 1, 2].map(|axis| threads[axis] * u64::from(dispatch.blocks[axis])),
             &threads,
         );
         let outcome = case.machine(module).launch(
@@ -65,20 +67,21 @@ fn run(case: &Case, plan: ThreadPlan, unroll: u32, planned_runs: &std::cell::Cel
     };
 
     let (facts, mut covered) = (case.some_facts(), [0; 3]);
-    if let Some((part, groups)) = grids::planned(&grid, &plan) {
-        match compile(case, &facts, Threads { plan: Some(plan), unroll }, pool.into()) {
-            Err(manylane_compiler::Error::Program(_)) => {}
+    if let Some(Planned { dispatch, covered: groups }) = grids::planned(&grid.describe(0, 0), &plan)
+    {
+        match compile(case, &facts, Mapping { plan: Some(plan), unroll }, pool.into()) {
+            Err(manylane_compiler::Error::Unfit) => {}
             module => {
-                launch(&module?, part)?;
+                launch(&module?, dispatch)?;
                 covered = groups;
                 planned_runs.set(planned_runs.get() + 1);
             }
         }
     }
-    let plain = compile(case, &facts, Threads { plan: None, unroll }, pool.into())?;
-    grids::plain(&grid, covered, observes_groups)
+    let plain = compile(case, &facts, Mapping { plan: None, unroll }, pool.into())?;
+    grids::plain(&grid.describe(0, 0), covered, observes_groups)
         .into_iter()
-        .try_for_each(|part| launch(&plain, part))?;
+        .try_for_each(|dispatch| launch(&plain, dispatch))?;
     let restored = arguments.into_iter().zip(&case.arguments);
     Ok(restored
         .map(|(now, before)| if let Argument::Local(_) = before { before.clone() } else { now })
@@ -91,11 +94,8 @@ fn random_kernels_give_the_same_bytes_under_any_plan() {
     let left_out = Features::RETURN_BEFORE_BARRIER
         | Features::SUB_GROUP_COLLECTIVES
         | Features::DIVERGENT_COLLECTIVES;
-    let config = Config {
-        features: Features::all() - left_out,
-        sub_group_size: grids::WARP,
-        ..Config::default()
-    };
+    let config =
+        Config { features: Features::all() - left_out, sub_group_size: WARP, ..Config::default() };
     let planned_runs = std::cell::Cell::new(0);
     check_seeds(0..80, &config, |case| {
         let mut random = fastrand::Rng::with_seed(case.seed);
@@ -109,24 +109,4 @@ fn random_kernels_give_the_same_bytes_under_any_plan() {
         run(case, plan, 1 << random.u32(..3), &planned_runs)
     });
     assert!(planned_runs.get() >= 20, "only {} kernels suited their plan", planned_runs.get());
-}
-
-#[test]
-fn grids_cover_each_group_once_within_the_hardware_limits() {
-    let grid = Grid {
-        dimensions: 2,
-        offset: [0; 3],
-        global_size: [100, 300_001, 1],
-        local_size: [8, 2, 1],
-        free_local_size: false,
-    };
-    let plan = ThreadPlan { block: [2, 2, 1], items: [4, 1, 1], spread: false, rounds: 5 };
-    let (part, covered) = grids::planned(&grid, &plan).unwrap();
-    assert_eq!((part.blocks, covered), ([2, 65_535, 1], [10, 65_535, 1]));
-    let rest = grids::plain(&grid, covered, true);
-    assert!(rest.iter().all(|part| part.blocks[1] <= 65_535));
-    let items = |part: &Part| {
-        part.blocks.iter().chain(&part.threads).map(|&n| u64::from(n)).product::<u64>()
-    };
-    assert_eq!(rest.iter().map(items).sum::<u64>() + items(&part) * 20, 100 * 300_001);
 }

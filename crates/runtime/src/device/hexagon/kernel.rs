@@ -107,7 +107,8 @@ impl DspKernel {
             &facts,
             target,
             KernelOptions::new(Effort::Full),
-        );
+        )
+        .map(|kernel| kernel.into_cpu());
         let compiled =
             compiled.map_err(|error| Error::new(ErrorKind::OutOfResources, error.to_string()))?;
         let (needed, available) = (compiled.stack_bytes, transport.stack_bytes());

@@ -4,10 +4,8 @@
 //! freely. Accesses that differ by a constant then share their arithmetic and are seen to be
 //! neighbours, and the terms of the offset show how each is aligned.
 
-use manylane_analysis::{Affine, Affines, Provenance, Ranges};
+use manylane_analysis::{Affine, Affines, Context, Provenance, Ranges};
 use manylane_ir::{BinaryOp, Builder, Function, NEAR_LIMIT, Op, Type, Value};
-
-use crate::Context;
 
 /// No access gains by more than 16 bytes of alignment.
 const BEST_ALIGN_LOG2: u32 = 4;

@@ -2,7 +2,7 @@
 
 use manylane_interp::{Argument, Machine, NdRange};
 use manylane_ir::{Collective, Module, Op, Scope, Type, verify};
-use manylane_opt::{Warps, expand_collectives};
+use manylane_simt::{Warps, expand_collectives};
 
 /// A kernel that runs `operation` on `x` twice, in work-items whose input has a bit of `mask`.
 fn kernel(operation: &str, ty: &str, mask: u8) -> Module {

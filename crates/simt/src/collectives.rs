@@ -6,6 +6,9 @@ use manylane_ir::{
     GlobalData, Module, Op, Query, Scope, Type, UnaryOp, Value, eval,
 };
 
+/// Of a kernel's work-group collectives, this many may have local memory to themselves.
+const MOST_EXCHANGES: usize = 16;
+
 /// The hardware that collectives are expanded for.
 #[derive(Clone, Copy, Debug)]
 pub struct Warps {
@@ -19,6 +22,7 @@ pub struct Warps {
 /// answers `Query::SubGroupCapacity`.
 pub fn expand_collectives(module: &mut Module, warps: Warps) {
     let mut shared_exchange = None;
+    let last_own_exchange = module.globals.len() + MOST_EXCHANGES;
     for id in module.functions.keys().collect::<Vec<_>>() {
         let cfg = Cfg::of(&module.functions[id]);
         let loops = Loops::of(&cfg);
@@ -43,7 +47,9 @@ pub fn expand_collectives(module: &mut Module, warps: Warps) {
                         let runs_once = function.kernel.is_some()
                             && cfg.is_reducible()
                             && loops.innermost(block).is_none();
-                        let is_fresh = runs_once && warps.width > 1;
+                        let is_fresh = runs_once
+                            && warps.width > 1
+                            && module.globals.len() < last_own_exchange;
                         let exchange = match is_fresh {
                             true => add_exchange(module, warps),
                             false => {
@@ -84,7 +90,7 @@ impl Expander<'_> {
 
     /// This work-item's local linear id, and the size of its group.
     fn place_in_group(&mut self) -> (Value, Value) {
-        let (mut id, mut count) = (self.b.int(Type::I32, 0), self.b.int(Type::I32, 1));
+        let [mut id, mut count] = [0, 1].map(|start| self.b.int(Type::I32, start));
         for dimension in 0..3 {
             let place = self.query(Query::LocalId, dimension);
             let before = self.b.binary(BinaryOp::Mul, place, count);
@@ -149,7 +155,8 @@ impl Expander<'_> {
 
     /// `x` of the lane `from`, or the identity if `from` is negative.
     fn fetch(&mut self, op: BinaryOp, x: Value, from: Value) -> Value {
-        let (other, nothing) = (self.shuffle(x, from), self.identity(op, self.b.ty(x)));
+        let other = self.shuffle(x, from);
+        let nothing = self.identity(op, self.b.ty(x));
         let is_missing = self.b.compare_imm(Comparison::Slt, from, 0);
         self.b.select(is_missing, nothing, other)
     }
@@ -184,7 +191,8 @@ impl Expander<'_> {
     /// The number of the highest bit of an `i64`, or -1.
     fn highest(&mut self, bits: Value) -> Value {
         let zeros = self.b.unary(UnaryOp::Clz, bits);
-        let (top, zeros) = (self.b.int(Type::I32, 63), self.b.resize(zeros, Type::I32, false));
+        let top = self.b.int(Type::I32, 63);
+        let zeros = self.b.resize(zeros, Type::I32, false);
         self.b.binary(BinaryOp::Sub, top, zeros)
     }
 
@@ -201,7 +209,8 @@ impl Expander<'_> {
         let lane = self.b.binary_imm(BinaryOp::And, id, self.width - 1);
         let yes = self.b.int(Type::BOOL, 1);
         let active = self.ballot(yes);
-        let (one, wide_lane) = (self.b.int(Type::I64, 1), self.b.resize(lane, Type::I64, false));
+        let one = self.b.int(Type::I64, 1);
+        let wide_lane = self.b.resize(lane, Type::I64, false);
         let own_bit = self.b.binary(BinaryOp::Shl, one, wide_lane);
         let below = self.b.binary(BinaryOp::Sub, own_bit, one);
         let active_below = self.b.binary(BinaryOp::And, active, below);
@@ -239,7 +248,8 @@ impl Expander<'_> {
         exchange: Global,
         is_fresh: bool,
     ) -> Value {
-        let (x, ty) = (args[0], self.b.ty(args[0]));
+        let x = args[0];
+        let ty = self.b.ty(x);
         if ty.is_bool() {
             let word = self.b.resize(x, Type::I32, false);
             let word =

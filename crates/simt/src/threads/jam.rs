@@ -1,22 +1,21 @@
-//! Copies a kernel for each work-item of a thread, and interleaves the copies.
+//! Copies a kernel for each work-item of a thread, and interleaves the copies (unroll and jam).
 //!
 //! The copies keep one control-flow graph, and take a branch together when they agree. When they do
 //! not, each runs on alone to where they meet again, one after another.
 //!
 //! Values pass between the new blocks as variables, which are renamed into SSA at the end.
 
+use manylane_analysis::Axes;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{
     Args, BinaryOp, Block, Builder, Collective, Edge, Function, Op, Query, Scope, SecondaryMap,
     Slot, Terminator, Value,
 };
+use manylane_opt::{Renamer, Replacements, Variable, dominator_preorder, remove_dead_code};
 use rustc_hash::FxHashMap;
 
 use super::ThreadPlan;
-use super::divergence::{Axes, Divergence, Region};
-use crate::Replacements;
-use crate::edit::dominator_preorder;
-use crate::ssa::{Renamer, Variable};
+use crate::divergence::{Divergence, DivergentRegion, defined};
 
 /// A work-item of the thread, by its place along each axis.
 type Item = [u32; 3];
@@ -34,7 +33,7 @@ enum Runner<'a> {
 /// One work-item's way through a region.
 struct Path<'a> {
     item: Item,
-    region: &'a Region,
+    region: &'a DivergentRegion,
     blocks: FxHashMap<Block, Block>,
     /// Where it goes on leaving the region.
     end: Block,
@@ -68,24 +67,25 @@ pub fn jam(old: &Function, plan: &ThreadPlan, divergence: &Divergence) -> Functi
         (0..width * height * depth).map(|n| [n % width, n / width % height, n / width / height]);
     let types: Vec<_> = old.params().iter().map(|&param| old.ty(param)).collect();
     let mut new = Function::new(&old.name, &types, old.result);
-    (new.span, new.exported, new.kernel) = (old.span, old.exported, old.kernel.clone());
+    new.span = old.span;
+    new.exported = old.exported;
+    new.kernel = old.kernel.clone();
     let mut together = SecondaryMap::new();
     for &block in &divergence.cfg.order {
         together[block] =
             Some(if block == Function::ENTRY { block } else { add_like(&mut new, old, block) });
     }
-    let (slots, variables, variable_of, traffic, known) = Default::default();
     let mut jam = Jam {
         old,
         divergence,
         items: items.collect(),
         new,
         together,
-        slots,
-        variables,
-        variable_of,
-        traffic,
-        known,
+        slots: FxHashMap::default(),
+        variables: Vec::new(),
+        variable_of: FxHashMap::default(),
+        traffic: SecondaryMap::new(),
+        known: FxHashMap::default(),
     };
 
     for (index, &param) in old.params().iter().enumerate() {
@@ -101,8 +101,9 @@ pub fn jam(old: &Function, plan: &ThreadPlan, divergence: &Divergence) -> Functi
 
 fn add_like(new: &mut Function, old: &Function, block: Block) -> Block {
     let copy = new.add_block();
-    (new[copy].span, new[copy].unroll, new[copy].cold) =
-        (old[block].span, old[block].unroll, old[block].cold);
+    new[copy].span = old[block].span;
+    new[copy].unroll = old[block].unroll;
+    new[copy].cold = old[block].cold;
     copy
 }
 
@@ -159,8 +160,8 @@ impl Jam<'_> {
         if let Some(&value) = self.known.get(&(block, name)) {
             return value;
         }
-        let (variable, stand_in) =
-            (self.variable(name), self.new.add_value(Op::Param, inst.ty, &[], inst.span));
+        let variable = self.variable(name);
+        let stand_in = self.new.add_value(Op::Param, inst.ty, &[], inst.span);
         self.traffic[block].reads.push((variable, stand_in));
         self.known.insert((block, name), stand_in);
         stand_in
@@ -267,7 +268,8 @@ impl Jam<'_> {
 
     /// An edge to a new block that sets the parameters.
     fn copy_edge(&mut self, edge: &Edge, runner: Runner) -> Edge {
-        let (block, mut passed) = (self.new.add_block(), Vec::new());
+        let block = self.new.add_block();
+        let mut passed = Vec::new();
         for (&param, &arg) in self.old[edge.block].params.iter().zip(&edge.args) {
             for item in self.leaders(runner, param) {
                 passed
@@ -280,7 +282,7 @@ impl Jam<'_> {
     }
 
     /// Ends `to` with the branch of `from`, at which the work-items may disagree.
-    fn vote(&mut self, from: Block, to: Block, region: &Region) {
+    fn vote(&mut self, from: Block, to: Block, region: &DivergentRegion) {
         let Terminator::Branch { condition, edges } = &self.old[from].terminator else {
             unreachable!("only a branch has a condition");
         };
@@ -288,7 +290,7 @@ impl Jam<'_> {
         let voters = self.leaders(runner, *condition).into_iter();
         let votes: Vec<_> = voters.map(|item| self.operand(to, runner, *condition, item)).collect();
         let [yes, no] = edges.each_ref().map(|edge| self.copy_edge(edge, runner));
-        let (not_all, mut apart) = (self.new.add_block(), self.new.add_block());
+        let [not_all, mut apart] = [(); 2].map(|()| self.new.add_block());
         let mut b = Builder::new(&mut self.new, to);
         let [all, any] = [BinaryOp::And, BinaryOp::Or]
             .map(|op| votes[1..].iter().fold(votes[0], |so_far, &vote| b.binary(op, so_far, vote)));
@@ -296,7 +298,6 @@ impl Jam<'_> {
         b.block = not_all;
         b.branch(any, apart, no);
 
-        let results = self.divergence.results(self.old, region);
         for item in self.items.clone() {
             let blocks = region
                 .blocks
@@ -310,7 +311,7 @@ impl Jam<'_> {
                 .iter()
                 .copied()
                 .filter(|&block| self.divergence.cfg.dominates(block, from));
-            let in_hand = self.divergence.defined(self.old, earlier);
+            let in_hand = defined(self.old, &self.divergence.far_used, earlier);
             let params = region.meeting.iter().flat_map(|&meeting| &self.old[meeting].params);
             for value in in_hand.chain(params.copied()).collect::<Vec<_>>() {
                 let own = self.operand(apart, runner, value, item);
@@ -321,7 +322,7 @@ impl Jam<'_> {
                 .blocks
                 .iter()
                 .for_each(|block| self.copy_block(*block, path.blocks[block], alone));
-            for &value in &results {
+            for &value in &region.results {
                 let own = self.read(path.end, (value, None));
                 self.write(path.end, self.name(runner, value, item), own);
             }
@@ -351,7 +352,7 @@ impl Jam<'_> {
             renamer.leave(&mut self.new, block);
         }
         replacements.apply(&mut self.new);
-        crate::remove_dead_code(&mut self.new);
+        remove_dead_code(&mut self.new);
         self.new
     }
 }

@@ -7,19 +7,20 @@
 //! A [`ThreadPlan`] gives a thread several work-items. They share what they have in common, their
 //! loads are in flight together, and those of neighbours become one wide load.
 
-mod divergence;
+mod fit;
 mod jam;
 
 use std::mem::offset_of;
 
-use manylane_ir::abi::{self, BLOCK_ALIGN, BlockGrid};
+use manylane_ir::abi::{self, BlockGrid};
 use manylane_ir::{
-    AddressSpace, ArgumentFacts, BinaryOp, Builder, Comparison, Edge, FuncId, Function, GlobalData,
+    AddressSpace, ArgumentFacts, BinaryOp, Builder, Comparison, Edge, FuncId, Function,
     KernelParam, LaunchFacts, Module, Op, ParamKind, Query, Scope, Terminator, Type, Value,
 };
 
-use self::divergence::Divergence;
-use crate::{Replacements, lower_switches};
+use manylane_opt::{Replacements, lower_switches, remove_dead_code};
+
+use crate::Error;
 
 /// How the work-items of whole groups are dealt to threads. No plan changes a result.
 ///
@@ -45,10 +46,6 @@ impl ThreadPlan {
     }
 }
 
-/// The kernel cannot be run by this plan, or would grow too large.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Unfit;
-
 /// Maps a kernel into which all queries and convergent operations have been inlined, and returns
 /// what is known of its threads.
 ///
@@ -60,7 +57,7 @@ pub fn map_threads(
     facts: &LaunchFacts,
     plan: Option<&ThreadPlan>,
     observes_groups: bool,
-) -> Result<LaunchFacts, Unfit> {
+) -> Result<LaunchFacts, Error> {
     let size_type = module.size_type();
     let function = &mut module.functions[kernel];
     let grid = function.add_param(Function::ENTRY, Type::ptr(AddressSpace::Constant));
@@ -74,7 +71,7 @@ pub fn map_threads(
     });
 
     // The old entry moves to `body`, so that the answers can be worked out before it.
-    let (body, head, done) = (function.add_block(), function.add_block(), function.add_block());
+    let [body, head, done] = [(); 3].map(|()| function.add_block());
     function[body] = std::mem::take(&mut function[Function::ENTRY]);
     function[Function::ENTRY].params = std::mem::take(&mut function[body].params);
     let round = function.add_param(head, Type::I32);
@@ -109,18 +106,19 @@ pub fn map_threads(
     if let Some(rounds) = plan.map(|plan| plan.rounds).filter(|&rounds| rounds > 1) {
         // The next group takes over this one's local memory.
         b.effect(Op::Barrier(Scope::WorkGroup), &[]);
-        let (next, exit) = (b.binary_imm(BinaryOp::Add, round, 1), b.function.add_block());
+        let next = b.binary_imm(BinaryOp::Add, round, 1);
+        let exit = b.function.add_block();
         let more = b.compare_imm(Comparison::Ult, next, rounds.into());
         b.branch(more, Edge::new(head, &[next]), exit);
         function[exit].terminator = Terminator::Return(None);
         function[head].unroll = manylane_ir::Unroll::Never;
     }
     replacements.apply(function);
-    crate::remove_dead_code(function);
+    remove_dead_code(function);
 
     if let Some(plan) = plan.filter(|plan| plan.items != [1; 3] || plan.rounds > 1) {
         lower_switches(function);
-        let divergence = Divergence::of(function, plan)?;
+        let divergence = fit::analyze(function, plan).ok_or(Error::Unfit)?;
         *function = jam::jam(function, plan, &divergence);
     }
     Ok(thread_facts(facts, plan, observes_groups))
@@ -167,7 +165,8 @@ impl Answers<'_> {
             Query::LocalId => self.local_id(axis),
             Query::GroupId => self.group_id(axis),
             Query::GlobalId => {
-                let (id, offset) = (self.id_less_offset(axis), self.offset(axis));
+                let id = self.id_less_offset(axis);
+                let offset = self.offset(axis);
                 self.b.binary(BinaryOp::Add, id, offset)
             }
             Query::GlobalOffset => self.offset(axis),
@@ -245,8 +244,9 @@ impl Answers<'_> {
     }
 
     fn id_less_offset(&mut self, axis: usize) -> Value {
-        let (group, size, local) =
-            (self.group_id(axis), self.group_size(axis), self.local_id(axis));
+        let group = self.group_id(axis);
+        let size = self.group_size(axis);
+        let local = self.local_id(axis);
         let first = self.b.binary(BinaryOp::Mul, group, size);
         self.b.binary(BinaryOp::Add, first, local)
     }
@@ -261,35 +261,4 @@ impl Answers<'_> {
         }
         inside
     }
-}
-
-/// Turns each parameter that points to local memory into a 32-bit offset, in units of
-/// [`BLOCK_ALIGN`], from the start of an imported variable whose size the launch decides.
-pub fn pool_local_parameters(module: &mut Module, kernel: FuncId, facts: &mut LaunchFacts) {
-    let function = &mut module.functions[kernel];
-    let mut interface = function.kernel.take().expect("it is a kernel");
-    let body = std::mem::take(&mut function[Function::ENTRY].insts);
-    let (mut pool, mut replacements) = (None, Replacements::default());
-    for (index, param) in interface.params.iter_mut().enumerate() {
-        if param.kind != ParamKind::Local {
-            continue;
-        }
-        param.kind = ParamKind::Value { size: 4 };
-        if let Some(known) = facts.arguments.get_mut(index) {
-            *known = ArgumentFacts::Unknown;
-        }
-        let pool = *pool.get_or_insert_with(|| {
-            let pool = GlobalData::new("__local_pool", AddressSpace::Local, 0, BLOCK_ALIGN);
-            module.globals.push(GlobalData { imported: true, ..pool })
-        });
-        let units = function.add_value(Op::Param, Type::I32, &[], function.span);
-        let pointer = std::mem::replace(&mut function[Function::ENTRY].params[index], units);
-        let mut b = Builder::new(function, Function::ENTRY);
-        let start = b.emit(Op::GlobalAddress(pool), b.ty(pointer), &[]);
-        let offset = b.binary_imm(BinaryOp::Mul, units, BLOCK_ALIGN.into());
-        replacements.insert(pointer, b.ptr_add(start, offset));
-    }
-    function[Function::ENTRY].insts.extend(body);
-    function.kernel = Some(interface);
-    replacements.apply(function);
 }

@@ -1,7 +1,7 @@
 //! Starts loads before the branches that they do not depend on.
 //!
 //! A GPU's thread goes on while a load is in flight, but its assembler moves no load past a branch.
-//! In an unrolled loop with an `if` in it, each turn would wait for memory on its own.
+//! In an unrolled loop with an `if` in it, each iteration would wait for memory on its own.
 
 use manylane_analysis::homes;
 use manylane_ir::cfg::{Cfg, Loops, post_dominators};
@@ -17,7 +17,8 @@ const MOST_PASSED: usize = 8;
 /// if nothing on the way has an effect.
 pub fn lift_loads(function: &mut Function) {
     let cfg = Cfg::of(function);
-    let (loops, meetings) = (Loops::of(&cfg), post_dominators(function, &cfg));
+    let loops = Loops::of(&cfg);
+    let meetings = post_dominators(function, &cfg);
     let mut homes = homes(function, &cfg);
     let is_quiet = |function: &Function, inst: Value| {
         !function[inst].op.has_effect() && !function[inst].op.is_convergent()

@@ -1,0 +1,23 @@
+//! What GPUs share: turning a kernel of work-items into one of threads, warps and blocks.
+//!
+//! A GPU runs scalar code on many threads at once (SIMT), so nothing is vectorized. [`lower`] runs
+//! the passes that take an optimized kernel to a GPU's code generator. A device asks [`candidates`]
+//! which [`Mapping`]s are worth timing, and [`grids`] how to cover a launch with blocks.
+
+mod addresses;
+mod candidates;
+mod collectives;
+mod convergence;
+mod divergence;
+pub mod grids;
+mod lift_loads;
+mod local_memory;
+mod passes;
+mod threads;
+mod unroll;
+
+pub use candidates::candidates;
+pub use collectives::{Warps, expand_collectives};
+pub use local_memory::STATIC_LOCAL_BYTES;
+pub use passes::{Error, Lowered, Mapping, Options, lower};
+pub use threads::ThreadPlan;

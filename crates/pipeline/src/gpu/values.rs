@@ -26,17 +26,24 @@ pub(super) struct Vectors {
 fn promoted(b: &mut Builder, op: Op, ty: Type, args: &[Value], ranges: &[Range]) -> Option<Value> {
     use BinaryOp::*;
     let narrow = b.ty(args[0]);
-    let keeps_low_bits = match op {
-        Op::Binary(Add | Sub | Mul | And | Or | Xor) | Op::Div | Op::Mod => true,
-        Op::Binary(Shl | Lshr | Ashr) => ranges[1].low >= 0 && ranges[1].high < ty.bits().into(),
-        _ => false,
-    };
-    if !keeps_low_bits || !matches!(narrow, ir::Type::I8 | ir::Type::I16) {
+    if !matches!(narrow, ir::Type::I8 | ir::Type::I16) {
         return None;
     }
     let is_signed = match op {
-        Op::Binary(shift @ (Lshr | Ashr)) => shift == Ashr,
-        _ => ty.is_signed(),
+        Op::Binary(Add | Sub | Mul | And | Or | Xor) | Op::Div | Op::Mod => ty.is_signed(),
+        Op::Binary(Smin | Smax | SabsDiff) => true,
+        Op::Binary(Umin | Umax | UabsDiff) => false,
+        // A longer shift would wrap its count at another width.
+        Op::Binary(shift @ (Shl | Lshr | Ashr))
+            if ranges[1].low >= 0 && ranges[1].high < ty.bits().into() =>
+        {
+            if shift == Shl {
+                ty.is_signed()
+            } else {
+                shift == Ashr
+            }
+        }
+        _ => return None,
     };
     let wide = Type::I32.with_sign(is_signed);
     let args = [args[0], args[1]].map(|arg| b.resize(arg, ir::Type::I32, is_signed));

@@ -1,7 +1,7 @@
 //! What is known in a block because of the way that control reached it.
 
 use manylane_ir::Comparison::{self, *};
-use manylane_ir::cfg::Cfg;
+use manylane_ir::cfg::{Cfg, EdgeId};
 use manylane_ir::{BinaryOp, Block, Function, Op, SecondaryMap, Terminator, UnaryOp, Value};
 use smallvec::SmallVec;
 
@@ -26,13 +26,13 @@ pub fn deciding_branch(function: &Function, cfg: &Cfg, block: Block) -> Option<(
     (then.block != otherwise.block).then_some((*condition, then.block == block))
 }
 
-/// The edges that lead to each block that has parameters, each as a block and an index.
-pub fn argument_edges(function: &Function, cfg: &Cfg) -> SecondaryMap<Block, Vec<(Block, usize)>> {
+/// The edges that lead to each block that has parameters.
+pub fn argument_edges(function: &Function, cfg: &Cfg) -> SecondaryMap<Block, Vec<EdgeId>> {
     let mut edges = SecondaryMap::<Block, Vec<_>>::new();
-    for &from in &cfg.order {
-        let targets = function.successors(from).enumerate();
-        for (index, to) in targets.filter(|&(_, to)| !function[to].params.is_empty()) {
-            edges[to].push((from, index));
+    for edge in cfg.order.iter().flat_map(|&from| EdgeId::leaving(function, from)) {
+        let to = function[edge].block;
+        if !function[to].params.is_empty() {
+            edges[to].push(edge);
         }
     }
     edges

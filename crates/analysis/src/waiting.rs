@@ -9,7 +9,7 @@
 //! OpenCL promises such a loop nothing, but programs rely on it. Work-items that run in step all
 //! stay in a loop until the last has left, so the one that took this lock could never give it back.
 
-use manylane_ir::cfg::{Cfg, Loop, Loops};
+use manylane_ir::cfg::{Cfg, EdgeId, Loop, Loops};
 use manylane_ir::{
     AddressSpace, AtomicOp, Block, CastOp, Comparison, FuncId, Function, Module, Op, Scope,
     SecondaryMap, Span, Terminator, Value,
@@ -67,7 +67,7 @@ struct Search<'a> {
     cfg: std::sync::Arc<Cfg>,
     loops: std::sync::Arc<Loops>,
     homes: SecondaryMap<Value, Option<Block>>,
-    edges: SecondaryMap<Block, Vec<(Block, usize)>>,
+    edges: SecondaryMap<Block, Vec<EdgeId>>,
     provenance: Provenance,
     calls_synchronize: bool,
 }
@@ -157,10 +157,8 @@ impl<'a> Search<'a> {
         let block = self.homes[param].expect("the parameter is in the loop");
         let place =
             self.function[block].params.iter().position(|&it| it == param).expect("it is one");
-        let within = self.edges[block].iter().filter(|&&(from, _)| self.loops.contains(id, from));
-        within
-            .map(|&(from, index)| self.function[from].terminator.edges()[index].args[place])
-            .collect()
+        let within = self.edges[block].iter().filter(|edge| self.loops.contains(id, edge.from));
+        within.map(|&edge| self.function[edge].args[place]).collect()
     }
 
     /// The reads within a loop that decide when it ends.

@@ -25,7 +25,8 @@ mod variables;
 
 pub use manylane_clc::{Dialect, LinkOptions, Options, Output};
 pub use manylane_codegen::Emit;
-pub use manylane_simd::{Effort, Gang, PartSizes, Remark};
+pub use manylane_opt::PartSizes;
+pub use manylane_simd::{Effort, Gang, Remark};
 pub use manylane_simt::{Mapping, ThreadPlan};
 
 pub use self::backend::assemble;

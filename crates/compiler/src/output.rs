@@ -1,7 +1,8 @@
 //! What the back half is asked for, and what it makes.
 
 use manylane_codegen::Emit;
-use manylane_simd::{Effort, Gang, PartSizes, Remark};
+use manylane_opt::PartSizes;
+use manylane_simd::{Effort, Gang, Remark};
 use manylane_simt::Mapping;
 
 /// What to make.
@@ -23,7 +24,7 @@ pub struct KernelOptions {
     pub effort: Effort,
     /// Overrides the vectorizer's choice.
     pub gang: Option<Gang>,
-    /// Overrides the sizes at which functions are cut into parts.
+    /// Overrides the sizes at which functions are outlined.
     pub parts: Option<PartSizes>,
     /// For our own GPU device, and not for a program that launches the kernel itself.
     pub mapping: Option<Mapping>,

@@ -77,6 +77,19 @@ impl<'a> Builder<'a> {
         self.effect(Op::Store(Access::aligned(align)), &[pointer, value]);
     }
 
+    /// Stores a value of any type, booleans included, at an address that suits its elements.
+    pub fn store_any(&mut self, pointer: Value, value: Value, address_bits: u32) {
+        let ty = self.ty(value);
+        let value = if ty.is_bool() { self.cast(CastOp::Sext, value, ty.stored()) } else { value };
+        self.store(pointer, value, ty.stored().element().bytes(address_bits));
+    }
+
+    /// Loads what [`Builder::store_any`] stored.
+    pub fn load_any(&mut self, ty: Type, pointer: Value, address_bits: u32) -> Value {
+        let value = self.load(ty.stored(), pointer, ty.stored().element().bytes(address_bits));
+        if ty.is_bool() { self.compare_imm(Comparison::Slt, value, 0) } else { value }
+    }
+
     /// Ends the current block.
     pub fn terminate(&mut self, terminator: Terminator) {
         let data = &mut self.function[self.block];

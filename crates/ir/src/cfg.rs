@@ -8,7 +8,37 @@ use std::sync::{Arc, Mutex, OnceLock};
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
 use smallvec::SmallVec;
 
-use crate::{Block, Function, Terminator, Type};
+use crate::{Block, Edge, Function, Terminator, Type};
+
+/// One edge of a function, which can be indexed by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EdgeId {
+    pub from: Block,
+    /// Its index among the terminator's edges.
+    pub index: usize,
+}
+
+impl EdgeId {
+    /// All the edges of a block.
+    pub fn leaving(function: &Function, from: Block) -> impl Iterator<Item = EdgeId> + use<> {
+        (0..function[from].terminator.edges().len()).map(move |index| EdgeId { from, index })
+    }
+}
+
+impl std::ops::Index<EdgeId> for Function {
+    type Output = Edge;
+
+    #[inline]
+    fn index(&self, edge: EdgeId) -> &Edge {
+        &self[edge.from].terminator.edges()[edge.index]
+    }
+}
+
+impl std::ops::IndexMut<EdgeId> for Function {
+    fn index_mut(&mut self, edge: EdgeId) -> &mut Edge {
+        &mut self[edge.from].terminator.edges_mut()[edge.index]
+    }
+}
 
 /// The reachable blocks, each before its successors except along back edges.
 pub fn reverse_postorder(function: &Function) -> Vec<Block> {
@@ -94,6 +124,27 @@ impl Cfg {
             }
             cfg
         })
+    }
+
+    /// A graph of the function's blocks with other edges, and a new entry that leads to `roots`.
+    /// Its blocks are [`shifted`].
+    pub fn rewired<I: Iterator<Item = Block>>(
+        function: &Function,
+        roots: impl Iterator<Item = Block>,
+        successors: impl Fn(Block) -> I,
+    ) -> Cfg {
+        let mut graph = Function::new("", &[], Type::VOID);
+        let value = graph.undef(Type::I32);
+        let fan_out = |targets: &mut dyn Iterator<Item = Block>| {
+            let edges = targets.map(|block| shifted(block).into()).collect();
+            Terminator::Switch { value, cases: Vec::new(), edges }
+        };
+        graph[Function::ENTRY].terminator = fan_out(&mut { roots });
+        for block in function.blocks.keys() {
+            let own = graph.add_block();
+            graph[own].terminator = fan_out(&mut successors(block));
+        }
+        Cfg::new(&graph)
     }
 
     fn new(function: &Function) -> Cfg {
@@ -261,27 +312,20 @@ impl Forest {
     }
 }
 
+/// What stands for a block in a [`Cfg::rewired`] graph.
+pub fn shifted(block: Block) -> Block {
+    Block::from_u32(block.as_u32() + 1)
+}
+
 /// Each block's immediate post-dominator, where it has one short of the return.
 pub fn post_dominators(function: &Function, cfg: &Cfg) -> SecondaryMap<Block, Option<Block>> {
     // These are the dominators of the reversed graph, whose entry stands for the return.
-    let mirror = |block: Block| Block::from_u32(block.as_u32() + 1);
-    let mut reversed = Function::new("", &[], Type::VOID);
-    let unused = reversed.undef(Type::I32);
-    let fan_out = |targets: &mut dyn Iterator<Item = &Block>| Terminator::Switch {
-        value: unused,
-        cases: Vec::new(),
-        edges: targets.map(|&block| mirror(block).into()).collect(),
-    };
-    let returns = |block: &&Block| matches!(function[**block].terminator, Terminator::Return(_));
-    reversed[Function::ENTRY].terminator = fan_out(&mut cfg.order.iter().filter(returns));
-    for block in function.blocks.keys() {
-        let mirrored = reversed.add_block();
-        reversed[mirrored].terminator = fan_out(&mut cfg.predecessors(block).iter());
-    }
-    let reversed = Cfg::new(&reversed);
+    let returns = |&block: &Block| matches!(function[block].terminator, Terminator::Return(_));
+    let ends = cfg.order.iter().copied().filter(returns);
+    let reversed = Cfg::rewired(function, ends, |block| cfg.predecessors(block).iter().copied());
     let mut meeting = SecondaryMap::new();
     for &block in &cfg.order {
-        let parent = reversed.dominator(mirror(block));
+        let parent = reversed.dominator(shifted(block));
         meeting[block] = parent.and_then(|b| b.as_u32().checked_sub(1)).map(Block::from_u32);
     }
     meeting

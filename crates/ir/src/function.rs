@@ -227,6 +227,17 @@ impl Function {
         function
     }
 
+    /// An empty function with this one's name and parameters, and what is known of them.
+    pub fn with_same_params(&self, result: Type) -> Function {
+        let types: Vec<Type> = self.params().iter().map(|&param| self.ty(param)).collect();
+        let mut function = Function::new(self.name.clone(), &types, result);
+        function.span = self.span;
+        for (&own, &param) in function.blocks[Function::ENTRY].params.iter().zip(self.params()) {
+            function.pointer_facts[own] = self.pointer_facts[param];
+        }
+        function
+    }
+
     #[inline]
     pub fn params(&self) -> &[Value] {
         &self.blocks[Function::ENTRY].params

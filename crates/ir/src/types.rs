@@ -81,6 +81,11 @@ impl Type {
         self.with_lanes(1)
     }
 
+    /// The type that holds this one in memory: a boolean takes a byte.
+    pub const fn stored(self) -> Type {
+        if self.is_bool() { self.with_element(Type::I8) } else { self }
+    }
+
     pub const fn is_vector(self) -> bool {
         self.lanes > 1
     }

@@ -9,7 +9,7 @@ use manylane_ir::{
 };
 
 use crate::inline::inline_where;
-use crate::survey::size;
+use crate::properties::size;
 use crate::{Context, Error, Options, clean_up, promote_slots};
 
 /// The most instructions that inlining may add to a module.

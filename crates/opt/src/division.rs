@@ -7,7 +7,7 @@ use manylane_ir::{CastOp, Function, Op, Type, Value, eval};
 use rustc_hash::FxHashSet;
 
 use crate::edit::rewrite;
-use crate::survey::address_terms;
+use crate::properties::address_terms;
 use crate::{Context, Folder};
 
 /// Below this, `(x + 0.5) * (1 / d)` in `f32` is nearer to `(x + 0.5) / d` than any integer is.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use manylane_ir::cfg::{Cfg, Loop, Loops};
+use manylane_ir::cfg::{Cfg, EdgeId, Loop, Loops};
 use manylane_ir::{Block, Edge, Function, SecondaryMap, Terminator, Value};
 
 use crate::clean::Incoming;
@@ -57,20 +57,19 @@ pub(crate) fn edges_to(function: &Function, from: Block, to: Block) -> impl Iter
     function[from].terminator.edges().iter().filter(move |edge| edge.block == to)
 }
 
-/// Leads `edges`, each a block and an index, to `target` through one new block. What they all pass
-/// alike, it passes on by name.
-pub(crate) fn funnel(function: &mut Function, edges: &[(Block, usize)], target: Block) -> Block {
+/// Leads `edges` to `target` through one new block. It has a parameter only for each argument on
+/// which they differ.
+pub(crate) fn funnel(function: &mut Function, edges: &[EdgeId], target: Block) -> Block {
     let between = function.add_block();
     let mut incoming = vec![Incoming::Nothing; function[target].params.len()];
-    for &(from, index) in edges {
-        let edge = &mut function[from].terminator.edges_mut()[index];
+    for &edge in edges {
+        let edge = &mut function[edge];
         edge.block = between;
         incoming.iter_mut().zip(&edge.args).for_each(|(all, &arg)| all.meet(arg));
     }
-    for &(from, index) in edges {
+    for &edge in edges {
         let mut incoming = incoming.iter();
-        let args = &mut function[from].terminator.edges_mut()[index].args;
-        args.retain(|_| matches!(incoming.next(), Some(Incoming::Various)));
+        function[edge].args.retain(|_| matches!(incoming.next(), Some(Incoming::Various)));
     }
     let pass_on = |(index, incoming)| match incoming {
         Incoming::Always(value) => value,
@@ -83,13 +82,8 @@ pub(crate) fn funnel(function: &mut Function, edges: &[(Block, usize)], target: 
     between
 }
 
-/// The edges of a block, each as the block, an index and a target.
-fn numbered_edges(function: &Function, from: Block) -> impl Iterator<Item = (Block, usize, Block)> {
-    function.successors(from).enumerate().map(move |(index, to)| (from, index, to))
-}
-
 /// Gives each loop a preheader: one block that enters it, by a jump. That block is then the
-/// header's immediate dominator. Returns the function's new shape.
+/// header's immediate dominator. Returns the function's new graph and loops.
 pub fn make_preheaders(function: &mut Function) -> (Arc<Cfg>, Arc<Loops>) {
     let cfg = Cfg::of(function);
     let loops = Loops::of(&cfg);
@@ -97,12 +91,10 @@ pub fn make_preheaders(function: &mut Function) -> (Arc<Cfg>, Arc<Loops>) {
     for data in loops.all.values() {
         let entries = cfg.predecessors(data.header).iter().copied();
         let entries = entries.filter(|&from| !cfg.dominates(data.header, from));
-        let edges = entries
-            .flat_map(|from| numbered_edges(function, from))
-            .filter(|&(.., to)| to == data.header);
-        let edges: Vec<(Block, usize)> = edges.map(|(from, index, _)| (from, index)).collect();
-        if !matches!(*edges, [(only, _)] if matches!(function[only].terminator, Terminator::Jump(_)))
-        {
+        let edges = entries.flat_map(|from| EdgeId::leaving(function, from));
+        let edges: Vec<EdgeId> = edges.filter(|&it| function[it].block == data.header).collect();
+        let is_jump = |edge: EdgeId| matches!(function[edge.from].terminator, Terminator::Jump(_));
+        if !matches!(*edges, [only] if is_jump(only)) {
             funnel(function, &edges, data.header);
         }
     }
@@ -145,31 +137,25 @@ pub(crate) fn retain_params(
     }
 }
 
-/// The alignment of an address `offset` bytes past one that has `align`.
-pub(crate) fn align_at(align: u32, offset: i64) -> u32 {
-    1 << (offset | i64::from(align)).trailing_zeros()
-}
-
 /// Puts a new empty block on one edge. The edge's arguments move to the block's jump.
-pub(crate) fn split_edge(function: &mut Function, from: Block, index: usize) -> Block {
+pub(crate) fn split_edge(function: &mut Function, edge: EdgeId) -> Block {
     let between = function.add_block();
-    let edge = std::mem::replace(&mut function[from].terminator.edges_mut()[index], between.into());
-    function[between].span = function[from].span;
+    function[between].span = function[edge.from].span;
+    let edge = std::mem::replace(&mut function[edge], between.into());
     function[between].terminator = Terminator::Jump(edge);
     between
 }
 
-/// The edges that leave a loop, each as a block and an index.
-pub(crate) fn loop_exits(function: &Function, loops: &Loops, id: Loop) -> Vec<(Block, usize)> {
-    let all = loops[id].blocks.iter().flat_map(|&from| numbered_edges(function, from));
-    all.filter(|&(_, _, to)| !loops.contains(id, to))
-        .map(|(from, index, _)| (from, index))
-        .collect()
+/// The edges that leave a loop.
+pub(crate) fn loop_exits(function: &Function, loops: &Loops, id: Loop) -> Vec<EdgeId> {
+    let all = loops[id].blocks.iter().flat_map(|&from| EdgeId::leaving(function, from));
+    all.filter(|&edge| !loops.contains(id, function[edge].block)).collect()
 }
 
 /// Visits each instruction with a folder at its place, and replaces it with what `visit` returns,
 /// if anything. `visit` is given the instruction, with its operands already replaced, and those
-/// that it had before, which are the ones that an earlier analysis knows.
+/// that it had before, which are the ones that an earlier analysis knows. What is
+/// written is folded and merged, so the vectorizer, which must keep its values, has its own.
 pub fn rewrite(
     function: &mut Function,
     cfg: &Cfg,

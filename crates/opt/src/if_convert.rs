@@ -6,7 +6,7 @@ use manylane_ir::{
 };
 
 use crate::edit::Replacements;
-use crate::survey::has_sub_group_operations;
+use crate::properties::has_sub_group_operations;
 use crate::{Context, Folder};
 
 /// The most that may be run speculatively, in simple operations. A branch that the lanes of a

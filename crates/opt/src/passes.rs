@@ -157,7 +157,7 @@ fn optimize_function(
         step!(convert_branches(context));
     }
     if options.exact_float_atomics {
-        step!(replace_retries());
+        step!(replace_exchange_loops());
     }
     step!(rejoin_vectors(context));
     // Before sums are regrouped, while they are still the values that branches tested.

@@ -10,7 +10,7 @@ use manylane_ir::{BinaryOp, Block, EntitySet, Function, Op, SecondaryMap, Value,
 use smallvec::SmallVec;
 
 use crate::edit::rewrite;
-use crate::survey::{address_terms, uniformity};
+use crate::properties::{address_terms, uniformity};
 use crate::{Context, Folder};
 
 /// The most terms that are regrouped at once.

@@ -8,18 +8,6 @@ use manylane_ir::{
 use manylane_target::Target;
 use rustc_hash::FxHashMap;
 
-/// An empty function with the name and parameters of another, and what is known of them.
-pub fn with_params_of(model: &Function, result: Type) -> Function {
-    let types: Vec<Type> = model.params().iter().map(|&param| model.ty(param)).collect();
-    let mut function = Function::new(model.name.clone(), &types, result);
-    function.span = model.span;
-    for (index, &param) in model.params().iter().enumerate() {
-        let own = function.params()[index];
-        function.pointer_facts[own] = model.pointer_facts[param];
-    }
-    function
-}
-
 /// Rebuilds each block. Where `rewrite` returns a value, what it has emitted replaces the
 /// instruction, and that value its result; otherwise the instruction follows what was emitted.
 /// Unlike the optimizer's `rewrite`, it folds and merges nothing, so tables of shapes and masks
@@ -113,28 +101,6 @@ pub fn as_pointer(b: &mut Builder, pointer: Value, to: Type) -> Value {
     }
 }
 
-/// The type that holds a value in memory: a boolean takes a byte.
-pub fn stored_type(ty: Type) -> Type {
-    if ty.is_bool() { ty.with_element(Type::I8) } else { ty }
-}
-
-fn element_align(ty: Type, target: &Target) -> u32 {
-    stored_type(ty).element().bytes(target.address_bits())
-}
-
-/// Stores a value of any type, at an address that suits its elements.
-pub fn store_any(b: &mut Builder, address: Value, value: Value, target: &Target) {
-    let ty = b.ty(value);
-    let value = if ty.is_bool() { b.cast(CastOp::Sext, value, stored_type(ty)) } else { value };
-    b.store(address, value, element_align(ty, target));
-}
-
-/// Loads what [`store_any`] stored.
-pub fn load_any(b: &mut Builder, ty: Type, address: Value, target: &Target) -> Value {
-    let value = b.load(stored_type(ty), address, element_align(ty, target));
-    if ty.is_bool() { b.compare_imm(Comparison::Slt, value, 0) } else { value }
-}
-
 /// Whether only one thread ever reaches memory through such a pointer.
 pub fn is_unshared(pointer: Type) -> bool {
     matches!(pointer.space(), Some(AddressSpace::Local | AddressSpace::Private))
@@ -156,10 +122,10 @@ pub fn plain_atomic(
     target: &Target,
 ) -> Value {
     if op == AtomicOp::Store {
-        store_any(b, args[0], args[1], target);
+        b.store_any(args[0], args[1], target.address_bits());
         return args[1];
     }
-    let old = load_any(b, ty, args[0], target);
+    let old = b.load_any(ty, args[0], target.address_bits());
     let new = match op {
         AtomicOp::Load | AtomicOp::Store => return old,
         AtomicOp::Exchange => args[1],
@@ -169,7 +135,7 @@ pub fn plain_atomic(
         }
         AtomicOp::Update(op) => b.binary(op, old, args[1]),
     };
-    store_any(b, args[0], new, target);
+    b.store_any(args[0], new, target.address_bits());
     old
 }
 

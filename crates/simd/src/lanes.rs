@@ -7,7 +7,7 @@ use manylane_ir::{
 };
 use manylane_target::Target;
 
-use crate::edit::{rewrite, split_block, with_params_of};
+use crate::edit::{rewrite, split_block};
 use crate::gang::Setting;
 use crate::{Error, Gang, Remark, prepare, remarks};
 
@@ -54,7 +54,7 @@ fn expand(
     let callee = &setting.module.functions[callee];
 
     // The count takes the place of the lane's number among the parameters.
-    let mut function = with_params_of(callee, Type::VOID);
+    let mut function = callee.with_same_params(Type::VOID);
     let mut args = Args::from(function.params());
     for (param, &actual) in args.iter_mut().zip(&call.args) {
         function.pointer_facts[*param].near |= provenance.is_near(actual);

@@ -8,8 +8,6 @@
 //!    that run each region's gangs.
 //! 3. For each region, `analysis` finds how values differ across the gang, `linearize` turns
 //!    divergent branches into masks, and `widen` writes the vector code.
-//!
-//! Afterwards, `parts` cuts a function that has grown too large for the code generator.
 
 mod analysis;
 mod edit;
@@ -17,7 +15,6 @@ mod gang;
 mod kernel;
 mod lanes;
 mod linearize;
-mod parts;
 mod prepare;
 mod remarks;
 mod widen;
@@ -28,7 +25,6 @@ use manylane_target::CACHE_LINE;
 pub use gang::Gang;
 pub use kernel::vectorize_kernel;
 pub use lanes::vectorize_lanes;
-pub use parts::{PartSizes, cut_into_parts};
 pub use remarks::{Cause, Direction, MemoryForm, Remark, RemarkKind};
 
 /// How much compile time the code is worth.

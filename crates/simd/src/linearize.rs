@@ -11,6 +11,7 @@
 //! which work-items are on. Uniform branches and loops stay as they are. For the route that a gang
 //! takes, see [`Divergence`].
 
+use manylane_ir::cfg::EdgeId;
 use manylane_ir::{
     Args, BinaryOp, Block, Builder, Collective, Edge, Function, Op, Scope, SecondaryMap,
     Terminator, Type, UnaryOp, Value,
@@ -48,8 +49,7 @@ type Pending = Vec<Deferred>;
 /// An edge of the new graph, whose arguments are not known yet.
 #[derive(Clone)]
 struct Arrival {
-    from: Block,
-    edge: usize,
+    edge: EdgeId,
     pending: Pending,
 }
 
@@ -210,7 +210,7 @@ impl Linearizer<'_> {
             }
         }
         for (arrival, edge) in arrivals.iter().zip(edges) {
-            self.b.function[arrival.from].terminator.edges_mut()[arrival.edge] = edge;
+            self.b.function[arrival.edge] = edge;
         }
         merged
     }
@@ -260,9 +260,9 @@ impl Linearizer<'_> {
     }
 
     /// Points an edge of the current block at the first block that anyone waits for.
-    fn leave(&mut self, edge: usize, pending: Pending) {
+    fn leave(&mut self, index: usize, pending: Pending) {
         let next = pending[0].block;
-        self.arrivals[next].push(Arrival { from: self.b.block, edge, pending });
+        self.arrivals[next].push(Arrival { edge: EdgeId { from: self.b.block, index }, pending });
     }
 
     /// The entry for `block`, which is added empty if it is missing.

@@ -23,7 +23,7 @@ mod range;
 
 use std::sync::Arc;
 
-use manylane_ir::cfg::Cfg;
+use manylane_ir::cfg::{Cfg, EdgeId};
 use manylane_ir::{
     BinaryOp, Block, CastOp, Collective, Comparison, Function, ImageField, NEAR_LIMIT, Op,
     ParamKind, Query, SecondaryMap, Terminator, Type, Value, abi,
@@ -50,7 +50,7 @@ const MAX_CONSTRAINTS: usize = 12;
 /// values and blocks; of newer ones it knows nothing.
 pub struct Ranges {
     cfg: Arc<Cfg>,
-    edges: SecondaryMap<Block, Vec<(Block, usize)>>,
+    edges: SecondaryMap<Block, Vec<EdgeId>>,
     ranges: SecondaryMap<Value, Option<Range>>,
     constraints: FxHashMap<Value, SmallVec<[(Block, Constraint); 2]>>,
 }
@@ -238,18 +238,16 @@ impl Ranges {
     fn passed_to(&self, function: &Function, block: Block) -> SmallVec<[Option<Range>; 4]> {
         let mut passed: SmallVec<[Option<Range>; 4]> =
             smallvec::smallvec![None; function[block].params.len()];
-        for &(from, index) in &self.edges[block] {
-            let edge = &function[from].terminator.edges()[index];
-            let constraints = edge_constraints(function, from, index);
-            for (all, &arg) in passed.iter_mut().zip(&edge.args) {
+        for &edge in &self.edges[block] {
+            let constraints = edge_constraints(function, edge);
+            for (all, &arg) in passed.iter_mut().zip(&function[edge].args) {
                 if self.known(function, arg).is_none() {
                     continue;
                 }
                 let on_edge = constraints.iter().filter(|&&(value, _)| value == arg);
-                let range = on_edge
-                    .fold(self.at(function, arg, from), |range, &(_, constraint)| {
-                        self.constrain(function, range, constraint)
-                    });
+                let start = self.at(function, arg, edge.from);
+                let range =
+                    on_edge.fold(start, |range, &(_, it)| self.constrain(function, range, it));
                 *all = Some(all.map_or(range, |all| all.union(range)));
             }
         }
@@ -354,8 +352,8 @@ fn query_range(context: &Context, query: Query, dimension: u8, ty: Type) -> Rang
 
 type Constraints = SmallVec<[(Value, Constraint); 4]>;
 
-/// What is known along one edge of `from`.
-fn edge_constraints(function: &Function, from: Block, index: usize) -> Constraints {
+/// What is known along one edge.
+fn edge_constraints(function: &Function, EdgeId { from, index }: EdgeId) -> Constraints {
     match function[from].terminator {
         Terminator::Branch { condition, .. } => {
             condition_constraints(function, condition, index == 0)

@@ -1,8 +1,8 @@
 //! Processors whose vector units run gangs of work-items: x86 and Arm. Hexagon builds on this.
 
 use manylane_ir::{FuncId, Module};
-use manylane_opt as opt;
-use manylane_simd::{self as simd, PartSizes, Remark};
+use manylane_opt::{self as opt, PartSizes};
+use manylane_simd::{self as simd, Effort, Remark};
 
 use super::{Backend, Job};
 use crate::passes::beyond_limit;
@@ -27,12 +27,18 @@ impl Backend for Cpu {
         job: &Job,
     ) -> Result<CompiledKernel> {
         let entry = vectorize_kernel(&mut passes, kernel, job)?;
-        generate_entry(passes, entry, job)
+        let sizes = match job.options.effort {
+            Effort::Quick => PartSizes { whole: 2500, whole_loop: 2000, part: 1000 },
+            Effort::Full => PartSizes { whole: 16_000, whole_loop: 12_000, part: 3000 },
+        };
+        generate_entry(passes, entry, sizes, job)
     }
 
     fn compile_module(&self, mut passes: Passes, job: &Job) -> Result<Vec<u8>> {
         vectorize_module(&mut passes, job)?;
-        passes.run("parts", |it| simd::cut_into_parts(it, job.target, PartSizes::LOOP_NESTS))?;
+        // A pipeline is many small loops, which gain by what LLVM knows of the whole.
+        let sizes = PartSizes { whole: 60_000, whole_loop: 12_000, part: 3000 };
+        outline(&mut passes, sizes, job)?;
         self.generate(passes, job)
     }
 }
@@ -72,7 +78,12 @@ pub fn vectorize_kernel(passes: &mut Passes, kernel: FuncId, job: &Job) -> Resul
     })
 }
 
-pub fn generate_entry(mut passes: Passes, entry: CpuEntry, job: &Job) -> Result<CompiledKernel> {
+pub fn generate_entry(
+    mut passes: Passes,
+    entry: CpuEntry,
+    sizes: PartSizes,
+    job: &Job,
+) -> Result<CompiledKernel> {
     if let bytes = slot_bytes(&passes.module)
         && bytes > MOST_STACK_BYTES
     {
@@ -81,8 +92,8 @@ pub fn generate_entry(mut passes: Passes, entry: CpuEntry, job: &Job) -> Result<
             passes.subject
         )));
     }
-    let sizes = job.options.parts.unwrap_or(PartSizes::of(job.target, job.options.effort));
-    passes.run("parts", |module| simd::cut_into_parts(module, job.target, sizes))?;
+    let sizes = job.options.parts.unwrap_or(sizes);
+    outline(&mut passes, sizes, job)?;
     let slot_bytes = slot_bytes(&passes.module);
     let size: usize = passes.module.functions.values().map(opt::size).sum();
     let mut objects = match job.options.format {
@@ -103,6 +114,10 @@ pub fn generate_entry(mut passes: Passes, entry: CpuEntry, job: &Job) -> Result<
         stack_bytes: slot_bytes + spill_bytes,
         ..entry
     }))
+}
+
+fn outline(passes: &mut Passes, sizes: PartSizes, job: &Job) -> Result<()> {
+    passes.run("outline", |it| opt::outline_large_functions(it, sizes, job.target.vector_bytes()))
 }
 
 fn list_remarks(module: &Module, vectorized: &simd::Vectorized) -> String {

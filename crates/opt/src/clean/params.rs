@@ -1,7 +1,7 @@
 //! Drops block parameters that only ever hold one other value.
 
 use manylane_analysis::{argument_edges, homes};
-use manylane_ir::cfg::Cfg;
+use manylane_ir::cfg::{Cfg, EdgeId};
 use manylane_ir::{Args, Block, Function, Op, SecondaryMap, Value};
 use rustc_hash::FxHashMap;
 
@@ -39,13 +39,12 @@ fn visit(
     cfg: &Cfg,
     homes: &SecondaryMap<Value, Option<Block>>,
     block: Block,
-    edges: &[(Block, usize)],
+    edges: &[EdgeId],
     replacements: &mut Replacements,
 ) -> bool {
     let mut columns = vec![Args::new(); function[block].params.len()];
-    for &(from, index) in edges {
-        let args = &function[from].terminator.edges()[index].args;
-        columns.iter_mut().zip(args).for_each(|(column, &arg)| column.push(arg));
+    for &edge in edges {
+        columns.iter_mut().zip(&function[edge].args).for_each(|(column, &arg)| column.push(arg));
     }
     let mut twins = FxHashMap::default();
     let mut changed = false;

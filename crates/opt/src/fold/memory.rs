@@ -38,20 +38,12 @@ impl Folder<'_> {
     /// Loads the part of a wider access that lies `offset` bytes into it.
     pub(crate) fn load_at(&mut self, start: Value, whole: Access, offset: u32, ty: Type) -> Value {
         let pointer = self.ptr_add_imm(start, offset.into());
-        self.emit(
-            Op::Load(Access { align: crate::edit::align_at(whole.align, offset.into()), ..whole }),
-            ty,
-            &[pointer],
-        )
+        self.emit(Op::Load(whole.at_offset(offset)), ty, &[pointer])
     }
 
     pub(crate) fn store_at(&mut self, start: Value, whole: Access, offset: u32, value: Value) {
         let pointer = self.ptr_add_imm(start, offset.into());
-        self.emit(
-            Op::Store(Access { align: crate::edit::align_at(whole.align, offset.into()), ..whole }),
-            Type::VOID,
-            &[pointer, value],
-        );
+        self.emit(Op::Store(whole.at_offset(offset)), Type::VOID, &[pointer, value]);
     }
 
     fn fold_ptr_add(&mut self, ty: Type, pointer: Value, offset: Value) -> Option<Value> {

@@ -10,14 +10,14 @@
 //! each, and a masked store costs many times what a plain one does.
 
 use manylane_analysis::{deciding_branch, homes, is_cycle_entry};
-use manylane_ir::cfg::{Cfg, Loops};
+use manylane_ir::cfg::{Cfg, EdgeId, Loops};
 use manylane_ir::{Args, Block, Edge, Function, Op, SecondaryMap, Terminator, Type, Value};
 use rustc_hash::FxHashMap;
 
 use super::alias::{Aliases, Effects};
 use crate::Context;
 use crate::edit::{Replacements, funnel, split_edge};
-use crate::survey::address_terms;
+use crate::properties::address_terms;
 
 /// How many dominators up the terms of an address are moved.
 const MAX_LEVELS: usize = 6;
@@ -149,7 +149,8 @@ pub fn merge_stores(function: &mut Function, context: &Context) -> bool {
         let after = match join {
             Some(join) if sharing.len() == cfg.predecessors(join).len() => join,
             Some(join) => {
-                funnel(function, &sharing.iter().map(|&arm| (arm, 0)).collect::<Vec<_>>(), join)
+                let jumps = sharing.iter().map(|&from| EdgeId { from, index: 0 });
+                funnel(function, &Vec::from_iter(jumps), join)
             }
             None => add_exit(function, &sharing),
         };
@@ -175,8 +176,8 @@ fn sink_defaults(function: &mut Function, cfg: &Cfg, aliases: &mut Aliases) -> b
         else {
             continue;
         };
-        let around = usize::from(outcome);
-        let join = function[above].terminator.edges()[around].block;
+        let around = EdgeId { from: above, index: outcome.into() };
+        let join = function[around].block;
         if !matches!(&function[arm].terminator, Terminator::Jump(edge) if edge.block == join)
             || is_cycle_entry(cfg, join)
         {
@@ -200,7 +201,7 @@ fn sink_defaults(function: &mut Function, cfg: &Cfg, aliases: &mut Aliases) -> b
                 && overrides.iter().any(|&other| target(function, other) == target(function, store))
         });
         if !defaults.is_empty() {
-            let otherwise = split_edge(function, above, around);
+            let otherwise = split_edge(function, around);
             function[above].insts.retain(|inst| !defaults.contains(inst));
             function[otherwise].insts = defaults;
             changed = true;

@@ -7,7 +7,7 @@
 use std::cell::OnceCell;
 
 use manylane_analysis::{Range, Ranges, homes};
-use manylane_ir::cfg::{Cfg, Loop, Loops};
+use manylane_ir::cfg::{Cfg, EdgeId, Loop, Loops};
 use manylane_ir::{
     Access, Args, Block, Builder, Comparison, EntitySet, Function, Op, SecondaryMap, SlotData,
     Terminator, Type, Value,
@@ -57,7 +57,7 @@ struct FirstLoad {
 /// The locations that one loop will keep in registers.
 struct Promotion {
     id: Loop,
-    exits: Vec<(Block, usize)>,
+    exits: Vec<EdgeId>,
     leaves_if_true: bool,
     candidates: Vec<Candidate>,
 }
@@ -82,8 +82,8 @@ pub fn promote_in_loops(function: &mut Function, context: &Context) -> bool {
     let cells: Vec<Vec<Cell>> = promotions.iter().map(fill).collect();
     for (promotion, cells) in promotions.iter().zip(cells).filter(|(_, cells)| !cells.is_empty()) {
         // An edge that leaves two loops is split twice.
-        for &(from, index) in &promotion.exits {
-            let exit = split_edge(function, from, index);
+        for &edge in &promotion.exits {
+            let exit = split_edge(function, edge);
             write_back(function, exit, &cells);
         }
     }
@@ -199,7 +199,7 @@ impl<'a> Finder<'a> {
                 candidates.push(Candidate { first_load, is_owned, ..candidate });
             }
         }
-        let leaves_if_true = exits.contains(&(self.loops[id].header, 0));
+        let leaves_if_true = exits.contains(&EdgeId { from: self.loops[id].header, index: 0 });
         (!candidates.is_empty()).then_some(Promotion { id, exits, leaves_if_true, candidates })
     }
 
@@ -239,17 +239,12 @@ impl<'a> Finder<'a> {
     }
 
     /// `None` if the location may not be loaded before the loop, even behind the header's test.
-    fn first_load(
-        &self,
-        id: Loop,
-        candidate: &Candidate,
-        exits: &[(Block, usize)],
-    ) -> Option<FirstLoad> {
+    fn first_load(&self, id: Loop, candidate: &Candidate, exits: &[EdgeId]) -> Option<FirstLoad> {
         let (cfg, data) = (self.before.cfg, &self.loops[id]);
         let entry = preheader(cfg, self.loops, id);
         // Whether the first iteration is sure to make the access, unless it leaves by `excused`.
         let is_certain = |excused: Option<Block>| {
-            let leaving = exits.iter().map(|&(from, _)| from).filter(|&from| Some(from) != excused);
+            let leaving = exits.iter().map(|edge| edge.from).filter(|&from| Some(from) != excused);
             let ends = leaving.chain(data.latches.iter().copied());
             candidate.touches.iter().any(|it| ends.clone().all(|end| cfg.dominates(it.block, end)))
         };
@@ -274,7 +269,7 @@ impl<'a> Finder<'a> {
         let is_repeatable = header.insts.len() <= MAX_GUARD
             && header.insts.iter().all(|&inst| self.function[inst].op.is_pure())
             && matches!(header.terminator, Terminator::Branch { .. })
-            && exits.iter().filter(|&&(from, _)| from == data.header).count() == 1;
+            && exits.iter().filter(|edge| edge.from == data.header).count() == 1;
         (is_repeatable && is_certain(Some(data.header)))
             .then_some(FirstLoad { needs_guard: true, align: claimed })
     }

@@ -16,7 +16,7 @@ use manylane_ir::cfg::Cfg;
 use manylane_ir::{Args, CastOp, EntitySet, Function, Op, SecondaryMap, Type, Value};
 
 use crate::edit::{Replacements, rewrite};
-use crate::survey::{address_terms, uniformity};
+use crate::properties::{address_terms, uniformity};
 use crate::{Context, Folder};
 use legality::{Candidate, NarrowOp, demanded_bits, operand_type};
 

@@ -12,7 +12,7 @@ use manylane_ir::{Access, Comparison, EntitySet, Function, Op, Slot, Type, Value
 
 use crate::Context;
 use crate::edit::rewrite;
-use crate::survey::uniformity;
+use crate::properties::uniformity;
 
 /// With more elements, the selects cost more than a gather and a scatter.
 const MAX_ELEMENTS: u32 = 8;

@@ -2,7 +2,7 @@
 
 use manylane_analysis::{Range, Ranges, negation, split_sum};
 use manylane_ir::BinaryOp::{Smax, Smin, Umax, Umin};
-use manylane_ir::cfg::{Cfg, Loop, Loops};
+use manylane_ir::cfg::{Cfg, EdgeId, Loop, Loops};
 use manylane_ir::{Block, Comparison, Function, Op, SecondaryMap, Terminator, Value};
 
 use crate::edit::{edges_to, loop_exits};
@@ -12,8 +12,8 @@ const MAX_DEPTH: u32 = 4;
 
 /// A loop that goes on while `counter + lead` has not reached `bound`.
 pub(super) struct Counted {
-    /// The block that tests, and the index of its edge that leaves.
-    pub exit: (Block, usize),
+    /// The edge that leaves, from the block that tests.
+    pub exit: EdgeId,
     /// The index of the counter among the header's parameters.
     pub counter: usize,
     pub step: i64,
@@ -34,7 +34,10 @@ pub(super) fn recognize(
     id: Loop,
 ) -> Option<Counted> {
     let data = &loops[id];
-    let [exit @ (tester, leaving)] = loop_exits(function, loops, id)[..] else { return None };
+    let [exit @ EdgeId { from: tester, index: leaving }] = loop_exits(function, loops, id)[..]
+    else {
+        return None;
+    };
     let Terminator::Branch { condition, .. } = function[tester].terminator else { return None };
     let (&Op::Compare(relation), &[x, y]) =
         (&function[condition].op, &function[condition].args[..])

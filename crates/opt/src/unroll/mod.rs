@@ -8,7 +8,7 @@ use std::cell::LazyCell;
 
 use manylane_analysis::{Ranges, Uniformity, homes};
 use manylane_ir::abi::MAX_GROUP_SIZE;
-use manylane_ir::cfg::{Cfg, Loop, LoopData, Loops};
+use manylane_ir::cfg::{Cfg, EdgeId, Loop, LoopData, Loops};
 use manylane_ir::{
     BinaryOp, Block, EntitySet, Function, Op, SecondaryMap, Slot, Terminator, Unroll, Value,
 };
@@ -16,8 +16,8 @@ use manylane_ir::{
 use crate::copy::Copier;
 use crate::edit::{edges_to, funnel, loop_exits, make_preheaders, split_edge};
 use crate::hoist::preheader;
+use crate::properties::size;
 use crate::ssa::repair_with_copies;
-use crate::survey::size;
 use crate::{Context, Folder, Options};
 pub use partial::unroll_counted;
 use simulate::{Outcome, simulate};
@@ -52,9 +52,8 @@ pub fn unroll_loops(function: &mut Function, context: &Context, options: &Option
     let mut copier = Copier::new(&snapshot, &new_cfg, None);
     let mut folder = Folder::new(function, context);
     for Choice { id, trips, last_exit } in chosen {
-        if let Some((tester, index)) = last_exit {
-            let terminator = &mut folder.function[tester].terminator;
-            *terminator = Terminator::Jump(terminator.edges()[index].clone());
+        if let Some(exit) = last_exit {
+            folder.function[exit.from].terminator = Terminator::Jump(folder.function[exit].clone());
         }
         folder.block = preheader(&cfg, &loops, id);
         for _ in 0..trips {
@@ -72,14 +71,13 @@ fn copy_once(folder: &mut Folder, copier: &mut Copier, blocks: &[Block]) -> bool
     let enter = std::mem::take(&mut folder.function[folder.block].terminator);
     let mut back_edges = Vec::new();
     for border in copier.copy(folder, blocks, &enter.edges()[0].args) {
-        let edges = folder.function[border.block].terminator.edges();
-        let to_header = border.edges.into_iter().filter(|&index| edges[index].block == blocks[0]);
-        back_edges.extend(to_header.map(|index| (border.block, index)));
+        let edges = border.edges.into_iter().map(|index| EdgeId { from: border.block, index });
+        back_edges.extend(edges.filter(|&edge| folder.function[edge].block == blocks[0]));
     }
     let function = &mut *folder.function;
     folder.block = match *back_edges {
         [] => return false,
-        [(from, _)]
+        [EdgeId { from, .. }]
             if matches!(function[from].terminator, Terminator::Jump(_)) && !function[from].cold =>
         {
             from
@@ -94,7 +92,7 @@ struct Choice {
     /// How many copies are put before the loop.
     trips: usize,
     /// The edge by which the loop is sure to be left after those, if folding would not show that.
-    last_exit: Option<(Block, usize)>,
+    last_exit: Option<EdgeId>,
 }
 
 /// Loops of which none holds another.
@@ -248,12 +246,13 @@ fn close_exits(
     }
     let mut copies = Vec::new();
     for id in chosen.filter(|&id| !outliving[id].is_empty()) {
-        for (from, index) in loop_exits(function, loops, id) {
-            let exit = split_edge(function, from, index);
-            for &(value, _) in outliving[id].iter().filter(|&&(_, home)| cfg.dominates(home, from))
+        for edge in loop_exits(function, loops, id) {
+            let exit = split_edge(function, edge);
+            for &(value, _) in
+                outliving[id].iter().filter(|&&(_, home)| cfg.dominates(home, edge.from))
             {
                 copies.push((value, function.add_param(exit, function.ty(value))));
-                function[from].terminator.edges_mut()[index].args.push(value);
+                function[edge].args.push(value);
             }
         }
     }

@@ -6,6 +6,7 @@
 //! ```
 
 use manylane_analysis::{Range, Ranges, homes};
+use manylane_ir::cfg::EdgeId;
 use manylane_ir::{BinaryOp, Block, Comparison, Edge, Function, Terminator, Unroll, Value};
 
 use super::copy_once;
@@ -41,7 +42,7 @@ pub fn unroll_counted(
     let start = function[entry].terminator.edges()[0].args[counted.counter];
     let divides = counted.divides(function, context, start, stride);
 
-    let (tester, leaving) = counted.exit;
+    let EdgeId { from: tester, index: leaving } = counted.exit;
     let edges = function[tester].terminator.edges().to_vec();
     let mut snapshot = function.clone();
     snapshot[tester].terminator = Terminator::Jump(edges[1 - leaving].clone());

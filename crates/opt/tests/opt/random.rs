@@ -32,7 +32,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("select_from_small_arrays", |function, context| {
         _ = select_from_small_arrays(function, context)
     }),
-    ("replace_retries", |function, _| _ = replace_retries(function)),
+    ("replace_exchange_loops", |function, _| _ = replace_exchange_loops(function)),
     ("divide_small_data", |function, context| _ = divide_small_data(function, context)),
     ("split_vectors", split_vectors),
     ("lower_switches", |function, _| lower_switches(function)),

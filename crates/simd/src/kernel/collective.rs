@@ -7,11 +7,10 @@ use manylane_ir::{BinaryOp, Builder, Collective, Comparison, Edge, Type, Value, 
 
 use super::groups::Group;
 use super::regions::{GroupCollective, Storage};
-use crate::edit::{load_any, stored_type};
 use crate::widen::{reduce_lanes, scan_lanes};
 
 pub fn emit(b: &mut Builder, group: &Group, collective: &GroupCollective) {
-    let (ty, target) = (stored_type(collective.ty), group.setting.target);
+    let (ty, target) = (collective.ty.stored(), group.setting.target);
     let bytes = ty.bytes(target.address_bits());
     let register = (target.vector_bytes() / bytes).max(1) as u16;
     let arrays = Arrays { group, operand: collective.operand };
@@ -21,7 +20,7 @@ pub fn emit(b: &mut Builder, group: &Group, collective: &GroupCollective) {
             let last = b.binary_imm(BinaryOp::Add, group.items, -1);
             let id = b.binary(BinaryOp::Umin, id, last);
             let address = arrays.element(b, collective.operand, id, ty);
-            let value = load_any(b, collective.ty, address, target);
+            let value = b.load_any(collective.ty, address, target.address_bits());
             group.set(b, result, value);
         }
         (Collective::Reduce(op), Storage::Variable(result)) => {
@@ -83,7 +82,7 @@ impl Arrays<'_> {
         b.block = header;
         let [index, state] = [Type::I32, ty].map(|ty| b.function.add_param(header, ty));
         let address = self.element(b, self.operand, index, ty);
-        let mut chunk = load_any(b, ty, address, target);
+        let mut chunk = b.load_any(ty, address, target.address_bits());
         let facts = group.setting.facts;
         let known = facts.local_size.filter(|_| facts.uniform_groups);
         if known.is_none_or(|size| size.iter().product::<u32>() % u32::from(ty.lanes) != 0) {
@@ -96,7 +95,7 @@ impl Arrays<'_> {
         }
         if let Some(alive) = group.alive {
             let address = self.element(b, alive, index, Type::I8);
-            let is_alive = load_any(b, ty.with_element(Type::BOOL), address, target);
+            let is_alive = b.load_any(ty.with_element(Type::BOOL), address, target.address_bits());
             chunk = b.select(is_alive, chunk, nothing);
         }
         let state = step(b, state, index, chunk);

@@ -10,7 +10,6 @@ use manylane_ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::regions::{Cut, NEXT, Region, Storage};
-use crate::edit::{load_any, store_any, stored_type, with_params_of};
 use crate::gang::Setting;
 
 /// A kernel whose cuts are known.
@@ -39,7 +38,7 @@ impl CutKernel<'_> {
         let returns = order.iter().any(|&block| kernel[block].terminator.edges().is_empty());
         successors.extend((returns || !goes_on || self.alive.is_some()).then_some(0));
 
-        let mut function = with_params_of(kernel, Type::VOID);
+        let mut function = kernel.with_same_params(Type::VOID);
         let inner = order.iter().filter(|block| !self.numbers.contains_key(block));
         let mut copier = Copier {
             source: self,
@@ -100,7 +99,8 @@ impl Copier<'_> {
         let source = self.source;
         if let Some(alive) = source.alive {
             let address = self.element(alive, Type::BOOL);
-            let is_alive = load_any(&mut self.b, Type::BOOL, address, source.setting.target);
+            let is_alive =
+                self.b.load_any(Type::BOOL, address, source.setting.target.address_bits());
             let [run, idle] = self.b.function.add_blocks();
             self.b.function[idle].terminator = Terminator::Return(None);
             self.b.branch(is_alive, run, idle);
@@ -112,13 +112,13 @@ impl Copier<'_> {
                 continue;
             }
             if is_defined {
-                let size = stored_type(ty).bytes(source.setting.module.address_bits);
+                let size = ty.stored().bytes(source.setting.module.address_bits);
                 self.slots.insert(value, self.b.function.slots.push(SlotData { size, align: 8 }));
             }
             let copy = match source.storage[&value] {
                 Storage::Array(offset) => {
                     let address = self.element(offset, ty);
-                    load_any(&mut self.b, ty, address, source.setting.target)
+                    self.b.load_any(ty, address, source.setting.target.address_bits())
                 }
                 Storage::Variable(variable) => {
                     self.inputs.push(variable);
@@ -204,7 +204,7 @@ impl Copier<'_> {
         match self.slots.get(&value) {
             Some(&slot) => {
                 let address = self.b.slot_address(slot);
-                store_any(&mut self.b, address, copy, self.source.setting.target);
+                self.b.store_any(address, copy, self.source.setting.target.address_bits());
             }
             None => _ = self.names.insert(value, copy),
         }
@@ -216,7 +216,7 @@ impl Copier<'_> {
             _ if inst.op.is_floating() => self.b.function.floating(inst.op.clone(), inst.ty),
             Some(&slot) => {
                 let address = self.b.slot_address(slot);
-                load_any(&mut self.b, inst.ty, address, self.source.setting.target)
+                self.b.load_any(inst.ty, address, self.source.setting.target.address_bits())
             }
             None => self.names[&value],
         }
@@ -227,7 +227,7 @@ impl Copier<'_> {
             Storage::Array(offset) => self.element(offset, self.b.ty(value)),
             Storage::Variable(variable) => self.output(variable),
         };
-        store_any(&mut self.b, address, value, self.source.setting.target);
+        self.b.store_any(address, value, self.source.setting.target.address_bits());
     }
 
     fn output(&mut self, variable: usize) -> Value {
@@ -244,7 +244,7 @@ impl Copier<'_> {
     fn element(&mut self, array: u64, ty: Type) -> Value {
         let b = &mut self.b;
         let item = b.emit(Op::Query(Query::Lane, 2), Type::I32, &[]);
-        let bytes = stored_type(ty).bytes(self.source.setting.module.address_bits);
+        let bytes = ty.stored().bytes(self.source.setting.module.address_bits);
         let offset = b.binary_imm(BinaryOp::Mul, item, bytes.into());
         let element = b.ptr_add(b.function.params()[self.source.saved], offset);
         b.ptr_add_imm(element, array as i64)

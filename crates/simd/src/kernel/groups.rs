@@ -8,7 +8,7 @@ use super::gang_loops::{Bounds, GangLoops};
 use super::plan::Domain;
 use super::regions::{NEXT, Region, Regions};
 use super::{active_width, collective};
-use crate::edit::{counted_loop, load_any, store_any, stored_type};
+use crate::edit::counted_loop;
 use crate::gang::Setting;
 
 struct Variable {
@@ -29,11 +29,11 @@ pub struct Group<'a> {
 impl Group<'_> {
     pub fn get(&self, b: &mut Builder, variable: usize) -> Value {
         let Variable { ty, address } = self.variables[variable];
-        load_any(b, ty, address, self.setting.target)
+        b.load_any(ty, address, self.setting.target.address_bits())
     }
 
     pub fn set(&self, b: &mut Builder, variable: usize, value: Value) {
-        store_any(b, self.variables[variable].address, value, self.setting.target);
+        b.store_any(self.variables[variable].address, value, self.setting.target.address_bits());
     }
 }
 
@@ -77,7 +77,7 @@ fn run_group(b: &mut Builder, loops: &mut GangLoops, regions: Regions, shared: &
         sizes = [items, b.int(Type::I32, 1), b.int(Type::I32, 1)];
     }
     let variable = |&ty: &Type| {
-        let size = stored_type(ty).bytes(setting.module.address_bits);
+        let size = ty.stored().bytes(setting.module.address_bits);
         let slot = b.function.slots.push(SlotData { size, align: 8 });
         Variable { ty, address: b.slot_address(slot) }
     };

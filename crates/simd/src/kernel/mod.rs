@@ -23,9 +23,10 @@ use manylane_ir::{AddressSpace, Builder, FuncId, Function, LaunchFacts, Module, 
 use manylane_target::Target;
 
 use crate::gang::Setting;
-use crate::{Error, Options, Remark, RemarkKind, Vectorized, edit, prepare, remarks};
+use crate::{Error, Options, Remark, RemarkKind, Vectorized, prepare, remarks};
 use gang_loops::GangLoops;
 use plan::Domain;
+use privatize::privatize;
 use scratch::Scratch;
 
 /// Replaces a kernel by an [`abi::KernelEntry`](manylane_ir::abi::KernelEntry) of the same name.
@@ -57,8 +58,8 @@ pub fn vectorize_kernel(
         setting.clean_up(&mut function);
     }
     let mut scratch = Scratch::default();
-    let copies = setting
-        .step("privatize", &mut function, |it| privatize::privatize(it, &mut scratch, &setting));
+    let copies =
+        setting.step("privatize", &mut function, |it| privatize(it, &mut scratch, &setting));
 
     let (mut function, plan) =
         plan::choose(function, &setting, options, matches!(waiting, Waiting::ForAnyone(_)))?;
@@ -76,7 +77,7 @@ pub fn vectorize_kernel(
         })?),
     };
 
-    let mut body = edit::with_params_of(&function, Type::VOID);
+    let mut body = function.with_same_params(Type::VOID);
     body.name.push_str(".tile");
     let shared = body.params().to_vec();
     let launch = entry::add_launch_params(&mut body);
@@ -107,19 +108,17 @@ pub fn vectorize_kernel(
     });
     setting.finish(&mut body);
 
-    let remarks = remarks::tidy(remarks);
     let layout = scratch.layout()?;
     let body = module.functions.push(body);
     module.functions[kernel] =
         entry::build(module, kernel, body, &interface, &image_fields, &layout);
-    let (granule, scratch_bytes) = (plan.granule(), layout.bytes);
     Ok(Vectorized {
         entry: kernel,
-        granule,
-        scratch_bytes,
+        granule: plan.granule(),
+        scratch_bytes: layout.bytes,
         gang: plan.gang,
         waits: waiting != Waiting::Never,
-        remarks,
+        remarks: remarks::tidy(remarks),
     })
 }
 

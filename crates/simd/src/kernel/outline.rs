@@ -6,7 +6,7 @@
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{Args, Builder, FuncId, Function, Inlining, Op, Type};
 
-use crate::edit::{rewrite, with_params_of};
+use crate::edit::rewrite;
 use crate::gang::Setting;
 
 const MOST_INLINED_BLOCKS: usize = 256;
@@ -16,7 +16,7 @@ pub fn outline_if_large(gang: &mut Function, id: FuncId, setting: &Setting) -> O
     if reverse_postorder(gang).len() <= MOST_INLINED_BLOCKS {
         return None;
     }
-    let caller = with_params_of(gang, gang.result);
+    let caller = gang.with_same_params(gang.result);
     let mut callee = std::mem::replace(gang, caller);
     callee.name = format!("{}.{id}", callee.name);
     callee.inlining = Inlining::Never;

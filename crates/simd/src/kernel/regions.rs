@@ -21,7 +21,7 @@ use super::inductions::separate_distances;
 use super::rematerialize::{live_at, rematerialize};
 use super::scratch::Scratch;
 use crate::analysis::{Divergence, Order, View};
-use crate::edit::{split_block, stored_type};
+use crate::edit::split_block;
 use crate::gang::Setting;
 use crate::{Error, Gang};
 
@@ -192,7 +192,7 @@ struct Allocator {
 
 impl Allocator {
     fn array(&mut self, ty: Type) -> u64 {
-        let bytes = u64::from(self.capacity) * u64::from(stored_type(ty).bytes(self.address_bits));
+        let bytes = u64::from(self.capacity) * u64::from(ty.stored().bytes(self.address_bits));
         let end = self.bytes + bytes.next_multiple_of(64) + ARRAY_PADDING;
         std::mem::replace(&mut self.bytes, end)
     }

@@ -53,7 +53,7 @@ pub fn widen(
 ) -> (Function, Vec<Remark>) {
     let order = Order::new(scalar);
     let homes = manylane_analysis::homes(scalar, &Cfg::of(scalar));
-    let mut wide = crate::edit::with_params_of(scalar, scalar.result);
+    let mut wide = scalar.with_same_params(scalar.result);
     wide.slots = scalar.slots.clone();
     let mut widener = Widener {
         b: Builder::new(&mut wide, Function::ENTRY),

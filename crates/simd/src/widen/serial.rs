@@ -4,7 +4,6 @@ use manylane_ir::{Args, BinaryOp, Comparison, Edge, Op, SlotData, Type, UnaryOp,
 
 use super::Widener;
 use super::forms::{Form, On, Values};
-use crate::edit::{load_any, store_any, stored_type};
 
 impl Widener<'_> {
     /// Runs the scalar instruction for each work-item of a row.
@@ -41,10 +40,13 @@ impl Widener<'_> {
             for (index, &output) in (0..).zip(&outputs) {
                 let component = this.b.extract(value, index);
                 let address = this.element_address(output, result, lane);
-                store_any(&mut this.b, address, component, this.target);
+                this.b.store_any(address, component, this.target.address_bits());
             }
         });
-        outputs.iter().map(|&output| load_any(&mut self.b, wide, output, self.target)).collect()
+        outputs
+            .iter()
+            .map(|&output| self.b.load_any(wide, output, self.target.address_bits()))
+            .collect()
     }
 
     fn loop_over_lanes(&mut self, on: On, body: impl FnOnce(&mut Self, Value)) {
@@ -82,7 +84,7 @@ impl Widener<'_> {
         body: impl FnOnce(&mut Self, Value),
     ) {
         let (flags, latch) = (self.buffer(self.b.ty(mask)), self.b.function.add_block());
-        store_any(&mut self.b, flags, mask, self.target);
+        self.b.store_any(flags, mask, self.target.address_bits());
         let zero = self.b.int(Type::I32, 0);
         self.b.jump(header, &[zero]);
 
@@ -108,7 +110,7 @@ impl Widener<'_> {
         if let Form::Wide(components) = &mut form {
             for component in components {
                 let buffer = self.buffer(self.b.ty(*component));
-                store_any(&mut self.b, buffer, *component, self.target);
+                self.b.store_any(buffer, *component, self.target.address_bits());
                 *component = buffer;
             }
         }
@@ -127,7 +129,7 @@ impl Widener<'_> {
             Form::Wide(ref buffers) => {
                 let load = |&buffer: &Value| {
                     let address = self.element_address(buffer, ty, lane);
-                    load_any(&mut self.b, ty.element(), address, self.target)
+                    self.b.load_any(ty.element(), address, self.target.address_bits())
                 };
                 let parts: Values = buffers.iter().map(load).collect();
                 self.b.concat(&parts)
@@ -137,14 +139,14 @@ impl Widener<'_> {
 
     /// Room on the stack for a vector.
     pub fn buffer(&mut self, ty: Type) -> Value {
-        let size = stored_type(ty).bytes(self.target.address_bits());
+        let size = ty.stored().bytes(self.target.address_bits());
         let align = size.min(self.target.vector_bytes());
         let slot = self.b.function.slots.push(SlotData { size, align });
         self.b.slot_address(slot)
     }
 
     fn element_address(&mut self, buffer: Value, ty: Type, lane: Value) -> Value {
-        let bytes = self.element_bytes(stored_type(ty));
+        let bytes = self.element_bytes(ty.stored());
         let offset = self.b.binary_imm(BinaryOp::Mul, lane, bytes);
         self.b.ptr_add(buffer, offset)
     }

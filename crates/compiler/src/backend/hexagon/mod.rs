@@ -28,7 +28,9 @@ impl Backend for Hexagon {
     ) -> Result<CompiledKernel> {
         let entry = cpu::vectorize_kernel(&mut passes, kernel, job)?;
         passes.run("share rows", rows::share_rows)?;
-        cpu::generate_entry(passes, entry, job)
+        // LLVM's time for Hexagon is quadratic from the start.
+        let sizes = opt::PartSizes { whole: 10_000, whole_loop: 3000, part: 300 };
+        cpu::generate_entry(passes, entry, sizes, job)
     }
 
     fn compile_module(&self, mut passes: Passes, job: &Job) -> Result<Vec<u8>> {

@@ -8,7 +8,7 @@
 //! that share an address one would win in each iteration, and the rest try again.
 
 use manylane_analysis::before_bitcasts;
-use manylane_ir::cfg::{Cfg, Loop, Loops};
+use manylane_ir::cfg::{Cfg, EdgeId, Loop, Loops};
 use manylane_ir::{
     Args, Atomic, AtomicOp, BinaryOp, Block, Builder, CastOp, Comparison, Function, Op, Terminator,
     UnaryOp, Value,
@@ -38,7 +38,7 @@ struct ExchangeLoop {
 }
 
 /// Replaces each such loop with its first iteration, which cannot fail. Says whether there was one.
-pub fn replace_retries(function: &mut Function) -> bool {
+pub fn replace_exchange_loops(function: &mut Function) -> bool {
     if !function.instructions().any(|inst| as_exchange(function, inst).is_some()) {
         return false;
     }
@@ -139,7 +139,7 @@ fn exit_on_success(
     id: Loop,
     pair: [Value; 2],
 ) -> Option<usize> {
-    let [(from, exit)] = loop_exits(function, loops, id)[..] else { return None };
+    let [EdgeId { from, index: exit }] = loop_exits(function, loops, id)[..] else { return None };
     let Terminator::Branch { condition, .. } = function[from].terminator else { return None };
     let test = &function[condition];
     let leaves = test.op == Op::Compare([Comparison::Eq, Comparison::Ne][exit]);

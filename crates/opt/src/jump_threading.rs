@@ -6,12 +6,12 @@
 //! ```
 
 use manylane_analysis::is_cycle_entry;
-use manylane_ir::cfg::Cfg;
+use manylane_ir::cfg::{Cfg, EdgeId};
 use manylane_ir::{Edge, Function, Terminator, Value};
 
 use crate::constants::Constants;
+use crate::properties::has_sub_group_operations;
 use crate::ssa::repair_with_copies;
-use crate::survey::has_sub_group_operations;
 
 /// The longest block that is looked into.
 const MAX_INSTRUCTIONS: usize = 6;
@@ -31,12 +31,11 @@ pub fn thread_jumps(function: &mut Function) -> bool {
             continue;
         }
         for &from in cfg.predecessors(block) {
-            for index in 0..function[from].terminator.edges().len() {
-                let edge = function[from].terminator.edges()[index].clone();
-                if let Some(bypass) =
-                    (edge.block == block).then(|| bypass(function, edge, &mut copies)).flatten()
+            for id in EdgeId::leaving(function, from) {
+                if function[id].block == block
+                    && let Some(edge) = bypass(function, function[id].clone(), &mut copies)
                 {
-                    function[from].terminator.edges_mut()[index] = bypass;
+                    function[id] = edge;
                 }
             }
         }

@@ -4,19 +4,18 @@ use std::sync::Arc;
 
 use manylane_ir::cfg::{Cfg, Loops, reverse_postorder};
 use manylane_ir::{Block, Builder, Function, Op, SecondaryMap, SlotData, Terminator, Value};
-use manylane_target::Target;
 
 use super::PartSizes;
-use crate::edit::{load_any, store_any, stored_type};
 
 /// Weighs code in about the machine instructions that it will come to.
 #[derive(Clone, Copy)]
-pub struct Scales<'a> {
-    pub target: &'a Target,
+pub struct Scales {
+    pub address_bits: u32,
+    pub vector_bytes: u32,
     pub sizes: PartSizes,
 }
 
-impl Scales<'_> {
+impl Scales {
     pub fn is_too_large(&self, function: &Function) -> bool {
         self.blocks(function, &reverse_postorder(function)) > self.sizes.whole
     }
@@ -34,8 +33,8 @@ impl Scales<'_> {
     fn value(&self, function: &Function, value: Value) -> u32 {
         let inst = &function[value];
         let types = inst.args.iter().map(|&arg| function.ty(arg)).chain([inst.ty]);
-        let bytes = types.map(|ty| stored_type(ty).bytes(self.target.address_bits())).max();
-        let registers = bytes.unwrap_or(0).div_ceil(self.target.vector_bytes()).max(1);
+        let bytes = types.map(|ty| ty.stored().bytes(self.address_bits)).max();
+        let registers = bytes.unwrap_or(0).div_ceil(self.vector_bytes).max(1);
         match inst.op {
             Op::Gather(_) | Op::Scatter(_) => 4 * registers,
             _ => registers,
@@ -54,7 +53,7 @@ pub struct Partition {
 impl Partition {
     /// First rewrites the function so that each block fits a part.
     pub fn new(function: &mut Function, scales: Scales) -> Partition {
-        manylane_opt::lower_switches(function);
+        crate::lower_switches(function);
         pass_in_memory(function, scales);
         shorten_blocks(function, scales);
 
@@ -85,9 +84,9 @@ impl Partition {
 
 /// An edge cannot be cut, so the arguments of one that has very many go through memory.
 fn pass_in_memory(function: &mut Function, scales: Scales) {
-    let (order, target) = (reverse_postorder(function), scales.target);
+    let order = reverse_postorder(function);
     let mut places = SecondaryMap::<Block, Option<_>>::new();
-    let mut loaded = manylane_opt::Replacements::default();
+    let mut loaded = crate::Replacements::default();
     let address = |b: &mut Builder, slot, offset: u32| {
         let start = b.slot_address(slot);
         b.ptr_add_imm(start, offset.into())
@@ -103,9 +102,9 @@ fn pass_in_memory(function: &mut Function, scales: Scales) {
         for param in params {
             let (ty, offset) = (b.ty(param), b.function.slots[slot].size);
             b.function.slots[slot].size +=
-                stored_type(ty).bytes(target.address_bits()).next_multiple_of(8);
+                ty.stored().bytes(scales.address_bits).next_multiple_of(8);
             let address = address(&mut b, slot, offset);
-            loaded.insert(param, load_any(&mut b, ty, address, target));
+            loaded.insert(param, b.load_any(ty, address, scales.address_bits));
             offsets.push(offset);
         }
         function[block].insts.extend(insts);
@@ -119,7 +118,7 @@ fn pass_in_memory(function: &mut Function, scales: Scales) {
             let mut b = Builder::new(function, between);
             for (&arg, &offset) in edge.args.iter().zip(offsets) {
                 let address = address(&mut b, *slot, offset);
-                store_any(&mut b, address, arg, target);
+                b.store_any(address, arg, scales.address_bits);
             }
             b.jump(edge.block, &[]);
             *edge = between.into();

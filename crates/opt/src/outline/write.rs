@@ -1,21 +1,17 @@
 //! Writes the parts of a function, and the loop that calls them.
 
-use std::sync::Arc;
-
-use manylane_ir::cfg::Cfg;
+use manylane_ir::cfg::{Cfg, shifted};
 use manylane_ir::{
     AddressSpace, Args, BinaryOp, Block, Builder, Edge, EntityRef, FuncId, Function, Inlining, Op,
     PrimaryMap, SecondaryMap, Slot, SlotData, Terminator, Type, Value,
 };
-use manylane_target::Target;
 use rustc_hash::FxHashMap;
 
-use super::partition::Partition;
-use crate::edit::{load_any, store_any, stored_type, with_params_of};
+use super::partition::{Partition, Scales};
 
-/// A door's number is that of its part above this many bits, and its own within the part below.
-const DOOR_BITS: i64 = 32;
-/// The door by which the function is left.
+/// An entry's number is `part << ENTRY_BITS | its index within the part`.
+const ENTRY_BITS: i64 = 32;
+/// The entry by which the function is left.
 const EXIT: i64 = -1;
 const POINTER: Type = Type::ptr(AddressSpace::Private);
 
@@ -24,94 +20,90 @@ pub fn replace_by_parts(
     function: &mut Function,
     partition: &Partition,
     first_part: FuncId,
-    target: &Target,
+    scales: Scales,
 ) -> Vec<Function> {
-    let plan = Plan::new(function, partition, target);
-    let parts = (0..partition.parts.len()).map(|part| Writer::part(&plan, part)).collect();
-    *function = plan.caller(first_part);
+    let agreed = Convention::new(function, partition, scales);
+    let parts = (0..partition.parts.len()).map(|part| Writer::part(&agreed, part)).collect();
+    *function = agreed.caller(first_part);
     parts
 }
 
-/// Memory that is handed out piece by piece.
-struct Area(SlotData);
+/// Grows an area of memory by one piece, and returns the piece's offset.
+fn reserve(area: &mut SlotData, SlotData { size, align }: SlotData) -> u32 {
+    let offset = area.size.next_multiple_of(align);
+    *area = SlotData { size: offset.saturating_add(size), align: area.align.max(align) };
+    offset
+}
 
-impl Area {
-    const EMPTY: Area = Area(SlotData { size: 0, align: 1 });
-
-    fn take(&mut self, SlotData { size, align }: SlotData) -> u32 {
-        let offset = self.0.size.next_multiple_of(align);
-        self.0 = SlotData { size: offset.saturating_add(size), align: self.0.align.max(align) };
-        offset
-    }
-
-    fn take_cell(&mut self, ty: Type, target: &Target) -> u32 {
-        let size = stored_type(ty).bytes(target.address_bits());
-        self.take(SlotData { size, align: size.next_power_of_two().min(target.vector_bytes()) })
-    }
+fn reserve_cell(area: &mut SlotData, ty: Type, scales: Scales) -> u32 {
+    let size = ty.stored().bytes(scales.address_bits);
+    reserve(area, SlotData { size, align: size.next_power_of_two().min(scales.vector_bytes) })
 }
 
 /// What the parts and their caller agree on.
-struct Plan<'a> {
+struct Convention<'a> {
     whole: &'a Function,
     partition: &'a Partition,
-    target: &'a Target,
+    scales: Scales,
     /// The blocks by which each part is entered.
-    doors: Vec<Vec<Block>>,
-    door_numbers: SecondaryMap<Block, Option<i64>>,
+    entries: Vec<Vec<Block>>,
+    entry_numbers: SecondaryMap<Block, Option<i64>>,
     homes: SecondaryMap<Value, Option<Block>>,
-    /// The graph in which each door is entered from the start, and no edge joins two parts.
-    apart: Arc<Cfg>,
+    /// The graph whose start leads to every entry, and in which no edge joins two parts.
+    apart: Cfg,
     /// Only cells lie here, so nothing else can point to them.
-    cell_area: Area,
+    cell_area: SlotData,
     cells: SecondaryMap<Value, Option<u32>>,
     result_cell: u32,
-    slot_area: Area,
+    slot_area: SlotData,
     slots: PrimaryMap<Slot, u32>,
 }
 
-impl<'a> Plan<'a> {
-    fn new(whole: &'a Function, partition: &'a Partition, target: &'a Target) -> Plan<'a> {
+impl<'a> Convention<'a> {
+    fn new(whole: &'a Function, partition: &'a Partition, scales: Scales) -> Convention<'a> {
         let Partition { cfg, parts, part_of } = partition;
-        let is_door = |&block: &Block| {
+        let is_entry = |&block: &Block| {
             let is_foreign = |&from: &Block| part_of[from] != part_of[block];
             block == Function::ENTRY || cfg.predecessors(block).iter().any(is_foreign)
         };
-        let doors_of = |blocks: &Vec<Block>| blocks.iter().copied().filter(is_door).collect();
-        let doors: Vec<Vec<Block>> = parts.iter().map(doors_of).collect();
-        let mut door_numbers = SecondaryMap::new();
-        for (part, doors) in (0..).zip(&doors) {
-            for (index, &door) in (0..).zip(doors) {
-                door_numbers[door] = Some(part << DOOR_BITS | index);
+        let entries_of = |blocks: &Vec<Block>| blocks.iter().copied().filter(is_entry).collect();
+        let entries: Vec<Vec<Block>> = parts.iter().map(entries_of).collect();
+        let mut entry_numbers = SecondaryMap::new();
+        for (part, entries) in (0..).zip(&entries) {
+            for (index, &entry) in (0..).zip(entries) {
+                entry_numbers[entry] = Some(part << ENTRY_BITS | index);
             }
         }
-        let (mut cell_area, mut slot_area) = (Area::EMPTY, Area::EMPTY);
-        let mut plan = Plan {
-            apart: apart(whole, partition, &doors.concat()),
+        let [mut cell_area, mut slot_area] = [SlotData { size: 0, align: 1 }; 2];
+        let within_part = |block: Block| {
+            whole.successors(block).filter(move |&next| part_of[next] == part_of[block])
+        };
+        let mut agreed = Convention {
+            apart: Cfg::rewired(whole, entries.concat().into_iter(), within_part),
             homes: manylane_analysis::homes(whole, cfg),
             cells: SecondaryMap::new(),
-            result_cell: cell_area.take_cell(whole.result, target),
-            slots: whole.slots.values().map(|&slot| slot_area.take(slot)).collect(),
+            result_cell: reserve_cell(&mut cell_area, whole.result, scales),
+            slots: whole.slots.values().map(|&slot| reserve(&mut slot_area, slot)).collect(),
             whole,
             partition,
-            target,
-            doors,
-            door_numbers,
+            scales,
+            entries,
+            entry_numbers,
             cell_area,
             slot_area,
         };
         for &block in &cfg.order {
-            let data = &whole[block];
-            let operands = data.insts.iter().flat_map(|&inst| whole[inst].args.iter().copied());
-            let passed = data.params.iter().copied().filter(|_| plan.door_numbers[block].is_some());
-            let uses = operands.chain(data.terminator.values());
-            let afar = uses.filter(|&value| !plan.is_at_hand(value, block));
+            let is_entry = agreed.entry_numbers[block].is_some();
+            let passed = whole[block].params.iter().copied().filter(|_| is_entry);
+            let afar = whole.uses_in(block).filter(|&value| !agreed.is_at_hand(value, block));
             for value in afar.chain(passed).collect::<Vec<_>>() {
-                if plan.cells[value].is_none() && !is_made_anew(&whole[value].op) {
-                    plan.cells[value] = Some(plan.cell_area.take_cell(whole.ty(value), target));
+                if agreed.cells[value].is_none() && !is_made_anew(&whole[value].op) {
+                    agreed.cells[value] =
+                        Some(reserve_cell(&mut agreed.cell_area, whole.ty(value), scales));
                 }
             }
         }
-        plan
+        agreed
     }
 
     /// Whether a value's definition has run in the same call of a part, whenever `block` runs.
@@ -125,41 +117,41 @@ impl<'a> Plan<'a> {
 
     fn caller(&self, first_part: FuncId) -> Function {
         let whole = self.whole;
-        let mut caller = with_params_of(whole, whole.result);
+        let mut caller = whole.with_same_params(whole.result);
         // What the parts reach through these, LLVM could not trace back to them.
         caller.pointer_facts.clear();
         (caller.exported, caller.inlining) = (whole.exported, whole.inlining);
         let [next, done] = caller.add_blocks();
-        let door = caller.add_param(next, Type::I64);
+        let entry = caller.add_param(next, Type::I64);
         let mut b = Builder::new(&mut caller, Function::ENTRY);
-        let [cells, slots] = [&self.cell_area, &self.slot_area].map(|area| {
-            let slot = b.function.slots.push(area.0);
+        let [cells, slots] = [self.cell_area, self.slot_area].map(|area| {
+            let slot = b.function.slots.push(area);
             b.slot_address(slot)
         });
         for (index, &param) in whole.params().iter().enumerate() {
             let (cell, own) = (self.cell(&mut b, cells, param), b.function.params()[index]);
-            store_any(&mut b, cell, own, self.target);
+            b.store_any(cell, own, self.scales.address_bits);
         }
         let first = b.int(Type::I64, 0);
         b.jump(next, &[first]);
 
         let mut edges = Vec::new();
-        for part in 0..self.doors.len() {
+        for part in 0..self.entries.len() {
             b.block = b.function.add_block();
             let id = FuncId::new(first_part.index() + part);
-            let onward = b.emit(Op::Call(id), Type::I64, &[cells, slots, door]);
+            let onward = b.emit(Op::Call(id), Type::I64, &[cells, slots, entry]);
             b.jump(next, &[onward]);
             edges.push(b.block.into());
         }
         edges.push(done.into());
         b.block = next;
-        let part = b.binary_imm(BinaryOp::Lshr, door, DOOR_BITS);
+        let part = b.binary_imm(BinaryOp::Lshr, entry, ENTRY_BITS);
         b.terminate(choice(part, edges));
 
         b.block = done;
         let result = (whole.result != Type::VOID).then(|| {
             let cell = b.ptr_add_imm(cells, self.result_cell.into());
-            load_any(&mut b, whole.result, cell, self.target)
+            b.load_any(whole.result, cell, self.scales.address_bits)
         });
         b.ret(result);
         caller
@@ -176,31 +168,9 @@ fn choice(value: Value, edges: Vec<Edge>) -> Terminator {
     Terminator::Switch { value, cases: (0..edges.len() as u64 - 1).collect(), edges }
 }
 
-/// A block's counterpart in [`Plan::apart`], which has an entry of its own.
-fn shifted(block: Block) -> Block {
-    Block::new(block.index() + 1)
-}
-
-fn apart(whole: &Function, partition: &Partition, doors: &[Block]) -> Arc<Cfg> {
-    let mut graph = Function::new("", &[], Type::VOID);
-    let value = graph.undef(Type::I32);
-    let fan_out = |targets: &mut dyn Iterator<Item = Block>| Terminator::Switch {
-        value,
-        cases: Vec::new(),
-        edges: targets.map(|block| shifted(block).into()).collect(),
-    };
-    graph[Function::ENTRY].terminator = fan_out(&mut doors.iter().copied());
-    for block in whole.blocks.keys() {
-        let is_within = |&next: &Block| partition.part_of[next] == partition.part_of[block];
-        let own = graph.add_block();
-        graph[own].terminator = fan_out(&mut whole.successors(block).filter(is_within));
-    }
-    Cfg::of(&graph)
-}
-
 /// The state of one part's copy.
 struct Writer<'a> {
-    plan: &'a Plan<'a>,
+    agreed: &'a Convention<'a>,
     b: Builder<'a>,
     cells: Value,
     slots: Value,
@@ -212,62 +182,71 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn part(plan: &Plan, part: usize) -> Function {
-        let name = format!("{}.part{part}", plan.whole.name);
+    fn part(agreed: &Convention, part: usize) -> Function {
+        let name = format!("{}.part{part}", agreed.whole.name);
         let mut function = Function::new(name, &[POINTER, POINTER, Type::I64], Type::I64);
-        (function.span, function.inlining) = (plan.whole.span, Inlining::Never);
-        let [cells, slots, door] = function.params().try_into().expect("there are three");
+        (function.span, function.inlining) = (agreed.whole.span, Inlining::Never);
+        let [cells, slots, entry] = function.params().try_into().expect("there are three");
         function.pointer_facts[cells].distinct = true;
-        let (names, fetched, blocks) = Default::default();
+
         let b = Builder::new(&mut function, Function::ENTRY);
-        let mut writer = Writer { plan, b, cells, slots, names, fetched, blocks };
-        for &block in &plan.partition.parts[part] {
+        let mut writer = Writer {
+            agreed,
+            b,
+            cells,
+            slots,
+            names: FxHashMap::default(),
+            fetched: FxHashMap::default(),
+            blocks: FxHashMap::default(),
+        };
+        for &block in &agreed.partition.parts[part] {
             let params = writer.open(block);
-            writer.names.extend(plan.whole[block].params.iter().copied().zip(params));
+            writer.names.extend(agreed.whole[block].params.iter().copied().zip(params));
         }
-        let ways_in = plan.doors[part].iter().map(|&door| writer.way_in(door)).collect();
+        let ways_in = agreed.entries[part].iter().map(|&entry| writer.way_in(entry)).collect();
         writer.b.block = Function::ENTRY;
-        let index = writer.b.resize(door, Type::I32, false);
+        let index = writer.b.resize(entry, Type::I32, false);
         writer.b.terminate(choice(index, ways_in));
-        plan.partition.parts[part].iter().for_each(|&block| writer.copy(block));
+        agreed.partition.parts[part].iter().for_each(|&block| writer.copy(block));
         function
     }
 
     /// Goes on in a new block that stands for `block`, and returns its parameters.
     fn open(&mut self, block: Block) -> Args {
-        let (whole, own) = (self.plan.whole, self.b.function.add_block());
+        let (whole, own) = (self.agreed.whole, self.b.function.add_block());
         self.blocks.insert(block, own);
         (self.b.block, self.b.function[own].cold) = (own, whole[block].cold);
         whole[block].params.iter().map(|&p| self.b.function.add_param(own, whole.ty(p))).collect()
     }
 
-    fn way_in(&mut self, door: Block) -> Edge {
+    fn way_in(&mut self, entry: Block) -> Edge {
         self.b.block = self.b.function.add_block();
-        let params = &self.plan.whole[door].params;
+        let params = &self.agreed.whole[entry].params;
         let args: Args = params.iter().map(|&param| self.load(param)).collect();
-        self.b.jump(self.blocks[&door], &args);
+        self.b.jump(self.blocks[&entry], &args);
         self.b.block.into()
     }
 
     fn way_to(&mut self, block: Block) -> Block {
         if !self.blocks.contains_key(&block) {
             let from = self.b.block;
-            for (own, &param) in self.open(block).into_iter().zip(&self.plan.whole[block].params) {
+            for (own, &param) in self.open(block).into_iter().zip(&self.agreed.whole[block].params)
+            {
                 self.keep(param, own);
             }
-            self.leave(self.plan.door_numbers[block].expect("another part leads to it"));
+            self.leave(self.agreed.entry_numbers[block].expect("another part leads to it"));
             self.b.block = from;
         }
         self.blocks[&block]
     }
 
-    fn leave(&mut self, door: i64) {
-        let door = self.b.int(Type::I64, door);
-        self.b.ret(Some(door));
+    fn leave(&mut self, entry: i64) {
+        let entry = self.b.int(Type::I64, entry);
+        self.b.ret(Some(entry));
     }
 
     fn copy(&mut self, block: Block) {
-        let whole = self.plan.whole;
+        let whole = self.agreed.whole;
         self.b.block = self.blocks[&block];
         self.fetched.clear();
         whole[block].params.iter().for_each(|param| self.keep(*param, self.names[param]));
@@ -282,45 +261,45 @@ impl Writer<'_> {
         terminator.edges_mut().iter_mut().for_each(|edge| edge.block = self.way_to(edge.block));
         let Terminator::Return(result) = terminator else { return self.b.terminate(terminator) };
         if let Some(result) = result {
-            let cell = self.b.ptr_add_imm(self.cells, self.plan.result_cell.into());
-            store_any(&mut self.b, cell, result, self.plan.target);
+            let cell = self.b.ptr_add_imm(self.cells, self.agreed.result_cell.into());
+            self.b.store_any(cell, result, self.agreed.scales.address_bits);
         }
         self.leave(EXIT);
     }
 
     fn make(&mut self, value: Value, args: &[Value]) -> Value {
-        let inst = &self.plan.whole[value];
+        let inst = &self.agreed.whole[value];
         self.b.span = inst.span;
         match inst.op {
-            Op::SlotAddress(slot) => self.b.ptr_add_imm(self.slots, self.plan.slots[slot].into()),
+            Op::SlotAddress(slot) => self.b.ptr_add_imm(self.slots, self.agreed.slots[slot].into()),
             ref op => self.b.emit(op.clone(), inst.ty, args),
         }
     }
 
     /// What stands for a value where `block` uses it.
     fn name(&mut self, value: Value, block: Block) -> Value {
-        if self.plan.is_at_hand(value, block) {
+        if self.agreed.is_at_hand(value, block) {
             return self.names[&value];
         }
         if let Some(&fetched) = self.fetched.get(&value) {
             return fetched;
         }
-        let is_made = is_made_anew(&self.plan.whole[value].op);
+        let is_made = is_made_anew(&self.agreed.whole[value].op);
         let fetched = if is_made { self.make(value, &[]) } else { self.load(value) };
         self.fetched.insert(value, fetched);
         fetched
     }
 
     fn load(&mut self, value: Value) -> Value {
-        let cell = self.plan.cell(&mut self.b, self.cells, value);
-        load_any(&mut self.b, self.plan.whole.ty(value), cell, self.plan.target)
+        let cell = self.agreed.cell(&mut self.b, self.cells, value);
+        self.b.load_any(self.agreed.whole.ty(value), cell, self.agreed.scales.address_bits)
     }
 
     /// Stores the copy of a value, if it has a cell.
     fn keep(&mut self, value: Value, copy: Value) {
-        if self.plan.cells[value].is_some() {
-            let cell = self.plan.cell(&mut self.b, self.cells, value);
-            store_any(&mut self.b, cell, copy, self.plan.target);
+        if self.agreed.cells[value].is_some() {
+            let cell = self.agreed.cell(&mut self.b, self.cells, value);
+            self.b.store_any(cell, copy, self.agreed.scales.address_bits);
         }
     }
 }

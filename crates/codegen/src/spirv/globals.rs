@@ -10,7 +10,7 @@ use super::{Result, unsupported};
 const MAX_DEPTH: usize = 256;
 
 /// A constant and its type.
-type Part = (Id, Id);
+type Constant = (Id, Id);
 
 impl Writer<'_> {
     /// The variable that holds a global. Its pointee is not a byte.
@@ -45,7 +45,7 @@ impl Writer<'_> {
         Ok(id)
     }
 
-    fn initializer(&mut self, data: &GlobalData, depth: usize) -> Result<Part> {
+    fn initializer(&mut self, data: &GlobalData, depth: usize) -> Result<Constant> {
         let mut relocations = data.relocations.clone();
         relocations.sort_by_key(|relocation| relocation.offset);
         let (mut parts, mut position) = (Vec::new(), 0);
@@ -69,7 +69,7 @@ impl Writer<'_> {
         &mut self,
         data: &GlobalData,
         mut range: std::ops::Range<usize>,
-        parts: &mut Vec<Part>,
+        parts: &mut Vec<Constant>,
     ) -> Result<()> {
         while range.start < range.end.min(data.initial.len()) {
             let end = range.end.min(range.start + MAX_OPERANDS - 2);
@@ -87,7 +87,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn address(&mut self, relocation: Relocation, depth: usize) -> Result<Part> {
+    fn address(&mut self, relocation: Relocation, depth: usize) -> Result<Constant> {
         let ty = self.ty(Type::ptr(self.module.globals[relocation.target].space))?;
         let variable = self.global_within(relocation.target, depth - 1)?;
         let start = self.declare_constant(Op::SpecConstantOp, ty, &[Op::Bitcast as u32, variable]);

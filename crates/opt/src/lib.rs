@@ -74,3 +74,7 @@ pub use split_vectors::split_vectors;
 pub use ssa::{Renamer, Variable, repair_ssa};
 pub use switches::lower_switches;
 pub use unroll::{MAX_UNROLLED_INSTRUCTIONS, unroll_counted, unroll_loops};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/contributing.md")]
+struct ContributorsGuide;

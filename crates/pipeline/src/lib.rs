@@ -7,7 +7,7 @@
 //! | `version` | Makes a program for each outcome of the conditions of `specialize` |
 //! | `auto` | Chooses a schedule, if the program has none |
 //! | `lower::graph` | Turns expressions into terms, and inlines |
-//! | `lower::indices` | Finds the arithmetic that one check a call shows not to overflow |
+//! | `lower::indices` | Finds the arithmetic that is exact, given one check at each call |
 //! | `lower::placement` | Checks where each function is computed and stored |
 //! | `lower::build` | Makes the loop tree, with bounds, sliding windows and storage |
 //! | `lower::reshape`, `lower::partition` | Unrolls, and separates interiors from edges |
@@ -57,13 +57,14 @@ pub use language::types::{Element, Type};
 pub use language::var::{RDom, RVar, Var, vars};
 pub use lower::tree::Failure;
 use manylane_ir::Module;
+use manylane_ir::passes::Runner;
 use manylane_target::Target;
 pub use offload::{buffer_counts, skeleton_name};
 pub use program::{Parameter, Program};
 pub use standalone::Constant;
 pub use version::{Condition, Given, Version};
 
-use crate::lower::Plan;
+use crate::lower::LoopCode;
 
 /// What a pipeline is compiled for.
 #[derive(Clone, Debug)]
@@ -104,10 +105,10 @@ impl Program {
     pub fn lower(&self, name: &str, facts: &Facts, machine: &Machine) -> Result<Lowered> {
         let target = &machine.target;
         let mut module = Module::new(target.address_bits());
-        let (mut terms, tree, kernels) = lower::lower(self, facts, machine)?;
+        let LoopCode { mut terms, tree, kernels } = lower::lower(self, facts, machine)?;
         let mut stages = offload::Stages { all: Vec::new(), are_aligned: true };
-        let (entry, failures) =
-            emit::emit(&mut terms, tree, name, target, &mut module, &mut stages)?;
+        let emit = |module: &mut _| emit::emit(&mut terms, tree, name, target, module, &mut stages);
+        let (entry, failures) = Runner::new(name).try_run("emit", &mut module, emit)?;
         module.functions[entry].exported = true;
         let dsp = offload::split(&mut module, name, &stages.all, offload::Stack::Callers);
         let dsp_parameters = stages.all.into_iter().flat_map(|stage| stage.parameters).collect();
@@ -121,14 +122,12 @@ impl Program {
 
     /// Fails if no call that agrees with the facts can succeed.
     pub fn check_call(&self, facts: &Facts, machine: &Machine) -> Result<()> {
-        lower::assuming_if_possible(self, |it| {
-            Plan::new(it, facts, machine)?.loops(machine).map(drop)
-        })
+        lower::scheduled_loops(self, facts, machine).map(drop)
     }
 
     /// The loops that the schedule describes.
     pub fn loop_nest(&self, machine: &Machine) -> Result<String> {
-        Ok(Plan::new(self, &self.usual_facts(), machine)?.describe())
+        lower::loop_nest(self, &self.usual_facts(), machine)
     }
 
     /// The schedule that Manylane would choose, as code that applies it.

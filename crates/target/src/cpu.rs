@@ -20,12 +20,18 @@ pub struct CpuTuning {
     /// How many instructions the core overlaps in whatever order they come. Past twice as many in one
     /// chain, it no longer finds other work by itself. It is 0 for a core that runs in order.
     pub look_ahead: u32,
-    /// What a wrongly predicted branch costs. This and the next two count simple instructions.
+    /// What a wrongly predicted branch costs. This and the other costs count simple instructions.
     pub misprediction: f32,
     /// A division of floats or a square root, on one register.
     pub float_division: f32,
     /// An integer division on one register, taking it that most divisors are constants.
     pub integer_division: f32,
+    /// The same by a divisor that varies, which few vector units have an instruction for.
+    pub variable_division: f32,
+    /// A register of elements that lie anywhere.
+    pub gather: f32,
+    /// A function such as `exp` or `sin`, on one register.
+    pub math_function: f32,
     /// Whether a gather instruction beats a load for each lane.
     pub has_fast_gather: bool,
     /// The bytes of a register within which any shuffle is cheap.
@@ -36,6 +42,10 @@ pub struct CpuTuning {
     pub has_byte_tables: bool,
     /// Whether a mask may be turned into its bits. LLVM miscompiles that for Hexagon.
     pub has_mask_bits: bool,
+    /// Whether a vector that is not aligned costs so much that loops are reshaped to avoid it.
+    pub has_slow_unaligned_vectors: bool,
+    /// Whether stores that bypass the cache write whole lines faster than plain ones.
+    pub has_streaming_stores: bool,
     /// Whether the target is the processor at hand, which can be asked.
     is_host: bool,
 }
@@ -81,6 +91,11 @@ impl CpuTuning {
 }
 
 impl Target {
+    /// Whether it is a DSP, of the kind that a host offloads to.
+    pub fn is_dsp(&self) -> bool {
+        self.arch == Arch::Hexagon
+    }
+
     pub fn cpu_tuning(&self) -> CpuTuning {
         let is_hexagon = self.arch == Arch::Hexagon;
         let gathers_slowly =
@@ -90,11 +105,16 @@ impl Target {
             misprediction: 6.0,
             float_division: 8.0,
             integer_division: 6.0,
+            variable_division: 30.0,
+            gather: 8.0,
+            math_function: 25.0,
             has_fast_gather: self.arch == Arch::X86 && self.has(Features::AVX2) && !gathers_slowly,
             shuffle_bytes: if is_hexagon { self.vector_bytes() } else { 16 },
             has_narrow_registers: !is_hexagon,
             has_byte_tables: is_hexagon && self.has(Features::HVX),
             has_mask_bits: !is_hexagon,
+            has_slow_unaligned_vectors: is_hexagon && self.has(Features::HVX),
+            has_streaming_stores: self.arch == Arch::X86,
             is_host: self.without_offload() == Target::host(),
         }
     }

@@ -2,31 +2,29 @@
 
 use super::cost::{Survey, volume};
 use super::groups::{self, Place, Places};
-use super::{Action, Automatic, Step};
+use super::{Action, Automatic, Choice};
 use crate::term::NodeId;
 use crate::{Facts, Func, Machine, Program, Result};
 
-/// A function or image with more bytes than this does not stay in a core's cache.
-const CACHED_BYTES: f64 = 2e6;
 /// The operations that a byte of each point is worth, when it moves to or from memory.
 const BYTE_COST: f64 = 2.0;
 /// Each trial surveys the whole program again.
 const MAX_TRIALS: usize = 4;
 
 /// A placement, and the survey that it rests on.
-pub(super) struct Layout {
+pub(super) struct Grouping {
     pub survey: Survey,
     pub places: Places,
 }
 
-impl Layout {
+impl Grouping {
     /// Consumers go first, since their clones are new readers of their producers.
     pub fn with_clones(
         mut self,
         automatic: &mut Automatic,
         facts: &Facts,
         machine: &Machine,
-    ) -> Result<Layout> {
+    ) -> Result<Grouping> {
         let mut tried: Vec<Func> = Vec::new();
         while tried.len() < MAX_TRIALS
             && let Some((func, callers)) = self.candidate(&automatic.program, &tried)
@@ -36,10 +34,10 @@ impl Layout {
                 let clone = program.data_mut(&func).clone_in(func.name(), &consumers)?;
                 program.include(&clone)?;
                 let action = Action::Clone(consumers, clone);
-                steps.push(Step { func: func.clone(), stage: 0, action });
+                steps.push(Choice { func: func.clone(), stage: 0, action });
             }
             let mut survey = Survey::new(&program, facts, machine)?;
-            let trial = Layout { places: groups::place(&mut survey, machine)?, survey };
+            let trial = Grouping { places: groups::place(&mut survey, machine)?, survey };
             if trial.cost() < self.cost() {
                 (self, automatic.program) = (trial, program);
                 automatic.steps.append(&mut steps);
@@ -51,12 +49,12 @@ impl Layout {
 
     /// A large function at root that several groups read, and its callers in each of them.
     fn candidate(&self, program: &Program, tried: &[Func]) -> Option<(Func, Vec<Vec<Func>>)> {
-        let Layout { survey, places } = self;
+        let Grouping { survey, places } = self;
         survey.graph.computed().rev().find_map(|(id, node)| {
             let func = survey.func(id);
             let suits = node.can_inline()
                 && places.place[id] == Place::Root
-                && self.bytes(id) > CACHED_BYTES
+                && self.leaves_cache(id)
                 && program.data(func).wrappers.0.is_empty()
                 && !tried.contains(func);
             let mut groups: Vec<(NodeId, Vec<Func>)> = Vec::new();
@@ -92,14 +90,19 @@ impl Layout {
         points * node.types.iter().map(|ty| f64::from(ty.bytes())).sum::<f64>()
     }
 
+    /// Whether a function or image is far too large for a core's cache.
+    fn leaves_cache(&self, id: NodeId) -> bool {
+        self.bytes(id) > 1.9 * self.survey.tuning.caches().core_bytes as f64
+    }
+
     /// All the arithmetic, and the traffic of what is too large for the cache.
     fn cost(&self) -> f64 {
-        let Layout { survey, places } = self;
+        let Grouping { survey, places } = self;
         let stored = survey.graph.nodes.iter().filter(|(id, node)| {
-            !node.inlined && places.place[*id] == Place::Root && self.bytes(*id) > CACHED_BYTES
+            !node.inlined && places.place[*id] == Place::Root && self.leaves_cache(*id)
         });
         let traffic = stored.map(|(id, node)| {
-            let readers = survey.graph.consumers(&survey.terms, id).into_iter().map(|it| it.0);
+            let readers = survey.graph.consumers(&survey.terms, id).into_iter().map(|it| it.node);
             // A line is read before it is written.
             let writes = if node.stages.is_empty() { 0 } else { 2 };
             self.bytes(id) * (writes + self.leaders(&Vec::from_iter(readers)).len()) as f64

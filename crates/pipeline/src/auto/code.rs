@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Action, Automatic, Step};
+use super::{Action, Automatic, Choice};
 use crate::{Directive, Func, LoopKind, LoopLevel, TailStrategy, Var};
 
 /// The language in which a schedule is printed.
@@ -14,7 +14,7 @@ pub enum Syntax {
     Rust,
 }
 
-struct Printer<'a> {
+struct ScheduleWriter<'a> {
     syntax: Syntax,
     automatic: &'a Automatic,
     funcs: Vec<(u32, String)>,
@@ -25,14 +25,20 @@ struct Printer<'a> {
 
 impl Automatic {
     pub fn code(&self, syntax: Syntax) -> String {
-        let (funcs, vars, names, text) = Default::default();
-        let mut printer = Printer { syntax, automatic: self, funcs, vars, names, text };
+        let mut printer = ScheduleWriter {
+            syntax,
+            automatic: self,
+            funcs: Vec::new(),
+            vars: Vec::new(),
+            names: Vec::new(),
+            text: String::new(),
+        };
         self.steps.iter().for_each(|step| printer.step(step));
         printer.text
     }
 }
 
-impl Printer<'_> {
+impl ScheduleWriter<'_> {
     fn pick<T>(&self, python: T, rust: T) -> T {
         if self.syntax == Syntax::Python { python } else { rust }
     }
@@ -109,7 +115,7 @@ impl Printer<'_> {
         )
     }
 
-    fn step(&mut self, Step { func, stage, action }: &Step) {
+    fn step(&mut self, Choice { func, stage, action }: &Choice) {
         let mut subject = self.func(func.id());
         if *stage > 0 {
             subject += &format!(".update({})", stage - 1);

@@ -2,21 +2,20 @@
 
 use cranelift_entity::SecondaryMap;
 use manylane_ir::{BinaryOp, UnaryOp};
-use manylane_target::Arch;
+use manylane_target::CpuTuning;
 
 use crate::language::op::Op;
 use crate::lower::bounds::{Bounds, Extent, Needs, nonempty};
-use crate::lower::graph::{Graph, Region, Stage, callee};
+use crate::lower::graph::{Graph, Region, Stage, StageId, callee};
 use crate::lower::indices;
 use crate::lower::interval::Returns;
-use crate::term::{Kind, NodeId, Term, Terms};
-use crate::{Facts, Func, Machine, Program, Result, Source, Type};
+use crate::term::{Kind, NodeId, Span, Term, Terms};
+use crate::{Facts, Func, Machine, Program, Result, Source, Type, Var};
 
 /// Stands in for an extent that depends on a scalar argument.
 const UNKNOWN_EXTENT: i64 = 256;
 
-// Costs, in vector operations.
-const GATHER: f64 = 8.0;
+/// What storing a point and loading it again costs, in vector operations.
 const STORE: f64 = 3.0;
 /// On a GPU, arithmetic is cheap beside memory and barriers.
 const GPU_STORE: f64 = 60.0;
@@ -29,6 +28,7 @@ pub(super) struct Survey {
     pub terms: Terms,
     pub graph: Graph,
     pub returns: Returns,
+    pub tuning: CpuTuning,
     store_cost: f64,
     /// Whether each function runs on a Hexagon DSP.
     pub on_dsp: SecondaryMap<NodeId, bool>,
@@ -39,6 +39,13 @@ pub(super) struct Survey {
     pub callers: SecondaryMap<NodeId, Vec<NodeId>>,
     /// The functions that each has been inlined into, or else itself.
     pub hosts: SecondaryMap<NodeId, Vec<NodeId>>,
+}
+
+/// A reduction variable, and an estimate of its extent.
+#[derive(Clone, Copy)]
+pub(super) struct ReductionLoop {
+    pub var: Var,
+    pub extent: i64,
 }
 
 pub(super) fn volume(extents: &[i64]) -> f64 {
@@ -55,7 +62,8 @@ impl Survey {
             terms,
             graph,
             returns,
-            on_dsp: SecondaryMap::with_default(machine.target.arch == Arch::Hexagon),
+            on_dsp: SecondaryMap::with_default(machine.target.is_dsp()),
+            tuning: machine.target.cpu_tuning(),
             store_cost: if machine.gpu.is_some() { GPU_STORE } else { STORE },
             regions: SecondaryMap::new(),
             extents: SecondaryMap::new(),
@@ -93,7 +101,7 @@ impl Survey {
         let parameter = node.parameter;
         self.choose_processor(id, &consumers);
         // Inlining would move it to its consumer's processor.
-        let stays = self.on_dsp[id] && consumers.iter().any(|it| !self.on_dsp[it.0]);
+        let stays = self.on_dsp[id] && consumers.iter().any(|it| !self.on_dsp[it.node]);
         let needed = match parameter {
             Some(parameter) => Ok(Some(self.graph.region_of(&mut self.terms, parameter))),
             None => self.needed(id, &consumers, |survey, node| survey.regions[node].clone()),
@@ -112,7 +120,7 @@ impl Survey {
             _ => self.graph.inline(&mut self.terms, id),
         }
         self.hosts[id] = match self.graph.nodes[id].inlined {
-            true => consumers.iter().map(|it| it.0).collect(),
+            true => consumers.iter().map(|it| it.node).collect(),
             false => vec![id],
         };
         Ok(())
@@ -122,11 +130,11 @@ impl Survey {
     pub fn needed(
         &mut self,
         id: NodeId,
-        consumers: &[(NodeId, usize)],
+        consumers: &[StageId],
         extent_of: impl Fn(&Survey, NodeId) -> Option<Extent>,
     ) -> Result<Option<Region>> {
         let mut needs = Needs::new();
-        for &(consumer, at) in consumers {
+        for &stage @ StageId { node: consumer, index: at } in consumers {
             let Some(extent) = extent_of(self, consumer) else { continue };
             let ranges = nonempty(
                 &mut self.terms,
@@ -134,21 +142,15 @@ impl Survey {
                 &extent.stages[at],
             );
             let bounds = Bounds { graph: &self.graph, returns: &self.returns };
-            bounds.add_reads(
-                &mut self.terms,
-                (consumer, at),
-                &ranges,
-                |node| node == id,
-                &mut needs,
-            )?;
+            bounds.add_reads(&mut self.terms, stage, &ranges, |node| node == id, &mut needs)?;
         }
         Ok(needs[id].take())
     }
 
-    fn is_better_inlined(&self, id: NodeId, work: f64, consumers: &[(NodeId, usize)]) -> bool {
+    fn is_better_inlined(&self, id: NodeId, work: f64, consumers: &[StageId]) -> bool {
         let (mut inlined, mut stored) = (0.0, volume(&self.extents[id]) * (work + self.store_cost));
         let values = self.graph.nodes[id].types.len() as f64;
-        for &(consumer, at) in consumers {
+        for &StageId { node: consumer, index: at } in consumers {
             let points = volume(&self.root_extents(consumer, at));
             let calls: Vec<Term> =
                 self.graph.nodes[consumer].stages[at].calls_of(&self.terms, id).collect();
@@ -161,8 +163,9 @@ impl Survey {
             // Inlined at a computed coordinate, each of the function's own loads is a gather.
             let loads = self.graph.nodes[id].stages[0].calls.len() as f64;
             let gathers = calls.iter().filter(|&&call| self.is_gather(call)).count() as f64;
-            inlined += points * (sites * work + gathers * loads * (GATHER - 1.0));
-            stored += points * (calls.len() as f64 + gathers * (GATHER - 1.0));
+            let extra = gathers * (f64::from(self.tuning.gather) - 1.0);
+            inlined += points * (sites * work + loads * extra);
+            stored += points * (calls.len() as f64 + extra);
         }
         inlined <= 1.15 * stored
     }
@@ -179,7 +182,7 @@ impl Survey {
     }
 
     pub fn lengths(&self, region: &Region) -> Vec<i64> {
-        let length = |&(first, last): &(Term, Term)| {
+        let length = |&Span { first, last }: &Span| {
             let span = self.terms.difference(last, first);
             let limits = self.terms[last].range.high - self.terms[first].range.low;
             let guess = if limits < 1 << 16 { limits as i64 } else { UNKNOWN_EXTENT };
@@ -192,6 +195,19 @@ impl Survey {
     pub fn root_extents(&self, id: NodeId, at: usize) -> Vec<i64> {
         let region = &self.regions[id].as_ref().expect("it was measured").stages[at];
         self.lengths(&self.graph.nodes[id].stages[at].root_ranges(region))
+    }
+
+    /// The reduction variables of a stage, innermost first.
+    pub fn reductions(&self, id: NodeId, at: usize) -> Vec<ReductionLoop> {
+        let stage = &self.graph.nodes[id].stages[at];
+        // The last fixed root is the outermost loop, which every stage has.
+        let count = stage.fixed_roots().count() - 1;
+        let roots = stage.loops.roots.iter().zip(self.root_extents(id, at));
+        roots.take(count).map(|(&var, extent)| ReductionLoop { var, extent }).collect()
+    }
+
+    pub fn reduction_points(&self, id: NodeId, at: usize) -> f64 {
+        self.reductions(id, at).iter().map(|axis| axis.extent as f64).product()
     }
 
     /// The terms of a stage that take vector registers: all but index arithmetic.
@@ -212,13 +228,16 @@ impl Survey {
         let cost = |term: Term| {
             let data = &self.terms[term];
             match data.kind {
-                Kind::Call(..) if self.is_gather(term) => GATHER,
-                Kind::Op(Op::Math(_)) => 25.0,
-                Kind::Op(Op::Binary(BinaryOp::Fdiv) | Op::Unary(UnaryOp::Sqrt)) => 6.0,
+                Kind::Call(..) if self.is_gather(term) => self.tuning.gather,
+                Kind::Op(Op::Math(_)) => self.tuning.math_function,
+                Kind::Op(Op::Binary(BinaryOp::Fdiv) | Op::Unary(UnaryOp::Sqrt)) => {
+                    self.tuning.float_division
+                }
                 Kind::Op(Op::Div | Op::Mod) => match self.terms.as_int(data.args[1]) {
                     Some(divisor) if divisor.count_ones() == 1 => 1.0,
+                    // A multiplication, a shift and a correction.
                     Some(_) => 3.0,
-                    None => 30.0,
+                    None => self.tuning.variable_division,
                 },
                 Kind::Op(Op::Cast)
                     if !data.ty.is_float()
@@ -229,6 +248,6 @@ impl Survey {
                 _ => 1.0,
             }
         };
-        self.data_terms(stage).into_iter().map(cost).sum()
+        self.data_terms(stage).into_iter().map(cost).map(f64::from).sum()
     }
 }

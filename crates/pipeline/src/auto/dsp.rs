@@ -3,12 +3,12 @@
 //! A function runs there if it is marked `hexagon()`, or if all its consumers do. Stencils are
 //! inlined more readily than on a CPU, because unrolled rows and sliding windows share their work.
 
-use manylane_target::{Arch, Os};
+use manylane_target::Os;
 
 use super::cost::Survey;
 use crate::Machine;
-use crate::lower::graph::{Root, Stage};
-use crate::term::{NodeId, Term};
+use crate::lower::graph::{Stage, StageId};
+use crate::term::{NodeId, Span, Term};
 
 /// The HVX units of v66. Earlier versions have two.
 const THREADS: usize = 4;
@@ -18,17 +18,17 @@ const USUAL_ROWS: f64 = 4.0;
 
 impl Survey {
     /// Settles where a function runs, once its consumers have been.
-    pub fn choose_processor(&mut self, id: NodeId, consumers: &[(NodeId, usize)]) {
+    pub fn choose_processor(&mut self, id: NodeId, consumers: &[StageId]) {
         let node = &self.graph.nodes[id];
         let follows = !node.is_output()
             && !consumers.is_empty()
-            && consumers.iter().all(|it| self.on_dsp[it.0]);
+            && consumers.iter().all(|it| self.on_dsp[it.node]);
         self.on_dsp[id] |= follows || node.stages.iter().any(|stage| stage.loops.is_remote);
     }
 
     /// The machine that runs a function.
     pub fn machine_of(&self, id: NodeId, machine: &Machine) -> Machine {
-        match self.on_dsp[id] && machine.target.arch != Arch::Hexagon {
+        match self.on_dsp[id] && !machine.target.is_dsp() {
             true => Machine::new(machine.target.dsp(Os::Qurt), THREADS),
             false if machine.target.os == Os::Noos => Machine { threads: 1, ..machine.clone() },
             false => machine.clone(),
@@ -64,14 +64,11 @@ impl Survey {
         let sizes = || types.iter().map(|ty| ty.bytes());
         let (narrowest, widens) = (sizes().min(), sizes().min() != sizes().max());
         let points = |stage: &Stage| -> f64 {
-            let length = |root: &(Term, Root)| match root.1 {
-                Root::Fixed(first, last) => {
-                    let span = self.terms.difference(last, first);
-                    if span.parts.is_empty() { span.constant as f64 + 1.0 } else { f64::INFINITY }
-                }
-                Root::Pure(_) => 1.0,
+            let length = |(_, Span { first, last })| {
+                let span = self.terms.difference(last, first);
+                if span.parts.is_empty() { span.constant as f64 + 1.0 } else { f64::INFINITY }
             };
-            stage.roots.iter().map(length).product()
+            stage.fixed_roots().map(length).product()
         };
         match stages.iter().map(|stage| self.work(stage) * points(stage)).sum() {
             ..=32.0 if !widens => {

@@ -1,20 +1,18 @@
 //! Where each function that is not inlined is computed.
+//!
+//! A *group* is a function at root, its *leader*, with the producers that are computed within its
+//! loops. A member is computed at each of the leader's rows, into a ring of the few rows that are
+//! still needed, so it never goes through main memory.
 
 use cranelift_entity::SecondaryMap;
 
 use super::cost::{Survey, volume};
 use crate::facts::MAX_CHANNELS;
 use crate::lower::bounds::{Bounds, Extent};
-use crate::lower::graph::Stage;
-use crate::term::{NodeId, Term};
+use crate::lower::graph::{Stage, StageId};
+use crate::term::{NodeId, Span, Term};
 use crate::{Machine, Result};
 
-/// The rings of one group should fit in a core's second-level cache.
-const MAX_RING_BYTES: f64 = 384.0 * 1024.0;
-
-/// A function with more bytes than this would go through main memory, so a ring in the last cache
-/// is still the better place for it.
-const UNCACHED_BYTES: f64 = 48e6;
 /// The most rows that one row of a group's result may need of a member.
 const MAX_WINDOW: i64 = 64;
 
@@ -38,11 +36,25 @@ pub(super) enum Place {
 /// The part that each dimension of a function plays.
 #[derive(Clone, Default)]
 pub(super) struct Roles {
+    /// The dimension that runs along a row, and is vectorized.
     pub along: Option<usize>,
+    /// The one that counts rows.
     pub rows: Option<usize>,
     /// Short dimensions, such as channels, looped over within a row.
     pub depth: Vec<usize>,
+    /// The rest, which are looped over outside the rows.
     pub outer: Vec<usize>,
+}
+
+impl Roles {
+    /// The roles of the dimensions that are kept. If the rows are not, an outer one stands in.
+    pub fn restricted(&self, keep: impl Fn(usize) -> bool) -> Roles {
+        let kept = |all: &[usize]| all.iter().copied().filter(|&at| keep(at)).collect();
+        let mut outer: Vec<usize> = kept(&self.outer);
+        let rows = self.rows.filter(|&at| keep(at));
+        let rows = rows.or_else(|| (!outer.is_empty()).then(|| outer.remove(0)));
+        Roles { along: self.along.filter(|&at| keep(at)), rows, depth: kept(&self.depth), outer }
+    }
 }
 
 #[derive(Default)]
@@ -61,8 +73,12 @@ impl Survey {
     /// The most bytes of rings that a group may have once this function has joined it.
     fn ring_limit(&self, id: NodeId) -> f64 {
         let point: u32 = self.graph.nodes[id].types.iter().map(|ty| ty.bytes()).sum();
-        let is_uncached = volume(&self.extents[id]) * f64::from(point) > UNCACHED_BYTES;
-        MAX_RING_BYTES * if is_uncached { 4.0 } else { 1.0 }
+        let caches = self.tuning.caches();
+        let bytes = volume(&self.extents[id]) * f64::from(point);
+        // Rings should leave room in a core's cache for the rows that stream through it. But for a
+        // function that would otherwise go through main memory, the last cache is still a gain.
+        let share = if bytes > 1.5 * caches.shared_bytes as f64 { 1.5 } else { 0.375 };
+        share * caches.core_bytes as f64
     }
 
     fn roles(&self, id: NodeId) -> Roles {
@@ -106,21 +122,10 @@ impl Survey {
         only(y, x) && only(x, y)
     }
 
-    fn reduction_points(&self, id: NodeId, at: usize) -> f64 {
-        volume(&self.root_extents(id, at)[..self.func_axes(id, at)])
-    }
-
-    /// How many reduction variables a stage has.
-    pub fn func_axes(&self, id: NodeId, at: usize) -> usize {
-        let roots = &self.graph.nodes[id].stages[at].roots;
-        roots.iter().filter(|root| matches!(root.1, crate::lower::graph::Root::Fixed(..))).count()
-            - 1
-    }
-
     /// Whether a function with updates is best computed a point at a time, where it is used.
-    fn suits_lanes(&self, id: NodeId, consumers: &[(NodeId, usize)]) -> bool {
+    fn suits_lanes(&self, id: NodeId, consumers: &[StageId]) -> bool {
         let node = &self.graph.nodes[id];
-        let &[(consumer, at)] = consumers else { return false };
+        let &[StageId { node: consumer, index: at }] = consumers else { return false };
         let calls: Vec<Term> =
             self.graph.nodes[consumer].stages[at].calls_of(&self.terms, id).collect();
         let site = &self.terms[calls[0]].args;
@@ -201,10 +206,10 @@ pub(super) fn place(survey: &mut Survey, machine: &Machine) -> Result<Places> {
         let work: f64 = (0..node.stages.len()).map(stage_work).sum();
         let leader = consumers
             .first()
-            .and_then(|first| places.leader[first.0])
+            .and_then(|first| places.leader[first.node])
             .filter(|_| !node.is_output());
-        let leader =
-            leader.filter(|&leader| consumers.iter().all(|it| places.leader[it.0] == Some(leader)));
+        let leader = leader
+            .filter(|&leader| consumers.iter().all(|it| places.leader[it.node] == Some(leader)));
         let leader = leader.filter(|&leader| survey.on_dsp[leader] == survey.on_dsp[id]);
         let transposes = survey.is_transposing(id, 0, &roles);
         let stands_alone = transposes || survey.is_tiled(id);
@@ -244,8 +249,8 @@ pub(super) fn place(survey: &mut Survey, machine: &Machine) -> Result<Places> {
             (roles.rows, &mut windows[id], node.stages.len() == 1 && !stands_alone)
         {
             for &at in roles.outer.iter().chain([&y]) {
-                let counter = survey.terms.counter(window.whole[at].0, window.whole[at].1);
-                window.stages[0][at] = (counter, counter);
+                let counter = survey.terms.counter(window.whole[at].first, window.whole[at].last);
+                window.stages[0][at] = Span::point(counter);
                 rows[id] = Some(Row { counter, ring_bytes: 0.0 });
             }
         }
@@ -265,16 +270,17 @@ fn fit(
 ) -> Option<(f64, f64)> {
     let Survey { terms, graph, extents, .. } = survey;
     let node = &graph.nodes[id];
-    let mut moving = (0..node.args.len())
-        .filter(|&at| terms.uses(window.whole[at].0, y) || terms.uses(window.whole[at].1, y));
+    let mut moving = (0..node.args.len()).filter(|&at| {
+        terms.uses(window.whole[at].first, y) || terms.uses(window.whole[at].last, y)
+    });
     let (Some(at), None) = (moving.next(), moving.next()) else { return None };
-    let (first, last) = window.whole[at];
+    let Span { first, last } = window.whole[at];
     if !node.is_pure_in(at) || node.bounds[at].is_some() || at == 0 && node.args.len() > 1 {
         return None;
     }
     let mut lengths = Vec::new();
-    for (&(first, last), &whole) in window.whole.iter().zip(&extents[id]) {
-        let length = terms.extent(first, last);
+    for (&span, &whole) in window.whole.iter().zip(&extents[id]) {
+        let length = terms.length(span);
         lengths.push(terms.upper_bound(length, whole).unwrap_or(whole));
     }
     // Each outer iteration of the leader must have a part of its own.

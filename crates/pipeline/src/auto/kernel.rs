@@ -1,7 +1,7 @@
 //! How an automatic schedule deals one stage's points to a GPU's blocks and threads.
 
 use super::Editor;
-use super::cost::Survey;
+use super::cost::{ReductionLoop, Survey};
 use super::groups::{Place, Places};
 use crate::facts::MAX_CHANNELS;
 use crate::term::NodeId;
@@ -31,7 +31,7 @@ fn shrink(each: &mut [i64; 2], most: f64) {
 
 /// One stage that becomes a kernel.
 #[derive(Clone, Copy)]
-pub(super) struct Kernel<'a> {
+pub(super) struct KernelStage<'a> {
     pub survey: &'a Survey,
     pub places: &'a Places,
     pub gpu: &'a Gpu,
@@ -39,7 +39,7 @@ pub(super) struct Kernel<'a> {
     pub at: usize,
 }
 
-impl Kernel<'_> {
+impl KernelStage<'_> {
     fn extent(&self, dimension: usize) -> i64 {
         self.survey.extents[self.id][dimension]
     }
@@ -69,16 +69,13 @@ impl Kernel<'_> {
         f64::from(self.gpu.compute_units * self.gpu.tuning.threads_per_unit)
     }
 
-    /// The reduction variables, innermost first, with their extents.
-    fn reductions(&self) -> Vec<(Var, i64)> {
-        let Kernel { survey, id, at, .. } = *self;
-        let roots = survey.graph.nodes[id].stages[at].loops.roots.iter().copied();
-        roots.zip(survey.root_extents(id, at)).take(survey.func_axes(id, at)).collect()
+    fn reductions(&self) -> Vec<ReductionLoop> {
+        self.survey.reductions(self.id, self.at)
     }
 
     /// Whether it is a long scatter with too few pure points to keep the device busy.
     pub fn has_few_points(&self, pure: &[usize]) -> bool {
-        let domain: f64 = self.reductions().iter().map(|axis| axis.1 as f64).product();
+        let domain = self.survey.reduction_points(self.id, self.at);
         self.moves()
             && points(self.survey, self.id, pure) < LEAST_THREADS
             && domain >= 16.0 * LEAST_THREADS
@@ -96,25 +93,27 @@ impl Kernel<'_> {
     /// Shares the reduction among blocks and threads, which update atomically.
     pub fn scatter(&self, editor: &mut Editor, pure: &[usize]) -> Result<()> {
         let (args, axes) = (self.survey.func(self.id).args(), self.reductions());
-        let longest = (0..axes.len()).max_by_key(|&at| axes[at].1).expect("it has a reduction");
-        let along = axes.iter().position(|axis| axis.1 >= 64).unwrap_or(longest);
+        let longest =
+            (0..axes.len()).max_by_key(|&at| axes[at].extent).expect("it has a reduction");
+        let along = axes.iter().position(|axis| axis.extent >= 64).unwrap_or(longest);
         let (var, threads) =
-            (axes[along].0, self.gpu.tuning.tile.map(i64::from).iter().product::<i64>());
-        let each = (axes[along].1 / threads).clamp(1, 16);
+            (axes[along].var, self.gpu.tuning.tile.map(i64::from).iter().product::<i64>());
+        let each = (axes[along].extent / threads).clamp(1, 16);
         editor.apply(Directive::Atomic)?;
         let mut order = self.unroll_channels(editor, pure)?;
         order.push(editor.split_to_run(var, 1 << each.ilog2(), LoopKind::Unrolled)?);
-        order
-            .extend(pure.iter().map(|&at| args[at]).chain(axes[..along].iter().map(|axis| axis.0)));
+        order.extend(
+            pure.iter().map(|&at| args[at]).chain(axes[..along].iter().map(|axis| axis.var)),
+        );
         let thread = editor.split_to_run(var, threads, LoopKind::GpuThreads)?;
         // Blocks are few and long, so that each adds its totals to the result only once.
         let mut outer = axes[along..].to_vec();
-        outer[0].1 /= threads << each.ilog2();
-        let at = (0..outer.len()).max_by_key(|&at| outer[at].1).expect("there is one");
-        let (block, extent) = outer[at];
+        outer[0].extent /= threads << each.ilog2();
+        let at = (0..outer.len()).max_by_key(|&at| outer[at].extent).expect("there is one");
+        let ReductionLoop { var: block, extent } = outer[at];
         let blocks = (2 * self.enough_threads() as i64 / threads).max(1);
-        outer[at].0 = editor.split(block, (extent / blocks).max(1))?;
-        order.extend(outer.iter().map(|axis| axis.0).chain([thread, block]));
+        outer[at].var = editor.split(block, (extent / blocks).max(1))?;
+        order.extend(outer.iter().map(|axis| axis.var).chain([thread, block]));
         editor.reorder(order)?;
         editor.apply(Directive::Run(block, LoopKind::GpuBlocks))
     }
@@ -141,7 +140,7 @@ impl Kernel<'_> {
             editor.apply(Directive::Run(inner, LoopKind::Unrolled))?;
             loops.push(inner);
         }
-        loops.extend(self.reductions().iter().map(|axis| axis.0));
+        loops.extend(self.reductions().iter().map(|axis| axis.var));
         loops.extend(own.iter().chain(shared).map(|&at| args[at]));
         editor.reorder(loops)?;
         // One loop, since the region is a little larger than the block.
@@ -154,7 +153,7 @@ impl Kernel<'_> {
 
     /// The one or two of the `pure` dimensions that a block spans.
     pub fn sides(&self, pure: &[usize]) -> Vec<Side> {
-        let (Kernel { survey, gpu, id, at, .. }, roles) = (*self, &self.places.roles[self.id]);
+        let (KernelStage { survey, gpu, id, at, .. }, roles) = (*self, &self.places.roles[self.id]);
         let (node, mut threads) = (&survey.graph.nodes[id], gpu.tuning.tile.map(i64::from));
         let rows = pure.get(1).copied().filter(|&rows| self.extent(rows) >= threads[1]);
         let bytes = i64::from(node.types[0].bytes());
@@ -208,7 +207,7 @@ impl Kernel<'_> {
         channels: &[usize],
         planes: &[usize],
     ) -> Result<()> {
-        let Kernel { survey, id, at, .. } = *self;
+        let KernelStage { survey, id, .. } = *self;
         let (args, mut order) = (survey.func(id).args(), self.unroll_channels(editor, channels)?);
         for side in sides.iter().filter(|side| side.points > 1) {
             order.push(editor.split_to_run(
@@ -217,12 +216,16 @@ impl Kernel<'_> {
                 LoopKind::Unrolled,
             )?);
         }
-        let reductions = &survey.graph.nodes[id].stages[at].loops.roots[..survey.func_axes(id, at)];
+        let reductions = self.reductions();
         // A scan then has several loads in flight, and keeps its running value in a register.
-        if self.moves() && !reductions.is_empty() && survey.root_extents(id, at)[0] >= 64 {
-            order.push(editor.split_to_run(reductions[0], 8, LoopKind::Unrolled)?);
+        if self.moves()
+            && let Some(&ReductionLoop { var, extent: 64.. }) = reductions.first()
+        {
+            order.push(editor.split_to_run(var, 8, LoopKind::Unrolled)?);
         }
-        order.extend(reductions.iter().copied().chain(channels.iter().map(|&at| args[at])));
+        order.extend(
+            reductions.iter().map(|axis| axis.var).chain(channels.iter().map(|&at| args[at])),
+        );
         for side in sides {
             order.push(editor.split_to_run(
                 args[side.dimension],

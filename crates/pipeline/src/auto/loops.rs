@@ -1,13 +1,14 @@
 //! The directives that carry out a placement: strips, tiles, vectors and threads.
 
 use cranelift_entity::SecondaryMap;
+use manylane_target::CACHE_LINE;
 
-use super::cost::{Survey, volume};
+use super::cost::{ReductionLoop, Survey, volume};
 use super::groups::{Place, Places, Roles, SHORT_REDUCTION};
 use super::{Automatic, Editor};
 use crate::facts::MAX_CHANNELS;
 use crate::language::op::Op;
-use crate::lower::graph::{Node, Stage};
+use crate::lower::graph::{Node, Stage, callee};
 use crate::term::NodeId;
 use crate::{Directive, LoopKind, LoopLevel, Machine, Result, Var};
 
@@ -17,6 +18,22 @@ const LEAST_PARALLEL_WORK: f64 = 200_000.0;
 /// The most operations that unrolling a reduction may make of it.
 const MAX_UNROLLED_WORK: f64 = 160.0;
 
+/// The loops of a group's leader at which its members are stored, and computed.
+#[derive(Clone)]
+struct GroupLoops<T> {
+    strip: T,
+    row: T,
+}
+
+/// The loop that is shared among threads.
+#[derive(Clone, Copy)]
+enum Strips {
+    /// It has this many iterations, which are yet to be grouped into tasks.
+    Of(Var, i64),
+    /// Each iteration is a task.
+    Tasks(Var),
+}
+
 /// Schedules `funcs`, which are listed consumers first.
 pub(super) fn arrange(
     automatic: &mut Automatic,
@@ -25,15 +42,15 @@ pub(super) fn arrange(
     funcs: &[NodeId],
     machine: &Machine,
 ) -> Result<()> {
-    // For each leader, its loops over strips and over the rows of one.
-    let mut levels: SecondaryMap<NodeId, Option<[LoopLevel; 2]>> = SecondaryMap::new();
+    let mut levels: SecondaryMap<NodeId, Option<GroupLoops<LoopLevel>>> = SecondaryMap::new();
     for (id, node) in funcs.iter().map(|&id| (id, &survey.graph.nodes[id])) {
         let (func, place, roles) = (survey.func(id), places.place[id], &places.roles[id]);
         let mut editor = automatic.edit(func, 0);
         match place {
             Place::Root => editor.apply(Directive::ComputeAt(LoopLevel::Root))?,
             Place::Row { leader, slides } => {
-                let [strip, row] = levels[leader].clone().expect("a group's leader has rows");
+                let GroupLoops { strip, row } =
+                    levels[leader].clone().expect("a group's leader has rows");
                 editor.apply(Directive::ComputeAt(row))?;
                 if slides {
                     editor.apply(Directive::StoreAt(strip))?;
@@ -69,8 +86,9 @@ pub(super) fn arrange(
             };
             if place == Place::Lane {
                 stage.unroll_short_reduction()?;
-            } else if let Some(loops) = stage.arrange(roles, has_members)? {
-                levels[id] = Some(loops.map(|var| LoopLevel::at(func, var)));
+            } else if let Some(GroupLoops { strip, row }) = stage.arrange(roles, has_members)? {
+                let [strip, row] = [strip, row].map(|var| LoopLevel::at(func, var));
+                levels[id] = Some(GroupLoops { strip, row });
             }
         }
     }
@@ -94,15 +112,12 @@ impl Arranger<'_> {
         self.survey.extents[self.id][dimension]
     }
 
-    /// The reduction variables, innermost first, with their extents.
-    fn reductions(&self) -> Vec<(Var, i64)> {
-        let axes =
-            self.stage.loops.roots.iter().copied().zip(self.survey.root_extents(self.id, self.at));
-        axes.take(self.survey.func_axes(self.id, self.at)).collect()
+    fn reductions(&self) -> Vec<ReductionLoop> {
+        self.survey.reductions(self.id, self.at)
     }
 
     fn reduction_points(&self) -> f64 {
-        self.reductions().iter().map(|axis| axis.1 as f64).product()
+        self.survey.reduction_points(self.id, self.at)
     }
 
     /// The reductions that run within this stage's lanes.
@@ -139,8 +154,7 @@ impl Arranger<'_> {
             _ => 1,
         };
         let vector = i64::from(self.machine.target.vector_bytes());
-        if self.survey.on_dsp[self.id] {
-            // HVX has no narrower registers.
+        if !self.machine.target.cpu_tuning().has_narrow_registers {
             return (vector / narrowest.min(&4)).max(1).min(1 << extent.ilog2());
         }
         let lanes = (vector * registers / widest)
@@ -151,9 +165,11 @@ impl Arranger<'_> {
     /// Unrolls the inner reduction loops as far as that stays small. Returns the loops in order.
     fn unroll_short_reduction(&mut self) -> Result<Vec<Var>> {
         let (mut order, mut work) = (Vec::new(), self.survey.work(self.stage));
-        for ((var, extent), root) in self.reductions().into_iter().zip(&self.stage.roots) {
+        for (ReductionLoop { var, extent }, (_, span)) in
+            self.reductions().into_iter().zip(self.stage.fixed_roots())
+        {
             work *= extent as f64;
-            let is_constant = matches!(root.1, crate::lower::graph::Root::Fixed(_, last) if self.survey.terms.as_int(last).is_some());
+            let is_constant = self.survey.terms.as_int(span.last).is_some();
             if work <= MAX_UNROLLED_WORK && extent > 1 && is_constant {
                 order.push(self.editor.split_to_run(var, extent, LoopKind::Unrolled)?);
             }
@@ -179,7 +195,7 @@ impl Arranger<'_> {
         let is_shared =
             |&call: &_| !terms.uses(call, variable) && terms.uses(call, self.node.args[along]);
         let reads_interleaved = |&call: &_| {
-            let source = &self.survey.graph.nodes[crate::lower::graph::callee(terms, call)];
+            let source = &self.survey.graph.nodes[callee(terms, call)];
             let is_adjacent = |(at, &coordinate): (usize, &_)| {
                 terms.uses(coordinate, variable)
                     && source.parameter.is_some_and(|it| stride(it, at) == Some(1))
@@ -219,145 +235,156 @@ impl Arranger<'_> {
         }
     }
 
-    /// Returns the loops over strips and over rows, if the stage has both.
-    fn arrange(&mut self, roles: &Roles, has_members: bool) -> Result<Option<[Var; 2]>> {
-        let is_pure = |&at: &usize| self.stage.site[at] == self.node.args[at];
-        let (along, rows) = (roles.along.filter(is_pure), roles.rows.filter(is_pure));
-        let [mut depth, mut outer]: [Vec<usize>; 2] =
-            [&roles.depth, &roles.outer].map(|it| it.iter().copied().filter(is_pure).collect());
-        let rows = rows.or_else(|| (!outer.is_empty()).then(|| outer.remove(0)));
-        let terms = &self.survey.terms;
-        let scatters = self.stage.site.iter().any(|&it| terms[it].reads);
-        let moves = self
-            .stage
-            .site
-            .iter()
-            .any(|&it| !terms.is_uniform(it) && !self.node.args.contains(&it));
-        let points = self.reduction_points();
-
-        let mut order = Vec::new();
-        // The loop whose strips become tasks, and how many of its iterations there are.
-        let mut strips = rows.map(|at| (self.args[at], self.extent(at)));
-        match (along, rows) {
-            (Some(x), Some(y)) if self.at > 0 && !moves && self.survey.is_tiled(self.id) => {
-                strips = Some(self.tile_product(x, y, &mut order)?);
-            }
-            (Some(x), Some(y))
-                if self.at == 0
-                    && self.survey.work(self.stage) <= 4.0
-                    && self.survey.is_transposing(self.id, 0, roles) =>
-            {
-                for at in depth
-                    .iter()
-                    .copied()
-                    .filter(|&at| self.unrolls(at, x))
-                    .take(1)
-                    .collect::<Vec<_>>()
-                {
-                    order.push(self.editor.split_to_run(
-                        self.args[at],
-                        self.extent(at),
-                        LoopKind::Unrolled,
-                    )?);
-                }
-                strips = Some(self.tile_transposition(x, y, &mut order)?);
-            }
-            (Some(x), _) if !scatters && (points <= SHORT_REDUCTION || self.reads_along(x)) => {
-                let mut copies = 1;
-                for at in depth.extract_if(.., |&mut at| self.unrolls(at, x)).collect::<Vec<_>>() {
-                    order.extend([self.editor.split_to_run(
-                        self.args[at],
-                        self.extent(at),
-                        LoopKind::Unrolled,
-                    )?]);
-                    copies *= self.extent(at);
-                    depth.push(at);
-                }
-                // A short reduction stays in registers. A long one, or a scan, streams whole rows.
-                let streams = moves || points > SHORT_REDUCTION;
-                let reductions = if streams {
-                    self.reductions().iter().map(|axis| axis.0).collect()
-                } else {
-                    self.unroll_short_reduction()?
-                };
-                let is_alone =
-                    self.places.place[self.id] == Place::Root && !has_members && points == 1.0;
-                if let Some(y) = rows.filter(|_| self.survey.on_dsp[self.id] && is_alone) {
-                    let stages: Vec<_> = self.lane_stages().chain([self.stage]).collect();
-                    let count = (self.survey.hvx_rows(&stages) / copies).clamp(1, self.extent(y));
-                    order.push(self.editor.split_to_run(
-                        self.args[y],
-                        count,
-                        LoopKind::Unrolled,
-                    )?);
-                    strips = Some((self.args[y], (self.extent(y) + count - 1) / count));
-                }
-                let (mut lanes, var) = (self.lanes(self.extent(x), copies), self.args[x]);
-                if self.survey.on_dsp[self.id] && !is_alone && self.extent(x) >= 4 * lanes {
-                    // With no other row to fill its packets, a second register does.
-                    lanes *= 2;
-                }
-                let block = self
-                    .task_size(self.extent(x), 1.0)
-                    .filter(|_| rows.is_none())
-                    .map(|size| (size as u64).next_multiple_of(64) as i64);
-                let row = block.map_or(Ok(var), |size| self.editor.split(var, size))?;
-                let vector = [self.editor.split_to_run(row, lanes, LoopKind::Vectorized)?, row];
-                order.extend(if streams {
-                    [&vector[..], &reductions].concat()
-                } else {
-                    [&reductions, &vector[..]].concat()
-                });
-                if block.is_some() {
-                    strips = Some((var, 0));
-                }
-            }
-            _ => {
-                let reductions = self.reductions();
-                // Several rows at once hide the latency of a chain along each.
-                let across = along.or(rows).filter(|_| !scatters && points > 1.0);
-                let channels = depth
-                    .iter()
-                    .copied()
-                    .find(|&at| (2..=MAX_CHANNELS.into()).contains(&self.extent(at)));
-                if let Some(at) = channels.filter(|_| across.is_none() && points > 1.0) {
-                    order.push(self.editor.split_to_run(
-                        self.args[at],
-                        self.extent(at),
-                        LoopKind::Unrolled,
-                    )?);
-                } else if let Some(at) = across {
-                    order.push(self.editor.split_to_run(self.args[at], 4, LoopKind::Unrolled)?);
-                } else if let Some(&(var, 64..)) =
-                    reductions.first().filter(|_| self.survey.work(self.stage) <= 16.0)
-                {
-                    order.push(self.editor.split_to_run(var, 4, LoopKind::Unrolled)?);
-                }
-                order.extend(reductions.iter().map(|axis| axis.0));
-                order.extend(along.filter(|_| rows.is_some()).map(|at| self.args[at]));
-                let last = rows.or(along).or_else(|| depth.pop());
-                strips = last.map(|at| {
-                    (self.args[at], (self.extent(at) / if across == last { 4 } else { 1 }).max(1))
-                });
-            }
-        }
-        order.extend(depth.iter().map(|&at| self.args[at]));
-        self.make_tasks(order, strips, &outer, has_members)
+    /// Unrolls the whole of a short dimension. Returns the unrolled loop.
+    fn unroll_whole(&mut self, dimension: usize) -> Result<Var> {
+        self.editor.split_to_run(self.args[dimension], self.extent(dimension), LoopKind::Unrolled)
     }
 
-    /// Finishes the order of the loops with strips of a variable, whose extent is 0 if it already
-    /// counts tasks.
+    fn strips_of(&self, dimension: usize, each: i64) -> Strips {
+        Strips::Of(self.args[dimension], (self.extent(dimension) + each - 1) / each)
+    }
+
+    /// Whether the element that is written changes as the reduction runs, as in a scan or a scatter.
+    fn moves(&self) -> bool {
+        let moves = |&at| !self.survey.terms.is_uniform(at) && !self.node.args.contains(&at);
+        self.stage.site.iter().any(moves)
+    }
+
+    fn scatters(&self) -> bool {
+        self.stage.site.iter().any(|&at| self.survey.terms[at].reads)
+    }
+
+    /// Chooses the form of the stage's loops. `has_members` says whether other functions are
+    /// computed at its rows, and the result is where those go.
+    fn arrange(&mut self, roles: &Roles, has_members: bool) -> Result<Option<GroupLoops<Var>>> {
+        let mut pure = roles.restricted(|at| self.stage.site[at] == self.node.args[at]);
+        let Arranger { survey, id, at, .. } = *self;
+        let mut order = Vec::new();
+        let strips = match (pure.along, pure.rows) {
+            (Some(x), Some(y)) if at > 0 && !self.moves() && survey.is_tiled(id) => {
+                Some(self.tile_product(x, y, &mut order)?)
+            }
+            (Some(x), Some(y))
+                if at == 0
+                    && survey.work(self.stage) <= 4.0
+                    && survey.is_transposing(id, 0, roles) =>
+            {
+                if let Some(&channels) = pure.depth.iter().find(|&&at| self.unrolls(at, x)) {
+                    order.push(self.unroll_whole(channels)?);
+                }
+                Some(self.tile_transposition(x, y, &mut order)?)
+            }
+            (Some(x), _)
+                if !self.scatters()
+                    && (self.reduction_points() <= SHORT_REDUCTION || self.reads_along(x)) =>
+            {
+                self.vectorize_rows(x, &mut pure, has_members, &mut order)?
+            }
+            _ => self.interleave_scalars(&mut pure, &mut order)?,
+        };
+        order.extend(pure.depth.iter().map(|&at| self.args[at]));
+        match strips {
+            Some(strips) => self.make_tasks(order, strips, &pure.outer, has_members).map(Some),
+            None => self.editor.reorder(order).map(|()| None),
+        }
+    }
+
+    /// Vectors along dimension `x`, with channels unrolled within them. Like the other forms, it
+    /// adds its loops to `order`, innermost first.
+    fn vectorize_rows(
+        &mut self,
+        x: usize,
+        pure: &mut Roles,
+        has_members: bool,
+        order: &mut Vec<Var>,
+    ) -> Result<Option<Strips>> {
+        let mut copies = 1;
+        for at in pure.depth.extract_if(.., |&mut at| self.unrolls(at, x)).collect::<Vec<_>>() {
+            order.push(self.unroll_whole(at)?);
+            copies *= self.extent(at);
+            pure.depth.push(at);
+        }
+        // A short reduction stays in registers. A long one, or a scan, goes over whole rows.
+        let points = self.reduction_points();
+        let sweeps_rows = self.moves() || points > SHORT_REDUCTION;
+        let reductions = match sweeps_rows {
+            true => self.reductions().iter().map(|axis| axis.var).collect(),
+            false => self.unroll_short_reduction()?,
+        };
+
+        let mut strips = pure.rows.map(|y| self.strips_of(y, 1));
+        let mut lanes = self.lanes(self.extent(x), copies);
+        // A DSP runs in order, so other rows, or else a second register, must fill its packets.
+        if self.machine.target.cpu_tuning().runs_in_order() {
+            let is_alone =
+                self.places.place[self.id] == Place::Root && !has_members && points == 1.0;
+            if let Some(y) = pure.rows.filter(|_| is_alone) {
+                let stages: Vec<_> = self.lane_stages().chain([self.stage]).collect();
+                let count = (self.survey.hvx_rows(&stages) / copies).clamp(1, self.extent(y));
+                order.push(self.editor.split_to_run(self.args[y], count, LoopKind::Unrolled)?);
+                strips = Some(self.strips_of(y, count));
+            } else if !is_alone && self.extent(x) >= 4 * lanes {
+                lanes *= 2;
+            }
+        }
+
+        // With only one row, threads take pieces of it.
+        let mut row = self.args[x];
+        if let Some(size) = self.task_size(self.extent(x), 1.0).filter(|_| pure.rows.is_none()) {
+            strips = Some(Strips::Tasks(row));
+            row = self.editor.split(row, (size as u64).next_multiple_of(64) as i64)?;
+        }
+        let vector = [self.editor.split_to_run(row, lanes, LoopKind::Vectorized)?, row];
+        order.extend(match sweeps_rows {
+            true => [&vector[..], &reductions].concat(),
+            false => [&reductions, &vector[..]].concat(),
+        });
+        Ok(strips)
+    }
+
+    /// For a stage that vectors do not suit: a few independent chains at once, to hide latency.
+    fn interleave_scalars(
+        &mut self,
+        pure: &mut Roles,
+        order: &mut Vec<Var>,
+    ) -> Result<Option<Strips>> {
+        const CHAINS: i64 = 4;
+        let reductions = self.reductions();
+        let reduces = self.reduction_points() > 1.0;
+        let across = pure.along.or(pure.rows).filter(|_| reduces && !self.scatters());
+        let is_channels = |&at: &usize| (2..=MAX_CHANNELS.into()).contains(&self.extent(at));
+        if let Some(at) = across {
+            order.push(self.editor.split_to_run(self.args[at], CHAINS, LoopKind::Unrolled)?);
+        } else if let Some(at) = pure.depth.iter().copied().find(is_channels).filter(|_| reduces) {
+            order.push(self.unroll_whole(at)?);
+        } else if let Some(&ReductionLoop { var, extent: 64.. }) = reductions.first()
+            && self.survey.work(self.stage) <= 16.0
+        {
+            order.push(self.editor.split_to_run(var, CHAINS, LoopKind::Unrolled)?);
+        }
+        order.extend(reductions.iter().map(|axis| axis.var));
+        order.extend(pure.along.filter(|_| pure.rows.is_some()).map(|at| self.args[at]));
+        let outermost = pure.rows.or(pure.along).or_else(|| pure.depth.pop());
+        let each = if across == outermost { CHAINS } else { 1 };
+        Ok(outermost.map(|at| Strips::Of(self.args[at], (self.extent(at) / each).max(1))))
+    }
+
+    /// Finishes the order of the loops with the strips and the `outer` dimensions, in parallel if
+    /// there is work enough.
     fn make_tasks(
         &mut self,
         mut order: Vec<Var>,
-        strips: Option<(Var, i64)>,
+        strips: Strips,
         outer: &[usize],
         has_members: bool,
-    ) -> Result<Option<[Var; 2]>> {
-        let Some((var, extent)) = strips else { return self.editor.reorder(order).map(|_| None) };
+    ) -> Result<GroupLoops<Var>> {
+        let (var, extent) = match strips {
+            Strips::Of(var, extent) => (var, extent),
+            Strips::Tasks(var) => (var, 0),
+        };
         let size = self.task_size(extent, outer.iter().map(|&at| self.extent(at) as f64).product());
-        let row = match size {
-            Some(size) if extent > 0 && (size > 1 || has_members) => {
+        let row = match (strips, size) {
+            (Strips::Of(..), Some(size)) if size > 1 || has_members => {
                 self.editor.split(var, size)?
             }
             _ => var,
@@ -366,20 +393,21 @@ impl Arranger<'_> {
         order.extend([var].into_iter().chain(outer.iter().map(|&at| self.args[at])));
         self.editor.reorder(order)?;
         if size.is_none() {
-            return Ok(Some([outer.first().map_or(Var::OUTERMOST, |&at| self.args[at]), var]));
+            let strip = outer.first().map_or(Var::OUTERMOST, |&at| self.args[at]);
+            return Ok(GroupLoops { strip, row });
         }
         for &at in outer {
             self.editor.apply(Directive::Fuse { inner: var, outer: self.args[at], fused: var })?;
         }
         self.editor.apply(Directive::Run(var, LoopKind::Parallel))?;
-        Ok(Some([var, row]))
+        Ok(GroupLoops { strip: var, row })
     }
 
     /// Whether no read of the stage steps across rows as this dimension advances.
     fn reads_along(&self, dimension: usize) -> bool {
         let (terms, variable) = (&self.survey.terms, self.node.args[dimension]);
         self.stage.calls.iter().all(|&call| {
-            let source = crate::lower::graph::callee(terms, call);
+            let source = callee(terms, call);
             let is_near = |at: usize| match self.survey.graph.nodes[source].parameter {
                 Some(it) => terms
                     .as_int(self.survey.graph.shapes[it][at][2])
@@ -395,7 +423,7 @@ impl Arranger<'_> {
     }
 
     /// A tile of accumulators that fills the registers, swept down a panel that stays in the cache.
-    fn tile_product(&mut self, x: usize, y: usize, order: &mut Vec<Var>) -> Result<(Var, i64)> {
+    fn tile_product(&mut self, x: usize, y: usize, order: &mut Vec<Var>) -> Result<Strips> {
         const PANEL: i64 = 256;
         let target = &self.machine.target;
         let bytes: i64 = self.node.types.iter().map(|ty| i64::from(ty.bytes())).sum();
@@ -404,9 +432,9 @@ impl Arranger<'_> {
         let lanes = 1 << lanes.min(self.extent(x)).ilog2();
         let (across, down, mut reductions) = (self.args[x], self.args[y], self.reductions());
         order.push(self.editor.split_to_run(down, 6, LoopKind::Unrolled)?);
-        let long = reductions.pop_if(|axis| axis.1 > PANEL);
-        order.extend(reductions.iter().map(|axis| axis.0));
-        if let Some((var, extent)) = long {
+        let long = reductions.pop_if(|axis| axis.extent > PANEL);
+        order.extend(reductions.iter().map(|axis| axis.var));
+        if let Some(ReductionLoop { var, extent }) = long {
             let panels = (extent + PANEL - 1) / PANEL;
             order.push(self.editor.split(var, (extent + panels - 1) / panels)?);
         }
@@ -416,29 +444,24 @@ impl Arranger<'_> {
         if panels < 2 * tasks {
             // Too few panels to share out evenly, so threads take bands of rows.
             order.push(self.editor.split(down, (self.extent(y) + 6 * tasks - 1) / (6 * tasks))?);
-            order.extend(long.map(|axis| axis.0).into_iter().chain([across]));
-            return Ok((down, 0));
+            order.extend(long.map(|axis| axis.var).into_iter().chain([across]));
+            return Ok(Strips::Tasks(down));
         }
-        order.extend([down].into_iter().chain(long.map(|axis| axis.0)));
-        Ok((across, panels))
+        order.extend([down].into_iter().chain(long.map(|axis| axis.var)));
+        Ok(Strips::Of(across, panels))
     }
 
     /// Square tiles that are transposed in registers, within blocks that use whole cache lines.
-    fn tile_transposition(
-        &mut self,
-        x: usize,
-        y: usize,
-        order: &mut Vec<Var>,
-    ) -> Result<(Var, i64)> {
+    fn tile_transposition(&mut self, x: usize, y: usize, order: &mut Vec<Var>) -> Result<Strips> {
         let bytes = i64::from(self.node.types[0].bytes());
         let side = (i64::from(self.machine.target.vector_bytes()) / bytes).clamp(2, 16);
         let (across, down) = (self.args[x], self.args[y]);
         let row = self.editor.split_to_run(down, side, LoopKind::Unrolled)?;
         let column = self.editor.split_to_run(across, side, LoopKind::Vectorized)?;
         // Wide elements come from memory, which gives long runs of a row fastest.
-        let run = if bytes >= 4 { 1024 / bytes } else { 64 / bytes };
+        let run = if bytes >= 4 { 1024 / bytes } else { i64::from(CACHE_LINE) / bytes };
         let tiles = (run.min(self.extent(y) / 8) / side).max(1);
         order.extend([row, column, self.editor.split(down, tiles)?, across]);
-        Ok((down, (self.extent(y) + side * tiles - 1) / (side * tiles)))
+        Ok(self.strips_of(y, side * tiles))
     }
 }

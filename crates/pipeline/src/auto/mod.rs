@@ -16,9 +16,9 @@ mod kernel;
 mod loops;
 mod tiles;
 
-use self::clones::Layout;
+use self::clones::Grouping;
 pub use self::code::Syntax;
-use self::cost::Survey;
+use self::cost::{ReductionLoop, Survey};
 use crate::facts::{ArgumentFacts, DimFacts, MAX_CHANNELS};
 use crate::language::rfactor;
 use crate::{Directive, Facts, Func, LoopKind, Machine, Program, Result, TailStrategy, Var};
@@ -32,10 +32,11 @@ const USUAL_EXTENT: i32 = 1024;
 /// A program with the directives that were chosen for it.
 pub(crate) struct Automatic {
     pub program: Program,
-    steps: Vec<Step>,
+    steps: Vec<Choice>,
 }
 
-struct Step {
+/// One thing that was done to a definition, kept so that the schedule can be printed as code.
+struct Choice {
     func: Func,
     stage: usize,
     action: Action,
@@ -55,11 +56,11 @@ pub(crate) fn schedule(program: &Program, facts: &Facts, machine: &Machine) -> R
     if automatic.factor_reductions(&survey, machine)? {
         survey = Survey::new(&automatic.program, &facts, machine)?;
     }
-    let mut layout = Layout { places: groups::place(&mut survey, machine)?, survey };
+    let mut grouping = Grouping { places: groups::place(&mut survey, machine)?, survey };
     if machine.gpu.is_none() {
-        layout = layout.with_clones(&mut automatic, &facts, machine)?;
+        grouping = grouping.with_clones(&mut automatic, &facts, machine)?;
     }
-    let Layout { mut survey, places } = layout;
+    let Grouping { mut survey, places } = grouping;
     let on_host = match &machine.gpu {
         Some(gpu) => tiles::arrange(&mut automatic, &mut survey, &places, gpu, *known == facts)?,
         None => survey.graph.computed().map(|(id, _)| id).rev().collect(),
@@ -105,7 +106,7 @@ impl Editor<'_> {
     fn apply(&mut self, directive: Directive) -> Result<()> {
         let Editor { automatic, func, stage } = self;
         automatic.program.data_mut(func).apply(func.name(), *stage, directive.clone())?;
-        automatic.steps.push(Step {
+        automatic.steps.push(Choice {
             func: func.clone(),
             stage: *stage,
             action: Action::Directive(directive),
@@ -150,6 +151,9 @@ impl Automatic {
 
     /// Gives parallel parts, and vector lanes where they can be had, to each long reduction whose
     /// order does not matter and which has no pure dimension to take them from.
+    ///
+    /// A histogram so gets a private table for each part. The vectorizer and `gpu::atomics` also
+    /// privatize tables, but they start from atomic updates, which a CPU's pipelines do not have.
     fn factor_reductions(&mut self, survey: &Survey, machine: &Machine) -> Result<bool> {
         const LEAST_POINTS: f64 = 32768.0;
         const ROW: i64 = 1024;
@@ -159,14 +163,7 @@ impl Automatic {
                 let update = &self.program.data(func).definitions[at];
                 let extents = survey.root_extents(id, at);
                 let (count, stage) = (update.domain.axes.len(), &node.stages[at]);
-                let mut axes: Vec<(Var, i64)> = stage
-                    .loops
-                    .roots
-                    .iter()
-                    .copied()
-                    .zip(extents.iter().copied())
-                    .take(count)
-                    .collect();
+                let mut axes = survey.reductions(id, at);
                 let (points, pure) =
                     (cost::volume(&extents[..count]), cost::volume(&extents[count..]));
                 let scatters = stage
@@ -186,19 +183,22 @@ impl Automatic {
                     continue;
                 }
                 let mut editor = self.edit(func, at);
-                if let [(only, extent)] = axes[..] {
-                    axes = vec![(editor.split(only, ROW)?, ROW), (only, extent / ROW)];
+                if let [ReductionLoop { var, extent }] = axes[..] {
+                    axes = vec![
+                        ReductionLoop { var: editor.split(var, ROW)?, extent: ROW },
+                        ReductionLoop { var, extent: extent / ROW },
+                    ];
                 }
-                let (outer, extent) =
-                    *axes[1..].iter().max_by_key(|axis| axis.1).expect("there are two axes");
+                let ReductionLoop { var: outer, extent } =
+                    *axes[1..].iter().max_by_key(|axis| axis.extent).expect("there are two axes");
                 let parts = (2 * machine.threads as i64).max(8);
                 editor.split(outer, (extent + parts - 1) / parts)?;
-                let lanes = (!scatters && axes[0].1 >= 16).then_some(axes[0].0);
+                let lanes = (!scatters && axes[0].extent >= 16).then_some(axes[0].var);
                 let kept: Vec<(Var, Var)> =
                     lanes.into_iter().chain([outer]).map(|rvar| (rvar, Var::fresh())).collect();
                 let partial = rfactor::factor(self.program.data_mut(func), func.name(), at, &kept)?;
                 self.program.include(&partial)?;
-                self.steps.push(Step {
+                self.steps.push(Choice {
                     func: func.clone(),
                     stage: at,
                     action: Action::Factor(kept, partial),

@@ -6,12 +6,12 @@ use cranelift_entity::SecondaryMap;
 use super::Automatic;
 use super::cost::{Survey, volume};
 use super::groups::{Place, Places, Roles};
-use super::kernel::{Kernel, LEAST_THREADS, points};
+use super::kernel::{KernelStage, LEAST_THREADS, points};
 use crate::language::op::Op;
 use crate::language::rfactor;
 use crate::lower::bounds::{Bounds, Extent};
-use crate::lower::graph::callee;
-use crate::term::{NodeId, Term};
+use crate::lower::graph::{StageId, callee};
+use crate::term::{NodeId, Span, Term};
 use crate::{Directive, Gpu, LoopLevel, Result};
 
 /// The most shared memory that one tile's producers take, so that several tiles run at once.
@@ -49,7 +49,7 @@ pub(super) fn arrange(
         let stages: Vec<Vec<usize>> = (0..node.stages.len()).map(pure).collect();
         let is_atomic = |at: usize| {
             let update = &automatic.program.data(&func).definitions[at];
-            Kernel { survey, places, gpu, id, at }.has_few_points(&stages[at])
+            KernelStage { survey, places, gpu, id, at }.has_few_points(&stages[at])
                 && rfactor::atomic_combiners(update).is_some()
         };
         let atomic: Vec<bool> = (0..stages.len()).map(is_atomic).collect();
@@ -67,7 +67,7 @@ pub(super) fn arrange(
         // A scatter within each point of a tile would otherwise go to main memory at each step.
         let scatters_in_tile =
             stages.iter().all(|pure| pure.starts_with(&order[..2.min(order.len())]))
-                && (0..stages.len()).any(|at| Kernel { survey, places, gpu, id, at }.moves());
+                && (0..stages.len()).any(|at| KernelStage { survey, places, gpu, id, at }.moves());
         if (is_pure || scatters_in_tile)
             && !is_output
             && gpu.tuning.has_fast_local_memory
@@ -76,7 +76,7 @@ pub(super) fn arrange(
         {
             editor.apply(Directive::ComputeAt(level))?;
             for (at, pure) in stages.iter().enumerate() {
-                Kernel { survey, places, gpu, id, at }.share(
+                KernelStage { survey, places, gpu, id, at }.share(
                     &mut automatic.edit(&func, at),
                     pure,
                     &lengths,
@@ -87,7 +87,7 @@ pub(super) fn arrange(
         editor.apply(Directive::ComputeAt(LoopLevel::Root))?;
         let mut extent = survey.regions[id].clone().expect("it was measured");
         for (at, pure) in stages.iter().enumerate() {
-            let kernel = Kernel { survey, places, gpu, id, at };
+            let kernel = KernelStage { survey, places, gpu, id, at };
             if atomic[at] {
                 kernel.scatter(&mut automatic.edit(&func, at), pure)?;
             }
@@ -102,7 +102,8 @@ pub(super) fn arrange(
             let lengths = sides.iter().map(|side| (side.dimension, side.threads * side.points));
             for (dimension, length) in lengths.chain(planes.iter().map(|&at| (at, 1))) {
                 let first = survey.terms.variable();
-                extent.stages[at][dimension] = (first, survey.terms.offset(first, length - 1));
+                extent.stages[at][dimension] =
+                    Span { first, last: survey.terms.offset(first, length - 1) };
             }
         }
         tiles[id] = is_pure.then(|| Tile {
@@ -143,7 +144,7 @@ fn stage_in_shared_memory(
     is_exact: bool,
 ) -> Result<Option<(LoopLevel, Vec<i64>)>> {
     let consumers = survey.graph.consumers(&survey.terms, id);
-    let (&[(consumer, _)], true) =
+    let (&[StageId { node: consumer, .. }], true) =
         (&consumers[..], survey.graph.nodes[id].bounds.iter().all(Option::is_none))
     else {
         return Ok(None);
@@ -155,7 +156,7 @@ fn stage_in_shared_memory(
     let bounds = Bounds { graph: &survey.graph, returns: &survey.returns };
     let needed = bounds.extent(&mut survey.terms, id, &needed)?.whole;
     // A length that does not cancel to a constant may depend on the sizes of the buffers.
-    let length = |&(first, last): &(_, _)| {
+    let length = |&Span { first, last }: &Span| {
         let moves = is_exact
             || !survey.terms.is_uniform(first)
             || survey.terms.difference(last, first).constant < crate::facts::MAX_CHANNELS.into();

@@ -65,8 +65,14 @@ pub(super) struct Frames {
 
 impl Frames {
     pub fn enter_function(&mut self, function: Function, role: Role) {
-        let (captures, captured, heap) = Default::default();
-        self.frames.push(Frame { function, role, captures, captured, heap, has_streamed: false });
+        self.frames.push(Frame {
+            function,
+            role,
+            captures: Vec::new(),
+            captured: FxHashMap::default(),
+            heap: Vec::new(),
+            has_streamed: false,
+        });
         self.enter(Function::ENTRY);
     }
 

@@ -10,7 +10,7 @@ use cranelift_entity::PrimaryMap;
 use manylane_ir::{
     self as ir, AddressSpace, Builder, CastOp, Comparison, FuncId, Function, Module, Value,
 };
-use manylane_target::{Arch, Target};
+use manylane_target::Target;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::frames::CAPTURE_BYTES;
@@ -18,8 +18,8 @@ use self::frames::{Frames, Placed, Role};
 pub(crate) use self::value::{operation, weighted_sum};
 use crate::language::op::Math;
 use crate::library::Library;
+use crate::lower::storage_alignment;
 use crate::lower::tree::{Buffer, Failure, Tree};
-use crate::lower::widest_vector;
 use crate::offload::Stages;
 use crate::term::{BufferId, Term, Terms};
 use crate::{BufferLayout, Dim, Error, Field, Result, Type};
@@ -89,27 +89,24 @@ pub(crate) fn emit(
     module: &mut Module,
     stages: &mut Stages,
 ) -> Result<(FuncId, Vec<Failure>)> {
-    let ((frames, error, lane, stack), library) = (Default::default(), Library::new(target));
-    let (buffers, failures, alignment) =
-        (&tree.buffers, tree.failures, widest_vector(target).max(64));
     let mut emitter = Emitter {
         shared: remote::shared_buffers(terms, &tree.body, target),
         terms,
-        buffers,
+        buffers: &tree.buffers,
         module,
         name,
-        failures,
-        frames,
-        lane,
-        alignment,
-        stack,
+        failures: tree.failures,
+        frames: Frames::default(),
+        lane: None,
+        alignment: storage_alignment(target),
+        stack: 0,
         sizes: FxHashMap::default(),
         target,
-        on_dsp: target.arch == Arch::Hexagon,
+        on_dsp: target.is_dsp(),
         aligned: Vec::new(),
         stages,
-        library,
-        error,
+        library: Library::new(target),
+        error: None,
     };
     emitter.frames.enter_function(Function::new(name, &[POINTER], ir::Type::I32), Role::Entry);
     if emitter.on_dsp {

@@ -13,8 +13,9 @@ use super::frames::{CAPTURE_BYTES, Key, Role};
 use super::statement::words_on_stack;
 use super::{CLOSURE, Emitter, POINTER, load_at, runtime, store};
 use crate::ErrorKind;
-use crate::lower::tree::{Failure, Loop, Run, Stmt, code, outer_buffers, walk};
+use crate::lower::tree::{Failure, Loop, LoopMode, Stmt, code, outer_buffers, walk};
 use crate::offload::{self, MAX_ARRAYS, Stage};
+use crate::term::Span;
 use crate::term::{BufferId, Linear, Term, Terms};
 
 /// The size of a `remote_arg` on the host: an address and a length.
@@ -29,7 +30,7 @@ pub(super) fn shared_buffers(terms: &Terms, body: &[Stmt], target: &Target) -> V
     let mut shared = Vec::new();
     let mut on_dsp = Vec::new();
     walk(body, &mut |stmt| {
-        if let Stmt::For(Loop { kind: Run::Remote, body, .. }) = stmt
+        if let Stmt::For(Loop { kind: LoopMode::Remote, body, .. }) = stmt
             && target.arch != Arch::Hexagon
         {
             shared.extend(outer_buffers(terms, body).into_iter().map(|(buffer, _)| buffer));
@@ -239,7 +240,7 @@ impl Emitter<'_> {
         let mut is_filled = terms.boolean(true);
         for (at, &[min, extent, stride]) in data.shape.iter().enumerate() {
             let last = terms.offset(extent, -1);
-            let needed = data.needed.get(at).map_or([zero, last], |&(first, end)| {
+            let needed = data.needed.get(at).map_or([zero, last], |&Span { first, last: end }| {
                 [first, end].map(|coordinate| {
                     let index = terms.sub(coordinate, min);
                     let index = terms.min(index, last);

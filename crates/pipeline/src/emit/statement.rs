@@ -8,7 +8,7 @@ use manylane_ir::{
 use super::frames::{CAPTURE_BYTES, Key, Placed, Role};
 use super::{CLOSURE, Emitter, POINTER, constant_data, runtime, store};
 use crate::lower::MAX_LANE_STORAGE;
-use crate::lower::tree::{Failure, Loop, Run, Stmt, code};
+use crate::lower::tree::{Failure, Loop, LoopMode, Stmt, code};
 use crate::term::{BufferId, Term};
 use crate::{ErrorKind, Request};
 
@@ -23,18 +23,18 @@ impl Emitter<'_> {
         for stmt in body {
             match *stmt {
                 Stmt::For(ref it) => match it.kind {
-                    Run::Parallel
+                    LoopMode::Parallel
                         if matches!(self.frames.frame().role, Role::Entry | Role::Remote) =>
                     {
                         self.parallel(it)
                     }
-                    Run::Lanes(lanes) => match self.streams(it, lanes) {
+                    LoopMode::Lanes(lanes) => match self.streams(it, lanes) {
                         Some(streams) => {
                             self.stream(it, lanes, streams, |this| this.lanes(it, lanes))
                         }
                         None => self.lanes(it, lanes),
                     },
-                    Run::Remote => self.remote(&it.body),
+                    LoopMode::Remote => self.remote(&it.body),
                     _ => self.serial(it),
                 },
                 Stmt::If { condition, ref then, ref otherwise } => {

@@ -1,17 +1,14 @@
 //! Writing whole cache lines of a very large output without reading them first.
 
 use manylane_ir::{Access, BinaryOp, CastOp, Comparison, Function, Op, PointerFacts, Type};
-use manylane_target::Arch;
+use manylane_target::CACHE_LINE;
 
 use super::frames::{Key, Role};
 use super::{Emitter, POINTER};
 use crate::lower::tree::{Loop, Stmt, Write};
 use crate::term::{Kind, Term};
 
-const LINE: i64 = 64;
-
-/// An output this large has left the caches before anything reads it.
-const LEAST_BYTES: u64 = 24 << 20;
+const LINE: i64 = CACHE_LINE as i64;
 
 /// The writes of a vector loop that each fill whole lines, if the first starts on one.
 pub(super) struct Streams<'a> {
@@ -24,16 +21,18 @@ pub(super) struct Streams<'a> {
 
 impl Emitter<'_> {
     pub(super) fn streams<'a>(&mut self, own: &'a Loop, lanes: u16) -> Option<Streams<'a>> {
-        let ([Stmt::Store(writes)], Arch::X86) = (&own.body[..], self.target.arch) else {
-            return None;
-        };
+        let [Stmt::Store(writes)] = &own.body[..] else { return None };
+        let tuning = self.target.cpu_tuning();
+        // An output this large has left the caches before anything reads it.
+        let least_bytes = tuning.caches().shared_bytes / 4 * 3;
         let (first, buffer) = (writes[0], &self.buffers[writes[0].buffer]);
         let (bytes, offset) = (i64::from(buffer.ty.bytes()), self.terms.linear(first.offset));
         let start = self.terms.sum(&offset.without(own.counter));
         let loads = self.terms.accesses(writes.iter().map(|it| it.value));
-        let suits = buffer.parameter.is_some()
+        let suits = tuning.has_streaming_stores
+            && buffer.parameter.is_some()
             && buffer.ty != crate::Type::Bool
-            && buffer.elements? * bytes as u64 >= LEAST_BYTES
+            && buffer.elements? * bytes as u64 >= least_bytes
             && i64::from(lanes) * bytes % LINE == 0
             && self.terms.as_int(own.last) == Some(i64::from(lanes) - 1)
             && offset.multiple_of(own.counter) == 1

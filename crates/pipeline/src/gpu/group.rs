@@ -1,6 +1,6 @@
 //! The nests of block and thread loops, and the size of the group that runs them.
 
-use crate::lower::tree::{Loop, Run, Stmt};
+use crate::lower::tree::{Loop, LoopMode, Stmt};
 use crate::term::Terms;
 
 /// The innermost dimension, x, is this many loops deep at most.
@@ -22,7 +22,7 @@ pub(super) fn direct_nest(outer: &Loop) -> Vec<&Loop> {
 pub(super) fn thread_nests<'a>(body: &'a [Stmt], found: &mut Vec<&'a Loop>) {
     for stmt in body {
         match stmt {
-            Stmt::For(it) if it.kind == Run::Threads => found.push(it),
+            Stmt::For(it) if it.kind == LoopMode::Threads => found.push(it),
             Stmt::For(it) => thread_nests(&it.body, found),
             Stmt::If { then, otherwise, .. } => {
                 [then, otherwise].into_iter().for_each(|arm| thread_nests(arm, found))

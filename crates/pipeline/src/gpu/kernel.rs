@@ -16,7 +16,7 @@ use super::group::{DIMENSIONS, direct_nest, group_size, thread_nests};
 use super::operations::c_type;
 use super::values::Vectors;
 use super::{BufferUse, Construct, Gpu, Kernel, Kernels, Outline, Subscript};
-use crate::lower::tree::{Buffer, Loop, Run, Stmt, outer_buffers, walk};
+use crate::lower::tree::{Buffer, Loop, LoopMode, Stmt, outer_buffers, walk};
 use crate::term::{BufferId, Term, Terms};
 use crate::{Result, Type, bail, ensure};
 
@@ -328,7 +328,7 @@ impl KernelBuilder<'_> {
                     continue;
                 }
                 Stmt::Free(_) => continue,
-                Stmt::For(ref it) if it.kind == Run::Threads => {
+                Stmt::For(ref it) if it.kind == LoopMode::Threads => {
                     let nest = direct_nest(it);
                     self.share(&nest, &nest[nest.len() - 1].body)?
                 }

@@ -18,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) use self::prepare::{separate_interiors, unroll_vectors};
 use crate::language::op::Math;
 use crate::library::Library;
-use crate::lower::tree::{Buffer, Run, Stmt, Tree, outer_buffers, walk};
+use crate::lower::tree::{Buffer, LoopMode, Stmt, Tree, outer_buffers, walk};
 use crate::term::{BufferId, Term, Terms};
 use crate::{Result, Type, ensure};
 
@@ -168,7 +168,7 @@ pub enum Request {
     Write,
 }
 
-fn contains(body: &[Stmt], kind: Run) -> bool {
+fn contains(body: &[Stmt], kind: LoopMode) -> bool {
     let mut found = false;
     walk(body, &mut |it| found |= matches!(it, Stmt::For(it) if it.kind == kind));
     found
@@ -178,7 +178,7 @@ fn contains(body: &[Stmt], kind: Run) -> bool {
 pub(crate) fn extract(terms: &mut Terms, tree: &mut Tree, gpu: &Gpu) -> Result<Kernels> {
     let mut shared = FxHashSet::default();
     walk(&tree.body, &mut |stmt| {
-        if matches!(stmt, Stmt::For(it) if it.kind == Run::Blocks) {
+        if matches!(stmt, Stmt::For(it) if it.kind == LoopMode::Blocks) {
             shared.extend(
                 outer_buffers(terms, std::slice::from_ref(stmt)).into_iter().map(|it| it.0),
             );
@@ -223,15 +223,15 @@ impl Splitter<'_> {
         let mut result = Vec::new();
         for stmt in body {
             match stmt {
-                Stmt::For(it) if it.kind == Run::Blocks => {
+                Stmt::For(it) if it.kind == LoopMode::Blocks => {
                     let Splitter { terms, tree, gpu, kernels, .. } = self;
                     let number = kernels.kernels.len() as u32;
                     let words = kernel::build(terms, &tree.buffers, gpu, kernels, &it)?;
                     result.push(Stmt::Gpu(Request::Launch, number, words));
                 }
-                Stmt::For(mut it) if contains(&it.body, Run::Blocks) => {
+                Stmt::For(mut it) if contains(&it.body, LoopMode::Blocks) => {
                     ensure!(
-                        matches!(it.kind, Run::Serial | Run::Accumulating),
+                        matches!(it.kind, LoopMode::Serial | LoopMode::Accumulating),
                         Schedule,
                         "GPU blocks cannot be inside a parallel or vector loop"
                     );
@@ -239,7 +239,8 @@ impl Splitter<'_> {
                     result.push(Stmt::For(it));
                 }
                 Stmt::If { condition, then, otherwise }
-                    if contains(&then, Run::Blocks) || contains(&otherwise, Run::Blocks) =>
+                    if contains(&then, LoopMode::Blocks)
+                        || contains(&otherwise, LoopMode::Blocks) =>
                 {
                     result.push(Stmt::If {
                         condition,

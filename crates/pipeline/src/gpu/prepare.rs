@@ -2,19 +2,20 @@
 
 use crate::lower::interior::Interior;
 use crate::lower::reshape::map_loops;
-use crate::lower::tree::{Loop, Mapper, Run, Stmt, branch};
+use crate::lower::tree::{Loop, LoopMode, Mapper, Stmt, branch};
 use crate::term::Terms;
 
 /// Within blocks, makes each vector loop of a known length an unrolled one. Its copies then share
 /// their loads, and become vectors again where that suits the device.
 pub(crate) fn unroll_vectors(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stmt> {
     map_loops(body, &mut |mut own| {
-        if own.kind == Run::Blocks {
+        if own.kind == LoopMode::Blocks {
             own.body = map_loops(own.body, &mut |mut inner| {
-                if let Run::Strip { lanes, .. } = inner.kind {
+                if let LoopMode::Strip { lanes, .. } = inner.kind {
                     let extent = terms.extent(inner.first, inner.last);
                     let most = terms.upper_bound(extent, i64::from(lanes).min(16));
-                    inner.kind = most.map_or(Run::Serial, |most| Run::Unrolled(most.max(1) as u32));
+                    inner.kind = most
+                        .map_or(LoopMode::Serial, |most| LoopMode::Unrolled(most.max(1) as u32));
                 }
                 vec![Stmt::For(inner)]
             });
@@ -36,8 +37,10 @@ fn visit(terms: &mut Terms, body: &mut [Stmt], around: &mut Vec<Loop>) {
             Stmt::For(own) => {
                 let mut body = std::mem::take(&mut own.body);
                 let depth = around.len();
-                around.extend(matches!(own.kind, Run::Blocks | Run::Threads).then(|| own.clone()));
-                if own.kind == Run::Threads && !super::contains(&body, Run::Threads) {
+                around.extend(
+                    matches!(own.kind, LoopMode::Blocks | LoopMode::Threads).then(|| own.clone()),
+                );
+                if own.kind == LoopMode::Threads && !super::contains(&body, LoopMode::Threads) {
                     body = with_interior(terms, body, around);
                 } else {
                     visit(terms, &mut body, around);

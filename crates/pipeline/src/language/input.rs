@@ -24,8 +24,12 @@ struct ParamData {
 
 impl Param {
     pub fn new(ty: Type, name: &str) -> Param {
-        let (bits, ranges) = Default::default();
-        Param(Arc::new(ParamData { name: name.into(), ty, bits, ranges }))
+        Param(Arc::new(ParamData {
+            name: name.into(),
+            ty,
+            bits: Mutex::default(),
+            ranges: Mutex::default(),
+        }))
     }
 
     pub fn name(&self) -> &str {
@@ -146,9 +150,14 @@ struct ImageData {
 
 impl ImageParam {
     pub fn new(ty: Type, dimensions: usize, name: &str) -> ImageParam {
-        let (constraints, wrappers, binding) = Default::default();
-        let name = name.into();
-        ImageParam(Arc::new(ImageData { name, ty, dimensions, constraints, wrappers, binding }))
+        ImageParam(Arc::new(ImageData {
+            name: name.into(),
+            ty,
+            dimensions,
+            constraints: Mutex::default(),
+            wrappers: Mutex::default(),
+            binding: Mutex::default(),
+        }))
     }
 
     pub fn name(&self) -> &str {

@@ -33,7 +33,8 @@ impl Reduction {
     /// Reduces over `domain`. The variables of any other are left for an outer reduction or update.
     pub fn over(self, domain: &RDom, value: impl Into<Expr>) -> Result<Vec<Expr>> {
         // The result is a call of a new function of all the variables that stay free.
-        let (mut args, mut outer): (Vec<Var>, Vec<Expr>) = Default::default();
+        let mut args: Vec<Var> = Vec::new();
+        let mut outer: Vec<Expr> = Vec::new();
         let value = value.into().checked()?.rewrite(|node| match node.kind() {
             Kind::RVar(_, owner) if !owner.is(domain) => {
                 let at = outer.iter().position(|known| known.same_as(node)).unwrap_or_else(|| {

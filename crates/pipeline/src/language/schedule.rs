@@ -146,7 +146,7 @@ pub(crate) enum Step {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Loop {
+pub(crate) struct ScheduledLoop {
     pub var: Var,
     pub number: usize,
     pub kind: LoopKind,
@@ -161,7 +161,7 @@ pub(crate) struct Loops {
     pub roots: Vec<Var>,
     pub steps: Vec<Step>,
     /// Innermost first. The last is [`Var::OUTERMOST`].
-    pub nest: Vec<Loop>,
+    pub nest: Vec<ScheduledLoop>,
     pub numbers: usize,
     pub prefetches: Vec<Prefetch>,
     /// Whether they run on the DSP.
@@ -184,7 +184,7 @@ impl Loops {
         let nest = roots.iter().enumerate().map(|(number, &var)| {
             let ordered =
                 number < definition.domain.axes.len() && !definition.is_independent_in(var);
-            Loop { var, number, kind: LoopKind::Serial, ordered }
+            ScheduledLoop { var, number, kind: LoopKind::Serial, ordered }
         });
         Loops { nest: nest.collect(), numbers: roots.len(), roots, ..Loops::default() }
     }
@@ -222,9 +222,9 @@ impl Loops {
         Ok(())
     }
 
-    fn derive(&mut self, var: Var, from: Loop) -> Loop {
+    fn derive(&mut self, var: Var, from: ScheduledLoop) -> ScheduledLoop {
         self.numbers += 1;
-        Loop { var, number: self.numbers - 1, ..from }
+        ScheduledLoop { var, number: self.numbers - 1, ..from }
     }
 
     /// The numbers of the loops whose order matters, innermost first.
@@ -263,7 +263,7 @@ impl Loops {
         let (before, inner, outer) = (self.order(), self.nest[inner_at], self.nest[outer_at]);
         let ordered = inner.ordered || outer.ordered;
         let kind = if ordered { LoopKind::Serial } else { inner.kind };
-        let fused = self.derive(fused, Loop { ordered, kind, ..inner });
+        let fused = self.derive(fused, ScheduledLoop { ordered, kind, ..inner });
         self.nest[inner_at] = fused;
         self.nest.remove(outer_at);
         self.steps.push(Step::Fuse {

@@ -41,6 +41,11 @@ impl Var {
         Var { name: "v", id: fresh_id() }
     }
 
+    /// Its name, without the number that tells unnamed variables apart.
+    pub(crate) fn stem(self) -> &'static str {
+        self.name
+    }
+
     pub(crate) fn is_named(self) -> bool {
         self.id == 0
     }

@@ -1,8 +1,10 @@
 //! Bounds inference: from the region of a consumer to the regions of its producers.
+//!
+//! If `g(x) = f(x - 1) + f(2*x)` is needed from 0 to `n`, then `f` is needed from -1 to `2*n`.
 
 use cranelift_entity::SecondaryMap;
 
-use super::graph::{Graph, Region, Root, Stage, callee};
+use super::graph::{Graph, Region, Root, Stage, StageId, callee};
 use super::interval::{Interval, Intervals, Returns};
 use crate::language::schedule::stage_name;
 use crate::term::{NodeId, Term, Terms};
@@ -30,7 +32,8 @@ pub(crate) struct Bounds<'a> {
 
 fn include(terms: &mut Terms, region: &mut Region, more: &Region) {
     for (own, more) in region.iter_mut().zip(more) {
-        *own = (terms.min(own.0, more.0), terms.max(own.1, more.1));
+        own.first = terms.min(own.first, more.first);
+        own.last = terms.max(own.last, more.last);
     }
 }
 
@@ -39,14 +42,14 @@ impl Stage {
     pub fn root_ranges(&self, region: &Region) -> Region {
         let range = |&(_, root): &(Term, Root)| match root {
             Root::Pure(dimension) => region[dimension],
-            Root::Fixed(first, last) => (first, last),
+            Root::Fixed(span) => span,
         };
         self.roots.iter().map(range).collect()
     }
 
     /// Each root variable with its range, as [`Intervals`] takes them.
     pub fn root_intervals(&self, ranges: &Region) -> impl Iterator<Item = (Term, Interval)> {
-        let intervals = ranges.iter().map(|&(first, last)| Interval::between(first, last));
+        let intervals = ranges.iter().copied().map(Interval::from);
         self.roots.iter().map(|&(variable, _)| variable).zip(intervals)
     }
 }
@@ -56,7 +59,7 @@ impl Bounds<'_> {
     fn cover(
         &self,
         terms: &mut Terms,
-        (node, at): (NodeId, usize),
+        StageId { node, index: at }: StageId,
         ranges: &Region,
         sites: &[(NodeId, Vec<Term>)],
     ) -> Result<Vec<Region>> {
@@ -84,17 +87,17 @@ impl Bounds<'_> {
     pub fn add_reads(
         &self,
         terms: &mut Terms,
-        (node, at): (NodeId, usize),
+        id: StageId,
         ranges: &Region,
         wanted: impl Fn(NodeId) -> bool,
         needs: &mut Needs,
     ) -> Result<()> {
-        let calls = self.graph.nodes[node].stages[at].calls.iter();
+        let calls = self.graph.stage(id).calls.iter();
         let sites = calls.map(|&call| (callee(terms, call), terms[call].args.to_vec()));
-        let sites: Vec<_> = sites.filter(|site| site.0 != node && wanted(site.0)).collect();
-        for (region, site) in self.cover(terms, (node, at), ranges, &sites)?.into_iter().zip(sites)
-        {
-            match &mut needs[site.0] {
+        let sites: Vec<_> =
+            sites.filter(|&(source, _)| source != id.node && wanted(source)).collect();
+        for (region, (source, _)) in self.cover(terms, id, ranges, &sites)?.into_iter().zip(sites) {
+            match &mut needs[source] {
                 Some(known) => include(terms, known, &region),
                 none => *none = Some(region),
             }
@@ -114,8 +117,10 @@ impl Bounds<'_> {
             let sites: Vec<_> =
                 [stage.site.clone()].into_iter().chain(reads).map(|site| (id, site)).collect();
             let ranges = nonempty(terms, stage, &region);
-            for (position, touched) in
-                self.cover(terms, (id, at), &ranges, &sites)?.iter().enumerate()
+            for (position, touched) in self
+                .cover(terms, StageId { node: id, index: at }, &ranges, &sites)?
+                .iter()
+                .enumerate()
             {
                 include(terms, &mut whole, touched);
                 if position > 0 {
@@ -148,7 +153,7 @@ impl Bounds<'_> {
             let extent = self.extent(terms, id, &needed)?;
             for (at, (stage, region)) in node.stages.iter().zip(&extent.stages).enumerate() {
                 let ranges = nonempty(terms, stage, region);
-                self.add_reads(terms, (id, at), &ranges, &wanted, needs)?;
+                self.add_reads(terms, StageId { node: id, index: at }, &ranges, &wanted, needs)?;
             }
             extents[id] = Some(extent);
         }
@@ -160,9 +165,9 @@ impl Bounds<'_> {
 /// counts as having its first point.
 pub(crate) fn nonempty(terms: &mut Terms, stage: &Stage, region: &Region) -> Region {
     let mut ranges = stage.root_ranges(region);
-    for (range, root) in ranges.iter_mut().zip(&stage.roots) {
-        if matches!(root.1, Root::Fixed(..)) {
-            range.1 = terms.max(range.0, range.1);
+    for (range, (_, root)) in ranges.iter_mut().zip(&stage.roots) {
+        if matches!(root, Root::Fixed(..)) {
+            range.last = terms.max(range.first, range.last);
         }
     }
     ranges

@@ -3,14 +3,14 @@
 use manylane_ir::UnaryOp;
 
 use super::bounds::{Bounds, Extent, Extents, nonempty};
-use super::graph::{Graph, Region, Root, Stage};
+use super::graph::{Graph, Promise, Region, Stage};
 use super::indices::{self, MAX_MARGIN};
 use super::interval::{Interval, Intervals};
 use super::magnitude::Magnitude;
 use super::tree::{Failure, Stmt, code};
 use crate::language::op::Op;
 use crate::language::schedule::Step;
-use crate::term::{NodeId, Term, Terms};
+use crate::term::{NodeId, Span, Term, Terms};
 use crate::{Result, Type};
 
 /// Offsets in a buffer, and in a margin beside it, fit in 32 bits.
@@ -61,11 +61,11 @@ impl Checks {
     ) -> Result<Vec<Stmt>> {
         let mut checks = Vec::new();
         for (dimension, (has, needs)) in available.iter().zip(needed).enumerate() {
-            let ends = [terms.le(has.0, needs.0), terms.le(needs.1, has.1)];
+            let ends = [terms.le(has.first, needs.first), terms.le(needs.last, has.last)];
             let holds = terms.all(ends);
             let mut message = format!("{subject} is too small in dimension {dimension}");
             if let [Some(a), Some(b), Some(c), Some(d)] =
-                [needs.0, needs.1, has.0, has.1].map(|it| terms.as_int(it))
+                [needs.first, needs.last, has.first, has.last].map(|it| terms.as_int(it))
             {
                 message += &format!(": {a} to {b} is needed, but it has {c} to {d}");
             }
@@ -118,7 +118,7 @@ impl Checks {
     /// Checks what was promised of each buffer, and that its offsets fit in 32 bits.
     pub fn buffers(&mut self, terms: &mut Terms, graph: &Graph) -> Result<Vec<Stmt>> {
         let mut checks = Vec::new();
-        for &(parameter, dimension, field, actual, promised) in &graph.promises {
+        for &Promise { parameter, dimension, field, actual, promised } in &graph.promises {
             let name = &graph.parameters[parameter].name;
             let found = terms.as_int(actual).map_or(String::new(), |it| format!(", but is {it}"));
             let message =
@@ -179,7 +179,7 @@ impl Sizes<'_> {
 
     /// If `last` or the extent has wrapped, the sum of `first` and the extent is 2³² from `last`,
     /// and so is past the limit.
-    fn add_span(&mut self, (first, last): (Term, Term)) {
+    fn add_span(&mut self, Span { first, last }: Span) {
         let extent = self.terms.extent(first, last);
         // Without their margins, the stages of a stencil have one span to check between them.
         let [start, length] = [first, extent].map(|end| {
@@ -199,11 +199,7 @@ impl Sizes<'_> {
             self.add_span(span);
         }
         for (stage, region) in node.stages.iter().zip(&extent.stages) {
-            for &(_, root) in &stage.roots {
-                if let Root::Fixed(first, last) = root {
-                    self.add_span((first, last));
-                }
-            }
+            stage.fixed_roots().for_each(|(_, span)| self.add_span(span));
             let ranges = nonempty(self.terms, stage, region);
             self.add_loops(stage, &ranges);
             for magnitude in &stage.assumed {
@@ -216,8 +212,8 @@ impl Sizes<'_> {
     fn add_loops(&mut self, stage: &Stage, ranges: &Region) {
         let one = float(self.terms, 1.0);
         let mut extents = vec![one; stage.loops.numbers];
-        for (size, &(first, last)) in extents.iter_mut().zip(ranges) {
-            let extent = self.terms.extent(first, last);
+        for (size, &span) in extents.iter_mut().zip(ranges) {
+            let extent = self.terms.length(span);
             *size = self.size(extent);
         }
         for (step, &factor) in stage.loops.steps.iter().zip(&stage.factors) {

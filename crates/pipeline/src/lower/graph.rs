@@ -1,4 +1,9 @@
-//! A program as terms: its functions and images, producers first.
+//! A program as terms: its functions and images, producers first. Inlining happens here too:
+//!
+//! ```text
+//! f(x) = mul(input(x), 2)
+//! g(x) = add(f(x), f(add(x, 1)))    =>    g(x) = add(mul(input(x), 2), mul(input(add(x, 1)), 2))
+//! ```
 
 use std::sync::Arc;
 
@@ -13,27 +18,42 @@ use crate::language::func::Definition;
 use crate::language::op::Op;
 use crate::language::report::Report;
 use crate::language::schedule::{Loops, Step, Storage};
-use crate::term::{Kind, NodeId, Range, Substitution, Term, Terms};
+use crate::term::{Kind, NodeId, Range, Span, Substitution, Term, Terms};
 use crate::{
     Expr, Facts, Field, Func, Given, Input, LoopLevel, Parameter, Program, Source, Type, Var,
 };
 
-/// The first and last coordinate in each dimension.
-pub(crate) type Region = Vec<(Term, Term)>;
+/// A span of coordinates in each dimension.
+pub(crate) type Region = Vec<Span>;
+
+/// One definition of a function: 0 is the pure one, and its updates follow.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct StageId {
+    pub node: NodeId,
+    pub index: usize,
+}
 
 pub(crate) struct Graph {
     pub nodes: PrimaryMap<NodeId, Node>,
     pub parameters: Vec<Parameter>,
     /// The fields of each dimension of each parameter, as constants where they are known.
     pub shapes: Vec<Vec<[Term; 3]>>,
-    /// A field that was promised a value: parameter, dimension, field, actual and promised value.
-    pub promises: Vec<(usize, usize, Field, Term, i32)>,
+    pub promises: Vec<Promise>,
     /// What each `Op::Report` stands for.
     pub reports: Vec<Arc<Report>>,
     /// The term for each of the program's requirements.
     pub requirements: Vec<Term>,
     /// What is required before the pipeline starts.
     pub effects: Vec<Effect>,
+}
+
+/// A field of a buffer that the user has promised is a constant.
+pub(crate) struct Promise {
+    pub parameter: usize,
+    pub dimension: usize,
+    pub field: Field,
+    pub actual: Term,
+    pub promised: i32,
 }
 
 pub(crate) struct Node {
@@ -44,11 +64,13 @@ pub(crate) struct Node {
     pub stages: Vec<Stage>,
     pub storage: Storage,
     /// What `bound` gave for each dimension.
-    pub bounds: Vec<Option<(Term, Term)>>,
+    pub bounds: Vec<Option<Span>>,
     /// For an input or output, the position of its first buffer among the parameters.
     pub parameter: Option<usize>,
     /// No call of it is left.
     pub inlined: bool,
+    /// An empty node, which comes after all its producers, for `tabulate` to put a table in.
+    pub table_slot: Option<NodeId>,
 }
 
 /// One definition of a function.
@@ -75,24 +97,25 @@ pub(crate) struct Stage {
 pub(crate) enum Root {
     /// Whatever is needed of this dimension.
     Pure(usize),
-    /// A first and last value.
-    Fixed(Term, Term),
+    /// A reduction variable, or the outermost loop of one iteration.
+    Fixed(Span),
 }
 
 impl Node {
-    fn empty(source: &Source) -> Node {
-        let (types, args, stages, storage, bounds, parameter) = Default::default();
+    pub fn empty(source: &Source) -> Node {
         Node {
             source: source.clone(),
-            types,
-            args,
-            stages,
-            storage,
-            bounds,
-            parameter,
+            types: Vec::new(),
+            args: Vec::new(),
+            stages: Vec::new(),
+            storage: Storage::default(),
+            bounds: Vec::new(),
+            parameter: None,
             inlined: false,
+            table_slot: None,
         }
     }
+
     pub fn name(&self) -> &str {
         self.source.name()
     }
@@ -117,10 +140,22 @@ impl Stage {
         self.site.iter().chain(&self.values).chain(&self.conditions).copied()
     }
 
+    /// Its `exprs`, and the terms of its effects.
+    pub fn all_terms(&self) -> impl Iterator<Item = Term> {
+        self.exprs().chain(self.effects.iter().flat_map(Effect::terms))
+    }
+
+    /// The variables that range over a span of their own, and those spans.
+    pub fn fixed_roots(&self) -> impl Iterator<Item = (Term, Span)> {
+        self.roots.iter().filter_map(|&(variable, root)| match root {
+            Root::Fixed(span) => Some((variable, span)),
+            Root::Pure(_) => None,
+        })
+    }
+
     /// Brings `calls` up to date.
     pub fn list_calls(&mut self, terms: &Terms) {
-        let of_effects = self.effects.iter().flat_map(Effect::terms);
-        self.calls = terms.accesses(self.exprs().chain(of_effects));
+        self.calls = terms.accesses(self.all_terms());
     }
 
     /// The distinct calls of one node.
@@ -160,13 +195,22 @@ impl Graph {
                     }
                     let actual = match known.fields[field as usize] {
                         Some(value) => terms.int(value.into()),
-                        None => {
-                            terms.input(Kind::Shape(position, dimension, field), Type::I32, range)
-                        }
+                        None => terms.input(
+                            Kind::Shape(position, dimension, field),
+                            &parameter.name,
+                            Type::I32,
+                            range,
+                        ),
                     };
                     let promise = constraints.iter().rfind(|it| (it.0, it.1) == (dimension, field));
                     let Some(&(_, _, Some(promised))) = promise else { return actual };
-                    graph.promises.push((position, dimension, field, actual, promised));
+                    graph.promises.push(Promise {
+                        parameter: position,
+                        dimension,
+                        field,
+                        actual,
+                        promised,
+                    });
                     terms.int(promised.into())
                 })
             };
@@ -186,10 +230,11 @@ impl Graph {
 
     /// The coordinates that a buffer parameter has.
     pub fn region_of(&self, terms: &mut Terms, parameter: usize) -> Region {
-        self.shapes[parameter]
-            .iter()
-            .map(|&[min, extent, _]| (min, terms.last(min, extent)))
-            .collect()
+        self.shapes[parameter].iter().map(|&[min, extent, _]| terms.span(min, extent)).collect()
+    }
+
+    pub fn stage(&self, id: StageId) -> &Stage {
+        &self.nodes[id.node].stages[id.index]
     }
 
     /// The functions that are left to be computed, producers first.
@@ -198,12 +243,19 @@ impl Graph {
     }
 
     /// The stages of other functions that call `node`.
-    pub fn consumers(&self, terms: &Terms, node: NodeId) -> Vec<(NodeId, usize)> {
+    pub fn consumers(&self, terms: &Terms, node: NodeId) -> Vec<StageId> {
         let mut found = Vec::new();
         for (id, consumer) in self.computed().filter(|(id, _)| *id > node) {
             let calls =
                 |&(_, stage): &(usize, &Stage)| stage.calls_of(terms, node).next().is_some();
-            found.extend(consumer.stages.iter().enumerate().filter(calls).map(|(at, _)| (id, at)));
+            found.extend(
+                consumer
+                    .stages
+                    .iter()
+                    .enumerate()
+                    .filter(calls)
+                    .map(|(index, _)| StageId { node: id, index }),
+            );
         }
         found
     }
@@ -219,7 +271,7 @@ impl Graph {
     /// Replaces each call of `node` by its definition.
     pub fn inline(&mut self, terms: &mut Terms, node: NodeId) {
         let mut done = FxHashMap::default();
-        for (consumer, at) in self.consumers(terms, node) {
+        for StageId { node: consumer, index: at } in self.consumers(terms, node) {
             let mut expand = |terms: &mut Terms, term: Term| match terms[term].kind {
                 Kind::Call(callee, _) if callee == node => self.expand(terms, term),
                 _ => term,
@@ -270,7 +322,10 @@ struct Owner<'a> {
 
 impl Importer<'_> {
     fn variable(&mut self, var: Var) -> Term {
-        *self.variables.entry(var).or_insert_with(|| self.terms.placeholder())
+        *self.variables.entry(var).or_insert_with(|| {
+            let variable = self.terms.placeholder();
+            self.terms.named(variable, var.stem())
+        })
     }
 
     fn position(&self, input: &Input) -> usize {
@@ -318,10 +373,8 @@ impl Importer<'_> {
                         _ => {}
                     }
                 }
-                // A spare node, for a table.
-                self.graph
-                    .nodes
-                    .push(Node { inlined: true, ..Node::empty(&(&Func::new("")).into()) });
+                let slot = Node { inlined: true, ..Node::empty(&(&Func::new("")).into()) };
+                node.table_slot = Some(self.graph.nodes.push(slot));
                 node.stages =
                     data.definitions.iter().map(|it| self.stage(it, &data.args, owner)).collect();
                 (node.types, node.storage) = (data.types(), data.storage.clone());
@@ -337,9 +390,9 @@ impl Importer<'_> {
         self.graph.nodes.push(node)
     }
 
-    fn span(&mut self, min: &Expr, extent: &Expr, owner: Owner) -> (Term, Term) {
+    fn span(&mut self, min: &Expr, extent: &Expr, owner: Owner) -> Span {
         let (min, extent) = (self.term(min, owner), self.term(extent, owner));
-        (min, self.terms.last(min, extent))
+        self.terms.span(min, extent)
     }
 
     fn stage(&mut self, definition: &Definition, args: &[Var], owner: Owner) -> Stage {
@@ -350,14 +403,11 @@ impl Importer<'_> {
         let mut roots = Vec::new();
         for (number, &var) in loops.roots.iter().enumerate() {
             let root = match definition.domain.axes.get(number) {
-                Some(axis) => {
-                    let (first, last) = self.span(&axis.min, &axis.extent, owner);
-                    Root::Fixed(first, last)
-                }
+                Some(axis) => Root::Fixed(self.span(&axis.min, &axis.extent, owner)),
                 None => args
                     .iter()
                     .position(|&arg| arg == var)
-                    .map_or(Root::Fixed(zero, zero), Root::Pure),
+                    .map_or(Root::Fixed(Span::point(zero)), Root::Pure),
             };
             roots.push((self.variable(var), root));
         }
@@ -401,7 +451,12 @@ impl Importer<'_> {
                         }
                         Given::Scalar(position) => match self.facts.0.get(position) {
                             Some(&ArgumentFacts::Scalar(bits)) => self.terms.constant(ty, bits),
-                            _ => self.terms.input(Kind::Argument(position), ty, Range::of(ty)),
+                            _ => self.terms.input(
+                                Kind::Argument(position),
+                                &self.graph.parameters[position].name,
+                                ty,
+                                Range::of(ty),
+                            ),
                         },
                     };
                 }

@@ -1,7 +1,14 @@
 //! Allocates once for a loop what each of its iterations would allocate anew.
+//!
+//! ```text
+//! for y:                          allocate row[width]
+//!   allocate row[width]     =>    for y:
+//!   ...                             ...
+//!   free row                      free row
+//! ```
 
 use super::reshape::map_loops;
-use super::tree::{Run, Stmt};
+use super::tree::{LoopMode, Stmt};
 use crate::term::Terms;
 
 /// Moves storage out of each serial loop that does not change its size. Storage of a constant
@@ -9,7 +16,7 @@ use crate::term::Terms;
 pub(crate) fn hoist_storage(terms: &Terms, body: Vec<Stmt>) -> Vec<Stmt> {
     map_loops(body, &mut |mut own| {
         let (counter, is_serial) =
-            (own.counter, matches!(own.kind, Run::Serial | Run::Unrolled(_)));
+            (own.counter, matches!(own.kind, LoopMode::Serial | LoopMode::Unrolled(_)));
         let body = match &mut own.body[..] {
             [Stmt::If { then, .. }] => then,
             _ => &mut own.body,

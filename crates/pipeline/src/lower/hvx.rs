@@ -1,10 +1,16 @@
-//! Readies a strip for HVX.
+//! Readies a strip for HVX: chooses how many lanes it gets, and writes inline reductions as plain
+//! terms so that `streams` can see their stencils.
+//!
+//! ```text
+//! allocate sum[1]
+//! sum[0] = in[x]; sum[0] = add(sum[0], in[x + 1])    =>    out[x] = add(in[x], in[x + 1])
+//! out[x] = sum[0]
+//! ```
 
-use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 
 use super::interior::Interior;
-use super::tree::{Buffer, Loop, Mapper, Stmt, Write, walk};
+use super::tree::{Buffers, Loop, Mapper, Stmt, Write, walk};
 use crate::facts::MAX_CHANNELS;
 use crate::term::{BufferId, Kind, Term, Terms};
 
@@ -13,7 +19,7 @@ use crate::term::{BufferId, Kind, Term, Terms};
 /// gathers is cut.
 pub(super) fn lanes(
     terms: &mut Terms,
-    buffers: &PrimaryMap<BufferId, Buffer>,
+    buffers: &Buffers,
     own: &Loop,
     asked: i64,
     register: i64,
@@ -43,7 +49,7 @@ pub(super) fn lanes(
 }
 
 /// Whether a strip's interior loads lane by lane too often to be worth its vectors.
-fn mostly_gathers(terms: &mut Terms, buffers: &PrimaryMap<BufferId, Buffer>, own: &Loop) -> bool {
+fn mostly_gathers(terms: &mut Terms, buffers: &Buffers, own: &Loop) -> bool {
     const MOST_GATHERS: usize = 8;
     const MOST_TABLE_ENTRIES: u64 = 256;
     let mut roots = Vec::new();

@@ -19,13 +19,12 @@ use cranelift_entity::SecondaryMap;
 use manylane_ir::BinaryOp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::effects::Effect;
 use super::graph::{Graph, Root, Stage, callee};
 use super::interval::{Interval, Intervals};
 use super::magnitude::Magnitude;
 use super::partition::MAX_PHASES;
 use crate::language::op::Op;
-use crate::term::{Args, Kind, MAX_INDEX, NodeId, Term, Terms};
+use crate::term::{Args, Kind, MAX_INDEX, NodeId, Span, Term, Terms};
 use crate::{Facts, Field, Type};
 
 /// No call may compute or access a coordinate, or have an extent, that is larger than this.
@@ -73,7 +72,10 @@ pub(crate) fn find(terms: &mut Terms, graph: &mut Graph, facts: &Facts) {
     for (_, node) in graph.computed() {
         let roots = node.stages.iter().flat_map(|stage| &stage.roots).map(|&(root, _)| root);
         for old in node.args.iter().copied().chain(roots) {
-            variables.entry(old).or_insert_with(|| terms.variable());
+            variables.entry(old).or_insert_with(|| {
+                let new = terms.variable();
+                terms.named_after(new, old)
+            });
         }
     }
     // For each function, how large the coordinates are at which it is called.
@@ -84,7 +86,7 @@ pub(crate) fn find(terms: &mut Terms, graph: &mut Graph, facts: &Facts) {
         let node = &mut graph.nodes[id];
         node.args.iter_mut().for_each(|arg| *arg = variables[arg]);
         for (at, stage) in node.stages.iter_mut().enumerate() {
-            let mut finder = Finder {
+            let mut rewriter = Rewriter {
                 terms,
                 facts,
                 wanted: FxHashSet::default(),
@@ -93,8 +95,8 @@ pub(crate) fn find(terms: &mut Terms, graph: &mut Graph, facts: &Facts) {
                 assumed: Vec::new(),
             };
             let bounds = node.bounds.iter_mut().flatten().filter(|_| at == 0);
-            let bounds = bounds.flat_map(|(first, last)| [first, last]).collect();
-            finder.stage(stage, bounds, &variables, &coordinates, &mut called);
+            let bounds = bounds.flat_map(|Span { first, last }| [first, last]).collect();
+            rewriter.stage(stage, bounds, &variables, &coordinates, &mut called);
         }
     }
 }
@@ -112,7 +114,7 @@ fn coordinates_of(
     let estimate = |dimension: usize| {
         let mut size = called.get(dimension).copied().unwrap_or_default();
         if let Some((parameter, region)) = &buffer {
-            let (first, last) = region[dimension];
+            let Span { first, last } = region[dimension];
             size = size.max(match terms.as_int(first).zip(terms.as_int(last)) {
                 Some((first, last)) => Estimate::exactly(first.abs().max(last.abs()) as f64),
                 None => of_extent(terms, facts, *parameter, dimension),
@@ -141,7 +143,7 @@ struct Rewritten {
 }
 
 /// Rewrites one definition.
-struct Finder<'a> {
+struct Rewriter<'a> {
     terms: &'a mut Terms,
     facts: &'a Facts,
     /// The terms that coordinates, limits of loops and likely conditions are made from.
@@ -153,7 +155,7 @@ struct Finder<'a> {
     assumed: Vec<Magnitude>,
 }
 
-impl Finder<'_> {
+impl Rewriter<'_> {
     fn stage(
         &mut self,
         stage: &mut Stage,
@@ -165,19 +167,14 @@ impl Finder<'_> {
         // The limits of loops go first, since they say how large the reduction variables are.
         let mut limits: Vec<Term> = stage.factors.clone();
         limits.extend(bounds.iter().map(|end| **end));
-        for &(_, root) in &stage.roots {
-            if let Root::Fixed(first, last) = root {
-                limits.extend([first, last]);
-            }
-        }
-        let of_effects = stage.effects.iter().flat_map(Effect::terms);
-        let body: Vec<Term> = stage.exprs().chain(of_effects).collect();
+        limits.extend(stage.fixed_roots().flat_map(|(_, span)| span.ends()));
+        let body: Vec<Term> = stage.all_terms().collect();
         self.mark_wanted([&limits[..], &stage.site, &stage.conditions].concat(), &body);
         self.rewrite_all(&limits);
         for (variable, root) in &mut stage.roots {
             let estimate = match root {
                 Root::Pure(dimension) => coordinates[*dimension],
-                Root::Fixed(first, last) => {
+                Root::Fixed(Span { first, last }) => {
                     let estimate = self.as_coordinate(*first).max(self.as_coordinate(*last));
                     *first = self.done[first].term;
                     *last = self.done[last].term;

@@ -1,4 +1,13 @@
 //! The interior of a loop: where no clamp of an address bites, and every likely condition holds.
+//!
+//! ```text
+//! for x in 0..=99:                               for x in 1..=99:
+//!   out[x] = input[smax(x - 1, 0)]         =>      out[x] = input[x - 1]
+//! ```
+//!
+//! `partition` uses this for vector loops and `gpu::prepare` for threads. The vectorizer has a pass
+//! with the same aim for OpenCL kernels, but it has no loop to cut and must test each gang as it
+//! runs. Here the limits are terms, so the loop is cut once, to the element.
 
 use manylane_ir::BinaryOp;
 use rustc_hash::FxHashMap;
@@ -21,9 +30,15 @@ pub(crate) struct Interior {
 
 impl Interior {
     pub fn of(own: &Loop) -> Interior {
-        let (&Loop { counter, first, last, .. }, (inner, addresses, values)) =
-            (own, Default::default());
-        Interior { counter, first, last, inner, addresses, values }
+        let &Loop { counter, first, last, .. } = own;
+        Interior {
+            counter,
+            first,
+            last,
+            inner: Vec::new(),
+            addresses: FxHashMap::default(),
+            values: FxHashMap::default(),
+        }
     }
 
     pub fn varies(&self, terms: &Terms, term: Term) -> bool {
@@ -35,9 +50,7 @@ impl Interior {
         let mut worst = terms.sum(sum);
         for &counter in self.inner.iter().rev() {
             if terms.uses(worst, counter) {
-                let limits = terms
-                    .limits(counter)
-                    .map_or(Interval::default(), |it| Interval::between(it.0, it.1));
+                let limits = terms.limits(counter).map_or(Interval::default(), Interval::from);
                 let Some(max) = Intervals::new(terms, None, [(counter, limits)]).of(worst).max
                 else {
                     return false;

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::graph::{Graph, callee};
 use crate::Type;
 use crate::language::op::Op;
-use crate::term::{Kind, Linear, Range, Term, TermData, Terms};
+use crate::term::{Kind, Linear, Range, Span, Term, TermData, Terms};
 
 /// The least and greatest value of a term. A missing end is unknown.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -23,6 +23,12 @@ pub(crate) struct Interval {
     if_finite: Option<Term>,
 }
 
+impl From<Span> for Interval {
+    fn from(span: Span) -> Interval {
+        Interval::between(span.first, span.last)
+    }
+}
+
 impl Interval {
     pub fn between(min: Term, max: Term) -> Interval {
         Interval::new(Some(min), Some(max))
@@ -32,8 +38,8 @@ impl Interval {
         Interval { min, max, if_finite: None }
     }
 
-    pub fn ends(self) -> Option<(Term, Term)> {
-        self.min.zip(self.max)
+    pub fn ends(self) -> Option<Span> {
+        Some(Span { first: self.min?, last: self.max? })
     }
 
     fn as_point(self) -> Option<Term> {
@@ -392,7 +398,7 @@ impl<'a> Intervals<'a> {
         if from == Type::F16 || !from.is_float() && ty != Type::I32 {
             return None;
         }
-        let (min, max) = operand.ends()?;
+        let [min, max] = operand.ends()?.ends();
         let (least, greatest) = ty.limits();
         let least = if from.is_float() { least } else { least.max(from.limits().0) };
         let [least, beyond] = [least, greatest + 1].map(|it| self.terms.number(from, it));
@@ -422,7 +428,7 @@ impl<'a> Intervals<'a> {
     }
 
     fn remainder(&mut self, term: Term, divisor: Interval) -> Interval {
-        let greatest = divisor.ends().map(|(min, max)| {
+        let greatest = divisor.ends().map(|Span { first: min, last: max }| {
             // One less than the size of each end, in an order that cannot overflow.
             let below = self.terms.sum(&self.terms.linear(min).times(-1).offset(-1));
             let above = self.terms.at_least(max, 1);
@@ -448,8 +454,8 @@ impl<'a> Intervals<'a> {
             return Some(if negative { image.flipped() } else { image });
         }
         let (a, b) = (a.ends()?, b.ends()?);
-        let corners =
-            [(a.0, b.0), (a.0, b.1), (a.1, b.0), (a.1, b.1)].map(|(a, b)| apply(self, a, b));
+        let corners = [(a.first, b.first), (a.first, b.last), (a.last, b.first), (a.last, b.last)]
+            .map(|(a, b)| apply(self, a, b));
         corners.map(|it| Interval::between(it, it)).into_iter().reduce(|a, b| self.union(a, b))
     }
 
@@ -503,7 +509,7 @@ impl<'a> Intervals<'a> {
             }
             (Op::Unary(UnaryOp::Abs | UnaryOp::Fabs), &[a]) => {
                 let sizes = a.map(|end| self.terms.make(op, ty, &[end])).ends();
-                let max = sizes.map(|(a, b)| self.terms.max(a, b));
+                let max = sizes.map(|it| self.terms.max(it.first, it.last));
                 Interval::new(Some(self.terms.constant(ty, 0)), max)
             }
             (Op::Binary(Smin | Umin | Fmin), &[a, b]) => Interval::new(

@@ -1,4 +1,8 @@
 //! From a scheduled program to a loop tree.
+//!
+//! A program becomes [`Definitions`], which [`DEFINITION_STEPS`] rewrite. The step `loops` makes
+//! [`LoopCode`] of them, which [`LOOP_STEPS`] rewrite. `MANYLANE_TRACE` can print, time and verify
+//! each step by its name: see [`manylane_ir::passes`].
 
 pub(crate) mod bounds;
 mod build;
@@ -19,111 +23,218 @@ pub(crate) mod reshape;
 mod storage;
 mod streams;
 mod tabulate;
+#[cfg(test)]
+mod tests;
+mod text;
 pub(crate) mod tree;
+mod verify;
 mod windows;
 
-use manylane_target::{Arch, Features, Os, Target};
+use manylane_ir::passes::{Runner, Subject, timed};
+use manylane_target::{Features, Os, Target};
 
 use self::graph::Graph;
 pub(crate) use self::partition::MAX_LANE_STORAGE;
 use self::placement::Placement;
-use self::tree::Tree;
+use self::tree::{Stmt, Tree};
 use crate::term::Terms;
 use crate::{ErrorKind, Facts, Kernels, Machine, Program, Result, auto, gpu};
 
-/// The bytes in a register of the target or of its DSP.
-pub(crate) fn widest_vector(target: &Target) -> u32 {
-    if target.has(Features::HVX) { target.dsp(Os::Noos) } else { target.clone() }.vector_bytes()
+/// A program's functions, as terms.
+struct Definitions {
+    terms: Terms,
+    graph: Graph,
 }
 
-/// Lowers `program` in some way. If the facts show that no call can meet its assumptions, it lowers
-/// the program without them.
-pub(crate) fn assuming_if_possible<T>(
+/// The host's loops, and the kernels that have been taken out of them.
+pub(crate) struct LoopCode {
+    pub terms: Terms,
+    pub tree: Tree,
+    pub kernels: Kernels,
+}
+
+/// What the steps are given besides the code.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    /// For the headings of a trace.
+    name: &'a str,
+    facts: &'a Facts,
+    machine: &'a Machine,
+}
+
+/// A step, and its name in a trace.
+type NamedStep<Code> = (&'static str, fn(&mut Code, Context) -> Result<()>);
+
+const DEFINITION_STEPS: &[NamedStep<Definitions>] = &[
+    ("inline", |code, _| code.change(|terms, graph| graph.inline_as_scheduled(terms))),
+    ("tabulate", |code, context| {
+        let target = vector_unit(&context.machine.target);
+        code.change(|terms, graph| tabulate::tabulate(terms, graph, &target))
+    }),
+    ("effects", |code, _| code.change(effects::extract)),
+    // After inlining, which may put any value in the place of a variable.
+    ("indices", |code, context| {
+        code.change(|terms, graph| {
+            indices::find(terms, graph, context.facts);
+            // Exact arithmetic may have decided a condition, and so left a function unused.
+            graph.inline_as_scheduled(terms);
+        })
+    }),
+];
+
+const LOOP_STEPS: &[NamedStep<LoopCode>] = &[
+    ("join_parallel_loops", |code, _| {
+        code.map(|terms, _, body| reshape::join_parallel_loops(terms, body))
+    }),
+    ("unroll_gpu_vectors", |code, _| code.map(|terms, _, body| gpu::unroll_vectors(terms, body))),
+    ("jam", |code, _| code.map(|terms, _, body| reshape::jam(terms, body))),
+    ("hoist_storage", |code, _| code.map(|terms, _, body| hoist::hoist_storage(terms, body))),
+    ("unroll_loops", |code, _| code.map(|terms, _, body| reshape::unroll(terms, body))),
+    // Only after unrolling does a tile of a reduction update fixed elements.
+    ("accumulate", |code, _| code.map(reshape::accumulate)),
+    ("gpu_interiors", |code, context| {
+        if context.machine.gpu.is_some() {
+            gpu::separate_interiors(&mut code.terms, &mut code.tree.body);
+            reshape::merge_stores(&code.terms, &mut code.tree.body);
+        }
+        code.terms.check_size()
+    }),
+    ("gpu_kernels", |code, context| {
+        if let Some(gpu) = &context.machine.gpu {
+            code.kernels = gpu::extract(&mut code.terms, &mut code.tree, gpu)?;
+        }
+        code.terms.check_size()
+    }),
+    ("partition", |code, context| {
+        code.map(|terms, buffers, body| {
+            partition::partition(terms, buffers, &context.machine.target, body)
+        })
+    }),
+    // This late, because partitioning copies statements too.
+    ("merge_stores", |code, _| {
+        reshape::merge_stores(&code.terms, &mut code.tree.body);
+        Ok(())
+    }),
+    ("near", |code, context| {
+        near::find(&mut code.terms, &mut code.tree, context.machine.target.is_dsp());
+        code.terms.check_size()
+    }),
+];
+
+impl Definitions {
+    fn change(&mut self, step: impl FnOnce(&mut Terms, &mut Graph)) -> Result<()> {
+        step(&mut self.terms, &mut self.graph);
+        self.terms.check_size()
+    }
+}
+
+impl LoopCode {
+    fn map(
+        &mut self,
+        step: impl FnOnce(&mut Terms, &mut tree::Buffers, Vec<Stmt>) -> Vec<Stmt>,
+    ) -> Result<()> {
+        let body = std::mem::take(&mut self.tree.body);
+        self.tree.body = step(&mut self.terms, &mut self.tree.buffers, body);
+        self.terms.check_size()
+    }
+}
+
+impl Context<'_> {
+    /// Runs steps in order. Tests do something of their own `after` each, as part of it.
+    fn run<Code: Subject>(
+        self,
+        code: &mut Code,
+        steps: &[NamedStep<Code>],
+        after: impl Fn(&str, &mut Code),
+    ) -> Result<()> {
+        steps.iter().try_for_each(|&(name, step)| {
+            Runner::new(self.name)
+                .try_run(name, code, |code| step(code, self).map(|()| after(name, code)))
+        })
+    }
+
+    fn import(self, program: &Program) -> Definitions {
+        Runner::new(self.name).make("import", || {
+            let mut terms = Terms::new(self.machine.target.has_fma(), program.assumes_small);
+            let graph = Graph::new(&mut terms, program, self.facts);
+            Definitions { terms, graph }
+        })
+    }
+
+    /// The functions that are left to compute, with an automatic schedule if they have none.
+    fn definitions(self, program: &Program) -> Result<Definitions> {
+        let mut code = if program.is_unscheduled() {
+            let schedule = || auto::schedule(program, self.facts, self.machine);
+            self.import(&timed(self.name, "schedule", schedule)?.program)
+        } else {
+            let code = self.import(program);
+            placement::check_remote_stages(&code.graph)?;
+            code
+        };
+        self.run(&mut code, DEFINITION_STEPS, |_, _| {})?;
+        Ok(code)
+    }
+
+    /// The loops as scheduled, with bounds, sliding windows, storage and tails.
+    fn loops(self, Definitions { mut terms, graph }: Definitions) -> Result<LoopCode> {
+        let placement = timed(self.name, "placement", || Placement::new(&terms, &graph))?;
+        let mut code = LoopCode {
+            terms: Terms::default(),
+            tree: Tree::default(),
+            kernels: Kernels::default(),
+        };
+        Runner::new(self.name).try_run("loops", &mut code, |code| {
+            code.tree = build::build(&mut terms, &graph, &placement, self.machine)?;
+            code.terms = terms;
+            code.terms.check_size()
+        })?;
+        Ok(code)
+    }
+}
+
+fn context<'a>(program: &'a Program, facts: &'a Facts, machine: &'a Machine) -> Context<'a> {
+    Context { name: program.outputs()[0].name(), facts, machine }
+}
+
+/// The loops as the schedule gives them. If the facts show that no call can meet the program's
+/// assumptions, they are the loops of the program without them.
+pub(crate) fn scheduled_loops(
     program: &Program,
-    lower: impl Fn(&Program) -> Result<T>,
-) -> Result<T> {
-    match lower(program) {
+    facts: &Facts,
+    machine: &Machine,
+) -> Result<LoopCode> {
+    let context = context(program, facts, machine);
+    match context.loops(context.definitions(program)?) {
         Err(error) if error.kind() == ErrorKind::Assumption => {
-            lower(&program.without_assumptions())
+            scheduled_loops(&program.without_assumptions(), facts, machine)
         }
         outcome => outcome,
     }
 }
 
-/// The host's loops and the GPU's kernels, with the terms that they hold.
-pub(crate) fn lower(
-    program: &Program,
-    facts: &Facts,
-    machine: &Machine,
-) -> Result<(Terms, Tree, Kernels)> {
-    assuming_if_possible(program, |program| {
-        let mut plan = Plan::new(program, facts, machine)?;
-        let (tree, kernels) = plan.tree(machine)?;
-        Ok((plan.terms, tree, kernels))
-    })
+/// Takes a program through every step.
+pub(crate) fn lower(program: &Program, facts: &Facts, machine: &Machine) -> Result<LoopCode> {
+    let mut code = scheduled_loops(program, facts, machine)?;
+    context(program, facts, machine).run(&mut code, LOOP_STEPS, |_, _| {})?;
+    Ok(code)
 }
 
-/// A program with its functions inlined and placed.
-pub(crate) struct Plan {
-    pub terms: Terms,
-    pub graph: Graph,
-    placement: Placement,
+/// The schedule in the form of Halide's `print_loop_nest`.
+pub(crate) fn loop_nest(program: &Program, facts: &Facts, machine: &Machine) -> Result<String> {
+    let Definitions { terms, graph } = context(program, facts, machine).definitions(program)?;
+    Ok(Placement::new(&terms, &graph)?.describe(&terms, &graph))
 }
 
-impl Plan {
-    pub fn new(program: &Program, facts: &Facts, machine: &Machine) -> Result<Plan> {
-        let automatic = program
-            .is_unscheduled()
-            .then(|| auto::schedule(program, facts, machine))
-            .transpose()?;
-        let program = automatic.as_ref().map_or(program, |it| &it.program);
-        let mut terms = Terms::new(machine.target.has_fma(), program.assumes_small);
-        let mut graph = Graph::new(&mut terms, program, facts);
-        if automatic.is_none() {
-            placement::check_remote_stages(&graph)?;
-        }
-        graph.inline_as_scheduled(&mut terms);
-        tabulate::tabulate(&mut terms, &mut graph, machine.target.has(Features::HVX));
-        effects::extract(&mut terms, &mut graph);
-        indices::find(&mut terms, &mut graph, facts);
-        // Exact arithmetic may have decided a condition, and so left a function unused.
-        graph.inline_as_scheduled(&mut terms);
-        terms.check_size()?;
-        let placement = Placement::new(&terms, &graph)?;
-        Ok(Plan { terms, graph, placement })
-    }
+/// The processor with the widest vectors: the target's DSP if it has one, or else the target.
+fn vector_unit(target: &Target) -> Target {
+    if target.has(Features::HVX) { target.dsp(Os::Noos) } else { target.clone() }
+}
 
-    pub fn describe(&self) -> String {
-        self.placement.describe(&self.terms, &self.graph)
-    }
+/// What storage is aligned to, in bytes: a cache line, or the widest vector if that is more.
+pub(crate) fn storage_alignment(target: &Target) -> u32 {
+    widest_vector(target).max(manylane_target::CACHE_LINE)
+}
 
-    /// The loops as scheduled, with bounds, sliding windows, storage and tails.
-    pub fn loops(&mut self, machine: &Machine) -> Result<Tree> {
-        build::build(&mut self.terms, &self.graph, &self.placement, machine)
-    }
-
-    /// The pipeline passes, in order. They leave the host's loops and the GPU's kernels.
-    pub fn tree(&mut self, machine: &Machine) -> Result<(Tree, Kernels)> {
-        let mut tree = self.loops(machine)?;
-        let terms = &mut self.terms;
-        let body = reshape::join_parallel_loops(terms, tree.body);
-        let body = gpu::unroll_vectors(terms, body);
-        let body = reshape::jam(terms, body);
-        let body = hoist::hoist_storage(terms, body);
-        let body = reshape::unroll(terms, body);
-        // Only after unrolling does a tile of a reduction update fixed elements.
-        tree.body = reshape::accumulate(terms, &mut tree.buffers, body);
-        let mut kernels = Kernels::default();
-        if let Some(gpu) = &machine.gpu {
-            gpu::separate_interiors(terms, &mut tree.body);
-            reshape::merge_stores(terms, &mut tree.body);
-            kernels = gpu::extract(terms, &mut tree, gpu)?;
-        }
-        tree.body = partition::partition(terms, &mut tree.buffers, &machine.target, tree.body);
-        // Last, because partitioning copies statements too.
-        reshape::merge_stores(terms, &mut tree.body);
-        near::find(terms, &mut tree, machine.target.arch == Arch::Hexagon);
-        terms.check_size()?;
-        Ok((tree, kernels))
-    }
+fn widest_vector(target: &Target) -> u32 {
+    vector_unit(target).vector_bytes()
 }

@@ -14,7 +14,7 @@ use manylane_ir::NEAR_LIMIT;
 use rustc_hash::FxHashSet;
 
 use super::checks::span;
-use super::tree::{Failure, Loop, Run, Stmt, Tree, code, for_each_list, outer_buffers, walk};
+use super::tree::{Failure, Loop, LoopMode, Stmt, Tree, code, for_each_list, outer_buffers, walk};
 use crate::Type;
 use crate::term::{BufferId, Kind, Term, Terms};
 
@@ -68,10 +68,10 @@ pub(crate) fn find(terms: &mut Terms, tree: &mut Tree, on_dsp: bool) {
 fn wanted(terms: &Terms, body: &[Stmt]) -> FxHashSet<BufferId> {
     let mut wanted = FxHashSet::default();
     walk(body, &mut |stmt| match stmt {
-        Stmt::For(Loop { kind: Run::Remote, body, .. }) => walk(body, &mut |stmt| {
+        Stmt::For(Loop { kind: LoopMode::Remote, body, .. }) => walk(body, &mut |stmt| {
             wanted.extend(outer_buffers(terms, std::slice::from_ref(stmt)).iter().map(|it| it.0));
         }),
-        &Stmt::For(Loop { kind: Run::Lanes(_), counter, ref body, .. }) => {
+        &Stmt::For(Loop { kind: LoopMode::Lanes(_), counter, ref body, .. }) => {
             walk(body, &mut |stmt| {
                 for load in terms.accesses(stmt.terms()) {
                     let Kind::Load(buffer) = terms[load].kind else { continue };

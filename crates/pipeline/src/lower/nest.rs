@@ -1,9 +1,13 @@
 //! The loops of one stage, and the coordinates that their counters stand for.
+//!
+//! `split(x, xo, xi, 8)` of 20 points gives loops of 3 and 8 iterations. With a guarded tail, `x` is
+//! `8*xo + xi` where that is below 20. With a shifted tail it is `smin(8*xo, 12) + xi`, so the last
+//! piece overlaps the one before.
 
 use super::graph::{Region, Stage};
-use super::tree::{Loop, Run};
+use super::tree::{Loop, LoopMode};
 use crate::language::schedule::Step;
-use crate::term::{Term, Terms};
+use crate::term::{Span, Term, Terms};
 use crate::{LoopKind, Result, TailStrategy, bail, ensure};
 
 /// The most iterations of a loop that is unrolled or vectorized whole.
@@ -18,8 +22,8 @@ pub(crate) struct Setting<'a> {
     pub is_update: bool,
     /// The stage runs within a vector loop, so its own loops are plain.
     pub in_lanes: bool,
-    /// The stage runs on a DSP with HVX.
-    pub on_hvx: bool,
+    /// A vector that is not aligned is slow, so the edges of a row should come as seldom as they can.
+    pub aligns_vectors: bool,
     pub has_gpu: bool,
     /// The stage runs within a loop over GPU blocks.
     pub in_blocks: bool,
@@ -34,7 +38,7 @@ pub(crate) struct Setting<'a> {
 enum Tail {
     Guard,
     Shift,
-    /// The split only gives a vector width, so its two loops are one [`Run::Strip`].
+    /// The split only gives a vector width, so its two loops are one [`LoopMode::Strip`].
     Merged,
 }
 
@@ -118,8 +122,7 @@ impl<'a> Nest<'a> {
         setting: &Setting,
     ) -> Result<Nest<'a>> {
         let (ranges, zero) = (stage.root_ranges(region), terms.int(0));
-        let mut extents: Vec<Term> =
-            ranges.iter().map(|&(first, last)| terms.extent(first, last)).collect();
+        let mut extents: Vec<Term> = ranges.iter().map(|&span| terms.length(span)).collect();
         extents.resize(stage.loops.numbers, zero);
         let factors = stage.factors.iter().map(|&factor| terms.at_least(factor, 1)).collect();
         let mut nest =
@@ -159,15 +162,16 @@ impl<'a> Nest<'a> {
                 continue;
             }
             let (number, kind) = nest.shape(terms, position, vectorized, setting)?;
-            let (first, last) = match nest.ranges.get(number) {
+            let Span { first, last } = match nest.ranges.get(number) {
                 Some(&range) => range,
-                None => (zero, terms.offset(nest.extents[number], -1)),
+                None => terms.span(zero, nest.extents[number]),
             };
             let mut own = Loop::over(terms, first, last, kind);
+            terms.named(own.counter, it.var.stem());
             if first == last {
                 own.counter = first;
             }
-            vectorized |= matches!(kind, Run::Strip { .. });
+            vectorized |= matches!(kind, LoopMode::Strip { .. });
             nest.loops.push(Some((own, number)));
         }
         // What is inside the vector loop runs once for each lane, on the thread that runs them.
@@ -175,8 +179,9 @@ impl<'a> Nest<'a> {
             .loops
             .iter_mut()
             .flatten()
-            .take_while(|it| vectorized && !matches!(it.0.kind, Run::Strip { .. }));
-        inside.filter(|it| it.0.kind == Run::Parallel).for_each(|it| it.0.kind = Run::Serial);
+            .map(|(it, _)| it)
+            .take_while(|it| vectorized && !matches!(it.kind, LoopMode::Strip { .. }));
+        inside.filter(|it| it.kind == LoopMode::Parallel).for_each(|it| it.kind = LoopMode::Serial);
         Ok(nest)
     }
 
@@ -187,20 +192,20 @@ impl<'a> Nest<'a> {
         position: usize,
         vectorized: bool,
         setting: &Setting,
-    ) -> Result<(usize, Run)> {
+    ) -> Result<(usize, LoopMode)> {
         let (stage, it) = (self.stage, self.stage.loops.nest[position]);
         let constant = |terms: &Terms, number: usize| {
             terms.upper_bound(self.extents[number], MAX_CONSTANT_EXTENT)
         };
         let most = match (it.kind, constant(terms, it.number)) {
-            (LoopKind::Serial, _) => return Ok((it.number, Run::Serial)),
-            (LoopKind::Parallel, _) => return Ok((it.number, Run::Parallel)),
+            (LoopKind::Serial, _) => return Ok((it.number, LoopMode::Serial)),
+            (LoopKind::Parallel, _) => return Ok((it.number, LoopMode::Parallel)),
             (LoopKind::GpuBlocks, _) if !setting.has_gpu => bail!(
                 Schedule,
                 "{} has GPU blocks, but the target has no GPU: use host-cuda or host-opencl",
                 setting.name
             ),
-            (LoopKind::GpuBlocks, _) => return Ok((it.number, Run::Blocks)),
+            (LoopKind::GpuBlocks, _) => return Ok((it.number, LoopMode::Blocks)),
             (LoopKind::GpuThreads, _) => {
                 let in_blocks = setting.in_blocks
                     || stage.loops.nest[position..].iter().any(|it| it.kind == LoopKind::GpuBlocks);
@@ -211,7 +216,7 @@ impl<'a> Nest<'a> {
                     setting.name,
                     it.var
                 );
-                return Ok((it.number, Run::Threads));
+                return Ok((it.number, LoopMode::Threads));
             }
             (_, Some(most)) => most.max(1),
             (kind, None) => bail!(
@@ -224,9 +229,12 @@ impl<'a> Nest<'a> {
         };
         if it.kind == LoopKind::Unrolled || vectorized {
             let unrolls = it.kind == LoopKind::Unrolled || !setting.in_lanes;
-            return Ok((it.number, if unrolls { Run::Unrolled(most as u32) } else { Run::Serial }));
+            return Ok((
+                it.number,
+                if unrolls { LoopMode::Unrolled(most as u32) } else { LoopMode::Serial },
+            ));
         }
-        let strip = |lanes: i64| Run::Strip {
+        let strip = |lanes: i64| LoopMode::Strip {
             lanes: lanes.min(setting.max_lanes.into()) as u16,
             repeatable: !setting.is_update,
         };
@@ -245,7 +253,7 @@ impl<'a> Nest<'a> {
             }
         }
         // A row of tiles is one strip, whose edges then come once and not in each tile.
-        if setting.on_hvx
+        if setting.aligns_vectors
             && let Some((step, around)) = stage.tile_step(position)
             && !(position + 1..=around).any(setting.is_busy)
             && let Step::Split { old, .. } = stage.loops.steps[step]
@@ -257,19 +265,19 @@ impl<'a> Nest<'a> {
     }
 
     pub fn loop_at(&self, position: usize) -> Option<&Loop> {
-        self.loops[position].as_ref().map(|it| &it.0)
+        self.loops[position].as_ref().map(|(it, _)| it)
     }
 
     /// What one iteration of the loop at `position` covers of each root variable, and the
     /// conditions under which that is not empty. At position 0 the ranges are points.
     pub fn cover(&self, terms: &mut Terms, position: usize) -> (Region, Vec<Term>) {
         let zero = terms.int(0);
-        let whole: Region =
-            self.extents.iter().map(|&extent| (zero, terms.offset(extent, -1))).collect();
+        let whole: Region = self.extents.iter().map(|&extent| terms.span(zero, extent)).collect();
         let (mut spans, mut fixed) = (whole.clone(), vec![false; whole.len()]);
         for (it, number) in self.loops[position..].iter().flatten() {
             let offset = terms.sub(it.counter, it.first);
-            (spans[*number], fixed[*number]) = ((offset, offset), true);
+            spans[*number] = Span::point(offset);
+            fixed[*number] = true;
         }
         let mut guards = Vec::new();
         for (at, step) in self.stage.loops.steps.iter().enumerate().rev() {
@@ -278,7 +286,7 @@ impl<'a> Nest<'a> {
                     if self.tails[at] == Tail::Merged || !fixed[outer] && !fixed[inner] {
                         continue;
                     }
-                    let (factor, last) = (self.factors[at], whole[old].1);
+                    let (factor, last) = (self.factors[at], whole[old].last);
                     let mut end = |piece: Term, within: Term| {
                         let mut start = terms.mul(piece, factor);
                         if self.tails[at] == Tail::Shift {
@@ -288,27 +296,30 @@ impl<'a> Nest<'a> {
                         }
                         terms.add(start, within)
                     };
-                    let (low, high) =
-                        (end(spans[outer].0, spans[inner].0), end(spans[outer].1, spans[inner].1));
+                    let (low, high) = (
+                        end(spans[outer].first, spans[inner].first),
+                        end(spans[outer].last, spans[inner].last),
+                    );
                     guards.push(terms.le(low, last));
-                    (spans[old], fixed[old]) =
-                        ((low, if low == high { low } else { terms.min(high, last) }), true);
+                    let last = if low == high { low } else { terms.min(high, last) };
+                    spans[old] = Span { first: low, last };
+                    fixed[old] = true;
                 }
                 Step::Fuse { inner, outer, fused } if fixed[fused] => {
-                    let ((low, high), extent) = (spans[fused], self.extents[inner]);
-                    (spans[outer], fixed[outer]) =
-                        ((terms.div(low, extent), terms.div(high, extent)), true);
-                    if low == high {
-                        let offset = terms.rem(low, extent);
-                        (spans[inner], fixed[inner]) = ((offset, offset), true);
+                    let extent = self.extents[inner];
+                    spans[outer] = spans[fused].map(|end| terms.div(end, extent));
+                    fixed[outer] = true;
+                    if spans[fused].first == spans[fused].last {
+                        let offset = terms.rem(spans[fused].first, extent);
+                        spans[inner] = Span::point(offset);
+                        fixed[inner] = true;
                     }
                 }
                 Step::Fuse { .. } => {}
             }
         }
-        let place = |(&(first, _), (low, high)): (&(Term, Term), (Term, Term))| {
-            (terms.add(first, low), terms.add(first, high))
-        };
+        let place =
+            |(range, offsets): (&Span, Span)| offsets.map(|end| terms.add(range.first, end));
         (self.ranges.iter().zip(spans).map(place).collect(), guards)
     }
 }

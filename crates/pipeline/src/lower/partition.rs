@@ -1,19 +1,28 @@
-//! Turns each strip into whole vectors over its interior and a scalar loop over its edges.
+//! Turns each strip into whole vectors over its interior and a scalar loop over its edges. A *strip*
+//! is a loop that the schedule has vectorized, before it is cut into vectors.
 //!
-//! The interior is found to the element, not to the vector: under a 5×5 stencil two elements at each
-//! end of a row are scalar, and the rest is vectors with no clamp, the last one overlapping the one
-//! before. For HVX, `windows` takes in a stencil's edges as well.
+//! ```text
+//! strip(8) x in 0..=33:                  for i in 0..=3:
+//!   out[x] = in[clamp(x - 1)]              lanes(8) j in 0..=7:
+//!          + in[clamp(x + 1)]      =>        out[8*i + j + 1] = in[8*i + j] + in[8*i + j + 2]
+//!                                        for x in 0, 33:
+//!                                          out[x] = in[clamp(x - 1)] + in[clamp(x + 1)]
+//! ```
+//!
+//! The interior is found to the element, not to the vector, and the last vector may overlap the one
+//! before. Where vectors that are not aligned are slow, `windows` takes in a stencil's edges too.
 
-use cranelift_entity::PrimaryMap;
-use manylane_target::{Arch, Features, Os, Target};
+use manylane_target::{Os, Target};
 
 use super::hvx;
 use super::interior::Interior;
 use super::reshape::map_loops;
-use super::tree::{Buffer, Loop, Mapper, Run, Stmt, branch, outer_buffers, substituted, walk};
+use super::tree::{
+    Buffers, Loop, LoopMode, Mapper, Stmt, branch, outer_buffers, substituted, walk,
+};
 use super::windows::{self, Covered};
 use crate::language::op::Op;
-use crate::term::{BufferId, Linear, Term, Terms};
+use crate::term::{Linear, Term, Terms};
 
 /// The most bytes of storage that each lane has to itself.
 pub(crate) const MAX_LANE_STORAGE: i64 = 2048;
@@ -23,23 +32,23 @@ pub(super) const MAX_PHASES: i64 = 4;
 
 pub(crate) fn partition(
     terms: &mut Terms,
-    buffers: &mut PrimaryMap<BufferId, Buffer>,
+    buffers: &mut Buffers,
     target: &Target,
     mut body: Vec<Stmt>,
 ) -> Vec<Stmt> {
-    if target.arch != Arch::Hexagon {
+    if !target.is_dsp() {
         body = map_loops(body, &mut |mut own| {
-            if own.kind == Run::Remote {
+            if own.kind == LoopMode::Remote {
                 own.body = partition(terms, buffers, &target.dsp(Os::Qurt), own.body);
             }
             vec![Stmt::For(own)]
         });
     }
-    let is_hvx = target.arch == Arch::Hexagon && target.has(Features::HVX);
+    let aligns = target.cpu_tuning().has_slow_unaligned_vectors;
     map_loops(body, &mut |mut own| match own.kind {
-        Run::Strip { lanes, repeatable } if fits_in_lanes(terms, buffers, &own.body) => {
+        LoopMode::Strip { lanes, repeatable } if fits_in_lanes(terms, buffers, &own.body) => {
             let (mut lanes, register) = (lanes.into(), target.vector_bytes().into());
-            if is_hvx {
+            if aligns {
                 own.body = hvx::without_cells(terms, &own.body).unwrap_or(own.body);
                 lanes = hvx::lanes(terms, buffers, &own, lanes, register);
                 if let Some(covered) =
@@ -48,22 +57,22 @@ pub(crate) fn partition(
                     return with_edges(terms, &own, covered);
                 }
             }
-            let tail = match (repeatable, is_hvx) {
-                (false, _) => Tail::Scalar,
-                (true, false) => Tail::Overlapping,
-                (true, true) => Tail::Peeled,
+            let tail = match (repeatable, aligns) {
+                (false, _) => Leftovers::Scalar,
+                (true, false) => Leftovers::Overlapping,
+                (true, true) => Leftovers::Peeled,
             };
             let masks = lanes > 1 && prefers_masks(terms, buffers, target, &own.body);
-            strip(terms, own, lanes, tail, masks, is_hvx)
+            strip(terms, own, lanes, tail, masks, target.cpu_tuning().has_narrow_registers)
         }
-        Run::Strip { .. } => vec![Stmt::For(Loop { kind: Run::Serial, ..own })],
+        LoopMode::Strip { .. } => vec![Stmt::For(Loop { kind: LoopMode::Serial, ..own })],
         _ => vec![Stmt::For(own)],
     })
 }
 
 /// What runs the iterations that are too few for a vector of their own.
 #[derive(Clone, Copy, PartialEq)]
-enum Tail {
+enum Leftovers {
     Scalar,
     /// The loop's last vector, moved back.
     Overlapping,
@@ -72,7 +81,7 @@ enum Tail {
 }
 
 /// Lanes cannot fail, and have only a little storage.
-fn fits_in_lanes(terms: &Terms, buffers: &PrimaryMap<BufferId, Buffer>, body: &[Stmt]) -> bool {
+fn fits_in_lanes(terms: &Terms, buffers: &Buffers, body: &[Stmt]) -> bool {
     let mut bytes = 0;
     walk(body, &mut |stmt| match *stmt {
         Stmt::Allocate(buffer, size) => {
@@ -86,12 +95,7 @@ fn fits_in_lanes(terms: &Terms, buffers: &PrimaryMap<BufferId, Buffer>, body: &[
 }
 
 /// A lane that runs a whole reduction is too much work to leave to scalar code.
-fn prefers_masks(
-    terms: &Terms,
-    buffers: &PrimaryMap<BufferId, Buffer>,
-    target: &Target,
-    body: &[Stmt],
-) -> bool {
+fn prefers_masks(terms: &Terms, buffers: &Buffers, target: &Target, body: &[Stmt]) -> bool {
     let mut has_loop = false;
     walk(body, &mut |stmt| has_loop |= matches!(stmt, Stmt::For(_)));
     has_loop
@@ -104,20 +108,20 @@ fn strip(
     terms: &mut Terms,
     own: Loop,
     lanes: i64,
-    tail: Tail,
+    tail: Leftovers,
     masks: bool,
-    is_hvx: bool,
+    has_narrow_registers: bool,
 ) -> Vec<Stmt> {
     let mut interior = Interior::of(&own);
     let body = interior.body(terms, &own.body);
     let Phased { each, start, period, body } = Phased::new(terms, &interior, body);
-    let lanes = if lanes / period >= 8 && !is_hvx { lanes / period } else { lanes };
+    let lanes = if lanes / period >= 8 && has_narrow_registers { lanes / period } else { lanes };
     let count = terms.extent(each.first, each.last);
     let (mut stmts, covered) = vectors(terms, &each, &body, (count, lanes), tail);
 
     if masks && period == 1 && (each.first, each.last) == (own.first, own.last) {
         let left = terms.sub(count, covered);
-        let lane = Loop::counting(terms, left, Run::Lanes(lanes as u16));
+        let lane = Loop::counting(terms, left, LoopMode::Lanes(lanes as u16));
         let base = terms.add(own.first, covered);
         let (at, is_needed) = (terms.add(base, lane.counter), terms.le(lane.first, lane.last));
         let body = substituted(terms, &body, own.counter, at);
@@ -135,7 +139,7 @@ fn with_edges(terms: &mut Terms, own: &Loop, vectors: Covered) -> Vec<Stmt> {
     let Covered { mut stmts, start, count: covered } = vectors;
     let all = terms.extent(own.first, own.last);
     let left = terms.sub(all, covered);
-    let edge = Loop::counting(terms, left, Run::Serial);
+    let edge = Loop::counting(terms, left, LoopMode::Serial);
     let (plain, zero) = (terms.add(own.first, edge.counter), terms.int(0));
     let is_past = terms.le(start, plain);
     let skip = terms.select(is_past, covered, zero);
@@ -153,7 +157,7 @@ fn vectors(
     each: &Loop,
     body: &[Stmt],
     (count, lanes): (Term, i64),
-    tail: Tail,
+    tail: Leftovers,
 ) -> (Vec<Stmt>, Term) {
     let zero = terms.int(0);
     let lanes = match terms.as_int(count) {
@@ -166,23 +170,25 @@ fn vectors(
     let (enough, latest) = (terms.le(width, count), terms.sub(count, width));
     let (whole, rounded_up) = (terms.div(count, width), terms.last(count, width));
     let (filled, all) = (terms.times(whole, lanes), terms.div(rounded_up, width));
-    let steps = if tail == Tail::Overlapping { terms.select(enough, all, zero) } else { whole };
-    let covered = if tail == Tail::Scalar { filled } else { terms.select(enough, count, zero) };
+    let steps =
+        if tail == Leftovers::Overlapping { terms.select(enough, all, zero) } else { whole };
+    let covered =
+        if tail == Leftovers::Scalar { filled } else { terms.select(enough, count, zero) };
     let vector_at = |terms: &mut Terms, offset| {
-        let lane = Loop::counting(terms, width, Run::Lanes(lanes as u16));
+        let lane = Loop::counting(terms, width, LoopMode::Lanes(lanes as u16));
         let base = terms.add(each.first, offset);
         let at = terms.add(base, lane.counter);
         let vector = substituted(terms, body, each.counter, at);
         lane.around(terms, vector)
     };
-    let step = Loop::counting(terms, steps, Run::Serial);
+    let step = Loop::counting(terms, steps, LoopMode::Serial);
     let mut offset = terms.times(step.counter, lanes);
-    if tail == Tail::Overlapping {
+    if tail == Leftovers::Overlapping {
         offset = terms.min(offset, latest);
     }
     let vector = vector_at(terms, offset);
     let mut stmts = step.around(terms, vector);
-    if tail == Tail::Peeled {
+    if tail == Leftovers::Peeled {
         let beyond = terms.offset(filled, 1);
         let is_left = terms.le(beyond, covered);
         let last = vector_at(terms, latest);
@@ -205,7 +211,7 @@ impl Phased {
     fn new(terms: &mut Terms, interior: &Interior, body: Vec<Stmt>) -> Phased {
         let Interior { counter, first, last, .. } = *interior;
         let Some((period, shift)) = periodicity(terms, interior, &body) else {
-            let each = Loop { counter, first, last, kind: Run::Serial, body: Vec::new() };
+            let each = Loop { counter, first, last, kind: LoopMode::Serial, body: Vec::new() };
             return Phased { each, start: first, period: 1, body };
         };
         let whole_periods = |terms: &mut Terms, end: Term, slack: i64| {
@@ -214,7 +220,7 @@ impl Phased {
         };
         let (first, last) =
             (whole_periods(terms, first, period - 1), whole_periods(terms, last, 1 - period));
-        let each = Loop::over(terms, first, last, Run::Serial);
+        let each = Loop::over(terms, first, last, LoopMode::Serial);
         let original = |terms: &mut Terms, group: Term, phase: i64| {
             terms.sum(&terms.linear(group).times(period).plus(-1, &shift).offset(phase))
         };

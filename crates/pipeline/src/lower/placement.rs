@@ -1,11 +1,14 @@
 //! Which loop computes and which stores each function, and whether that is legal.
+//!
+//! `f.compute_at(g, y)` names a variable. It is resolved to the loop over `y` in each definition of
+//! `g` that uses `f`, and no use of `f` may lie outside those loops.
 
 use std::fmt::Write;
 
 use cranelift_entity::SecondaryMap;
 
-use super::graph::Graph;
-use crate::language::schedule::{Loop, LoopOf, stage_name};
+use super::graph::{Graph, StageId};
+use crate::language::schedule::{LoopOf, ScheduledLoop, stage_name};
 use crate::term::{NodeId, Terms};
 use crate::{LoopKind, LoopLevel, Result, Source, Var, bail, ensure};
 
@@ -52,7 +55,8 @@ impl Placement {
         let mut placement = Placement::default();
         for (id, node) in graph.computed().rev() {
             let (name, storage) = (node.name(), &node.storage);
-            let innermost = |(node, stage)| Level::Loop { node, stage, position: 0 };
+            let innermost =
+                |StageId { node, index }| Level::Loop { node, stage: index, position: 0 };
             let uses: Vec<Level> = graph.consumers(terms, id).into_iter().map(innermost).collect();
             placement.compute[id] = match &storage.compute {
                 LoopLevel::At(at) if node.is_output() => {
@@ -128,7 +132,7 @@ impl Placement {
         );
         let Level::Loop { node, stage, position } = level else { return Ok(()) };
         let nest = &graph.nodes[node].stages[stage].loops.nest;
-        let Loop { kind, var, .. } = nest[position];
+        let ScheduledLoop { kind, var, .. } = nest[position];
         ensure!(
             matches!(kind, LoopKind::Serial | LoopKind::Unrolled),
             Schedule,

@@ -1,10 +1,9 @@
 //! Passes that reshape loops: joining, jamming and unrolling them, and what profits from that.
 
-use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 
 use super::tree::{
-    Buffer, Loop, Mapper, Run, Stmt, Write, branch, for_each_list, substituted, walk,
+    Buffer, Buffers, Loop, LoopMode, Mapper, Stmt, Write, branch, for_each_list, substituted, walk,
 };
 use crate::Type;
 use crate::term::{BufferId, Kind, Substitution, Term, Terms};
@@ -29,10 +28,15 @@ pub(crate) fn map_loops(
 }
 
 /// Makes one loop of two parallel ones with nothing between, since only the outermost has threads.
+///
+/// ```text
+/// parallel y in 0..=3:                  parallel i in 0..=19:
+///   parallel x in 0..=4: s(x, y)   =>     s(i % 5, i / 5)
+/// ```
 pub(crate) fn join_parallel_loops(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stmt> {
     map_loops(body, &mut |outer| match &outer.body[..] {
         [Stmt::For(inner)]
-            if [outer.kind, inner.kind] == [Run::Parallel; 2]
+            if [outer.kind, inner.kind] == [LoopMode::Parallel; 2]
                 && !inner.depends_on(terms, outer.counter) =>
         {
             let [across, down] = [inner, &outer].map(|it| {
@@ -40,7 +44,7 @@ pub(crate) fn join_parallel_loops(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stm
                 terms.at_least(extent, 0)
             });
             let count = terms.mul(across, down);
-            let both = Loop::counting(terms, count, Run::Parallel);
+            let both = Loop::counting(terms, count, LoopMode::Parallel);
             let (column, row) = (terms.rem(both.counter, across), terms.div(both.counter, across));
             let pairs = [
                 (inner.counter, terms.add(inner.first, column)),
@@ -56,10 +60,14 @@ pub(crate) fn join_parallel_loops(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stm
 /// Moves each unrolled loop that holds just a vector loop inside it. The copies then share their
 /// loads, one test for the edge of the image serves them all, and the vectorizer sees neighbouring
 /// accesses together.
+///
+/// ```text
+/// unrolled y: strip x: s(x, y)    =>    strip x: unrolled y: s(x, y)
+/// ```
 pub(crate) fn jam(terms: &Terms, body: Vec<Stmt>) -> Vec<Stmt> {
     map_loops(body, &mut |mut outer| {
-        let swaps = matches!(outer.kind, Run::Unrolled(_))
-            && matches!(&outer.body[..], [Stmt::For(inner)] if matches!(inner.kind, Run::Strip { .. }) && !inner.depends_on(terms, outer.counter));
+        let swaps = matches!(outer.kind, LoopMode::Unrolled(_))
+            && matches!(&outer.body[..], [Stmt::For(inner)] if matches!(inner.kind, LoopMode::Strip { .. }) && !inner.depends_on(terms, outer.counter));
         match outer.body.pop_if(|_| swaps) {
             Some(Stmt::For(mut inner)) => {
                 outer.body = std::mem::take(&mut inner.body);
@@ -73,6 +81,11 @@ pub(crate) fn jam(terms: &Terms, body: Vec<Stmt>) -> Vec<Stmt> {
 
 /// Writes out unrolled loops. One that a tail may cut short gets two versions, copies for when it
 /// is whole and a plain loop for when it is not, and the test goes as far out as it can.
+///
+/// ```text
+/// unrolled(2) i in 0..=n: s(i)    =>    if n >= 1: s(0); s(1)
+///                                       else: for i in 0..=n: s(i)
+/// ```
 pub(crate) fn unroll(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stmt> {
     let mut version_tests: Vec<Term> = Vec::new();
     map_loops(body, &mut |mut own| {
@@ -81,7 +94,10 @@ pub(crate) fn unroll(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stmt> {
         let (mut test, whole, short) = match body.pop_if(splits) {
             Some(Stmt::If { condition, then, otherwise })
                 if body.is_empty()
-                    && !matches!(own.kind, Run::Parallel | Run::Blocks | Run::Threads) =>
+                    && !matches!(
+                        own.kind,
+                        LoopMode::Parallel | LoopMode::Blocks | LoopMode::Threads
+                    ) =>
             {
                 (condition, then, otherwise)
             }
@@ -91,13 +107,13 @@ pub(crate) fn unroll(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stmt> {
             }
         };
         let whole = match own.kind {
-            Run::Unrolled(most) => {
+            LoopMode::Unrolled(most) => {
                 let extent = terms.extent(own.first, own.last);
                 let count = terms.as_int(extent).unwrap_or(most.into());
                 let full = terms.int(count);
                 let is_whole = terms.le(full, extent);
                 test = terms.and(test, is_whole);
-                own.kind = Run::Serial;
+                own.kind = LoopMode::Serial;
                 let copy = |at| {
                     let value = terms.offset(own.first, at);
                     if terms.check_size().is_ok() {
@@ -118,11 +134,13 @@ pub(crate) fn unroll(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stmt> {
 
 /// Keeps the elements that a reduction loop updates in buffers of one element, which become
 /// registers.
-pub(crate) fn accumulate(
-    terms: &mut Terms,
-    buffers: &mut PrimaryMap<BufferId, Buffer>,
-    body: Vec<Stmt>,
-) -> Vec<Stmt> {
+///
+/// ```text
+/// for r: out[x] = add(out[x], in[r])    =>    cell[0] = out[x]
+///                                             for r: cell[0] = add(cell[0], in[r])
+///                                             out[x] = cell[0]
+/// ```
+pub(crate) fn accumulate(terms: &mut Terms, buffers: &mut Buffers, body: Vec<Stmt>) -> Vec<Stmt> {
     let mut promoted = Vec::new();
     for stmt in body {
         match stmt {
@@ -147,11 +165,11 @@ pub(crate) fn accumulate(
 /// The elements that a loop updates, if they are the same few in every iteration.
 fn accumulated_sites(terms: &Terms, outer: &Loop) -> Option<Vec<(BufferId, Term)>> {
     let (mut sites, mut counters, mut is_plain) = (Vec::new(), vec![outer.counter], true);
-    if outer.kind != Run::Accumulating {
+    if outer.kind != LoopMode::Accumulating {
         return None;
     }
     walk(&outer.body, &mut |stmt| match stmt {
-        Stmt::For(inner) if inner.kind == Run::Accumulating => counters.push(inner.counter),
+        Stmt::For(inner) if inner.kind == LoopMode::Accumulating => counters.push(inner.counter),
         Stmt::Store(writes) => sites.extend(writes.iter().map(|it| (it.buffer, it.offset))),
         _ => is_plain = false,
     });
@@ -163,7 +181,7 @@ fn accumulated_sites(terms: &Terms, outer: &Loop) -> Option<Vec<(BufferId, Term)
 
 fn promote(
     terms: &mut Terms,
-    buffers: &mut PrimaryMap<BufferId, Buffer>,
+    buffers: &mut Buffers,
     mut own: Loop,
     sites: &[(BufferId, Term)],
 ) -> Vec<Stmt> {
@@ -209,7 +227,7 @@ impl Mapper for Redirect {
 }
 
 /// Joins neighbouring stores of which the later reads nothing that the earlier writes, so that
-/// they share their loads.
+/// they share their loads. `out[x] = in[x]` and `out[x + 1] = in[x]` then load once.
 pub(crate) fn merge_stores(terms: &Terms, body: &mut Vec<Stmt>) {
     let merge = |later: &mut Stmt, earlier: &mut Stmt| {
         let loads = terms.accesses(later.terms());

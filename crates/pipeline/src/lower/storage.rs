@@ -3,9 +3,9 @@
 use super::bounds::Extent;
 use super::graph::{Node, Region};
 use super::indices::MAX_MARGIN;
-use super::tree::{Loop, Run};
+use super::tree::{Loop, LoopMode};
 use crate::Type;
-use crate::term::{BufferId, Linear, Term, Terms};
+use crate::term::{BufferId, Linear, Span, Term, Terms};
 
 /// Storage of a varying size is given its greatest size, if that is at most this many bytes.
 const ROUND_UP_LIMIT: i64 = 256 << 10;
@@ -13,21 +13,26 @@ const ROUND_UP_LIMIT: i64 = 256 << 10;
 /// The most rows of a sliding window that is kept in a ring.
 const MAX_FOLD: i64 = 1024;
 
-pub(crate) const CACHE_LINE: i64 = 64;
-
 /// Where each element of one buffer is.
 #[derive(Clone)]
 pub(crate) struct Layout {
     pub buffer: BufferId,
-    pub axes: Vec<Axis>,
+    pub axes: Vec<StorageAxis>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Axis {
+pub(crate) struct StorageAxis {
     pub min: Term,
     pub stride: Term,
     /// The length of the ring that this dimension wraps around.
     pub fold: Option<Term>,
+}
+
+/// A dimension that wraps around a ring.
+#[derive(Clone, Copy)]
+pub(crate) struct Fold {
+    pub dimension: usize,
+    pub length: i64,
 }
 
 impl Layout {
@@ -55,19 +60,18 @@ fn opened(terms: &Terms, coordinate: Term) -> Linear {
     }
 }
 
-/// Lays out `region` of a function, with any dimension that is folded to a length, and with rows
-/// that start `line` bytes apart or a multiple. Returns the axes and the number of elements, an `int64` that is at most 2³¹.
+/// Lays out `region` of a function, with rows that start a multiple of `line` bytes apart. Returns
+/// the axes and the number of elements, an `int64` that is cut off at 2³¹.
 pub(crate) fn lay_out(
     terms: &mut Terms,
     node: &Node,
     region: &Region,
-    fold: Option<(usize, i64)>,
+    fold: Option<Fold>,
     line: i64,
-) -> (Vec<Axis>, Term) {
+) -> (Vec<StorageAxis>, Term) {
     let bytes = node.types.iter().map(|ty| i64::from(ty.bytes())).min().unwrap_or(1);
-    let mut extents: Vec<Term> =
-        region.iter().map(|&(first, last)| terms.extent(first, last)).collect();
-    if let Some((dimension, length)) = fold {
+    let mut extents: Vec<Term> = region.iter().map(|&span| terms.length(span)).collect();
+    if let Some(Fold { dimension, length }) = fold {
         extents[dimension] = terms.int(length);
     }
     let greatest: Option<Vec<i64>> =
@@ -79,12 +83,12 @@ pub(crate) fn lay_out(
     }
 
     let zero = terms.int(0);
-    let mut axes = vec![Axis { min: zero, stride: zero, fold: None }; region.len()];
+    let mut axes = vec![StorageAxis { min: zero, stride: zero, fold: None }; region.len()];
     let (mut stride, mut size) = (terms.int(1), terms.number(Type::I64, 1));
     let limit = terms.number(Type::I64, 1 << 31);
     for (place, &dimension) in node.storage.order.iter().enumerate() {
-        let fold = fold.filter(|it| it.0 == dimension).map(|_| extents[dimension]);
-        axes[dimension] = Axis { min: region[dimension].0, stride, fold };
+        let fold = fold.filter(|it| it.dimension == dimension).map(|_| extents[dimension]);
+        axes[dimension] = StorageAxis { min: region[dimension].first, stride, fold };
         let mut extent = terms.at_least(extents[dimension], 1);
         if place == 0 && region.len() > 1 {
             extent = padded_row(terms, extent, line / bytes);
@@ -131,13 +135,15 @@ pub(crate) struct Slide {
 impl Slide {
     /// Finds how the `extent` that each iteration of `around` needs overlaps the one before.
     pub fn find(terms: &mut Terms, node: &Node, extent: &Extent, around: &Loop) -> Option<Slide> {
-        if around.first == around.last || !matches!(around.kind, Run::Serial | Run::Unrolled(_)) {
+        if around.first == around.last
+            || !matches!(around.kind, LoopMode::Serial | LoopMode::Unrolled(_))
+        {
             return None;
         }
         let counter = around.counter;
         let regions = || extent.stages.iter().chain([&extent.whole]);
         let moves = |&at: &usize| {
-            regions().any(|it| terms.uses(it[at].0, counter) || terms.uses(it[at].1, counter))
+            regions().any(|it| it[at].ends().iter().any(|&end| terms.uses(end, counter)))
         };
         let moving: Vec<usize> = (0..extent.whole.len()).filter(moves).collect();
         let slides = |&at: &usize| node.is_pure_in(at) && node.bounds[at].is_none();
@@ -146,7 +152,7 @@ impl Slide {
             [only] => Some(only).filter(slides)?,
             _ => return None,
         };
-        let (first, last) = extent.whole[dimension];
+        let Span { first, last } = extent.whole[dimension];
         if !terms.never_falls(first, counter) || !terms.never_falls(last, counter) {
             return None;
         }

@@ -2,6 +2,8 @@
 //!
 //! A *stream* is one term as the counter runs, and its *taps* are the terms that equal it a few
 //! iterations earlier or later. They are compared as they are in the interior, without clamps.
+//!
+//! In `in[x - 1] + in[x] + in[x + 1]`, the stream `in[x]` has three taps, at shifts -1, 0 and 1.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,10 +22,17 @@ const MAX_SPAN: i64 = 16;
 pub(super) struct Stream {
     /// Its value at the counter, in the interior.
     pub centre: Term,
-    /// Each term of the strip as it was written, and how many iterations ahead it looks.
-    pub taps: Vec<(Term, i64)>,
+    pub taps: Vec<Tap>,
     /// It is a load, whose vectors start a multiple of a register from the buffer's origin.
     pub is_aligned: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Tap {
+    /// As the strip has it, with its clamps.
+    pub term: Term,
+    /// How many iterations ahead of the centre it looks.
+    pub shift: i64,
 }
 
 /// Which positions of its streams a term reads.
@@ -36,7 +45,7 @@ enum Column {
     Mixed,
 }
 
-struct Finder<'a> {
+struct StreamFinder<'a> {
     terms: &'a mut Terms,
     counter: Term,
     /// The counter's first value.
@@ -96,7 +105,7 @@ pub(super) fn find(
     }
 
     let mut finder =
-        Finder { terms, counter: own.counter, first: own.first, register, interior, columns };
+        StreamFinder { terms, counter: own.counter, first: own.first, register, interior, columns };
     let mut shifts: BTreeMap<Term, BTreeSet<i64>> = BTreeMap::new();
     for term in finder.terms.collect(plain, |it| it.reads) {
         if let Some((centre, shift)) = finder.centred(term).filter(|_| fits(finder.terms, term)) {
@@ -118,7 +127,7 @@ pub(super) fn find(
     finder.outermost(writes, &wanted)
 }
 
-impl Finder<'_> {
+impl StreamFinder<'_> {
     fn column(&mut self, term: Term) -> Column {
         if let Some(&known) = self.columns.get(&term) {
             return known;
@@ -170,11 +179,13 @@ impl Finder<'_> {
             }
             let plain = self.interior.value(self.terms, term);
             match self.centred(plain).filter(|it| wanted.contains(&it.0) && !self.is_free(term)) {
-                Some((centre, shift)) => streams.entry(centre).or_default().push((term, shift)),
+                Some((centre, shift)) => {
+                    streams.entry(centre).or_default().push(Tap { term, shift })
+                }
                 None => pending.extend(&self.terms[term].args),
             }
         }
-        streams.retain(|_, taps| taps.iter().any(|tap| tap.1 != 0));
+        streams.retain(|_, taps| taps.iter().any(|tap| tap.shift != 0));
         streams
             .into_iter()
             .map(|(centre, taps)| Stream { centre, taps, is_aligned: self.is_aligned(centre) })

@@ -5,14 +5,17 @@ use std::sync::Arc;
 use cranelift_entity::PrimaryMap;
 use manylane_ir::BinaryOp;
 
-use crate::term::{BufferId, Kind, Substitution, Term, Terms};
+use crate::term::{BufferId, Kind, Span, Substitution, Term, Terms};
 use crate::{Error, ErrorKind, Request, Type};
 
+#[derive(Default)]
 pub(crate) struct Tree {
     pub body: Vec<Stmt>,
-    pub buffers: PrimaryMap<BufferId, Buffer>,
+    pub buffers: Buffers,
     pub failures: Vec<Failure>,
 }
+
+pub(crate) type Buffers = PrimaryMap<BufferId, Buffer>;
 
 pub(crate) struct Buffer {
     pub name: String,
@@ -24,7 +27,7 @@ pub(crate) struct Buffer {
     /// An argument's min, extent and stride in each dimension.
     pub shape: Vec<[Term; 3]>,
     /// The first and last coordinate that is read in each dimension, if it is an input.
-    pub needed: Vec<(Term, Term)>,
+    pub needed: Vec<Span>,
     /// It is accessed only at constant offsets, so the optimizer keeps it out of memory.
     pub in_registers: bool,
     /// It is proved or checked to be no larger than [`NEAR_LIMIT`](manylane_ir::NEAR_LIMIT).
@@ -34,14 +37,13 @@ pub(crate) struct Buffer {
 impl Buffer {
     /// One that the pipeline allocates.
     pub fn storage(name: &str, ty: Type, elements: Option<u64>) -> Buffer {
-        let (shape, needed) = Default::default();
         Buffer {
             name: name.to_owned(),
             ty,
             parameter: None,
             elements,
-            shape,
-            needed,
+            shape: Vec::new(),
+            needed: Vec::new(),
             in_registers: false,
             is_near: false,
         }
@@ -134,12 +136,12 @@ pub(crate) struct Loop {
     pub counter: Term,
     pub first: Term,
     pub last: Term,
-    pub kind: Run,
+    pub kind: LoopMode,
     pub body: Vec<Stmt>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Run {
+pub(crate) enum LoopMode {
     Serial,
     /// Serial, and the body reads its own buffers only where it writes them, at places that
     /// differ only between unrolled iterations.
@@ -164,19 +166,19 @@ pub(crate) enum Run {
 
 impl Loop {
     /// A loop with a new counter, whose body is yet to be filled in.
-    pub fn over(terms: &mut Terms, first: Term, last: Term, kind: Run) -> Loop {
+    pub fn over(terms: &mut Terms, first: Term, last: Term, kind: LoopMode) -> Loop {
         Loop { counter: terms.counter(first, last), first, last, kind, body: Vec::new() }
     }
 
     /// A loop from 0 that runs `count` times.
-    pub fn counting(terms: &mut Terms, count: Term, kind: Run) -> Loop {
+    pub fn counting(terms: &mut Terms, count: Term, kind: LoopMode) -> Loop {
         let (first, last) = (terms.int(0), terms.offset(count, -1));
         Loop::over(terms, first, last, kind)
     }
 
     /// Whether its limits, or what is known of them, hold `variable`.
     pub fn depends_on(&self, terms: &Terms, variable: Term) -> bool {
-        let known = terms.limits(self.counter).into_iter().flat_map(|(first, last)| [first, last]);
+        let known = terms.limits(self.counter).into_iter().flat_map(Span::ends);
         known.chain([self.first, self.last]).any(|end| terms.uses(end, variable))
     }
 
@@ -185,7 +187,7 @@ impl Loop {
         let extent = terms.extent(self.first, self.last);
         match terms.as_int(extent) {
             Some(..=0) => Vec::new(),
-            Some(1) if !matches!(self.kind, Run::Remote | Run::Blocks) => {
+            Some(1) if !matches!(self.kind, LoopMode::Remote | LoopMode::Blocks) => {
                 substituted(terms, &body, self.counter, self.first)
             }
             _ if body.is_empty() => body,

@@ -8,15 +8,21 @@
 //!
 //! Before the first vector and after the last, the few lanes that taps reach come from the strip as
 //! it was written, with its clamps. So the edges of an image are vector code too.
+//!
+//! ```text
+//! strip(128) x:                          for each vector at x:
+//!   out[x] = in[x - 1] + in[x + 1]   =>    w[256 + lane] = in[x + 128 + lane]
+//!                                          out[x + lane] = w[127 + lane] + w[129 + lane]
+//!                                          move w down by one vector
+//! ```
 
 use std::collections::BTreeMap;
 
-use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 
 use super::interior::Interior;
-use super::streams::{self, Stream};
-use super::tree::{Buffer, Loop, Mapper, Run, Stmt, Write, branch};
+use super::streams::{self, Stream, Tap};
+use super::tree::{Buffer, Buffers, Loop, LoopMode, Mapper, Stmt, Write, branch};
 use crate::Type;
 use crate::term::{BufferId, Substitution, Term, Terms};
 
@@ -41,7 +47,7 @@ struct Window {
 
 struct Slider<'a> {
     terms: &'a mut Terms,
-    buffers: &'a mut PrimaryMap<BufferId, Buffer>,
+    buffers: &'a mut Buffers,
     counter: Term,
     /// Stands for the number of a lane.
     lane: Term,
@@ -55,7 +61,7 @@ struct Slider<'a> {
 /// may overlap the one before.
 pub(super) fn slide(
     terms: &mut Terms,
-    buffers: &mut PrimaryMap<BufferId, Buffer>,
+    buffers: &mut Buffers,
     own: &Loop,
     (lanes, repeatable): (i64, bool),
     register: i64,
@@ -70,7 +76,7 @@ pub(super) fn slide(
         return None;
     }
     let width = terms.int(lanes);
-    let lane = Loop::counting(terms, width, Run::Serial).counter;
+    let lane = Loop::counting(terms, width, LoopMode::Serial).counter;
     let mut slider = Slider {
         terms,
         buffers,
@@ -83,7 +89,7 @@ pub(super) fn slide(
     streams.into_iter().for_each(|stream| slider.add_window(stream, register));
     let mut interior = Interior::of(own);
     let mut is_plain =
-        |&(tap, shift): &(Term, i64)| shift >= 0 && interior.value(slider.terms, tap) == tap;
+        |&Tap { term: tap, shift }: &Tap| shift >= 0 && interior.value(slider.terms, tap) == tap;
     // The code generator does as well with these.
     if slider.windows.iter().all(|it| it.reloads && it.stream.taps.iter().all(&mut is_plain)) {
         return None;
@@ -128,7 +134,7 @@ impl Slider<'_> {
             .filter(|ty| ty.bits() < data.ty.bits());
         let ty = narrower.into_iter().find(holds).unwrap_or(data.ty);
         let buffer = self.registers(ty, 3);
-        let carries_tap = stream.taps.iter().map(|tap| tap.1).min() == Some(-1);
+        let carries_tap = stream.taps.iter().map(|tap| tap.shift).min() == Some(-1);
         self.windows.push(Window { reloads: stream.is_aligned, stream, buffer, ty, carries_tap });
     }
 
@@ -140,7 +146,7 @@ impl Slider<'_> {
     fn take_body(&mut self, own: &Loop) -> (Term, Term) {
         let (mut loads, mut interiors) = (FxHashMap::default(), BTreeMap::new());
         for Window { stream, buffer, ty, carries_tap, .. } in &self.windows {
-            for &(tap, shift) in &stream.taps {
+            for &Tap { term: tap, shift } in &stream.taps {
                 interiors.entry(shift).or_insert_with(|| Interior::of(own)).value(self.terms, tap);
                 let first = if *carries_tap && shift < 0 { 0 } else { self.lanes + shift };
                 let offset = self.terms.offset(self.lane, first);
@@ -161,7 +167,7 @@ impl Slider<'_> {
     /// The statements for a vector whose first lane has the counter at `base`.
     fn vector(&mut self, base: Term, body: &[Stmt]) -> Vec<Stmt> {
         let width = self.terms.int(self.lanes);
-        let each = Loop::counting(self.terms, width, Run::Lanes(self.lanes as u16));
+        let each = Loop::counting(self.terms, width, LoopMode::Lanes(self.lanes as u16));
         let at = self.terms.add(base, each.counter);
         let body = Substitution::of(self.terms, [(self.counter, at), (self.lane, each.counter)])
             .body(self.terms, body);
@@ -216,7 +222,7 @@ impl Slider<'_> {
         let (lanes, body) = (self.lanes, self.body.clone());
         let size = self.terms.number(Type::I64, (3 * lanes).into());
         let steps = self.terms.offset(count, -1);
-        let step = Loop::counting(self.terms, steps, Run::Serial);
+        let step = Loop::counting(self.terms, steps, LoopMode::Serial);
         let [base, end] = [step.counter, steps].map(|vectors| {
             let offset = self.terms.times(vectors, lanes);
             self.terms.add(start, offset)
@@ -252,14 +258,15 @@ impl Slider<'_> {
         for at in 0..self.windows.len() {
             let Window { ref stream, buffer, ty, .. } = self.windows[at];
             let (taps, centre) = (stream.taps.clone(), stream.centre);
-            let &(furthest, shift) = taps.iter().max_by_key(|tap| tap.1 * side)?;
+            let &Tap { term: furthest, shift } = taps.iter().max_by_key(|tap| tap.shift * side)?;
             let mut values = Vec::new();
             for distance in 1..=shift * side {
-                let mut seen =
-                    taps.iter().filter(|tap| tap.1 * side >= distance).map(|&(tap, shift)| {
+                let mut seen = taps.iter().filter(|tap| tap.shift * side >= distance).map(
+                    |&Tap { term: tap, shift }| {
                         let reader = self.terms.offset(base, inner + side * distance - shift);
                         self.terms.substitute(tap, self.counter, reader)
-                    });
+                    },
+                );
                 let value = seen.next()?;
                 seen.all(|other| other == value).then(|| values.push(value))?;
             }

@@ -11,8 +11,8 @@ use self::runtime::{has_posix, has_qurt_threads};
 use crate::emit::{self, POINTER, call, constant_data, load_at, load_field};
 use crate::facts::DimFacts;
 use crate::lower::graph::Graph;
-use crate::lower::lower;
 use crate::lower::tree::{Failure, Stmt, Tree, code};
+use crate::lower::{LoopCode, lower};
 use crate::term::Terms;
 use crate::{
     ArgumentFacts, BufferLayout, Dim, Facts, Field, Machine, Parameter, Program, Result, Version,
@@ -223,7 +223,7 @@ impl Entry<'_> {
                 // A schedule may need extents that are constant only where nothing wraps.
                 let general =
                     is_last.then(|| lower(&program.without_assumptions(), &facts, call.machine));
-                let (mut terms, tree, _) = match general {
+                let LoopCode { mut terms, tree, .. } = match general {
                     Some(Ok(lowered)) => lowered,
                     _ => lower(program, &facts, call.machine)?,
                 };

@@ -1,9 +1,12 @@
 //! Sums of multiples of terms, and the index arithmetic that is built on them.
+//!
+//! The IR's `Affine` describes instructions that exist, and wraps. A [`Linear`] is itself the
+//! canonical form of a term, is exact, and is built before there is any IR.
 
 use manylane_ir::{BinaryOp, Comparison, UnaryOp};
 use smallvec::SmallVec;
 
-use super::{Args, Kind, MAX_INDEX, Term, Terms};
+use super::{Args, Kind, MAX_INDEX, Span, Term, Terms};
 use crate::Type;
 use crate::language::op::Op;
 
@@ -194,6 +197,14 @@ impl Terms {
     /// The last of `extent` integers that start at `first`.
     pub fn last(&mut self, first: Term, extent: Term) -> Term {
         self.sum(&self.linear(first).plus(1, &self.linear(extent)).offset(-1))
+    }
+
+    pub fn span(&mut self, first: Term, extent: Term) -> Span {
+        Span { first, last: self.last(first, extent) }
+    }
+
+    pub fn length(&mut self, span: Span) -> Term {
+        self.extent(span.first, span.last)
     }
 
     pub fn min(&mut self, a: Term, b: Term) -> Term {

@@ -20,6 +20,8 @@ mod range;
 mod rewrite;
 mod simplify;
 
+use std::borrow::Cow;
+
 use cranelift_entity::{PrimaryMap, entity_impl};
 use manylane_ir::BinaryOp;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -51,9 +53,30 @@ entity_impl!(NodeId, "node");
 pub(crate) struct BufferId(u32);
 entity_impl!(BufferId, "buffer");
 
+/// The integers from `first` to `last`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Span {
+    pub first: Term,
+    pub last: Term,
+}
+
+impl Span {
+    pub fn point(at: Term) -> Span {
+        Span { first: at, last: at }
+    }
+
+    pub fn ends(self) -> [Term; 2] {
+        [self.first, self.last]
+    }
+
+    pub fn map(self, mut change: impl FnMut(Term) -> Term) -> Span {
+        Span { first: change(self.first), last: change(self.last) }
+    }
+}
+
 pub(crate) type Args = SmallVec<[Term; 3]>;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
     Op(Op),
     /// A multiple of each operand, plus the last number. The total fits an `int32`, though a part
@@ -91,7 +114,9 @@ pub(crate) struct Terms {
     /// What each operation simplified to.
     simplified: FxHashMap<(Op, Type, Args), Term>,
     /// The first and last value of each loop counter.
-    limits: FxHashMap<Term, (Term, Term)>,
+    limits: FxHashMap<Term, Span>,
+    /// What variables and arguments are called, for traces.
+    names: FxHashMap<Term, Cow<'static, str>>,
     variables: u32,
     too_large: bool,
     pub has_fma: bool,
@@ -224,17 +249,32 @@ impl Terms {
     pub fn counter(&mut self, first: Term, last: Term) -> Term {
         let (low, high) = (self[first].range.low, self[last].range.high);
         let counter = self.variable_in(Range { low, high: high.max(low) });
-        self.limits.insert(counter, (first, last));
+        self.limits.insert(counter, Span { first, last });
         counter
     }
 
-    pub fn limits(&self, counter: Term) -> Option<(Term, Term)> {
+    pub fn name(&self, leaf: Term) -> Option<&str> {
+        self.names.get(&leaf).map(|name| &name[..])
+    }
+
+    pub fn named(&mut self, leaf: Term, name: impl Into<Cow<'static, str>>) -> Term {
+        self.names.insert(leaf, name.into());
+        leaf
+    }
+
+    /// Gives a variable the name of the one that it replaces.
+    pub fn named_after(&mut self, new: Term, old: Term) -> Term {
+        self.names.get(&old).cloned().map_or(new, |name| self.named(new, name))
+    }
+
+    pub fn limits(&self, counter: Term) -> Option<Span> {
         self.limits.get(&counter).copied()
     }
 
-    /// An `Argument` or a `Shape`.
-    pub fn input(&mut self, kind: Kind, ty: Type, range: Range) -> Term {
-        self.intern(kind, ty, &[], Some(range))
+    /// An `Argument` or a `Shape` of the parameter with this name.
+    pub fn input(&mut self, kind: Kind, name: &str, ty: Type, range: Range) -> Term {
+        let input = self.intern(kind, ty, &[], Some(range));
+        self.named(input, name.to_owned())
     }
 
     pub fn call(&mut self, node: NodeId, value: usize, ty: Type, site: &[Term]) -> Term {

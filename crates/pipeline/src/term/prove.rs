@@ -6,7 +6,7 @@
 
 use manylane_ir::{BinaryOp, UnaryOp};
 
-use super::{Kind, Linear, Term, Terms};
+use super::{Kind, Linear, Span, Term, Terms};
 use crate::Type;
 use crate::language::op::Op;
 
@@ -65,7 +65,7 @@ impl Terms {
         let mut with = |value: Term| {
             self.bound(&rest.clone().plus(multiple, &self.linear(value)), goal, steps)
         };
-        let opened = if let Some((first, last)) = self.limits(atom) {
+        let opened = if let Some(Span { first, last }) = self.limits(atom) {
             with(if multiple > 0 { last } else { first })
         } else if let Some((dividend, divisor)) = self.as_quotient(atom) {
             if divisor.unsigned_abs() >= MAX_MULTIPLE {

@@ -1,5 +1,9 @@
 //! The constant range of each integer term.
+//!
+//! The ranges of `manylane_analysis` are of bits that have no sign, in at most 64 bits. These are of
+//! whole numbers, since a term's type has a sign and the parts of an exact sum may be wider than it.
 
+use manylane_analysis::corners;
 use manylane_ir::{BinaryOp, UnaryOp};
 
 use super::{Kind, Term, Terms};
@@ -23,15 +27,13 @@ impl Range {
         ty.holds(self.low) && ty.holds(self.high)
     }
 
-    fn spanning(values: impl IntoIterator<Item = i128> + Clone) -> Range {
-        let (low, high) = (values.clone().into_iter().min(), values.into_iter().max());
-        Range { low: low.unwrap_or(0), high: high.unwrap_or(0) }
+    fn point(value: i128) -> Range {
+        Range { low: value, high: value }
     }
 
     fn corners(self, other: Range, combine: impl Fn(i128, i128) -> i128) -> Range {
-        let (a, b) = (self, other);
-        let pairs = [(a.low, b.low), (a.low, b.high), (a.high, b.low), (a.high, b.high)];
-        Range::spanning(pairs.map(|(a, b)| combine(a, b)))
+        let (low, high) = corners((self.low, self.high), (other.low, other.high), combine);
+        Range { low, high }
     }
 
     pub fn magnitude(self) -> i128 {
@@ -57,11 +59,13 @@ impl Range {
         use BinaryOp::*;
         let up_to = |high| Some(Range { low: 0, high });
         match (op, args) {
-            (Op::Const(bits), _) => Some(Range::spanning([ty.integer_value(bits)])),
+            (Op::Const(bits), _) => Some(Range::point(ty.integer_value(bits))),
             (Op::Cast | Op::Likely | Op::Index, &[a]) => Some(a),
             (Op::Product, &[a, b]) => Some(a.corners(b, i128::saturating_mul)),
             (Op::Narrow, &[a]) => Some(a.clamped(ty)),
-            (Op::Select, &[_, a, b]) => Some(Range::spanning([a.low, a.high, b.low, b.high])),
+            (Op::Select, &[_, a, b]) => {
+                Some(Range { low: a.low.min(b.low), high: a.high.max(b.high) })
+            }
             (Op::Unary(UnaryOp::Abs), &[a]) => up_to(a.magnitude()),
             (Op::Unary(UnaryOp::Clz | UnaryOp::Ctz | UnaryOp::Popcount), _) => {
                 up_to(ty.bits().into())
@@ -115,7 +119,7 @@ impl Terms {
                 Range::after(op, ty, &ranges)
             }
             Kind::Sum(ref numbers) => {
-                let start = Range::spanning([numbers[args.len()].into()]);
+                let start = Range::point(numbers[args.len()].into());
                 let add = |sum: Range, (range, &multiple): (Range, &i64)| {
                     sum.corners(range, |sum, value| sum + value * i128::from(multiple))
                 };

@@ -87,8 +87,9 @@ impl Substitution {
             return known;
         }
         let Some(old) = terms.limits(counter) else { return counter };
-        let limits = (self.apply(terms, old.0), self.apply(terms, old.1));
-        let new = if limits == old { counter } else { terms.counter(limits.0, limits.1) };
+        let limits = old.map(|end| self.apply(terms, end));
+        let new = if limits == old { counter } else { terms.counter(limits.first, limits.last) };
+        terms.named_after(new, counter);
         self.set(terms, counter, new);
         new
     }

@@ -1,4 +1,8 @@
 //! Making the simplest term for an operation. No rule changes a bit of the result.
+//!
+//! The optimizer simplifies the IR again later. This cannot wait for it, because bounds inference
+//! must see now that `(x + 9) - (x + 2)` is 7: that decides sizes of storage and whether a schedule
+//! is legal.
 
 use manylane_ir::{BinaryOp, Comparison, UnaryOp};
 

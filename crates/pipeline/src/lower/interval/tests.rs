@@ -1,4 +1,5 @@
-//! Intervals, ranges, proofs and simplification, each against evaluation of random terms.
+//! Intervals, ranges, proofs and simplification, each against evaluation of random terms
+//! whose arithmetic may wrap.
 
 use fastrand::Rng;
 use manylane_ir::{BinaryOp, UnaryOp};
@@ -9,26 +10,32 @@ use crate::language::op::Op;
 use crate::term::{Substitution, Term, Terms};
 
 /// An expression as it was generated, before simplification.
-enum Tree {
+enum Sample {
     Variable(usize),
-    Node(Op, Type, Vec<Tree>),
+    Node(Op, Type, Vec<Sample>),
 }
 
-impl Tree {
-    fn random(rng: &mut Rng, ty: Type, depth: u32) -> Tree {
+fn large(rng: &mut Rng) -> i32 {
+    if rng.bool() { rng.i32(..) >> rng.u8(..16) } else { i32::MIN.wrapping_add(rng.i32(-9..10)) }
+}
+
+impl Sample {
+    fn random(rng: &mut Rng, ty: Type, depth: u32) -> Sample {
         let constant =
-            |value: i32| Tree::Node(Op::Const(ty.bits_of_integer(value.into())), ty, Vec::new());
+            |value: i32| Sample::Node(Op::Const(ty.bits_of_integer(value.into())), ty, Vec::new());
         if depth == 0 {
             return match ty {
-                Type::I32 if rng.u8(..4) > 0 => Tree::Variable(rng.usize(..3)),
+                Type::I32 if rng.u8(..4) > 0 => Sample::Variable(rng.usize(..3)),
+                _ if rng.u8(..5) == 0 => constant(large(rng)),
                 _ => constant(rng.i32(-9..10)),
             };
         }
         let (choice, small, inner) =
             (rng.u8(..14), rng.i32(-4..9), depth - 1 - rng.u32(..depth.min(2)));
-        let other =
-            rng.choice([Type::I32, Type::I32, Type::F32, Type::U8, Type::I16, Type::U32]).unwrap();
-        let mut operand = |ty| Tree::random(rng, ty, inner);
+        let other = rng
+            .choice([Type::I32, Type::I32, Type::F32, Type::U8, Type::I16, Type::U32, Type::I64])
+            .unwrap();
+        let mut operand = |ty| Sample::random(rng, ty, inner);
         let (op, args) = match choice {
             _ if ty == Type::Bool && choice < 7 => {
                 (Op::less(other), vec![operand(other), operand(other)])
@@ -54,27 +61,23 @@ impl Tree {
             ),
             _ => (Op::Div, vec![operand(ty), constant(small)]),
         };
-        Tree::Node(op, ty, args)
+        Sample::Node(op, ty, args)
     }
 
-    /// None if anything grows so large that an `int32` might overflow.
     fn evaluate(&self, point: &[i64]) -> Option<(Type, u64)> {
-        let Tree::Node(op, ty, args) = self else {
-            let Tree::Variable(at) = self else { return None };
+        let Sample::Node(op, ty, args) = self else {
+            let Sample::Variable(at) = self else { return None };
             return Some((Type::I32, Type::I32.bits_of_integer(point[*at].into())));
         };
         let (types, bits): (Vec<Type>, Vec<u64>) =
             args.iter().map(|arg| arg.evaluate(point)).collect::<Option<_>>()?;
-        let result = op.evaluate(*ty, *types.first().unwrap_or(ty), &bits)?;
-        let size =
-            if ty.is_float() { ty.float_value(result) } else { ty.integer_value(result) as f64 };
-        (size.abs() < 30_000.0).then_some((*ty, result))
+        Some((*ty, op.evaluate(*ty, *types.first().unwrap_or(ty), &bits)?))
     }
 
     fn term(&self, terms: &mut Terms, variables: &[Term]) -> Term {
         match self {
-            Tree::Variable(at) => variables[*at],
-            Tree::Node(op, ty, args) => {
+            Sample::Variable(at) => variables[*at],
+            Sample::Node(op, ty, args) => {
                 let args: Vec<Term> = args.iter().map(|arg| arg.term(terms, variables)).collect();
                 terms.make(*op, *ty, &args)
             }
@@ -85,9 +88,9 @@ impl Tree {
 #[test]
 fn analyses_agree_with_evaluation() {
     let mut bounded = 0;
-    for seed in 0..3000 {
+    for seed in manylane_kernelgen::seeds(0..3000) {
         let (rng, terms) = (&mut Rng::with_seed(seed), &mut Terms::new(true, false));
-        let tree = Tree::random(rng, Type::I32, 4);
+        let tree = Sample::random(rng, Type::I32, 4);
         // Two loops, the second starting where the first is, and one variable that is unknown.
         let (first, lengths, unknown) =
             (rng.i64(-9..9), [rng.i64(0..7), rng.i64(0..5)], terms.variable());
@@ -102,7 +105,10 @@ fn analyses_agree_with_evaluation() {
         let (greatest, rises) = (terms.upper_bound(term, i64::MAX), terms.never_falls(term, inner));
         bounded += u32::from(interval.ends().is_some());
 
-        let (x, z) = (first + rng.i64(0..=lengths[0]), rng.i64(-20..20));
+        let (x, z) = (
+            first + rng.i64(0..=lengths[0]),
+            if rng.bool() { rng.i64(-20..20) } else { large(rng).into() },
+        );
         let row: Option<Vec<_>> = (x..=x + lengths[1])
             .map(|y| Some((y, tree.evaluate(&[x, y, z])?.1 as i32 as i64)))
             .collect();
@@ -123,7 +129,8 @@ fn analyses_agree_with_evaluation() {
             );
             assert!(greatest.is_none_or(|it| it >= expected), "seed {seed}: proof");
             assert!(terms[term].range.low <= expected.into(), "seed {seed}: range");
+            assert!(terms[term].range.high >= expected.into(), "seed {seed}: range");
         }
     }
-    assert!(bounded > 2700, "only {bounded} terms have bounds");
+    assert!(bounded > 2500, "only {bounded} terms have bounds");
 }

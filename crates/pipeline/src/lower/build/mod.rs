@@ -1,21 +1,31 @@
-//! Builds the loop tree from the outside in, inferring bounds at each loop that computes or stores
-//! a function.
+//! Builds the loop tree from the outside in. At each loop that computes or stores a function, it
+//! infers the region that one iteration needs. Calls become loads at flat offsets.
+//!
+//! ```text
+//! f(x) = 2*x, at root                    allocate f[11]
+//! g(x) = add(f(x), f(x + 1))       =>    for x in 0..=10: f[x] = 2*x
+//!                                        for x in 0..=9: g[x] = add(f[x], f[x + 1])
+//!                                        free f
+//! ```
+
+mod prefetch;
+mod root;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use manylane_ir::eval;
-use manylane_target::{Arch, Features};
 use rustc_hash::FxHashMap;
 
 use super::bounds::{Bounds, Extent, Extents, Needs};
 use super::checks::{Checks, MAX_BYTES};
-use super::graph::{Graph, Region, Root, Stage};
+use super::graph::{Graph, Region, Stage, StageId};
 use super::interval::Returns;
 use super::nest::{Nest, Setting};
 use super::placement::{Level, Placement};
-use super::storage::{Axis, CACHE_LINE, Layout, Slide, lay_out};
-use super::tree::{Buffer, Loop, Run, Stmt, Tree, Write, branch, code};
+use super::storage::{Fold, Layout, Slide, lay_out};
+use super::storage_alignment;
+use super::tree::{Buffer, Loop, LoopMode, Stmt, Tree, Write, branch, code};
 use crate::language::schedule::stage_name;
-use crate::term::{Bound, BufferId, Kind, NodeId, Substitution, Term, Terms};
+use crate::term::{Bound, BufferId, Kind, NodeId, Span, Substitution, Term, Terms};
 use crate::{Machine, Result, Type};
 
 pub(crate) fn build(
@@ -33,7 +43,7 @@ pub(crate) fn build(
         machine,
         in_lanes: false,
         in_blocks: false,
-        on_dsp: machine.target.arch == Arch::Hexagon,
+        on_dsp: machine.target.is_dsp(),
         buffers: PrimaryMap::new(),
         checks: Checks::default(),
         stored: SecondaryMap::new(),
@@ -73,8 +83,7 @@ struct Stored {
 
 /// A stage whose loops are being built.
 struct Production<'a> {
-    node: NodeId,
-    at: usize,
+    stage: StageId,
     nest: Nest<'a>,
     /// Gives the stage's variables their values in terms of the loops' counters.
     point: Substitution,
@@ -84,105 +93,13 @@ struct Production<'a> {
     guarded: Vec<Term>,
 }
 
-impl<'a> Builder<'a> {
-    fn root(&mut self) -> Result<Vec<Stmt>> {
-        let graph = self.graph;
-        let mut body = self.checks.buffers(self.terms, graph)?;
-        for effect in &graph.effects {
-            let (holds, message) = (self.terms.not(effect.when), effect.message(self.terms));
-            body.extend(self.checks.require(
-                self.terms,
-                holds,
-                code::REQUIREMENT_FAILED,
-                message,
-            )?);
-        }
-        let mut needs = Needs::new();
-        let whole_buffer = |terms: &mut Terms, id: NodeId, needed: &mut Region| {
-            if let Some(parameter) = graph.nodes[id].parameter {
-                *needed = graph.region_of(terms, parameter);
-            }
-        };
-        let extents =
-            self.bounds.infer(self.terms, &mut needs, |_| true, |_| true, whole_buffer)?;
-        body.extend(self.checks.ranges(self.terms, self.bounds, &extents)?);
-        for (id, node) in graph.nodes.iter().filter(|(_, node)| !node.inlined) {
-            let first_buffer =
-                node.parameter.map(|parameter| graph.region_of(self.terms, parameter));
-            if let Some(needed) = first_buffer.as_ref().or(needs[id].as_ref()) {
-                let bound: Region = needed
-                    .iter()
-                    .zip(&node.bounds)
-                    .map(|(&it, bound)| bound.unwrap_or(it))
-                    .collect();
-                let subject = format!("the bound of {}", node.name());
-                body.extend(self.checks.contains(
-                    self.terms,
-                    &bound,
-                    needed,
-                    code::BOUNDS_TOO_SMALL,
-                    &subject,
-                )?);
-            }
-            for parameter in
-                node.parameter.into_iter().flat_map(|first| first..first + node.types.len())
-            {
-                let (has, name) =
-                    (graph.region_of(self.terms, parameter), &graph.parameters[parameter].name);
-                let subject =
-                    format!("the {} {name}", if node.is_output() { "output" } else { "input" });
-                for needed in needs[id].iter().chain(extents[id].iter().map(|it| &it.whole)) {
-                    body.extend(self.checks.contains(
-                        self.terms,
-                        &has,
-                        needed,
-                        code::OUT_OF_BOUNDS,
-                        &subject,
-                    )?);
-                }
-                if let Some(first) =
-                    first_buffer.as_ref().filter(|_| node.parameter != Some(parameter))
-                {
-                    let subject = format!("beside {name}, the first buffer of {}", node.name());
-                    body.extend(self.checks.contains(
-                        self.terms,
-                        first,
-                        &has,
-                        code::CONSTRAINT_VIOLATED,
-                        &subject,
-                    )?);
-                }
-                let ty = graph.parameters[parameter].ty;
-                let buffer = self.buffers.push(Buffer {
-                    name: name.clone(),
-                    ty,
-                    parameter: Some(parameter),
-                    elements: known_span(self.terms, &graph.shapes[parameter]),
-                    shape: graph.shapes[parameter].clone(),
-                    in_registers: false,
-                    is_near: false,
-                    needed: needs[id].clone().filter(|_| !node.is_output()).unwrap_or_default(),
-                });
-                let axes = graph.shapes[parameter].iter().map(|&[min, _, stride]| Axis {
-                    min,
-                    stride,
-                    fold: None,
-                });
-                self.stored[id].layouts.push(Layout { buffer, axes: axes.collect() });
-            }
-        }
-        body.extend(
-            self.realize(
-                Level::Root,
-                &extents,
-                &extents,
-                &SecondaryMap::new(),
-                |_| Ok(Vec::new()),
-            )?,
-        );
-        Ok(body)
+impl Production<'_> {
+    fn level(&self, position: usize) -> Level {
+        Level::Loop { node: self.stage.node, stage: self.stage.index, position }
     }
+}
 
+impl<'a> Builder<'a> {
     /// The storage and the producers at a level, followed by `rest`. `windows` holds what is needed
     /// of each function, and `extents` the part of it that is computed.
     fn realize(
@@ -255,10 +172,10 @@ impl<'a> Builder<'a> {
     }
 
     /// Settles how a function lies in its storage, with any dimension that is folded to a length.
-    fn lay_out(&mut self, id: NodeId, fold: Option<(usize, i64)>) {
+    fn lay_out(&mut self, id: NodeId, fold: Option<Fold>) {
         let node = &self.graph.nodes[id];
         let Stored { region, layouts, allocations } = &mut self.stored[id];
-        let line = CACHE_LINE.max(super::widest_vector(&self.machine.target).into());
+        let line = storage_alignment(&self.machine.target).into();
         let (axes, size) = lay_out(self.terms, node, region, fold, line);
         // The places that compute it run one after another, so they can use the same memory.
         let is_alike =
@@ -285,9 +202,11 @@ impl<'a> Builder<'a> {
     ) -> Result<Vec<Stmt>> {
         let (node, mut body) = (&self.graph.nodes[id], Vec::new());
         if node.parameter.is_none() {
-            let mut fold = slide.and_then(|it| Some((it.dimension, it.fold?)));
+            let mut fold =
+                slide.and_then(|it| Some(Fold { dimension: it.dimension, length: it.fold? }));
             if let Some((dimension, length)) = node.storage.fold {
-                let (first, last) = if slide.is_some() { window } else { extent }.whole[dimension];
+                let Span { first, last } =
+                    if slide.is_some() { window } else { extent }.whole[dimension];
                 let (needed, length) = (self.terms.extent(first, last), i64::from(length));
                 let room = self.terms.int(length);
                 let fits = self.terms.le(needed, room);
@@ -298,14 +217,14 @@ impl<'a> Builder<'a> {
                     )
                 };
                 body.extend(self.checks.check(self.terms, fits, code::BAD_FOLD, message));
-                fold = Some((dimension, length));
+                fold = Some(Fold { dimension, length });
             }
             self.lay_out(id, fold);
         }
         for (at, region) in extent.stages.iter().enumerate() {
             let mut region = region.clone();
             if let Some(slide) = slide {
-                region[slide.dimension].0 = slide.first_new;
+                region[slide.dimension].first = slide.first_new;
             }
             body.extend(self.stage(id, at, &region)?);
         }
@@ -324,7 +243,8 @@ impl<'a> Builder<'a> {
         let was_on_dsp = self.on_dsp;
         self.on_dsp |= stage.loops.is_remote;
         let setting = Setting {
-            on_hvx: self.on_dsp && self.machine.target.has(Features::HVX),
+            aligns_vectors: self.on_dsp
+                && super::vector_unit(&self.machine.target).cpu_tuning().has_slow_unaligned_vectors,
             name: &stage_name(graph.nodes[node].name(), at),
             is_update: at > 0,
             in_lanes: self.in_lanes,
@@ -342,20 +262,26 @@ impl<'a> Builder<'a> {
         let (point, _) = nest.cover(self.terms, 0);
         let mut point = Substitution::of(
             self.terms,
-            stage.roots.iter().zip(point).map(|(root, at)| (root.0, at.0)),
+            stage.roots.iter().zip(point).map(|(&(root, _), at)| (root, at.first)),
         );
         let mut conditions: Vec<Term> =
             stage.conditions.iter().flat_map(|&it| self.terms.conjuncts(it)).collect();
         conditions.retain(|&condition| !self.terms[condition].reads);
         let conditions = conditions.into_iter().map(|it| point.apply(self.terms, it)).collect();
-        let mut production = Production { node, at, nest, point, conditions, guarded: Vec::new() };
+        let mut production = Production {
+            stage: StageId { node, index: at },
+            nest,
+            point,
+            conditions,
+            guarded: Vec::new(),
+        };
         let body = self.nested(&mut production, outermost)?;
         self.on_dsp = was_on_dsp;
         if !stage.loops.is_remote {
             return Ok(body);
         }
         let once = self.terms.int(1);
-        Ok(Loop::counting(self.terms, once, Run::Remote).around(self.terms, body))
+        Ok(Loop::counting(self.terms, once, LoopMode::Remote).around(self.terms, body))
     }
 
     /// The loop at `position` of a stage, with all that is in it.
@@ -388,10 +314,10 @@ impl<'a> Builder<'a> {
         let test = self.terms.all(tests);
 
         let around = (self.in_lanes, self.in_blocks);
-        self.in_blocks |= own.kind == Run::Blocks;
-        self.in_lanes |= matches!(own.kind, Run::Strip { .. });
+        self.in_blocks |= own.kind == LoopMode::Blocks;
+        self.in_lanes |= matches!(own.kind, LoopMode::Strip { .. });
 
-        let level = Level::Loop { node: production.node, stage: production.at, position };
+        let level = production.level(position);
         let slides_along = Some(&own).filter(|_| is_loop && !self.terms.uses(test, own.counter));
         let mut body = self.prefetches(production, position, &ranges)?;
         let rest = |this: &mut Self| match position {
@@ -402,10 +328,10 @@ impl<'a> Builder<'a> {
         (self.in_lanes, self.in_blocks) = around;
 
         let body = branch(self.terms, test, body, Vec::new());
-        if own.kind == Run::Serial && self.accumulates(production, position) {
-            own.kind = Run::Accumulating;
+        if own.kind == LoopMode::Serial && self.accumulates(production, position) {
+            own.kind = LoopMode::Accumulating;
         }
-        if !is_loop && own.kind == Run::Blocks {
+        if !is_loop && own.kind == LoopMode::Blocks {
             // Even one block runs on the device.
             own.counter = self.terms.counter(own.first, own.first);
             (own.last, is_loop) = (own.first, true);
@@ -415,16 +341,15 @@ impl<'a> Builder<'a> {
 
     /// Whether each iteration of this loop updates the same elements, and reads no others.
     fn accumulates(&self, production: &Production, position: usize) -> bool {
-        let stage = &self.graph.nodes[production.node].stages[production.at];
-        let reductions = || stage.roots.iter().filter(|root| matches!(root.1, Root::Fixed(..)));
+        let stage = &self.graph.stage(production.stage);
         let is_fixed = |&at: &Term| {
-            !self.terms[at].reads && !reductions().any(|root| self.terms.uses(at, root.0))
+            !self.terms[at].reads && !stage.fixed_roots().any(|(root, _)| self.terms.uses(at, root))
         };
         stage.loops.nest[position].ordered
             && stage.loops.shared_combiners().is_none()
             && stage.site.iter().all(is_fixed)
             && stage
-                .calls_of(self.terms, production.node)
+                .calls_of(self.terms, production.stage.node)
                 .all(|call| self.terms[call].args[..] == stage.site[..])
     }
 
@@ -443,7 +368,13 @@ impl<'a> Builder<'a> {
         let inside = placement.inside(graph, level);
         let is_inside = |id| inside[id];
         let mut needs = Needs::new();
-        self.bounds.add_reads(self.terms, (node, stage), ranges, is_inside, &mut needs)?;
+        self.bounds.add_reads(
+            self.terms,
+            StageId { node, index: stage },
+            ranges,
+            is_inside,
+            &mut needs,
+        )?;
         let windows = self.bounds.infer(
             self.terms,
             &mut needs.clone(),
@@ -468,7 +399,8 @@ impl<'a> Builder<'a> {
         let new_part = |terms: &mut Terms, id: NodeId, needed: &mut Region| {
             if let Some((slide, window)) = slides[id].zip(windows[id].as_ref()) {
                 needed.clone_from(&window.stages[window.stages.len() - 1]);
-                needed[slide.dimension].0 = terms.min(slide.first_new, needed[slide.dimension].1);
+                needed[slide.dimension].first =
+                    terms.min(slide.first_new, needed[slide.dimension].last);
             }
         };
         let extents = self.bounds.infer(self.terms, &mut needs, is_inside, is_inside, new_part)?;
@@ -477,7 +409,7 @@ impl<'a> Builder<'a> {
 
     /// The stage's work at one point.
     fn store(&mut self, production: &mut Production) -> Vec<Stmt> {
-        let stage = &self.graph.nodes[production.node].stages[production.at];
+        let stage = &self.graph.stage(production.stage);
         let (layouts, uses, mut done) = (&self.stored, &mut self.uses, FxHashMap::default());
         let mut flatten = |terms: &mut Terms, term: Term| {
             let term = production.point.apply(terms, term);
@@ -500,7 +432,7 @@ impl<'a> Builder<'a> {
             let when = flatten(self.terms, effect.when);
             if effect.report.is_error {
                 let (holds, name) =
-                    (self.terms.not(when), self.graph.nodes[production.node].name());
+                    (self.terms.not(when), self.graph.nodes[production.stage.node].name());
                 let message = || format!("in {name}, {}", effect.message(self.terms));
                 body.extend(self.checks.check(
                     self.terms,
@@ -514,7 +446,7 @@ impl<'a> Builder<'a> {
                 body.extend(branch(self.terms, when, vec![print], Vec::new()));
             }
         }
-        self.uses[production.node] += 1;
+        self.uses[production.stage.node] += 1;
         let write = |(at, (layout, mut value)): (usize, (&Layout, Term))| {
             let (buffer, offset) = (layout.buffer, layout.offset(self.terms, &site));
             let combines = stage.loops.shared_combiners().map(|ops| ops[at]);
@@ -529,7 +461,7 @@ impl<'a> Builder<'a> {
             }
             Write { buffer, offset, value, combines }
         };
-        let writes = self.stored[production.node]
+        let writes = self.stored[production.stage.node]
             .layouts
             .iter()
             .zip(values)
@@ -540,73 +472,4 @@ impl<'a> Builder<'a> {
         body.push(Stmt::Store(writes));
         branch(self.terms, test, body, Vec::new())
     }
-
-    fn prefetches(
-        &mut self,
-        production: &Production,
-        position: usize,
-        ranges: &Region,
-    ) -> Result<Vec<Stmt>> {
-        let (graph, mut body) = (self.graph, Vec::new());
-        let stage = &graph.nodes[production.node].stages[production.at];
-        for (prefetch, &(source, offset)) in stage.loops.prefetches.iter().zip(&stage.prefetches) {
-            let from =
-                stage.loops.position(prefetch.from).and_then(|at| production.nest.loop_at(at));
-            let here = stage.loops.position(prefetch.at) == Some(position) && !self.in_lanes;
-            let (Some(source), Some(from), true) =
-                (source, from.filter(|it| it.first != it.last), here)
-            else {
-                continue;
-            };
-            let inside = self.placement.inside(
-                graph,
-                Level::Loop { node: production.node, stage: production.at, position },
-            );
-            let (wanted, mut needs) = (|id| inside[id] || id == source, Needs::new());
-            self.bounds.add_reads(
-                self.terms,
-                (production.node, production.at),
-                ranges,
-                wanted,
-                &mut needs,
-            )?;
-            self.bounds.infer(self.terms, &mut needs, |id| inside[id], wanted, |_, _, _| {})?;
-            let Some(region) = needs[source].as_ref().filter(|_| !inside[source]) else { continue };
-            let later = self.terms.add(from.counter, offset);
-            let mut ahead = |end| self.terms.substitute(end, from.counter, later);
-            let region: Region =
-                region.iter().map(|&(first, last)| (ahead(first), ahead(last))).collect();
-            for layout in &self.stored[source].layouts {
-                let line = CACHE_LINE / i64::from(self.buffers[layout.buffer].ty.bytes());
-                body.extend(fetch_lines(self.terms, layout, &region, line));
-                self.uses[source] += 1;
-            }
-        }
-        Ok(body)
-    }
-}
-
-/// Loops that prefetch `region`, taking `line` adjacent elements at a step.
-fn fetch_lines(terms: &mut Terms, layout: &Layout, region: &Region, line: i64) -> Vec<Stmt> {
-    let (mut loops, mut site) = (Vec::new(), Vec::new());
-    for (axis, &(first, last)) in layout.axes.iter().zip(region) {
-        let step =
-            terms.as_int(axis.stride).map_or(1, |stride| (line / stride.abs().max(1)).max(1));
-        let (zero, span) = (terms.int(0), terms.sub(last, first));
-        let steps = terms.div_by(span, step);
-        let each = Loop::over(terms, zero, steps, Run::Serial);
-        let along = terms.times(each.counter, step);
-        site.push(terms.add(first, along));
-        loops.push(each);
-    }
-    let fetch = Stmt::Prefetch(layout.buffer, layout.offset(terms, &site));
-    loops.into_iter().fold(vec![fetch], |body, each| each.around(terms, body))
-}
-
-/// The elements from a buffer's first to its last, if its shape is constant and runs forwards.
-fn known_span(terms: &Terms, shape: &[[Term; 3]]) -> Option<u64> {
-    let natural = |term| u64::try_from(terms.as_int(term)?).ok();
-    shape.iter().try_fold(1, |span, &[_, extent, stride]| {
-        (natural(extent)?.checked_sub(1)? * natural(stride)?).checked_add(span)
-    })
 }

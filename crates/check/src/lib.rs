@@ -10,8 +10,8 @@
 
 mod instrument;
 mod loads;
+mod manifest;
 mod marks;
-mod plan;
 mod pointers;
 mod report;
 mod session;
@@ -19,7 +19,7 @@ mod shadow;
 mod watcher;
 
 pub use instrument::instrument;
-pub use plan::Plan;
+pub use manifest::Manifest;
 pub use report::Report;
-pub use session::{Extent, Memory, OutOfMemory, Session};
-pub use watcher::{Event, Watcher};
+pub use session::{ArgumentMemory, OutOfMemory, Session, WorkItems};
+pub use watcher::{HookCall, Watcher};

@@ -3,7 +3,7 @@
 use manylane_ir::{EntitySet, Function, Module, Op, Span, Value};
 use rustc_hash::FxHashSet;
 
-use crate::plan::Needs;
+use crate::manifest::Initialized;
 
 /// Where the source copies a struct. Promotion turns such a copy into loads, padding and all.
 pub(crate) fn copy_places(module: &Module) -> FxHashSet<Span> {
@@ -41,13 +41,13 @@ impl Uses {
         uses
     }
 
-    pub fn needs(&self, function: &Function, load: Value) -> Needs {
+    pub fn initialized(&self, function: &Function, load: Value) -> Initialized {
         let data = &function[load];
         match (self.copy_places.contains(&data.span), self.inspected.contains(load)) {
-            (true, false) => Needs::None,
-            (true, true) => Needs::Some,
-            (false, true) if data.ty.is_vector() && !self.whole.contains(load) => Needs::Some,
-            _ => Needs::All,
+            (true, false) => Initialized::None,
+            (true, true) => Initialized::Some,
+            (false, true) if data.ty.is_vector() && !self.whole.contains(load) => Initialized::Some,
+            _ => Initialized::All,
         }
     }
 }

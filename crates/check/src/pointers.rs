@@ -9,7 +9,7 @@ use manylane_ir::{
 use manylane_opt::{Context, Folder};
 use rustc_hash::FxHashMap;
 
-use crate::plan::{Object, Source, UNKNOWN};
+use crate::manifest::{Object, SizeSource, UNKNOWN};
 
 /// The bytes for each object in the table that the launch passes: its starting offset and limit.
 pub(crate) const TABLE_ENTRY_BYTES: usize = 16;
@@ -45,7 +45,7 @@ pub(crate) struct Pointers {
     companions: SecondaryMap<Value, Option<Companions>>,
     numbers: FxHashMap<Root, u32>,
     provenance: Provenance,
-    /// See [`Plan::loses_track`](crate::Plan).
+    /// See [`Manifest::loses_track`](crate::Manifest).
     pub loses_track: bool,
 }
 
@@ -216,7 +216,7 @@ impl Tracker<'_> {
             _ if space == AddressSpace::Local => {
                 [0, 0].map(|raw| self.folder.constant(Type::I64, raw))
             }
-            Source::Fixed(size) => [0, size].map(|raw| self.folder.constant(Type::I64, raw)),
+            SizeSource::Fixed(size) => [0, size].map(|raw| self.folder.constant(Type::I64, raw)),
             _ => [0, 8].map(|field| {
                 let place = self
                     .folder
@@ -227,7 +227,7 @@ impl Tracker<'_> {
         Companions { object: self.folder.constant(Type::I32, number.into()), offset, limit }
     }
 
-    fn describe(&self, root: &Root) -> (String, Source) {
+    fn describe(&self, root: &Root) -> (String, SizeSource) {
         let function = &*self.folder.function;
         match *root {
             Root::Param(param) | Root::Pixels(param) => {
@@ -238,27 +238,27 @@ impl Tracker<'_> {
                     .expect("it is a parameter");
                 let declared = &function.kernel.as_ref().expect("it is a kernel").params[index];
                 let source = match declared.kind {
-                    ParamKind::Aggregate { size, .. } => Source::Fixed(size.into()),
+                    ParamKind::Aggregate { size, .. } => SizeSource::Fixed(size.into()),
                     // No access is made through the image itself.
-                    ParamKind::Image(..) if *root == Root::Param(param) => Source::Fixed(0),
-                    _ => Source::Argument(index),
+                    ParamKind::Image(..) if *root == Root::Param(param) => SizeSource::Fixed(0),
+                    _ => SizeSource::Argument(index),
                 };
                 (format!("`{}`", declared.name), source)
             }
             Root::Plain(Op::SlotAddress(slot)) => {
-                ("a private variable".into(), Source::Fixed(function.slots[slot].size.into()))
+                ("a private variable".into(), SizeSource::Fixed(function.slots[slot].size.into()))
             }
             Root::Plain(Op::GlobalAddress(global)) => {
                 let data = &self.module.globals[global];
                 // A function's variables are told apart by a number after their name.
                 let name = data.name.split_once('.').map_or(&*data.name, |(name, _)| name);
                 let source = match data.space {
-                    AddressSpace::Global => Source::Variable(global),
-                    _ => Source::Fixed(data.size),
+                    AddressSpace::Global => SizeSource::Variable(global),
+                    _ => SizeSource::Fixed(data.size),
                 };
                 (format!("`{name}`"), source)
             }
-            Root::Plain(_) => ("the buffer of `printf`".into(), Source::Print),
+            Root::Plain(_) => ("the buffer of `printf`".into(), SizeSource::Print),
         }
     }
 }

@@ -4,8 +4,8 @@ use std::fmt::{self, Write};
 
 use manylane_ir::AddressSpace;
 
-use crate::plan::{Action, Plan};
-use crate::session::Extent;
+use crate::manifest::{Action, Manifest};
+use crate::session::WorkItems;
 use crate::shadow::Conflict;
 
 /// The most faults that one launch describes.
@@ -76,12 +76,18 @@ impl Fault {
     }
 }
 
+/// The phase in which a work-group began.
+pub(crate) struct GroupStart {
+    pub phase: u64,
+    pub group: u64,
+}
+
 /// What one thread has seen.
 #[derive(Default)]
 pub(crate) struct Findings {
     pub thread: u64,
-    /// The first phase and the number of each group that it ran, in order.
-    pub groups: Vec<(u64, u64)>,
+    /// The groups that it ran, in order.
+    pub groups: Vec<GroupStart>,
     /// The first of each sort.
     pub faults: Vec<Fault>,
 }
@@ -114,23 +120,23 @@ impl fmt::Display for Report {
 
 impl Report {
     pub(crate) fn new(
-        plan: &Plan,
-        extent: &Extent,
+        manifest: &Manifest,
+        work_items: &WorkItems,
         thread_mask: u64,
         threads: &[Findings],
     ) -> Option<Report> {
         let mut all = Findings::default();
         threads.iter().flat_map(|thread| &thread.faults).for_each(|&fault| all.add(fault));
         all.faults.sort_by_key(|fault| (fault.group, fault.site));
-        let writer = Writer { plan, extent, thread_mask, threads };
+        let wording = Wording { manifest, work_items, thread_mask, threads };
         let mut report =
-            Report { summary: writer.heading(all.faults.first()?), text: String::new() };
+            Report { summary: wording.heading(all.faults.first()?), text: String::new() };
         for fault in all.faults.iter().take(MAX_FAULTS) {
             _ = write!(
                 report.text,
                 "manylane: {}\n{}",
-                writer.heading(fault),
-                writer.details(fault)
+                wording.heading(fault),
+                wording.details(fault)
             );
         }
         if let Some(more @ 1..) = all.faults.len().checked_sub(MAX_FAULTS) {
@@ -140,9 +146,9 @@ impl Report {
     }
 }
 
-struct Writer<'a> {
-    plan: &'a Plan,
-    extent: &'a Extent,
+struct Wording<'a> {
+    manifest: &'a Manifest,
+    work_items: &'a WorkItems,
     thread_mask: u64,
     threads: &'a [Findings],
 }
@@ -156,9 +162,9 @@ fn verb(is_write: bool, is_atomic: bool) -> &'static str {
     }
 }
 
-impl Writer<'_> {
+impl Wording<'_> {
     fn heading(&self, fault: &Fault) -> String {
-        let site = self.plan.sites[fault.site as usize];
+        let site = self.manifest.sites[fault.site as usize];
         let access = match site.action {
             Action::Access(access) if access.is_write => "write",
             _ => "read",
@@ -177,11 +183,11 @@ impl Writer<'_> {
             (_, Action::PartOfSubGroup) => "divergent sub-group barrier".into(),
             _ => "divergent barrier".into(),
         };
-        format!("{kind} in kernel `{}`, at {}", self.plan.kernel, self.place(Some(site.place)))
+        format!("{kind} in kernel `{}`, at {}", self.manifest.kernel, self.place(Some(site.place)))
     }
 
     fn details(&self, fault: &Fault) -> String {
-        let does = match self.plan.sites[fault.site as usize].action {
+        let does = match self.manifest.sites[fault.site as usize].action {
             Action::Access(access) => verb(access.is_write, access.is_atomic),
             Action::StrayPixel { .. } => "writes",
             _ => "reaches",
@@ -199,7 +205,7 @@ impl Writer<'_> {
             Problem::StrayPixel { object, at, dimensions } => {
                 let at =
                     at.map(|coordinate| coordinate.to_string())[..dimensions.into()].join(", ");
-                let image = self.plan.objects.get(object as usize).map_or("it", |it| &it.name);
+                let image = self.manifest.objects.get(object as usize).map_or("it", |it| &it.name);
                 (format!("the pixel at ({at}), which is outside {image}"), None)
             }
             Problem::Race { spot, conflict, lacks_flag } => {
@@ -214,7 +220,7 @@ impl Writer<'_> {
                 let instead = match elsewhere {
                     Some(site) => format!(
                         "waits at {}",
-                        self.place(Some(self.plan.sites[site as usize].place))
+                        self.place(Some(self.manifest.sites[site as usize].place))
                     ),
                     None => "does not reach it".into(),
                 };
@@ -239,8 +245,8 @@ impl Writer<'_> {
             .iter()
             .find(|findings| findings.thread == stamp.phase() & self.thread_mask)
             .and_then(|findings| {
-                let later = findings.groups.partition_point(|&(first, _)| first <= stamp.phase());
-                Some(findings.groups.get(later.checked_sub(1)?)?.1)
+                let later = findings.groups.partition_point(|start| start.phase <= stamp.phase());
+                Some(findings.groups.get(later.checked_sub(1)?)?.group)
             });
         let who = match group.filter(|_| is_identified) {
             Some(group) => self.item(group, stamp.item()),
@@ -254,33 +260,34 @@ impl Writer<'_> {
     }
 
     fn space(&self, spot: Spot) -> AddressSpace {
-        self.plan.objects[spot.object as usize].space
+        self.manifest.objects[spot.object as usize].space
     }
 
     fn spot(&self, Spot { object, offset, bytes }: Spot) -> String {
         let plural = if bytes == 1 { "" } else { "s" };
         format!(
             "{bytes} byte{plural} at offset {} of {}",
-            offset as i64, self.plan.objects[object as usize].name
+            offset as i64, self.manifest.objects[object as usize].name
         )
     }
 
     fn place(&self, place: Option<u32>) -> String {
-        let span = place.map(|place| self.plan.places[place as usize]).filter(|span| span.line > 0);
+        let span =
+            place.map(|place| self.manifest.places[place as usize]).filter(|span| span.line > 0);
         span.map_or("an unknown place".into(), |span| {
-            let file = self.plan.files.get(usize::from(span.file)).map_or("?", String::as_str);
+            let file = self.manifest.files.get(usize::from(span.file)).map_or("?", String::as_str);
             format!("{file}:{}:{}", span.line, span.column)
         })
     }
 
     /// Names a work-item by its global id, and its group.
     fn item(&self, group: u64, item: u32) -> String {
-        let (ranges, mut rest) = (self.extent.group(group), u64::from(item));
+        let (ranges, mut rest) = (self.work_items.group(group), u64::from(item));
         let (mut ids, mut groups) = (Vec::new(), Vec::new());
-        for (axis, range) in ranges.iter().enumerate().take(self.extent.dimensions.into()) {
+        for (axis, range) in ranges.iter().enumerate().take(self.work_items.dimensions.into()) {
             let length = range.end - range.start;
-            ids.push((self.extent.offset[axis] + range.start + rest % length).to_string());
-            groups.push((range.start / self.extent.local_size[axis]).to_string());
+            ids.push((self.work_items.offset[axis] + range.start + rest % length).to_string());
+            groups.push((range.start / self.work_items.local_size[axis]).to_string());
             rest /= length;
         }
         format!("work-item ({}) of group ({})", ids.join(", "), groups.join(", "))

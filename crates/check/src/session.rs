@@ -6,14 +6,14 @@ use std::sync::{Mutex, PoisonError};
 
 use manylane_ir::{AddressSpace, Global};
 
-use crate::plan::{Plan, Source};
+use crate::manifest::{Manifest, SizeSource};
 use crate::report::{Findings, Report};
 use crate::shadow::SharedCell;
 use crate::watcher::Watcher;
 
 /// The work-items of a launch, in each dimension.
 #[derive(Clone, Copy, Debug)]
-pub struct Extent {
+pub struct WorkItems {
     pub dimensions: u8,
     pub offset: [u64; 3],
     pub global_size: [u64; 3],
@@ -21,7 +21,7 @@ pub struct Extent {
     pub sub_group_size: u32,
 }
 
-impl Extent {
+impl WorkItems {
     pub fn group_count(&self) -> u64 {
         (0..3).map(|axis| self.global_size[axis].div_ceil(self.local_size[axis])).product()
     }
@@ -43,7 +43,7 @@ impl Extent {
 
 /// The memory that an argument gives a kernel.
 #[derive(Clone, Debug, Default)]
-pub struct Memory {
+pub struct ArgumentMemory {
     /// The addresses that may be reached. Of local memory, only the length matters.
     pub range: Range<u64>,
     /// The address that the kernel receives.
@@ -57,15 +57,15 @@ pub struct OutOfMemory(pub u64);
 
 /// Where an object lies in this launch.
 #[derive(Clone, Default)]
-pub(crate) struct Placed {
+pub(crate) struct Location {
     pub start: u64,
     pub size: u64,
-    /// The region whose cells record accesses, if they can race.
-    pub region: Option<usize>,
+    /// The shadow whose cells record accesses, if they can race.
+    pub shadow: Option<usize>,
 }
 
 /// Global memory that is written, together with all that overlaps it.
-pub(crate) struct Region {
+pub(crate) struct ShadowMemory {
     pub start: u64,
     pub grain_log2: u32,
     pub cells: Box<[SharedCell]>,
@@ -73,10 +73,10 @@ pub(crate) struct Region {
 
 /// The state of one launch of an instrumented kernel.
 pub struct Session<'a> {
-    pub(crate) plan: &'a Plan,
-    pub(crate) extent: Extent,
-    pub(crate) objects: Vec<Placed>,
-    pub(crate) regions: Vec<Region>,
+    pub(crate) manifest: &'a Manifest,
+    pub(crate) work_items: WorkItems,
+    pub(crate) objects: Vec<Location>,
+    pub(crate) shadows: Vec<ShadowMemory>,
     /// One less than a power of two that the number of watchers does not pass.
     pub(crate) thread_mask: u64,
     pub(crate) may_reach: fn(u64) -> bool,
@@ -90,37 +90,37 @@ impl<'a> Session<'a> {
     /// `arguments` has an entry for each of the kernel's own parameters. `may_reach` says whether
     /// the kernel may use a page that holds none of its objects. At most `threads` watchers may be made.
     pub fn new(
-        plan: &'a Plan,
-        extent: Extent,
-        arguments: &[Memory],
-        variables: &dyn Fn(Global) -> Memory,
+        manifest: &'a Manifest,
+        work_items: WorkItems,
+        arguments: &[ArgumentMemory],
+        variables: &dyn Fn(Global) -> ArgumentMemory,
         may_reach: fn(u64) -> bool,
         threads: usize,
     ) -> Result<Session<'a>, OutOfMemory> {
-        let memories = plan.objects.iter().map(|object| match object.source {
-            Source::Fixed(size) => Memory { range: 0..size, address: 0 },
-            Source::Print => Memory { range: 0..u64::MAX, address: 0 },
-            Source::Argument(index) => arguments[index].clone(),
-            Source::Variable(global) => variables(global),
+        let memories = manifest.objects.iter().map(|object| match object.source {
+            SizeSource::Fixed(size) => ArgumentMemory { range: 0..size, address: 0 },
+            SizeSource::Print => ArgumentMemory { range: 0..u64::MAX, address: 0 },
+            SizeSource::Argument(index) => arguments[index].clone(),
+            SizeSource::Variable(global) => variables(global),
         });
-        let memories: Vec<Memory> = memories.collect();
-        let place = |memory: &Memory| Placed {
+        let memories: Vec<ArgumentMemory> = memories.collect();
+        let place = |memory: &ArgumentMemory| Location {
             start: memory.range.start,
             size: memory.range.end - memory.range.start,
-            region: None,
+            shadow: None,
         };
-        let mut objects: Vec<Placed> = memories.iter().map(place).collect();
-        let regions = make_regions(plan, &mut objects)?;
+        let mut objects: Vec<Location> = memories.iter().map(place).collect();
+        let shadows = make_shadows(manifest, &mut objects)?;
         let mut table = Vec::new();
-        for (memory, placed) in memories.iter().zip(&objects) {
-            table.extend(memory.address.wrapping_sub(placed.start).to_le_bytes());
-            table.extend(if placed.region.is_some() { 0 } else { placed.size }.to_le_bytes());
+        for (memory, location) in memories.iter().zip(&objects) {
+            table.extend(memory.address.wrapping_sub(location.start).to_le_bytes());
+            table.extend(if location.shadow.is_some() { 0 } else { location.size }.to_le_bytes());
         }
         Ok(Session {
-            plan,
-            extent,
+            manifest,
+            work_items,
             objects,
-            regions,
+            shadows,
             thread_mask: threads.next_power_of_two() as u64 - 1,
             may_reach,
             has_failed: AtomicBool::new(false),
@@ -149,20 +149,23 @@ impl<'a> Session<'a> {
     /// What the watchers have found, if anything.
     pub fn finish(self) -> Option<Report> {
         let findings = self.findings.into_inner().unwrap_or_else(PoisonError::into_inner);
-        Report::new(self.plan, &self.extent, self.thread_mask, &findings)
+        Report::new(self.manifest, &self.work_items, self.thread_mask, &findings)
     }
 }
 
-fn make_regions(plan: &Plan, objects: &mut [Placed]) -> Result<Vec<Region>, OutOfMemory> {
+fn make_shadows(
+    manifest: &Manifest,
+    objects: &mut [Location],
+) -> Result<Vec<ShadowMemory>, OutOfMemory> {
     let is_shared = |&number: &usize| {
-        let object = &plan.objects[number];
+        let object = &manifest.objects[number];
         object.space != AddressSpace::Local
-            && matches!(object.source, Source::Argument(_) | Source::Variable(_))
+            && matches!(object.source, SizeSource::Argument(_) | SizeSource::Variable(_))
             && objects[number].size > 0
     };
     let mut shared: Vec<usize> = (0..objects.len()).filter(is_shared).collect();
     shared.sort_by_key(|&number| objects[number].start);
-    let (mut regions, mut rest) = (Vec::new(), &shared[..]);
+    let (mut shadows, mut rest) = (Vec::new(), &shared[..]);
     while let Some(&first) = rest.first() {
         let (start, mut end, mut count) = (objects[first].start, objects[first].start + 1, 0);
         while let Some(next) =
@@ -172,20 +175,20 @@ fn make_regions(plan: &Plan, objects: &mut [Placed]) -> Result<Vec<Region>, OutO
         }
         let members;
         (members, rest) = rest.split_at(count);
-        if members.iter().any(|&number| plan.objects[number].is_written) {
+        if members.iter().any(|&number| manifest.objects[number].is_written) {
             let grains = members
                 .iter()
-                .map(|&number| u64::from(plan.objects[number].grain) | objects[number].start);
+                .map(|&number| u64::from(manifest.objects[number].grain) | objects[number].start);
             let grain_log2 = grains.map(u64::trailing_zeros).min().unwrap_or(0);
             let cells =
                 bytemuck::try_zeroed_slice_box((end - start).div_ceil(1 << grain_log2) as usize);
-            members.iter().for_each(|&number| objects[number].region = Some(regions.len()));
-            regions.push(Region {
+            members.iter().for_each(|&number| objects[number].shadow = Some(shadows.len()));
+            shadows.push(ShadowMemory {
                 start,
                 grain_log2,
                 cells: cells.map_err(|()| OutOfMemory(end - start))?,
             });
         }
     }
-    Ok(regions)
+    Ok(shadows)
 }

@@ -12,13 +12,13 @@ pub(crate) struct Stamp(u64);
 
 impl Stamp {
     const ATOMIC: u64 = 1 << 0;
-    /// Other sub-groups made the like access, with no barrier between.
+    /// Other sub-groups made the same kind of access, with no barrier between.
     const SHARED: u64 = 1 << 1;
-    /// Other work-groups made the like access.
+    /// Other work-groups made the same kind of access.
     const FOREIGN: u64 = 1 << 2;
     /// Not part of a stamp: see [`Cell`].
     const MARK: u64 = 1 << 3;
-    /// Others of the sub-group made the like access, with no barrier between.
+    /// Others of the sub-group made the same kind of access, with no barrier between.
     const NEIGHBOURED: u64 = 1 << 4;
     const PLACE_SHIFT: u32 = 5;
     const ITEM_SHIFT: u32 = 19;
@@ -83,7 +83,7 @@ pub(crate) struct Touch {
     pub thread_mask: u64,
     /// Work-items whose numbers agree in these bits are one sub-group.
     pub sub_group_mask: u32,
-    /// What the group did to this memory before this phase, a barrier has ordered.
+    /// A barrier has ordered all that the group did to this memory before this phase.
     pub group_since: u64,
     /// The same for the sub-group. It is no earlier.
     pub sub_group_since: u64,
@@ -94,9 +94,10 @@ pub(crate) struct Touch {
 pub(crate) struct Conflict {
     pub stamp: Stamp,
     pub is_write: bool,
-    /// If false, the stamp is that of the very work-item, which others accompanied.
+    /// Whether the stamp names the other party. If not, it names this very work-item, and only says
+    /// that others did the same.
     pub is_identified: bool,
-    /// Other work-items, or other work-groups, made the like access.
+    /// Other work-items, or other work-groups, made the same kind of access.
     pub has_company: bool,
     pub has_foreign_company: bool,
 }
@@ -131,7 +132,7 @@ impl Touch {
         }
     }
 
-    /// Whether others made the like access, and no barrier has ordered theirs before this one.
+    /// Whether others made the same kind of access, and no barrier has ordered theirs before this one.
     fn has_company(&self, earlier: Stamp) -> bool {
         earlier.has(Stamp::FOREIGN)
             || earlier.has(Stamp::SHARED) && earlier.phase() >= self.group_since

@@ -18,11 +18,11 @@ const TYPES: [(cl_mem_object_type, ImageKind); 6] = [
 ];
 
 pub fn type_of(kind: ImageKind) -> cl_mem_object_type {
-    TYPES.iter().find(|entry| entry.1 == kind).map_or(0, |entry| entry.0)
+    TYPES.iter().find(|&&(_, known)| known == kind).map_or(0, |&(code, _)| code)
 }
 
 fn kind_of(code: cl_mem_object_type) -> Option<ImageKind> {
-    TYPES.iter().find(|entry| entry.0 == code).map(|entry| entry.1)
+    TYPES.iter().find(|&&(known, _)| known == code).map(|&(_, kind)| kind)
 }
 
 /// Whether images of this kind have slices or layers.

@@ -10,10 +10,17 @@ use crate::context::{Destructor, destructor};
 use crate::prelude::*;
 
 pub struct Memory {
-    /// The mappings that have not been ended, each under the pointer that it gave out.
-    pub mappings: Mutex<Vec<(Address, Region, Use)>>,
+    /// Those that have not been ended.
+    pub mappings: Mutex<Vec<Mapping>>,
     pub body: Body,
     pub origin: Origin,
+}
+
+pub struct Mapping {
+    /// What the application was given.
+    pub pointer: Address,
+    pub region: Region,
+    pub usage: Use,
 }
 
 pub enum Body {

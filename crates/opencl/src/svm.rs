@@ -151,7 +151,7 @@ pub fn migrate(
     order: Order,
 ) -> Result<()> {
     check_support(queue.inner.device())?;
-    map::migration(flags)?;
+    map::check_migration_flags(flags)?;
     for (index, pointer) in pointers.filled(count, "the list of pointers")?.iter().enumerate() {
         let size = sizes.slice(count as usize).map_or(0, |sizes| sizes[index]);
         let found = Buffer::find_shared(queue.inner.context(), pointer.0);

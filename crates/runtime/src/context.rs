@@ -110,8 +110,12 @@ impl Context {
         }
         let (count, most) = (distinct.len(), Context::MAX_DEVICES);
         ensure!((1..=most).contains(&count), InvalidValue, "a context holds 1 to {most} devices");
-        let (shared, hooks) = Default::default();
-        Ok(Context(Arc::new(Inner { devices: distinct, listener, shared, hooks })))
+        Ok(Context(Arc::new(Inner {
+            devices: distinct,
+            listener,
+            shared: Mutex::default(),
+            hooks: DropHooks::default(),
+        })))
     }
 
     /// Fails unless one of the devices has images and samplers.

@@ -68,14 +68,14 @@ pub struct Kernel(Arc<Inner>);
 struct Inner {
     name: String,
     /// One for each device of the context, and at least one is there.
-    devices: Vec<Option<Placed>>,
+    devices: Vec<Option<OnDevice>>,
     /// That of the first device.
     interface: manylane_ir::Kernel,
     context: Context,
 }
 
 /// A kernel on one device.
-pub(crate) struct Placed {
+pub(crate) struct OnDevice {
     pub code: Arc<dyn DeviceKernel>,
     pub limits: KernelLimits,
     pub address_bits: u32,
@@ -86,14 +86,14 @@ pub(crate) struct Placed {
     _executable: Arc<dyn Executable>,
 }
 
-impl Placed {
+impl OnDevice {
     /// `None` if the module has no such kernel.
     pub fn find(
         device: &Device,
         module: &Module,
         executable: &Arc<dyn Executable>,
         name: &str,
-    ) -> Result<Option<Placed>> {
+    ) -> Result<Option<OnDevice>> {
         let found = module.kernels().find(|(_, function, _)| function.name == name);
         let Some((id, _, interface)) = found else { return Ok(None) };
         let code = executable.kernel(id)?;
@@ -111,7 +111,7 @@ impl Placed {
             let items = required.into_iter().fold(1, u32::saturating_mul);
             limits.max_group_size = limits.max_group_size.min(items);
         }
-        Ok(Some(Placed {
+        Ok(Some(OnDevice {
             code,
             limits,
             address_bits: module.address_bits,
@@ -156,7 +156,7 @@ impl Kernel {
     pub(crate) fn new(
         context: &Context,
         name: &str,
-        devices: Vec<Option<Placed>>,
+        devices: Vec<Option<OnDevice>>,
     ) -> Result<Kernel> {
         let Some(first) = devices.iter().flatten().next() else {
             bail!(InvalidKernelName, "the program has no kernel named `{name}`");
@@ -206,11 +206,11 @@ impl Kernel {
     }
 
     pub fn resources(&self, device: &Device) -> Result<KernelResources> {
-        let placed = self.placed(self.context().index_of(device)?)?;
+        let on_device = self.on_device(self.context().index_of(device)?)?;
         Ok(KernelResources {
-            limits: placed.limits,
-            local_memory: placed.usage.local_bytes,
-            private_memory: placed.usage.private_bytes,
+            limits: on_device.limits,
+            local_memory: on_device.usage.local_bytes,
+            private_memory: on_device.usage.private_bytes,
         })
     }
 
@@ -266,7 +266,7 @@ impl Kernel {
     }
 
     /// The kernel on the context's device of this index.
-    pub(crate) fn placed(&self, device: usize) -> Result<&Placed> {
+    pub(crate) fn on_device(&self, device: usize) -> Result<&OnDevice> {
         self.0.devices[device].as_ref().ok_or_else(|| {
             let message = format!("`{}` has not been built for this device", self.name());
             Error::new(ErrorKind::InvalidExecutable, message)

@@ -1,29 +1,30 @@
 //! The checks before loads, stores, atomics and pixels.
 
 use manylane_ir::{
-    AddressSpace, AtomicOp, BinaryOp, Comparison, Inst, Op, Ordering, Scope, Type, Value,
+    AddressSpace, AtomicOp, BinaryOp, Comparison, Inst, Op, Ordering, ParamKind, Scope, Terminator,
+    Type, Value,
 };
 
-use super::Checker;
-use crate::plan::{Access, Action, MIXER, Needs, UNKNOWN};
+use super::Instrumenter;
+use crate::manifest::{Access, Action, Initialized, MIXER, UNKNOWN};
 use crate::pointers::Root;
 
-impl Checker<'_> {
+impl Instrumenter<'_> {
     pub(super) fn check_instruction(&mut self, inst: Value, data: &Inst) {
         let args = &data.args[..];
         let size_of = |ty: Type| Some(ty.bytes(self.module.address_bits));
-        let read = |needs, bytes| Access {
-            needs,
+        let read = |initialized, bytes| Access {
+            initialized,
             is_write: false,
             is_atomic: false,
             is_local: false,
             bytes,
         };
-        let write = |bytes| Access { is_write: true, ..read(Needs::None, bytes) };
+        let write = |bytes| Access { is_write: true, ..read(Initialized::None, bytes) };
         match data.op {
             Op::Load(access) => {
-                let needs = self.uses.needs(self.folder.function, inst);
-                self.check_access(args[0], access.align, read(needs, size_of(data.ty)), None);
+                let initialized = self.uses.initialized(self.folder.function, inst);
+                self.check_access(args[0], access.align, read(initialized, size_of(data.ty)), None);
             }
             Op::Store(access) => {
                 let bytes = size_of(self.folder.ty(args[1]));
@@ -34,7 +35,7 @@ impl Checker<'_> {
                     self.check_access(
                         args[1],
                         access.align,
-                        read(Needs::Some, None),
+                        read(Initialized::Some, None),
                         Some(args[2]),
                     );
                 }
@@ -42,13 +43,13 @@ impl Checker<'_> {
             }
             Op::Atomic(atomic) => {
                 let bytes = size_of(args.get(1).map_or(data.ty, |&value| self.folder.ty(value)));
-                self.plan.has_fences |= atomic.ordering != Ordering::Relaxed;
+                self.manifest.has_fences |= atomic.ordering != Ordering::Relaxed;
                 // Old code has no atomic store, and makes its first write by an exchange.
                 let only_writes = matches!(atomic.op, AtomicOp::Store | AtomicOp::Exchange);
                 let access = Access {
                     is_write: atomic.op != AtomicOp::Load,
                     is_atomic: true,
-                    ..read(if only_writes { Needs::None } else { Needs::All }, bytes)
+                    ..read(if only_writes { Initialized::None } else { Initialized::All }, bytes)
                 };
                 self.check_access(args[0], u32::MAX, access, None);
             }
@@ -59,7 +60,8 @@ impl Checker<'_> {
                 let index = self.folder.binary_imm(BinaryOp::Umin, args[1], last.into());
                 self.folder.function[inst].args[1] = index;
             }
-            Op::Fence(..) => self.plan.has_fences = true,
+            Op::Image(_) => self.check_image(args[0]),
+            Op::Fence(..) => self.manifest.has_fences = true,
             Op::Barrier(Scope::SubGroup) => self.check_sub_group(),
             _ => {}
         }
@@ -98,6 +100,38 @@ impl Checker<'_> {
         let access = Access { is_local: space == Some(AddressSpace::Local), ..access };
         let answer = self.call(Action::Access(access), Some([at.object, at.offset, operand]));
         self.obey(answer, onward);
+    }
+
+    /// SPIR-V can make an image of nothing, or load one from memory that holds none.
+    fn check_image(&mut self, image: Value) {
+        let function = &*self.folder.function;
+        if function.params().contains(&image) {
+            return;
+        }
+        let declared = &function.kernel.as_ref().expect("it is a kernel").params;
+        let images = function.params().iter().zip(declared).filter_map(|(&param, declared)| {
+            matches!(declared.kind, ParamKind::Image(..)).then_some(param)
+        });
+        let mut is_argument = None;
+        for param in images.collect::<Vec<_>>() {
+            let is_it = self.folder.compare(Comparison::Eq, image, param);
+            is_argument =
+                Some(is_argument.map_or(is_it, |any| self.folder.binary(BinaryOp::Or, any, is_it)));
+        }
+        let is_argument = is_argument.unwrap_or_else(|| self.folder.constant(Type::BOOL, 0));
+        let onward = self.divert_unless(is_argument);
+        let null = self.folder.constant(Type::ptr(AddressSpace::Global), 0);
+        let read = Access {
+            initialized: Initialized::None,
+            is_write: false,
+            is_atomic: false,
+            is_local: false,
+            bytes: Some(1),
+        };
+        // It is reported as a read through a null pointer, which is always refused.
+        self.check_access(null, 1, read, None);
+        self.folder.function[self.folder.block].terminator = Terminator::Jump(self.stop.into());
+        self.folder.block = onward;
     }
 
     /// Tells each object that `pointer` may point into how it is accessed.

@@ -12,19 +12,19 @@ use manylane_opt::{self as opt, Context, Folder};
 use rustc_hash::FxHashMap;
 
 use crate::loads::{Uses, copy_places};
+use crate::manifest::{Action, FenceFlags, Manifest, Site};
 use crate::marks::{self, mark_library};
-use crate::plan::{Action, Fences, Plan, Site};
 use crate::pointers::{Pointers, Root, TABLE_ENTRY_BYTES};
 
 /// Inlines all that a kernel calls, and adds the checks. The kernel gains three parameters:
 ///
 /// 1. the address of the hook, an `i64`. By the C convention it takes the next parameter and then
-///    the fields of an [`Event`](crate::Event) in order, and returns an `i32` that is 0 to refuse;
+///    the fields of a [`HookCall`](crate::HookCall), and returns an `i32` that is 0 to refuse;
 /// 2. an `i64` that means something to the hook;
 /// 3. an aggregate, which is [`Session::table`](crate::Session::table).
 ///
 /// Other functions lose their bodies. The program's variables keep their numbers and their places.
-pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Plan, opt::Error> {
+pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Manifest, opt::Error> {
     keep_only_reached(module, kernel);
     mark_library(module);
     let (facts, copy_places) = (LaunchFacts::default(), copy_places(module));
@@ -65,11 +65,11 @@ pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Plan, opt::Erro
         },
     ));
 
-    let plan = Plan {
+    let manifest = Manifest {
         kernel: function.name.clone(),
         files: module.files.clone(),
         loses_track: pointers.loses_track,
-        ..Plan::default()
+        ..Manifest::default()
     };
     let stop = function.add_block();
     function[stop].terminator = Terminator::Return(None);
@@ -77,15 +77,15 @@ pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Plan, opt::Erro
     is_original.extend(original.iter().copied());
     let mut folder = Folder::new(&mut function, &context);
     let entry = folder.restart(Function::ENTRY);
-    let (item, group_size) = place_in_group(&mut folder, module.size_type());
+    let [item, group_size] = place_in_group(&mut folder, module.size_type());
     let hook = folder.resize(hook, module.size_type(), false);
     let hook = folder.cast(CastOp::IntToPtr, hook, Type::ptr(AddressSpace::Global));
-    let mut checker = Checker {
+    let mut instrumenter = Instrumenter {
         folder,
         uses,
         module,
         pointers,
-        plan,
+        manifest,
         places: FxHashMap::default(),
         hook,
         watcher,
@@ -94,17 +94,17 @@ pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Plan, opt::Erro
         stop,
         fences: None,
     };
-    checker.clear_private_memory();
-    if checker.plan.loses_track {
-        checker.announce_objects();
+    instrumenter.clear_private_memory();
+    if instrumenter.manifest.loses_track {
+        instrumenter.announce_objects();
     }
-    checker.folder.function[Function::ENTRY].insts.extend(entry);
+    instrumenter.folder.function[Function::ENTRY].insts.extend(entry);
     for block in order {
-        checker.check_block(block, |inst| is_original.contains(inst));
+        instrumenter.check_block(block, |inst| is_original.contains(inst));
     }
-    let plan = Plan { objects: checker.pointers.objects, ..checker.plan };
+    let manifest = Manifest { objects: instrumenter.pointers.objects, ..instrumenter.manifest };
     module.functions[kernel] = function;
-    Ok(plan)
+    Ok(manifest)
 }
 
 /// Leaves the optimizer nothing to assume away. An unspecified index could be one number in a check
@@ -139,7 +139,7 @@ fn keep_only_reached(module: &mut Module, kernel: FuncId) {
 }
 
 /// The local linear id and the size of the group, as `i32`s.
-fn place_in_group(folder: &mut Folder, size_type: Type) -> (Value, Value) {
+fn place_in_group(folder: &mut Folder, size_type: Type) -> [Value; 2] {
     let (mut id, mut size) = (folder.constant(Type::I32, 0), folder.constant(Type::I32, 1));
     for dimension in 0..3 {
         let [place, length] = [Query::LocalId, Query::LocalSize].map(|query| {
@@ -150,15 +150,15 @@ fn place_in_group(folder: &mut Folder, size_type: Type) -> (Value, Value) {
         id = folder.binary(BinaryOp::Add, id, before);
         size = folder.binary(BinaryOp::Mul, size, length);
     }
-    (id, size)
+    [id, size]
 }
 
-struct Checker<'a> {
+struct Instrumenter<'a> {
     folder: Folder<'a>,
     module: &'a Module,
     pointers: Pointers,
     uses: Uses,
-    plan: Plan,
+    manifest: Manifest,
     places: FxHashMap<Span, u32>,
     hook: Value,
     watcher: Value,
@@ -170,7 +170,7 @@ struct Checker<'a> {
     fences: Option<Value>,
 }
 
-impl Checker<'_> {
+impl Instrumenter<'_> {
     /// Fresh bytes are unspecified too: see [`define_everything`].
     fn clear_private_memory(&mut self) {
         for root in &self.pointers.roots {
@@ -220,7 +220,7 @@ impl Checker<'_> {
     }
 
     fn check_sub_group(&mut self) {
-        self.plan.has_sub_group_barriers = true;
+        self.manifest.has_sub_group_barriers = true;
         let folder = &mut self.folder;
         let yes = folder.constant(Type::BOOL, 1);
         let present =
@@ -245,7 +245,7 @@ impl Checker<'_> {
         let [object, offset] = [Type::I32, Type::I64].map(|ty| self.folder.constant(ty, 0));
         let fences = match self.fences.take() {
             Some(flags) => self.folder.resize(flags, Type::I64, false),
-            None => self.folder.constant(Type::I64, Fences::ALL.0),
+            None => self.folder.constant(Type::I64, FenceFlags::ALL.0),
         };
         self.call(action, Some([object, offset, fences]));
     }
@@ -280,11 +280,11 @@ impl Checker<'_> {
     fn call(&mut self, action: Action, details: Option<[Value; 3]>) -> Value {
         let span = self.folder.span;
         let place = *self.places.entry(span).or_insert_with(|| {
-            self.plan.places.push(span);
-            self.plan.places.len() as u32 - 1
+            self.manifest.places.push(span);
+            self.manifest.places.len() as u32 - 1
         });
-        let site = self.folder.constant(Type::I32, self.plan.sites.len() as u64);
-        self.plan.sites.push(Site { action, place });
+        let site = self.folder.constant(Type::I32, self.manifest.sites.len() as u64);
+        self.manifest.sites.push(Site { action, place });
         let [object, offset, operand] = details.unwrap_or_else(|| {
             [Type::I32, Type::I64, Type::I64].map(|ty| self.folder.constant(ty, 0))
         });

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use manylane_ir::AddressSpace;
 
-use super::{Event, Watcher};
-use crate::plan::{Access, MIXER, Needs, Source, UNKNOWN};
+use super::{HookCall, Watcher};
+use crate::manifest::{Access, Initialized, MIXER, SizeSource, UNKNOWN};
 use crate::report::{Problem, Spot};
 use crate::shadow::{self, Conflict, Stamp, Touch};
 
@@ -15,41 +15,42 @@ const PAGE: u64 = 4096;
 
 impl Watcher<'_> {
     #[inline]
-    pub(super) fn access(&mut self, mut event: Event, access: Access, place: u32) -> bool {
+    pub(super) fn access(&mut self, mut call: HookCall, access: Access, place: u32) -> bool {
         let session = self.session;
-        let bytes = access.bytes.map_or(event.operand, u64::from);
+        let bytes = access.bytes.map_or(call.operand, u64::from);
         if bytes == 0 {
             return true;
         }
-        if event.object == UNKNOWN {
-            match self.find(event.item, event.offset, bytes) {
-                Some((object, offset)) => (event.object, event.offset) = (object, offset),
-                None => return self.access_elsewhere(event, access, bytes),
+        if call.object == UNKNOWN {
+            match self.find(call.item, call.offset, bytes) {
+                Some(Spot { object, offset, .. }) => call = HookCall { object, offset, ..call },
+                None => return self.access_elsewhere(call, access, bytes),
             }
         }
-        let placed = &session.objects[event.object as usize];
-        let spot = Spot { object: event.object, offset: event.offset, bytes };
-        if event.offset.checked_add(bytes).is_none_or(|end| end > placed.size) {
+        let location = &session.objects[call.object as usize];
+        let spot = Spot { object: call.object, offset: call.offset, bytes };
+        if call.offset.checked_add(bytes).is_none_or(|end| end > location.size) {
             return self.refuse(
-                event.site,
-                event.item,
-                Problem::OutOfBounds { spot, size: placed.size },
+                call.site,
+                call.item,
+                Problem::OutOfBounds { spot, size: location.size },
             );
         }
         if access.is_write
-            && session.plan.objects[event.object as usize].space == AddressSpace::Constant
+            && session.manifest.objects[call.object as usize].space == AddressSpace::Constant
         {
-            return self.refuse(event.site, event.item, Problem::ReadOnly { spot });
+            return self.refuse(call.site, call.item, Problem::ReadOnly { spot });
         }
         if access.is_atomic {
             // This may be a wait for a work-item that has been stopped.
-            if session.has_failed.load(Relaxed) && (self.fault.is_some() || placed.region.is_some())
+            if session.has_failed.load(Relaxed)
+                && (self.fault.is_some() || location.shadow.is_some())
             {
                 self.is_abandoned = true;
                 return false;
             }
-            if session.plan.has_fences {
-                (self.synchronized[event.item as usize], self.any_synchronized) =
+            if session.manifest.has_fences {
+                (self.synchronized[call.item as usize], self.any_synchronized) =
                     (self.phase, self.phase);
             }
         }
@@ -58,39 +59,39 @@ impl Watcher<'_> {
         }
         // Equal bytes are only the same write if they are put at the same place.
         let place_hash =
-            (placed.start.wrapping_add(event.offset) ^ bytes << 48).wrapping_mul(MIXER);
+            (location.start.wrapping_add(call.offset) ^ bytes << 48).wrapping_mul(MIXER);
         let is_store = access.is_write && !access.is_atomic && access.bytes.is_some();
         let (kind, capacity) =
-            (usize::from(placed.region.is_some()), session.extent.sub_group_size);
-        let sub_group = (event.item >> capacity.trailing_zeros()) as usize;
+            (usize::from(location.shadow.is_some()), session.work_items.sub_group_size);
+        let sub_group = (call.item >> capacity.trailing_zeros()) as usize;
         let touch = Touch {
-            stamp: Stamp::new(self.phase, event.item, place, access.is_atomic),
+            stamp: Stamp::new(self.phase, call.item, place, access.is_atomic),
             is_write: access.is_write,
-            value: is_store.then_some(event.operand ^ place_hash),
+            value: is_store.then_some(call.operand ^ place_hash),
             first_phase: self.first_phase,
             thread_mask: session.thread_mask,
             sub_group_mask: !(capacity - 1),
             group_since: self.group_since[kind],
             sub_group_since: self.group_since[kind].max(self.sub_groups_since[sub_group][kind]),
         };
-        let outcome = match placed.region {
-            Some(region) => {
-                let region = &session.regions[region];
-                let cells = &region.cells
-                    [cells(placed.start - region.start + event.offset, bytes, region.grain_log2)];
+        let outcome = match location.shadow {
+            Some(shadow) => {
+                let shadow = &session.shadows[shadow];
+                let cells = &shadow.cells
+                    [cells(location.start - shadow.start + call.offset, bytes, shadow.grain_log2)];
                 cells.iter().try_for_each(|cell| shadow::update(cell, &touch)).map(|()| true)
             }
             None => self.touch_local(spot, &touch, access),
         };
         match outcome {
             Ok(true) => true,
-            Ok(false) => self.refuse(event.site, event.item, Problem::Uninitialized { spot }),
+            Ok(false) => self.refuse(call.site, call.item, Problem::Uninitialized { spot }),
             Err(conflict) if self.may_be_ordered(conflict, &touch) => true,
             Err(conflict) => {
                 let lacks_flag = touch.is_in_group(conflict.stamp)
                     && !conflict.has_company
                     && conflict.stamp.phase() < self.last_met;
-                self.refuse(event.site, event.item, Problem::Race { spot, conflict, lacks_flag })
+                self.refuse(call.site, call.item, Problem::Race { spot, conflict, lacks_flag })
             }
         }
     }
@@ -100,7 +101,7 @@ impl Watcher<'_> {
         if conflict.has_foreign_company || !touch.is_in_group(conflict.stamp) {
             return self.any_synchronized >= self.first_phase;
         }
-        if self.session.plan.has_sub_group_barriers {
+        if self.session.manifest.has_sub_group_barriers {
             return self.any_synchronized >= touch.group_since;
         }
         // With no barrier between, each of the two must have run one itself.
@@ -110,8 +111,8 @@ impl Watcher<'_> {
     }
 
     /// Judges an access that lies in none of the launch's objects.
-    fn access_elsewhere(&mut self, event: Event, access: Access, bytes: u64) -> bool {
-        let address = event.offset;
+    fn access_elsewhere(&mut self, call: HookCall, access: Access, bytes: u64) -> bool {
+        let address = call.offset;
         let mut exists = |address: u64| {
             let page = address - address % PAGE;
             let exists = self.mapped_page == Some(page) || (self.session.may_reach)(page);
@@ -123,7 +124,7 @@ impl Watcher<'_> {
             Some(last) if !access.is_local && exists(address) && exists(last) => return true,
             _ => Problem::Wild { address },
         };
-        self.refuse(event.site, event.item, problem)
+        self.refuse(call.site, call.item, problem)
     }
 
     /// Notes an access if it is to local memory, and says whether what it reads has been written.
@@ -141,29 +142,30 @@ impl Watcher<'_> {
                 (any_written | old.is_written(), all_written & old.is_written());
             *cell = old.after(touch)?;
         }
-        Ok(match access.needs {
-            Needs::None => true,
-            Needs::Some => any_written,
-            Needs::All => all_written,
+        Ok(match access.initialized {
+            Initialized::None => true,
+            Initialized::Some => any_written,
+            Initialized::All => all_written,
         })
     }
 
-    /// The object and offset of an address. Of objects that overlap, one that holds all the bytes.
-    fn find(&self, item: u32, address: u64, bytes: u64) -> Option<(u32, u64)> {
+    /// The object that an address lies in. Of objects that overlap, one that holds all the bytes.
+    fn find(&self, item: u32, address: u64, bytes: u64) -> Option<Spot> {
         let session = self.session;
-        let holders = (0..).zip(&session.plan.objects).filter_map(|(number, object)| {
-            let placed = &session.objects[number as usize];
+        let holders = (0..).zip(&session.manifest.objects).filter_map(|(number, object)| {
+            let location = &session.objects[number as usize];
             let start = match object.source {
                 _ if object.is_announced() => {
                     (*self.announced.get(self.announced_index(item, number))?)?
                 }
-                Source::Argument(_) | Source::Variable(_) => placed.start,
-                Source::Fixed(_) | Source::Print => return None,
+                SizeSource::Argument(_) | SizeSource::Variable(_) => location.start,
+                SizeSource::Fixed(_) | SizeSource::Print => return None,
             };
-            Some((number, address.checked_sub(start).filter(|&offset| offset < placed.size)?))
+            let offset = address.checked_sub(start).filter(|&offset| offset < location.size)?;
+            Some(Spot { object: number, offset, bytes })
         });
-        holders.min_by_key(|&(number, offset)| {
-            offset.saturating_add(bytes) > session.objects[number as usize].size
+        holders.min_by_key(|spot| {
+            spot.offset.saturating_add(bytes) > session.objects[spot.object as usize].size
         })
     }
 }

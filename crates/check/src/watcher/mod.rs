@@ -9,14 +9,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use manylane_ir::AddressSpace;
 
-use crate::plan::Action;
-use crate::report::{Fault, Findings, Problem};
+use crate::manifest::Action;
+use crate::report::{Fault, Findings, GroupStart, Problem};
 use crate::session::Session;
 use crate::shadow::Cell;
 
 /// What a work-item tells the hook.
 #[derive(Clone, Copy, Debug)]
-pub struct Event {
+pub struct HookCall {
     pub site: u32,
     /// Its local linear id.
     pub item: u32,
@@ -33,13 +33,21 @@ struct Local {
 
 /// The work-items that wait at barriers.
 #[derive(Default)]
-struct Waiting {
-    /// The site that each work-item last arrived at, and in which round.
-    at: Vec<(u32, u64)>,
+struct Arrivals {
+    /// The latest of each work-item.
+    at: Vec<Arrival>,
+    /// Counts the times that the whole group has met.
     round: u64,
     count: u32,
     first_site: u32,
+    /// Some wait at another site than the first.
     is_split: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Arrival {
+    site: u32,
+    round: u64,
 }
 
 /// One thread's part in a [`Session`]. Dropping it hands in what it has found.
@@ -53,7 +61,7 @@ pub struct Watcher<'a> {
     group_size: u32,
     first_phase: u64,
     phase: u64,
-    waiting: Waiting,
+    arrivals: Arrivals,
     /// For local memory and for the rest: the phase after the last barrier that ordered it.
     group_since: [u64; 2],
     /// The same for each sub-group, by its own barriers alone.
@@ -73,11 +81,12 @@ pub struct Watcher<'a> {
 
 impl<'a> Watcher<'a> {
     pub(crate) fn new(session: &'a Session<'a>, thread: u64) -> Watcher<'a> {
-        let locals = session.plan.objects.iter().zip(&session.objects).map(|(object, placed)| {
-            let size = if object.space == AddressSpace::Local { placed.size } else { 0 };
-            let cells = vec![Cell::default(); size.div_ceil(object.grain.into()) as usize];
-            Local { grain_log2: object.grain.ilog2(), cells }
-        });
+        let locals =
+            session.manifest.objects.iter().zip(&session.objects).map(|(object, location)| {
+                let size = if object.space == AddressSpace::Local { location.size } else { 0 };
+                let cells = vec![Cell::default(); size.div_ceil(object.grain.into()) as usize];
+                Local { grain_log2: object.grain.ilog2(), cells }
+            });
         Watcher {
             session,
             locals: locals.collect(),
@@ -87,7 +96,7 @@ impl<'a> Watcher<'a> {
             group_size: 0,
             first_phase: thread,
             phase: thread,
-            waiting: Waiting::default(),
+            arrivals: Arrivals::default(),
             group_since: [0; 2],
             sub_groups_since: Vec::new(),
             last_met: 0,
@@ -102,15 +111,18 @@ impl<'a> Watcher<'a> {
     /// Starts on the group with this linear number.
     pub fn begin_group(&mut self, group: u64) {
         self.next_phase();
-        (self.group, self.first_phase) = (group, self.phase);
-        self.group_size = self.session.extent.group_size(group);
-        self.findings.groups.push((self.phase, group));
-        (self.group_since, self.last_met, self.is_abandoned) = ([self.phase; 2], self.phase, false);
-        let sub_groups = self.group_size.div_ceil(self.session.extent.sub_group_size);
+        self.group = group;
+        self.first_phase = self.phase;
+        self.group_size = self.session.work_items.group_size(group);
+        self.findings.groups.push(GroupStart { phase: self.phase, group });
+        self.group_since = [self.phase; 2];
+        self.last_met = self.phase;
+        self.is_abandoned = false;
+        let sub_groups = self.group_size.div_ceil(self.session.work_items.sub_group_size);
         self.sub_groups_since.resize(sub_groups as usize, [0; 2]);
         self.synchronized.resize(self.group_size as usize, 0);
-        self.waiting.at.resize(self.group_size as usize, (0, 0));
-        if self.session.plan.loses_track {
+        self.arrivals.at.resize(self.group_size as usize, Arrival::default());
+        if self.session.manifest.loses_track {
             self.announced.resize(self.announced_index(self.group_size, 0), None);
         }
         self.next_round();
@@ -122,7 +134,7 @@ impl<'a> Watcher<'a> {
 
     /// Ends the group, once all its work-items have returned or stopped.
     pub fn end_group(&mut self) {
-        if self.waiting.count > 0 {
+        if self.arrivals.count > 0 {
             self.report_barrier();
         }
         if let Some(fault) = self.fault.take() {
@@ -132,52 +144,52 @@ impl<'a> Watcher<'a> {
 
     /// Says whether the work-item may go on.
     #[inline]
-    pub fn observe(&mut self, event: Event) -> bool {
-        let site = self.session.plan.sites[event.site as usize];
+    pub fn observe(&mut self, call: HookCall) -> bool {
+        let site = self.session.manifest.sites[call.site as usize];
         match site.action {
-            Action::Access(access) => self.access(event, access, site.place),
+            Action::Access(access) => self.access(call, access, site.place),
             Action::Announce => {
-                let index = self.announced_index(event.item, event.object);
-                self.announced[index] = Some(event.offset);
+                let index = self.announced_index(call.item, call.object);
+                self.announced[index] = Some(call.offset);
                 true
             }
             Action::Arrive { .. } => {
-                self.arrive(event);
+                self.arrive(call);
                 true
             }
             Action::Depart => {
-                let is_released = self.waiting.at[event.item as usize].1 < self.waiting.round;
+                let is_released = self.arrivals.at[call.item as usize].round < self.arrivals.round;
                 if !is_released {
                     self.report_barrier();
                 }
                 is_released
             }
             Action::PartOfSubGroup => {
-                let capacity = self.session.extent.sub_group_size;
-                let first = event.item - event.item % capacity;
+                let capacity = self.session.work_items.sub_group_size;
+                let first = call.item - call.item % capacity;
                 let size = capacity.min(self.group_size - first);
-                let absent = first + event.operand.trailing_ones();
+                let absent = first + call.operand.trailing_ones();
                 let problem = Problem::Divergence {
-                    arrived: event.operand.count_ones(),
+                    arrived: call.operand.count_ones(),
                     size,
                     absent,
                     elsewhere: None,
                 };
-                self.refuse(event.site, event.item, problem)
+                self.refuse(call.site, call.item, problem)
             }
             Action::WholeSubGroup => {
                 // Its work-items run as one, so all have done what comes before.
-                let capacity = self.session.extent.sub_group_size;
-                if event.item.is_multiple_of(capacity) {
-                    let number = (event.item / capacity) as usize;
-                    self.sub_groups_since[number] = self.pass(self.sub_groups_since[number], event);
+                let capacity = self.session.work_items.sub_group_size;
+                if call.item.is_multiple_of(capacity) {
+                    let number = (call.item / capacity) as usize;
+                    self.sub_groups_since[number] = self.pass(self.sub_groups_since[number], call);
                 }
                 true
             }
             Action::StrayPixel { dimensions } => {
-                let at = [event.offset, event.offset >> 32, event.operand].map(|raw| raw as i32);
-                let problem = Problem::StrayPixel { object: event.object, at, dimensions };
-                self.refuse(event.site, event.item, problem)
+                let at = [call.offset, call.offset >> 32, call.operand].map(|raw| raw as i32);
+                let problem = Problem::StrayPixel { object: call.object, at, dimensions };
+                self.refuse(call.site, call.item, problem)
             }
         }
     }

@@ -2,9 +2,9 @@
 
 use manylane_ir::{AddressSpace, Span};
 
-use super::Event;
-use crate::plan::{Access, Action, Needs, Object, Plan, Site, Source};
-use crate::{Extent, Memory, Session};
+use super::HookCall;
+use crate::manifest::{Access, Action, Initialized, Manifest, Object, Site, SizeSource};
+use crate::{ArgumentMemory, Session, WorkItems};
 
 const GROUP: u32 = 4;
 const SUB_GROUP: u32 = 2;
@@ -12,20 +12,20 @@ const ARRIVE: u32 = 2;
 const SUB_GROUP_BARRIER: u32 = 3;
 
 /// Its sites are a read, a write, and the two barriers.
-fn plan(space: AddressSpace) -> Plan {
+fn manifest(space: AddressSpace) -> Manifest {
     let access = |is_write| {
-        let (needs, bytes) = (Needs::None, Some(4));
-        Action::Access(Access { needs, is_write, is_atomic: false, is_local: false, bytes })
+        let (initialized, bytes) = (Initialized::None, Some(4));
+        Action::Access(Access { initialized, is_write, is_atomic: false, is_local: false, bytes })
     };
     let barrier = Action::Arrive { is_barrier: true };
     let actions = [access(false), access(true), barrier, Action::WholeSubGroup];
-    let (name, source) = (String::new(), Source::Argument(0));
-    Plan {
+    let (name, source) = (String::new(), SizeSource::Argument(0));
+    Manifest {
         objects: vec![Object { name, space, source, grain: 4, is_written: true }],
         sites: actions.map(|action| Site { action, place: 0 }).into(),
         places: vec![Span::NONE],
         has_sub_group_barriers: true,
-        ..Plan::default()
+        ..Manifest::default()
     }
 }
 
@@ -38,16 +38,17 @@ struct Earlier {
 
 /// Plays random steps until one races, and says whether one did.
 fn play(seed: u64, space: AddressSpace, flag: u64) -> bool {
-    let (plan, mut random) = (plan(space), fastrand::Rng::with_seed(seed));
-    let extent = Extent {
+    let (manifest, mut random) = (manifest(space), fastrand::Rng::with_seed(seed));
+    let work_items = WorkItems {
         dimensions: 1,
         offset: [0; 3],
         global_size: [2 * u64::from(GROUP), 1, 1],
         local_size: [GROUP.into(), 1, 1],
         sub_group_size: SUB_GROUP,
     };
-    let memory = [Memory { range: 64..68, address: 64 }];
-    let session = Session::new(&plan, extent, &memory, &|_| unreachable!(), |_| true, 1).unwrap();
+    let memory = [ArgumentMemory { range: 64..68, address: 64 }];
+    let session =
+        Session::new(&manifest, work_items, &memory, &|_| unreachable!(), |_| true, 1).unwrap();
     let (mut watcher, mut history) = (session.watcher(), Vec::<Earlier>::new());
     for group in 0..2 {
         watcher.begin_group(group);
@@ -56,7 +57,7 @@ fn play(seed: u64, space: AddressSpace, flag: u64) -> bool {
         for step in 0..random.u64(..12) {
             let (item, flags) = (random.u32(..GROUP), random.u64(1..4));
             let mut observe = |site, item, operand| {
-                watcher.observe(Event { site, item, object: 0, offset: 0, operand })
+                watcher.observe(HookCall { site, item, object: 0, offset: 0, operand })
             };
             let (site, members) = match random.u8(..8) {
                 0 => (ARRIVE, 0..GROUP),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
 
 use manylane::runtime::device::{self, Argument, Launch, Reach, cpu};
-use manylane::{Context, Grid};
+use manylane::{ChannelOrder, ChannelType, Context, Grid};
 use manylane_kernelgen::{self as kernelgen, Config, Features, check_seeds};
 use memmap2::MmapMut;
 
@@ -303,4 +303,19 @@ fn an_index_that_has_no_value_is_the_same_in_a_check_and_its_access() {
 fn only_a_checked_device_launches_safely() {
     let refused = crate::harness::kernel("kernel void k() {}").launch_checked([1], &[]);
     assert_eq!(refused.unwrap_err().kind, manylane::ErrorKind::InvalidOperation);
+}
+
+#[test]
+fn a_safe_launch_reads_images_and_prints() {
+    let source = r#"int pixel(image2d_t image, int x) { return read_imagei(image, (int2)(x, 0)).x; }
+        kernel void k(image2d_t image, global int *sum) {
+            for (int x = -1; x < 3; x++) *sum += pixel(image, x & 1);
+            *sum += printf("%s", *sum ? "" : "no pixel was read");
+        }"#;
+    let context = Context::checked_cpu().unwrap();
+    let image = context.image(&[2, 1], ChannelOrder::R, ChannelType::I32, &[3, 4]).unwrap();
+    let sum = context.zeros::<i32>(1).unwrap();
+    let kernel = context.build(source).unwrap().kernel("k").unwrap();
+    kernel.launch_checked([1], &[&image, &sum]).unwrap();
+    assert_eq!(sum.to_vec().unwrap(), [14]);
 }

@@ -5,6 +5,7 @@ use runtime::{Command, Region, Use};
 use super::transfer::{Triple, pixels};
 use super::{Order, check_context};
 use crate::image::has_slices;
+use crate::memory::Mapping;
 use crate::prelude::*;
 
 pub fn usage(flags: cl_map_flags) -> Result<Use> {
@@ -30,7 +31,7 @@ fn map(
     memory.check_host_access(flags & CL_MAP_READ != 0, flags & !CL_MAP_READ != 0)?;
     let pointer = Address(region.host_pointer()? as usize);
     order.submit(queue, kind, blocking, Command::map(region.clone(), usage))?;
-    lock(&memory.mappings).push((pointer, region, usage));
+    lock(&memory.mappings).push(Mapping { pointer, region, usage });
     Ok(pointer)
 }
 
@@ -80,26 +81,24 @@ pub fn image(
 pub fn unmap(queue: Ref<Queue>, memory: Ref<Memory>, pointer: Address, order: Order) -> Result<()> {
     check_context(&queue, &memory)?;
     let mut mappings = lock(&memory.mappings);
-    let Some(index) = mappings.iter().rposition(|mapping| mapping.0 == pointer) else {
+    let Some(index) = mappings.iter().rposition(|mapping| mapping.pointer == pointer) else {
         bail!(InvalidValue, "the object is not mapped at this address");
     };
     let mapping = mappings.remove(index);
     drop(mappings);
-    let command = Command::unmap(mapping.1.clone(), mapping.2);
+    let command = Command::unmap(mapping.region.clone(), mapping.usage);
     order
         .enqueue(&queue, CL_COMMAND_UNMAP_MEM_OBJECT, command)
         .inspect_err(|_| lock(&memory.mappings).push(mapping))
 }
 
-/// Whether a migration is to the host, and whether it drops the contents.
-pub fn migration(flags: cl_mem_migration_flags) -> Result<(bool, bool)> {
-    let (to_host, discard) = (CL_MIGRATE_MEM_OBJECT_HOST, CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED);
+pub fn check_migration_flags(flags: cl_mem_migration_flags) -> Result<()> {
     ensure!(
-        flags & !(to_host | discard) == 0,
+        flags & !(CL_MIGRATE_MEM_OBJECT_HOST | CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED) == 0,
         InvalidValue,
         "{flags:#x} is not a set of migration flags"
     );
-    Ok((flags & to_host != 0, flags & discard != 0))
+    Ok(())
 }
 
 pub fn migrate(
@@ -112,7 +111,9 @@ pub fn migrate(
     let objects = objects.filled(count, "the list of objects")?.iter();
     let buffers =
         objects.map(|handle| Ok(handle.get::<Memory>()?.bytes().clone())).collect::<Result<_>>()?;
-    let (to_host, discard) = migration(flags)?;
+    check_migration_flags(flags)?;
+    let to_host = flags & CL_MIGRATE_MEM_OBJECT_HOST != 0;
+    let discard = flags & CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED != 0;
     order.enqueue(
         &queue,
         CL_COMMAND_MIGRATE_MEM_OBJECTS,

@@ -33,19 +33,10 @@ fn pitches(extent: [usize; 3], row: usize, slice: usize) -> [usize; 2] {
     [row, if slice == 0 { row.saturating_mul(extent[1]) } else { slice }]
 }
 
-/// Where a rectangle starts, and its pitches.
-fn rectangle(
-    origin: Triple,
-    extent: [usize; 3],
-    row: usize,
-    slice: usize,
-) -> Result<(usize, [usize; 2])> {
+/// The distance in bytes to a rectangle's origin.
+fn offset_of(origin: Triple, [row, slice]: [usize; 2]) -> Result<usize> {
     let [x, y, z] = origin.require("the origin")?;
-    let [row, slice] = pitches(extent, row, slice);
-    Ok((
-        x.saturating_add(y.saturating_mul(row)).saturating_add(z.saturating_mul(slice)),
-        [row, slice],
-    ))
+    Ok(x.saturating_add(y.saturating_mul(row)).saturating_add(z.saturating_mul(slice)))
 }
 
 fn buffer_rectangle(
@@ -59,7 +50,8 @@ fn buffer_rectangle(
     let buffer = memory.buffer()?;
     check_context(queue, memory)?;
     let extent = extent.require("the region")?;
-    let (offset, pitches) = rectangle(origin, extent, row, slice)?;
+    let pitches = pitches(extent, row, slice);
+    let offset = offset_of(origin, pitches)?;
     Region::strided(buffer, offset, extent, pitches)
 }
 
@@ -70,7 +62,8 @@ fn host_rectangle(
     row: usize,
     slice: usize,
 ) -> Result<Region> {
-    let (offset, pitches) = rectangle(origin, extent, row, slice)?;
+    let pitches = pitches(extent, row, slice);
+    let offset = offset_of(origin, pitches)?;
     host_region(
         if data.is_null() { data } else { Address(data.0.saturating_add(offset)) },
         extent,

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::print::PrintBuffer;
 use crate::device::{Argument, DeviceKernel, Grid, Launch, Reach};
-use crate::kernel::Placed;
+use crate::kernel::OnDevice;
 use crate::memory::{Side, Site, Use};
 use crate::{Arg, Buffer, Context, Device, Kernel, Result, ensure};
 
@@ -58,10 +58,10 @@ impl NdRange {
     }
 
     /// Checks the range against a kernel and its device, and settles the local size.
-    fn grid(&self, device: &Device, kernel: &Kernel, placed: &Placed) -> Result<Grid> {
+    fn grid(&self, device: &Device, kernel: &Kernel, on_device: &OnDevice) -> Result<Grid> {
         let NdRange { dimensions, offset, global_size, .. } = *self;
         let info = device.info();
-        let largest = u64::MAX >> (64 - placed.address_bits);
+        let largest = u64::MAX >> (64 - on_device.address_bits);
         let items = global_size.iter().try_fold(1, |items: u64, &size| items.checked_mul(size));
         ensure!(
             items.is_some() && global_size.iter().all(|&size| size <= largest),
@@ -74,11 +74,11 @@ impl NdRange {
             "the global offset {offset:?} is too large"
         );
 
-        let interface = placed.interface();
+        let interface = on_device.interface();
         let required = interface.required_group_size.map(|size| size.map(u64::from));
         let Some(local_size) = self.local_size.or(required) else {
-            let wished = placed.code.choose_local_size(global_size.map(|size| size.max(1)));
-            let local_size = shrink(wished, placed.limits.max_group_size.into());
+            let wished = on_device.code.choose_local_size(global_size.map(|size| size.max(1)));
+            let local_size = shrink(wished, on_device.limits.max_group_size.into());
             return Ok(Grid { dimensions, offset, global_size, local_size, free_local_size: true });
         };
         let name = kernel.name();
@@ -89,7 +89,7 @@ impl NdRange {
         );
         let group = local_size.iter().fold(1, |group: u64, &size| group.saturating_mul(size));
         let sides = info.max_item_sizes;
-        let most = placed.limits.max_group_size;
+        let most = on_device.limits.max_group_size;
         ensure!(
             (1..=most.into()).contains(&group),
             InvalidWorkGroupSize,
@@ -112,6 +112,9 @@ impl NdRange {
 
 /// Divides each size, the later ones most, so that their product is at most `room`.
 fn shrink(local_size: [u64; 3], mut room: u64) -> [u64; 3] {
+    if local_size.iter().product::<u64>() <= room {
+        return local_size;
+    }
     local_size.map(|size| {
         let kept = (1..=size.min(room)).rfind(|&part| size.is_multiple_of(part)).unwrap_or(1);
         room /= kept;
@@ -152,11 +155,11 @@ impl KernelLaunch {
         trust: Trust,
     ) -> Result<Option<KernelLaunch>> {
         let index = kernel.context().index_of(device)?;
-        let placed = kernel.placed(index)?;
+        let on_device = kernel.on_device(index)?;
         kernel.check_argument_count(args.len())?;
         args.iter().enumerate().try_for_each(|(n, arg)| kernel.check_argument(n, arg))?;
-        let grid = range.grid(device, kernel, placed)?;
-        let (local, most) = (placed.local_memory(&args), device.info().local_memory);
+        let grid = range.grid(device, kernel, on_device)?;
+        let (local, most) = (on_device.local_memory(&args), device.info().local_memory);
         ensure!(
             local <= most,
             OutOfResources,
@@ -165,7 +168,7 @@ impl KernelLaunch {
         );
         let confined = match trust {
             Trust::Trusted => None,
-            Trust::Confined => Some(placed.code.confined()?),
+            Trust::Confined => Some(on_device.code.confined()?),
         };
         let run = KernelLaunch { kernel: kernel.clone(), device: index, args, grid, confined };
         Ok((run.items() > 0).then_some(run))
@@ -182,32 +185,30 @@ impl KernelLaunch {
         Ok(())
     }
 
-    fn placed(&self) -> &Placed {
-        self.kernel.placed(self.device).expect("the launch has been checked")
+    fn on_device(&self) -> &OnDevice {
+        self.kernel.on_device(self.device).expect("the launch has been checked")
     }
 
     /// Whether a stream is sure to take the launch and return soon.
     pub fn is_quick(&self, asynchronous: bool) -> bool {
-        let placed = self.placed();
+        let on_device = self.on_device();
         if asynchronous {
             // What a kernel prints is fetched at once.
-            return !placed.usage.prints;
+            return !on_device.usage.prints;
         }
-        // Any argument or any byte of memory could make a loop long.
-        !placed.usage.has_loops
-            && self.items() <= placed.quick_items()
-            && self.items().saturating_mul(placed.usage.instructions) <= QUICK_INSTRUCTIONS
+        self.items() <= on_device.quick_items()
+            && self.items().saturating_mul(on_device.usage.instructions) <= QUICK_INSTRUCTIONS
     }
 
     /// Whether the kernel could be waiting for the host or for another queue.
     pub fn may_wait(&self) -> bool {
-        let usage = &self.placed().usage;
+        let usage = &self.on_device().usage;
         usage.has_loops && usage.can_poll
     }
 
     /// The buffers that the kernel can be expected to write.
     pub fn written(&self) -> impl Iterator<Item = &Buffer> {
-        let pairs = self.args.iter().zip(&self.placed().interface().params);
+        let pairs = self.args.iter().zip(&self.on_device().interface().params);
         pairs.filter_map(|(arg, param)| {
             arg.memory().filter(|_| !param.is_const && usage(arg, param.kind) != Use::Read)
         })
@@ -216,27 +217,29 @@ impl KernelLaunch {
     /// # Safety
     /// `self` is kept until the stream has done the work.
     pub unsafe fn submit(&self, site: Site) -> Result<()> {
-        let began = Instant::now();
-        let placed = self.placed();
-        let params = placed.interface().params.iter();
+        let on_device = self.on_device();
+        // A kernel with a loop is never taken for quick: any byte of memory could make it long.
+        let began = (!on_device.usage.has_loops).then(Instant::now);
+        let params = on_device.interface().params.iter();
         let resolve = |(arg, param): (_, &manylane_ir::KernelParam)| resolve(site, arg, param.kind);
         let arguments: SmallVec<[_; 8]> =
             self.args.iter().zip(params).map(resolve).collect::<Result<_>>()?;
-        let printer = placed
+        let printer = on_device
             .usage
             .prints
             .then(|| PrintBuffer::new(self.kernel.context(), site))
             .transpose()?;
         let print_buffer = printer.as_ref().map_or(0, PrintBuffer::address);
         let launch = Launch { grid: self.grid, arguments: &arguments, print_buffer };
-        let code = self.confined.as_ref().unwrap_or(&placed.code);
+        let code = self.confined.as_ref().unwrap_or(&on_device.code);
         // SAFETY: `self` keeps the arguments alive, and `emit` waits before its buffer goes. The
         // code is confined, or the maker of the command has vouched for it.
         unsafe { code.launch(site.stream, &launch)? };
         if let Some(printer) = printer {
             printer.emit(site)?;
         }
-        placed.set_quick_items(if began.elapsed() <= QUICK { self.items() } else { 0 });
+        let was_quick = began.is_some_and(|began| began.elapsed() <= QUICK);
+        on_device.set_quick_items(if was_quick { self.items() } else { 0 });
         Ok(())
     }
 }

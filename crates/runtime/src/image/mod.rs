@@ -114,7 +114,10 @@ pub struct Image {
 
 /// An [`Image`] that does not keep its memory alive.
 #[derive(Clone)]
-pub struct WeakImage(WeakBuffer, ImageLayout);
+pub struct WeakImage {
+    pixels: WeakBuffer,
+    layout: ImageLayout,
+}
 
 impl Image {
     /// An image whose pixels are unspecified.
@@ -160,13 +163,13 @@ impl Image {
     }
 
     pub fn downgrade(&self) -> WeakImage {
-        WeakImage(self.pixels.downgrade(), self.layout)
+        WeakImage { pixels: self.pixels.downgrade(), layout: self.layout }
     }
 }
 
 impl WeakImage {
     pub fn upgrade(&self) -> Option<Image> {
-        Some(Image { pixels: self.0.upgrade()?, layout: self.1 })
+        Some(Image { pixels: self.pixels.upgrade()?, layout: self.layout })
     }
 }
 

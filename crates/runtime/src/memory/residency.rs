@@ -14,17 +14,24 @@ pub enum Use {
     Overwrite,
 }
 
-/// Runs of bytes in order, each as its end and a bit for each memory that holds it. Bytes that
-/// nothing has written are held nowhere.
-pub struct Residency(Vec<(usize, u64)>);
+/// The stretches of an allocation, in order.
+pub struct Residency(Vec<Stretch>);
+
+/// Bytes that have the same holders. They begin where the stretch before ends.
+#[derive(Clone, Copy)]
+struct Stretch {
+    end: usize,
+    /// A bit for each memory that holds the bytes. Those that nothing has written are held nowhere.
+    holders: u64,
+}
 
 impl Residency {
     pub fn new(size: usize, holder: Option<usize>) -> Residency {
-        Residency(vec![(size, holder.map_or(0, |memory| 1 << memory))])
+        Residency(vec![Stretch { end: size, holders: holder.map_or(0, |memory| 1 << memory) }])
     }
 
     /// Makes `memory` a holder of `range`, and after a write the only one. `fetch` is asked to
-    /// copy each missing run from the memory that it is given.
+    /// copy each missing stretch from the memory that it is given.
     pub fn bring(
         &mut self,
         range: Range<usize>,
@@ -33,12 +40,12 @@ impl Residency {
         mut fetch: impl FnMut(usize, Range<usize>) -> Result<()>,
     ) -> Result<()> {
         let own = 1 << memory;
-        if self.0.len() == 1 && self.0[0].1 == own {
+        if self.0.len() == 1 && self.0[0].holders == own {
             return Ok(());
         }
         let (first, last) = (self.cut(range.start), self.cut(range.end));
         let mut start = range.start;
-        for (end, holders) in &mut self.0[first..last] {
+        for Stretch { end, holders } in &mut self.0[first..last] {
             if usage != Use::Overwrite && *holders != 0 && *holders & own == 0 {
                 fetch(holders.trailing_zeros() as usize, start..*end)?;
             }
@@ -46,22 +53,22 @@ impl Residency {
             start = *end;
         }
         self.0.dedup_by(|later, earlier| {
-            let same = later.1 == earlier.1;
+            let same = later.holders == earlier.holders;
             if same {
-                earlier.0 = later.0;
+                earlier.end = later.end;
             }
             same
         });
         Ok(())
     }
 
-    /// Lets a run start at `offset`, and returns its index.
+    /// Lets a stretch start at `offset`, and returns its index.
     fn cut(&mut self, offset: usize) -> usize {
-        let index = self.0.partition_point(|&(end, _)| end <= offset);
-        if offset == index.checked_sub(1).map_or(0, |before| self.0[before].0) {
+        let index = self.0.partition_point(|stretch| stretch.end <= offset);
+        if offset == index.checked_sub(1).map_or(0, |before| self.0[before].end) {
             return index;
         }
-        self.0.insert(index, (offset, self.0[index].1));
+        self.0.insert(index, Stretch { end: offset, ..self.0[index] });
         index + 1
     }
 }

@@ -13,7 +13,7 @@ pub use self::binary::{Binary, BinaryKind};
 use self::binary::{Code, Unit};
 use self::build::{Builder, Headers, Product};
 use crate::device::Executable;
-use crate::kernel::Placed;
+use crate::kernel::OnDevice;
 use crate::sync::{contain, lock};
 use crate::{Context, Device, Error, ErrorKind, Kernel, Result, bail, ensure};
 
@@ -42,6 +42,12 @@ struct Build {
     options: String,
     log: String,
     product: Option<Product>,
+}
+
+/// A program that has been loaded on one device.
+struct Runnable {
+    module: Arc<Module>,
+    executable: Arc<dyn Executable>,
 }
 
 /// What came of the latest build, compilation or link.
@@ -317,15 +323,14 @@ impl Program {
     }
 
     /// For each device of the context, what has been loaded on it.
-    #[expect(clippy::type_complexity)]
-    fn executables(&self) -> Result<Vec<Option<(Arc<Module>, Arc<dyn Executable>)>>> {
+    fn executables(&self) -> Result<Vec<Option<Runnable>>> {
         let loaded = |build: &Option<Build>| {
-            let product = build
-                .as_ref()
-                .filter(|build| build.status == BuildStatus::Succeeded)?
-                .product
-                .as_ref()?;
-            product.module.clone().zip(product.executable.clone())
+            let build = build.as_ref().filter(|build| build.status == BuildStatus::Succeeded)?;
+            let product = build.product.as_ref()?;
+            Some(Runnable {
+                module: product.module.clone()?,
+                executable: product.executable.clone()?,
+            })
         };
         let all: Vec<_> = lock(&self.0.builds).iter().map(loaded).collect();
         ensure!(
@@ -339,17 +344,19 @@ impl Program {
     /// The names of the kernels, in source order.
     pub fn kernel_names(&self) -> Result<Vec<String>> {
         let first = self.executables()?.into_iter().flatten().next();
-        let kernels = first.iter().flat_map(|(module, _)| module.kernels());
+        let kernels = first.iter().flat_map(|runnable| runnable.module.kernels());
         Ok(kernels.map(|(_, function, _)| function.name.clone()).collect())
     }
 
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let find = |(device, loaded): (&Device, Option<(Arc<Module>, _)>)| match loaded {
-            Some((module, executable)) => Placed::find(device, &module, &executable, name),
+        let find = |(device, runnable)| match runnable {
+            Some(Runnable { module, executable }) => {
+                OnDevice::find(device, &module, &executable, name)
+            }
             None => Ok(None),
         };
-        let placed = self.context().devices().iter().zip(self.executables()?).map(find);
-        Kernel::new(self.context(), name, placed.collect::<Result<_>>()?)
+        let on_device = self.context().devices().iter().zip(self.executables()?).map(find);
+        Kernel::new(self.context(), name, on_device.collect::<Result<_>>()?)
     }
 }
 

@@ -69,7 +69,7 @@ struct Running {
 }
 
 /// The fences around a command on an asynchronous stream. Only a timed one has a start.
-struct Bounds {
+struct FencePair {
     start: Option<Box<dyn Fence>>,
     end: Arc<dyn Fence>,
 }
@@ -78,7 +78,7 @@ struct InFlight {
     serial: u64,
     command: Command,
     event: Event,
-    fences: Bounds,
+    fences: FencePair,
 }
 
 #[derive(Default)]
@@ -413,7 +413,7 @@ impl Scheduler {
         command: &mut Command,
         event: &Event,
         after: &[Event],
-    ) -> Result<Option<Bounds>> {
+    ) -> Result<Option<FencePair>> {
         if let Some(error) = after.iter().find_map(Event::error) {
             // Along a chain of commands, the message does not grow.
             ensure!(error.kind != ErrorKind::DependencyFailed, DependencyFailed, "{error}");
@@ -427,7 +427,7 @@ impl Scheduler {
         event.stamp(Stage::Running, process::now);
         // SAFETY: `run` keeps the command until its fence, or until the stream has done all.
         unsafe { command.submit(Site { device: &self.device, stream: &*self.stream })? };
-        fences.map(|fences| Ok(Bounds { start, end: fences.insert(timed)?.into() })).transpose()
+        fences.map(|fences| Ok(FencePair { start, end: fences.insert(timed)?.into() })).transpose()
     }
 
     /// Finishes an event under the lock, so that the queue is never seen to hold a finished one.
@@ -467,7 +467,7 @@ impl Scheduler {
         for position in 0.. {
             let covered = awaited.is_some_and(|awaited| position <= awaited);
             let done = |flight: &mut InFlight| covered || flight.fences.end.is_reached();
-            let Some(InFlight { command, event, fences: Bounds { start, end }, .. }) =
+            let Some(InFlight { command, event, fences: FencePair { start, end }, .. }) =
                 state.in_flight.pop_front_if(done)
             else {
                 break;

@@ -4,7 +4,7 @@
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
 
-use manylane_check::{Event, Extent, Memory, Plan, Session, Watcher};
+use manylane_check::{ArgumentMemory, HookCall, Manifest, Session, Watcher, WorkItems};
 use manylane_compiler::{self as compiler, ProgramData};
 use manylane_ir::abi::{ArgumentLayout, Tile};
 use manylane_ir::{FuncId, Global, Module};
@@ -31,7 +31,7 @@ pub struct CheckedKernel {
 }
 
 struct Instrumented {
-    plan: Plan,
+    manifest: Manifest,
     variants: Arc<Variants>,
     layout: ArgumentLayout,
     variables: ProgramData,
@@ -53,14 +53,14 @@ impl CheckedKernel {
         let Program { module, target, .. } = &*self.program;
         let made = compiler::on_compiler_thread(|| {
             let (mut module, kernel) = (Module::clone(module), self.function);
-            let plan = manylane_check::instrument(&mut module, kernel);
+            let manifest = manylane_check::instrument(&mut module, kernel);
             Ok((
                 module,
                 kernel,
-                plan.map_err(|error| compiler::Error::Program(format!("error: {error}\n")))?,
+                manifest.map_err(|error| compiler::Error::Program(format!("error: {error}\n")))?,
             ))
         });
-        let (checked, kernel, plan) = made.map_err(Error::of_compiler)?;
+        let (checked, kernel, manifest) = made.map_err(Error::of_compiler)?;
         let program = Program {
             module: Arc::new(checked),
             target: target.clone(),
@@ -71,7 +71,7 @@ impl CheckedKernel {
         let variants = Arc::new(Variants::new(Arc::new(program), kernel));
         let variables = ProgramData::of(module);
         Ok(Instrumented {
-            plan,
+            manifest,
             layout: ArgumentLayout::of(variants.interface()),
             variants,
             variables,
@@ -100,32 +100,35 @@ impl DeviceKernel for CheckedKernel {
         let kernel =
             once(&self.instrumented, || self.instrument()).as_ref().map_err(Error::clone)?;
         let grid = &launch.grid;
-        let extent = Extent {
+        let work_items = WorkItems {
             dimensions: grid.dimensions,
             offset: grid.offset,
             global_size: grid.global_size,
             local_size: grid.local_size,
             sub_group_size: self.program.target.sub_group_size(),
         };
-        let memories: Vec<Memory> = launch.arguments.iter().map(memory).collect();
+        let memories: Vec<ArgumentMemory> = launch.arguments.iter().map(memory).collect();
         let variables = self.program.variables.address;
         let variable = |global: Global| {
             let address = variables + kernel.variables.offset(global).expect("it is a variable");
-            Memory { range: address..address + self.program.module.globals[global].size, address }
+            ArgumentMemory {
+                range: address..address + self.program.module.globals[global].size,
+                address,
+            }
         };
         let session = Session::new(
-            &kernel.plan,
-            extent,
+            &kernel.manifest,
+            work_items,
             &memories,
             &variable,
             self.may_reach,
             thread_count(),
         )
         .map_err(out_of_resources)?;
-        let run = Run { kernel, launch, session: &session, extent, variables };
+        let run = CheckedLaunch { kernel, launch, session: &session, work_items, variables };
         let variant = run.with_arguments(0, |launch| kernel.variants.choose(launch))?;
         // Code that can run without regard to groups has no call of the hook left in it.
-        let count = if variant.needs.granule.is_some() { 1 } else { extent.group_count() };
+        let count = if variant.needs.granule.is_some() { 1 } else { work_items.group_count() };
         let failure = OnceLock::new();
         pool::share(count as usize, Expected::Long, &|groups| {
             // SAFETY: the variant admits the launch, for whose memory our caller vouches.
@@ -146,26 +149,28 @@ fn is_mapped(page: u64) -> bool {
     unsafe { libc::msync(page as *mut _, 1, libc::MS_ASYNC) == 0 }
 }
 
-fn memory(argument: &Argument) -> Memory {
+fn memory(argument: &Argument) -> ArgumentMemory {
     match *argument {
-        Argument::Bytes(_) => Memory::default(),
-        Argument::Pointer(address, reach) => Memory { range: reach.start..reach.end, address },
-        Argument::Image(image, reach) => {
-            Memory { range: reach.start..reach.end, address: image.data }
+        Argument::Bytes(_) => ArgumentMemory::default(),
+        Argument::Pointer(address, reach) => {
+            ArgumentMemory { range: reach.start..reach.end, address }
         }
-        Argument::Local(size) => Memory { range: 0..size, address: 0 },
+        Argument::Image(image, reach) => {
+            ArgumentMemory { range: reach.start..reach.end, address: image.data }
+        }
+        Argument::Local(size) => ArgumentMemory { range: 0..size, address: 0 },
     }
 }
 
-struct Run<'a> {
+struct CheckedLaunch<'a> {
     kernel: &'a Instrumented,
     launch: &'a Launch<'a>,
     session: &'a Session<'a>,
-    extent: Extent,
+    work_items: WorkItems,
     variables: u64,
 }
 
-impl Run<'_> {
+impl CheckedLaunch<'_> {
     /// Lends the launch with the arguments that instrumenting added.
     fn with_arguments<T>(&self, watcher: u64, work: impl FnOnce(&Launch) -> T) -> T {
         let (hook, watcher) = ((hook as *const () as u64).to_le_bytes(), watcher.to_le_bytes());
@@ -191,13 +196,13 @@ impl Run<'_> {
         });
         with_memory(&call, needs, |scratch| {
             for group in groups {
-                let ids = self.extent.group(group as u64);
+                let ids = self.work_items.group(group as u64);
                 let tile = match needs.granule {
                     None => Tile {
                         start: ids.clone().map(|ids| ids.start),
                         end: ids.map(|ids| ids.end),
                     },
-                    Some(_) => Tile { start: [0; 3], end: self.extent.global_size },
+                    Some(_) => Tile { start: [0; 3], end: self.work_items.global_size },
                 };
                 // SAFETY: the tile keeps to the granule, and scratch and stack are as asked for.
                 // The watcher is reached by this pointer alone, here and in the hook, by turns.
@@ -220,5 +225,5 @@ extern "C" fn hook(
     offset: u64,
     operand: u64,
 ) -> u32 {
-    watcher.observe(Event { site, item, object, offset, operand }).into()
+    watcher.observe(HookCall { site, item, object, offset, operand }).into()
 }

@@ -3,7 +3,6 @@
 use std::fs::{File, read_to_string};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::sync::LazyLock;
 
 use manylane_compiler::headroom;
 
@@ -32,19 +31,6 @@ pub fn processor() -> Processor {
         }
     }
     processor
-}
-
-/// The size of the largest cache that a core has.
-pub fn cache_bytes() -> u64 {
-    static BYTES: LazyLock<u64> = LazyLock::new(|| {
-        let level = |index| {
-            read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/size")).ok()
-        };
-        let kilobytes =
-            (0..4).rev().find_map(|index| level(index)?.trim().strip_suffix('K')?.parse().ok());
-        kilobytes.unwrap_or(8192u64) << 10
-    });
-    *BYTES
 }
 
 /// The machine's memory, or the lowest of the process's limits.

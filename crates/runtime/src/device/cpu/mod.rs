@@ -18,7 +18,7 @@ use std::sync::{Arc, OnceLock};
 use manylane_compiler::{ProgramData, headroom};
 use manylane_ir::abi::MAX_GROUP_SIZE;
 use manylane_ir::{FuncId, Module, NEAR_LIMIT, PrimaryMap};
-use manylane_target::Target;
+use manylane_target::{CACHE_LINE, Caches, Target};
 use memmap2::MmapMut;
 
 use self::checked::CheckedKernel;
@@ -81,8 +81,8 @@ fn describe(target: Target) -> DeviceInfo {
         global_memory: memory,
         max_allocation: memory / 2,
         local_memory: LOCAL_MEMORY,
-        cache_size: machine::cache_bytes(),
-        cache_line: 64,
+        cache_size: Caches::of_host().shared_bytes,
+        cache_line: CACHE_LINE,
         sharing: Sharing::Fine,
         target: target.without_offload(),
     }

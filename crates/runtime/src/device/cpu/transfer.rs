@@ -3,7 +3,8 @@
 
 use std::ptr::copy_nonoverlapping;
 
-use super::machine;
+use manylane_target::Caches;
+
 use super::pool::parallel_for;
 use crate::Result;
 use crate::device::{Fill, Stream, Transfer};
@@ -61,7 +62,7 @@ fn outgrows_cache(extent: [usize; 3], boxes: usize) -> bool {
     let bytes = extent.iter().product::<usize>();
     extent[0] >= 16 * BLOCK_BYTES
         && bytes >= SHARED_BYTES
-        && (bytes * boxes) as u64 > machine::cache_bytes()
+        && (bytes * boxes) as u64 > Caches::of_host().shared_bytes
 }
 
 /// Calls `work(x, y, z, size)` on stretches of rows that cover a box.

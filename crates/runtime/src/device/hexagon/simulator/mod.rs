@@ -18,7 +18,7 @@ use self::arrays::HostArray;
 use self::link::Linker;
 pub use self::memory::SHARED_BYTES;
 use self::memory::{Block, Memory};
-use self::process::{Process, STACK_BYTES};
+use self::process::{Process, Returned, STACK_BYTES};
 use super::{RemoteFunction, Transport};
 use crate::device::Allocation;
 use crate::sync::lock;
@@ -149,7 +149,7 @@ struct Function {
 #[expect(unsafe_code)]
 impl RemoteFunction for Function {
     unsafe fn call(&self, arguments: [u32; 4]) -> Result<u32> {
-        let (result, packets) =
+        let Returned { result, packets } =
             self.simulator.with_process(|process| process.call(self.entry, arguments))?;
         if let Some(total) = &self.simulator.packets {
             total.fetch_add(packets, Ordering::Relaxed);

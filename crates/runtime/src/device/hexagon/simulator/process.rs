@@ -39,6 +39,13 @@ pub struct Process {
     log: Option<File>,
 }
 
+/// What came of a call.
+pub struct Returned {
+    pub result: u32,
+    /// Those that ran in the shared memory, if they are counted.
+    pub packets: u64,
+}
+
 impl Process {
     pub fn start(
         qemu: &Path,
@@ -98,10 +105,10 @@ impl Process {
         Ok(())
     }
 
-    /// Yields the result, and the packets that ran in the shared memory if they are counted.
-    pub fn call(&mut self, function: u32, [a, b, c, d]: [u32; 4]) -> Result<(u32, u64)> {
+    pub fn call(&mut self, function: u32, [a, b, c, d]: [u32; 4]) -> Result<Returned> {
         let result = self.request([a, b, c, d, 0, 0], 0, function)?;
-        Ok((result, self.log.as_ref().map_or(Ok(0), take_packets).map_err(failure)?))
+        let packets = self.log.as_ref().map_or(Ok(0), take_packets).map_err(failure)?;
+        Ok(Returned { result, packets })
     }
 
     fn request(&mut self, arguments: [u32; 6], system_call: u32, function: u32) -> Result<u32> {

@@ -8,9 +8,9 @@ pub(crate) const UNKNOWN: u32 = u32::MAX;
 /// An odd multiplier that spreads bits, for hashing.
 pub(crate) const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// The objects and the checks of an instrumented kernel.
+/// Lists the objects and the checks of an instrumented kernel, which names them by number.
 #[derive(Clone, Debug, Default)]
-pub struct Plan {
+pub struct Manifest {
     pub(crate) kernel: String,
     pub(crate) files: Vec<String>,
     pub(crate) objects: Vec<Object>,
@@ -30,7 +30,7 @@ pub(crate) struct Object {
     /// As a report names it.
     pub name: String,
     pub space: AddressSpace,
-    pub source: Source,
+    pub source: SizeSource,
     /// A power of two that divides the offset and size of each access.
     pub grain: u32,
     pub is_written: bool,
@@ -39,19 +39,19 @@ pub(crate) struct Object {
 impl Object {
     /// Whether only the running kernel knows its address.
     pub fn is_announced(&self) -> bool {
-        self.space == AddressSpace::Local || matches!(self.source, Source::Fixed(1..))
+        self.space == AddressSpace::Local || matches!(self.source, SizeSource::Fixed(1..))
     }
 }
 
-/// Who knows an object's size.
+/// Where an object's size comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(crate) enum SizeSource {
     Fixed(u64),
-    /// The launch, which gives it for the parameter with this index.
+    /// The launch gives it, for the parameter with this index.
     Argument(usize),
-    /// The program, whose variable this is.
+    /// The object is this variable of the program.
     Variable(Global),
-    /// The code that `printf` becomes, which keeps within its buffer by itself.
+    /// The object is `printf`'s buffer, whose end the code that writes it checks itself.
     Print,
 }
 
@@ -59,7 +59,7 @@ pub(crate) enum Source {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Site {
     pub action: Action,
-    /// An index into [`Plan::places`].
+    /// An index into [`Manifest::places`].
     pub place: u32,
 }
 
@@ -68,7 +68,7 @@ pub(crate) enum Action {
     Access(Access),
     /// Tells the host an object's address, so that it can follow pointers of unknown origin.
     Announce,
-    /// Comes before a barrier or collective of the work-group. The operand is its [`Fences`].
+    /// Comes before a barrier or collective of the work-group. The operand is its [`FenceFlags`].
     Arrive {
         is_barrier: bool,
     },
@@ -76,7 +76,7 @@ pub(crate) enum Action {
     Depart,
     /// Only some of a sub-group have reached its barrier. The operand has a bit for each that has.
     PartOfSubGroup,
-    /// All of a sub-group have reached its barrier. The operand is its [`Fences`].
+    /// All of a sub-group have reached its barrier. The operand is its [`FenceFlags`].
     WholeSubGroup,
     /// A pixel outside an image is to be written. Its first two coordinates are the halves of the
     /// offset, and the third is the operand.
@@ -87,7 +87,7 @@ pub(crate) enum Action {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Access {
-    pub needs: Needs,
+    pub initialized: Initialized,
     pub is_write: bool,
     pub is_atomic: bool,
     /// The pointer's type says that it is to local memory.
@@ -99,10 +99,10 @@ pub(crate) struct Access {
 
 /// The memory that a barrier orders: OpenCL's `cl_mem_fence_flags`.
 #[derive(Clone, Copy)]
-pub(crate) struct Fences(pub u64);
+pub(crate) struct FenceFlags(pub u64);
 
-impl Fences {
-    pub const ALL: Fences = Fences(7);
+impl FenceFlags {
+    pub const ALL: FenceFlags = FenceFlags(7);
 
     /// For local memory, and for the rest. Images are not told from buffers, since they may share.
     pub fn orders(self) -> [bool; 2] {
@@ -112,7 +112,7 @@ impl Fences {
 
 /// Which of an access's bytes must have been written before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Needs {
+pub(crate) enum Initialized {
     None,
     /// It may take in padding, or lanes that are never looked at.
     Some,

@@ -9,9 +9,10 @@ use manylane_pipeline::{
     Version, bail, ensure,
 };
 use manylane_runtime::device::cpu::thread_count;
+use manylane_runtime::specialize::Variants;
 
 use super::gpu::Accelerator;
-use super::variant::Variant;
+use super::variant::{CallFacts, Variant};
 use super::{Buffer, Target, View, compiling, of_kind};
 
 /// The last of a pipeline's variants assumes nothing.
@@ -74,7 +75,7 @@ pub struct Pipeline {
     accelerator: Option<Accelerator>,
     /// If there are any, one of these serves each call.
     versions: Vec<(Condition, Result<Pipeline>)>,
-    variants: [OnceLock<Variant>; MAX_VARIANTS],
+    variants: Variants<CallFacts, Variant>,
     /// Serves the calls that are too large for what the variants assume.
     without_assumptions: OnceLock<Box<Pipeline>>,
 }
@@ -163,7 +164,7 @@ impl Pipeline {
             machine,
             accelerator,
             versions: Vec::new(),
-            variants: Default::default(),
+            variants: Variants::default(),
             without_assumptions: OnceLock::new(),
         }
     }
@@ -236,47 +237,35 @@ impl Pipeline {
 
     /// Compiles now, for buffers of any size that is not tiny whose first stride is 1.
     pub fn compile(&self) -> Result<()> {
-        match self.variants[0].get() {
-            None if self.versions.is_empty() => self.add_variant(0, self.program.usual_facts()),
-            _ => self.versions.iter().flat_map(|it| &it.1).try_for_each(Pipeline::compile),
+        if self.versions.is_empty() && self.variants.count() == 0 {
+            let facts = CallFacts(self.program.usual_facts());
+            let variant = self.make_variant(&facts)?;
+            self.variants.add(facts, variant);
         }
+        self.versions.iter().flat_map(|it| &it.1).try_for_each(Pipeline::compile)
     }
 
-    /// No lock is held while compiling, which a fork could leave locked. Of two threads that
-    /// compile at once, one wastes its time.
-    fn add_variant(&self, position: usize, facts: Facts) -> Result<()> {
+    fn make_variant(&self, CallFacts(facts): &CallFacts) -> Result<Variant> {
         let target = &self.machine.target;
         ensure!(
             target.runs_on_host(),
             "code for `{target}` cannot run on this machine, which is `{}`",
             Target::host()
         );
-        let _ = self.variants[position].set(Variant::compile(
-            &self.program,
-            facts,
-            &self.machine,
-            self.accelerator.as_ref(),
-        )?);
-        Ok(())
+        Variant::compile(&self.program, facts, &self.machine, self.accelerator.as_ref())
     }
 
     fn variant(&self, arguments: &[Argument]) -> Result<&Variant> {
-        for (position, place) in self.variants.iter().enumerate() {
-            if place.get().is_none() {
-                let facts = match position {
-                    0 => exact_facts(arguments, false),
-                    1..EXACT_ON_GPU if self.accelerator.is_some() => exact_facts(arguments, false),
-                    _ if position + 1 < MAX_VARIANTS => self.general_facts(arguments),
-                    _ => Facts::default(),
-                };
-                self.add_variant(position, facts)
-                    .map_err(|error| self.explained(arguments, error))?;
-            }
-            if let Some(variant) = place.get().filter(|variant| variant.admits(arguments)) {
-                return Ok(variant);
-            }
-        }
-        unreachable!("the last variant admits everything")
+        let facts = || {
+            CallFacts(match self.variants.count() {
+                0 => exact_facts(arguments, false),
+                1..EXACT_ON_GPU if self.accelerator.is_some() => exact_facts(arguments, false),
+                count if count + 1 < MAX_VARIANTS => self.general_facts(arguments),
+                _ => Facts::default(),
+            })
+        };
+        let variant = self.variants.get_or_make(arguments, facts, |facts| self.make_variant(facts));
+        variant.map_err(|error| self.explained(arguments, error))
     }
 
     fn general_facts(&self, arguments: &[Argument]) -> Facts {

@@ -6,8 +6,8 @@ use manylane_ir::Module;
 use manylane_pipeline::{
     ArgumentFacts, Facts, Failure, HalideBuffer, Lowered, Machine, Program, Result, skeleton_name,
 };
-use manylane_runtime::cache::{Cache, Key};
 use manylane_runtime::device::cpu::Code;
+use manylane_runtime::specialize::{self, Cache, Key};
 use manylane_target::{Os, Target};
 use smallvec::SmallVec;
 
@@ -17,8 +17,23 @@ use super::{Argument, View, compiler_error, compiling, device_error, services};
 
 const ENTRY: &str = "pipeline";
 
+/// What a variant assumes of its arguments.
+pub struct CallFacts(pub Facts);
+
+impl specialize::Facts<[Argument<'_>]> for CallFacts {
+    fn admit(&self, arguments: &[Argument]) -> bool {
+        let CallFacts(Facts(each)) = self;
+        each.iter().zip(arguments).all(|pair| match pair {
+            (ArgumentFacts::Buffer(facts), Argument::Buffer(view)) => {
+                facts.iter().zip(view.dims()).all(|(facts, &dim)| facts.admits(dim))
+            }
+            (ArgumentFacts::Scalar(known), Argument::Scalar(_, bits)) => known == bits,
+            _ => true,
+        })
+    }
+}
+
 pub struct Variant {
-    facts: Facts,
     failures: Vec<Failure>,
     entry: unsafe extern "C" fn(*const *const u8) -> i32,
     remote: Option<Remote>,
@@ -28,26 +43,22 @@ pub struct Variant {
 }
 
 fn object_of(module: Module, target: &Target) -> Result<Vec<u8>> {
-    let cache = Cache::of_user().map(|cache| (cache, Key::of((module.to_string(), target))));
-    if let Some(object) = cache.and_then(|(cache, key)| cache.get(key)) {
-        return Ok(object);
-    }
-    let object =
-        compile_module(module, target, Format::Code(Emit::Object)).map_err(compiler_error)?;
-    cache.inspect(|(cache, key)| cache.put(*key, &object));
-    Ok(object)
+    let key = Key::of((module.to_string(), target));
+    let compile =
+        || compile_module(module, target, Format::Code(Emit::Object)).map_err(compiler_error);
+    Cache::of_user().get_or_make(key, compile, Ok)
 }
 
 impl Variant {
     pub fn compile(
         program: &Program,
-        facts: Facts,
+        facts: &Facts,
         machine: &Machine,
         accelerator: Option<&Accelerator>,
     ) -> Result<Variant> {
         let (object, remote, failures, kernels) = compiling(|| {
             let Lowered { module, dsp, dsp_parameters, failures, kernels } =
-                program.lower(ENTRY, &facts, machine)?;
+                program.lower(ENTRY, facts, machine)?;
             let remote =
                 dsp.map(|dsp| object_of(dsp, &machine.target.dsp(Os::Qurt))).transpose()?;
             let remote = remote.map(|object| (object, dsp_parameters));
@@ -67,23 +78,12 @@ impl Variant {
             .map(|device| Loaded::new(device, kernels))
             .transpose()?;
         Ok(Variant {
-            facts,
             failures,
             entry,
             remote,
             _code: code,
             kernels,
             inputs: program.inputs().len(),
-        })
-    }
-
-    pub fn admits(&self, arguments: &[Argument]) -> bool {
-        self.facts.0.iter().zip(arguments).all(|pair| match pair {
-            (ArgumentFacts::Buffer(facts), Argument::Buffer(view)) => {
-                facts.iter().zip(view.dims()).all(|(facts, &dim)| facts.admits(dim))
-            }
-            (ArgumentFacts::Scalar(known), Argument::Scalar(_, bits)) => known == bits,
-            _ => true,
         })
     }
 

@@ -4,7 +4,6 @@
 //! yields [`Kernel`]s. A [`Queue`] runs [`Command`]s on one device, and an [`Event`] follows each.
 //! Every object is a counted reference that any thread may use, and it keeps alive what it needs.
 
-pub mod cache;
 mod command;
 mod context;
 pub mod device;
@@ -16,6 +15,7 @@ mod memory;
 pub mod process;
 mod program;
 mod queue;
+pub mod specialize;
 pub mod sync;
 mod usage;
 

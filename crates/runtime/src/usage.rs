@@ -36,8 +36,8 @@ impl Usage {
             usage.private_bytes += slots * times.min(1 + INLINED_INSTRUCTIONS / size);
             usage.instructions = usage.instructions.saturating_add(size.saturating_mul(times));
             usage.has_loops = usage.has_loops || has_loops(function);
-            for inst in function.values.values() {
-                match inst.op {
+            for inst in function.instructions() {
+                match function[inst].op {
                     Op::Call(callee) => calls[callee] = calls[callee].saturating_add(times),
                     Op::GlobalAddress(global) if globals.insert(global) => {
                         let data = &module.globals[global];
@@ -70,7 +70,8 @@ fn callers_first(module: &Module, kernel: FuncId) -> Vec<FuncId> {
             order.push(id);
         } else if seen.insert(id) {
             stack.push((id, true));
-            stack.extend(module.functions[id].values.values().filter_map(|inst| match inst.op {
+            let function = &module.functions[id];
+            stack.extend(function.instructions().filter_map(|inst| match function[inst].op {
                 Op::Call(callee) => Some((callee, false)),
                 _ => None,
             }));

@@ -174,6 +174,8 @@ impl Residence {
 
     /// Fetches any results, and keeps the host's memory current for as long as the loan lives.
     pub fn lend(&self) -> Result<Loan> {
+        // Calls on the host come here, and the child of a `fork` may make those too.
+        let _fork = manylane_compiler::fork::delay();
         let State { mirror, watched, .. } = &mut *self.lock();
         mirror.give_to_host()?;
         if watched.is_empty() {

@@ -63,6 +63,13 @@ fn the_reported_group_size_can_be_launched() {
     assert_eq!(rig.launch(kernel, 2 * most, Some(2 * most)), CL_INVALID_WORK_GROUP_SIZE);
     assert_eq!(rig.launch(kernel, 2 * most, Some(most)), CL_SUCCESS);
     assert_eq!(rig.read(buffer), expected);
+    // So many sizes that other kernels would get code for groups of any size.
+    for size in 1..=8 {
+        let buffer = rig.buffer(&vec![0; size]);
+        set(kernel, 0, &buffer);
+        assert_eq!(rig.launch(kernel, size, Some(size)), CL_SUCCESS);
+        assert_eq!(rig.read(buffer), expected[..size]);
+    }
 
     let fixed = rig.kernel("kernel __attribute__((reqd_work_group_size(4, 3, 1))) void k() {}");
     assert_eq!(ask(fixed, CL_KERNEL_WORK_GROUP_SIZE), 12);

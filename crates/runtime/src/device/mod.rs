@@ -8,7 +8,6 @@
 mod arguments;
 pub mod cpu;
 pub mod cuda;
-pub mod facts;
 pub mod hexagon;
 mod info;
 mod work;

@@ -11,7 +11,7 @@ use manylane_ir::{FuncId, Global, Module};
 
 use super::kernel::{CpuKernel, with_memory};
 use super::pool::{self, Expected, thread_count};
-use super::variants::{Variant, Variants};
+use super::variants::{Tiers, Variant};
 use super::{Mode, Program, Variables};
 use crate::device::arguments::Invocation;
 use crate::device::{Argument, DeviceKernel, KernelLimits, Launch, Stream};
@@ -32,7 +32,7 @@ pub struct CheckedKernel {
 
 struct Instrumented {
     manifest: Manifest,
-    variants: Arc<Variants>,
+    variants: Arc<Tiers>,
     layout: ArgumentLayout,
     variables: ProgramData,
 }
@@ -68,7 +68,7 @@ impl CheckedKernel {
             mode: Mode::Checked,
             variables: Variables::default(),
         };
-        let variants = Arc::new(Variants::new(Arc::new(program), kernel));
+        let variants = Arc::new(Tiers::new(Arc::new(program), kernel));
         let variables = ProgramData::of(module);
         Ok(Instrumented {
             manifest,

@@ -13,7 +13,7 @@ use memmap2::MmapMut;
 
 use super::pool::{self, Expected, WORTH_SHARING, thread_count};
 use super::tiling::{self, Tiling};
-use super::variants::{Needs, Variant, Variants};
+use super::variants::{Needs, Tiers, Variant};
 use super::{Program, map_memory};
 use crate::Result;
 use crate::device::arguments::Invocation;
@@ -34,13 +34,13 @@ const STACK_MARGIN: usize = 16 << 10;
 const KEPT_SCRATCH: usize = 4 << 20;
 
 pub struct CpuKernel {
-    variants: Arc<Variants>,
+    variants: Arc<Tiers>,
     layout: ArgumentLayout,
 }
 
 impl CpuKernel {
     pub(super) fn new(program: Arc<Program>, function: FuncId) -> CpuKernel {
-        let variants = Arc::new(Variants::new(program, function));
+        let variants = Arc::new(Tiers::new(program, function));
         CpuKernel { layout: ArgumentLayout::of(variants.interface()), variants }
     }
 }

@@ -7,25 +7,24 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use manylane_compiler::{self as compiler, Effort, Format, KernelOptions, StandardFloatMode};
 use manylane_ir::abi::{KernelEntry, Tile};
-use manylane_ir::{ArgumentFacts, FuncId, Kernel, LaunchFacts, Module};
+use manylane_ir::{ArgumentFacts, FuncId, Kernel, LaunchFacts};
 use serde::{Deserialize, Serialize};
 
 use super::pool::{ReservedCore, thread_count};
 use super::{Code, Mode, Program};
-use crate::cache::{Cache, Key};
+use crate::device::Launch;
 use crate::device::arguments::Invocation;
-use crate::device::{Launch, facts};
+use crate::specialize::{Cache, Facts, KernelSource, Variants, facts};
 use crate::sync::lock;
 use crate::{Error, Result};
 
-/// The most variants of each effort. Each of the later half assumes less than the one before, and
-/// the last quick one assumes nothing.
-const MOST_VARIANTS: usize = 12;
+/// So many variants of each effort assume all that they can.
+const UNHINDERED: usize = KernelSource::MOST_VARIANTS / 2;
 
 /// The most threads that compile one kernel.
 const MOST_THREADS: usize = 16;
@@ -45,10 +44,10 @@ pub struct Needs {
     pub granule: Option<[u32; 3]>,
     pub scratch_bytes: u64,
     pub stack_bytes: u64,
+    pub waits: bool,
 }
 
 pub struct Variant {
-    facts: LaunchFacts,
     entry: KernelEntry,
     pub needs: Needs,
     pub compile_time: Duration,
@@ -66,6 +65,18 @@ struct Profile {
     busy_nanoseconds: AtomicU64,
     /// Stays set if compiling fails.
     is_compiling: AtomicBool,
+}
+
+impl Profile {
+    fn note(&self, launch: &Launch) {
+        // A launch that finds another here goes unnoted, which costs at most one more variant.
+        let Ok(mut seen) = self.facts.try_lock() else { return };
+        *seen = Some(match seen.take() {
+            Some(seen) if seen.admit(launch) => seen,
+            Some(seen) => facts::common(&seen, &facts::exact(launch)),
+            None => facts::exact(launch),
+        });
+    }
 }
 
 impl Variant {
@@ -87,63 +98,22 @@ impl Variant {
     }
 }
 
-/// A kernel apart from its program.
-struct Extracted {
-    module: Module,
-    digest: Key,
-    has_groups: bool,
-}
-
-/// A list that only grows, so that launches read it without a lock.
-#[derive(Default)]
-struct List([OnceLock<Box<Variant>>; MOST_VARIANTS]);
-
-impl List {
-    fn iter(&self) -> impl Iterator<Item = &Variant> {
-        self.0.iter().map_while(|slot| slot.get().map(|variant| &**variant))
-    }
-
-    fn len(&self) -> usize {
-        self.iter().count()
-    }
-
-    fn find(&self, launch: &Launch) -> Option<&Variant> {
-        self.iter().find(|variant| facts::admit(&variant.facts, launch))
-    }
-
-    fn push(&self, variant: Variant) {
-        _ = self.0.iter().try_fold(Box::new(variant), |variant, slot| slot.set(variant).err());
-    }
-
-    /// What the next variant may assume, given what it could.
-    fn ration(&self, wanted: LaunchFacts) -> LaunchFacts {
-        match self.iter().last() {
-            Some(latest) if self.len() >= MOST_VARIANTS / 2 => {
-                facts::common(&wanted, &latest.facts)
-            }
-            _ => wanted,
-        }
-    }
-}
-
-pub struct Variants {
+/// The quick and the full variants of a kernel.
+pub struct Tiers {
     pub program: Arc<Program>,
-    function: FuncId,
-    extracted: OnceLock<Extracted>,
-    quick: List,
-    full: List,
-    /// Keeps threads that need the same variant from each compiling it.
-    making_first: Mutex<()>,
+    source: KernelSource,
+    quick: Variants<LaunchFacts, Variant>,
+    full: Variants<LaunchFacts, Variant>,
 }
 
-impl Variants {
-    pub fn new(program: Arc<Program>, function: FuncId) -> Variants {
-        let (extracted, quick, full, making_first) = Default::default();
-        Variants { program, function, extracted, quick, full, making_first }
+impl Tiers {
+    pub fn new(program: Arc<Program>, function: FuncId) -> Tiers {
+        let source = KernelSource::new(program.module.clone(), function, program.target.clone());
+        Tiers { program, source, quick: Variants::default(), full: Variants::default() }
     }
 
     pub fn interface(&self) -> &Kernel {
-        self.program.module.functions[self.function].kernel.as_ref().expect("it is a kernel")
+        self.source.interface()
     }
 
     /// Runs one tile.
@@ -161,33 +131,17 @@ impl Variants {
         self.full.find(launch)
     }
 
-    fn find(&self, launch: &Launch) -> Option<&Variant> {
-        self.full.find(launch).or_else(|| self.quick.find(launch))
-    }
-
     /// The best code for a launch, compiled now if there is none.
     pub fn choose(self: &Arc<Self>, launch: &Launch) -> Result<&Variant> {
-        let variant = match self.find(launch) {
+        let variant = match self.full.find(launch).or_else(|| self.quick.find(launch)) {
             Some(variant) => variant,
-            None => {
-                compiler::on_compiler_thread(|| self.make_first(launch))
-                    .map_err(Error::of_compiler)?;
-                self.find(launch).expect("a variant admits the launch that it was made for")
-            }
+            None => compiler::on_compiler_thread(|| self.make_first(launch))
+                .map_err(Error::of_compiler)?,
         };
-        // In the child of a `fork`, the lock may be held by a thread that is gone.
-        if let Some(profile) = &variant.profile
-            && let Ok(mut seen) = profile.facts.try_lock()
-        {
-            *seen = Some(match seen.take() {
-                Some(seen) if facts::admit(&seen, launch) => seen,
-                Some(seen) => facts::common(&seen, &facts::exact(launch)),
-                None => facts::exact(launch),
-            });
-            drop(seen);
-            if Duration::from_nanos(profile.busy_nanoseconds.load(Relaxed))
-                > variant.compile_time / 2
-            {
+        if let Some(profile) = &variant.profile {
+            profile.note(launch);
+            let busy = Duration::from_nanos(profile.busy_nanoseconds.load(Relaxed));
+            if busy > variant.compile_time / 2 {
                 self.improve(variant);
             }
         }
@@ -197,7 +151,10 @@ impl Variants {
     /// Starts to compile a full variant for the launches that a quick one has had.
     pub fn improve(self: &Arc<Self>, quick: &Variant) {
         let Some(profile) = &quick.profile else { return };
-        if profile.is_compiling.load(Relaxed) || self.full.len() == MOST_VARIANTS {
+        // One that assumed nothing would be chosen over quick ones that are faster.
+        if profile.is_compiling.load(Relaxed)
+            || self.full.count() + 1 >= KernelSource::MOST_VARIANTS
+        {
             return;
         }
         let Some(core) = ReservedCore::take() else { return };
@@ -207,11 +164,14 @@ impl Variants {
         if profile.is_compiling.swap(true, Relaxed) {
             return;
         }
-        let (this, profile) = (self.clone(), profile.clone());
+        let this = self.clone();
+        let profile = profile.clone();
         // If this fails, the quick variant goes on serving.
         _ = compiler::spawn_compiler_thread(move || {
             let _core = core;
-            this.full.push(this.make(this.full.ration(this.relevant(seen)), Effort::Full)?);
+            let facts = this.source.widen(this.relevant(seen), &this.full, UNHINDERED);
+            let variant = this.make(&facts, Effort::Full)?;
+            this.full.add(facts, variant);
             *lock(&profile.facts) = None;
             profile.busy_nanoseconds.store(0, Relaxed);
             profile.is_compiling.store(false, Relaxed);
@@ -219,43 +179,24 @@ impl Variants {
         });
     }
 
-    fn make_first(&self, launch: &Launch) -> compiler::Result<()> {
-        let _alone = lock(&self.making_first);
-        if self.find(launch).is_some() {
-            return Ok(());
-        }
+    fn make_first(&self, launch: &Launch) -> compiler::Result<&Variant> {
         // An earlier process may have found this very launch hot.
         let exact = self.relevant(facts::exact(launch));
-        if self.full.len() == 0
-            && let Some(compiled) = self.cached(&exact, Effort::Full)
+        if self.full.count() == 0
+            && let Some(compiled) = Cache::of_user().get(self.source.key((&exact, Effort::Full)))
         {
-            self.full.push(self.load(exact, Effort::Full, compiled)?);
-            return Ok(());
+            return self.full.get_or_make(launch, || exact, |_| self.load(Effort::Full, compiled));
         }
-        let facts = if self.quick.len() + 1 < MOST_VARIANTS {
-            self.quick.ration(self.relevant(facts::lasting(self.interface(), launch)))
-        } else {
-            LaunchFacts::default()
-        };
-        self.quick.push(self.make(facts, Effort::Quick)?);
-        Ok(())
-    }
-
-    fn extracted(&self) -> &Extracted {
-        self.extracted.get_or_init(|| {
-            let (module, _) = compiler::extract_kernel(&self.program.module, self.function);
-
-            let has_groups = module.observes_groups();
-            // This form has no places in the source, which differ in a program made from a binary.
-            Extracted { digest: Key::of(module.to_string()), module, has_groups }
-        })
+        let lasting = self.relevant(facts::lasting(self.interface(), launch));
+        let facts = || self.source.widen(lasting, &self.quick, UNHINDERED);
+        self.quick.get_or_make(launch, facts, |facts| self.make(facts, Effort::Quick))
     }
 
     /// Drops the facts that cannot matter to this kernel.
     fn relevant(&self, mut facts: LaunchFacts) -> LaunchFacts {
         if self.interface().flushes_denormals {
             // Folding keeps denormals, so a variant that knew a float could give another result.
-            let function = &self.program.module.functions[self.function];
+            let function = self.source.function();
             for (known, &param) in facts.arguments.iter_mut().zip(function.params()) {
                 if matches!(known, ArgumentFacts::Constant(_)) && !function.ty(param).is_int() {
                     *known = ArgumentFacts::Unknown;
@@ -263,55 +204,37 @@ impl Variants {
             }
         }
         // Checks go group by group, and groups known to be of one work-item would run in gangs.
-        let must_keep_groups =
-            self.program.mode == Mode::Checked && facts.local_size == Some([1; 3]);
-        if self.extracted().has_groups && !must_keep_groups {
-            return facts;
+        if self.program.mode == Mode::Checked && facts.local_size == Some([1; 3]) {
+            return LaunchFacts { local_size: None, uniform_groups: false, ..facts };
         }
-        LaunchFacts { local_size: None, uniform_groups: false, ..facts }
+        self.source.without_unseen_groups(facts)
     }
 
-    fn key(&self, facts: &LaunchFacts, effort: Effort) -> Key {
-        Key::of((self.extracted().digest, &self.program.target, facts, effort))
+    fn make(&self, facts: &LaunchFacts, effort: Effort) -> compiler::Result<Variant> {
+        let key = self.source.key((facts, effort));
+        let compile = || self.compile(facts, effort);
+        Cache::of_user().get_or_make(key, compile, |compiled| self.load(effort, compiled))
     }
 
-    fn cached(&self, facts: &LaunchFacts, effort: Effort) -> Option<Compiled> {
-        Cache::of_user()?.get(self.key(facts, effort))
-    }
-
-    fn make(&self, facts: LaunchFacts, effort: Effort) -> compiler::Result<Variant> {
-        if let Some(compiled) = self.cached(&facts, effort) {
-            return self.load(facts, effort, compiled);
-        }
-        let (start, name) = (Instant::now(), &self.program.module.functions[self.function].name);
-        let (module, target) = (&self.extracted().module, &self.program.target);
+    fn compile(&self, facts: &LaunchFacts, effort: Effort) -> compiler::Result<Compiled> {
+        let start = Instant::now();
         // A launch waits for quick code, and runs while full code is made.
         let threads = if effort == Effort::Quick { thread_count().min(MOST_THREADS) } else { 1 };
         let options =
             KernelOptions { format: Format::Objects { threads }, ..KernelOptions::new(effort) };
-        let made = compiler::compile_kernel(module, name, &facts, target, options)?.into_cpu();
-        let compiler::CpuEntry { symbol, granule, scratch_bytes, stack_bytes, .. } = made;
+        let made = self.source.compile(facts, options)?.into_cpu();
+        let compiler::CpuEntry { symbol, granule, scratch_bytes, stack_bytes, waits, .. } = made;
         let mut objects = made.earlier_objects;
         objects.push(made.output);
-        let needs = Needs { granule, scratch_bytes, stack_bytes };
-        let compiled = Compiled { objects, symbol, needs, compile_time: start.elapsed() };
-        if let Some(cache) = Cache::of_user() {
-            cache.put(self.key(&facts, effort), &compiled);
-        }
-        self.load(facts, effort, compiled)
+        let needs = Needs { granule, scratch_bytes, stack_bytes, waits };
+        Ok(Compiled { objects, symbol, needs, compile_time: start.elapsed() })
     }
 
-    fn load(
-        &self,
-        facts: LaunchFacts,
-        effort: Effort,
-        compiled: Compiled,
-    ) -> compiler::Result<Variant> {
+    fn load(&self, effort: Effort, compiled: Compiled) -> compiler::Result<Variant> {
         let code = Code::load_all(&compiled.objects, &|_| None);
         let code = code.map_err(|error| compiler::Error::Unavailable(error.message))?;
         let entry = code.symbol(&compiled.symbol).expect("a kernel's object exports its entry");
         Ok(Variant {
-            facts,
             // SAFETY: the compiler made this function to be a `KernelEntry`.
             entry: unsafe { std::mem::transmute::<*const u8, KernelEntry>(entry) },
             needs: compiled.needs,

@@ -3,14 +3,14 @@
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::CUjit_option::*;
 use cudarc::driver::sys::{self, CUfunction, CUmodule, CUstream};
 use manylane_compiler::{self as compiler, Effort, GpuKernel, KernelOptions};
 use manylane_ir::abi::{self, BLOCK_ALIGN, BlockGrid};
-use manylane_ir::{FuncId, Kernel, LaunchFacts, Module};
+use manylane_ir::{FuncId, LaunchFacts};
 use manylane_simt::Mapping;
 use manylane_simt::grids::Dispatch;
 use smallvec::SmallVec;
@@ -18,22 +18,14 @@ use smallvec::SmallVec;
 use super::Program;
 use super::api::cu;
 use super::gpu::{Gpu, Raw};
-use crate::cache::{Cache, Key};
 use crate::device::{Argument, Launch};
-use crate::{Error, ErrorKind, Result};
+use crate::specialize::{Cache, KernelSource, Key};
+use crate::{Error, Result};
 
 /// One kernel of a program.
 pub struct Source {
     pub program: Arc<Program>,
-    function: FuncId,
-    extracted: OnceLock<Extracted>,
-}
-
-/// A kernel apart from its program.
-pub struct Extracted {
-    pub module: Module,
-    pub observes_groups: bool,
-    digest: Key,
+    pub kernel: KernelSource,
 }
 
 /// Machine code that has been loaded.
@@ -55,61 +47,34 @@ struct Binary {
 
 impl Source {
     pub fn new(program: Arc<Program>, function: FuncId) -> Source {
-        Source { program, function, extracted: OnceLock::new() }
-    }
-
-    pub fn name(&self) -> &str {
-        &self.program.module.functions[self.function].name
-    }
-
-    pub fn interface(&self) -> &Kernel {
-        self.program.module.functions[self.function].kernel.as_ref().expect("it is a kernel")
-    }
-
-    pub fn extracted(&self) -> &Extracted {
-        self.extracted.get_or_init(|| {
-            let (module, _) = compiler::extract_kernel(&self.program.module, self.function);
-            Extracted {
-                digest: Key::of(format!("{module:#}")),
-                observes_groups: module.observes_groups(),
-                module,
-            }
-        })
+        let target = program.gpu.info.target.clone();
+        Source { kernel: KernelSource::new(program.module.clone(), function, target), program }
     }
 
     /// Names what the cache keeps of this kernel on this sort of GPU.
     pub fn key(&self, what: impl std::hash::Hash) -> Key {
-        let info = &self.program.gpu.info;
-        Key::of((self.extracted().digest, &info.name, &info.target, what))
+        self.kernel.key((&self.program.gpu.info.name, what))
     }
 
     /// `None` if the kernel does not suit the mapping's plan.
     pub fn compile(&self, facts: &LaunchFacts, mapping: Mapping) -> Result<Option<Code>> {
         let gpu = self.program.gpu;
-        let key = self.key((facts, mapping));
-        let cached = Cache::of_user().and_then(|cache| cache.get(key));
-        if let Some(code) = cached.and_then(|binary| Code::load(gpu, &binary).ok()) {
-            return Ok(Some(code));
-        }
         // NVIDIA's assembler too wants a large stack, and must not be at work when the process exits.
         let work = || {
             let options =
                 KernelOptions { mapping: Some(mapping), ..KernelOptions::new(Effort::Full) };
-            let module = &self.extracted().module;
             let GpuKernel { output, symbol, pooled_bytes } =
-                compiler::compile_kernel(module, self.name(), facts, &gpu.info.target, options)?
-                    .into_gpu();
-            Ok(assemble(gpu, output).and_then(|bytes| {
-                let binary = Binary { bytes, symbol, pooled_bytes };
-                Cache::of_user().inspect(|cache| cache.put(key, &binary));
-                Code::load(gpu, &binary)
-            }))
+                self.kernel.compile(facts, options)?.into_gpu();
+            Ok(assemble(gpu, output).map(|bytes| Binary { bytes, symbol, pooled_bytes }))
         };
-        match compiler::on_compiler_thread(work) {
-            Ok(code) => code.map(Some),
+        let make = || match compiler::on_compiler_thread(work) {
+            Ok(binary) => binary.map(Some),
             Err(compiler::Error::Unfit) => Ok(None),
-            Err(error) => Err(Error::new(ErrorKind::OutOfResources, error.to_string())),
-        }
+            Err(error) => Err(Error::of_compiler(error)),
+        };
+        let load =
+            |binary: Option<Binary>| binary.map(|binary| Code::load(gpu, &binary)).transpose();
+        Cache::of_user().get_or_make(self.key((facts, mapping)), make, load)
     }
 }
 

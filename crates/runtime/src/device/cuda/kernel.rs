@@ -14,11 +14,9 @@ use super::fence::{Mark, Timing};
 use super::stream::CudaStream;
 use super::tuning::{Choice, Trial, Tuning};
 use crate::Result;
-use crate::device::{DeviceKernel, KernelLimits, Launch, Stream, facts};
+use crate::device::{DeviceKernel, KernelLimits, Launch, Stream};
+use crate::specialize::{KernelSource, Variants, facts};
 use crate::sync::lock;
-
-/// After half as many plain variants each assumes less than the one before, and the last nothing.
-const MOST_VARIANTS: usize = 12;
 
 /// Each tuning assumes only what its launch has in common with the one before.
 const MOST_TUNINGS: usize = 4;
@@ -34,7 +32,7 @@ pub struct CudaKernel(Arc<Shared>);
 
 struct Shared {
     source: Source,
-    plain: Mutex<Vec<(LaunchFacts, Arc<Code>)>>,
+    plain: Variants<LaunchFacts, Code>,
     history: Mutex<History>,
 }
 
@@ -58,7 +56,11 @@ enum Purpose {
 impl CudaKernel {
     pub fn new(program: Arc<Program>, function: FuncId) -> CudaKernel {
         let source = Source::new(program, function);
-        CudaKernel(Arc::new(Shared { source, plain: Mutex::default(), history: Mutex::default() }))
+        CudaKernel(Arc::new(Shared {
+            source,
+            plain: Variants::default(),
+            history: Mutex::default(),
+        }))
     }
 }
 
@@ -76,7 +78,7 @@ impl DeviceKernel for CudaKernel {
             (stream as &dyn Any).downcast_ref::<CudaStream>().expect("it is our stream").for_work();
         let source = &self.0.source;
         let Program { gpu, variables, .. } = &*source.program;
-        let observes_groups = source.extracted().observes_groups;
+        let observes_groups = source.kernel.extracted().observes_groups;
         let mut grid = launch.grid;
         if !observes_groups {
             let chosen = (!grid.free_local_size).then_some(grid.local_size);
@@ -114,24 +116,16 @@ impl DeviceKernel for CudaKernel {
 }
 
 impl Shared {
-    fn plain_code(&self, launch: &Launch) -> Result<Arc<Code>> {
-        let mut variants = lock(&self.plain);
-        if let Some((_, code)) = variants.iter().find(|(known, _)| facts::admit(known, launch)) {
-            return Ok(code.clone());
-        }
-        let mut known = facts::lasting(self.source.interface(), launch);
-        known.uniform_groups &= self.source.extracted().observes_groups;
-        let known = match variants.last() {
-            _ if variants.len() + 1 == MOST_VARIANTS => LaunchFacts::default(),
-            Some((latest, _)) if variants.len() >= MOST_VARIANTS / 2 => {
-                facts::common(&known, latest)
-            }
-            _ => known,
+    fn plain_code(&self, launch: &Launch) -> Result<&Code> {
+        let kernel = &self.source.kernel;
+        let facts = || {
+            let mut wanted = facts::lasting(kernel.interface(), launch);
+            wanted.uniform_groups &= kernel.extracted().observes_groups;
+            kernel.widen(wanted, &self.plain, KernelSource::MOST_VARIANTS / 2)
         };
-        let code = self.source.compile(&known, Mapping::PLAIN)?;
-        let code = Arc::new(code.expect("every kernel suits plain code"));
-        variants.push((known, code.clone()));
-        Ok(code)
+        self.plain.get_or_make(launch, facts, |facts| {
+            Ok(self.source.compile(facts, Mapping::PLAIN)?.expect("every kernel suits plain code"))
+        })
     }
 
     fn choose(&self, launch: &Launch, items: u64) -> (Choice, Option<Purpose>) {
@@ -163,11 +157,7 @@ impl Shared {
         timing: Timing,
         number: u64,
     ) {
-        let mut known = facts::exact(launch);
-        let observes_groups = self.source.extracted().observes_groups;
-        if !observes_groups {
-            known = LaunchFacts { local_size: None, uniform_groups: false, ..known };
-        }
+        let known = self.source.kernel.without_unseen_groups(facts::exact(launch));
         let shared = Arc::downgrade(self);
         let judge = move || {
             let seconds = timing.seconds();

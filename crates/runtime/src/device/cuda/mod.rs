@@ -170,6 +170,6 @@ struct Loaded {
 impl Executable for Loaded {
     fn kernel(&self, function: FuncId) -> Result<Arc<dyn DeviceKernel>> {
         let make = || Arc::new(CudaKernel::new(self.program.clone(), function));
-        Ok(self.kernels[function].get_or_init(make).clone())
+        Ok(crate::sync::once(&self.kernels[function], make).clone())
     }
 }

@@ -11,8 +11,8 @@ use manylane_simt::Mapping;
 use super::autotuner::{Autotuner, Next};
 use super::code::{Code, Source};
 use super::fence::Timing;
-use crate::cache::Cache;
 use crate::device::cpu::thread_count;
+use crate::specialize::Cache;
 use crate::sync::lock;
 
 /// The search for the best plan for the launches that some facts admit.
@@ -57,9 +57,9 @@ impl Tuning {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = lock(&ONE_AT_A_TIME);
         let multiprocessors = source.program.gpu.info.compute_units;
-        let all = manylane_simt::candidates(&source.extracted().module, launch, multiprocessors);
-        let remembered =
-            Cache::of_user().and_then(|cache| cache.get::<Option<usize>>(source.key(&self.facts)));
+        let all =
+            manylane_simt::candidates(&source.kernel.extracted().module, launch, multiprocessors);
+        let remembered = Cache::of_user().get::<Option<usize>>(source.key(&self.facts));
         let wanted: Vec<_> = (0..all.len())
             .filter(|&index| remembered.is_none_or(|winner| winner == Some(index)))
             .collect();
@@ -75,7 +75,7 @@ impl Tuning {
                     }
                     Ok(None) => {}
                     // Plain code gives the same results, so the application need not hear of this.
-                    Err(error) => manylane_compiler::trace("plans", source.name(), || {
+                    Err(error) => manylane_compiler::trace("plans", source.kernel.name(), || {
                         format!("{mapping:?} failed: {error}\n")
                     }),
                 }
@@ -106,8 +106,8 @@ impl Tuning {
         if next == Next::Winner(number) {
             *winner = Some(number);
             let index = choice.as_ref().map(|candidate| candidate.index);
-            Cache::of_user().inspect(|cache| cache.put(source.key(&self.facts), &index));
-            manylane_compiler::trace("plans", source.name(), || list_times(tuner));
+            Cache::of_user().put(source.key(&self.facts), &index);
+            manylane_compiler::trace("plans", source.kernel.name(), || list_times(tuner));
         }
         (choice, (next == Next::Trial(number)).then_some(number))
     }

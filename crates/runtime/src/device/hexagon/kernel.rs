@@ -1,23 +1,20 @@
 //! Kernels on the DSP. A launch is one call, of code that is made for it with full effort.
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
-use manylane_compiler::{self as compiler, Effort, KernelOptions, ProgramData};
+use manylane_compiler::{CpuEntry, Effort, KernelOptions, ProgramData};
 use manylane_ir::abi::{self, ArgumentLayout, BLOCK_ALIGN, MAX_GROUP_SIZE, Tile};
 use manylane_ir::{FuncId, LaunchFacts, Module, PrimaryMap};
 use manylane_target::Target;
+use serde::{Deserialize, Serialize};
 
 use super::{RemoteFunction, Transport};
 use crate::device::arguments::Invocation;
-use crate::device::{
-    Allocation, DeviceKernel, Executable, KernelLimits, Launch, Stream, cpu, facts,
-};
-use crate::sync::{lock, once};
-use crate::{Error, ErrorKind, Result, ensure};
-
-/// Each variant after the first assumes only what it has in common with the one before.
-const MOST_VARIANTS: usize = 4;
+use crate::device::{Allocation, DeviceKernel, Executable, KernelLimits, Launch, Stream, cpu};
+use crate::specialize::{Cache, KernelSource, Variants, facts};
+use crate::sync::once;
+use crate::{Error, Result, ensure};
 
 struct Program {
     module: Arc<Module>,
@@ -60,26 +57,33 @@ impl Loaded {
 impl Executable for Loaded {
     fn kernel(&self, function: FuncId) -> Result<Arc<dyn DeviceKernel>> {
         let make = || {
-            Arc::new(DspKernel {
-                program: self.program.clone(),
-                function,
-                variants: Mutex::default(),
-            })
+            let program = self.program.clone();
+            let source =
+                KernelSource::new(program.module.clone(), function, program.target.clone());
+            Arc::new(DspKernel { program, source, variants: Variants::default() })
         };
         Ok(once(&self.kernels[function], make).clone())
     }
 }
 
+/// What the compiler made, as the cache keeps it.
+#[derive(Serialize, Deserialize)]
+struct Compiled {
+    object: Vec<u8>,
+    symbol: String,
+    scratch_bytes: u64,
+    stack_bytes: u64,
+}
+
 struct Variant {
-    facts: LaunchFacts,
     entry: Box<dyn RemoteFunction>,
     scratch_bytes: u64,
 }
 
 struct DspKernel {
     program: Arc<Program>,
-    function: FuncId,
-    variants: Mutex<Vec<Arc<Variant>>>,
+    source: KernelSource,
+    variants: Variants<LaunchFacts, Variant>,
 }
 
 /// What lies before the arguments in the memory of a call.
@@ -90,40 +94,38 @@ struct Header {
 }
 
 impl DspKernel {
-    fn variant(&self, launch: &Launch) -> Result<Arc<Variant>> {
-        let mut variants = lock(&self.variants);
-        if let Some(variant) = variants.iter().find(|variant| facts::admit(&variant.facts, launch))
-        {
-            return Ok(variant.clone());
-        }
-        let exact = facts::exact(launch);
-        let facts =
-            variants.last().map_or(exact.clone(), |latest| facts::common(&latest.facts, &exact));
-        let Program { module, target, transport, .. } = &*self.program;
-        let name = &module.functions[self.function].name;
-        let compiled = compiler::compile_kernel(
-            module,
-            name,
-            &facts,
-            target,
-            KernelOptions::new(Effort::Full),
-        )
-        .map(|kernel| kernel.into_cpu());
-        let compiled =
-            compiled.map_err(|error| Error::new(ErrorKind::OutOfResources, error.to_string()))?;
-        let (needed, available) = (compiled.stack_bytes, transport.stack_bytes());
+    fn variant(&self, launch: &Launch) -> Result<&Variant> {
+        // Compiling takes long, so only the first variant assumes all that it can.
+        let facts = || self.source.widen(facts::exact(launch), &self.variants, 1);
+        self.variants.get_or_make(launch, facts, |facts| {
+            let key = self.source.key(facts);
+            Cache::of_user().get_or_make(
+                key,
+                || self.compile(facts),
+                |compiled| self.load(compiled),
+            )
+        })
+    }
+
+    fn compile(&self, facts: &LaunchFacts) -> Result<Compiled> {
+        let made = self.source.compile(facts, KernelOptions::new(Effort::Full));
+        let CpuEntry { output, symbol, scratch_bytes, stack_bytes, .. } =
+            made.map_err(Error::of_compiler)?.into_cpu();
+        Ok(Compiled { object: output, symbol, scratch_bytes, stack_bytes })
+    }
+
+    fn load(&self, compiled: Compiled) -> Result<Variant> {
+        let transport = &self.program.transport;
         ensure!(
-            needed <= available,
+            compiled.stack_bytes <= transport.stack_bytes(),
             OutOfResources,
-            "`{name}` needs {needed} bytes of stack, and the DSP has {available}"
+            "`{}` needs {} bytes of stack, and the DSP has {}",
+            self.source.name(),
+            compiled.stack_bytes,
+            transport.stack_bytes()
         );
-        let entry = transport.load(&compiled.output, &compiled.symbol)?;
-        let variant = Arc::new(Variant { facts, entry, scratch_bytes: compiled.scratch_bytes });
-        if variants.len() == MOST_VARIANTS {
-            variants.pop();
-        }
-        variants.push(variant.clone());
-        Ok(variant)
+        let entry = transport.load(&compiled.object, &compiled.symbol)?;
+        Ok(Variant { entry, scratch_bytes: compiled.scratch_bytes })
     }
 }
 
@@ -140,11 +142,10 @@ impl DeviceKernel for DspKernel {
     }
 
     unsafe fn launch(&self, _: &dyn Stream, launch: &Launch) -> Result<()> {
-        let (variant, program) = (self.variant(launch)?, &*self.program);
-        let interface =
-            program.module.functions[self.function].kernel.as_ref().expect("it is a kernel");
+        let variant = self.variant(launch)?;
+        let program = &self.program;
         let call = Invocation::new(
-            &ArgumentLayout::of(interface),
+            &ArgumentLayout::of(self.source.interface()),
             launch,
             variant.scratch_bytes,
             program.variables_address,

@@ -16,7 +16,7 @@ use super::failure;
 use super::memory::{Block, Memory, anonymous_file};
 use super::process::HEAP;
 use crate::Result;
-use crate::cache::{Cache, Key};
+use crate::specialize::{Cache, Key};
 
 /// The simulator's page, which code should not share with data that the host writes.
 const PAGE_BYTES: u32 = 64 << 10;
@@ -108,11 +108,13 @@ fn parse(bytes: &[u8]) -> Result<ElfFile32<'_, LittleEndian>> {
 }
 
 fn support_library() -> Result<Vec<u8>> {
-    let (cache, key) = (Cache::of_user(), Key::of("the Hexagon simulator's support library"));
-    if let Some(object) = cache.and_then(|cache| cache.get(key)) {
-        return Ok(object);
-    }
-    let (source, target) = (include_bytes!("support.cl"), scalar_target());
+    let key = Key::of("the Hexagon simulator's support library");
+    Cache::of_user().get_or_make(key, compile_support_library, Ok)
+}
+
+fn compile_support_library() -> Result<Vec<u8>> {
+    let source = include_bytes!("support.cl");
+    let target = scalar_target();
     let options = format!("-cl-std=CL3.0 -DHEAP_START={}u -DHEAP_END={}u", HEAP.start, HEAP.end);
     let mut module =
         compiler::build(source, &options, &[], &target, Output::Object).map_err(failure)?.module;
@@ -122,8 +124,5 @@ fn support_library() -> Result<Vec<u8>> {
             None => function.exported = false,
         }
     }
-    let object =
-        compiler::compile_module(module, &target, Format::Code(Emit::Object)).map_err(failure)?;
-    cache.inspect(|cache| cache.put(key, &object));
-    Ok(object)
+    compiler::compile_module(module, &target, Format::Code(Emit::Object)).map_err(failure)
 }

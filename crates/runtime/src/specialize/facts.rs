@@ -5,7 +5,8 @@ use manylane_ir::{
     ArgumentFacts, ImageFormat, Kernel, LaunchFacts, NEAR_LIMIT, ParamKind, PointerFacts,
 };
 
-use super::{Argument, Grid, Launch, Reach};
+use super::Facts;
+use crate::device::{Argument, Grid, Launch, Reach};
 
 /// More alignment than a vector register's size changes no code.
 const BEST_ALIGN_LOG2: u32 = 7;
@@ -54,6 +55,12 @@ pub fn exact(launch: &Launch) -> LaunchFacts {
         zero_offset: grid.offset == [0; 3],
         small_grid: is_small(grid),
         arguments: arguments.collect(),
+    }
+}
+
+impl Facts<Launch<'_>> for LaunchFacts {
+    fn admit(&self, launch: &Launch) -> bool {
+        admit(self, launch)
     }
 }
 

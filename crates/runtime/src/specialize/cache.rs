@@ -12,11 +12,13 @@ use std::hash::{Hash, Hasher};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::sync::once;
 
 const DEFAULT_MEGABYTES: u64 = 512;
 
@@ -55,36 +57,58 @@ impl Key {
 
 /// The linker's hash of the library or program that we are in.
 fn build_id() -> Option<&'static [u8]> {
-    static ID: LazyLock<Option<&'static [u8]>> = LazyLock::new(buildid::build_id);
-    *ID
+    static ID: OnceLock<Option<&'static [u8]>> = OnceLock::new();
+    *once(&ID, buildid::build_id)
 }
 
 /// A directory of entries.
 pub struct Cache {
     root: PathBuf,
+    /// 0 if the cache is off.
     shard_bytes: u64,
 }
 
 impl Cache {
-    /// The user's cache, unless it is turned off or has no place.
-    pub fn of_user() -> Option<&'static Cache> {
-        static CACHE: LazyLock<Option<Cache>> = LazyLock::new(|| {
+    /// The user's cache. If it is turned off or has no place, it keeps nothing.
+    pub fn of_user() -> &'static Cache {
+        static CACHE: OnceLock<Cache> = OnceLock::new();
+        once(&CACHE, || {
             let path =
                 |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-            let base = path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")))?;
+            let base = path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
             let chosen =
                 std::env::var("MANYLANE_CACHE_MB").ok().and_then(|text| text.trim().parse().ok());
             let bytes = chosen.unwrap_or(DEFAULT_MEGABYTES).saturating_mul(1 << 20);
-            (bytes > 0 && build_id().is_some()).then(|| Cache::new(base.join("manylane"), bytes))
-        });
-        CACHE.as_ref()
+            match base.filter(|_| build_id().is_some()) {
+                Some(base) => Cache::new(base.join("manylane"), bytes),
+                None => Cache::new(PathBuf::new(), 0),
+            }
+        })
     }
 
     fn new(root: PathBuf, bytes: u64) -> Cache {
         Cache { root, shard_bytes: bytes / SHARDS }
     }
 
+    /// Loads the entry. If there is none, or it does not load, this makes it, keeps it and loads that.
+    pub fn get_or_make<T: Serialize + DeserializeOwned, Loaded, E>(
+        &self,
+        key: Key,
+        make: impl FnOnce() -> Result<T, E>,
+        load: impl Fn(T) -> Result<Loaded, E>,
+    ) -> Result<Loaded, E> {
+        if let Some(Ok(loaded)) = self.get(key).map(&load) {
+            return Ok(loaded);
+        }
+        let entry = make()?;
+        self.put(key, &entry);
+        load(entry)
+    }
+
     pub fn get<T: DeserializeOwned>(&self, key: Key) -> Option<T> {
+        if self.shard_bytes == 0 {
+            return None;
+        }
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
         let file = File::options().read(true).custom_flags(flags).open(self.path(key)).ok()?;
         let metadata = file.metadata().ok().filter(|data| data.is_file() && is_private(data))?;
@@ -194,6 +218,16 @@ mod tests {
         }
         cache.put(key, &"code");
         assert_eq!(cache.get::<String>(key).as_deref(), Some("code"));
+    }
+
+    #[test]
+    fn an_entry_is_made_once_unless_it_stops_loading() {
+        let (_directory, cache) = scratch_cache(1 << 20);
+        let get = |fresh: u8, least: u8| {
+            let load = |entry| if entry >= least { Ok(entry) } else { Err(entry) };
+            cache.get_or_make(Key::of(1), || Ok(fresh), load)
+        };
+        assert_eq!([get(1, 0), get(2, 0), get(3, 2), get(4, 0)], [Ok(1), Ok(1), Ok(3), Ok(3)]);
     }
 
     #[test]

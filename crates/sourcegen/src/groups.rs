@@ -133,7 +133,7 @@ impl Writer {
             self.local_declarations += &optional(&format!("local {ty} {name}[{len}];\n"));
             name
         };
-        Array { name, ty, len }
+        Array { name, space: "local", ty, len }
     }
 
     /// A value for local memory: most often a plain load, with or without a test of its place.
@@ -231,7 +231,7 @@ impl Writer {
     fn network(&mut self) -> String {
         let ty = self.computed_type();
         let array = self.local_array(ty, self.grid.group_items());
-        let Array { name, ty, len } = array.clone();
+        let Array { name, ty, len, .. } = array.clone();
         let fill = self.stage(&format!("{name}[lid]"), ty);
         let is_binary = len.is_power_of_two() && self.one_in(2);
         let network = self.pick(if is_binary { &BINARY_NETWORKS } else { &NETWORKS });

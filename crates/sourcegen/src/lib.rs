@@ -13,7 +13,7 @@
 //!
 //! let sample = Sample::new(7, Config::default());
 //! assert!(sample.source().contains("kernel void random("));
-//! let reduced = sample.clone().reduce(|smaller| smaller.source().contains("get_global_id"));
+//! let reduced = sample.clone().reduce(|smaller| smaller.source().contains("_id(0)"));
 //! assert!(reduced.source().len() < sample.source().len() / 2);
 //! ```
 

@@ -1,5 +1,7 @@
 //! Loops: over windows, along lines, through pointers, and until the data says to stop.
 
+use manylane_interp::Argument;
+
 use crate::draft::{optional, reducible};
 use crate::grid::{EXTENTS, MOST_RADIUS};
 use crate::indices::{Bounded, Position};
@@ -191,6 +193,49 @@ impl Writer {
         self.scope.readable.push(Type::INT.of(format!("(int)({p} - {name})")));
         self.scope.readable.push(scalar.times(1).of(format!("(*{p})")));
         format!("for (global const {scalar} {head}) {{\n{}}}\n", body(self))
+    }
+
+    /// Updates an array that is longer than the launch. Each work-item takes a run of it, or
+    /// strides through it.
+    pub fn shared_out_array(&mut self) -> String {
+        let items = self.grid.range.global_size.iter().product::<u64>() as usize;
+        let each = self.pick(&[2, 3, 4, 8]).min(self.spare_trips());
+        let len = items * each - if self.one_in(3) { 0 } else { self.rng.usize(..items) };
+        let [from, to] = [(); 2].map(|()| self.stored_scalar());
+        let [read, written] = [from, to].map(|of| Argument::Buffer(of.data(len, &mut self.rng)));
+        let input = self.parameter("in", format!("global const {from} *"), read);
+        let output = self.result("out", format!("global {to} *"), to, written);
+        let end =
+            self.parameter("len", "int".into(), Argument::Value((len as i32).to_le_bytes().into()));
+        let e = self.name("e");
+        let pattern = self.pick(&[
+            "int $e = $i; $e < $n; $e += $s",
+            "size_t $e = $i; $e < $n; $e += $s",
+            "int $e = $i * $k; $e < min((int)$i * $k + $k, $n); $e++",
+            "uint $e = $i * $k, k = 0; k < $k && $e < $n; k++, $e++",
+            "int $e = $n - 1 - (int)$i; $e >= 0; $e -= $s",
+        ]);
+        let head = expand(pattern, |letter| match letter {
+            'e' => e.clone(),
+            'n' => end.clone(),
+            'k' => each.to_string(),
+            'i' if self.grid.axes().len() == 1 => {
+                "(get_global_id(0) - get_global_offset(0))".into()
+            }
+            'i' => "get_global_linear_id()".into(),
+            _ => "get_global_size(0) * get_global_size(1) * get_global_size(2)".into(),
+        });
+        let body = self.nested(|w| {
+            w.scope.runs *= each;
+            let near = w.pick(&["max((int)$e - 1, 0)", "min((int)$e + 2, $n - 1)", "$e / 2"]);
+            let near = expand(near, |letter| if letter == 'e' { &e } else { &end }.clone());
+            for index in [&near, &e] {
+                w.scope.readable.push(from.times(1).of(format!("{input}[{index}]")));
+            }
+            let store = w.update(&to.times(1).of(format!("{output}[{e}]")), 1);
+            optional(&store) + &optional(&w.update_variable())
+        });
+        format!("for ({head}) {{\n{body}}}\n")
     }
 
     /// Sums bytes or shorts, their products or their differences, in a wider type.

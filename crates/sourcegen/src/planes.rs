@@ -4,7 +4,7 @@
 
 use manylane_interp::Argument;
 
-use crate::draft::{optional, reducible};
+use crate::draft::optional;
 use crate::grid::EXTENTS;
 use crate::types::{Scalar, Type, Typed};
 use crate::writer::{Array, Writer};
@@ -163,7 +163,11 @@ impl Writer {
                 ty.of(format!("vload{lanes}({index}, {name})"))
             }
             0..8 if lanes > 1 && *len >= lanes => {
-                ty.of(format!("vload{lanes}(0, {name} + min((int)({start}), {}))", len - lanes))
+                let first = format!("{name} + min((int)({start}), {})", len - lanes);
+                ty.of(match self.config.unaligned && lanes != 3 && self.one_in(4) {
+                    true => format!("(*(global const {ty} *)({first}))"),
+                    false => format!("vload{lanes}(0, {first})"),
+                })
             }
             0..6 if is_packed && widening > 1 && plane.channels == widening => {
                 wide.times(1).of(format!("((global const {wide} *){name})[{index}]"))
@@ -268,7 +272,8 @@ impl Writer {
         }
         let scalar = self.stored_scalar();
         let len = self.pick(&[3, 4, 8, 9, 16, 16, 25, 32, 61, 64, 128, 256, 256]);
-        let name = if self.one_in(3) {
+        let space = self.pick(&["constant", "constant", "global const"]);
+        let name = if space == "constant" && self.one_in(2) {
             let name = self.name("table");
             let entries: Vec<_> = (0..len).map(|_| self.rng.i8(..).to_string()).collect();
             let entries = entries.join(", ");
@@ -276,24 +281,26 @@ impl Writer {
                 &optional(&format!("constant {scalar} {name}[] = {{{entries}}};\n"));
             name
         } else {
-            let space = self.pick(&["constant", "global const"]);
             let data = Argument::Buffer(scalar.data(len, &mut self.rng));
             self.parameter("table", format!("{space} {scalar} *"), data)
         };
-        self.tables.push_mut(Array { name, ty: scalar.times(1), len }).clone()
+        self.tables.push_mut(Array { name, space, ty: scalar.times(1), len }).clone()
     }
 
     pub fn look_up(&mut self) -> Typed {
-        let Array { name, ty, len } = self.table();
-        if self.config.unaligned && ty.bytes() < 4 && len >= 4 && self.one_in(3) {
-            let is_global = |ty: &str| ty.starts_with("global");
-            let in_global =
-                self.parameters.iter().any(|one| one.name == name && is_global(&one.ty));
-            let space = if in_global { "global const" } else { "constant" };
-            let index = self.data_below(len - 4 / ty.bytes() + 1);
+        let table = self.table();
+        let index = if self.one_in(3) { Writer::below } else { Writer::data_below };
+        self.read_array(&table, index)
+    }
+
+    /// One element, or now and then a word of narrow ones. `index` picks one of so many places.
+    pub fn read_array(&mut self, array: &Array, index: fn(&mut Writer, usize) -> String) -> Typed {
+        let Array { name, space, ty, len } = array;
+        let is_narrow = ty.lanes == 1 && ty.bytes() < 4;
+        if self.config.unaligned && is_narrow && *len >= 4 && self.one_in(4) {
+            let index = index(self, len - 4 / ty.bytes() + 1);
             return Type::UINT.of(format!("(*({space} uint *)({name} + {index}))"));
         }
-        let index = if self.one_in(3) { self.below(len) } else { self.data_below(len) };
-        ty.of(reducible(&format!("{name}[{index}]"), &format!("({ty})1")))
+        ty.of(format!("{name}[{}]", index(self, *len)))
     }
 }

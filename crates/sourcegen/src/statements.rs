@@ -32,6 +32,7 @@ impl Writer {
             21 => self.with_record(depth - 1),
             22 if !self.scope.is_in_helper => self.call(inner),
             23 | 24 => self.sum_of_narrow_values(),
+            25 => self.shared_out_array(),
             _ => self.any_loop(inner),
         })
     }
@@ -137,7 +138,7 @@ impl Writer {
         };
         let element = ty.of(format!("{name}[{}]", self.below(len)));
         let uses = self.nested(|w| {
-            w.scope.arrays.push(Array { name: name.clone(), ty, len });
+            w.scope.arrays.push(Array { name: name.clone(), space: "private", ty, len });
             optional(&w.absorb(element)) + &w.statement(depth)
         });
         format!("{ty} {name}[{len}];\n{fill}{}{uses}", optional(&change))

@@ -3,7 +3,7 @@
 use crate::draft::reducible;
 use crate::grid::{COORDINATES, EXTENTS, LOCAL_IDS};
 use crate::types::{Scalar, Type, Typed};
-use crate::writer::{Array, Writer, expand};
+use crate::writer::{Writer, expand};
 
 /// `$a`, `$b` and `$c` are operands, `$k` is a constant, `$s` a shift count, `$d` a positive
 /// divisor, `$q` a condition and `$T` the type.
@@ -119,8 +119,8 @@ impl Writer {
             self.read_tile(&tile)
         } else if let Some(readable) = readable.filter(|_| self.one_in(2)) {
             readable
-        } else if let Some(Array { name, ty, len }) = array.filter(|_| self.one_in(2)) {
-            ty.of(format!("{name}[{}]", self.below(len)))
+        } else if let Some(array) = array.filter(|_| self.one_in(2)) {
+            self.read_array(&array, Writer::below)
         } else if let Some(variable) = variable.filter(|_| self.one_in(5)) {
             variable
         } else {

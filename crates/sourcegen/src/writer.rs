@@ -20,6 +20,7 @@ const MOST_RUNS: usize = 24_000;
 #[derive(Clone)]
 pub(crate) struct Array {
     pub name: String,
+    pub space: &'static str,
     pub ty: Type,
     pub len: usize,
 }

@@ -41,7 +41,8 @@ pub struct Affine {
 }
 
 impl Affine {
-    /// A longer sum is taken as one term, which keeps the analysis linear.
+    /// A longer sum is taken as one term, which keeps the analysis linear. The pointer that an
+    /// address starts from is not counted.
     pub const MOST_TERMS: usize = 8;
 
     pub fn term(value: Value) -> Affine {
@@ -106,7 +107,8 @@ impl<'a> Affines<'a> {
             let sum = operands.into_iter().fold(Affine::default(), |sum, (operand, factor)| {
                 sum.plus(&self.at_depth(function, operand, depth + 1), factor, self.bits)
             });
-            if sum.terms.len() <= Affine::MOST_TERMS {
+            let offsets = sum.terms.iter().filter(|&&(term, _)| !function.ty(term).is_ptr());
+            if offsets.count() <= Affine::MOST_TERMS {
                 form = sum;
             }
             self.known.insert(value, form.clone());

@@ -5,7 +5,6 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread::sleep;
@@ -34,7 +33,7 @@ thread_local! {
 }
 
 /// While this lives, no other thread forks. Its thread must not wait for the application.
-pub struct Delay(PhantomData<*const ()>);
+pub struct Delay(*const ThisThread);
 
 /// Waits for a `fork` that is under way, and delays the next. Calls may nest.
 #[inline]
@@ -51,14 +50,16 @@ pub fn delay() -> Delay {
                 counter.fetch_add(1, SeqCst);
             }
         }
-    });
-    Delay(PhantomData)
+        Delay(this)
+    })
 }
 
 impl Drop for Delay {
     #[inline]
     fn drop(&mut self) {
-        THIS.with(ThisThread::end_delay);
+        // SAFETY: a `Delay` cannot leave its thread, whose record has no destructor and so lasts as
+        // long as the thread. Looking the record up again would be a call into the loader.
+        unsafe { &*self.0 }.end_delay();
     }
 }
 
@@ -69,6 +70,7 @@ pub fn share_delay() {
 
 /// A number that changes in the child of each `fork`. Threads that were started under another
 /// number do not exist in this process.
+#[inline]
 pub fn generation() -> u32 {
     watch();
     GENERATION.load(Relaxed)
@@ -94,6 +96,7 @@ impl ThisThread {
     }
 }
 
+#[inline]
 fn watch() {
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     if !IS_WATCHING.load(Relaxed) && !IS_WATCHING.swap(true, Relaxed) {

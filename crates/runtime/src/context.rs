@@ -1,6 +1,7 @@
 //! Devices, and the contexts that group them.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::device::{DeviceInfo, DeviceKind, Driver};
@@ -90,6 +91,8 @@ struct Inner {
     listener: Option<ErrorListener>,
     /// The live shared allocations, by address.
     shared: Mutex<BTreeMap<usize, WeakBuffer>>,
+    /// The queues that have been made.
+    queues: AtomicUsize,
     hooks: DropHooks,
 }
 
@@ -114,6 +117,7 @@ impl Context {
             devices: distinct,
             listener,
             shared: Mutex::default(),
+            queues: AtomicUsize::new(0),
             hooks: DropHooks::default(),
         })))
     }
@@ -143,6 +147,14 @@ impl Context {
     /// Tells the listener of an error, if there is one.
     pub fn notify(&self, error: &Error) -> bool {
         self.0.listener.as_ref().map(|listener| listener(error)).is_some()
+    }
+
+    pub(crate) fn count_queue(&self) {
+        self.0.queues.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn has_had_several_queues(&self) -> bool {
+        self.0.queues.load(Ordering::Relaxed) > 1
     }
 
     pub(crate) fn check_same(&self, other: &Context) -> Result<()> {

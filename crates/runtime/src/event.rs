@@ -1,6 +1,6 @@
 //! The progress of commands.
 
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -34,6 +34,9 @@ struct Inner {
     /// When each stage began, if the queue keeps times.
     times: Option<[AtomicU64; 4]>,
     watchers: Mutex<Watchers>,
+    /// Lets an event that nobody watches change its stage without the lock. A watcher sets this and
+    /// then reads the stage, and a change does the reverse, so at least one of them sees the other.
+    is_watched: AtomicBool,
     /// `None` for a user event.
     queue: Option<Weak<Scheduler>>,
     context: Context,
@@ -90,6 +93,7 @@ impl Event {
             unreported: OnceLock::new(),
             times: timed.then(|| [process::now(); 4].map(AtomicU64::new)),
             watchers: Mutex::default(),
+            is_watched: AtomicBool::new(false),
             queue,
             context: context.clone(),
         }))
@@ -100,7 +104,9 @@ impl Event {
         ensure!(self.0.queue.is_none(), InvalidEvent, "only a user event can be signalled");
         let watchers = lock(&self.0.watchers);
         ensure!(!self.is_finished(), InvalidOperation, "the event has been signalled already");
-        self.enter(watchers, Stage::Finished, outcome).call();
+        self.set_outcome(outcome);
+        self.0.stage.store(Stage::Finished as u8, Ordering::SeqCst);
+        self.tell(watchers, Stage::Finished).call();
         Ok(())
     }
 
@@ -109,7 +115,7 @@ impl Event {
     }
 
     pub fn stage(&self) -> Stage {
-        Stage::from_repr(self.0.stage.load(Ordering::Acquire)).unwrap_or(Stage::Finished)
+        Stage::from_repr(self.0.stage.load(Ordering::SeqCst)).unwrap_or(Stage::Finished)
     }
 
     pub fn is_finished(&self) -> bool {
@@ -154,7 +160,7 @@ impl Event {
         }
         let start = Instant::now();
         let this = thread::current();
-        lock(&self.0.watchers).sleepers.push(this.clone());
+        self.watch().sleepers.push(this.clone());
         while !self.is_finished() {
             match limit.map(|limit| limit.checked_sub(start.elapsed())) {
                 None => thread::park(),
@@ -176,7 +182,7 @@ impl Event {
     /// Calls `callback` once the event has reached `stage`: now, or on the thread that takes it
     /// there.
     pub fn on_stage(&self, stage: Stage, callback: impl FnOnce(&Event) + Send + 'static) {
-        let mut watchers = lock(&self.0.watchers);
+        let mut watchers = self.watch();
         if self.stage() >= stage {
             drop(watchers);
             return callback(self);
@@ -184,6 +190,12 @@ impl Event {
         watchers.callbacks.push((stage, Box::new(callback)));
         drop(watchers);
         self.hasten();
+    }
+
+    /// Locks the watchers in order to add one.
+    fn watch(&self) -> Locked<'_, Watchers> {
+        self.0.is_watched.store(true, Ordering::SeqCst);
+        lock(&self.0.watchers)
     }
 
     pub(crate) fn scheduler(&self) -> Option<Arc<Scheduler>> {
@@ -210,22 +222,30 @@ impl Event {
     }
 
     pub(crate) fn advance(&self, stage: Stage) -> Due {
-        self.enter(lock(&self.0.watchers), stage, Ok(()))
+        self.0.stage.store(stage as u8, Ordering::SeqCst);
+        match self.0.is_watched.load(Ordering::SeqCst) {
+            true => self.tell(lock(&self.0.watchers), stage),
+            false => Due::default(),
+        }
     }
 
+    /// The caller holds the queue's lock.
     pub(crate) fn finish(&self, outcome: Result<()>, unreported: Option<Arc<Failure>>) -> Due {
-        let watchers = lock(&self.0.watchers);
         if let Some(failure) = unreported {
             self.0.unreported.get_or_init(|| failure);
         }
-        self.enter(watchers, Stage::Finished, outcome)
+        self.set_outcome(outcome);
+        self.advance(Stage::Finished)
     }
 
-    fn enter(&self, mut watchers: Locked<Watchers>, stage: Stage, outcome: Result<()>) -> Due {
+    fn set_outcome(&self, outcome: Result<()>) {
         if let Err(error) = outcome {
             self.0.error.get_or_init(|| Box::new(error));
         }
-        self.0.stage.store(stage as u8, Ordering::Release);
+    }
+
+    /// Wakes those who waited for `stage`, and takes the callbacks that it makes due.
+    fn tell(&self, mut watchers: Locked<Watchers>, stage: Stage) -> Due {
         if stage == Stage::Finished {
             watchers.sleepers.drain(..).for_each(|sleeper| sleeper.unpark());
         }

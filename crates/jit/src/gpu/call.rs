@@ -1,4 +1,5 @@
 //! Serves the requests that a pipeline's host code makes during one call.
+#![allow(unsafe_code)]
 
 use std::cell::Cell;
 use std::sync::Mutex;

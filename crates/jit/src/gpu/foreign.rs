@@ -1,6 +1,7 @@
 //! Arrays whose device memory is not a pipeline's own: the buffers of kernels, and what another
 //! library, such as PyTorch or CuPy, has on an NVIDIA GPU. Stages on that device use them where they
 //! are. The owner's memory is the one place where their contents stay between calls.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 

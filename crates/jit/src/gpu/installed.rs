@@ -1,4 +1,5 @@
 //! A device of any OpenCL driver that is installed, through the system's loader.
+#![allow(unsafe_code)]
 
 use std::ptr::null;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};

@@ -3,6 +3,7 @@
 //! This is the only record of where a pipeline's own buffer is. The runtime's record cannot serve:
 //! other makers' drivers have none, and it changes when a command runs, not when it is enqueued. So
 //! the runtime's buffer beneath a copy has no host side, and never moves.
+#![allow(unsafe_code)]
 
 use manylane_pipeline::{Dim, Result, ensure};
 

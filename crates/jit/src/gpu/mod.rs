@@ -1,5 +1,4 @@
 //! Running a pipeline's kernels, and keeping its buffers in step on the host and the device.
-#![allow(unsafe_code)]
 
 mod call;
 mod foreign;
@@ -49,6 +48,7 @@ trait DeviceQueue: Send + Sync {
     fn allocate(&self, bytes: usize) -> Result<Handle>;
     /// # Safety
     /// As for [`manylane_runtime::Buffer::adopt`].
+    #[expect(unsafe_code)]
     unsafe fn adopt(&self, _address: u64, _bytes: usize) -> Result<Handle> {
         bail!(Device, "only Manylane's own devices take other libraries' memory")
     }

@@ -1,4 +1,5 @@
 //! One of Manylane's own devices.
+#![allow(unsafe_code)]
 
 use std::sync::{Arc, Mutex, PoisonError};
 

@@ -1,4 +1,5 @@
 //! Where a buffer's contents are between calls.
+#![allow(unsafe_code)]
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, Ordering};

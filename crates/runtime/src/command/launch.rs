@@ -220,10 +220,11 @@ impl KernelLaunch {
         let on_device = self.on_device();
         // A kernel with a loop is never taken for quick: any byte of memory could make it long.
         let began = (!on_device.usage.has_loops).then(Instant::now);
-        let params = on_device.interface().params.iter();
-        let resolve = |(arg, param): (_, &manylane_ir::KernelParam)| resolve(site, arg, param.kind);
-        let arguments: SmallVec<[_; 8]> =
-            self.args.iter().zip(params).map(resolve).collect::<Result<_>>()?;
+        // Collecting through `Result` would copy this large array several times.
+        let mut arguments = SmallVec::<[Argument; 8]>::new();
+        for (arg, param) in self.args.iter().zip(&on_device.interface().params) {
+            arguments.push(resolve(site, arg, param.kind)?);
+        }
         let printer = on_device
             .usage
             .prints

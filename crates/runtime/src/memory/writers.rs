@@ -21,12 +21,18 @@ struct Writer {
 impl Writers {
     pub fn add(&self, mut range: Range<usize>, event: &Event) {
         let mut writers = lock(&self.0);
-        writers.retain(|writer| !writer.event.is_finished());
-        if let Some(index) = writers.iter().position(|writer| writer.event.shares_queue(event)) {
-            let earlier = writers.swap_remove(index).range;
-            range = range.start.min(earlier.start)..range.end.max(earlier.end);
+        match writers.iter_mut().find(|writer| writer.event.shares_queue(event)) {
+            Some(earlier) => {
+                if !earlier.event.is_finished() {
+                    range = range.start.min(earlier.range.start)..range.end.max(earlier.range.end);
+                }
+                *earlier = Writer { event: event.clone(), range };
+            }
+            None => {
+                writers.retain(|writer| !writer.event.is_finished());
+                writers.push(Writer { event: event.clone(), range });
+            }
         }
-        writers.push(Writer { event: event.clone(), range });
     }
 
     /// Those that have not finished, and may write within `range`.

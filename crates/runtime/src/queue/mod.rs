@@ -5,6 +5,7 @@
 //! usual enqueue-then-wait crosses no thread.
 
 mod failure;
+mod in_flight;
 mod scheduler;
 mod worker;
 mod writers;

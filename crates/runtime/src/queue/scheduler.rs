@@ -7,14 +7,15 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
+use super::in_flight::{FencePair, InFlight};
 use super::worker::{self, GRACE, Worker};
 use super::writers::{self, Holdup};
 use super::{Failure, QueueOptions};
-use crate::device::{Fence, Stream};
+use crate::device::Stream;
 use crate::event::Due;
 use crate::memory::Site;
 use crate::sync::{Locked, contain, lock};
@@ -68,27 +69,14 @@ struct Running {
     may_wait: bool,
 }
 
-/// The fences around a command on an asynchronous stream. Only a timed one has a start.
-struct FencePair {
-    start: Option<Box<dyn Fence>>,
-    end: Arc<dyn Fence>,
-}
-
-struct InFlight {
-    serial: u64,
-    command: Command,
-    event: Event,
-    fences: FencePair,
-}
-
 #[derive(Default)]
 pub(super) struct State {
     line: VecDeque<Entry>,
     parked: BTreeMap<u64, Entry>,
     running: Option<Running>,
-    in_flight: VecDeque<InFlight>,
+    pub in_flight: VecDeque<InFlight>,
     /// The command that has left `in_flight` and is about to finish.
-    retiring: Option<Event>,
+    pub retiring: Option<Event>,
     /// The latest barrier of an out-of-order queue.
     barrier: Option<Event>,
     /// The serial number of the latest command there that follows all earlier ones.
@@ -108,17 +96,6 @@ impl State {
             && self.line.is_empty()
             && self.parked.is_empty()
             && self.taken().next().is_none()
-    }
-
-    /// The serial number of the first command in flight.
-    pub fn first_in_flight(&self) -> Option<u64> {
-        self.in_flight.front().map(|flight| flight.serial)
-    }
-
-    /// The first command in flight counts as running once the one before it has finished.
-    fn promote_first_flight(&self) -> Due {
-        let first = self.in_flight.front().filter(|_| self.retiring.is_none());
-        first.map(|flight| flight.event.advance(Stage::Running)).unwrap_or_default()
     }
 
     /// The commands that have left the line and not finished, the latest first.
@@ -151,7 +128,7 @@ impl State {
 pub struct Scheduler {
     state: Mutex<State>,
     /// Held while commands in flight are finished, so that they finish in order.
-    retirement: Mutex<()>,
+    pub(super) retirement: Mutex<()>,
     stream: Box<dyn Stream>,
     pub(super) options: QueueOptions,
     pub(super) device: Device,
@@ -164,6 +141,7 @@ impl Scheduler {
         device: &Device,
         options: QueueOptions,
     ) -> Result<Arc<Scheduler>> {
+        context.count_queue();
         Ok(Arc::new(Scheduler {
             state: Mutex::new(State { generation: process::generation(), ..State::default() }),
             retirement: Mutex::default(),
@@ -198,8 +176,10 @@ impl Scheduler {
         let is_open = |event: &&Event| !event.is_finished() || event.error().is_some();
         let mut after: SmallVec<_> = named.iter().filter(is_open).cloned().collect();
         // An application that names events orders its queues itself.
-        let mut writers = if named.is_empty() { command.pending_writers() } else { Vec::new() };
-        writers.retain(|writer| !writer.is_of(self));
+        let mut writers = Vec::new();
+        if named.is_empty() && self.context.has_had_several_queues() {
+            writers.extend(command.pending_writers().into_iter().filter(|it| !it.is_of(self)));
+        }
         let queue = Some(Arc::downgrade(self));
         let event = Event::new(&self.context, queue, Stage::Queued, self.options.profiling);
         let asynchronous = self.stream.fences().is_some();
@@ -317,7 +297,7 @@ impl Scheduler {
     }
 
     /// Leaves to the worker whatever no thread is seeing to.
-    fn hand_over(self: &Arc<Self>, state: &mut State, urgent: bool) {
+    pub(super) fn hand_over(self: &Arc<Self>, state: &mut State, urgent: bool) {
         if self.next_ready(state).is_some() || !state.in_flight.is_empty() {
             worker::summon(self, &mut state.worker, urgent);
         } else if state.is_over() {
@@ -356,18 +336,8 @@ impl Scheduler {
     /// Does what this thread can to finish `event`. The rest is another thread's to do.
     pub fn work_toward(self: &Arc<Self>, event: &Event) {
         self.run_ready(Some(event));
-        if event.is_finished() || self.stream.fences().is_none() {
-            return;
-        }
-        let mut state = self.state();
-        // All that this search passes is about to be finished, so none is passed twice.
-        match state.in_flight.iter().find(|flight| flight.event == *event) {
-            Some(flight) => {
-                let fence = flight.fences.end.clone();
-                drop(state);
-                self.retire(&fence);
-            }
-            None => worker::summon(self, &mut state.worker, true),
+        if !event.is_finished() && self.stream.fences().is_some() {
+            self.retire_through(event);
         }
     }
 
@@ -431,7 +401,7 @@ impl Scheduler {
     }
 
     /// Finishes an event under the lock, so that the queue is never seen to hold a finished one.
-    fn conclude(&self, event: &Event, outcome: Result<()>) -> (Locked<'_, State>, Due) {
+    pub(super) fn conclude(&self, event: &Event, outcome: Result<()>) -> (Locked<'_, State>, Due) {
         let fault =
             outcome.as_ref().err().filter(|error| error.kind != ErrorKind::DependencyFailed);
         if let Some(fault) = fault.filter(|fault| !self.context.notify(fault)) {
@@ -444,60 +414,6 @@ impl Scheduler {
         }
         let due = event.finish(outcome, state.failure.clone());
         (state, due)
-    }
-
-    /// Finishes the commands in flight that are done, after waiting for the first if told to.
-    pub(super) fn retire_some(self: &Arc<Self>, wait: bool) {
-        let first = self.state().in_flight.front().map(|flight| flight.fences.end.clone());
-        if let Some(fence) = first.filter(|fence| wait || fence.is_reached()) {
-            self.retire(&fence);
-        }
-    }
-
-    /// Waits for `fence`, and finishes the commands in flight that are done.
-    fn retire(self: &Arc<Self>, fence: &Arc<dyn Fence>) {
-        let reached = contain(|| fence.wait());
-        // The application's hooks run under this lock, so it must not delay `fork`. No child takes
-        // it, since none has a command in flight.
-        let retirement = self.retirement.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut due = Due::default();
-        let mut state = lock(&self.state);
-        let awaited =
-            state.in_flight.iter().position(|flight| Arc::ptr_eq(&flight.fences.end, fence));
-        for position in 0.. {
-            let covered = awaited.is_some_and(|awaited| position <= awaited);
-            let done = |flight: &mut InFlight| covered || flight.fences.end.is_reached();
-            let Some(InFlight { command, event, fences: FencePair { start, end }, .. }) =
-                state.in_flight.pop_front_if(done)
-            else {
-                break;
-            };
-            state.retiring = Some(event.clone());
-            drop(state);
-            let outcome = contain(|| {
-                if !(covered && reached.is_ok()) {
-                    end.wait()?;
-                }
-                if let Some(start) = &start {
-                    // The device's clock may be a little ahead, but the command has ended by now.
-                    let times = [start.time()?, end.time()?];
-                    let ahead = times[1].saturating_sub(process::now());
-                    let times = times.map(|time| time - ahead);
-                    event.stamp(Stage::Running, || times[0]);
-                    event.stamp(Stage::Finished, || times[1]);
-                }
-                Ok(())
-            });
-            drop((command, start, end));
-            let more;
-            (state, more) = self.conclude(&event, outcome);
-            state.retiring = None;
-            due.append(more);
-            due.append(state.promote_first_flight());
-        }
-        self.hand_over(&mut state, false);
-        drop((state, retirement));
-        due.call();
     }
 
     pub(super) fn finish(self: &Arc<Self>) -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use manylane::Grid;
 
-use crate::harness::{buffer, run};
+use crate::harness::{buffer, context, kernel, launch, run};
 
 /// Fails, and does not hang, if the work never ends.
 fn within_a_minute<T: Send + 'static>(what: &str, work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -64,4 +64,29 @@ fn a_stored_address_is_a_second_name() {
         out[i] = a[i];
     }";
     assert_eq!(run::<u64>(add, [64], &[&data, &addresses, &5], 64), [31; 64]);
+}
+
+#[test]
+fn a_group_for_each_compute_unit_can_meet_at_a_barrier() {
+    let groups = context().device().info().compute_units as usize;
+    let source = "kernel void k(volatile global int *arrived) {
+        for (int meeting = 1; meeting <= 3; meeting++) {
+            if (get_local_id(0) == 0) {
+                atomic_inc(arrived);
+                while (*arrived < meeting * get_num_groups(0));
+            }
+            barrier(CLK_GLOBAL_MEM_FENCE);
+        }
+    }";
+    // Often enough to meet a short launch, and one beside a compile.
+    let counts = within_a_minute("the barrier", move || {
+        let (kernel, grid) = (kernel(source), Grid::new([32 * groups]).local([32]));
+        let count = |_| {
+            let arrived = buffer(&[0u32]);
+            launch(&kernel, grid, &[&arrived]).unwrap();
+            arrived.to_vec().unwrap()[0] as usize
+        };
+        Vec::from_iter((0..100).map(count))
+    });
+    assert_eq!(counts, [3 * groups; 100]);
 }

@@ -59,7 +59,7 @@ impl DeviceKernel for CpuKernel {
         let variant = self.variants.choose(launch)?;
         let items = launch.grid.global_size.iter().map(|&size| size as f64).product();
         let (tiling, expected) = plan(variant, &launch.grid, variant.predict(items));
-        let run = Run { kernel: self, launch, tiling };
+        let run = RunningLaunch { kernel: self, launch, tiling };
         let (busy_nanoseconds, failure) = (AtomicU64::new(0), OnceLock::new());
         pool::share(run.tiling.count(), expected, &|tiles| {
             let start = Instant::now();
@@ -81,6 +81,16 @@ fn granule(variant: &Variant, grid: &Grid) -> [u64; 3] {
 /// Tiles a launch that one thread would take about `seconds` over.
 fn plan(variant: &Variant, grid: &Grid, seconds: Option<f64>) -> (Tiling, Expected) {
     let (threads, granule) = (thread_count() as u64, granule(variant, grid));
+    if variant.needs.waits {
+        // Whole groups, in order, so that one may wait for an earlier one. A program that launches no
+        // more groups than we have compute units may have each wait for all.
+        let groups =
+            std::array::from_fn(|axis| grid.local_size[axis].next_multiple_of(granule[axis]));
+        let tiling = Tiling::new(grid.global_size, groups, threads * MOST_TILES_A_THREAD);
+        let expected =
+            if tiling.count() as u64 <= threads { Expected::Together } else { Expected::Long };
+        return (tiling, expected);
+    }
     if seconds.is_some_and(|seconds| seconds < WORTH_SHARING.as_secs_f64()) {
         // In pieces all the same, so that a wrong guess is found out early.
         return (Tiling::new(grid.global_size, granule, 4), Expected::Short);
@@ -96,13 +106,13 @@ fn plan(variant: &Variant, grid: &Grid, seconds: Option<f64>) -> (Tiling, Expect
 }
 
 /// A launch in progress.
-struct Run<'a> {
+struct RunningLaunch<'a> {
     kernel: &'a CpuKernel,
     launch: &'a Launch<'a>,
     tiling: Tiling,
 }
 
-impl<'a> Run<'a> {
+impl<'a> RunningLaunch<'a> {
     /// Runs tiles on this thread until there are no more.
     ///
     /// # Safety

@@ -51,6 +51,8 @@ pub enum Expected {
     /// No worker is woken unless this proves wrong.
     Short,
     Long,
+    /// The items wait for one another, so all must run at once. There are no more of them than threads.
+    Together,
 }
 
 /// What each thread does: it takes items until there are none.
@@ -63,6 +65,9 @@ pub fn share(count: usize, expected: Expected, work: &Work) {
         return work(&mut (0..count));
     }
     let pool = Pool::current();
+    if expected == Expected::Together {
+        return pool.lease_every_thread().run(0..count, work);
+    }
     let start = (expected == Expected::Short).then(Instant::now);
     let mut done = 0;
     let mut lease = None;
@@ -116,6 +121,7 @@ struct Pool {
     shares: Vec<Share>,
     is_leased: AtomicBool,
     reserved: AtomicUsize,
+    needs_every_thread: AtomicBool,
     state: AtomicU64,
     job: AtomicPtr<Job<'static>>,
 }
@@ -150,6 +156,7 @@ impl Pool {
             shares: (0..thread_count()).map(|_| Share::default()).collect(),
             is_leased: AtomicBool::new(false),
             reserved: AtomicUsize::new(0),
+            needs_every_thread: AtomicBool::new(false),
             state: AtomicU64::new(0),
             job: AtomicPtr::new(null_mut()),
         }));
@@ -162,8 +169,18 @@ impl Pool {
         (is_free && !self.is_leased.swap(true, Acquire)).then(|| Lease(self))
     }
 
+    /// Waits for the job that has the pool, and takes the reserved cores too.
+    fn lease_every_thread(&'static self) -> Lease {
+        while self.is_leased.swap(true, Acquire) {
+            thread::sleep(SPIN_TIME);
+        }
+        self.needs_every_thread.store(true, Relaxed);
+        Lease(self)
+    }
+
     fn may_work(&self, thread: usize) -> bool {
-        thread + self.reserved.load(Relaxed) < self.shares.len()
+        self.needs_every_thread.load(Relaxed)
+            || thread + self.reserved.load(Relaxed) < self.shares.len()
     }
 
     fn start_workers(&'static self) -> Vec<Thread> {
@@ -185,7 +202,7 @@ impl Pool {
         loop {
             wait_until(|| self.state.load(Relaxed) / JOB_STEP != latest);
             let join = |state| (state & OPEN != 0 && self.may_work(thread)).then_some(state + 1);
-            let joined = self.state.fetch_update(Acquire, Relaxed, join);
+            let joined = self.state.fetch_update(Acquire, Acquire, join);
             latest = joined.unwrap_or_else(|state| state) / JOB_STEP;
             self.wake_after(thread);
             if joined.is_ok() {
@@ -245,6 +262,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        self.0.needs_every_thread.store(false, Relaxed);
         self.0.is_leased.store(false, Release);
     }
 }

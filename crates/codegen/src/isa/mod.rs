@@ -103,6 +103,11 @@ pub trait Isa: Sync {
         ty.is_vector()
     }
 
+    /// Whether LLVM for x86 must build a rotation of such vectors from shifts.
+    fn lacks_rotation(&self, _: &Emitter, _: Type) -> bool {
+        false
+    }
+
     /// Whether LLVM narrows 64-bit vector products wrongly. See `registers/faults.rs`.
     fn narrows_long_products(&self) -> bool {
         false

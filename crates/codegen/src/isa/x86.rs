@@ -65,6 +65,10 @@ impl Isa for X86 {
         ty.is_vector() && !e.target.has(Features::AVX512)
     }
 
+    fn lacks_rotation(&self, e: &Emitter, ty: Type) -> bool {
+        ty.bits() < 32 || !e.target.has(Features::AVX512)
+    }
+
     fn narrows_long_products(&self) -> bool {
         true
     }

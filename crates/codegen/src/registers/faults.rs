@@ -9,6 +9,21 @@ impl<'a> Emitter<'a> {
     /// `x op y`, if LLVM could take the plain instruction for part of something that it gets wrong.
     pub(super) fn around_faults(&self, op: BinaryOp, x: Reg<'a>, y: Reg<'a>) -> Option<Reg<'a>> {
         match op {
+            // LLVM for x86 writes a rotation by `n` with a shift right by `bits - n`. If it then finds
+            // that a lane's `n` is 0, it takes that shift for undefined. It also finds rotations in
+            // pairs of shifts, so the count of every such shift is hidden.
+            BinaryOp::RotateLeft if self.may_rotate_wrongly(y) => {
+                let back = self.binary(BinaryOp::Sub, self.int(y.ty, 0), y);
+                Some(self.binary(
+                    BinaryOp::Or,
+                    self.binary(BinaryOp::Shl, x, y),
+                    self.binary(BinaryOp::Lshr, x, back),
+                ))
+            }
+            BinaryOp::Lshr if self.may_rotate_wrongly(y) => {
+                let count = self.binary_imm(BinaryOp::And, y, (y.ty.bits() - 1).into());
+                Some(x.like(self.llvm.binary(Opcode::LLVMLShr, x.val, self.opaque(count).val)))
+            }
             _ if x.ty.element() != Type::I64 => None,
             // If both factors fit in 16 bits and the product is shifted and truncated, LLVM for x86
             // takes every bit above the lowest 16 from a 16-bit multiplication.
@@ -24,9 +39,16 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// The same 64-bit lanes, of which LLVM knows nothing. It costs no instruction.
+    fn may_rotate_wrongly(&self, count: Reg<'a>) -> bool {
+        let differs_by_lane = count.ty.is_vector() && count.splat_of.is_none();
+        differs_by_lane && !count.val.is_constant() && self.isa.lacks_rotation(self, count.ty)
+    }
+
+    /// The same integers, of which LLVM knows nothing. It costs no instruction.
     fn opaque(&self, x: Reg<'a>) -> Reg<'a> {
-        let floats = self.bitcast(x, x.ty.with_element(Type::F64));
-        self.bitcast(self.generic("arithmetic.fence", &[floats]), x.ty)
+        let per_double = (64 / x.ty.bits()) as u16;
+        let whole = self.fit(x, x.lanes().next_multiple_of(per_double));
+        let floats = self.bitcast(whole, Type::F64.with_lanes(whole.lanes() / per_double));
+        self.fit(self.bitcast(self.generic("arithmetic.fence", &[floats]), whole.ty), x.lanes())
     }
 }

@@ -211,3 +211,19 @@ fn division_by_zero_gives_one_answer() {
     });
     check(source, line(128), &[buffer(-64..64), int(0)], expected);
 }
+
+#[test]
+fn rotations_by_counts_that_turn_out_to_be_zero() {
+    for expression in ["rotate(7u, n)", "7u << n | 7u >> (32 - n)"] {
+        let source = format!(
+            "kernel void k(global uint *out) {{
+                uint x = get_global_id(0), y = get_global_id(1), n = y & get_local_id(0);
+                uint turned = {expression};
+                barrier(CLK_LOCAL_MEM_FENCE);
+                out[y * 16 + x] = turned;
+            }}"
+        );
+        let expected = (0..256).map(|i| 7u32.rotate_left((i / 16) & (i % 4)));
+        check(&source, NdRange::new(&[16, 16], &[4, 4]), &[], expected);
+    }
+}

@@ -83,7 +83,7 @@ fn a_group_for_each_compute_unit_can_meet_at_a_barrier() {
         let (kernel, grid) = (kernel(source), Grid::new([32 * groups]).local([32]));
         let count = |_| {
             let arrived = buffer(&[0u32]);
-            launch(&kernel, grid, &[&arrived]).unwrap();
+            launch(&kernel, grid.clone(), &[&arrived]).unwrap();
             arrived.to_vec().unwrap()[0] as usize
         };
         Vec::from_iter((0..100).map(count))

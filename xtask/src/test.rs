@@ -50,9 +50,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "{tools}/python -m pytest -q").run()?;
 
     test_narrower_instruction_sets(sh, &tools)?;
-    if Path::new("/dev/nvidiactl").exists() {
-        cmd!(sh, "cargo test --workspace --locked --test kernels -- --ignored gpu::").run()?;
-    }
+    let needs_met = if Path::new("/dev/nvidiactl").exists() { "gpu" } else { "gpu::ptxas" };
+    cmd!(sh, "cargo test --workspace --locked --test kernels -- --ignored {needs_met}").run()?;
     Ok(())
 }
 

@@ -58,6 +58,7 @@ pub(crate) fn execute(machine: &mut Machine, frame: &Frame, inst: &Inst) -> Resu
         }
         Op::Atomic(atomic) => self::atomic(&mut machine.memory, atomic.op, &operands)?,
         Op::Prefetch | Op::Fence(..) => Lanes::new(),
+        Op::Native(_) if inst.ty == Type::VOID => Lanes::new(),
         Op::Print => {
             let format = machine.memory.read_string(lane(0, 0))?;
             let typed = |&arg| (frame.function.ty(arg), frame.get(arg).into());

@@ -118,7 +118,8 @@ pub enum Op {
     /// pointer. Scalar arguments have had C's default promotions, and vectors have not.
     Print,
     /// `[arguments…]`: an instruction that one target defines, with any effect. Only that target's
-    /// overrides of the built-in library write it, and only its back end reads it.
+    /// overrides of the built-in library write it, and only its back end reads it. The interpreter
+    /// takes one without a result for a hint, and skips it.
     Native(Arc<str>),
 }
 

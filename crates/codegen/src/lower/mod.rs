@@ -38,7 +38,7 @@ pub fn module<'a>(module: &Module, e: &Emitter<'a>) -> Result<(), Error> {
     let symbols = Symbols { functions, globals: globals.collect() };
 
     for (id, global) in module.globals.iter().filter(|(_, global)| !global.imported) {
-        let fields = pieces(e, global).into_iter().map(|piece| piece.value(e, &symbols));
+        let fields = pieces(e, global).into_iter().map(|piece| piece.value(e, module, &symbols));
         let contents = match global.space {
             AddressSpace::Local => symbols.globals[id].value_type().poison(),
             _ => e.llvm.const_struct(&fields.collect::<Vec<_>>()),
@@ -159,12 +159,14 @@ impl Piece<'_> {
         }
     }
 
-    fn value<'a>(&self, e: &Emitter<'a>, symbols: &Symbols<'a>) -> Val<'a> {
+    fn value<'a>(&self, e: &Emitter<'a>, module: &Module, symbols: &Symbols<'a>) -> Val<'a> {
         match *self {
             Piece::Bytes(bytes) => e.llvm.const_bytes(bytes),
             Piece::Zeros(size) => e.llvm.bytes_type(size).zero(),
             Piece::Address(target, addend) => {
-                e.llvm.offset(symbols.globals[target], e.int(e.size_type(), addend).val)
+                let start =
+                    e.held(symbols.globals[target], Type::ptr(module.globals[target].space));
+                e.llvm.offset(start, e.int(e.size_type(), addend).val)
             }
         }
     }

@@ -52,6 +52,11 @@ fn on_a_gpu() {
     check(|_, source, range, arguments| on_device(device, source, &range, &arguments, 1));
 }
 
+#[test]
+fn on_a_stand_in_for_a_gpu() {
+    crate::gpu::on_stand_in(90, on_a_gpu);
+}
+
 fn check(run: impl Fn(u64, &str, NdRange, Vec<Argument>) -> Outcome) {
     let systematic = systematic();
     let kernels: Vec<&[Term]> = systematic.chunks(TERMS_IN_A_KERNEL).collect();

@@ -55,6 +55,14 @@ fn a_gpu_agrees() {
 }
 
 #[test]
+fn a_stand_in_for_a_gpu_agrees() {
+    crate::gpu::on_stand_in(90, || {
+        let config = Config { unaligned: false, images: false };
+        check_device(&Device::of_kind(DeviceKind::Gpu)[0], seeds(0..20), config, 1);
+    });
+}
+
+#[test]
 fn samples_have_no_races() {
     let backwards = |_: &Sample, case: &Case| interpret(case, true);
     let target = "x86-64-linux-avx2".parse().unwrap();

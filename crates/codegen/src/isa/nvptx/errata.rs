@@ -23,14 +23,21 @@ impl<'a> Instruction<'a> {
         let (operation, ty) = opcode.rsplit_once('.')?;
         Some(Instruction { operation, ty, operands: operands.split(',').map(str::trim).collect() })
     }
+
+    fn is_copy(&self) -> bool {
+        self.operation == "mov" || self.operation.starts_with("cvt.")
+    }
 }
 
 pub fn work_around(ptx: &str) -> String {
+    let instructions: Vec<_> = ptx.lines().map(Instruction::parse).collect();
+    let compared = compared_registers(instructions.iter().flatten());
     let mut shifts = ShiftedProducts::default();
     let mut mended = String::with_capacity(ptx.len());
-    for line in ptx.lines() {
-        let respelled = Instruction::parse(line)
-            .and_then(|instruction| shifts.respell(&instruction).or_else(|| respell(&instruction)));
+    for (line, instruction) in ptx.lines().zip(&instructions) {
+        let respelled = instruction
+            .as_ref()
+            .and_then(|it| shifts.respell(it).or_else(|| respell(it, &compared)));
         _ = match respelled {
             Some(instructions) => writeln!(mended, "\t{instructions}"),
             None => writeln!(mended, "{line}"),
@@ -39,20 +46,40 @@ pub fn work_around(ptx: &str) -> String {
     mended
 }
 
-fn respell(&Instruction { operation, ty, ref operands }: &Instruction) -> Option<String> {
+/// The registers that a comparison reads, or reads a copy of.
+fn compared_registers<'a>(
+    instructions: impl DoubleEndedIterator<Item = &'a Instruction<'a>>,
+) -> HashSet<&'a str> {
+    let mut compared = HashSet::new();
+    for instruction in instructions.rev() {
+        if instruction.operation.starts_with("setp")
+            || instruction.is_copy() && compared.contains(instruction.operands[0])
+        {
+            compared.extend(&instruction.operands[1..]);
+        }
+    }
+    compared
+}
+
+fn respell(
+    &Instruction { operation, ty, ref operands }: &Instruction,
+    compared: &HashSet<&str>,
+) -> Option<String> {
     Some(match (operation, ty, &operands[..]) {
         // A sum that adds one high product several times loses some of them.
         ("mul.hi", "s32" | "u32", [d, a, b]) => format!("mad.hi.{ty} {d}, {a}, {b}, 0;"),
         // The negation of -32768 is taken for 32768. A difference may turn out to be a negation.
-        ("neg", "s16", [d, a]) => format!("mul.lo.s16 {d}, {a}, -1;"),
-        ("sub", "s16", [d, a, b]) => format!("mad.lo.s16 {d}, {b}, -1, {a};"),
+        ("neg", "s16", [d, a]) => format!("not.b16 {d}, {a}; add.s16 {d}, {d}, 1;"),
+        ("sub", "s16", [d, a, b]) => {
+            format!("{{ .reg .b16 %t; not.b16 %t, {b}; add.s16 %t, %t, {a}; add.s16 {d}, %t, 1; }}")
+        }
         ("abs", "s16", [d, a]) => in_32_bits("s", d, &[a], "abs.s32 %t0, %t0;"),
         // A magnitude is taken to be positive, which that of the least number is not.
         ("abs", "s32" | "s64", [d, a]) => {
             format!("{{ .reg .{ty} %t; neg.{ty} %t, {a}; max.{ty} {d}, %t, {a}; }}")
         }
-        // These become instructions on pairs, and a comparison nearby then reads the wrong half.
-        ("min" | "max", "s16" | "u16", [d, a, b]) => {
+        // This becomes an instruction on pairs that also does the comparison, of the wrong half.
+        ("min" | "max", "s16" | "u16", [d, a, b]) if compared.contains(d) => {
             let sign = &ty[..1];
             in_32_bits(sign, d, &[a, b], &format!("{operation}.{sign}32 %t0, %t0, %t1;"))
         }
@@ -102,10 +129,11 @@ impl<'a> ShiftedProducts<'a> {
     /// Is given each instruction in turn.
     fn respell(&mut self, instruction: &Instruction<'a>) -> Option<String> {
         let is_register = |operand: &str| operand.starts_with('%');
-        let is_copy = instruction.operation == "mov" || instruction.operation.starts_with("cvt.");
         match (instruction.operation, instruction.ty, &instruction.operands[..]) {
             ("mul.lo" | "mul.wide", _, &[d, _, b]) if is_register(b) => _ = self.products.insert(d),
-            (_, _, &[d, a]) if is_copy && self.products.contains(a) => _ = self.products.insert(d),
+            (_, _, &[d, a]) if instruction.is_copy() && self.products.contains(a) => {
+                _ = self.products.insert(d)
+            }
             ("shl", ty @ ("b16" | "b32"), &[d, a, count]) if self.products.contains(a) => {
                 let is_plain =
                     !is_register(count) && *self.plain_count.get_or_insert(count) == count;
@@ -124,6 +152,17 @@ impl<'a> ShiftedProducts<'a> {
 #[cfg(test)]
 mod tests {
     use super::work_around;
+
+    #[test]
+    fn only_a_minimum_that_is_compared_is_widened() {
+        let ptx = "min.u16 %rs3, %rs1, 255;
+            min.u16 %rs4, %rs2, 255;
+            mov.b16 %rs5, %rs4;
+            setp.eq.b16 %p1, %rs5, 255;";
+        let is_widened: Vec<_> =
+            work_around(ptx).lines().map(|it| it.contains("min.u32")).collect();
+        assert_eq!(is_widened, [false, true, false, false]);
+    }
 
     #[test]
     fn products_are_shifted_plainly_by_one_count() {

@@ -1,0 +1,165 @@
+//! The GPU's code gives the right results.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use manylane::runtime::device::{self, Driver, Grid, Launch, Place, Reach, Transfer};
+use manylane_kernelgen::{Argument, Case, Config, Features, Outcome, check_seeds};
+use manylane_target::WARP;
+
+use super::{check_against_cpu, gpu, on_both, run};
+
+on_both!(
+    random_kernels_agree_with_the_interpreter,
+    faults_of_the_assembler_are_avoided,
+    constants_point_to_one_another,
+    a_warp_is_whole_for_its_collectives,
+    a_lock_orders_memory,
+    atomic_addition_keeps_subnormal_floats,
+);
+
+fn random_kernels_agree_with_the_interpreter() {
+    // Which threads are together in a divergent collective is the GPU's choice.
+    let left_out = Features::RETURN_BEFORE_BARRIER | Features::DIVERGENT_COLLECTIVES;
+    let config =
+        Config { features: Features::all() - left_out, sub_group_size: WARP, ..Config::default() };
+    let driver = device::cuda::open_all().unwrap().pop().expect("there is a GPU");
+    check_seeds(0..60, &config, |case| execute(&*driver, case));
+}
+
+fn execute(driver: &dyn Driver, case: &Case) -> Outcome {
+    let (stream, memory) = (driver.stream()?, driver.memory().ok_or("a GPU has memory")?);
+    let mut results = case.arguments.clone();
+    let blocks = results.iter().map(|argument| memory.allocate(argument.bytes().len().max(1)));
+    let blocks = blocks.collect::<Result<Vec<_>, _>>()?;
+    let mut transfers = Vec::new();
+    for (argument, block) in results.iter_mut().zip(&blocks) {
+        if let Argument::Buffer(bytes) = argument {
+            let host = Place::Host(bytes.as_mut_ptr() as u64);
+            transfers.push(Transfer::flat(Place::Device(block.address()), host, bytes.len()));
+        }
+    }
+    let pointer = |index: usize, offset: u64| {
+        let (start, size) = (blocks[index].address(), case.arguments[index].bytes().len() as u64);
+        device::Argument::Pointer(
+            start + offset,
+            Reach { start, end: start + size, escapes: false },
+        )
+    };
+    let arguments = case.arguments.iter().enumerate().map(|(index, argument)| match argument {
+        Argument::Value(bytes) => device::Argument::Bytes(bytes),
+        Argument::Local(size) => device::Argument::Local(*size as u64),
+        &Argument::Alias { argument, offset } => pointer(argument, offset),
+        _ => pointer(index, 0),
+    });
+    let manylane_kernelgen::NdRange { dimensions, global_size, local_size, offset } = case.range;
+    let grid = Grid { dimensions, offset, global_size, local_size, free_local_size: false };
+    let launch = Launch { grid, arguments: &arguments.collect::<Vec<_>>(), print_buffer: 0 };
+    let kernel =
+        driver.load(Arc::new(case.module.clone().into_inner()), false)?.kernel(case.kernel)?;
+    // SAFETY: all the memory outlives the wait, and the interpreter has found no stray access.
+    unsafe {
+        transfers.iter().try_for_each(|transfer| stream.copy(transfer))?;
+        kernel.launch(&*stream, &launch)?;
+        transfers.iter().try_for_each(|&there| {
+            stream.copy(&Transfer { to: there.from, from: there.to, ..there })
+        })?;
+    }
+    stream.synchronize()?;
+    Ok(results)
+}
+
+/// Each statement has a form that CUDA 13.0 miscompiles as LLVM writes it.
+fn faults_of_the_assembler_are_avoided() {
+    let edges = [0, 1, 49, 127, 254, 255, 0x7fff, 0x8000, 0xffff, 1 << 31, u32::MAX, 0x8000_8000];
+    let triple = |index: usize| [1, 12, 144].map(|period| edges[index / period % 12]);
+    let data: Vec<u32> = (0..12 * 12 * 12).flat_map(triple).collect();
+    for statement in [
+        "uchar sum = 0; for (int i = 0; i < turns; i++) sum += (uchar)a / 49; x = sum;",
+        "x = b; for (int i = 0; i < turns; i++) x += mul_hi(a, c);",
+        "x = (short)-(short)a;",
+        "x = sub_sat((short)0, (short)a);",
+        "x = as_short(abs((short)a)) < (short)b;",
+        "short s = 0; for (int i = 0; i < 3; i++) s -= (short)p[i]; x = s / 25;",
+        "x = add_sat((int)b, as_int(abs((int)a)));",
+        "x = add_sat(as_long((uint2)(c, b)), as_long(abs(as_long((uint2)(b, a))))) >> 32;",
+        "x = add_sat((uchar)a, (uchar)b) / 255;",
+        "p[1] = a * turns * 16 + c, p[2] = b * turns * 16 + a, x = c * turns * 4 + b;",
+        "ulong h = a; for (int i = 0; i < turns; i++) h = h * 0x7fffffff + 0xffffffff; x = h ^ h >> 32;",
+    ] {
+        let source = format!(
+            "kernel void k(global uint *p) {{
+                 int turns = get_global_size(0) / 150;
+                 p += 3 * get_global_id(0);
+                 uint a = p[0], b = p[1], c = p[2], x;
+                 {statement}
+                 p[0] = x;
+             }}"
+        );
+        check_against_cpu(&source, [data.len() / 3], &data);
+    }
+}
+
+fn constants_point_to_one_another() {
+    let source = "
+        struct node { constant struct node *next; uint value; };
+        extern constant struct node second;
+        constant struct node first = {&second, 1}, second = {&first, 20}, lone = {&lone, 300};
+        constant struct node lead = {&second, 4000};
+        constant uint row[] = {5, 6, 7};
+        constant uint *constant rows[] = {row + 1, row};
+        kernel void k(global uint *p) {
+            uint i = get_global_id(0), sum = rows[i & 1][i >> 1] * 10000;
+            constant struct node *at = i == 0 ? &lone : i == 1 ? &lead : &first;
+            for (uint step = 0; step < p[i]; step++, at = at->next) sum += at->value;
+            p[i] = sum;
+        }";
+    assert_eq!(run(&gpu(), source, [3], &[2_u32, 3, 5]), [60_600, 54_021, 70_043]);
+}
+
+fn a_warp_is_whole_for_its_collectives() {
+    for (statement, expected) in [
+        ("x = sub_group_reduce_add(x);", 32),
+        ("x = sub_group_broadcast(x + lane, 31) + sub_group_any(lane == 7);", 33),
+        ("for (int by = 1; by < 32; by *= 2) x += sub_group_shuffle_xor(x, by);", 32),
+        ("if (get_sub_group_id() < 2) { PART x = sub_group_scan_inclusive_add(x) - lane; }", 1),
+        // OpenCL forbids this, but it must not hang.
+        ("if (lane < 4) x = sub_group_reduce_add(x) / 4;", 1),
+    ] {
+        let source = format!(
+            "#define PART for (int i = 0; i < lane % 5; i++) atomic_max(own, 1);
+             kernel void k(global uint *p) {{
+                 global uint *own = p + get_global_id(0);
+                 uint lane = get_sub_group_local_id(), x = *own;
+                 PART {statement}
+                 barrier(CLK_GLOBAL_MEM_FENCE);
+                 *own = x;
+             }}"
+        );
+        let grid = manylane::Grid::from([64]).local([64]);
+        assert_eq!(run(&gpu(), &source, grid, &[1_u32; 64]), [expected; 64], "{statement}");
+    }
+}
+
+fn a_lock_orders_memory() {
+    let source = "kernel void k(global uint *p) {
+        global atomic_flag *held = (global atomic_flag *)p;
+        for (bool is_done = false; !is_done;)
+            if (!atomic_flag_test_and_set_explicit(held, memory_order_acquire)) {
+                p[1] += 1, is_done = true;
+                atomic_flag_clear_explicit(held, memory_order_release);
+            }
+        atomic_fetch_add_explicit(
+            (global atomic_uint *)p + 2, 2, memory_order_seq_cst, memory_scope_all_devices);
+    }";
+    assert_eq!(run(&gpu(), source, [2048], &[0_u32; 3]), [0, 2048, 4096]);
+}
+
+fn atomic_addition_keeps_subnormal_floats() {
+    let source = "kernel void k(global float *p) {
+        atomic_fetch_add((global atomic_float *)p + get_global_id(0), p[4 + get_global_id(0)]);
+    }";
+    let [tiny, least] = [f32::from_bits(3), f32::MIN_POSITIVE];
+    let sums = run(&gpu(), source, [4], &[tiny, tiny, 1.5 * least, tiny, tiny, 0.0, -least, 1.0]);
+    assert_eq!(sums[..4], [2.0 * tiny, tiny, 0.5 * least, 1.0]);
+}

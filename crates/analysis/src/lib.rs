@@ -24,7 +24,7 @@ mod waiting;
 pub use affine::{Affine, Affines, before_bitcasts, constant_offset, linear_operands, split_sum};
 pub use branches::{argument_edges, deciding_branch, homes, implied, is_cycle_entry, negation};
 pub use context::Context;
-pub use pressure::{longest_chain, most_live, use_counts};
+pub use pressure::{Pressure, longest_chain, most_live, use_counts};
 pub use provenance::{Origin, Provenance};
 pub use ranges::{Interval, LowBits, Range, Ranges, corners};
 pub use uniformity::{Axes, Rank, Uniformity, ranks, source_of};

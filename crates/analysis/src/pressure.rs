@@ -11,13 +11,13 @@
 //! # }".parse()?;
 //! # let function = module.functions.values().next().unwrap();
 //! # let blocks = [manylane_ir::Function::ENTRY];
-//! assert_eq!(most_live(function, &blocks, &use_counts(function), |_| 1, |_| true), 2);
+//! assert_eq!(most_live(function, &blocks, &use_counts(function), |_| 1, |_| true).registers, 2);
 //! assert_eq!(longest_chain(function, &blocks, |_| 1), 3);
 //! # Ok::<(), manylane_ir::ParseError>(())
 //! ```
 
 use manylane_ir::cfg::Cfg;
-use manylane_ir::{Block, Function, SecondaryMap, Value};
+use manylane_ir::{Block, Function, SecondaryMap, Span, Value};
 use rustc_hash::FxHashMap;
 
 /// How often each value is an operand or an argument.
@@ -29,6 +29,14 @@ pub fn use_counts(function: &Function) -> SecondaryMap<Value, u32> {
     counts
 }
 
+/// The most registers that are in use at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pressure {
+    pub registers: u32,
+    /// Where that many are first needed.
+    pub peak: Span,
+}
+
 /// The most `registers` that the values of these blocks take at once, within a block that `matters`.
 /// A value is live from its definition to its last use, in the order given.
 pub fn most_live(
@@ -37,10 +45,10 @@ pub fn most_live(
     use_counts: &SecondaryMap<Value, u32>,
     registers: impl Fn(Value) -> u32,
     matters: impl Fn(Block) -> bool,
-) -> u32 {
+) -> Pressure {
     let mut uses_left = FxHashMap::<Value, u32>::default();
     let mut live = 0;
-    let mut most = 0;
+    let mut most = Pressure::default();
     let freed_by = |uses_left: &mut FxHashMap<Value, u32>, used: Value| {
         let Some(left) = uses_left.get_mut(&used) else { return 0 };
         *left -= 1;
@@ -53,8 +61,8 @@ pub fn most_live(
                 uses_left.insert(value, use_counts[value]);
                 live += registers(value);
             }
-            if matters(block) {
-                most = most.max(live);
+            if matters(block) && live > most.registers {
+                most = Pressure { registers: live, peak: function[value].span.or(most.peak) };
             }
         }
         function[block].terminator.values().for_each(|arg| live -= freed_by(&mut uses_left, arg));

@@ -177,9 +177,7 @@ fn divergence_remarks(function: &Function, order: &Order, divergence: &Divergenc
 fn cause_of(function: &Function, divergence: &Divergence, value: Value) -> Cause {
     let source = source_of(function, value, |value| !divergence.shape(value).is_uniform());
     match function[source].op {
-        Op::Param if divergence.shape(source).lanes.stride().is_none() => Cause::Paths,
-        Op::Param | Op::Query(..) => Cause::Id,
-        Op::Load(_) => Cause::Load(function[source].span),
-        _ => Cause::Result(function[source].span),
+        Op::Param | Op::Query(..) if divergence.shape(source).lanes.stride().is_some() => Cause::Id,
+        _ => Cause::of(function, source),
     }
 }

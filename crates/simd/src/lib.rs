@@ -25,7 +25,7 @@ use manylane_target::CACHE_LINE;
 pub use gang::Gang;
 pub use kernel::vectorize_kernel;
 pub use lanes::vectorize_lanes;
-pub use remarks::{Cause, Direction, MemoryForm, Remark, RemarkKind};
+pub use remarks::{Cause, Direction, MemoryForm, Remark, RemarkKind, Spread};
 
 /// How much compile time the code is worth.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

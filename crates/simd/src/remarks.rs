@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use manylane_ir::Span;
+use manylane_ir::{Function, Op, Span, Value};
 
 /// What became of one place in the source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +25,8 @@ pub enum RemarkKind {
     MayWait,
     /// A pointer that is made from memory or from a number.
     UnknownPointer,
+    /// So many vectors are live at once, which is more than there are registers.
+    Spills(u32),
 }
 
 /// Which way data moves.
@@ -45,7 +47,16 @@ pub enum MemoryForm {
     /// Vector accesses and shuffles.
     Shuffled,
     /// A gather or a scatter.
-    PerLane,
+    PerLane(Spread),
+}
+
+/// Why the addresses of a gang's lanes do not lie together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Spread {
+    /// Neighbours are so many bytes apart, or a number that is not known until the code runs.
+    Stride(Option<i64>),
+    /// The term of the address that has no stride.
+    Term(Cause),
 }
 
 /// Why work-items disagree.
@@ -58,6 +69,18 @@ pub enum Cause {
     Result(Span),
     /// They came by different paths, or ran a loop for different numbers of iterations.
     Paths,
+}
+
+impl Cause {
+    /// For a value that differs between work-items though its operands do not.
+    pub(crate) fn of(function: &Function, source: Value) -> Cause {
+        match function[source].op {
+            Op::Param => Cause::Paths,
+            Op::Query(..) => Cause::Id,
+            Op::Load(_) => Cause::Load(function[source].span),
+            _ => Cause::Result(function[source].span),
+        }
+    }
 }
 
 impl fmt::Display for Remark {
@@ -81,7 +104,15 @@ impl fmt::Display for RemarkKind {
                         write!(f, "vector {access} where the addresses allow, else a {per_lane}")
                     }
                     MemoryForm::Shuffled => write!(f, "vector {access}s and shuffles"),
-                    MemoryForm::PerLane => f.write_str(per_lane),
+                    MemoryForm::PerLane(Spread::Stride(Some(bytes))) => {
+                        write!(f, "{per_lane}: neighbours are {bytes} bytes apart")
+                    }
+                    MemoryForm::PerLane(Spread::Stride(None)) => {
+                        write!(f, "{per_lane}: the step between neighbours is not a constant")
+                    }
+                    MemoryForm::PerLane(Spread::Term(cause)) => {
+                        write!(f, "{per_lane}: the address depends on {cause}")
+                    }
                 }
             }
             RemarkKind::DivergentBranch(cause) => {
@@ -95,6 +126,9 @@ impl fmt::Display for RemarkKind {
             RemarkKind::OneLaneAtATime => f.write_str("runs one lane at a time"),
             RemarkKind::MayWait => {
                 f.write_str("a loop may wait here for another work-item, so each runs alone")
+            }
+            RemarkKind::Spills(vectors) => {
+                write!(f, "{vectors} vectors are live here, more than fit in registers")
             }
             RemarkKind::UnknownPointer => {
                 f.write_str("this pointer may lead anywhere, so any two buffers may overlap")

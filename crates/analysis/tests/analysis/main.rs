@@ -127,7 +127,10 @@ fn pressure_is_the_most_values_that_are_still_needed() {
         };
         let expected = (0..events.len()).filter(|&at| events[at].1).map(live_after).max();
         assert_eq!(
-            Some(most_live(function, &blocks, &use_counts(function), |_| 1, |_| true) as usize),
+            Some(
+                most_live(function, &blocks, &use_counts(function), |_| 1, |_| true).registers
+                    as usize
+            ),
             expected
         );
     }

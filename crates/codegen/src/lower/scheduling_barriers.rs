@@ -23,6 +23,7 @@ impl Lowering<'_, '_> {
             || sizes().sum::<usize>() < 3 * STRETCH
             || longest_chain(self.function, &[block], |_| 1) < 2 * target.cpu_tuning().look_ahead
             || most_live(self.function, &[block], &self.reprs.use_counts, registers, |_| true)
+                .registers
                 > target.vector_registers()
         {
             return Vec::new();

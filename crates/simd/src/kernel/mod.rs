@@ -97,6 +97,12 @@ pub fn vectorize_kernel(
     b.ret(None);
     let GangLoops { remarks: on_gangs, outlined, .. } = loops;
     remarks.extend(on_gangs);
+    if plan.gang.lanes > 1 && plan.pressure.registers > target.vector_registers() {
+        remarks.push(Remark {
+            span: plan.pressure.peak,
+            kind: RemarkKind::Spills(plan.pressure.registers),
+        });
+    }
     if let (Waiting::ForAnyone(span), 1) = (waiting, plan.gang.items()) {
         remarks.push(Remark { span, kind: RemarkKind::MayWait });
     }

@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
+use manylane_analysis::{Affines, source_of};
 use manylane_ir::{Access, AddressSpace, Op, Type, Value};
 use smallvec::smallvec;
 
 use super::forms::{Form, On, RowForms, Values};
 use super::mem_ref::{MemRef, Spacing};
 use super::{Widener, transposes};
+use crate::analysis::Step;
 use crate::edit::is_unshared;
-use crate::{CACHE_LINE, Direction, MemoryForm, RemarkKind};
+use crate::{CACHE_LINE, Cause, Direction, MemoryForm, RemarkKind, Spread};
 
 impl Widener<'_> {
     pub fn load(&mut self, value: Value, access: Access) -> RowForms {
@@ -86,7 +88,7 @@ impl Widener<'_> {
             (spacing == Spacing::Scattered).then(|| self.load_after_test(mem, on)).flatten();
         let (form, values) = match tested {
             Some(values) => (MemoryForm::TestedVector, values),
-            None => (memory_form(spacing, mem.ty), self.load_as(spacing, mem, on)),
+            None => (self.memory_form(spacing, mem), self.load_as(spacing, mem, on)),
         };
         self.remark(RemarkKind::Memory(Direction::Load, form));
         values
@@ -256,12 +258,25 @@ impl Widener<'_> {
         let (address, access) = (self.address(mem, lane, offset), self.piece_access(mem));
         self.b.emit(Op::Load(access), mem.ty.with_lanes(count), &[address])
     }
-}
 
-pub fn memory_form(spacing: Spacing, ty: Type) -> MemoryForm {
-    match spacing {
-        Spacing::Contiguous => MemoryForm::Vector,
-        Spacing::Strided | Spacing::Scattered if !ty.is_vector() => MemoryForm::PerLane,
-        _ => MemoryForm::Shuffled,
+    pub(super) fn memory_form(&self, spacing: Spacing, mem: MemRef) -> MemoryForm {
+        match spacing {
+            Spacing::Contiguous => MemoryForm::Vector,
+            Spacing::Strided | Spacing::Scattered if !mem.ty.is_vector() => {
+                MemoryForm::PerLane(self.spread(mem.pointer))
+            }
+            _ => MemoryForm::Shuffled,
+        }
+    }
+
+    fn spread(&self, pointer: Value) -> Spread {
+        let is_scattered = |value| self.shapes.shape(value).lanes == Step::Varying;
+        let terms = Affines::modulo(32).of(self.scalar, pointer).terms;
+        match terms.into_iter().find(|&(term, _)| is_scattered(term)) {
+            Some((term, _)) => {
+                Spread::Term(Cause::of(self.scalar, source_of(self.scalar, term, is_scattered)))
+            }
+            None => Spread::Stride(self.shapes.shape(pointer).lanes.stride()),
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use manylane_ir::{Access, Op, Type, Value};
 
 use super::forms::{On, Values};
-use super::loads::memory_form;
+
 use super::mem_ref::{MemRef, Spacing};
 use super::patterns::Pattern;
 use super::{Widener, transposes};
@@ -76,7 +76,7 @@ impl Widener<'_> {
             MemoryForm::TestedVector
         } else {
             self.store_as(spacing, mem, value, on);
-            memory_form(spacing, mem.ty)
+            self.memory_form(spacing, mem)
         };
         self.remark(RemarkKind::Memory(Direction::Store, form));
     }

@@ -141,7 +141,12 @@ fn a_small_table_is_permuted() {
 #[test]
 fn a_guarded_gather_never_leaves_its_buffer() {
     let body = "uint i = a[x] % 600, v = 7; if (i < 300) v = a[i]; out[x] = v;";
-    let expected = ["branch diverges: it depends on the load on line 3", "gather", LOAD, STORE];
+    let expected = [
+        "branch diverges: it depends on the load on line 3",
+        "gather: the address depends on the load on line 3",
+        LOAD,
+        STORE,
+    ];
     check(INTS, body, &[1200; 2], line(300), &expected);
 }
 
@@ -168,7 +173,10 @@ fn a_sorting_network_swaps_under_a_mask_with_vectors() {
     let code = vectorized([INTS, body], &[512; 2], &NdRange::new(&[128], &[64]), AVX512);
     let remarks: Vec<String> = code.remarks.iter().map(ToString::to_string).collect();
     assert!(remarks.iter().any(|remark| remark == SHUFFLED_STORES), "{remarks:?}");
-    assert!(!remarks.iter().any(|remark| remark == "gather" || remark == "scatter"), "{remarks:?}");
+    assert!(
+        !remarks.iter().any(|remark| remark.starts_with("gather") || remark.starts_with("scatter")),
+        "{remarks:?}"
+    );
 }
 
 #[test]
@@ -307,4 +315,19 @@ fn a_gang_too_large_for_its_loop_still_knows_its_group() {
         STORE,
     ];
     check(INTS, &body, &[256; 2], NdRange::new(&[64], &[32]), &expected);
+}
+
+#[test]
+fn remarks_say_why_code_is_slow() {
+    let column = ["gather: neighbours are 400 bytes apart", STORE];
+    check(INTS, "out[x] = a[100 * x];", &[25600; 2], line(64), &column);
+    let crowded = "int v[40], sum = 0;
+        for (int i = 0; i < 40; i++) sum += v[i] = a[x + 64 * i] * 3;
+        #pragma unroll
+        for (int i = 0; i < 40; i++) out[x + 64 * i] = v[i] ^ sum;";
+    let remarks = vectorized([INTS, crowded], &[10240; 2], &line(64), AVX512).remarks;
+    assert!(
+        remarks.iter().any(|it| it.to_string().ends_with("more than fit in registers")),
+        "{remarks:?}"
+    );
 }

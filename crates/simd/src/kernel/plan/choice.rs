@@ -1,5 +1,6 @@
 //! Makes the plan: the domain, then the dimension for lanes, then the gang.
 
+use manylane_analysis::Pressure;
 use manylane_ir::Scope::SubGroup;
 use manylane_ir::{AddressSpace, Function, Inst, Op, Query, Type};
 
@@ -67,6 +68,7 @@ pub fn choose(
         band: 1,
         assumes_interior: false,
         index: if setting.facts.small_grid { Type::I32 } else { setting.module.size_type() },
+        pressure: Pressure::default(),
         lengths: [None; 2],
     };
     if needs.sub_groups || pending <= complexity::MOST_FOR_LANES && !runs_alone {
@@ -118,7 +120,7 @@ impl Variants {
     fn best_gang(&self, is_full: bool, has_lines: bool, setting: &Setting) -> Gang {
         let Estimate { costs, metrics, .. } = self.estimate;
         // Components that do not fit in registers cost a store and a load each time.
-        let crowding = metrics.pressure as f32 / setting.target.vector_registers() as f32;
+        let crowding = metrics.pressure.registers as f32 / setting.target.vector_registers() as f32;
         let alone = self.whole_cost.map_or(costs.alone, |whole| whole / crowding.clamp(1.0, 1.6));
         match (costs.in_gang < alone, is_full) {
             (true, true) => sizing::wide_gang(&self.estimate, has_lines, setting),
@@ -169,6 +171,7 @@ fn by_cost(
         if setting.tuning.has_narrow_registers { setting.native_lanes() } else { u16::MAX };
     plan.edge_lanes = plan.gang.lanes.min(narrow);
     plan.axes = variants.axes;
+    plan.pressure = metrics.pressure;
     plan.assumes_interior =
         is_full && plan.gang.items() > 1 && metrics.instructions <= sizing::INSTRUCTION_BUDGET;
     if is_grid || setting.facts.uniform_groups {

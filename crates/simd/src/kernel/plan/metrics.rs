@@ -1,6 +1,6 @@
 //! The measures of a kernel that decide how many lanes and rows its gang gets.
 
-use manylane_analysis::{longest_chain, most_live, use_counts};
+use manylane_analysis::{Pressure, longest_chain, most_live, use_counts};
 use manylane_ir::cfg::{Loop, LoopData};
 use manylane_ir::{Op, Value};
 
@@ -14,7 +14,7 @@ pub struct Metrics {
     /// The loads and stores among those.
     pub accesses: u32,
     /// The most 32-bit vectors that are live at once.
-    pub pressure: u32,
+    pub pressure: Pressure,
     /// The length of the longest chain of dependent vector instructions.
     pub longest_chain: u32,
     /// The 32-bit vectors that the hottest loop carries, if there is a loop without a barrier.

@@ -8,6 +8,7 @@ mod probe;
 mod sequential;
 mod sizing;
 
+use manylane_analysis::Pressure;
 use manylane_ir::{Function, Type};
 
 pub use choice::choose;
@@ -43,6 +44,8 @@ pub struct Plan {
     pub assumes_interior: bool,
     /// The type of global ids.
     pub index: Type,
+    /// That of a gang with one register of lanes.
+    pub pressure: Pressure,
     /// The lengths of the domain along the first two axes, if they are always the same.
     lengths: [Option<u64>; 2],
 }

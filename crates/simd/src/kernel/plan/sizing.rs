@@ -66,8 +66,8 @@ pub fn wide_gang(estimate: &Estimate, has_lines: bool, setting: &Setting) -> Gan
             && metrics.longest_chain >= tuning.look_ahead
             && per_lane_share < 0.5
     {
-        rows = (chains(metrics.pressure + 1, USUAL_ROWS) / registers).max(1);
-    } else if per_lane_share < 0.5 && metrics.pressure < 8 {
+        rows = (chains(metrics.pressure.registers + 1, USUAL_ROWS) / registers).max(1);
+    } else if per_lane_share < 0.5 && metrics.pressure.registers < 8 {
         registers = registers.max(2);
         // The rows of a stencil share most of their loads.
         rows = if has_lines && metrics.accesses > 5 { 2 } else { 1 };
@@ -103,7 +103,7 @@ pub fn whole_gang(whole: &Function, metrics: &Metrics, target: &Target) -> Gang 
     if !is_straight || metrics.instructions <= 6 * metrics.accesses {
         return least;
     }
-    let live = metrics.pressure.div_ceil(target.vector_bytes() / 4) + 1;
+    let live = metrics.pressure.registers.div_ceil(target.vector_bytes() / 4) + 1;
     let fitting =
         (3 * target.vector_registers() / 2 / live).min(2 * INSTRUCTION_BUDGET / total.max(1));
     // Each row also reads its own sequence of addresses, so only heavy arithmetic gets more.

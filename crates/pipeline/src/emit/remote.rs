@@ -7,7 +7,7 @@ use manylane_ir::{
     BinaryOp, Builder, CastOp, Comparison, FuncId, Function, Inlining, Op, PointerFacts, SlotData,
     Type, Value,
 };
-use manylane_target::{Arch, Features, Target};
+use manylane_target::{Features, Target};
 
 use super::frames::{CAPTURE_BYTES, Key, Role};
 use super::statement::words_on_stack;
@@ -31,7 +31,7 @@ pub(super) fn shared_buffers(terms: &Terms, body: &[Stmt], target: &Target) -> V
     let mut on_dsp = Vec::new();
     walk(body, &mut |stmt| {
         if let Stmt::For(Loop { kind: LoopMode::Remote, body, .. }) = stmt
-            && target.arch != Arch::Hexagon
+            && !target.is_dsp()
         {
             shared.extend(outer_buffers(terms, body).into_iter().map(|(buffer, _)| buffer));
             walk(body, &mut |stmt| {

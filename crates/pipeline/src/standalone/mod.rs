@@ -3,6 +3,7 @@
 mod header;
 pub(crate) mod runtime;
 
+use manylane_ir::passes::Runner;
 use manylane_ir::{BinaryOp, Builder, CastOp, Comparison, Function, Module, SlotData, Type, Value};
 use manylane_target::Features;
 
@@ -179,7 +180,8 @@ impl Entry<'_> {
     ) -> Result<(Value, Vec<Failure>)> {
         let name = format!("{}.body{}", self.name, self.module.functions.len());
         let Call { machine, stages, arguments, .. } = call_of;
-        let (_, failures) = emit::emit(terms, tree, &name, &machine.target, self.module, stages)?;
+        let emit = |module: &mut _| emit::emit(terms, tree, &name, &machine.target, module, stages);
+        let (_, failures) = Runner::new(&name).try_run("emit", self.module, emit)?;
         Ok((call(self.module, &mut self.b, &name, Type::I32, &[*arguments]), failures))
     }
 

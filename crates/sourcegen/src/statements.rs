@@ -165,10 +165,12 @@ impl Writer {
         let (function, call) = match self.one_in(3) {
             true => (
                 format!(
-                    "void {name}({ty} *place{parameters}) {{\n{ty} value = *place;\n{body}*place = value;\n}}\n"
+                    "void {name}({ty} *place{parameters}) {{\n\
+                     {ty} value = *place;\n{body}*place = value;\n}}\n"
                 ),
                 format!(
-                    "{ty} {name}_copy = {variable};\n{name}(&{name}_copy{arguments});\n{variable} = {name}_copy;\n"
+                    "{ty} {name}_copy = {variable};\n\
+                     {name}(&{name}_copy{arguments});\n{variable} = {name}_copy;\n"
                 ),
             ),
             false => (

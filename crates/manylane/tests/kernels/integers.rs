@@ -60,7 +60,7 @@ fn on_a_stand_in_for_a_gpu() {
 fn check(run: impl Fn(u64, &str, NdRange, Vec<Argument>) -> Outcome) {
     let systematic = systematic();
     let kernels: Vec<&[Term]> = systematic.chunks(TERMS_IN_A_KERNEL).collect();
-    let mut faults = Vec::new();
+    let mut faults = 0;
     for seed in manylane_kernelgen::seeds(0..kernels.len() as u64 + RANDOM_KERNELS) {
         let rng = &mut Rng::with_seed(seed);
         let batch = match kernels.get(seed as usize) {
@@ -72,9 +72,12 @@ fn check(run: impl Fn(u64, &str, NdRange, Vec<Argument>) -> Outcome) {
         let arguments = [batch.input.clone(), vec![0; batch.terms.len() * COLUMN]];
         let found = run(seed, &batch.source(), range, arguments.map(Argument::Buffer).into());
         let found = found.unwrap_or_else(|error| panic!("seed {seed}: {error}"));
-        faults.extend(batch.faults(found[1].bytes()).map(|fault| format!("seed {seed}: {fault}")));
+        for fault in batch.faults(found[1].bytes()) {
+            println!("seed {seed}: {fault}");
+            faults += 1;
+        }
     }
-    assert!(faults.is_empty(), "{} expressions are wrong:\n{}", faults.len(), faults.join("\n"));
+    assert_eq!(faults, 0, "so many expressions are wrong");
 }
 
 /// Each operation on each type, from each type that is no wider, to each width that is no wider.

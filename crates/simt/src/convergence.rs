@@ -44,7 +44,7 @@ pub fn reconverge_warps(module: &mut Module, kernel: FuncId) {
             let needs_barrier = match (&function[inst].op, whole) {
                 (op, _) if promises_whole_warp(op) => {
                     is_promised = true;
-                    continue;
+                    false
                 }
                 (Op::Collective(_, Scope::WorkGroup), _) => true,
                 (op, _) if !is_collective(op) => false,
@@ -62,6 +62,12 @@ pub fn reconverge_warps(module: &mut Module, kernel: FuncId) {
     }
     for &fork in cfg.order.iter().filter(|&&block| forks.contains(block)) {
         add_barrier(function, fork, function[fork].span);
+    }
+    // A promise outlives a collective whose result was not used, perhaps in another function.
+    for function in module.functions.values_mut() {
+        for block in function.blocks.values_mut() {
+            block.insts.retain(|&inst| !promises_whole_warp(&function.values[inst].op));
+        }
     }
 }
 

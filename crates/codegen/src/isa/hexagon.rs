@@ -6,11 +6,13 @@
 
 use std::collections::BTreeSet;
 
-use manylane_ir::{Access, BinaryOp, CastOp, Type, UnaryOp};
-use manylane_target::{Arch, Features, Target};
+use manylane_ir::{Access, BinaryOp, CastOp, Function, Module, Type, UnaryOp};
+use manylane_target::{Features, Target};
 
 use super::{Halves, Isa, MaskedAccess, VECTOR_PASSES};
 use crate::llvm::{Attribute, Description, Val};
+use crate::lower::hvx::Hvx;
+use crate::lower::{Reprs, Selector};
 use crate::registers::{Emitter, Parts, Pick, Reg};
 
 pub const REGISTER_BYTES: u32 = 128;
@@ -33,6 +35,16 @@ impl Isa for Hexagon {
             passes: VECTOR_PASSES,
             only_text: false,
         }
+    }
+
+    fn selector(
+        &self,
+        e: &Emitter,
+        module: &Module,
+        function: &Function,
+        reprs: &mut Reprs,
+    ) -> Option<Box<dyn Selector>> {
+        Some(Box::new(Hvx::new(e, module, function, reprs)))
     }
 
     fn halves(&self, _: &Target) -> Halves {
@@ -276,8 +288,10 @@ pub fn look_up<'a>(
 
 /// Whether the target has HVX, and that computes on this type in whole registers.
 pub fn is_native(e: &Emitter, ty: Type) -> bool {
-    let has_hvx = e.target.arch == Arch::Hexagon && e.target.has(Features::HVX);
-    has_hvx && ty.is_int() && ty.bits() <= 32 && e.bytes(ty).is_multiple_of(REGISTER_BYTES)
+    e.target.has(Features::HVX)
+        && ty.is_int()
+        && ty.bits() <= 32
+        && e.bytes(ty).is_multiple_of(REGISTER_BYTES)
 }
 
 fn fills_register(e: &Emitter, ty: Type) -> bool {

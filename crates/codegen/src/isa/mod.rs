@@ -10,12 +10,13 @@ mod x86;
 use std::ffi::CStr;
 
 use manylane_ir::{
-    Access, AddressSpace, AtomicOp, BinaryOp, CastOp, Function, Op, Ordering, Scope, Type, UnaryOp,
-    Value,
+    Access, AddressSpace, AtomicOp, BinaryOp, CastOp, Function, Module, Op, Ordering, Scope, Type,
+    UnaryOp, Value,
 };
 use manylane_target::{Arch, Target};
 
 use crate::llvm::{Atomicity, Attribute, Description, Val};
+use crate::lower::{Reprs, Selector};
 use crate::registers::{Emitter, Parts, Pick, Reg};
 
 /// The passes for code that has been through our own optimizer and vectorizer. `instcombine` is not
@@ -76,6 +77,17 @@ pub trait Isa: Sync {
     /// On a GPU, an operation that concerns other work-items or the launch: a query, barrier,
     /// shuffle, ballot, `PointsInto` or `Native`. `None` means that the machine lacks it.
     fn work_item_op<'a>(&self, _: &Emitter<'a>, _: &Op, _: Type, _: &[Reg<'a>]) -> Option<Reg<'a>> {
+        None
+    }
+
+    /// What takes over the translation of this function, and changes its `Reprs` to suit itself.
+    fn selector(
+        &self,
+        _: &Emitter,
+        _: &Module,
+        _: &Function,
+        _: &mut Reprs,
+    ) -> Option<Box<dyn Selector>> {
         None
     }
 

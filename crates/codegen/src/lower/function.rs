@@ -4,11 +4,10 @@ use manylane_ir::{
     Block, Edge, FuncId, Function, Module, Op, PrimaryMap, SecondaryMap, Slot, Terminator, Value,
     cfg,
 };
-use manylane_target::Arch;
 
 use super::Symbols;
-use super::hvx::Alignments;
 use super::repr::Reprs;
+use super::selector::Selector;
 use crate::Error;
 use crate::llvm::Label;
 use crate::registers::{Emitter, Parts, Reg};
@@ -22,8 +21,7 @@ pub struct Lowering<'a, 'f> {
     pub symbols: &'f Symbols<'a>,
     pub function: &'f Function,
     pub reprs: Reprs,
-    /// Empty but on Hexagon.
-    pub alignments: Alignments,
+    pub selector: Option<Box<dyn Selector>>,
     pub values: SecondaryMap<Value, Parts<'a>>,
     pub slots: PrimaryMap<Slot, Option<Reg<'a>>>,
     labels: SecondaryMap<Block, Option<Label<'a>>>,
@@ -40,15 +38,17 @@ impl<'a, 'f> Lowering<'a, 'f> {
     ) -> Result<(), Error> {
         let function = &module.functions[id];
         let order = cfg::reverse_postorder(function);
+        let mut reprs = Reprs::new(e, function, &order);
+        let selector = e.isa.selector(e, module, function, &mut reprs);
+        if selector.is_none() {
+            reprs.narrow_loads(function, &order);
+        }
         let mut lowering = Lowering {
             e,
             symbols,
             function,
-            reprs: Reprs::new(e, function, &order),
-            alignments: match e.target.arch {
-                Arch::Hexagon => Alignments::new(module, function, &order),
-                _ => Alignments::default(),
-            },
+            reprs,
+            selector,
             values: SecondaryMap::new(),
             slots: function.slots.values().map(|_| None).collect(),
             labels: SecondaryMap::new(),

@@ -19,10 +19,11 @@ impl<'a> Lowering<'a, '_> {
             return Err(self.refusal(what.to_owned()));
         }
         let repr = self.own_repr(value);
-        if let Some(parts) = self.hvx_instruction(value, repr) {
+        let selector = self.selector.as_deref();
+        if let Some(parts) = selector.and_then(|it| it.instruction(self, value, repr)) {
             return Ok(parts);
         }
-        let improved = |access| self.alignments.improve(args[0], access);
+        let improved = |access| selector.map_or(access, |it| it.improve(args[0], access));
         let one = |val| smallvec![Reg::new(val, *ty)];
         Ok(match *op {
             _ if self.is_deferred(value) => Parts::new(),

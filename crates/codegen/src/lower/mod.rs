@@ -2,12 +2,13 @@
 
 mod atomics;
 mod function;
-mod hvx;
+pub mod hvx;
 mod instructions;
 mod masked;
 mod memory;
 mod repr;
 mod scheduling_barriers;
+mod selector;
 mod values;
 
 use manylane_ir::{
@@ -15,12 +16,14 @@ use manylane_ir::{
 };
 
 use self::function::Lowering;
+pub use self::repr::Reprs;
+pub use self::selector::Selector;
 use crate::Error;
 use crate::llvm::{Attribute, Linkage, Ty, Val};
 use crate::registers::Emitter;
 
 /// What a module's functions and globals became.
-struct Symbols<'a> {
+pub struct Symbols<'a> {
     functions: PrimaryMap<FuncId, Val<'a>>,
     globals: PrimaryMap<Global, Val<'a>>,
 }

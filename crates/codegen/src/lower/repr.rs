@@ -5,7 +5,6 @@
 
 use manylane_analysis::use_counts;
 use manylane_ir::{Block, CastOp, Function, Op, SecondaryMap, Type, Value};
-use manylane_target::Arch;
 
 use crate::registers::Emitter;
 
@@ -16,10 +15,13 @@ pub struct Repr {
     pub held: Type,
     /// The lanes in each part but the last.
     pub part_lanes: u16,
-    /// 1 if the lanes are in order. Otherwise lanes are dealt like cards among this many parts,
-    /// which is how HVX widens: with 2, one part has the even lanes and the next the odd ones.
-    pub deal: u16,
+    pub order: LaneOrder,
 }
+
+/// Which lanes are in which part. The default has them in order, and a
+/// [`Selector`](super::selector::Selector) gives any other its meaning.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct LaneOrder(pub u16);
 
 impl Repr {
     /// The representation of a value that is no mask, or of a mask with no better width.
@@ -31,7 +33,7 @@ impl Repr {
         Repr {
             held: ty,
             part_lanes: if ty.is_vector() { e.isa.part_lanes(e, ty) } else { 1 },
-            deal: 1,
+            order: LaneOrder::default(),
         }
     }
 
@@ -43,7 +45,7 @@ impl Repr {
             1 => Type::I32,
             _ => Type::int(bits),
         };
-        Repr { held: element.with_lanes(lanes), part_lanes, deal: 1 }
+        Repr { held: element.with_lanes(lanes), part_lanes, order: LaneOrder::default() }
     }
 
     /// The type of each part.
@@ -66,8 +68,7 @@ const WIDTHS: [u8; 4] = [32, 16, 8, 64];
 pub struct Reprs {
     /// For each value that has one, the width of lanes to assume when it is cut into parts.
     widths: SecondaryMap<Value, Option<u8>>,
-    /// See [`Repr::deal`]. 0 means 1.
-    pub deals: SecondaryMap<Value, u16>,
+    pub orders: SecondaryMap<Value, LaneOrder>,
     pub use_counts: SecondaryMap<Value, u32>,
 }
 
@@ -77,11 +78,6 @@ impl Reprs {
         // Any choice is correct, and two sweeps carry a width around a loop.
         for _ in 0..2 {
             order.iter().for_each(|&block| reprs.spread_mask_widths(e, function, block));
-        }
-        if e.target.arch == Arch::Hexagon {
-            reprs.choose_deals(e, function, order);
-        } else {
-            reprs.narrow_loads(function, order);
         }
         reprs
     }
@@ -127,7 +123,7 @@ impl Reprs {
 
     /// A load that is only widened is made in the pieces that the widening takes, since one
     /// instruction does both.
-    fn narrow_loads(&mut self, function: &Function, order: &[Block]) {
+    pub fn narrow_loads(&mut self, function: &Function, order: &[Block]) {
         let insts = order.iter().flat_map(|&block| &function[block].insts);
         for inst in insts.map(|&value| &function[value]) {
             use CastOp::*;

@@ -3,9 +3,14 @@
 use manylane_ir::{CastOp, Op, Type, Value};
 
 use super::function::Lowering;
-use super::repr::Repr;
+use super::repr::{LaneOrder, Repr};
 use crate::llvm::Val;
 use crate::registers::{Parts, Reg};
+
+/// A true boolean is held as all ones.
+fn held_lane(ty: Type, raw: u64) -> u64 {
+    if ty.is_bool() { raw.wrapping_neg() } else { raw }
+}
 
 impl<'a> Lowering<'a, '_> {
     pub fn ty(&self, value: Value) -> Type {
@@ -14,7 +19,7 @@ impl<'a> Lowering<'a, '_> {
 
     /// The representation that a value is made in.
     pub fn own_repr(&self, value: Value) -> Repr {
-        Repr { deal: self.reprs.deals[value].max(1), ..self.repr(value) }
+        Repr { order: self.reprs.orders[value], ..self.repr(value) }
     }
 
     /// That representation, with the lanes in order.
@@ -43,17 +48,10 @@ impl<'a> Lowering<'a, '_> {
 
     pub fn get(&self, value: Value, repr: Repr) -> Parts<'a> {
         let (e, inst) = (self.e, &self.function[value]);
-        let lane = |raw: u64| if inst.ty.is_bool() { raw.wrapping_neg() } else { raw };
         let types = repr.parts();
         match &inst.op {
             Op::Undef => types.map(|ty| e.constant(ty, 0)).collect(),
-            Op::Const(raw) => types.map(|ty| e.constant(ty, lane(*raw))).collect(),
-            Op::ConstLanes(lanes) => {
-                let order = (0..lanes.len()).map(|place| repr.lane_at(place));
-                let lanes: Vec<_> = order.map(|index| lane(lanes[index])).collect();
-                let parts = lanes.chunks(repr.part_lanes.into());
-                parts.map(|lanes| e.constant_lanes(repr.held, lanes)).collect()
-            }
+            Op::Const(raw) => types.map(|ty| e.constant(ty, held_lane(inst.ty, *raw))).collect(),
             Op::Splat if self.is_deferred(value) => self.splat(inst.args[0], repr),
             Op::PtrAdd if self.is_deferred(value) => {
                 let base = self.uniform_scalar(inst.args[0]).expect("it is deferred");
@@ -61,11 +59,21 @@ impl<'a> Lowering<'a, '_> {
                 offsets.into_iter().map(|offsets| e.ptr_add(self.scalar(base), offsets)).collect()
             }
             Op::Splat => self.in_repr(&self.values[value], repr),
-            _ if repr.deal == 1 && self.reprs.deals[value] <= 1 => {
-                self.in_repr(&self.values[value], repr)
+            _ if let Some(selector) = &self.selector
+                && [repr.order, self.reprs.orders[value]] != [LaneOrder::default(); 2] =>
+            {
+                selector.reorder(self, value, repr)
             }
-            _ => self.deal_again(&self.values[value], self.own_repr(value), repr),
+            Op::ConstLanes(lanes) => self.constant_parts(inst.ty, lanes, repr),
+            _ => self.in_repr(&self.values[value], repr),
         }
+    }
+
+    /// A constant with these lanes, in the order of the parts.
+    pub fn constant_parts(&self, ty: Type, lanes: &[u64], repr: Repr) -> Parts<'a> {
+        let lanes: Vec<_> = lanes.iter().map(|&raw| held_lane(ty, raw)).collect();
+        let parts = lanes.chunks(repr.part_lanes.into());
+        parts.map(|lanes| self.e.constant_lanes(repr.held, lanes)).collect()
     }
 
     pub fn splat(&self, scalar: Value, repr: Repr) -> Parts<'a> {
@@ -106,7 +114,10 @@ impl<'a> Lowering<'a, '_> {
 
     /// A scalar as one lane of a vector of this representation.
     pub fn lane_of(&self, scalar: Value, repr: Repr) -> Reg<'a> {
-        self.get(scalar, Repr { held: repr.held.element(), part_lanes: 1, deal: 1 })[0]
+        self.get(
+            scalar,
+            Repr { held: repr.held.element(), part_lanes: 1, order: LaneOrder::default() },
+        )[0]
     }
 
     /// A value in any form, but with true booleans for a mask.

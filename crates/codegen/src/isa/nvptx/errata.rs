@@ -85,6 +85,11 @@ fn respell(
         }
         // A sign extension that changes nothing is dropped, and the zero extension after it too.
         ("cvt.s16", "s8", [d, a]) => in_32_bits("u", d, &[a], "cvt.s32.s8 %t0, %t0;"),
+        // A later widening may be turned into a second conversion, which fills half a register.
+        ("cvt.rzi.s16" | "cvt.rzi.u16", _, [d, a]) => {
+            let wide = operation.replace("16", "32");
+            in_32_bits("u", d, &[], &format!("{wide}.{ty} %t0, {a};"))
+        }
         // Where two such products follow one another, their factors are multiplied in 32 bits.
         ("mul.lo", "s64", [d, a, b]) => by_halves(d, a, large_constant(b)?, "0"),
         ("mad.lo", "s64", [d, a, b, c]) => by_halves(d, a, large_constant(b)?, c),

@@ -5,19 +5,37 @@ use manylane_ir::{Block, CastOp, Function, Op, Type, Value};
 use super::stencils::first_of_run;
 use crate::isa::hexagon::{halves, instruction, is_native, permute_pair, suffix};
 use crate::lower::function::Lowering;
-use crate::lower::repr::{Repr, Reprs};
+use crate::lower::repr::{LaneOrder, Repr, Reprs};
 use crate::registers::{Emitter, Parts, Reg};
 
+fn order_of(deal: u16) -> LaneOrder {
+    LaneOrder(deal - 1)
+}
+
 impl Repr {
+    /// 1 if the lanes are in order. Otherwise they are dealt like cards among this many parts: with
+    /// 2, one part has the even lanes and the next the odd ones.
+    pub(super) fn deal(self) -> u16 {
+        self.order.0 + 1
+    }
+
+    pub(super) fn dealt(self, deal: u16) -> Repr {
+        Repr { order: order_of(deal), ..self }
+    }
+
     /// Which lane is at this place in the parts.
     pub fn lane_at(self, place: usize) -> usize {
-        let (lanes, deal) = (usize::from(self.part_lanes), usize::from(self.deal));
+        let (lanes, deal) = (usize::from(self.part_lanes), usize::from(self.deal()));
         let (run, part) = (place / (lanes * deal), place / lanes % deal);
         run * lanes * deal + place % lanes * deal + part
     }
 }
 
 impl Reprs {
+    fn deal(&self, value: Value) -> u16 {
+        self.orders[value].0 + 1
+    }
+
     pub fn choose_deals(&mut self, e: &Emitter, function: &Function, order: &[Block]) {
         // Any choice is correct, and two rounds carry a deal around a loop.
         for &block in order.iter().chain(order) {
@@ -26,7 +44,7 @@ impl Reprs {
             }
             for edge in function[block].terminator.edges() {
                 for (&param, &arg) in function[edge.block].params.iter().zip(&edge.args) {
-                    self.raise_deal(e, function, param, self.deals[arg]);
+                    self.raise_deal(e, function, param, self.deal(arg));
                 }
             }
         }
@@ -35,7 +53,7 @@ impl Reprs {
     fn deal_from_operands(&self, e: &Emitter, function: &Function, value: Value) -> u16 {
         use CastOp::*;
         let inst = &function[value];
-        let deals = inst.args.iter().map(|&arg| self.deals[arg].max(1));
+        let deals = inst.args.iter().map(|&arg| self.deal(arg));
         let most = deals.max().unwrap_or(1);
         match inst.op {
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => most,
@@ -56,7 +74,7 @@ impl Reprs {
             && held.lanes.is_multiple_of(part_lanes * deal.max(1))
             && u32::from(deal) * 8 <= held.bits()
         {
-            self.deals[value] = self.deals[value].max(deal);
+            self.orders[value] = order_of(self.deal(value).max(deal));
         }
     }
 }
@@ -102,13 +120,13 @@ impl<'a> Lowering<'a, '_> {
     pub fn deal_again(&self, parts: &[Reg<'a>], from: Repr, to: Repr) -> Parts<'a> {
         let permute = |name, low, high| permute_pair(self.e, name, [low, high]);
         let is_alike = (from.held, from.part_lanes) == (to.held, to.part_lanes);
-        let (mut parts, mut deal) = (Parts::from(parts), from.deal);
-        while deal > if is_alike { to.deal } else { 1 } {
+        let (mut parts, mut deal) = (Parts::from(parts), from.deal());
+        while deal > if is_alike { to.deal() } else { 1 } {
             parts = merge_lanes(&parts, deal, |even, odd| permute("vshuffvdd", even, odd));
             deal /= 2;
         }
         parts = self.in_repr(&parts, to);
-        while deal < to.deal {
+        while deal < to.deal() {
             parts =
                 split_lanes(&parts, deal, 2, |at| permute("vdealvdd", parts[at[0]], parts[at[1]]));
             deal *= 2;
@@ -119,15 +137,15 @@ impl<'a> Lowering<'a, '_> {
     /// The representation in which `narrow` is widened to `wide` without moving a lane.
     pub fn repr_before_widening(&self, narrow: Value, wide: Repr) -> Option<Repr> {
         let repr = self.repr(narrow);
-        let deal = wide.deal * wide.part_lanes / repr.part_lanes;
-        (deal > 0 && is_native(self.e, repr.held)).then_some(Repr { deal, ..repr })
+        let deal = wide.deal() * wide.part_lanes / repr.part_lanes;
+        (deal > 0 && is_native(self.e, repr.held)).then(|| repr.dealt(deal))
     }
 
     pub fn widen(&self, narrow: Value, signed: bool, wide: Repr) -> Parts<'a> {
         let e = self.e;
         let from = self.repr_before_widening(narrow, wide).expect("the deal came from widening");
-        let (mut parts, mut deal) = (self.get(narrow, from), from.deal);
-        while deal < wide.deal {
+        let (mut parts, mut deal) = (self.get(narrow, from), from.deal());
+        while deal < wide.deal() {
             let ty = parts[0].ty;
             let name = format!("v{}{}", if signed { "s" } else { "z" }, suffix(ty, true));
             let doubled = ty.with_element(Type::int(2 * ty.bits()));

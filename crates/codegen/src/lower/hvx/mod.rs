@@ -13,48 +13,88 @@ mod stencils;
 mod sums;
 mod tables;
 
-use manylane_ir::{BinaryOp, CastOp, Op, Value};
+use manylane_ir::{Access, BinaryOp, CastOp, Function, Module, Op, Value, cfg};
 
-pub use self::align::Alignments;
+use self::align::Alignments;
 use super::function::Lowering;
-use super::repr::Repr;
+use super::repr::{Repr, Reprs};
+use super::selector::Selector;
 use crate::isa::hexagon::is_native;
-use crate::registers::Parts;
+use crate::registers::{Emitter, Parts};
 
-impl<'a> Lowering<'a, '_> {
-    /// `None` leaves the instruction to the usual lowering.
-    pub fn hvx_instruction(&self, value: Value, repr: Repr) -> Option<Parts<'a>> {
+pub struct Hvx {
+    alignments: Alignments,
+}
+
+impl Hvx {
+    pub fn new(e: &Emitter, module: &Module, function: &Function, reprs: &mut Reprs) -> Hvx {
+        let order = cfg::reverse_postorder(function);
+        reprs.choose_deals(e, function, &order);
+        Hvx { alignments: Alignments::new(module, function, &order) }
+    }
+}
+
+impl Selector for Hvx {
+    fn instruction<'a>(
+        &self,
+        lowering: &Lowering<'a, '_>,
+        value: Value,
+        repr: Repr,
+    ) -> Option<Parts<'a>> {
         use BinaryOp::{Add, Mul, Shl, Sub};
         use CastOp::*;
-        let inst = &self.function[value];
+        let inst = &lowering.function[value];
         let improved = |access| self.alignments.improve(inst.args[0], access);
         if let Op::Store(access) = inst.op
-            && is_native(self.e, self.ty(inst.args[1]))
+            && is_native(lowering.e, lowering.ty(inst.args[1]))
         {
-            let (pointer, parts) = (self.vector_address(inst.args[0], 0), self.parts(inst.args[1]));
-            return Some(self.store(pointer, &parts, improved(access)));
+            let (pointer, parts) = (
+                lowering.vector_address(&self.alignments, inst.args[0], 0),
+                lowering.parts(inst.args[1]),
+            );
+            return Some(lowering.store(pointer, &parts, improved(access)));
         }
-        if !is_native(self.e, inst.ty) {
+        if !is_native(lowering.e, inst.ty) {
             return None;
         }
         match inst.op {
-            Op::Binary(Add | Sub | Mul | Shl) => self.sum(value, repr),
-            Op::Cast(op @ (Sext | Zext)) if self.ty(inst.args[0]).is_int() && repr.deal > 1 => {
-                Some(self.widen(inst.args[0], op == Sext, repr))
+            Op::Binary(Add | Sub | Mul | Shl) => lowering.sum(value, repr),
+            Op::Cast(op @ (Sext | Zext))
+                if lowering.ty(inst.args[0]).is_int() && repr.deal() > 1 =>
+            {
+                Some(lowering.widen(inst.args[0], op == Sext, repr))
             }
             Op::Cast(op @ (Trunc | SatSigned | SatUnsigned | SatSignedToUnsigned)) => {
-                self.narrow(op, inst.args[0], repr)
+                lowering.narrow(op, inst.args[0], repr)
             }
-            Op::Load(access) if !access.volatile => self.slide(inst.args[0], repr).or_else(|| {
-                Some(self.load(self.vector_address(inst.args[0], 0), repr, improved(access)))
-            }),
-            Op::Shuffle(_) => Some(self.shift_lanes(
+            Op::Load(access) if !access.volatile => {
+                lowering.slide(&self.alignments, inst.args[0], repr).or_else(|| {
+                    Some(lowering.load(
+                        lowering.vector_address(&self.alignments, inst.args[0], 0),
+                        repr,
+                        improved(access),
+                    ))
+                })
+            }
+            Op::Shuffle(_) => Some(lowering.shift_lanes(
                 &inst.args,
-                stencils::first_of_run(self.function, value)?,
+                stencils::first_of_run(lowering.function, value)?,
                 repr,
             )),
-            Op::Permute => self.look_up(inst.args[0], inst.args[1], repr),
+            Op::Permute => lowering.look_up(inst.args[0], inst.args[1], repr),
             _ => None,
         }
+    }
+
+    fn improve(&self, address: Value, access: Access) -> Access {
+        self.alignments.improve(address, access)
+    }
+
+    fn reorder<'a>(&self, lowering: &Lowering<'a, '_>, value: Value, repr: Repr) -> Parts<'a> {
+        let Op::ConstLanes(lanes) = &lowering.function[value].op else {
+            return lowering.deal_again(&lowering.values[value], lowering.own_repr(value), repr);
+        };
+        let dealt: Vec<_> = (0..lanes.len()).map(|place| lanes[repr.lane_at(place)]).collect();
+        lowering.constant_parts(lowering.ty(value), &dealt, repr)
     }
 }

@@ -28,10 +28,10 @@ impl<'a> Lowering<'a, '_> {
     pub fn narrow(&self, op: CastOp, wide: Value, to: Repr) -> Option<Parts<'a>> {
         let from = self.own_repr(wide);
         let factor = to.part_lanes / from.part_lanes;
-        if from.deal == 1 || from.deal < factor {
+        if from.deal() == 1 || from.deal() < factor {
             return None;
         }
-        let from = Repr { deal: to.deal * factor, ..from };
+        let from = from.dealt(to.deal() * factor);
         // Of two steps, the first must keep the sign for the second to see.
         let first_op = if factor > 2 && op == SatSignedToUnsigned { SatSigned } else { op };
 
@@ -41,7 +41,7 @@ impl<'a> Lowering<'a, '_> {
         };
         let half_bits = u64::from(inst.ty.bits() / 2);
         let halved = |source, name: &str, count: Option<u64>| {
-            merge_lanes(&self.get(source, from), from.deal, |even, odd| {
+            merge_lanes(&self.get(source, from), from.deal(), |even, odd| {
                 [self.pack(name, even, odd, count)]
             })
         };
@@ -57,9 +57,9 @@ impl<'a> Lowering<'a, '_> {
             {
                 halved(inst.args[0], name, count())
             }
-            _ => self.halve(first_op, &self.get(wide, from), from.deal),
+            _ => self.halve(first_op, &self.get(wide, from), from.deal()),
         };
-        Some(if factor > 2 { self.halve(op, &parts, from.deal / 2) } else { parts })
+        Some(if factor > 2 { self.halve(op, &parts, from.deal() / 2) } else { parts })
     }
 
     fn halve(&self, op: CastOp, parts: &[Reg<'a>], deal: u16) -> Parts<'a> {

@@ -21,8 +21,13 @@ impl<'a> Lowering<'a, '_> {
     /// An instruction reaches only eight vectors from its pointer, but can advance it for nothing.
     /// LLVM would give the rows of a tile one pointer and an addition each, so in a loop each row's
     /// distance is hidden from it.
-    pub fn vector_address(&self, address: Value, distance: i64) -> Reg<'a> {
-        let (e, Alignments { loads, stores, in_inner_loop, .. }) = (self.e, &self.alignments);
+    pub fn vector_address(
+        &self,
+        alignments: &Alignments,
+        address: Value,
+        distance: i64,
+    ) -> Reg<'a> {
+        let (e, Alignments { loads, stores, in_inner_loop, .. }) = (self.e, alignments);
         let (root, offset) = constant_offset(self.function, address);
         let plus = |pointer, bytes| e.ptr_add(pointer, e.int(e.size_type(), bytes));
         let (inst, mut row) = (&self.function[root], offset);
@@ -49,18 +54,17 @@ impl<'a> Lowering<'a, '_> {
 
     /// A load that overlaps another, as windows on aligned ones, which LLVM will merge. Each of
     /// those holds a byte that is wanted, so it is in a page that may be read.
-    pub fn slide(&self, address: Value, repr: Repr) -> Option<Parts<'a>> {
+    pub fn slide(&self, alignments: &Alignments, address: Value, repr: Repr) -> Option<Parts<'a>> {
         let (e, size) = (self.e, i64::from(REGISTER_BYTES));
         let (phase, (root, offset)) =
-            (self.alignments.phase(address)?, constant_offset(self.function, address));
-        let overlapping =
-            self.alignments.loads.range((root, offset - size + 1)..(root, offset + size));
+            (alignments.phase(address)?, constant_offset(self.function, address));
+        let overlapping = alignments.loads.range((root, offset - size + 1)..(root, offset + size));
         if overlapping.count() < 2 {
             return None;
         }
         let ty = repr.held.with_lanes(repr.part_lanes);
         let aligned = |part: i64| {
-            let pointer = self.vector_address(address, part * size - i64::from(phase));
+            let pointer = self.vector_address(alignments, address, part * size - i64::from(phase));
             self.load_part(ty, pointer, Access::aligned(REGISTER_BYTES))
         };
         let window = |(part, _)| window(e, phase, |next| aligned(part + i64::from(next)));
@@ -71,7 +75,7 @@ impl<'a> Lowering<'a, '_> {
     /// parts that only change places cost nothing.
     pub fn shift_lanes(&self, sources: &[Value], first: usize, repr: Repr) -> Parts<'a> {
         let parts: Parts = sources.iter().flat_map(|&source| self.get(source, repr)).collect();
-        let (deal, lanes) = (usize::from(repr.deal), usize::from(repr.part_lanes));
+        let (deal, lanes) = (usize::from(repr.deal()), usize::from(repr.part_lanes));
         let part = |(at, ty): (usize, Type)| {
             let (hand, lane) =
                 ((first + at % deal) % deal, (first + at % deal) / deal + at / deal * lanes);

@@ -79,7 +79,7 @@ impl<'a> Lowering<'a, '_> {
                 op: Op::Cast(op @ (CastOp::Sext | CastOp::Zext)),
                 ref args,
                 ..
-            } if repr.deal > 1 && 2 * self.ty(args[0]).bits() == ty.bits() => {
+            } if repr.deal() > 1 && 2 * self.ty(args[0]).bits() == ty.bits() => {
                 Some(Narrow { value: args[0], signed: op == CastOp::Sext })
             }
             _ => None,
@@ -194,8 +194,8 @@ impl<'a> Lowering<'a, '_> {
         let narrow = self.repr_before_widening(steps[0].values[0], repr).expect("the sum is dealt");
         let get = |step: &Step| step.values.iter().map(|&value| self.get(value, narrow)).collect();
         let values: Vec<Vec<Parts>> = steps.iter().map(get).collect();
-        let (deal, ty) = (usize::from(narrow.deal), repr.held.with_lanes(narrow.part_lanes));
-        split_lanes(&values[0][0], narrow.deal, 1, |at| {
+        let (deal, ty) = (usize::from(narrow.deal()), repr.held.with_lanes(narrow.part_lanes));
+        split_lanes(&values[0][0], narrow.deal(), 1, |at| {
             let even = at[0] / deal * 2 * deal + at[0] % deal;
             let start = start.as_ref().map(|start| pair(e, [start[even], start[even + deal]]));
             let total = steps.iter().zip(&values).fold(start, |total, (step, values)| {

@@ -85,6 +85,12 @@ fn faults_of_the_assembler_are_avoided() {
         "x = add_sat(as_long((uint2)(c, b)), as_long(abs(as_long((uint2)(b, a))))) >> 32;",
         "x = add_sat((uchar)a, (uchar)b) / 255;",
         "p[1] = a * turns * 16 + c, p[2] = b * turns * 16 + a, x = c * turns * 4 + b;",
+        "ushort s = convert_ushort_sat_rte((float)(int)a); int v[9]; x = 0;
+         for (int i = 0; i < 9; i++) v[i] = p[i % 3] >> i;
+         for (int i = 1; i < 9; i++)
+             for (int j = i, t = v[i]; j > 0 && v[j - 1] > t; j--) v[j] = v[j - 1], v[j - 1] = t;
+         for (int i = turns; i >= 0; i--) x += (b - 1 < c ? s : 0) + (c > 7 ? s : 0);
+         x += ((ulong)s << 20) / 3 + v[b % 9];",
         "ulong h = a; for (int i = 0; i < turns; i++) h = h * 0x7fffffff + 0xffffffff; x = h ^ h >> 32;",
     ] {
         let source = format!(
@@ -123,11 +129,13 @@ fn a_warp_is_whole_for_its_collectives() {
         ("x = sub_group_broadcast(x + lane, 31) + sub_group_any(lane == 7);", 33),
         ("for (int by = 1; by < 32; by *= 2) x += sub_group_shuffle_xor(x, by);", 32),
         ("if (get_sub_group_id() < 2) { PART x = sub_group_scan_inclusive_add(x) - lane; }", 1),
+        ("wasted(x);", 1),
         // OpenCL forbids this, but it must not hang.
         ("if (lane < 4) x = sub_group_reduce_add(x) / 4;", 1),
     ] {
         let source = format!(
             "#define PART for (int i = 0; i < lane % 5; i++) atomic_max(own, 1);
+             __attribute__((noinline)) void wasted(uint x) {{ sub_group_reduce_add(x); }}
              kernel void k(global uint *p) {{
                  global uint *own = p + get_global_id(0);
                  uint lane = get_sub_group_local_id(), x = *own;

@@ -2,10 +2,9 @@
 //!
 //! A kernel's first launch runs *plain* code, with a thread for each work-item (`kernel`). If that
 //! takes long, the kernel is compiled in the background under several plans, which later launches
-//! try in turn (`tuning`), and the fastest stays (`autotuner`).
+//! try in turn, and the fastest stays (`tuning`).
 
 mod api;
-mod autotuner;
 mod code;
 mod fence;
 mod gpu;

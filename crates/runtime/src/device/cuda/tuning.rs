@@ -8,11 +8,10 @@ use std::sync::{Arc, Mutex};
 use manylane_ir::{LaunchFacts, abi};
 use manylane_simt::Mapping;
 
-use super::autotuner::{Autotuner, Next};
 use super::code::{Code, Source};
 use super::fence::Timing;
 use crate::device::cpu::thread_count;
-use crate::specialize::Cache;
+use crate::specialize::{Autotuner, Cache, Next};
 use crate::sync::lock;
 
 /// The search for the best plan for the launches that some facts admit.

@@ -52,6 +52,11 @@ fn random_gpu_schedules_agree_with_plain_evaluation() {
     }
 }
 
+#[test]
+fn gpu_schedules_agree_on_a_stand_in_for_a_gpu() {
+    crate::gpu::on_stand_in(90, random_gpu_schedules_agree_with_plain_evaluation);
+}
+
 pub fn check_case(case: &Case, machine: &Machine, seed: u64) {
     let (program, context) = (&case.program, format!("seed {seed}"));
     let pipeline = match machine.gpu {

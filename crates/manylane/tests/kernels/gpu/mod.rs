@@ -68,6 +68,7 @@ pub fn on_stand_in(model: u32, scenario: impl FnOnce()) -> String {
     let variables = [
         ("LD_LIBRARY_PATH", folder.path().to_str().unwrap()),
         ("CUDA_STAND_IN_MODEL", &model.to_string()),
+        ("MANYLANE_GPU_TARGET", "host-cuda"),
         ("MANYLANE_TRACE", "plans"),
     ];
     alone(&variables, scenario)

@@ -135,7 +135,7 @@ impl<'a> Affines<'a> {
 }
 
 /// The operands and factors of which a scalar is the sum, as long as nothing wraps. It has none if it
-/// is not such a sum.
+/// is not such a sum. This is one step, for analyses that carry a domain of their own through sums.
 pub fn linear_operands(function: &Function, value: Value) -> SmallVec<[(Value, i64); 2]> {
     let inst = &function[value];
     let factor = || function.as_signed(inst.args[1]);

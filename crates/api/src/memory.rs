@@ -1,4 +1,4 @@
-//! Buffers and images.
+//! Buffers and images: the runtime's, with a type of element and a queue to reach them by.
 
 use std::marker::PhantomData;
 

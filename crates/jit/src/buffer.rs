@@ -1,4 +1,7 @@
 //! Arrays that pipelines read and write.
+//!
+//! A kernel's buffer is flat, belongs to a context and is reached only through a queue. These have
+//! dimensions, are indexed on the host, and may visit another maker's device.
 #![allow(unsafe_code)]
 
 use std::fmt;

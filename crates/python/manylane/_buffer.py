@@ -1,4 +1,8 @@
-"""Buffers: NumPy arrays seen with Halide's order of axes, and with any origin."""
+"""Buffers: NumPy arrays seen with Halide's order of axes, and with any origin.
+
+The Rust `Buffer` cannot serve, since it owns its elements and here NumPy does. The two share the
+record of which side is current, `Residence`.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +30,8 @@ Size = TypeVar("Size", int, Expr)
 _names = itertools.count()
 # Finding an array's address takes as long as aligned stores would save on this many bytes.
 _WORTH_ALIGNING = 32 << 10
+# As in the `target` crate. Only speed depends on their agreeing.
+_CACHE_LINE = 64
 
 
 @functools.cache
@@ -46,8 +52,8 @@ def aligned(
         return np.ndarray(shape, dtype, np.asarray(shared).data)
     if size < _WORTH_ALIGNING:
         return make(shape, dtype)
-    memory = make(size + 64, "uint8")
-    return np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % 64)
+    memory = make(size + _CACHE_LINE, "uint8")
+    return np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % _CACHE_LINE)
 
 
 class Dimension(Generic[Size]):

@@ -1,5 +1,8 @@
 //! Atomic updates. A group that makes many of them to a small table privatizes it: the group
 //! updates a copy in local memory, and merges that into the table at the end.
+//!
+//! The vectorizer's privatization cannot serve: its copies each belong to one thread, and a group's
+//! threads share this one, between barriers.
 
 use manylane_ir::{
     self as ir, AddressSpace, Atomic, AtomicOp, BinaryOp, Comparison, Ordering, Scope, Value, eval,

@@ -78,7 +78,7 @@ pub fn choose(
 }
 
 /// The two forms of a kernel that the plan chooses between.
-struct Variants {
+struct KernelForms {
     /// It keeps the source's vectors and addresses, as suits a gang of one lane.
     whole: Function,
     /// The cost of `whole`, if it has vectors.
@@ -90,8 +90,13 @@ struct Variants {
     axes: [u8; 3],
 }
 
-impl Variants {
-    fn new(mut whole: Function, domain: Domain, has_vectors: bool, setting: &Setting) -> Variants {
+impl KernelForms {
+    fn new(
+        mut whole: Function,
+        domain: Domain,
+        has_vectors: bool,
+        setting: &Setting,
+    ) -> KernelForms {
         let mut split = whole.clone();
         setting.step("expand copies", &mut split, prepare::expand_small_copies);
         let whole_cost = has_vectors.then(|| {
@@ -113,7 +118,7 @@ impl Variants {
                 (split, estimate) = (rearranged, other);
             }
         }
-        Variants { whole, whole_cost, split, estimate, axes }
+        KernelForms { whole, whole_cost, split, estimate, axes }
     }
 
     /// The gang that suits the code, in a domain of any size.
@@ -142,23 +147,23 @@ fn by_cost(
     setting: &Setting,
     options: &Options,
 ) -> (Function, Plan) {
-    let variants = Variants::new(kernel, plan.domain, needs.vectors, setting);
-    let metrics = variants.estimate.metrics;
+    let forms = KernelForms::new(kernel, plan.domain, needs.vectors, setting);
+    let metrics = forms.estimate.metrics;
     let is_short_loop = metrics.carried.is_some() && metrics.instructions <= SHORT_KERNEL;
     let is_full = options.effort == Effort::Full || is_short_loop;
     let is_grid = plan.domain == Domain::Grid;
     let lengths = lengths_of(plan.domain, setting);
-    let [width, height, _] = variants.axes.map(|axis| lengths[usize::from(axis)]);
+    let [width, height, _] = forms.axes.map(|axis| lengths[usize::from(axis)]);
     let has_lines = height != Some(1);
     (plan.gang, plan.rows_in_line) = match options.gang {
         _ if needs.sub_groups => (Gang { lanes: setting.native_lanes(), rows: 1 }, true),
         Some(gang) => (gang, !has_lines),
         None => {
-            let mut gang = variants.best_gang(is_full, has_lines, setting);
+            let mut gang = forms.best_gang(is_full, has_lines, setting);
             if is_grid && metrics.carried.is_some() {
                 gang = sizing::shared_among_threads(gang, lengths);
             }
-            sizing::fitted(gang, [width, height], &variants.split, &metrics, setting.target)
+            sizing::fitted(gang, [width, height], &forms.split, &metrics, setting.target)
         }
     };
     if !plan.rows_in_line {
@@ -170,14 +175,14 @@ fn by_cost(
     let narrow =
         if setting.tuning.has_narrow_registers { setting.native_lanes() } else { u16::MAX };
     plan.edge_lanes = plan.gang.lanes.min(narrow);
-    plan.axes = variants.axes;
+    plan.axes = forms.axes;
     plan.pressure = metrics.pressure;
     plan.assumes_interior =
         is_full && plan.gang.items() > 1 && metrics.instructions <= sizing::INSTRUCTION_BUDGET;
     if is_grid || setting.facts.uniform_groups {
         plan.lengths = [width, height];
     }
-    let Variants { whole, mut split, estimate, .. } = variants;
+    let KernelForms { whole, mut split, estimate, .. } = forms;
     if is_full && plan.gang.lanes > 1 {
         estimate.sequential.unroll(&mut split, setting);
     }

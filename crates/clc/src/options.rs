@@ -138,9 +138,6 @@ impl Options {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LinkOptions {
     pub create_library: bool,
-
-    /// The rest. Clients often pass their compile options again, so all of those are accepted.
-    pub program: Options,
 }
 
 impl LinkOptions {
@@ -152,8 +149,9 @@ impl LinkOptions {
         if enable_link_options && !create_library {
             return Err(OptionsError::NotALibrary);
         }
-        let program = Options::from_words(words)?;
-        Ok(LinkOptions { create_library, program })
+        // Clients often pass their compile options again, so all of those are accepted.
+        Options::from_words(words)?;
+        Ok(LinkOptions { create_library })
     }
 }
 

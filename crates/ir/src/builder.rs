@@ -1,8 +1,8 @@
 //! A cursor that appends instructions to a function.
 
 use crate::{
-    Access, AddressSpace, BinaryOp, Block, CastOp, Comparison, Edge, Function, Op, Slot, Span,
-    Terminator, Type, UnaryOp, Value, eval,
+    Access, AddressSpace, BinaryOp, Block, CastOp, Comparison, Edge, Function, Op, Slot, SlotData,
+    Span, Terminator, Type, UnaryOp, Value, eval,
 };
 
 /// Appends to the end of one block at a time. It works out result types, and folds nothing.
@@ -45,6 +45,11 @@ impl<'a> Builder<'a> {
         self.function.constant(ty, eval::float_to_bits(ty, value))
     }
 
+    /// The constant that leaves `op`'s other operand unchanged. Panics if there is none.
+    pub fn identity(&mut self, op: BinaryOp, ty: Type) -> Value {
+        self.function.constant(ty, eval::identity(op, ty).expect("the operation has an identity"))
+    }
+
     /// Picks one or more lanes from one or two vectors of the same type.
     pub fn shuffle(&mut self, sources: &[Value], picks: impl IntoIterator<Item = u16>) -> Value {
         let picks: std::sync::Arc<[u16]> = picks.into_iter().collect();
@@ -57,6 +62,12 @@ impl<'a> Builder<'a> {
 
     pub fn slot_address(&mut self, slot: Slot) -> Value {
         self.emit(Op::SlotAddress(slot), Type::ptr(AddressSpace::Private), &[])
+    }
+
+    /// Makes room on the stack, and returns its address.
+    pub fn add_slot(&mut self, size: u32, align: u32) -> Value {
+        let slot = self.function.slots.push(SlotData { size, align });
+        self.slot_address(slot)
     }
 
     /// Moves a pointer by a constant number of bytes.

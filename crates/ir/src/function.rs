@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::cfg::CfgCache;
-use crate::{Kernel, Op, PointerFacts, Span, Type};
+use crate::{FuncId, Kernel, Op, ParamKind, PointerFacts, Span, Type};
 
 /// An instruction, block parameter or constant.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -248,6 +248,12 @@ impl Function {
         self.values[value].ty
     }
 
+    /// What `value` is to the host, if it is a parameter of a kernel.
+    pub fn param_kind(&self, value: Value) -> Option<ParamKind> {
+        let index = self.params().iter().position(|&param| param == value)?;
+        Some(self.kernel.as_ref()?.params[index].kind)
+    }
+
     /// A new empty block that ends in [`Terminator::Unreachable`].
     pub fn add_block(&mut self) -> Block {
         self.blocks.push(BlockData::default())
@@ -329,6 +335,14 @@ impl Function {
     pub fn instructions(&self) -> impl Iterator<Item = Value> {
         let blocks = crate::cfg::reverse_postorder(self).into_iter();
         blocks.flat_map(|block| self.blocks[block].insts.iter().copied())
+    }
+
+    /// The function that each [`Op::Call`] calls, with repeats.
+    pub fn callees(&self) -> impl Iterator<Item = FuncId> {
+        self.instructions().filter_map(|inst| match self[inst].op {
+            Op::Call(callee) => Some(callee),
+            _ => None,
+        })
     }
 
     /// Every value that a block's instructions and terminator use, with repeats.

@@ -8,7 +8,7 @@ use ar_archive_writer::{
 };
 use manylane_compiler::{Emit, Format, compile_module};
 use manylane_pipeline::{Constant, Error, ErrorKind, Input, Machine, Result, bail, ensure};
-use manylane_target::{Arch, Os};
+use manylane_target::Os;
 
 use super::jit::Binding;
 use super::{Pipeline, Target, compiler_error, compiling, of_kind};
@@ -92,7 +92,7 @@ impl Pipeline {
         let path = path.as_ref();
         let bytes = self.artifact(artifact, name, target)?;
         let is_code = matches!(artifact, Artifact::Object | Artifact::StaticLibrary);
-        if is_code && target.arch != Arch::Hexagon && self.program.has_hexagon_stages() {
+        if is_code && !target.is_dsp() && self.program.has_hexagon_stages() {
             self.compile_to(
                 Artifact::HexagonObject,
                 path.with_extension("hexagon.o"),

@@ -58,7 +58,8 @@ pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Re
         if !callees[id].is_empty() {
             // Constant arguments then show, and calls that cannot happen go.
             simplify(&mut function, module, &context);
-            added += callees_of(&function)
+            added += function
+                .callees()
                 .filter_map(|callee| bodies[callee].as_ref())
                 .map(|body| body.size)
                 .sum::<usize>();
@@ -127,14 +128,7 @@ fn simplify(function: &mut Function, module: &Module, context: &Context) {
 
 /// The functions that each function calls, with repeats.
 pub(crate) fn call_graph(module: &Module) -> SecondaryMap<FuncId, Vec<FuncId>> {
-    module.functions.iter().map(|(id, function)| (id, callees_of(function).collect())).collect()
-}
-
-fn callees_of(function: &Function) -> impl Iterator<Item = FuncId> {
-    function.instructions().filter_map(|inst| match function[inst].op {
-        Op::Call(callee) => Some(callee),
-        _ => None,
-    })
+    module.functions.iter().map(|(id, function)| (id, function.callees().collect())).collect()
 }
 
 fn needs_its_kernel(op: &Op) -> bool {

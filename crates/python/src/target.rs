@@ -1,6 +1,6 @@
 //! The parts of a target, so that Python need not know how its string is spelled.
 
-use manylane_target::{self as ml, Arch, Features};
+use manylane_target::{self as ml, Features};
 use pyo3::prelude::*;
 
 use crate::OrRaise;
@@ -54,10 +54,12 @@ impl Target {
     /// DSP and the hosts do not share.
     fn with_arch(&self, name: &str) -> PyResult<Target> {
         let plain = parsed(name)?;
-        match [self.0.arch, plain.0.arch] {
-            [old, new] if old == new => Ok(Target(self.0.clone())),
-            [Arch::Hexagon, _] | [_, Arch::Hexagon] => Ok(plain),
-            _ => plain.with_os(&self.os()),
+        if self.0.arch == plain.0.arch {
+            Ok(Target(self.0.clone()))
+        } else if self.0.is_dsp() || plain.0.is_dsp() {
+            Ok(plain)
+        } else {
+            plain.with_os(&self.os())
         }
     }
 

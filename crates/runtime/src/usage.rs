@@ -70,11 +70,7 @@ fn callers_first(module: &Module, kernel: FuncId) -> Vec<FuncId> {
             order.push(id);
         } else if seen.insert(id) {
             stack.push((id, true));
-            let function = &module.functions[id];
-            stack.extend(function.instructions().filter_map(|inst| match function[inst].op {
-                Op::Call(callee) => Some((callee, false)),
-                _ => None,
-            }));
+            stack.extend(module.functions[id].callees().map(|callee| (callee, false)));
         }
     }
     order.reverse();

@@ -3,7 +3,7 @@
 use manylane_ir::cfg::{Cfg, Loops};
 use manylane_ir::{
     AddressSpace, BinaryOp, Builder, CastOp, Collective, Comparison, Edge, Function, Global,
-    GlobalData, Module, Op, Query, Scope, Type, UnaryOp, Value, eval,
+    GlobalData, Module, Op, Query, Scope, Type, UnaryOp, Value,
 };
 
 /// Of a kernel's work-group collectives, this many may have local memory to themselves.
@@ -101,11 +101,6 @@ impl Expander<'_> {
         (id, count)
     }
 
-    fn identity(&mut self, op: BinaryOp, ty: Type) -> Value {
-        let bits = eval::identity(op, ty).expect("a collective's operation has an identity");
-        self.b.function.constant(ty, bits)
-    }
-
     fn ballot(&mut self, vote: Value) -> Value {
         match self.width {
             1 => self.b.resize(vote, Type::I64, false),
@@ -156,7 +151,7 @@ impl Expander<'_> {
     /// `x` of the lane `from`, or the identity if `from` is negative.
     fn fetch(&mut self, op: BinaryOp, x: Value, from: Value) -> Value {
         let other = self.shuffle(x, from);
-        let nothing = self.identity(op, self.b.ty(x));
+        let nothing = self.b.identity(op, self.b.ty(x));
         let is_missing = self.b.compare_imm(Comparison::Slt, from, 0);
         self.b.select(is_missing, nothing, other)
     }
@@ -327,7 +322,7 @@ impl Expander<'_> {
     ) -> Value {
         let [body, done] = [(); 2].map(|()| self.b.function.add_block());
         let [index, sum] = [Type::I32, ty].map(|ty| self.b.function.add_param(body, ty));
-        let initial = [self.b.int(Type::I32, 0), self.identity(op, ty)];
+        let initial = [self.b.int(Type::I32, 0), self.b.identity(op, ty)];
         self.b.jump(body, &initial);
 
         self.b.block = body;

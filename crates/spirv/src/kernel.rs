@@ -2,7 +2,6 @@
 
 use manylane_ir::{
     self as ir, Access, AddressSpace, Builder, Function, Inlining, Kernel, KernelParam, ParamKind,
-    SlotData,
 };
 
 use crate::annotations::GroupSize;
@@ -33,9 +32,8 @@ impl Translator<'_> {
             };
             let given =
                 builder.function.add_param(Function::ENTRY, ir::Type::ptr(AddressSpace::Constant));
-            let slot = builder.function.slots.push(SlotData { size, align });
-            let (copy, bytes) =
-                (builder.slot_address(slot), builder.int(self.module.size_type(), size.into()));
+            let copy = builder.add_slot(size, align);
+            let bytes = builder.int(self.module.size_type(), size.into());
             builder.effect(ir::Op::Copy(Access::aligned(align)), &[copy, given, bytes]);
             args.push(copy);
         }

@@ -126,11 +126,7 @@ fn keep_only_reached(module: &mut Module, kernel: FuncId) {
     let (mut reached, mut pending) = (EntitySet::new(), vec![kernel]);
     while let Some(id) = pending.pop() {
         if reached.insert(id) {
-            let function = &module.functions[id];
-            pending.extend(function.instructions().filter_map(|inst| match function[inst].op {
-                Op::Call(callee) => Some(callee),
-                _ => None,
-            }));
+            pending.extend(module.functions[id].callees());
         }
     }
     for (_, function) in module.functions.iter_mut().filter(|&(id, _)| !reached.contains(id)) {

@@ -89,7 +89,6 @@ impl std::fmt::Display for Punct {
 pub struct Pragma {
     /// The index of the token that follows.
     pub position: usize,
-    pub span: Span,
     pub kind: PragmaKind,
 }
 

@@ -133,7 +133,7 @@ impl Preprocessor<'_> {
             }
             _ => return Ok(()),
         };
-        self.pragmas.push(Pragma { position: self.output.len(), span, kind });
+        self.pragmas.push(Pragma { position: self.output.len(), kind });
         Ok(())
     }
 

@@ -25,14 +25,9 @@ fn shape(kind: ImageKind) -> (Dim, u16) {
 }
 
 impl Emitter<'_, '_> {
-    fn param_kind(&self, value: Value) -> Option<ParamKind> {
-        let position = self.function.params().iter().position(|&param| param == value)?;
-        Some(self.interface.params[position].kind)
-    }
-
     /// Whether `value` is an image or sampler parameter.
     pub fn is_opaque(&self, value: Value) -> bool {
-        matches!(self.param_kind(value), Some(ParamKind::Image(..) | ParamKind::Sampler))
+        matches!(self.function.param_kind(value), Some(ParamKind::Image(..) | ParamKind::Sampler))
     }
 
     pub fn reads_and_writes_an_image(&self) -> bool {
@@ -41,7 +36,7 @@ impl Emitter<'_, '_> {
     }
 
     fn image(&self, value: Value) -> Result<(ImageKind, ImageAccess)> {
-        match self.param_kind(value) {
+        match self.function.param_kind(value) {
             Some(ParamKind::Image(kind, access)) => Ok((kind, access)),
             _ => unsupported("an image that is chosen at run time"),
         }

@@ -163,7 +163,7 @@ impl<'a> Aliases<'a> {
             Op::GlobalAddress(global) => {
                 self.context.global(global).filter(|data| !data.imported).map(|data| data.size)
             }
-            _ if let Some(ParamKind::Aggregate { size, .. }) = param_kind(function, start) => {
+            _ if let Some(ParamKind::Aggregate { size, .. }) = function.param_kind(start) => {
                 Some(size.into())
             }
             _ => function.pointer_facts[start].size,
@@ -187,7 +187,7 @@ impl<'a> Aliases<'a> {
                 self.context.global(id).is_some_and(|it| it.space == AddressSpace::Constant)
             }
             Origin::Given(root) => matches!(
-                param_kind(function, root),
+                function.param_kind(root),
                 Some(ParamKind::Aggregate { .. } | ParamKind::Image(..))
             ),
             _ => false,
@@ -211,9 +211,4 @@ impl<'a> Aliases<'a> {
             is_hidden,
         }
     }
-}
-
-fn param_kind(function: &Function, value: Value) -> Option<ParamKind> {
-    let index = function.params().iter().position(|&param| param == value)?;
-    Some(function.kernel.as_ref()?.params[index].kind)
 }

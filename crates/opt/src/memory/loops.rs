@@ -9,8 +9,8 @@ use std::cell::OnceCell;
 use manylane_analysis::{Range, Ranges, homes};
 use manylane_ir::cfg::{Cfg, EdgeId, Loop, Loops};
 use manylane_ir::{
-    Access, Args, Block, Builder, Comparison, EntitySet, Function, Op, SecondaryMap, SlotData,
-    Terminator, Type, Value,
+    Access, Args, Block, Builder, Comparison, EntitySet, Function, Op, SecondaryMap, Terminator,
+    Type, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -293,11 +293,6 @@ impl Cell {
     }
 }
 
-fn add_slot(builder: &mut Builder, size: u32) -> Value {
-    let slot = builder.function.slots.push(SlotData { size, align: 1 });
-    builder.slot_address(slot)
-}
-
 /// Points the groups' accesses at new slots, and fills those at the end of `entry`.
 fn load_cells(
     function: &mut Function,
@@ -311,7 +306,7 @@ fn load_cells(
         let insts = || candidate.touches.iter().map(|touch| touch.inst);
         builder.span = builder.function[candidate.touches[0].inst].span;
         let access = Access::aligned(candidate.first_load.align);
-        let address = add_slot(&mut builder, context.bytes(candidate.ty));
+        let address = builder.add_slot(context.bytes(candidate.ty), 1);
         insts().for_each(|inst| builder.function[inst].args[0] = address);
         let mut cell =
             Cell { pointer: candidate.pointer, ty: candidate.ty, access, address, dirty: None };
@@ -326,7 +321,7 @@ fn load_cells(
         }
         if !candidate.is_owned {
             let (dirty, clean, set) =
-                (add_slot(&mut builder, 4), builder.int(Type::I32, 0), builder.int(Type::I32, 1));
+                (builder.add_slot(4, 1), builder.int(Type::I32, 0), builder.int(Type::I32, 1));
             builder.store(dirty, clean, 1);
             stores
                 .for_each(|touch| Builder::new(builder.function, touch.block).store(dirty, set, 1));

@@ -124,10 +124,8 @@ impl<'a> Convention<'a> {
         let [next, done] = caller.add_blocks();
         let entry = caller.add_param(next, Type::I64);
         let mut b = Builder::new(&mut caller, Function::ENTRY);
-        let [cells, slots] = [self.cell_area, self.slot_area].map(|area| {
-            let slot = b.function.slots.push(area);
-            b.slot_address(slot)
-        });
+        let [cells, slots] =
+            [self.cell_area, self.slot_area].map(|area| b.add_slot(area.size, area.align));
         for (index, &param) in whole.params().iter().enumerate() {
             let (cell, own) = (self.cell(&mut b, cells, param), b.function.params()[index]);
             b.store_any(cell, own, self.scales.address_bits);

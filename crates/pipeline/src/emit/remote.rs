@@ -4,8 +4,8 @@
 //! is read from memory is neither, and packets cannot be filled without both.
 
 use manylane_ir::{
-    BinaryOp, Builder, CastOp, Comparison, FuncId, Function, Inlining, Op, PointerFacts, SlotData,
-    Type, Value,
+    BinaryOp, Builder, CastOp, Comparison, FuncId, Function, Inlining, Op, PointerFacts, Type,
+    Value,
 };
 use manylane_target::{Features, Target};
 
@@ -273,8 +273,7 @@ impl Emitter<'_> {
     fn scalars_for(&mut self, captures: &[Value]) -> [Value; 2] {
         let mut b = self.frames.here();
         let size = (1 + captures.len() as u32) * CAPTURE_BYTES;
-        let slot = b.function.slots.push(SlotData { size, align: CAPTURE_BYTES });
-        let start = b.slot_address(slot);
+        let start = b.add_slot(size, CAPTURE_BYTES);
         let number = b.int(Type::I32, self.stages.all.len() as i64);
         for (&value, at) in [number].iter().chain(captures).zip(0..) {
             let place = b.ptr_add_imm(start, at * i64::from(CAPTURE_BYTES));
@@ -286,12 +285,8 @@ impl Emitter<'_> {
     /// Makes the call, and returns from the pipeline if it or the stage fails.
     fn invoke(&mut self, inputs: &[[Value; 2]], outputs: &[[Value; 2]]) {
         let mut b = self.frames.here();
-        let mut slot = |size| {
-            let slot = b.function.slots.push(SlotData { size, align: 8 });
-            b.slot_address(slot)
-        };
-        let status = slot(4);
-        let list = slot((inputs.len() + 1 + outputs.len()) as u32 * BUFFER_BYTES);
+        let status = b.add_slot(4, 8);
+        let list = b.add_slot((inputs.len() + 1 + outputs.len()) as u32 * BUFFER_BYTES, 8);
         let status_buffer = [[status, b.int(Type::I64, 4)]];
         for (&word, at) in [inputs, &status_buffer, outputs].concat().as_flattened().iter().zip(0..)
         {

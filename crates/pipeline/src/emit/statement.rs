@@ -2,7 +2,7 @@
 
 use manylane_ir::{
     BinaryOp, Block, Builder, CastOp, Comparison, Edge, Function, Inlining, Op, Ordering, Scope,
-    SlotData, Type, Unroll, Value,
+    Type, Unroll, Value,
 };
 
 use super::frames::{CAPTURE_BYTES, Key, Placed, Role};
@@ -263,9 +263,7 @@ impl Emitter<'_> {
         {
             self.stack += if in_registers { 0 } else { bytes };
             let align = if in_lanes || bytes == element { element } else { margin } as u32;
-            let mut b = self.frames.here();
-            let slot = b.function.slots.push(SlotData { size: bytes as u32, align });
-            b.slot_address(slot)
+            self.frames.here().add_slot(bytes as u32, align)
         } else {
             let (size, size_type) = (self.value(size), self.module.size_type());
             let mut b = self.frames.here();
@@ -301,8 +299,8 @@ impl Emitter<'_> {
 /// An array with each value in the low bytes of a word of zeros.
 pub(super) fn words_on_stack(b: &mut Builder, values: &[Value]) -> Value {
     let size = (values.len() as u32).max(1) * CAPTURE_BYTES;
-    let slot = b.function.slots.push(SlotData { size, align: CAPTURE_BYTES });
-    let (words, zero) = (b.slot_address(slot), b.int(Type::I64, 0));
+    let words = b.add_slot(size, CAPTURE_BYTES);
+    let zero = b.int(Type::I64, 0);
     for (at, &value) in values.iter().enumerate() {
         let place = b.ptr_add_imm(words, at as i64 * i64::from(CAPTURE_BYTES));
         b.store(place, zero, CAPTURE_BYTES);

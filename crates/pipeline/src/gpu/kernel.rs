@@ -7,7 +7,7 @@
 use cranelift_entity::PrimaryMap;
 use manylane_ir::{
     self as ir, AddressSpace, BinaryOp, Block, Builder, Comparison, Function, GlobalData,
-    KernelParam, ParamKind, Query, Scope, SlotData, Value,
+    KernelParam, ParamKind, Query, Scope, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -308,8 +308,7 @@ impl KernelBuilder<'_> {
             "{name} takes {bytes} bytes in each GPU thread, which is too many"
         );
         let align = if bytes < ARRAY_ALIGNMENT.into() { ty.bytes() } else { ARRAY_ALIGNMENT };
-        let slot = self.function.slots.push(SlotData { size: bytes as u32, align });
-        let array = self.here().slot_address(slot);
+        let array = self.here().add_slot(bytes as u32, align);
         self.outline.elements.insert(array, ty.in_memory());
         self.arrays.insert(buffer, array);
         Ok(())

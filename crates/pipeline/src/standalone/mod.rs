@@ -4,7 +4,7 @@ mod header;
 pub(crate) mod runtime;
 
 use manylane_ir::passes::Runner;
-use manylane_ir::{BinaryOp, Builder, CastOp, Comparison, Function, Module, SlotData, Type, Value};
+use manylane_ir::{BinaryOp, Builder, CastOp, Comparison, Function, Module, Type, Value};
 use manylane_target::Features;
 
 use self::header::ensure_identifier;
@@ -267,7 +267,7 @@ impl Entry<'_> {
             let layout = BufferLayout::of(bits);
             let data = self.data(constant.bytes.clone());
             let host = self.b.ptr_add_imm(data, constant.origin as i64);
-            let buffer = slot(&mut self.b, layout.size as u32);
+            let buffer = self.b.add_slot(layout.size as u32, 8);
             let place = self.b.ptr_add_imm(buffer, layout.host);
             self.b.store(place, host, bits / 8);
             list.insert(given, buffer);
@@ -406,7 +406,7 @@ fn add_typed_entry(module: &mut Module, name: &str, argv: &str, parameters: &[Pa
     let mut b = Builder::new(&mut function, Function::ENTRY);
     let mut pointers = b.function.params().to_vec();
     for (value, _) in pointers.iter_mut().zip(parameters).filter(|it| it.1.dimensions.is_none()) {
-        let place = slot(&mut b, 8);
+        let place = b.add_slot(8, 8);
         b.store(place, *value, 8);
         *value = place;
     }
@@ -417,15 +417,10 @@ fn add_typed_entry(module: &mut Module, name: &str, argv: &str, parameters: &[Pa
     module.functions.push(function);
 }
 
-fn slot(b: &mut Builder, size: u32) -> Value {
-    let slot = b.function.slots.push(SlotData { size, align: 8 });
-    b.slot_address(slot)
-}
-
 /// An array on the stack that holds `pointers`.
 fn pointer_list(b: &mut Builder, pointers: &[Value], address_bits: u32) -> Value {
     let word = address_bits / 8;
-    let list = slot(b, word * pointers.len() as u32);
+    let list = b.add_slot(word * pointers.len() as u32, 8);
     for (&pointer, at) in pointers.iter().zip(0..) {
         let place = b.ptr_add_imm(list, at * i64::from(word));
         b.store(place, pointer, word);

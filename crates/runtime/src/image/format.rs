@@ -124,9 +124,6 @@ pub struct PixelFormat {
 }
 
 impl PixelFormat {
-    pub const RGBA8: PixelFormat =
-        PixelFormat { order: ChannelOrder::Rgba, channel: ChannelType::Unorm8 };
-
     /// The formats that every device reads, in every kind of image.
     pub fn supported() -> impl Iterator<Item = PixelFormat> {
         let with = |order| ChannelType::iter().map(move |channel| PixelFormat { order, channel });

@@ -120,11 +120,6 @@ pub struct WeakImage {
 }
 
 impl Image {
-    /// An image whose pixels are unspecified.
-    pub fn new(context: &Context, layout: ImageLayout) -> Result<Image> {
-        Image::over(&Buffer::new(context, layout.size())?, layout)
-    }
-
     /// An image made from pixels that are arranged as `layout` says.
     pub fn from_bytes(context: &Context, layout: ImageLayout, pixels: &[u8]) -> Result<Image> {
         Image::over(&Buffer::from_bytes(context, pixels)?, layout)

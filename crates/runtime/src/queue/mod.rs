@@ -56,10 +56,6 @@ impl Queue {
         &self.scheduler().device
     }
 
-    pub fn options(&self) -> QueueOptions {
-        self.scheduler().options
-    }
-
     /// Runs `command` once the events in `after` have finished. If one of them fails, so does this.
     pub fn enqueue(&self, command: Command, after: &[Event]) -> Result<Event> {
         self.scheduler().add(Request { command, after, scope: Scope::Alone, awaited: false })

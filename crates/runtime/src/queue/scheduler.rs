@@ -130,7 +130,7 @@ pub struct Scheduler {
     /// Held while commands in flight are finished, so that they finish in order.
     pub(super) retirement: Mutex<()>,
     stream: Box<dyn Stream>,
-    pub(super) options: QueueOptions,
+    options: QueueOptions,
     pub(super) device: Device,
     pub(super) context: Context,
 }

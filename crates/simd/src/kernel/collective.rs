@@ -3,7 +3,7 @@
 //! The loops' width depends on the target alone, so floats are combined in the same order whatever
 //! the gang.
 
-use manylane_ir::{BinaryOp, Builder, Collective, Comparison, Edge, Type, Value, eval};
+use manylane_ir::{BinaryOp, Builder, Collective, Comparison, Edge, Type, Value};
 
 use super::groups::Group;
 use super::regions::{GroupCollective, Storage};
@@ -74,8 +74,8 @@ impl Arrays<'_> {
         step: impl FnOnce(&mut Builder, Value, Value, Value) -> Value,
     ) -> Value {
         let (group, target) = (self.group, self.group.setting.target);
-        let identity = eval::identity(op, ty).expect("a collective's operation has one");
-        let (nothing, zero) = (b.function.constant(ty, identity), b.int(Type::I32, 0));
+        let nothing = b.identity(op, ty);
+        let zero = b.int(Type::I32, 0);
         let [header, done] = b.function.add_blocks();
         b.jump(header, &[zero, nothing]);
 

@@ -1,8 +1,6 @@
 //! The loops over the work-groups of a tile, and the order of each group's regions.
 
-use manylane_ir::{
-    Access, BinaryOp, Block, Builder, Edge, Op, Query, SlotData, Terminator, Type, Value,
-};
+use manylane_ir::{Access, BinaryOp, Block, Builder, Edge, Op, Query, Terminator, Type, Value};
 
 use super::gang_loops::{Bounds, GangLoops};
 use super::plan::Domain;
@@ -78,8 +76,7 @@ fn run_group(b: &mut Builder, loops: &mut GangLoops, regions: Regions, shared: &
     }
     let variable = |&ty: &Type| {
         let size = ty.stored().bytes(setting.module.address_bits);
-        let slot = b.function.slots.push(SlotData { size, align: 8 });
-        Variable { ty, address: b.slot_address(slot) }
+        Variable { ty, address: b.add_slot(size, 8) }
     };
     let variables = regions.variables.iter().map(variable).collect();
     let group =

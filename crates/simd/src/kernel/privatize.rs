@@ -12,7 +12,7 @@ use manylane_ir::Ordering::Relaxed;
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{
     AddressSpace, Atomic, AtomicOp, BinaryOp, Builder, CastOp, Comparison, EntitySet, Function, Op,
-    Scope, Type, Value, eval,
+    Scope, Type, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -141,7 +141,7 @@ fn sole_updates(
 impl PrivateCopy {
     /// Appends the clearing of the copy. `params` are those of the function that runs a tile.
     pub fn begin(&self, b: &mut Builder, params: &[Value]) {
-        let identity = self.identity(b);
+        let identity = b.identity(self.update.op, self.update.ty);
         self.for_each_element(b, |b, offset| {
             let address = b.ptr_add(params[self.copy], offset);
             b.store(address, identity, self.update.ty.bytes(64));
@@ -150,7 +150,8 @@ impl PrivateCopy {
 
     /// Appends the merging of the copy into the buffer.
     pub fn end(&self, b: &mut Builder, params: &[Value]) {
-        let (Update { op, ty }, identity) = (self.update, self.identity(b));
+        let Update { op, ty } = self.update;
+        let identity = b.identity(op, ty);
         self.for_each_element(b, |b, offset| {
             let [own, shared] =
                 [self.copy, self.buffer].map(|index| b.ptr_add(params[index], offset));
@@ -165,11 +166,6 @@ impl PrivateCopy {
             b.jump(done, &[]);
             b.block = done;
         });
-    }
-
-    fn identity(&self, b: &mut Builder) -> Value {
-        let Update { op, ty } = self.update;
-        b.function.constant(ty, eval::identity(op, ty).expect("atomic updates have one"))
     }
 
     fn for_each_element(&self, b: &mut Builder, body: impl FnOnce(&mut Builder, Value)) {

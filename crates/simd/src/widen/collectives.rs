@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use manylane_ir::{BinaryOp, Builder, Collective, Op, Scope, Type, Value, eval};
+use manylane_ir::{BinaryOp, Builder, Collective, Op, Scope, Value};
 use smallvec::smallvec;
 
 use super::Widener;
@@ -50,7 +50,7 @@ impl Widener<'_> {
     pub fn contributions(&mut self, op: BinaryOp, value: Value, row: u16) -> Value {
         let all = self.vector(value, row);
         let (On::Together(mask) | On::Some(mask)) = self.on(row) else { return all };
-        let nothing = identity(&mut self.b, op, all);
+        let nothing = self.b.identity(op, self.b.ty(all));
         self.b.select(mask, all, nothing)
     }
 
@@ -69,12 +69,6 @@ impl Widener<'_> {
     }
 }
 
-/// The identity of `op`, in the type of `like`.
-fn identity(b: &mut Builder, op: BinaryOp, like: Value) -> Value {
-    let ty: Type = b.ty(like);
-    b.function.constant(ty, eval::identity(op, ty).expect("a collective's operation has one"))
-}
-
 /// Combines the lanes of a vector whose length is a power of two, in a fixed order.
 pub fn reduce_lanes(b: &mut Builder, op: BinaryOp, mut vector: Value) -> Value {
     while b.ty(vector).is_vector() {
@@ -90,7 +84,7 @@ pub fn reduce_lanes(b: &mut Builder, op: BinaryOp, mut vector: Value) -> Value {
 
 /// Gives each lane the combination of those before it, and of itself if `inclusive`.
 pub fn scan_lanes(b: &mut Builder, op: BinaryOp, mut vector: Value, inclusive: bool) -> Value {
-    let (lanes, nothing) = (b.ty(vector).lanes, identity(b, op, vector));
+    let (lanes, nothing) = (b.ty(vector).lanes, b.identity(op, b.ty(vector)));
     if lanes == 1 {
         return if inclusive { vector } else { nothing };
     }

@@ -1,6 +1,6 @@
 //! What has no vector form runs in a loop over the lanes that are on.
 
-use manylane_ir::{Args, BinaryOp, Comparison, Edge, Op, SlotData, Type, UnaryOp, Unroll, Value};
+use manylane_ir::{Args, BinaryOp, Comparison, Edge, Op, Type, UnaryOp, Unroll, Value};
 
 use super::Widener;
 use super::forms::{Form, On, Values};
@@ -141,8 +141,7 @@ impl Widener<'_> {
     pub fn buffer(&mut self, ty: Type) -> Value {
         let size = ty.stored().bytes(self.target.address_bits());
         let align = size.min(self.target.vector_bytes());
-        let slot = self.b.function.slots.push(SlotData { size, align });
-        self.b.slot_address(slot)
+        self.b.add_slot(size, align)
     }
 
     fn element_address(&mut self, buffer: Value, ty: Type, lane: Value) -> Value {

@@ -1,6 +1,6 @@
 //! Variables, loads, stores and addresses.
 
-use manylane_ir::{self as ir, Access, BinaryOp, CastOp, SlotData, Value};
+use manylane_ir::{self as ir, Access, BinaryOp, CastOp, Value};
 use spirv::{MemoryAccess, Op};
 
 use super::{Body, Expression, Operand, Translated};
@@ -24,8 +24,7 @@ fn access(operands: &[u32], default_align: u32) -> Result<(Access, &[u32])> {
 
 impl Body<'_, '_> {
     fn slot(&mut self, size: u32, align: u32) -> Value {
-        let slot = self.function.slots.push(SlotData { size, align });
-        self.build().slot_address(slot)
+        self.build().add_slot(size, align)
     }
 
     /// New private memory for a value.

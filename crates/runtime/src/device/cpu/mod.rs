@@ -57,14 +57,6 @@ pub fn open_in(mode: Mode) -> Result<Arc<dyn Driver>> {
     Ok(Arc::new(Cpu { info: describe(target), mode }))
 }
 
-/// Opens the processor as one that has only the features of `target`.
-///
-/// # Panics
-/// If the host cannot run that target's code.
-pub fn open_as(target: Target) -> Arc<dyn Driver> {
-    Arc::new(Cpu { info: describe(target), mode: Mode::Plain })
-}
-
 fn describe(target: Target) -> DeviceInfo {
     assert!(target.runs_on_host(), "this machine cannot run {target}");
     let processor = machine::processor();

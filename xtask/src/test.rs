@@ -17,8 +17,17 @@ const INSTRUCTION_SETS: [&str; 4] = [
 ];
 
 /// Words in the names of tests that run no code for this processor, so that once is enough.
-const NOT_FOR_THIS_PROCESSOR: [&str; 8] =
-    ["hexagon", "hvx", "offload::", "gpu::", "targets::", "large::", "neon", "interpreted"];
+const NOT_FOR_THIS_PROCESSOR: [&str; 9] = [
+    "hexagon",
+    "hvx",
+    "offload::",
+    "gpu::",
+    "stand_in",
+    "targets::",
+    "large::",
+    "neon",
+    "interpreted",
+];
 
 pub fn run(sh: &Shell) -> Result<()> {
     setup::install(

@@ -56,7 +56,8 @@ fn change_source(source: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
     let mut tokens: Vec<_> =
         source.chunk_by(|a, b| class(a).is_some() && class(a) == class(b)).collect();
     let solid: Vec<_> = (0..tokens.len()).filter(|&at| class(&tokens[at][0]).is_some()).collect();
-    let (at, other) = (*random.choice(&solid)?, *random.choice(&solid)?);
+let at = *random.choice(&solid)?;
+let other = *random.choice(&solid)?;
     let words = |line: &'static str| line.split(' ').map(str::as_bytes).collect::<Vec<_>>();
     tokens[at] = match KINDS.lines().map(words).find(|kind| kind.contains(&tokens[at])) {
         Some(kind) if random.u8(..8) > 0 => random.choice(kind)?,
@@ -77,7 +78,8 @@ fn change_module(module: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
     }
     let other = random.choice(&instructions)?.clone();
     let at = random.usize(..instructions.len());
-    let (length, operand) = (instructions[at].len(), random.usize(..instructions[at].len()).max(1));
+let length = instructions[at].len();
+let operand = random.usize(..instructions[at].len()).max(1);
     match random.u8(..8) {
         0 => rearrange(&mut instructions, random)?,
         1 => instructions[at][0] = other[0],
@@ -95,7 +97,8 @@ fn change_module(module: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
 
 /// Drops, repeats or moves one of the parts.
 fn rearrange<T: Clone>(parts: &mut Vec<T>, random: &mut Rng) -> Option<()> {
-    let (from, to) = (random.choice(0..parts.len())?, random.choice(0..parts.len())?);
+let from = random.choice(0..parts.len())?;
+let to = random.choice(0..parts.len())?;
     match random.u8(..3) {
         0 => drop(parts.remove(from)),
         1 => parts.insert(to, parts[from].clone()),

@@ -59,8 +59,9 @@ pub fn install(sh: &Shell, packages: &[Package]) -> Result<()> {
 
 /// Makes a Python environment that holds a file's requirements, and returns its `bin` folder.
 pub fn python_environment(sh: &Shell, place: &Path, requirements: &str) -> Result<PathBuf> {
-    let (bin, stamp, wanted) =
-        (place.join("bin"), place.join("installed"), sh.read_file(requirements)?);
+    let bin = place.join("bin");
+    let stamp = place.join("installed");
+    let wanted = sh.read_file(requirements)?;
     if sh.read_file(&stamp).ok().as_ref() != Some(&wanted) {
         install(sh, FOR_PYTHON)?;
         cmd!(sh, "python3 -m venv {place}").run()?;

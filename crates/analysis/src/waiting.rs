@@ -163,7 +163,8 @@ impl<'a> Search<'a> {
 
     /// The reads within a loop that decide when it ends.
     fn polled_reads(&self, id: Loop) -> Vec<Value> {
-        let (function, data) = (self.function, &self.loops[id]);
+        let function = self.function;
+        let data = &self.loops[id];
         let condition = |&block: &Block| function[block].terminator.operand();
         let leaves =
             |block: &&Block| function.successors(**block).any(|to| !self.loops.contains(id, to));
@@ -200,7 +201,8 @@ impl<'a> Search<'a> {
     /// Whether a loop repeats only after a compare-exchange has failed to replace what was just read.
     /// Someone else has then made progress, and the next try needs nothing of anyone.
     fn is_lock_free(&self, id: Loop) -> bool {
-        let (function, header) = (self.function, self.loops[id].header);
+        let function = self.function;
+        let header = self.loops[id].header;
         self.loops[id].latches.iter().all(|&latch| {
             let last_test = match &function[latch].terminator {
                 Terminator::Branch { condition, edges: [then, otherwise] }
@@ -227,7 +229,8 @@ impl<'a> Search<'a> {
             return false;
         };
         let is_retry = |result: Value, guess: Value| {
-            let (op, args) = (&function[result].op, &function[result].args);
+            let op = &function[result].op;
+            let args = &function[result].args;
             matches!(op, Op::Atomic(atomic) if atomic.op == AtomicOp::CompareExchange)
                 && before_bitcasts(function, args[1]) == guess
                 && self.was_just_read(id, guess, args[0])

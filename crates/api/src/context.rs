@@ -43,7 +43,8 @@ impl Context {
 
     /// Like [`Context::build`], with the options of `clBuildProgram`: `-DN=4 -cl-std=CL3.0`.
     pub fn build_with(&self, source: impl AsRef<[u8]>, options: &str) -> Result<Program> {
-        let (context, source) = (self.queue.context(), source.as_ref());
+        let context = self.queue.context();
+        let source = source.as_ref();
         let program = match manylane_spirv::is_spirv(source) {
             true => runtime::Program::from_il(context, source)?,
             false => runtime::Program::from_source(context, source),

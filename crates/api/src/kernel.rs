@@ -51,7 +51,9 @@ pub struct Bytes<T>(pub T);
 /// Refuses an `f64` for a `float`, or an `i32` for one. Only the built-in types can be told apart.
 fn check_scalar<T: 'static>(param: &KernelParam) -> Result<()> {
     if let (Some(given), Some(wanted)) = (scalar_of::<T>(), Number::named(&param.type_name)) {
-        let (ty, name, rust) = (&param.type_name, &param.name, std::any::type_name::<T>());
+        let ty = &param.type_name;
+        let name = &param.name;
+        let rust = std::any::type_name::<T>();
         ensure!(
             are_alike(given, wanted.scalar),
             InvalidArgumentValue,

@@ -99,7 +99,8 @@ impl<T: Pod> Buffer<T> {
 
     /// The same memory, as elements of another type.
     pub fn cast<U: Pod>(&self) -> Result<Buffer<U>> {
-        let (size, element) = (self.raw.size(), size_of::<U>());
+        let size = self.raw.size();
+        let element = size_of::<U>();
         ensure!(
             size.is_multiple_of(element),
             InvalidBufferSize,

@@ -14,7 +14,8 @@ pub fn expand<'a>(text: &str, word_of: &impl Fn(&str) -> &'a str, out: &mut Stri
 /// Splits `text` around its first `$NAME` or `${NAME.attribute}`.
 pub fn next_reference(text: &str) -> Option<(&str, &str, &str)> {
     let dollar = text.bytes().position(|byte| byte == b'$')?;
-    let (before, rest) = (&text[..dollar], &text[dollar + 1..]);
+    let before = &text[..dollar];
+    let rest = &text[dollar + 1..];
     let (reference, after) = match rest.strip_prefix('{') {
         Some(braced) => braced.split_once('}')?,
         None => rest.split_at(rest.bytes().take_while(u8::is_ascii_uppercase).count()),

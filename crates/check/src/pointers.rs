@@ -168,11 +168,13 @@ impl Tracker<'_> {
             }
             Op::Cast(CastOp::Space) => of(0),
             Op::PtrAdd => {
-                let (base, step) = (of(0), self.folder.resize(data.args[1], Type::I64, true));
+                let base = of(0);
+                let step = self.folder.resize(data.args[1], Type::I64, true);
                 Companions { offset: self.folder.binary(BinaryOp::Add, base.offset, step), ..base }
             }
             Op::Select => {
-                let (x, y) = (of(1).values(), of(2).values());
+                let x = of(1).values();
+                let y = of(2).values();
                 Companions::from_values(
                     [0, 1, 2].map(|index| self.folder.select(data.args[0], x[index], y[index])),
                 )

@@ -282,8 +282,10 @@ impl Wording<'_> {
 
     /// Names a work-item by its global id, and its group.
     fn item(&self, group: u64, item: u32) -> String {
-        let (ranges, mut rest) = (self.work_items.group(group), u64::from(item));
-        let (mut ids, mut groups) = (Vec::new(), Vec::new());
+        let ranges = self.work_items.group(group);
+        let mut rest = u64::from(item);
+        let mut ids = Vec::new();
+        let mut groups = Vec::new();
         for (axis, range) in ranges.iter().enumerate().take(self.work_items.dimensions.into()) {
             let length = range.end - range.start;
             ids.push((self.work_items.offset[axis] + range.start + rest % length).to_string());

@@ -165,9 +165,12 @@ fn make_shadows(
     };
     let mut shared: Vec<usize> = (0..objects.len()).filter(is_shared).collect();
     shared.sort_by_key(|&number| objects[number].start);
-    let (mut shadows, mut rest) = (Vec::new(), &shared[..]);
+    let mut shadows = Vec::new();
+    let mut rest = &shared[..];
     while let Some(&first) = rest.first() {
-        let (start, mut end, mut count) = (objects[first].start, objects[first].start + 1, 0);
+        let start = objects[first].start;
+        let mut end = objects[first].start + 1;
+        let mut count = 0;
         while let Some(next) =
             rest.get(count).map(|&number| &objects[number]).filter(|next| next.start < end)
         {

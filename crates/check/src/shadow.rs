@@ -28,7 +28,8 @@ impl Stamp {
     pub const PHASES: u64 = 1 << (64 - Stamp::PHASE_SHIFT);
 
     pub fn new(phase: u64, item: u32, place: u32, is_atomic: bool) -> Stamp {
-        let (item, place) = (u64::from(item), u64::from(place.min(Stamp::LAST_PLACE)));
+        let item = u64::from(item);
+        let place = u64::from(place.min(Stamp::LAST_PLACE));
         Stamp(
             phase << Stamp::PHASE_SHIFT
                 | item << Stamp::ITEM_SHIFT

@@ -61,7 +61,8 @@ impl Program {
         if !operands.iter().all(|&operand| self.is_constant(operand)) {
             return None;
         }
-        let (from, to) = (self.types.lowered(self[*operands.first()?].ty), self.types.lowered(ty));
+        let from = self.types.lowered(self[*operands.first()?].ty);
+        let to = self.types.lowered(ty);
         let values: SmallVec<[Lanes; 3]> =
             operands.iter().filter_map(|&id| self.lanes(id)).collect();
         let x = &values[0];
@@ -202,7 +203,8 @@ impl Program {
     }
 
     fn write_value(&self, id: ExprId, at: u64, data: &mut Data) -> Result<(), Span> {
-        let (expr, size) = (&self[id], self.types.size_of(self[id].ty));
+        let expr = &self[id];
+        let size = self.types.size_of(self[id].ty);
         if let Some(bytes) = self.encode(id) {
             data.write(at, &bytes);
         } else if let ExprKind::Load(place) = expr.kind {
@@ -235,7 +237,8 @@ impl Program {
 impl Data {
     fn write(&mut self, at: u64, bytes: &[u8]) {
         self.clear(at, bytes.len() as u64);
-        let (start, end) = (at as usize, at as usize + bytes.len());
+        let start = at as usize;
+        let end = at as usize + bytes.len();
         self.bytes.resize(self.bytes.len().max(end), 0);
         self.bytes[start..end].copy_from_slice(bytes);
     }

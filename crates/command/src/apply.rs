@@ -110,10 +110,8 @@ fn process<T: Element + Pod>(
 ) -> Result<Vec<u8>> {
     let channels = picture.color().channel_count().into();
     let extents = [channels, picture.width() as usize, picture.height() as usize];
-    let (input, operator) = (
-        Buffer::<T>::from_vec(&extents, pod_collect_to_vec(picture.as_bytes()))?,
-        options.operator(channels)?,
-    );
+    let input = Buffer::<T>::from_vec(&extents, pod_collect_to_vec(picture.as_bytes()))?;
+    let operator = options.operator(channels)?;
     let format = options.output.as_ref().and_then(|path| ImageFormat::from_path(path).ok());
     if operator == Operator::Histogram {
         ensure!(format.is_none(), "a histogram is text: name a .csv file");
@@ -150,8 +148,9 @@ fn process<T: Element + Pod>(
         [channels, width, height] => (channels.extent as usize, [width, height]),
         ref plane => (1, [plane[0], plane[1]]),
     };
-    let (bytes, is_deep, size) =
-        (cast_slice(output.as_slice()), size_of::<T>() > 1, size.map(|side| side.extent as u32));
+    let bytes = cast_slice(output.as_slice());
+    let is_deep = size_of::<T>() > 1;
+    let size = size.map(|side| side.extent as u32);
     let changes_meaning = matches!(options.to, Some(Colours::Bgr | Colours::Bgra | Colours::Ycbcr));
     Samples { bytes, is_deep, channels, size }.encode(format, profile.filter(|_| !changes_meaning))
 }

@@ -86,7 +86,8 @@ fn usual_launch(kernel: &Kernel, local_size: Option<[u32; 3]>) -> LaunchFacts {
 
 /// Each line that has remarks, with them beneath it.
 fn annotate(module: &Module, remarks: &[Remark]) -> Result<String> {
-    let (mut text, mut files) = (String::new(), BTreeMap::new());
+    let mut text = String::new();
+    let mut files = BTreeMap::new();
     for line in remarks.chunk_by(|a, b| (a.span.file, a.span.line) == (b.span.file, b.span.line)) {
         let place = line[0].span;
         let name = &module.files[usize::from(place.file)];

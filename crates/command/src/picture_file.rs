@@ -19,7 +19,8 @@ pub fn decode(bytes: &[u8]) -> Result<(DynamicImage, Option<Vec<u8>>)> {
         ImageFormat::Jpeg => ensure!(has_end_marker(bytes), "the file is cut short"),
         _ => ensure!(!PngDecoder::new(Cursor::new(bytes))?.is_apng()?, "it is an animation"),
     }
-    let (orientation, profile) = (decoder.orientation()?, decoder.icc_profile()?);
+    let orientation = decoder.orientation()?;
+    let profile = decoder.icc_profile()?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
     picture.apply_orientation(orientation);
     Ok((picture, profile))

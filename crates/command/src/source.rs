@@ -68,7 +68,8 @@ impl Source {
     /// The front end's module and warnings.
     pub fn module(&self, target: &Target) -> Result<(Module, String)> {
         let output = manylane_compiler::Output::Executable;
-        let (bytes, options) = (self.contents()?, self.options()?);
+        let bytes = self.contents()?;
+        let options = self.options()?;
         if manylane_spirv::is_spirv(bytes) {
             return Ok((
                 manylane_compiler::build_spirv(bytes, &[], &options, target, output)?,
@@ -81,7 +82,8 @@ impl Source {
 
     /// Of the file's kernels, the one that was named, or else all.
     pub fn select<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<Vec<&'a str>> {
-        let (names, file) = (names.into_iter().collect::<Vec<_>>(), self.path.display());
+        let names = names.into_iter().collect::<Vec<_>>();
+        let file = self.path.display();
         match &self.kernel {
             _ if names.is_empty() => bail!("{file} has no kernel"),
             None => Ok(names),

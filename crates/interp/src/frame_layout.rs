@@ -27,7 +27,8 @@ impl FrameLayout {
             for value in defined.chain(function.uses_in(block)) {
                 let ty = numeric(function.ty(value), size);
                 if ty != Type::VOID && layout.places[value].is_empty() {
-                    let (start, lanes) = (layout.registers.len(), usize::from(ty.lanes));
+                    let start = layout.registers.len();
+                    let lanes = usize::from(ty.lanes);
                     layout.places[value] = start..start + lanes;
                     layout.registers.extend((0..lanes).map(|lane| match function[value].op {
                         Op::Undef => ty.wrap(UNSPECIFIED),

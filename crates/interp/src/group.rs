@@ -45,7 +45,8 @@ pub(crate) fn run<'m>(machine: &mut Machine<'m>, threads: Vec<Thread<'m>>) -> Re
     loop {
         group.run_sub_groups()?;
         let Some((first, inst)) = group.waiting.take() else { return Ok(()) };
-        let (live, first) = (group.live(), &group.threads[first]);
+        let live = group.live();
+        let first = &group.threads[first];
         if let Some(&stray) = live.iter().find(|&&id| !group.threads[id].is_beside(first)) {
             let stray = group.threads[stray].blame(Error("while another stands".into()));
             let Error(message) = first.blame(Error("not all of the group comes to wait".into()));
@@ -62,7 +63,8 @@ impl<'m> Group<'_, 'm> {
 
     /// Runs until each thread has finished or waits for the whole group.
     fn run_sub_groups(&mut self) -> Result<()> {
-        let (live, size) = (self.live(), self.machine.sub_group_size as usize);
+        let live = self.live();
+        let size = self.machine.sub_group_size as usize;
         let sub_groups = live.chunk_by(|a, b| a / size == b / size);
         self.ready =
             sub_groups.map(|threads| Bundle { threads: threads.into(), join: None }).collect();

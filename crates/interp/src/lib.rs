@@ -103,7 +103,8 @@ impl<'m> Machine<'m> {
     /// Places the module's globals in fresh memory.
     pub fn new(module: &'m Verified) -> Machine<'m> {
         let mut memory = Memory::new(module.address_bits);
-        let (mut globals, mut functions) = (SecondaryMap::new(), SecondaryMap::new());
+        let mut globals = SecondaryMap::new();
+        let mut functions = SecondaryMap::new();
         for (id, global) in &module.globals {
             let mut bytes = global.initial.clone();
             bytes.resize(global.size as usize, 0);
@@ -198,7 +199,8 @@ impl<'m> Machine<'m> {
     }
 
     fn layout(&mut self, id: FuncId) -> Rc<FrameLayout> {
-        let (function, size) = (self.function(id), self.module.size_type());
+        let function = self.function(id);
+        let size = self.module.size_type();
         self.layouts[id].get_or_insert_with(|| Rc::new(FrameLayout::new(function, size))).clone()
     }
 }

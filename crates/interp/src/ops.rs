@@ -106,7 +106,8 @@ impl Operands<'_> {
 fn access(memory: &mut Memory, operands: &Operands) -> Result<Lanes> {
     let op = &operands.inst.op;
     let align = op.access().map_or(1, |access| access.align);
-    let (address, ty) = (operands.lane(0, 0), operands.moved());
+    let address = operands.lane(0, 0);
+    let ty = operands.moved();
     match op {
         Op::Load(_) => return check_alignment(address, align).and(memory.load(address, ty)),
         Op::Store(_) => {
@@ -115,7 +116,8 @@ fn access(memory: &mut Memory, operands: &Operands) -> Result<Lanes> {
         }
         Op::Copy(_) | Op::Fill(_) if operands.lane(2, 0) == 0 => {}
         Op::Copy(_) => {
-            let (source, size) = (operands.lane(1, 0), operands.lane(2, 0) as usize);
+            let source = operands.lane(1, 0);
+            let size = operands.lane(2, 0) as usize;
             check_alignment(address | source, align)?;
             let bytes = memory.read(source, size)?.to_vec();
             memory.write(address, &bytes)?;
@@ -152,7 +154,8 @@ fn masked_access(memory: &mut Memory, operands: &Operands, align: u32) -> Result
 }
 
 fn atomic(memory: &mut Memory, op: AtomicOp, operands: &Operands) -> Result<Lanes> {
-    let (address, ty) = (operands.lane(0, 0), operands.moved());
+    let address = operands.lane(0, 0);
+    let ty = operands.moved();
     check_alignment(address, ty.bytes(64))?;
     let old = memory.load(address, ty)?;
     let new = match op {

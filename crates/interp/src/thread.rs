@@ -127,7 +127,8 @@ impl<'m> Thread<'m> {
     }
 
     fn enter(&mut self, machine: &mut Machine<'m>, id: FuncId, arguments: &[Lanes]) -> Result<()> {
-        let (function, layout) = (machine.function(id), machine.layout(id));
+        let function = machine.function(id);
+        let layout = machine.layout(id);
         if self.frames.len() == MAX_CALL_DEPTH {
             bail!("calls nest more than {MAX_CALL_DEPTH} deep");
         }
@@ -135,11 +136,13 @@ impl<'m> Thread<'m> {
         if !wanted.eq(arguments.iter().map(Lanes::len)) {
             bail!("the arguments do not match the parameters of @{}", function.name);
         }
-        let (slots, registers) = (SecondaryMap::new(), layout.registers.clone());
+        let slots = SecondaryMap::new();
+        let registers = layout.registers.clone();
         let mut frame =
             Frame { function, slots, layout, registers, block: Function::ENTRY, next: 0 };
         for (slot, data) in &function.slots {
-            let (size, align) = (data.size as usize, data.align.max(1));
+            let size = data.size as usize;
+            let align = data.align.max(1);
             frame.slots[slot] = machine.memory.reserve(AddressSpace::Private, size, align);
         }
         for (&param, lanes) in function.params().iter().zip(arguments) {
@@ -203,7 +206,8 @@ impl<'m> Thread<'m> {
         callee: FuncId,
         args: &[Value],
     ) -> Result<Option<Event<'m>>> {
-        let (function, arguments) = (machine.function(callee), self.top().get_all(args));
+        let function = machine.function(callee);
+        let arguments = self.top().get_all(args);
         if function.result != inst.ty {
             bail!("@{} returns {}", function.name, function.result);
         }

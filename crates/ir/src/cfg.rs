@@ -174,8 +174,12 @@ impl Cfg {
             if number[block].is_none() {
                 let own = forest.nodes.len();
                 number[block] = Some(own as u32);
-                let (ancestor, semi, best, dominator) = (parent, own, own, parent);
-                let (waiting, next) = (0, 0);
+                let ancestor = parent;
+                let semi = own;
+                let best = own;
+                let dominator = parent;
+                let waiting = 0;
+                let next = 0;
                 forest.nodes.push(Visit { block, ancestor, semi, best, dominator, waiting, next });
                 stack.extend(function.successors(block).map(|next| (next, own)));
             }

@@ -71,10 +71,13 @@ pub fn unary(op: UnaryOp, ty: Type, x: u64) -> u64 {
 pub fn binary(op: BinaryOp, ty: Type, x: u64, y: u64) -> u64 {
     use BinaryOp::*;
     let bits = ty.bits();
-    let (sx, sy) = (i128::from(ty.signed(x)), i128::from(ty.signed(y)));
-    let (ux, uy) = (i128::from(x), i128::from(y));
+    let sx = i128::from(ty.signed(x));
+    let sy = i128::from(ty.signed(y));
+    let ux = i128::from(x);
+    let uy = i128::from(y);
     let count = y as u32 % bits;
-    let (fx, fy) = (float_from_bits(ty, x), float_from_bits(ty, y));
+    let fx = float_from_bits(ty, x);
+    let fy = float_from_bits(ty, y);
     ty.wrap(match op {
         Add => x.wrapping_add(y),
         Sub => x.wrapping_sub(y),
@@ -120,7 +123,8 @@ pub fn binary(op: BinaryOp, ty: Type, x: u64, y: u64) -> u64 {
 
 /// Compares two lanes of type `ty`.
 pub fn compare(comparison: Comparison, ty: Type, x: u64, y: u64) -> bool {
-    let (fx, fy) = (float_from_bits(ty, x), float_from_bits(ty, y));
+    let fx = float_from_bits(ty, x);
+    let fy = float_from_bits(ty, y);
     match comparison {
         Comparison::Eq => x == y,
         Comparison::Ne => x != y,

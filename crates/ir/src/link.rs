@@ -114,7 +114,9 @@ fn merge<K: EntityRef, T: Symbol>(
 /// a library: see [`check_complete`].
 pub fn link(modules: Vec<Module>) -> Result<Module, LinkError> {
     let mut linked = Module::new(modules.first().ok_or(LinkError::Empty)?.address_bits);
-    let (mut functions, mut globals, mut files) = (Vec::new(), Vec::new(), Vec::new());
+    let mut functions = Vec::new();
+    let mut globals = Vec::new();
+    let mut files = Vec::new();
     for module in modules {
         if module.address_bits != linked.address_bits {
             return Err(LinkError::AddressBits);
@@ -124,7 +126,8 @@ pub fn link(modules: Vec<Module>) -> Result<Module, LinkError> {
         let numbers = module.files.into_iter().map(|name| add_file(&mut linked, name));
         files.push(Vec::from_iter(numbers));
     }
-    let (functions, globals) = (merge(functions)?, merge(globals)?);
+    let functions = merge(functions)?;
+    let globals = merge(globals)?;
     for (_, (module, mut function)) in functions.items {
         let relocate = |span: &mut Span| match files[module].get(usize::from(span.file)) {
             Some(&Some(file)) if span.line != 0 => span.file = file,

@@ -48,7 +48,8 @@ pub struct Module {
 
 impl Module {
     pub fn new(address_bits: u32) -> Module {
-        let (functions, globals) = (PrimaryMap::new(), PrimaryMap::new());
+        let functions = PrimaryMap::new();
+        let globals = PrimaryMap::new();
         Module { address_bits, functions, globals, files: Vec::new() }
     }
 

@@ -64,7 +64,8 @@ impl Case {
         granule: Option<[u32; 3]>,
         scratch_bytes: u64,
     ) -> Outcome {
-        let (entry, mut arguments) = (self.entry(granule, scratch_bytes), self.arguments.clone());
+        let entry = self.entry(granule, scratch_bytes);
+        let mut arguments = self.arguments.clone();
         self.machine(module).launch_entry(function, &entry, &self.range, &mut arguments)?;
         Ok(arguments)
     }
@@ -143,7 +144,8 @@ impl Case {
 
     /// Some of [`Case::facts`], as the seed chooses.
     pub fn some_facts(&self) -> LaunchFacts {
-        let (mut facts, mut rng) = (self.facts(), Rng::with_seed(!self.seed));
+        let mut facts = self.facts();
+        let mut rng = Rng::with_seed(!self.seed);
         let mut keep = || rng.u8(..3) > 0;
         facts.dimensions = facts.dimensions.filter(|_| keep());
         facts.local_size = facts.local_size.filter(|_| keep());
@@ -171,7 +173,8 @@ impl Case {
         }
         for ((expected, actual), param) in expected.iter().zip(actual).zip(&self.interface().params)
         {
-            let (expected, actual) = (expected.bytes(), actual.bytes());
+            let expected = expected.bytes();
+            let actual = actual.bytes();
             let mut wrong = (0..expected.len()).filter(|&at| actual.get(at) != Some(&expected[at]));
             if let Some(first) = wrong.next() {
                 let from = first / 8 * 8;

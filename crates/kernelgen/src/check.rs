@@ -67,7 +67,8 @@ fn reduce(
     config: &Config,
     run: &impl Fn(&Case) -> Outcome,
 ) -> (Case, String) {
-    let (mut removed, mut needed) = (BTreeSet::new(), BTreeSet::new());
+    let mut removed = BTreeSet::new();
+    let mut needed = BTreeSet::new();
     for _ in 0..REDUCTION_BUDGET {
         let Some(&part) = case.parts.iter().find(|part| !needed.contains(*part)) else { break };
         removed.insert(part);
@@ -93,8 +94,8 @@ mod tests {
     fn kernels_have_no_races() {
         for address_bits in [64, 32] {
             check_seeds(0..150, &Config { address_bits, ..Config::default() }, |case| {
-                let (mut machine, mut arguments) =
-                    (case.machine(&case.module), case.arguments.clone());
+                let mut machine = case.machine(&case.module);
+                let mut arguments = case.arguments.clone();
                 machine.backwards = true;
                 machine.launch(case.kernel, &case.range, &mut arguments)?;
                 Ok(arguments)

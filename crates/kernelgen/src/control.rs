@@ -77,8 +77,9 @@ impl<'a> Generator<'a> {
 
     /// Makes statements that a condition of this spread decides on.
     fn under(&mut self, spread: Spread, make: impl FnOnce(&mut Self)) {
-        let (control, exits, counters) =
-            (self.body.control, self.body.exits.len(), self.body.counters.len());
+        let control = self.body.control;
+        let exits = self.body.exits.len();
+        let counters = self.body.counters.len();
         self.body.control = control.max(spread);
         make(self);
         self.body.control = control;
@@ -87,7 +88,8 @@ impl<'a> Generator<'a> {
     }
 
     pub fn only_if(&mut self, condition: Value, make: impl FnOnce(&mut Self)) {
-        let (then, after) = (self.new_block(), self.new_block());
+        let then = self.new_block();
+        let after = self.new_block();
         self.b().branch(condition, then, after);
         self.body.block = then;
         self.under(Spread::Varying, make);
@@ -108,7 +110,9 @@ impl<'a> Generator<'a> {
     fn conditional(&mut self, size: u32) {
         let spread = self.construct_spread();
         let condition = self.condition(spread);
-        let (then, otherwise, after) = (self.new_block(), self.new_block(), self.new_block());
+        let then = self.new_block();
+        let otherwise = self.new_block();
+        let after = self.new_block();
         self.b().branch(condition, then, otherwise);
         let first = if self.one_in(2) { size } else { self.rng.u32(1..=size) };
         self.body.function[then].cold = self.one_in(10);
@@ -123,7 +127,8 @@ impl<'a> Generator<'a> {
     fn conditional_exit(&mut self) {
         let (target, spread) = self.pick(&self.exits());
         let spread = spread.min(self.any_spread());
-        let (condition, rest) = (self.condition(spread), self.new_block());
+        let condition = self.condition(spread);
+        let rest = self.new_block();
         self.b().branch(condition, target, rest);
         self.body.block = rest;
     }
@@ -149,8 +154,10 @@ impl<'a> Generator<'a> {
     fn counted_loop(&mut self, size: u32) {
         let spread = self.construct_spread();
         let bound_spread = spread.min(self.any_spread());
-        let (bound, zero) = (self.trip_count(bound_spread), self.b().int(Type::I32, 0));
-        let (downward, tests_first) = (self.one_in(4), !self.one_in(4));
+        let bound = self.trip_count(bound_spread);
+        let zero = self.b().int(Type::I32, 0);
+        let downward = self.one_in(4);
+        let tests_first = !self.one_in(4);
         let step = if downward { -1 } else { self.pick(&[1, 1, 1, 2]) };
         let [test, body, latch, after] = [(); 4].map(|()| self.new_block());
         self.under(spread, |g| {
@@ -180,7 +187,8 @@ impl<'a> Generator<'a> {
     fn switch(&mut self, size: u32) {
         let spread = self.construct_spread();
         let arms: Vec<Block> = (0..self.rng.u32(2..=4)).map(|_| self.new_block()).collect();
-        let (value, after) = (self.below(7, spread), self.new_block());
+        let value = self.below(7, spread);
+        let after = self.new_block();
         let cases: Vec<u64> = (0..7).filter(|_| self.rng.bool()).collect();
         let edges: Vec<Edge> = (0..=cases.len()).map(|_| self.pick(&arms).into()).collect();
         self.b().terminate(Terminator::Switch { value, cases, edges });
@@ -204,7 +212,8 @@ impl<'a> Generator<'a> {
         let ration = self.trip_count(spread);
         self.under(spread, |g| {
             let counter = g.new_counter(ration, spread);
-            let (condition, second) = (g.condition(spread), g.pick(&labels[1..count]));
+            let condition = g.condition(spread);
+            let second = g.pick(&labels[1..count]);
             g.b().branch(condition, labels[0], second);
             for index in 0..count {
                 g.body.block = labels[index];
@@ -213,9 +222,10 @@ impl<'a> Generator<'a> {
                     g.body.exits.push(exit);
                     g.statements(size.div_ceil(count as u32));
                 });
-                let (left, back) = (g.load_slot(counter.slot, Type::I32), g.new_block());
-                let (allowed, wanted) =
-                    (g.b().compare_imm(Comparison::Ne, left, 0), g.condition(spread));
+                let left = g.load_slot(counter.slot, Type::I32);
+                let back = g.new_block();
+                let allowed = g.b().compare_imm(Comparison::Ne, left, 0);
+                let wanted = g.condition(spread);
                 let taken = g.b().binary(BinaryOp::And, allowed, wanted);
                 g.b().branch(taken, back, labels[index + 1]);
                 g.body.block = back;
@@ -231,7 +241,8 @@ impl<'a> Generator<'a> {
     fn assignment(&mut self) {
         let control = self.body.control;
         let index = self.pick_variable(|variable| variable.spread >= control).expect("one varies");
-        let (ty, spread) = (self.body.variables[index].ty, self.body.variables[index].spread);
+        let ty = self.body.variables[index].ty;
+        let spread = self.body.variables[index].spread;
         let value = self.expression(ty, spread, 3);
         let accumulates = !self.one_in(3);
         self.assign(index, value, accumulates);

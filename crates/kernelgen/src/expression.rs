@@ -52,7 +52,9 @@ impl<'a> Generator<'a> {
                 let value = g.pick(&[0.0, -0.0, 1.0, -1.0, 2.0, 0.5, 0.1, 3.25, -7.0, 255.0]);
                 return manylane_ir::eval::float_to_bits(ty, value);
             }
-            let (top, any, small) = (1u64 << (ty.bits() - 1), g.rng.u64(..), g.rng.u64(..40));
+            let top = 1u64 << (ty.bits() - 1);
+            let any = g.rng.u64(..);
+            let small = g.rng.u64(..40);
             g.pick(&[0, 1, 2, 3, 8, 255, u64::MAX, top, top - 1, any, small, small, small])
         };
         let distinct = if self.one_in(2) { ty.lanes } else { 1 };
@@ -73,7 +75,8 @@ impl<'a> Generator<'a> {
             (8, _) => self.counter_or_zero(spread).0,
             (9, _) => self.literal(ty),
             (10, _) if spread == Spread::Varying => {
-                let (ty, depth) = (self.int_type(), self.rng.u32(1..4));
+                let ty = self.int_type();
+                let depth = self.rng.u32(1..4);
                 self.id_arithmetic(ty, depth)
             }
             _ => self.source(ty, spread),
@@ -157,7 +160,8 @@ impl<'a> Generator<'a> {
             true => self.pick(&[Flt, Flt, Fle, Feq, Fne]),
             false => self.pick(&[Slt, Slt, Sle, Ult, Ule, Eq, Ne]),
         };
-        let (x, y) = (self.expression(ty, spread, depth), self.operand(ty, spread, depth));
+        let x = self.expression(ty, spread, depth);
+        let y = self.operand(ty, spread, depth);
         self.b().compare(relation, x, y)
     }
 
@@ -171,19 +175,22 @@ impl<'a> Generator<'a> {
             }
             3..5 if spread == Spread::Varying => g.edge_test(),
             7 | 8 if spread == Spread::Varying => {
-                let (ty, depth) = (g.int_type(), g.rng.u32(..3));
+                let ty = g.int_type();
+                let depth = g.rng.u32(..3);
                 let x = g.id_arithmetic(ty, depth);
                 g.id_comparison(x)
             }
             5 => {
                 let op = g.pick(&[BinaryOp::And, BinaryOp::Or, BinaryOp::Xor]);
                 let other = spread.min(g.any_spread());
-                let (x, y) = (g.condition(spread), g.condition(other));
+                let x = g.condition(spread);
+                let y = g.condition(other);
                 let y = if g.one_in(3) { g.b().unary(UnaryOp::Not, y) } else { y };
                 g.b().binary(op, x, y)
             }
             6 if g.has(Features::VECTORS) => {
-                let (lanes, op) = (g.vector_lanes(), g.pick(&[BinaryOp::And, BinaryOp::Or]));
+                let lanes = g.vector_lanes();
+                let op = g.pick(&[BinaryOp::And, BinaryOp::Or]);
                 let each = g.comparison(lanes, spread, 0);
                 g.b().emit(Op::Reduce(op), Type::BOOL, &[each])
             }
@@ -220,7 +227,8 @@ impl<'a> Generator<'a> {
     pub fn convert(&mut self, x: Value, to: Type) -> Value {
         use CastOp::*;
         let x = self.with_lanes(x, to.lanes);
-        let (from, signed) = (self.b().ty(x), self.rng.bool());
+        let from = self.b().ty(x);
+        let signed = self.rng.bool();
         let op = match (from.is_float(), to.is_float()) {
             _ if from == to => return x,
             (true, true) => FloatResize,
@@ -229,8 +237,8 @@ impl<'a> Generator<'a> {
                 let top = if from.bits() == 16 { 2047.0 } else { 4e18f64 };
                 let top = top.min(2f64.powi(to.bits() as i32 - i32::from(signed)) * 0.99);
                 let low = self.b().float(from, if signed { -top } else { 0.0 });
-                let (x, high) =
-                    (self.b().binary(BinaryOp::Fmax, x, low), self.b().float(from, top));
+                let x = self.b().binary(BinaryOp::Fmax, x, low);
+                let high = self.b().float(from, top);
                 let x = self.b().binary(BinaryOp::Fmin, x, high);
                 return self.b().cast(if signed { FloatToSigned } else { FloatToUnsigned }, x, to);
             }
@@ -259,12 +267,13 @@ impl<'a> Generator<'a> {
             (0, false) if ty.is_int() => {
                 let ops: Vec<BinaryOp> =
                     BinaryOp::iter().filter(|op| op.is_associative()).collect();
-                let (op, x) = (self.pick(&ops), self.expression(source, spread, depth));
+                let op = self.pick(&ops);
+                let x = self.expression(source, spread, depth);
                 self.b().emit(Op::Reduce(op), ty, &[x])
             }
             (1, false) => {
-                let (x, lane) =
-                    (self.operand(source, spread, depth), self.below(source.lanes.into(), spread));
+                let x = self.operand(source, spread, depth);
+                let lane = self.below(source.lanes.into(), spread);
                 self.b().emit(Op::Extract, ty, &[x, lane])
             }
             (0, true) => {
@@ -274,9 +283,10 @@ impl<'a> Generator<'a> {
                 self.b().concat(&parts)
             }
             (1, true) => {
-                let (vector, x) =
-                    (self.operand(ty, spread, depth), self.operand(ty.element(), spread, depth));
-                let (any, fixed) = (self.below(ty.lanes.into(), spread), self.rng.u16(..ty.lanes));
+                let vector = self.operand(ty, spread, depth);
+                let x = self.operand(ty.element(), spread, depth);
+                let any = self.below(ty.lanes.into(), spread);
+                let fixed = self.rng.u16(..ty.lanes);
                 match self.one_in(3) {
                     true => self.b().emit(Op::Insert, ty, &[vector, any, x]),
                     false => self.b().insert(vector, fixed, x),
@@ -302,8 +312,8 @@ impl<'a> Generator<'a> {
         if !ty.is_float() {
             return x;
         }
-        let (is_number, stand_in) =
-            (self.b().compare(Comparison::Feq, x, x), self.b().float(ty, 1.5));
+        let is_number = self.b().compare(Comparison::Feq, x, x);
+        let stand_in = self.b().float(ty, 1.5);
         self.b().select(is_number, x, stand_in)
     }
 

@@ -54,7 +54,9 @@ impl Body {
     pub fn new(mut function: Function, control: Spread) -> Body {
         let block = function.add_block();
         Builder::new(&mut function, Function::ENTRY).jump(block, &[]);
-        let (variables, counters, exits) = (Vec::new(), Vec::new(), Vec::new());
+        let variables = Vec::new();
+        let counters = Vec::new();
+        let exits = Vec::new();
         Body { function, block, variables, counters, exits, control, borrowed: None }
     }
 }
@@ -140,7 +142,8 @@ impl Generator<'_> {
     }
 
     pub fn int_type(&mut self) -> Type {
-        let (narrow, long) = (self.with(Features::NARROW, 2), self.with(Features::LONG, 2));
+        let narrow = self.with(Features::NARROW, 2);
+        let long = self.with(Features::LONG, 2);
         self.weigh(&[(4, Type::I32), (narrow, Type::I8), (narrow, Type::I16), (long, Type::I64)])
     }
 
@@ -180,7 +183,8 @@ impl Generator<'_> {
         for _ in 0..count {
             let is_array = self.has(Features::PRIVATE_ARRAYS) && self.one_in(3);
             let length = if is_array { self.pick(&[2, 3, 4, 8]) } else { 1 };
-            let (ty, spread) = (self.any_type(), self.any_spread());
+            let ty = self.any_type();
+            let spread = self.any_spread();
             self.declare(ty, length, spread);
         }
     }
@@ -205,7 +209,8 @@ impl Generator<'_> {
     }
 
     pub fn store_slot(&mut self, slot: Slot, value: Value) {
-        let (address, ty) = (self.b().slot_address(slot), self.b().ty(value));
+        let address = self.b().slot_address(slot);
+        let ty = self.b().ty(value);
         self.b().store(address, value, stride_of(ty));
     }
 

@@ -21,8 +21,8 @@ impl Generator<'_> {
 
     /// The local linear id and the number of work-items in this group, as `i32`s.
     fn local_place(&mut self) -> (Value, Value) {
-        let (mut id, mut count) =
-            (self.ask(Query::LocalId, 0, Type::I32), self.ask(Query::LocalSize, 0, Type::I32));
+        let mut id = self.ask(Query::LocalId, 0, Type::I32);
+        let mut count = self.ask(Query::LocalSize, 0, Type::I32);
         for dimension in 1..self.grid.range.dimensions {
             let [outer, size] =
                 [Query::LocalId, Query::LocalSize].map(|q| self.ask(q, dimension, Type::I32));
@@ -52,12 +52,14 @@ impl Generator<'_> {
     }
 
     fn load_shared_at(&mut self, index: Value) -> Value {
-        let (ty, address) = (self.resources.shared_type, self.shared_element(index));
+        let ty = self.resources.shared_type;
+        let address = self.shared_element(index);
         self.b().load(ty, address, stride_of(ty))
     }
 
     fn store_shared(&mut self, index: Value, value: Value) {
-        let (ty, address) = (self.resources.shared_type, self.shared_element(index));
+        let ty = self.resources.shared_type;
+        let address = self.shared_element(index);
         self.b().store(address, value, stride_of(ty));
     }
 
@@ -144,7 +146,8 @@ impl Generator<'_> {
         let active = self.b().compare(Comparison::Slt, id, half);
         self.only_if(active, |g| {
             let partner = g.b().binary(BinaryOp::Add, id, half);
-            let (theirs, own) = (g.load_shared_at(partner), g.shared_element(id));
+            let theirs = g.load_shared_at(partner);
+            let own = g.shared_element(id);
             let sum = g.mix_into(own, theirs, stride_of(g.resources.shared_type));
             g.store_shared(id, sum);
         });
@@ -160,7 +163,8 @@ impl Generator<'_> {
             .local_total
             .unwrap_or_else(|| self.add_global("bins", AddressSpace::Local, 16, Vec::new()));
         self.resources.local_total = Some(bins);
-        let (base, zero) = (self.local_address(bins), self.b().int(Type::I32, 0));
+        let base = self.local_address(bins);
+        let zero = self.b().int(Type::I32, 0);
         self.barrier();
         for bin in 0..4 {
             let address = self.b().ptr_add_imm(base, 4 * bin);
@@ -168,9 +172,10 @@ impl Generator<'_> {
         }
         self.barrier();
         let spreads = [self.any_spread(), self.any_spread()];
-        let (bin, value) =
-            (self.index_below(4, spreads[0]), self.expression(Type::I32, spreads[1], 1));
-        let (address, op) = (self.offset_by(base, bin, 4), self.pick(&COMMUTING));
+        let bin = self.index_below(4, spreads[0]);
+        let value = self.expression(Type::I32, spreads[1], 1);
+        let address = self.offset_by(base, bin, 4);
+        let op = self.pick(&COMMUTING);
         let condition = self.condition(Spread::Varying);
         self.only_if(condition, |g| {
             g.emit_atomic(AtomicOp::Update(op), Scope::WorkGroup, &[address, value]);
@@ -183,7 +188,8 @@ impl Generator<'_> {
     /// A reduction or scan. Floats are small whole numbers, so that any order gives one sum.
     fn combination(&mut self, scope: Scope) -> Value {
         use BinaryOp::*;
-        let (spread, ty) = (self.any_spread(), self.scalar_type());
+        let spread = self.any_spread();
+        let ty = self.scalar_type();
         let (op, x) = if self.one_in(8) {
             (self.pick(&[And, Or]), self.condition(spread))
         } else if ty.is_float() && ty != Type::F16 {
@@ -198,7 +204,8 @@ impl Generator<'_> {
         };
         let kinds =
             [Collective::Reduce(op), Collective::ScanInclusive(op), Collective::ScanExclusive(op)];
-        let (kind, ty) = (self.pick(&kinds), self.b().ty(x));
+        let kind = self.pick(&kinds);
+        let ty = self.b().ty(x);
         let result = self.b().emit(Op::Collective(kind, scope), ty, &[x]);
         if ty.is_bool() { self.b().resize(result, Type::I32, false) } else { result }
     }
@@ -207,8 +214,8 @@ impl Generator<'_> {
     fn fetch(&mut self, kind: Collective, scope: Scope, count: Value) -> Value {
         let ty = self.scalar_type();
         let spread = if kind == Collective::Broadcast { Spread::Uniform } else { Spread::Varying };
-        let (x, any) =
-            (self.expression(ty, Spread::Varying, 1), self.expression(Type::I32, spread, 1));
+        let x = self.expression(ty, Spread::Varying, 1);
+        let any = self.expression(Type::I32, spread, 1);
         let id = self.b().binary(BinaryOp::Urem, any, count);
         self.b().emit(Op::Collective(kind, scope), ty, &[x, id])
     }

@@ -18,7 +18,8 @@ impl Generator<'_> {
 
     /// A global id less the offset.
     fn coordinate(&mut self, dimension: u8) -> Index {
-        let (ty, d) = (self.grid.index_type, usize::from(dimension));
+        let ty = self.grid.index_type;
+        let d = usize::from(dimension);
         let id = if self.one_in(5) {
             let [group, size, local] = [Query::GroupId, Query::EnqueuedLocalSize, Query::LocalId]
                 .map(|q| self.ask(q, dimension, ty));
@@ -35,8 +36,8 @@ impl Generator<'_> {
     }
 
     fn extent(&mut self, dimension: u8) -> Index {
-        let (ty, size) =
-            (self.grid.index_type, self.grid.range.global_size[usize::from(dimension)]);
+        let ty = self.grid.index_type;
+        let size = self.grid.range.global_size[usize::from(dimension)];
         let value = match self.rng.u32(..3) {
             0 if dimension == 0 => {
                 let width = self.param(Param::Width);
@@ -52,7 +53,8 @@ impl Generator<'_> {
     fn flatten(&mut self, axes: &[u8], mut place: impl FnMut(&mut Self, u8) -> Index) -> Index {
         let first = place(self, axes[0]);
         axes[1..].iter().fold(first, |outer, &axis| {
-            let (extent, inner) = (self.extent(axis), place(self, axis));
+            let extent = self.extent(axis);
+            let inner = place(self, axis);
             let start =
                 Index(self.b().binary(BinaryOp::Mul, outer.0, extent.0), outer.1 * extent.1);
             self.sum(start, inner)
@@ -78,7 +80,8 @@ impl Generator<'_> {
             0 => self.flatten(&self.axes(), Generator::coordinate),
             1 => {
                 let ty = self.grid.index_type;
-                let (id, top) = (self.linear_id(), self.b().int(ty, last as i64));
+                let id = self.linear_id();
+                let top = self.b().int(ty, last as i64);
                 Index(self.b().binary(BinaryOp::Sub, top, id.0), last)
             }
             2 => {
@@ -113,7 +116,8 @@ impl Generator<'_> {
 
     /// Converts an integer that is at most `most`.
     pub fn index_from(&mut self, x: Value, most: u64) -> Index {
-        let (ty, signed) = (self.grid.index_type, self.rng.bool());
+        let ty = self.grid.index_type;
+        let signed = self.rng.bool();
         Index(self.b().resize(x, ty, signed), most)
     }
 
@@ -145,7 +149,8 @@ impl Generator<'_> {
 
     /// A neighbour's coordinate, which may lie outside the grid.
     fn neighbour(&mut self, dimension: u8) -> Value {
-        let (x, distance) = (self.coordinate(dimension).0, self.rng.i64(-3..=3));
+        let x = self.coordinate(dimension).0;
+        let distance = self.rng.i64(-3..=3);
         let x = self.b().binary_imm(BinaryOp::Add, x, distance);
         if self.one_in(2) {
             return x;
@@ -156,7 +161,8 @@ impl Generator<'_> {
     }
 
     fn clamped_neighbour(&mut self, dimension: u8) -> Index {
-        let (x, extent) = (self.neighbour(dimension), self.extent(dimension));
+        let x = self.neighbour(dimension);
+        let extent = self.extent(dimension);
         let last = self.b().binary_imm(BinaryOp::Sub, extent.0, 1);
         let x = self.b().binary_imm(BinaryOp::Smax, x, 0);
         Index(self.b().binary(BinaryOp::Smin, x, last), extent.1 - 1)
@@ -164,7 +170,8 @@ impl Generator<'_> {
 
     /// An index along x, and whether it is in range.
     pub fn guarded_index(&mut self) -> (Index, Value) {
-        let (x, extent) = (self.neighbour(0), self.extent(0));
+        let x = self.neighbour(0);
+        let extent = self.extent(0);
         let zero = self.body.function.constant(self.grid.index_type, 0);
         let inside = if self.one_in(2) {
             self.b().compare(Comparison::Ult, x, extent.0)
@@ -179,7 +186,8 @@ impl Generator<'_> {
     /// A comparison of an id with a bound.
     pub fn edge_test(&mut self) -> Value {
         use Comparison::*;
-        let (ty, dimension) = (self.grid.index_type, self.rng.u8(..self.grid.range.dimensions));
+        let ty = self.grid.index_type;
+        let dimension = self.rng.u8(..self.grid.range.dimensions);
         let id = match self.rng.u32(..4) {
             0 => return self.guarded_index().1,
             1 => Index(
@@ -189,8 +197,8 @@ impl Generator<'_> {
             2 => self.linear_id(),
             _ => self.coordinate(dimension),
         };
-        let (bound, relation) =
-            (self.index_below(id.1 + 2, Spread::Uniform).0, self.pick(&[Slt, Ult, Sle, Eq, Ne]));
+        let bound = self.index_below(id.1 + 2, Spread::Uniform).0;
+        let relation = self.pick(&[Slt, Ult, Sle, Eq, Ne]);
         let (x, y) = if self.one_in(3) { (bound, id.0) } else { (id.0, bound) };
         self.b().compare(relation, x, y)
     }
@@ -205,11 +213,13 @@ impl Generator<'_> {
             }
             0 | 1 => self.flatten(&self.row_major(), Generator::clamped_neighbour),
             2 => {
-                let (id, stride) = (self.linear_id(), self.pick(&[2, 3, 4, 5, 8]));
+                let id = self.linear_id();
+                let stride = self.pick(&[2, 3, 4, 5, 8]);
                 self.scaled(id, stride)
             }
             3 => {
-                let (id, by) = (self.linear_id(), self.pick(&[2, 3, 4, 16]));
+                let id = self.linear_id();
+                let by = self.pick(&[2, 3, 4, 16]);
                 let op =
                     self.pick(&[BinaryOp::Udiv, BinaryOp::Sdiv, BinaryOp::Urem, BinaryOp::Srem]);
                 let most =
@@ -224,7 +234,8 @@ impl Generator<'_> {
                 Index(self.b().resize(byte, ty, false), 255)
             }
             6..9 => {
-                let (inner, depth) = (self.pick(&[ty, Type::I32]), self.rng.u32(1..4));
+                let inner = self.pick(&[ty, Type::I32]);
+                let depth = self.rng.u32(1..4);
                 let x = self.id_arithmetic(inner, depth);
                 let (op, limit) = self.pick(&[
                     (BinaryOp::And, 1023),
@@ -248,8 +259,8 @@ impl Generator<'_> {
         match self.counter_or_zero(spread) {
             (_, 0) => start,
             (counter, limit) => {
-                let (step, stride) =
-                    (self.index_from(counter, limit), self.pick(&[1, 1, 4, self.grid.items()]));
+                let step = self.index_from(counter, limit);
+                let stride = self.pick(&[1, 1, 4, self.grid.items()]);
                 let step = self.scaled(step, stride);
                 self.sum(start, step)
             }

@@ -169,7 +169,8 @@ impl<'a> Generator<'a> {
                 && (!waits || features.contains(Features::RETURN_BEFORE_BARRIER)),
         };
         let body = Body::new(Function::new(Case::KERNEL, &[], Type::VOID), Spread::Uniform);
-        let (grid, parts) = (Grid { range, index_type }, Vec::new());
+        let grid = Grid { range, index_type };
+        let parts = Vec::new();
         Generator { seed, config, features, rng, module, grid, resources, body, parts, removed }
     }
 
@@ -239,7 +240,8 @@ impl<'a> Generator<'a> {
         let mut params = Vec::new();
         for (param, ty, kind) in self.interface() {
             self.body.function.add_param(Function::ENTRY, ty);
-            let (name, type_name) = (param.to_string(), String::new());
+            let name = param.to_string();
+            let type_name = String::new();
             let [is_const, is_volatile, is_restrict] = from_fn(|_| false);
             params.push(KernelParam { name, kind, type_name, is_const, is_volatile, is_restrict });
         }
@@ -266,7 +268,8 @@ impl<'a> Generator<'a> {
         let arguments = self.interface().iter().map(|entry| self.argument(entry.0)).collect();
         let kernel = self.module.functions.push(self.body.function);
         let module = verify(self.module).expect("the generator writes valid IR");
-        let (range, sub_group_size) = (self.grid.range, self.config.sub_group_size);
+        let range = self.grid.range;
+        let sub_group_size = self.config.sub_group_size;
         Case {
             seed: self.seed,
             module,
@@ -282,14 +285,16 @@ impl<'a> Generator<'a> {
     fn store_results(&mut self) {
         let mut plane = 0u64;
         for variable in self.body.variables.clone() {
-            let (ty, stride) = (variable.ty, stride_of(variable.ty));
+            let ty = variable.ty;
+            let stride = stride_of(variable.ty);
             for element in 0..variable.length {
                 plane = plane.next_multiple_of(stride.into());
                 self.part(|g| {
                     let base = g.b().slot_address(variable.slot?);
                     let address = g.b().ptr_add_imm(base, (element * stride).into());
                     let value = g.b().load(ty, address, stride);
-                    let (value, id) = (g.without_nan(value), g.linear_id());
+                    let value = g.without_nan(value);
+                    let id = g.linear_id();
                     let index = g.shifted(id, plane / u64::from(stride));
                     let address = g.element(Param::Results, index, stride, ty);
                     g.b().store(address, value, stride);
@@ -302,7 +307,8 @@ impl<'a> Generator<'a> {
 
     /// Writes a new function, and calls it once or twice.
     pub fn call(&mut self, size: u32) {
-        let (result, argument) = (self.any_type(), self.any_type());
+        let result = self.any_type();
+        let argument = self.any_type();
         let spread = self.any_spread();
         let generic = self.has(Features::GENERIC_POINTERS) && self.one_in(2);
         let pointer =

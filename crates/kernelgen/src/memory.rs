@@ -55,7 +55,8 @@ impl Generator<'_> {
     }
 
     pub fn offset_by(&mut self, base: Value, index: Index, stride: u32) -> Value {
-        let (size, signed) = (self.module.size_type(), !self.one_in(4));
+        let size = self.module.size_type();
+        let signed = !self.one_in(4);
         let wide = self.b().resize(index.0, size, signed);
         let offset = self.scaled(Index(wide, 0), stride.into()).0;
         self.b().ptr_add(base, offset)
@@ -113,7 +114,8 @@ impl Generator<'_> {
             )
         };
         let ty = self.int_type();
-        let (stride, index) = (ty.bytes(64), self.input_index(spread));
+        let stride = ty.bytes(64);
+        let index = self.input_index(spread);
         let last = bytes / stride - 1;
         let index = Index(self.b().binary_imm(BinaryOp::And, index.0, last.into()), last.into());
         let address = self.offset_by(base, index, stride);
@@ -123,7 +125,8 @@ impl Generator<'_> {
     fn own_cell(&mut self) -> Value {
         let Layout { ty, stride, cells_each, interleaved, numbering } = self.resources.cells;
         let spread = self.any_spread();
-        let (owner, cell) = (self.numbering(numbering), self.index_below(cells_each, spread));
+        let owner = self.numbering(numbering);
+        let cell = self.index_below(cells_each, spread);
         let index = match interleaved {
             true => (self.scaled(owner, cells_each), cell),
             false => (self.scaled(cell, self.grid.items()), owner),
@@ -133,13 +136,15 @@ impl Generator<'_> {
     }
 
     pub fn load_cell(&mut self) -> Value {
-        let (Layout { ty, stride, .. }, address) = (self.resources.cells, self.own_cell());
+        let Layout { ty, stride, .. } = self.resources.cells;
+        let address = self.own_cell();
         self.b().load(ty, address, align_of(stride))
     }
 
     pub fn store_cell(&mut self) {
         let Layout { ty, stride, .. } = self.resources.cells;
-        let (address, value) = (self.own_cell(), self.expression(ty, Spread::Varying, 2));
+        let address = self.own_cell();
+        let value = self.expression(ty, Spread::Varying, 2);
         let value =
             if self.one_in(2) { self.mix_into(address, value, align_of(stride)) } else { value };
         let value = self.without_nan(value);
@@ -162,8 +167,8 @@ impl Generator<'_> {
     }
 
     fn variable_address(&mut self, index: usize, spread: Spread) -> Value {
-        let (Variable { ty, length, .. }, slot) =
-            (self.body.variables[index].clone(), self.variable_slot(index));
+        let Variable { ty, length, .. } = self.body.variables[index].clone();
+        let slot = self.variable_slot(index);
         let base = self.b().slot_address(slot);
         if length == 1 {
             return base;
@@ -173,7 +178,8 @@ impl Generator<'_> {
     }
 
     pub fn read_variable(&mut self, index: usize, spread: Spread) -> Value {
-        let (ty, address) = (self.body.variables[index].ty, self.variable_address(index, spread));
+        let ty = self.body.variables[index].ty;
+        let address = self.variable_address(index, spread);
         self.b().load(ty, address, stride_of(ty))
     }
 
@@ -190,15 +196,15 @@ impl Generator<'_> {
         let Some(index) = self.pick_variable(|v| v.length > 1 && v.spread >= control) else {
             return;
         };
-        let (Variable { ty, length, .. }, slot) =
-            (self.body.variables[index].clone(), self.variable_slot(index));
-        let (size, stride, base) =
-            (self.module.size_type(), stride_of(ty), self.b().slot_address(slot));
-        let (second, bytes) = (
-            self.b().ptr_add_imm(base, stride.into()),
-            self.b().int(size, (stride * (length - 1)).into()),
-        );
-        let (access, byte) = (Access::aligned(stride), self.pick(&[0, 0x3c]));
+        let Variable { ty, length, .. } = self.body.variables[index].clone();
+        let slot = self.variable_slot(index);
+        let size = self.module.size_type();
+        let stride = stride_of(ty);
+        let base = self.b().slot_address(slot);
+        let second = self.b().ptr_add_imm(base, stride.into());
+        let bytes = self.b().int(size, (stride * (length - 1)).into());
+        let access = Access::aligned(stride);
+        let byte = self.pick(&[0, 0x3c]);
         let byte = self.b().int(Type::I8, byte);
         match self.rng.u32(..3) {
             0 => self.b().effect(Op::Fill(access), &[second, byte, bytes]),
@@ -209,8 +215,8 @@ impl Generator<'_> {
 
     pub fn update_borrowed(&mut self) {
         let Some(base) = self.body.borrowed else { return };
-        let (index, value) =
-            (self.index_below(4, Spread::Varying), self.expression(Type::I32, Spread::Varying, 2));
+        let index = self.index_below(4, Spread::Varying);
+        let value = self.expression(Type::I32, Spread::Varying, 2);
         let address = self.offset_by(base, index, 4);
         self.update(address, value, 4);
     }
@@ -218,13 +224,15 @@ impl Generator<'_> {
     /// Changes a cell or a private value, as a condition chooses.
     pub fn update_through_pointer(&mut self) {
         let Layout { ty, stride, .. } = self.resources.cells;
-        let (slot, first) = (self.new_slot(ty, 1), self.expression(ty, Spread::Varying, 0));
+        let slot = self.new_slot(ty, 1);
+        let first = self.expression(ty, Spread::Varying, 0);
         self.store_slot(slot, first);
         let choices = [self.b().slot_address(slot), self.own_cell()];
         let [private, global] =
             choices.map(|p| self.b().cast(CastOp::Space, p, Type::ptr(AddressSpace::Generic)));
         let spread = self.any_spread();
-        let (condition, value) = (self.condition(spread), self.expression(ty, Spread::Varying, 1));
+        let condition = self.condition(spread);
+        let value = self.expression(ty, Spread::Varying, 1);
         let pointer = self.b().select(condition, private, global);
         self.update(pointer, value, align_of(stride));
         let left = self.load_slot(slot, ty);
@@ -247,14 +255,15 @@ impl Generator<'_> {
     /// Adds a small whole number to a float, so that any order gives one sum, with a loop that
     /// retries a compare-exchange.
     pub fn add_by_exchange(&mut self) {
-        let (spread, whole) = (self.any_spread(), self.below(4, Spread::Varying));
+        let spread = self.any_spread();
+        let whole = self.below(4, Spread::Varying);
         let column = self.index_below(PLACES, spread);
         let index = self.shifted(column, 17 * PLACES);
         let address = self.offset_by(self.param(Param::Totals), index, 8);
         let amount = self.b().cast(CastOp::SignedToFloat, whole, Type::F32);
         let [retry, after] = [(); 2].map(|()| self.new_block());
-        let (guess, zero) =
-            (self.body.function.add_param(retry, Type::I32), self.b().int(Type::I32, 0));
+        let guess = self.body.function.add_param(retry, Type::I32);
+        let zero = self.b().int(Type::I32, 0);
         self.b().jump(retry, &[zero]);
         self.body.block = retry;
         let old = self.b().cast(CastOp::Bitcast, guess, Type::F32);
@@ -295,18 +304,17 @@ impl Generator<'_> {
             }
             1 => {
                 // Whoever draws which ticket, the same tickets are drawn.
-                let (add, one) = (AtomicOp::Update(BinaryOp::Add), self.b().int(Type::I32, 1));
+                let add = AtomicOp::Update(BinaryOp::Add);
+                let one = self.b().int(Type::I32, 1);
                 let dispenser = place(self, 16, spread);
                 let ticket = self.emit_atomic(add, Scope::Device, &[dispenser, one]);
-                let (sum, square) = (
-                    self.b().ptr_add_imm(dispenser, 4),
-                    self.b().binary(BinaryOp::Mul, ticket, ticket),
-                );
+                let sum = self.b().ptr_add_imm(dispenser, 4);
+                let square = self.b().binary(BinaryOp::Mul, ticket, ticket);
                 self.emit_atomic(add, Scope::Device, &[sum, square]);
             }
             _ => {
-                let (row, long) =
-                    (self.rng.usize(..COMMUTING.len()), self.has(Features::LONG) && self.one_in(3));
+                let row = self.rng.usize(..COMMUTING.len());
+                let long = self.has(Features::LONG) && self.one_in(3);
                 let address = place(self, 2 * row as u64 + u64::from(long), spread);
                 let spread = self.any_spread();
                 let value = self.expression(if long { Type::I64 } else { Type::I32 }, spread, 2);

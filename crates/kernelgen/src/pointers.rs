@@ -10,10 +10,12 @@ use crate::kernel::Param;
 impl Generator<'_> {
     /// Walks a row of an input, by index or by pointer, and perhaps adds it up in memory.
     pub fn walk_row(&mut self) {
-        let (ty, length) = (self.scalar_type(), self.pick(&[3, 8, 16, 19, 33]));
-        let (buffer, size) =
-            (if ty.is_float() { Param::Floats } else { Param::Ints }, stride_of(ty));
-        let (id, is_row) = (self.linear_id(), !self.one_in(3));
+        let ty = self.scalar_type();
+        let length = self.pick(&[3, 8, 16, 19, 33]);
+        let buffer = if ty.is_float() { Param::Floats } else { Param::Ints };
+        let size = stride_of(ty);
+        let id = self.linear_id();
+        let is_row = !self.one_in(3);
         let (first, step) =
             if is_row { (self.scaled(id, length), 1) } else { (id, self.grid.items()) };
         let start = self.element(buffer, Index(first.0, first.1 + (length - 1) * step), size, ty);
@@ -21,8 +23,8 @@ impl Generator<'_> {
             0 => self.below(length + 1, Spread::Varying),
             1 => self.b().int(Type::I32, length as i64),
             _ => {
-                let (trips, most) =
-                    (self.param(Param::Trips), self.b().int(Type::I32, length as i64));
+                let trips = self.param(Param::Trips);
+                let most = self.b().int(Type::I32, length as i64);
                 let short = self.b().binary_imm(BinaryOp::Umin, trips, 2);
                 self.b().binary(BinaryOp::Sub, most, short)
             }
@@ -31,7 +33,8 @@ impl Generator<'_> {
         let end = self.offset_by(start, Index(count, 0), step);
         let in_memory = self.one_in(3).then(|| self.own_field(ty)).flatten();
         let sum = self.new_slot(ty, 1);
-        let (sum, zero) = (self.b().slot_address(sum), self.b().int(ty, 0));
+        let sum = self.b().slot_address(sum);
+        let zero = self.b().int(ty, 0);
         self.b().store(sum, zero, size);
 
         let [head, body, after] = [(); 3].map(|()| self.new_block());
@@ -39,7 +42,8 @@ impl Generator<'_> {
             let ty = self.b().ty(like);
             self.body.function.add_param(head, ty)
         });
-        let (by_pointer, zero) = (self.rng.bool(), self.b().int(Type::I32, 0));
+        let by_pointer = self.rng.bool();
+        let zero = self.b().int(Type::I32, 0);
         self.b().jump(head, &[start, zero]);
         self.body.block = head;
         let relation = self.pick(&[Comparison::Ne, Comparison::Ult]);
@@ -65,15 +69,18 @@ impl Generator<'_> {
     pub fn pun(&mut self) {
         // The bits of a NaN, and those after three lanes, are unspecified.
         let Some(index) = self.pick_variable(|v| v.ty.is_int() && v.ty.lanes != 3) else { return };
-        let (variable, slot) = (self.body.variables[index].clone(), self.variable_slot(index));
-        let (size, lanes) = (stride_of(variable.ty) * variable.length, self.pick(&[1, 1, 2, 4]));
+        let variable = self.body.variables[index].clone();
+        let slot = self.variable_slot(index);
+        let size = stride_of(variable.ty) * variable.length;
+        let lanes = self.pick(&[1, 1, 2, 4]);
         let ty = self.int_type().with_lanes(if self.has(Features::VECTORS) { lanes } else { 1 });
         let Some(room) = size.checked_sub(stride_of(ty)) else { return };
         let stride = self.pick(&[1, ty.element().bytes(64), stride_of(ty)]);
-        let (base, spread) = (self.b().slot_address(slot), self.any_spread());
+        let base = self.b().slot_address(slot);
+        let spread = self.any_spread();
         let place = self.index_below((room / stride + 1).into(), spread);
-        let (address, align) =
-            (self.offset_by(base, place, stride), stride.min(stride_of(variable.ty)));
+        let address = self.offset_by(base, place, stride);
+        let align = stride.min(stride_of(variable.ty));
         if variable.spread == Spread::Varying && self.rng.bool() {
             let value = self.expression(ty, Spread::Varying, 1);
             self.b().store(address, value, align);
@@ -89,7 +96,8 @@ impl Generator<'_> {
 
     /// The start of this work-item's struct.
     fn own_struct(&mut self) -> Value {
-        let (size, id) = (self.resources.struct_size, self.linear_id());
+        let size = self.resources.struct_size;
+        let id = self.linear_id();
         let address = self.element(Param::Structs, id, size, Type::I8.with_lanes(size as u16));
         if !self.has(Features::ALIASING) || self.one_in(2) {
             return address;
@@ -99,9 +107,11 @@ impl Generator<'_> {
 
     /// A place in the struct, which fields of other types overlap. None if `ty` cannot be aligned.
     fn own_field(&mut self, ty: Type) -> Option<Value> {
-        let (size, stride) = (self.resources.struct_size, stride_of(ty));
+        let size = self.resources.struct_size;
+        let stride = stride_of(ty);
         size.is_multiple_of(stride).then(|| {
-            let (base, spread) = (self.own_struct(), self.any_spread());
+            let base = self.own_struct();
+            let spread = self.any_spread();
             let field = self.index_below((size / stride).into(), spread);
             self.offset_by(base, field, stride)
         })
@@ -109,21 +119,24 @@ impl Generator<'_> {
 
     /// Reads and writes neighbouring fields, in any order and with gaps.
     pub fn use_fields(&mut self) {
-        let (size, ty) = (self.resources.struct_size, self.scalar_type());
+        let size = self.resources.struct_size;
+        let ty = self.scalar_type();
         let ty = if size.is_multiple_of(stride_of(ty)) { ty } else { Type::I8 };
-        let (stride, base) = (stride_of(ty), self.own_struct());
+        let stride = stride_of(ty);
+        let base = self.own_struct();
         let mut fields: Vec<u32> = (0..size / stride).take(8).collect();
         if self.one_in(2) {
             fields.retain(|_| !self.one_in(5));
             self.rng.shuffle(&mut fields);
         }
-        let (access, stores) =
-            (Access { volatile: self.one_in(12), ..Access::aligned(stride) }, self.rng.u32(..3));
+        let access = Access { volatile: self.one_in(12), ..Access::aligned(stride) };
+        let stores = self.rng.u32(..3);
         for field in fields {
             self.part(|g| {
                 let mut address = g.b().ptr_add_imm(base, (field * stride).into());
                 if g.one_in(8) {
-                    let (other, condition) = (g.own_field(ty), g.condition(Spread::Varying));
+                    let other = g.own_field(ty);
+                    let condition = g.condition(Spread::Varying);
                     address = g.b().select(condition, address, other.unwrap_or(base));
                 }
                 if stores == 0 || (stores == 1 && g.rng.bool()) {

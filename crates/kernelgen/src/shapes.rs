@@ -28,22 +28,24 @@ impl Generator<'_> {
                     g.b().unary(op, x)
                 }
                 2 => {
-                    let (condition, other) = (g.id_comparison(x), g.id_arithmetic(ty, depth - 1));
+                    let condition = g.id_comparison(x);
+                    let other = g.id_arithmetic(ty, depth - 1);
                     g.b().select(condition, x, other)
                 }
                 3 => {
-                    let (op, y) =
-                        (g.pick(&[Add, Sub, Xor, Or, Smin]), g.id_arithmetic(ty, depth - 1));
+                    let op = g.pick(&[Add, Sub, Xor, Or, Smin]);
+                    let y = g.id_arithmetic(ty, depth - 1);
                     g.b().binary(op, x, y)
                 }
                 4 => {
-                    let (op, count) = (g.pick(&[Shl, Lshr, Ashr]), g.rng.i64(1..8));
+                    let op = g.pick(&[Shl, Lshr, Ashr]);
+                    let count = g.rng.i64(1..8);
                     g.b().binary_imm(op, x, count)
                 }
                 5 | 6 => {
                     let op = g.pick(&[Sdiv, Udiv, Srem, Urem]);
-                    let (fixed, width) =
-                        (g.pick(&[2, 3, 4, 8, 16, 50, 64, -64]), g.param(Param::Width));
+                    let fixed = g.pick(&[2, 3, 4, 8, 16, 50, 64, -64]);
+                    let width = g.param(Param::Width);
                     let narrow = ty.bits() == 8 || g.one_in(2);
                     let divisor =
                         if narrow { g.b().int(ty, fixed) } else { g.b().resize(width, ty, true) };
@@ -63,7 +65,8 @@ impl Generator<'_> {
 
     /// A uniform value at or near which ids do something.
     fn landmark(&mut self, ty: Type) -> Value {
-        let (near, top) = (self.rng.i64(-20..20), 1i64 << (ty.bits() - 1));
+        let near = self.rng.i64(-20..20);
+        let top = 1i64 << (ty.bits() - 1);
         let power = 1i64 << self.rng.u32(..9);
         let value = match self.rng.u32(..6) {
             0 => self.counter_or_zero(Spread::Varying).0,
@@ -88,7 +91,8 @@ impl Generator<'_> {
     /// A short loop whose counter, of any width, may wrap on its way to the bound.
     pub fn count_near_limits(&mut self) {
         use Comparison::*;
-        let (ty, step) = (self.int_type(), self.pick(&[1, 1, 2, 3, -1, -1, -4]));
+        let ty = self.int_type();
+        let step = self.pick(&[1, 1, 2, 3, -1, -1, -4]);
         let start = if self.one_in(3) { self.id_arithmetic(ty, 1) } else { self.landmark(ty) };
         let trips = self.rng.i64(0..10);
         let mut bound = self.b().binary_imm(BinaryOp::Add, start, step * trips);
@@ -114,7 +118,8 @@ impl Generator<'_> {
         let more = self.b().compare(relation, x, y);
         self.b().branch(more, body, after);
         self.body.block = body;
-        let (wide, signed) = (self.int_type(), self.rng.bool());
+        let wide = self.int_type();
+        let signed = self.rng.bool();
         let seen = self.b().resize(counter, wide, signed);
         let is_past = self.id_comparison(seen);
         let scaled = self.b().binary_imm(BinaryOp::Sdiv, seen, 4);
@@ -128,7 +133,8 @@ impl Generator<'_> {
 
     pub fn id_comparison(&mut self, x: Value) -> Value {
         use Comparison::*;
-        let (ty, relation) = (self.b().ty(x), self.pick(&[Slt, Slt, Sle, Ult, Ule, Eq, Ne]));
+        let ty = self.b().ty(x);
+        let relation = self.pick(&[Slt, Slt, Sle, Ult, Ule, Eq, Ne]);
         let y = if self.one_in(5) { self.id_arithmetic(ty, 1) } else { self.landmark(ty) };
         if self.one_in(3) {
             self.b().compare(relation, y, x)
@@ -145,12 +151,14 @@ impl Generator<'_> {
             .with_element(self.pick(&[Type::int(2 * ty.bits()), Type::int(32.max(2 * ty.bits()))]));
         let signed = self.rng.bool();
         let operand = |g: &mut Self| {
-            let (x, signed) = (g.expression(ty, spread, depth.min(1)), signed ^ g.one_in(10));
+            let x = g.expression(ty, spread, depth.min(1));
+            let signed = signed ^ g.one_in(10);
             g.b().resize(x, wide.element(), signed)
         };
         let mut x = operand(self);
         for _ in 0..self.pick(&[1, 1, 1, 2, 3]) {
-            let (op, y) = (self.pick(&[Add, Add, Sub, Sub, Mul, Smin, Umax]), operand(self));
+            let op = self.pick(&[Add, Add, Sub, Sub, Mul, Smin, Umax]);
+            let y = operand(self);
             x = self.b().binary(op, x, y);
         }
         let bits = i64::from(ty.bits());

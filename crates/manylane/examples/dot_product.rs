@@ -13,7 +13,8 @@ const SOURCE: &str = "
     }";
 
 fn main() -> manylane::Result<()> {
-    let (count, group) = (1 << 22, 256);
+    let count = 1 << 22;
+    let group = 256;
     let context = Context::cpu()?;
     let kernel = context.build_with(SOURCE, "-cl-std=CL3.0")?.kernel("partial_sums")?;
     let x = context.buffer(&vec![0.5f32; count])?;

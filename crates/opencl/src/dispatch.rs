@@ -219,8 +219,10 @@ unsafe extern "C" fn link_program(
     // SAFETY: these are the arguments of an API call.
     unsafe {
         let outcome = guard("program::link", || {
-            let (context, devices) = (Ref::from_c(context)?, In::from_c(devices)?);
-            let (options, inputs) = (In::from_c(options)?, In::from_c(inputs)?);
+            let context = Ref::from_c(context)?;
+            let devices = In::from_c(devices)?;
+            let options = In::from_c(options)?;
+            let inputs = In::from_c(inputs)?;
             let data = Address(data as usize);
             program::link(
                 context,

@@ -176,7 +176,8 @@ fn new(
         InvalidImageDescriptor,
         "images have neither mipmaps nor samples"
     );
-    let (width, height) = (shape.image_width, shape.image_height);
+    let width = shape.image_width;
+    let height = shape.image_height;
     let extent = match kind {
         ImageKind::Image1d | ImageKind::Image1dBuffer => [width, 1, 1],
         ImageKind::Image1dArray => [width, 1, shape.image_array_size],

@@ -173,7 +173,8 @@ impl Flags {
             "the parent decides where the memory lies"
         );
         let choose = |group: u64, unlimited: u64, strictest: u64| {
-            let (own, inherited) = (self.0 & group, parent.0 & group);
+            let own = self.0 & group;
+            let inherited = parent.0 & group;
             let allowed = inherited & !unlimited == 0 || [0, inherited, strictest].contains(&own);
             ensure!(allowed, InvalidValue, "the flags allow what the parent's forbid");
             Ok(if own == 0 { inherited } else { own })

@@ -84,8 +84,8 @@ pub fn from_binaries(
     ensure!(count > 0, InvalidValue, "no device is named");
     let devices = devices_or(&[], count, devices)?;
     devices.iter().try_for_each(|device| context.inner.index_of(device).map(drop))?;
-    let (sizes, binaries) =
-        (sizes.list(count, "the list of sizes")?, binaries.list(count, "the list of binaries")?);
+    let sizes = sizes.list(count, "the list of sizes")?;
+    let binaries = binaries.list(count, "the list of binaries")?;
     let read = |(index, device): (usize, runtime::Device)| {
         let bytes = binaries[index].slice(sizes[index]).unwrap_or_default();
         ensure!(!bytes.is_empty(), InvalidValue, "binary {index} is empty");
@@ -233,7 +233,8 @@ pub fn link(
 }
 
 pub fn info(program: Ref<Program>, name: cl_program_info, reply: Reply) -> Result<()> {
-    let (inner, devices) = (&program.inner, program.inner.devices());
+    let inner = &program.inner;
+    let devices = program.inner.devices();
     let binaries = || devices.iter().map(|device| inner.binary(device)).collect::<Result<Vec<_>>>();
     match name {
         CL_PROGRAM_REFERENCE_COUNT => reply.value(program.references()),

@@ -37,7 +37,8 @@ pub fn create_with_properties(
     properties: In<cl_queue_properties>,
 ) -> Result<Address> {
     let properties = properties.properties();
-    let (mut bits, mut sized) = (0, false);
+    let mut bits = 0;
+    let mut sized = false;
     for (name, value) in pairs(&properties, ErrorKind::InvalidValue)? {
         match u32::try_from(name) {
             Ok(CL_QUEUE_PROPERTIES) => bits = value,

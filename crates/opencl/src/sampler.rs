@@ -32,8 +32,9 @@ pub fn create_with_properties(
     properties: In<cl_sampler_properties>,
 ) -> Result<Address> {
     let properties = properties.properties();
-    let (mut normalized, mut addressing, mut filter) =
-        (CL_TRUE, CL_ADDRESS_CLAMP, CL_FILTER_NEAREST);
+    let mut normalized = CL_TRUE;
+    let mut addressing = CL_ADDRESS_CLAMP;
+    let mut filter = CL_FILTER_NEAREST;
     for (name, value) in pairs(&properties, ErrorKind::InvalidValue)? {
         let setting = match u32::try_from(name) {
             Ok(CL_SAMPLER_NORMALIZED_COORDS) => &mut normalized,

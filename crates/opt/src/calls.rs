@@ -40,7 +40,8 @@ pub fn inline(module: &mut Module, facts: &LaunchFacts, options: &Options) -> Re
     let mut calls = SecondaryMap::<FuncId, usize>::new();
     callees.values().flatten().for_each(|&callee| calls[callee] += 1);
     let mut bodies = SecondaryMap::<FuncId, Option<Inlinable>>::new();
-    let (mut added, mut promised) = (0usize, 0usize);
+    let mut added = 0usize;
+    let mut promised = 0usize;
     let order = callees_first(module, &callees)?;
     // How many copies of each function there would be if every call were inlined.
     let mut copies = SecondaryMap::<FuncId, usize>::new();
@@ -145,7 +146,8 @@ pub(crate) fn callees_first(
     callees: &SecondaryMap<FuncId, Vec<FuncId>>,
 ) -> Result<Vec<FuncId>, Error> {
     let mut order = Vec::with_capacity(module.functions.len());
-    let (mut entered, mut finished) = (EntitySet::new(), EntitySet::new());
+    let mut entered = EntitySet::new();
+    let mut finished = EntitySet::new();
     for root in module.functions.keys() {
         if !entered.insert(root) {
             continue;

@@ -44,7 +44,8 @@ impl<'a> Copier<'a> {
     /// at its first block alone. That block's copy continues the folder's. Returns the copies that
     /// return or leave `blocks`.
     pub fn copy(&mut self, folder: &mut Folder, blocks: &[Block], args: &[Value]) -> Vec<Border> {
-        let (source, head) = (self.source, blocks[0]);
+        let source = self.source;
+        let head = blocks[0];
         let is_cold = folder.function[folder.block].cold;
         let mut copies: FxHashMap<Block, Option<Block>> =
             blocks[1..].iter().map(|&block| (block, None)).collect();
@@ -94,7 +95,8 @@ impl<'a> Copier<'a> {
     }
 
     fn add_block(&self, function: &mut Function, like: Block, is_cold: bool) -> Block {
-        let (block, data) = (function.add_block(), &self.source[like]);
+        let block = function.add_block();
+        let data = &self.source[like];
         for &param in &data.params {
             function.add_param(block, self.source.ty(param));
         }

@@ -10,7 +10,8 @@ use crate::size;
 /// Each imports from those before it alone. What was private gets a name with a dot in it.
 pub fn divide_module(mut module: Module, most: usize) -> Vec<Module> {
     let callees = call_graph(&module);
-    let (mut groups, mut filled) = (Vec::<Vec<FuncId>>::new(), most);
+    let mut groups = Vec::<Vec<FuncId>>::new();
+    let mut filled = most;
     for id in callees_first(&module, &callees).expect("inlining has refused recursion") {
         let function = &mut module.functions[id];
         if function.imported {

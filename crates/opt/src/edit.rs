@@ -167,7 +167,8 @@ pub fn rewrite(
     for block in dominator_preorder(cfg) {
         for inst in folder.restart(block) {
             let data = &mut folder.function[inst];
-            let (old, span) = (data.args.clone(), data.span);
+            let old = data.args.clone();
+            let span = data.span;
             data.args.iter_mut().for_each(|arg| *arg = replacements.resolve(*arg));
             let is_changed = data.args != old;
             folder.span = span;

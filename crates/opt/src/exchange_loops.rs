@@ -73,7 +73,8 @@ fn step(function: &Function, old: Value, new: Value) -> Option<(BinaryOp, Value)
 }
 
 fn recognize(function: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> Option<ExchangeLoop> {
-    let (header, data) = (loops[id].header, &function[loops[id].header]);
+    let header = loops[id].header;
+    let data = &function[loops[id].header];
     let mut insts = data.insts.iter().take(MAX_INSTRUCTIONS).enumerate();
     let (position, atomic) =
         insts.find_map(|(at, &inst)| Some((at, as_exchange(function, inst)?)))?;
@@ -152,8 +153,10 @@ fn exit_on_success(
 fn replace(function: &mut Function, retry: &ExchangeLoop) -> Vec<(Value, Value)> {
     let &ExchangeLoop { header, atomic, guess, op, amount, .. } = retry;
     let rest = function[header].insts.split_off(retry.position);
-    let (exchange, ty) = (rest[0], function.ty(amount));
-    let (pointer, span) = (function[exchange].args[0], function[exchange].span);
+    let exchange = rest[0];
+    let ty = function.ty(amount);
+    let pointer = function[exchange].args[0];
+    let span = function[exchange].span;
     let after = function.add_block();
     let mut b = Builder { function, block: after, span };
     let added = if op == BinaryOp::Fsub { b.unary(UnaryOp::Fneg, amount) } else { amount };

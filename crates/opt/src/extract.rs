@@ -54,7 +54,8 @@ pub(crate) fn extract(
     mut take: impl FnMut(FuncId) -> Function,
 ) -> Module {
     let mut extracted = Module { files: module.files.clone(), ..Module::new(module.address_bits) };
-    let (mut functions, mut globals) = (Numbering::new(), Numbering::<Global>::new());
+    let mut functions = Numbering::new();
+    let mut globals = Numbering::<Global>::new();
     for root in roots {
         functions.number(root);
     }

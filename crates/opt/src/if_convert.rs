@@ -122,7 +122,8 @@ impl Converter<'_> {
             self.absorb(edge);
         }
         let onward = self.blend(condition, &then.onward, &otherwise.onward);
-        let (block, join) = (self.folder.block, &self.folder.function[onward.block]);
+        let block = self.folder.block;
+        let join = &self.folder.function[onward.block];
         let is_joined = self.entries[onward.block] == 1
             && join.insts.len() <= MAX_JOINED
             && onward.block != block;

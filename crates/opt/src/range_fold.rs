@@ -64,8 +64,10 @@ impl Simplifier<'_, '_> {
     }
 
     fn simplify_binary(&mut self, op: BinaryOp, ty: Type) -> Option<Value> {
-        let (x, y) = (self.arg(0), self.arg(1));
-        let (left, right) = (self.range(self.old[0]), self.range(self.old[1]));
+        let x = self.arg(0);
+        let y = self.arg(1);
+        let left = self.range(self.old[0]);
+        let right = self.range(self.old[1]);
         let are_natural = left.is_non_negative() && right.is_non_negative();
         let is_at_most = |relation, a: usize, b: usize| {
             let Folder { function, block, .. } = &*self.folder;
@@ -102,7 +104,8 @@ impl Simplifier<'_, '_> {
 
     fn simplify_cast(&mut self, op: CastOp, to: Type) -> Option<Value> {
         use CastOp::*;
-        let (x, range) = (self.arg(0), self.range(self.old[0]));
+        let x = self.arg(0);
+        let range = self.range(self.old[0]);
         let from = self.folder.ty(x);
         match op {
             SignedToFloat | UnsignedToFloat => {
@@ -139,7 +142,8 @@ impl Simplifier<'_, '_> {
         let wide = self.folder.ty(x);
         let limits = Range::full(to);
         let (low, high) = if signed { (limits.smin, limits.smax) } else { (0, limits.umax as i64) };
-        let (mut has_low, mut has_high) = (false, false);
+        let mut has_low = false;
+        let mut has_high = false;
         loop {
             let bound = |op, limit: i64| {
                 self.folder.as_binary_imm(x, op).filter(|&(_, raw)| wide.signed(raw) == limit)

@@ -90,7 +90,8 @@ impl Sums {
     fn regroup(&mut self, folder: &mut Folder, root: Value, is_address: bool) -> Option<Value> {
         // Each with whether it is subtracted, in the order of the source.
         let mut terms = SmallVec::<[(Value, bool); 8]>::new();
-        let (mut constant, mut is_constant_buried) = (0u64, false);
+        let mut constant = 0u64;
+        let mut is_constant_buried = false;
         let mut pending = SmallVec::<[(Value, bool); 8]>::from_slice(&[(root, false)]);
         while let Some((value, negated)) = pending.pop() {
             let data = &folder.function[value];

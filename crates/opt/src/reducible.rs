@@ -100,7 +100,8 @@ fn cycles(
         if !unassigned.remove(&root) {
             continue;
         }
-        let (mut cycle, mut next) = (vec![root], 0);
+        let mut cycle = vec![root];
+        let mut next = 0;
         while let Some(&block) = cycle.get(next) {
             cycle.extend(sources[block].iter().filter(|from| unassigned.remove(from)));
             next += 1;

@@ -24,7 +24,8 @@ pub fn rejoin_vectors(function: &mut Function, context: &Context) -> bool {
     let homes = homes(function, &cfg);
     let uses = use_counts(function);
     rewrite(function, &cfg, context, |folder, inst, _| {
-        let (data, block) = (&folder.function[inst], folder.block);
+        let data = &folder.function[inst];
+        let block = folder.block;
         if data.op != Op::Concat || data.args.len() != data.ty.lanes.into() {
             return None;
         }
@@ -48,7 +49,8 @@ struct Bundle {
 
 impl Tree {
     fn grow(function: &Function, root: Args, is_near: impl Fn(Value) -> bool) -> Option<Tree> {
-        let (mut bundles, mut numbers) = (Vec::new(), FxHashMap::<Args, usize>::default());
+        let mut bundles = Vec::new();
+        let mut numbers = FxHashMap::<Args, usize>::default();
         let mut pending = vec![root];
         while let Some(lanes) = pending.last().cloned() {
             if bundles.len() + pending.len() > MAX_NODES {

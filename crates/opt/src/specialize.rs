@@ -63,7 +63,8 @@ pub fn lower_images(function: &mut Function, context: &Context) {
 
     rewrite(function, &cfg, context, |folder, inst, _| {
         let Op::Image(field) = folder.function[inst].op else { return None };
-        let (ty, image) = (folder.ty(inst), folder.function[inst].args[0]);
+        let ty = folder.ty(inst);
+        let image = folder.function[inst].args[0];
         if let Some(known) = folder.fold_image(field, ty, image) {
             return Some(known);
         }

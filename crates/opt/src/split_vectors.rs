@@ -115,7 +115,8 @@ fn split(folder: &mut Folder, inst: &Inst) -> Option<Args> {
 
 /// The lane that the low bits of `index` name, by a tree of selects.
 fn choose(folder: &mut Folder, lanes: &[Value], index: Value) -> Value {
-    let (mut lanes, mut bit) = (Args::from_slice(lanes), 1);
+    let mut lanes = Args::from_slice(lanes);
+    let mut bit = 1;
     while lanes.len() > 1 {
         let masked = folder.binary_imm(BinaryOp::And, index, bit);
         let is_even = folder.compare_imm(Comparison::Eq, masked, 0);
@@ -141,7 +142,8 @@ fn pack(folder: &mut Folder, parts: &[Value], bits: u32, ty: Type) -> Value {
 
 /// The lanes of a `Bitcast` that changes their number.
 fn regroup(folder: &mut Folder, value: Value, to: Type) -> Args {
-    let (old, new) = (folder.ty(value).bits(), to.bits());
+    let old = folder.ty(value).bits();
+    let new = to.bits();
     let lanes = lanes_of(folder, value);
     let lanes: Args = lanes.iter().map(|&lane| folder.reinterpret(lane, Type::int(old))).collect();
     let lane = |index: u32| {

@@ -19,7 +19,8 @@ pub fn lower_switches(function: &mut Function) {
         let Terminator::Switch { value, cases, edges } = &function[block].terminator else {
             continue;
         };
-        let (value, default) = (*value, edges[cases.len()].clone());
+        let value = *value;
+        let default = edges[cases.len()].clone();
         let mut sorted: Vec<(u64, &Edge)> = cases.iter().copied().zip(edges).collect();
         sorted.sort_by_key(|&(case, _)| case);
         let mut ranges: Vec<CaseRange> = Vec::new();

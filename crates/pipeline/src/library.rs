@@ -21,7 +21,8 @@ impl Library {
             Arch::Nvptx => Flavour::Nvptx,
             _ => Flavour::Cpu,
         };
-        let (address_bits, has_fma) = (target.address_bits(), target.has_fma());
+        let address_bits = target.address_bits();
+        let has_fma = target.has_fma();
         Library {
             config: Config { address_bits, flavour, has_fma, relaxed_math: false },
             builtins: None,

@@ -119,7 +119,8 @@ impl Program {
     /// Fixes the order of the inputs. Each that the pipeline uses must be listed.
     pub fn with_inputs(mut self, inputs: &[Input]) -> Result<Program> {
         for used in &self.inputs {
-            let (name, output) = (used.name(), self.outputs[0].name());
+            let name = used.name();
+            let output = self.outputs[0].name();
             ensure!(
                 inputs.contains(used),
                 "{output} uses {name}, which is not among the arguments"
@@ -171,7 +172,8 @@ impl Program {
         };
         let mut parameters: Vec<Parameter> = self.inputs.iter().map(input).collect();
         for output in &self.outputs {
-            let (data, name) = (self.data(output), output.name());
+            let data = self.data(output);
+            let name = output.name();
             let types = data.types();
             for (at, &ty) in types.iter().enumerate() {
                 let name = if types.len() == 1 { name.into() } else { format!("{name}.{at}") };

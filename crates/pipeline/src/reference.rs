@@ -53,8 +53,8 @@ impl Reference {
             (0..args.len()).filter(|&at| is_pure[at]).map(|at| (args[at], site[at])).collect();
         let key = (func.id(), stage, variables.iter().map(|it| it.1).collect());
         if !self.known.contains_key(&key) {
-            let (definition, mut written) =
-                (func.data().definitions[stage].clone(), Written::default());
+            let definition = func.data().definitions[stage].clone();
+            let mut written = Written::default();
             self.run(
                 func,
                 stage,
@@ -101,8 +101,8 @@ impl Reference {
             written.insert(site, values);
             return Ok(());
         };
-        let (min, extent) =
-            (self.evaluate(&axis.min, &point)? as i32, self.evaluate(&axis.extent, &point)? as i32);
+        let min = self.evaluate(&axis.min, &point)? as i32;
+        let extent = self.evaluate(&axis.extent, &point)? as i32;
         for value in min..min + extent {
             variables.push((axis.var, value));
             self.run(func, stage, definition, axes - 1, variables, written)?;
@@ -119,7 +119,8 @@ impl Reference {
     fn evaluate(&mut self, expr: &Expr, point: &Point) -> Result<u64> {
         expr.fold(|node, args: Vec<Result<u64>>| {
             let args: Vec<u64> = args.into_iter().collect::<Result<_>>()?;
-            let (ty, site) = (node.ty(), || args.iter().map(|&it| it as i32).collect::<Site>());
+            let ty = node.ty();
+            let site = || args.iter().map(|&it| it as i32).collect::<Site>();
             Ok(match node.kind() {
                 Kind::Op(Op::Math(function)) => ty.bits_of_float(function.evaluate(ty, &args)?),
                 Kind::Op(Op::MulAdd) if !self.has_fma => {
@@ -147,7 +148,8 @@ impl Reference {
                     None => self.after(point.func, point.stage - 1, &site())?[*at],
                 },
                 Kind::Image(image) => {
-                    let ((_, dims, elements), mut offset) = (self.image(image)?, 0);
+                    let (_, dims, elements) = self.image(image)?;
+                    let mut offset = 0;
                     for (dim, at) in dims.iter().zip(site()) {
                         ensure!(
                             (dim.min..dim.min + dim.extent).contains(&at),

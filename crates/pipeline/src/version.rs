@@ -48,7 +48,8 @@ impl Loops {
 
 /// The parts of a condition and their values, where it is true.
 fn implied(condition: &Expr) -> Vec<(Expr, Expr)> {
-    let (mut pending, mut facts) = (vec![condition], Vec::new());
+    let mut pending = vec![condition];
+    let mut facts = Vec::new();
     while let Some(condition) = pending.pop() {
         facts.push((condition.clone(), true.into()));
         match (condition.kind(), condition.args()) {

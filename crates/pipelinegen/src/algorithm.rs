@@ -148,7 +148,8 @@ impl Generator<'_> {
     fn value(&mut self, site: &[Expr], ty: Type) -> Expr {
         let mut value = self.read(site, ty);
         for _ in 0..self.rng.u8(..3) {
-            let (other, var) = (self.read(site, ty), site[self.rng.usize(..site.len())].clone());
+            let other = self.read(site, ty);
+            let var = site[self.rng.usize(..site.len())].clone();
             value = match self.rng.u8(..12) {
                 _ if self.dares(5) => value + other + convert(self.overflowing(var) % 251, ty),
                 0 => min(value, other),
@@ -183,7 +184,8 @@ impl Generator<'_> {
         let mut ranges: Vec<(i32, Expr)> = (0..2).map(range).collect();
         ranges.truncate(self.rng.usize(1..3));
         let domain = RDom::new(ranges)?;
-        let (first, last) = (domain.x(), domain.vars().remove(domain.dimensions() - 1));
+        let first = domain.x();
+        let last = domain.vars().remove(domain.dimensions() - 1);
         match self.rng.u8(..8) {
             _ if self.dares(4) => {
                 let sides = [first, last].map(|axis| self.overflowing(axis.into()));
@@ -200,8 +202,10 @@ impl Generator<'_> {
     }
 
     fn func(&mut self, name: &str, is_output: bool) -> Result<Func> {
-        let (ty, site) = (TYPES[self.rng.usize(..TYPES.len())], self.args[..].into_exprs());
-        let (domain, kind) = (self.domain()?, self.rng.u8(..14));
+        let ty = TYPES[self.rng.usize(..TYPES.len())];
+        let site = self.args[..].into_exprs();
+        let domain = self.domain()?;
+        let kind = self.rng.u8(..14);
         let axes = domain.vars().into_exprs();
         let window: Vec<Expr> = site
             .iter()
@@ -218,7 +222,8 @@ impl Generator<'_> {
         };
         let func = Func::define(name, site.clone(), values)?;
         // A site with one coordinate taken from the domain.
-        let (mut moving, dimension) = (site.clone(), self.rng.usize(..site.len()));
+        let mut moving = site.clone();
+        let dimension = self.rng.usize(..site.len());
         moving[dimension] = axes[0].clone();
         match kind {
             3 | 4 => func.add(site, self.value(&window, ty))?,

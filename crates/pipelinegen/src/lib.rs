@@ -38,8 +38,8 @@ impl Array {
         if rng.u8(..4) == 0 {
             rng.shuffle(&mut order);
         }
-        let (mut dims, mut stride) =
-            (vec![Dim::default(); ranges.len()], if rng.u8(..6) == 0 { 2 } else { 1 });
+        let mut dims = vec![Dim::default(); ranges.len()];
+        let mut stride = if rng.u8(..6) == 0 { 2 } else { 1 };
         for at in order {
             dims[at] = Dim { min: ranges[at].0, extent: ranges[at].1, stride };
             stride *= ranges[at].1 + rng.i32(0..4) / 3;
@@ -97,7 +97,8 @@ impl Case {
         let ranges = |rng: &mut Rng, dimensions: usize| -> Vec<(i32, i32)> {
             (0..dimensions).map(|at| (rng.i32(-3..4), rng.i32(1..limits[at.min(2)]))).collect()
         };
-        let (shape, mut arguments) = (ranges(rng, output.args().len()), Vec::new());
+        let shape = ranges(rng, output.args().len());
+        let mut arguments = Vec::new();
         for (position, parameter) in program.parameters().into_iter().enumerate() {
             let ty = parameter.ty;
             let element = |rng: &mut Rng| match ty {
@@ -142,7 +143,8 @@ impl Case {
 
     /// The arguments as they should be after the call.
     pub fn expected(&self, machine: &Machine) -> Vec<Argument> {
-        let (mut reference, mut arguments) = (Reference::default(), self.arguments.clone());
+        let mut reference = Reference::default();
+        let mut arguments = self.arguments.clone();
         reference.has_fma = machine.target.has_fma();
         let (inputs, outputs) = arguments.split_at_mut(self.program.inputs().len());
         for (input, argument) in self.program.inputs().iter().zip(inputs) {
@@ -171,8 +173,9 @@ impl Case {
             let (Argument::Array(actual), Argument::Array(expected)) = (actual, expected) else {
                 continue;
             };
-            let (found, wanted, size) =
-                (actual.elements(), expected.elements(), expected.ty.bytes() as usize);
+            let found = actual.elements();
+            let wanted = expected.elements();
+            let size = expected.ty.bytes() as usize;
             let wrong =
                 expected.sites().into_iter().find(|it| found[it.1 / size] != wanted[it.1 / size]);
             let what = wrong.map_or("a gap is written".into(), |(site, at)| {

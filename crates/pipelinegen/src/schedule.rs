@@ -61,15 +61,18 @@ pub fn randomize(rng: &mut Rng, funcs: &[Func], machine: &Machine) {
         if machine.gpu.is_some() && rng.u8(..4) == 0 {
             func.align_storage(func.args()[0], rng.i32(1..40)).expect("that is its variable");
         }
-        let (pure, is_inner) = (func.args(), !computed_at_root);
+        let pure = func.args();
+        let is_inner = !computed_at_root;
         let mut loops = match machine.gpu {
             Some(_) if rng.u8(..4) > 0 => shape_for_gpu(rng, func, pure, is_inner, &is_legal),
             _ => shape_loops(rng, func, pure, &funcs[..at]),
         };
         for update in 0..func.update_count() {
-            let (stage, mut vars) = (func.update(update), func.rvars(update));
+            let stage = func.update(update);
+            let mut vars = func.rvars(update);
             if !func.types()[0].is_float() && !vars.is_empty() && rng.u8(..3) == 0 {
-                let (split, kept) = (vars[rng.usize(..vars.len())], Var::fresh());
+                let split = vars[rng.usize(..vars.len())];
+                let kept = Var::fresh();
                 if rng.bool() {
                     stage
                         .split(split, split, Var::fresh(), rng.i32(2..4))
@@ -113,7 +116,9 @@ fn shape_loops(
             TailStrategy::GuardWithIf,
             TailStrategy::ShiftInwards,
         ]);
-        let (choice, inner, tail) = (rng.u8(..12), Var::fresh(), tail.unwrap_or_default());
+        let choice = rng.u8(..12);
+        let inner = Var::fresh();
+        let tail = tail.unwrap_or_default();
         let factor = match choice {
             0..4 => rng.choice([2, 3, 4, 8, 16]).unwrap_or(4),
             _ => rng.i32(1..6),
@@ -155,7 +160,8 @@ fn shape_for_gpu(
         vars.iter().for_each(|&var| drop(func.apply(Directive::Run(var, kind))))
     };
     if rng.bool() {
-        let (lane, lanes) = (Var::fresh(), 2 << rng.u8(..3));
+        let lane = Var::fresh();
+        let lanes = 2 << rng.u8(..3);
         func.split(loops[0], loops[0], lane, lanes).expect("any loop can be split");
         run(&[lane], if rng.bool() { LoopKind::Unrolled } else { LoopKind::Vectorized });
     }

@@ -78,7 +78,8 @@ impl ItemHeader {
 
     fn from_word(word: u32) -> Option<ItemHeader> {
         let kind = *[ItemKind::Integer, ItemKind::Float, ItemKind::Text].get(word as usize & 15)?;
-        let (lane_bytes, lanes) = (word >> 4 & 15, word >> ItemHeader::LANES_SHIFT);
+        let lane_bytes = word >> 4 & 15;
+        let lanes = word >> ItemHeader::LANES_SHIFT;
         matches!(lane_bytes, 1 | 2 | 4 | 8).then_some(ItemHeader { kind, lane_bytes, lanes })
     }
 }

@@ -172,7 +172,8 @@ fn prepare(
 
 /// The length of a string, which is 0 for a null pointer.
 fn measure(b: &mut Builder, text: Value) -> Value {
-    let (scan, done) = (b.function.add_block(), b.function.add_block());
+    let scan = b.function.add_block();
+    let done = b.function.add_block();
     let position = b.function.add_param(scan, Type::I32);
     let length = b.function.add_param(done, Type::I32);
     let zero = b.int(Type::I32, 0);

@@ -111,7 +111,8 @@ impl Context {
                 distinct.push(device.clone());
             }
         }
-        let (count, most) = (distinct.len(), Context::MAX_DEVICES);
+        let count = distinct.len();
+        let most = Context::MAX_DEVICES;
         ensure!((1..=most).contains(&count), InvalidValue, "a context holds 1 to {most} devices");
         Ok(Context(Arc::new(Inner {
             devices: distinct,

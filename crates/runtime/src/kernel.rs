@@ -200,7 +200,8 @@ impl Kernel {
     }
 
     pub fn param(&self, index: usize) -> Result<&KernelParam> {
-        let (name, count) = (self.name(), self.params().len());
+        let name = self.name();
+        let count = self.params().len();
         ensure!(index < count, InvalidArgumentIndex, "`{name}` has only {count} parameters");
         Ok(&self.params()[index])
     }
@@ -230,7 +231,9 @@ impl Kernel {
     pub fn check_argument(&self, index: usize, arg: &Arg) -> Result<()> {
         let param = self.param(index)?;
         let refuse = |kind, wanted: &str| {
-            let (name, kernel, ty) = (&param.name, self.name(), &param.type_name);
+            let name = &param.name;
+            let kernel = self.name();
+            let ty = &param.type_name;
             Err(Error::new(
                 kind,
                 format!("argument {index} of `{kernel}` ({ty} {name}) must be {wanted}"),

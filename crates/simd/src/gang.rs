@@ -130,7 +130,8 @@ impl<'a> Setting<'a> {
     /// [`Query::Lane`] alone.
     pub fn vectorize(&self, mut function: Function, gang: Gang) -> (Function, Vec<Remark>) {
         self.normalize(&mut function);
-        let (order, provenance) = (Order::new(&function), Provenance::new(&function));
+        let order = Order::new(&function);
+        let provenance = Provenance::new(&function);
         let rules = self.rules(gang, View::Gang, &provenance);
         let divergence = Divergence::new(&function, &order, rules);
         let mut remarks = divergence_remarks(&function, &order, &divergence);

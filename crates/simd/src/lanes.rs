@@ -26,7 +26,8 @@ pub fn vectorize_lanes(module: &mut Module, target: &Target) -> Result<Vec<Remar
             continue;
         }
         let setting = Setting::new(module, target, &facts);
-        let (mut caller, provenance) = (original.clone(), Provenance::new(original));
+        let mut caller = original.clone();
+        let provenance = Provenance::new(original);
         for block in reverse_postorder(&caller) {
             while let Some(index) = caller[block].insts.iter().rposition(|&i| is_call(&caller, i)) {
                 let rest = split_block(&mut caller, block, index + 1);
@@ -101,7 +102,8 @@ fn expand(
         setting.clean_up(&mut interior);
         let (interior, more) = setting.vectorize(interior, gang);
         remarks.extend(more);
-        let (ran, edge) = (setting.append(b, &interior, &call.args), b.function.add_block());
+        let ran = setting.append(b, &interior, &call.args);
+        let edge = b.function.add_block();
         b.function[edge].cold = true;
         b.branch(ran, done, edge);
         b.block = edge;

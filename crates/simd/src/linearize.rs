@@ -122,7 +122,8 @@ impl Linearizer<'_> {
             }
             Terminator::Branch { condition, edges: [then, otherwise] } if diverges => {
                 let opposite = self.b.unary(UnaryOp::Not, condition);
-                let (taken, not_taken) = (self.both(on, condition), self.both(on, opposite));
+                let taken = self.both(on, condition);
+                let not_taken = self.both(on, opposite);
                 // The first edge's arguments go to all who are on. Those who take the other edge
                 // never read them, and the select then need not wait for the condition.
                 let receivers = if then.block == otherwise.block { not_taken } else { on };

@@ -71,7 +71,8 @@ impl Writer {
         let copy = self.name("record");
         let mut text = format!("Record {copy} = {};\n", self.any_record());
         if self.one_in(3) {
-            let (condition, other) = (self.condition(), self.any_record());
+            let condition = self.condition();
+            let other = self.any_record();
             text += &optional(&format!("if ({condition}) {copy} = {other};\n"));
         }
         text += &self.nested(|w| {

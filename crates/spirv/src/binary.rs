@@ -70,9 +70,12 @@ impl Binary {
         let [_, major, minor, _] = words[1].to_be_bytes();
         ensure!(major == 1 && words[1] <= LAST_VERSION, "SPIR-V {major}.{minor} is not supported");
 
-        let (mut starts, mut at) = (Vec::new(), HEADER_WORDS);
+        let mut starts = Vec::new();
+        let mut at = HEADER_WORDS;
         while let Some(&first) = words.get(at) {
-            let (length, code, byte) = ((first >> 16) as usize, first & 0xffff, at * 4);
+            let length = (first >> 16) as usize;
+            let code = first & 0xffff;
+            let byte = at * 4;
             let op = Op::from_u32(code).filter(|_| length > 0);
             starts.push((
                 op.ok_or_else(|| error!("byte {byte:#x} starts no instruction"))?,

@@ -139,7 +139,8 @@ impl<'t, 'a> Body<'t, 'a> {
         ];
         let expression = Expression { op, ty, id, operands };
         let value = handlers.iter().find_map(|handler| handler(self, &expression).transpose());
-        let (value, ty) = (value.ok_or_else(unknown_form)??, expression.ty);
+        let value = value.ok_or_else(unknown_form)??;
+        let ty = expression.ty;
         let actual = self.function.ty(value);
         let fits = actual == ty.ir || (ty.is_aggregate() && actual.is_ptr());
         ensure!(fits, "the result's type is {}, but the operands make it {actual}", ty.ir);
@@ -254,7 +255,8 @@ impl<'t, 'a> Body<'t, 'a> {
 
     /// The same bits as another type, or the same address in another space.
     fn reinterpret(&mut self, x: Value, to: ir::Type) -> Result<Value> {
-        let (from, size) = (self.function.ty(x), self.size_type());
+        let from = self.function.ty(x);
+        let size = self.size_type();
         let (op, x, via) = match (from.is_ptr(), to.is_ptr()) {
             _ if from == to => return Ok(x),
             (true, true) => (CastOp::Space, x, to),

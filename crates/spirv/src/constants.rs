@@ -55,7 +55,8 @@ impl Constant {
 
     /// Writes a part where all is still zero.
     fn place(&mut self, offset: u32, part: &Constant) {
-        let (start, end) = (offset as usize, offset as usize + part.bytes.len());
+        let start = offset as usize;
+        let end = offset as usize + part.bytes.len();
         if !part.bytes.is_empty() {
             self.bytes.resize(self.bytes.len().max(end), 0);
             self.bytes[start..end].copy_from_slice(&part.bytes);

@@ -75,7 +75,8 @@ impl<'a> Translator<'a> {
         options: &'a Options,
         dialect: &Dialect,
     ) -> Result<Translator<'a>> {
-        let (mut annotations, mut instructions) = (Annotations::default(), Vec::new());
+        let mut annotations = Annotations::default();
+        let mut instructions = Vec::new();
         for instruction in binary.instructions() {
             if !annotations.read(instruction).map_err(|error| instruction.locate(error))? {
                 instructions.push(instruction);

@@ -51,7 +51,8 @@ pub fn translate(
     options: &Options,
     dialect: &Dialect,
 ) -> Result<Module> {
-    let (theirs, ours) = (binary.address_bits(), dialect.address_bits);
+    let theirs = binary.address_bits();
+    let ours = dialect.address_bits;
     ensure!(theirs == ours, "the module has {theirs}-bit pointers, and the device {ours}-bit ones");
     let module = declarations::Translator::new(binary, specializations, options, dialect)?.run()?;
     let verified = manylane_ir::verify(module);

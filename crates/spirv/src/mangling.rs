@@ -13,9 +13,11 @@ pub struct Demangled {
 pub fn built_in(symbol: &str) -> Option<Demangled> {
     let mut rest = symbol.strip_prefix("_Z")?;
     let name = identifier(&mut rest).filter(|name| manylane_builtins::is_builtin(name))?;
-    let (mut numbers, mut repeatable) = (Vec::new(), None);
+    let mut numbers = Vec::new();
+    let mut repeatable = None;
     // What has been read of the current parameter.
-    let (mut lanes, mut is_compound) = (1, false);
+    let mut lanes = 1;
+    let mut is_compound = false;
     while !rest.is_empty() {
         if skip(&mut rest, "Dv") {
             lanes = until_underscore(&mut rest)?.parse().ok()?;

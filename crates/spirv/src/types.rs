@@ -169,8 +169,8 @@ impl Translator<'_> {
                 simple(TypeKind::Vector { element }, lane.ir.with_lanes(lanes as u16), size)
             }
             (Op::TypeArray, &[element, length]) => {
-                let (item, length) =
-                    (self.sized(element)?, self.integer(length)?.min(MAX_SIZE + 1));
+                let item = self.sized(element)?;
+                let length = self.integer(length)?.min(MAX_SIZE + 1);
                 let kind = TypeKind::Array { element, length: length as u32 };
                 aggregate(kind, length * u64::from(item.size), item.align)?
             }
@@ -199,7 +199,9 @@ impl Translator<'_> {
     }
 
     fn lay_out(&self, members: &[Id], packed: bool) -> Result<Type> {
-        let (mut size, mut align, mut placed) = (0_u64, 1, Vec::new());
+        let mut size = 0_u64;
+        let mut align = 1;
+        let mut placed = Vec::new();
         for &id in members {
             let member = self.sized(id)?;
             if !packed {

@@ -141,7 +141,8 @@ impl Target {
 
     /// Adds the feature or model that `word` names.
     fn add(&mut self, word: &str) -> Result<(), String> {
-        let (features, models) = (self.arch.features(), self.arch.models());
+        let features = self.arch.features();
+        let models = self.arch.models();
         if let Some(feature) = Features::named(word).filter(|&feature| features.contains(feature)) {
             self.features |= feature;
         } else if let Some(model) =

@@ -70,7 +70,8 @@ impl LowBits {
 
     fn binary(self, op: BinaryOp, other: LowBits, width: u32) -> LowBits {
         use BinaryOp::*;
-        let (x, y) = (self.bits, other.bits);
+        let x = self.bits;
+        let y = other.bits;
         let both = self.count().min(other.count());
         match (op, other.remainder(width)) {
             (Add, _) => LowBits::new(both, x.wrapping_add(y)),

@@ -217,7 +217,8 @@ impl Ranges {
             if block != Function::ENTRY && !params.is_empty() {
                 let is_cyclic = is_cycle_entry(&self.cfg, block);
                 for (&param, passed) in params.iter().zip(self.passed_to(function, block)) {
-                    let (ty, old) = (function.ty(param), self.ranges[param]);
+                    let ty = function.ty(param);
+                    let old = self.ranges[param];
                     let passed = passed.unwrap_or_else(|| Range::full(ty));
                     let new = if is_cyclic { settle(ty, old, passed) } else { passed };
                     moved |= is_cyclic && old != Some(new);
@@ -258,7 +259,8 @@ impl Ranges {
     fn evaluate(&self, function: &Function, context: &Context, inst: Value, block: Block) -> Range {
         use BinaryOp::{Smax, Smin, Umax, Umin};
         let data = &function[inst];
-        let (ty, full) = (data.ty, Range::full(data.ty));
+        let ty = data.ty;
+        let full = Range::full(data.ty);
         if ty.is_float() || ty == Type::VOID {
             return full;
         }

@@ -31,7 +31,8 @@ impl Range {
     }
 
     pub fn constant(ty: Type, raw: u64) -> Range {
-        let (bits, signed) = (ty.lane_bits(64) as u8, ty.signed(raw));
+        let bits = ty.lane_bits(64) as u8;
+        let signed = ty.signed(raw);
         let low = LowBits::new(bits.into(), raw);
         Range { smin: signed, smax: signed, umin: raw, umax: raw, low, bits }
     }
@@ -132,7 +133,8 @@ impl Range {
 
     /// `newer`, with each bound that has moved past this one's pushed to its next limit.
     pub(super) fn widened(self, newer: Range) -> Range {
-        let (any, mut wide) = (Range::any(self.bits), self.union(newer));
+        let any = Range::any(self.bits);
+        let mut wide = self.union(newer);
         if wide.smin < self.smin {
             wide.smin = if wide.smin >= -1 { wide.smin.min(0) } else { any.smin };
         }
@@ -164,7 +166,8 @@ impl Range {
             return range;
         };
         let unused = 64 - self.bits;
-        let (umin, smin) = (low as u64 & range.umax, (low as i64) << unused >> unused);
+        let umin = low as u64 & range.umax;
+        let smin = (low as i64) << unused >> unused;
         if let Some(umax) = umin.checked_add(span).filter(|&umax| umax <= range.umax) {
             (range.umin, range.umax) = (umin, umax);
         }
@@ -186,7 +189,8 @@ impl Range {
     }
 
     fn unwrapped(self, op: BinaryOp, other: Range, signed: bool) -> Option<Interval> {
-        let ((a, b), (c, d)) = (self.interval(signed), other.interval(signed));
+        let (a, b) = self.interval(signed);
+        let (c, d) = other.interval(signed);
         match op {
             BinaryOp::Add => Some((a + c, b + d)),
             BinaryOp::Sub => Some((a - d, b - c)),
@@ -207,7 +211,8 @@ impl Range {
         let any = Range::any(self.bits);
         let signed = matches!(op, Sdiv | Srem | Ashr | Smin | Smax | SaddSat | SsubSat)
             || matches!(op, SmulHigh | SavgDown | SavgUp | SabsDiff);
-        let (x @ (a, b), y @ (c, d)) = (self.interval(signed), other.interval(signed));
+        let x @ (a, b) = self.interval(signed);
+        let y @ (c, d) = other.interval(signed);
         let (least, most) = other.counts();
         let saturated = |interval| any.clamp(interval, signed);
         let interval = match op {
@@ -250,7 +255,8 @@ impl Range {
 
     pub fn cast(self, op: CastOp, to: Type) -> Range {
         let any = Range::full(to);
-        let (signed, unsigned) = (self.interval(true), self.interval(false));
+        let signed = self.interval(true);
+        let unsigned = self.interval(false);
         let clamped = |interval, to_signed| any.wrapping(any.clamp(interval, to_signed));
         match op {
             CastOp::Trunc => any.wrapping(signed).intersection(any.wrapping(unsigned)),
@@ -267,7 +273,8 @@ impl Range {
     pub fn compare(self, relation: Comparison, other: Range) -> Option<bool> {
         use Comparison::*;
         let signed = matches!(relation, Slt | Sle);
-        let ((a, b), (c, d)) = (self.interval(signed), other.interval(signed));
+        let (a, b) = self.interval(signed);
+        let (c, d) = other.interval(signed);
         let (always, never) = match relation {
             Slt | Ult => (b < c, a >= d),
             Sle | Ule => (b <= c, a > d),
@@ -301,7 +308,8 @@ impl Range {
             Slt | Sle | Ult | Ule => {
                 let signed = matches!(relation, Slt | Sle);
                 let gap = i128::from(matches!(relation, Slt | Ult));
-                let ((low, high), (least, most)) = (self.interval(signed), other.interval(signed));
+                let (low, high) = self.interval(signed);
+                let (least, most) = other.interval(signed);
                 self.within(if is_left {
                     (low, high.min(most - gap))
                 } else {

@@ -23,7 +23,8 @@ fn ranges_and_low_bits_hold_every_value() {
         for _ in 0..20 {
             let inputs = sample.inputs();
             for (value, raw) in sample.trace(&inputs) {
-                let (ty, range) = (sample.function.ty(value), ranges.of(&sample.function, value));
+                let ty = sample.function.ty(value);
+                let range = ranges.of(&sample.function, value);
                 let holds = (range.umin..=range.umax).contains(&raw)
                     && (range.smin..=range.smax).contains(&ty.signed(raw))
                     && LowBits::new(range.low.count(), raw) == range.low;
@@ -39,7 +40,8 @@ fn ranges_and_low_bits_hold_every_value() {
 fn affine_forms_equal_their_values() {
     let mut sums = 0;
     for mut sample in samples() {
-        let (ranges, inputs) = (ranges(&sample), sample.inputs());
+        let ranges = ranges(&sample);
+        let inputs = sample.inputs();
         let function = &sample.function;
         for (mut affines, ty) in
             [(Affines::modulo(32), Type::I32), (Affines::exact(&ranges), Type::I64)]
@@ -68,7 +70,8 @@ fn affine_forms_equal_their_values() {
 fn pointers_stay_in_their_objects() {
     let mut single = 0;
     for mut sample in samples() {
-        let (provenance, inputs) = (Provenance::new(&sample.function), sample.inputs());
+        let provenance = Provenance::new(&sample.function);
+        let inputs = sample.inputs();
         for (value, raw) in sample.trace(&inputs) {
             if let Origin::Given(param) = provenance.of(value) {
                 let start =

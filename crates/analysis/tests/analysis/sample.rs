@@ -55,7 +55,8 @@ impl Writer<'_> {
     fn instruction(&mut self) -> Value {
         use BinaryOp::*;
         let [ty, other] = [(); 2].map(|()| self.random.choice(INTEGERS).unwrap());
-        let (x, y) = (self.recent(ty), self.operand(ty));
+        let x = self.recent(ty);
+        let y = self.operand(ty);
         match self.random.u8(..12) {
             0..4 => self.b.binary(self.random.choice([Add, Sub, Mul, Shl, And]).unwrap(), x, y),
             4..7 => {
@@ -71,7 +72,8 @@ impl Writer<'_> {
                 .unary(self.random.choice([UnaryOp::Not, UnaryOp::Abs, UnaryOp::Clz]).unwrap(), x),
             8 if other != ty => self.b.resize(x, other, self.random.bool()),
             9 => {
-                let (pointer, offset) = (self.recent(POINTER), self.recent(Type::I32));
+                let pointer = self.recent(POINTER);
+                let offset = self.recent(Type::I32);
                 self.b.ptr_add(pointer, offset)
             }
             10 if self.random.bool() => {
@@ -139,7 +141,8 @@ impl Sample {
         let mut now = SecondaryMap::<Value, u64>::new();
         let get =
             |now: &SecondaryMap<_, _>, value| function.as_constant(value).unwrap_or(now[value]);
-        let (mut block, mut passed) = (&function[Function::ENTRY], inputs.to_vec());
+        let mut block = &function[Function::ENTRY];
+        let mut passed = inputs.to_vec();
         loop {
             block.params.iter().zip(passed).for_each(|(&param, raw)| now[param] = raw);
             for &value in &block.insts {

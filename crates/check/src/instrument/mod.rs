@@ -27,7 +27,8 @@ use crate::pointers::{Pointers, Root, TABLE_ENTRY_BYTES};
 pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Manifest, opt::Error> {
     keep_only_reached(module, kernel);
     mark_library(module);
-    let (facts, copy_places) = (LaunchFacts::default(), copy_places(module));
+    let facts = LaunchFacts::default();
+    let copy_places = copy_places(module);
     let everything = opt::Options { inline_all: true, ..opt::Options::default() };
     opt::inline(module, &facts, &everything)?;
     // `printf` reads strings, so what it becomes is checked too. It needs to see its formats.
@@ -44,7 +45,8 @@ pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Manifest, opt::
 
     let [hook, watcher] = [(); 2].map(|()| function.add_param(Function::ENTRY, Type::I64));
     let table = function.add_param(Function::ENTRY, Type::ptr(AddressSpace::Constant));
-    let (order, uses) = (reverse_postorder(&function), Uses::new(&function, copy_places));
+    let order = reverse_postorder(&function);
+    let uses = Uses::new(&function, copy_places);
     let original: Vec<Value> = function.instructions().collect();
     let pointers = Pointers::track(&mut function, module, table, &context);
     let table_size = (pointers.objects.len().max(1) * TABLE_ENTRY_BYTES) as u32;
@@ -123,7 +125,8 @@ fn define_everything(function: &mut Function) {
 }
 
 fn keep_only_reached(module: &mut Module, kernel: FuncId) {
-    let (mut reached, mut pending) = (EntitySet::new(), vec![kernel]);
+    let mut reached = EntitySet::new();
+    let mut pending = vec![kernel];
     while let Some(id) = pending.pop() {
         if reached.insert(id) {
             pending.extend(module.functions[id].callees());
@@ -136,7 +139,8 @@ fn keep_only_reached(module: &mut Module, kernel: FuncId) {
 
 /// The local linear id and the size of the group, as `i32`s.
 fn place_in_group(folder: &mut Folder, size_type: Type) -> [Value; 2] {
-    let (mut id, mut size) = (folder.constant(Type::I32, 0), folder.constant(Type::I32, 1));
+    let mut id = folder.constant(Type::I32, 0);
+    let mut size = folder.constant(Type::I32, 1);
     for dimension in 0..3 {
         let [place, length] = [Query::LocalId, Query::LocalSize].map(|query| {
             let answer = folder.emit(Op::Query(query, dimension), size_type, &[]);

@@ -61,8 +61,8 @@ impl Watcher<'_> {
         let place_hash =
             (location.start.wrapping_add(call.offset) ^ bytes << 48).wrapping_mul(MIXER);
         let is_store = access.is_write && !access.is_atomic && access.bytes.is_some();
-        let (kind, capacity) =
-            (usize::from(location.shadow.is_some()), session.work_items.sub_group_size);
+        let kind = usize::from(location.shadow.is_some());
+        let capacity = session.work_items.sub_group_size;
         let sub_group = (call.item >> capacity.trailing_zeros()) as usize;
         let touch = Touch {
             stamp: Stamp::new(self.phase, call.item, place, access.is_atomic),
@@ -135,7 +135,8 @@ impl Watcher<'_> {
         else {
             return Ok(true);
         };
-        let (mut any_written, mut all_written) = (false, true);
+        let mut any_written = false;
+        let mut all_written = true;
         for cell in cells {
             let old = cell.within_group(touch);
             (any_written, all_written) =

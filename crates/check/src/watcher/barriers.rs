@@ -51,8 +51,8 @@ impl Watcher<'_> {
         let Arrivals { ref at, round, first_site, .. } = self.arrivals;
         let is_here = |&item: &u32| at[item as usize] == Arrival { site: first_site, round };
         let mut items = 0..self.group_size;
-        let (arrived, present) =
-            (items.clone().filter(is_here).count() as u32, items.clone().find(is_here));
+        let arrived = items.clone().filter(is_here).count() as u32;
+        let present = items.clone().find(is_here);
         if let (Some(present), Some(absent)) = (present, items.find(|item| !is_here(item))) {
             let elsewhere =
                 Some(at[absent as usize]).filter(|it| it.round == round).map(|it| it.site);

@@ -14,12 +14,14 @@ const SUB_GROUP_BARRIER: u32 = 3;
 /// Its sites are a read, a write, and the two barriers.
 fn manifest(space: AddressSpace) -> Manifest {
     let access = |is_write| {
-        let (initialized, bytes) = (Initialized::None, Some(4));
+        let initialized = Initialized::None;
+        let bytes = Some(4);
         Action::Access(Access { initialized, is_write, is_atomic: false, is_local: false, bytes })
     };
     let barrier = Action::Arrive { is_barrier: true };
     let actions = [access(false), access(true), barrier, Action::WholeSubGroup];
-    let (name, source) = (String::new(), SizeSource::Argument(0));
+    let name = String::new();
+    let source = SizeSource::Argument(0);
     Manifest {
         objects: vec![Object { name, space, source, grain: 4, is_written: true }],
         sites: actions.map(|action| Site { action, place: 0 }).into(),
@@ -38,7 +40,8 @@ struct Earlier {
 
 /// Plays random steps until one races, and says whether one did.
 fn play(seed: u64, space: AddressSpace, flag: u64) -> bool {
-    let (manifest, mut random) = (manifest(space), fastrand::Rng::with_seed(seed));
+    let manifest = manifest(space);
+    let mut random = fastrand::Rng::with_seed(seed);
     let work_items = WorkItems {
         dimensions: 1,
         offset: [0; 3],
@@ -49,13 +52,15 @@ fn play(seed: u64, space: AddressSpace, flag: u64) -> bool {
     let memory = [ArgumentMemory { range: 64..68, address: 64 }];
     let session =
         Session::new(&manifest, work_items, &memory, &|_| unreachable!(), |_| true, 1).unwrap();
-    let (mut watcher, mut history) = (session.watcher(), Vec::<Earlier>::new());
+    let mut watcher = session.watcher();
+    let mut history = Vec::<Earlier>::new();
     for group in 0..2 {
         watcher.begin_group(group);
         history.retain(|_| space == AddressSpace::Global);
         history.iter_mut().for_each(|earlier| (earlier.ordered_for, earlier.item) = (0, None));
         for step in 0..random.u64(..12) {
-            let (item, flags) = (random.u32(..GROUP), random.u64(1..4));
+            let item = random.u32(..GROUP);
+            let flags = random.u64(1..4);
             let mut observe = |site, item, operand| {
                 watcher.observe(HookCall { site, item, object: 0, offset: 0, operand })
             };

@@ -130,7 +130,8 @@ impl Checker {
             (base, index) = (index, base);
         }
         let index = self.rvalue(index);
-        let (ty, index_type) = (self.ty(base), self.ty(index));
+        let ty = self.ty(base);
+        let index_type = self.ty(index);
         if !index_type.is_integer() {
             let message =
                 format!("a subscript must be an integer, not '{}'", self.spell(index_type));
@@ -159,7 +160,8 @@ impl Checker {
         {
             return self.pick_lanes(base, &[lane as u8], span);
         }
-        let (ty, index) = (Type::scalar(vector.element), self.convert_lanes(index, Element::Int));
+        let ty = Type::scalar(vector.element);
+        let index = self.convert_lanes(index, Element::Int);
         match self.program[base].qualifiers {
             Some(qualifiers) if !matches!(self.program[base].kind, ExprKind::Swizzle(..)) => {
                 let cost = self.program[base].cost.saturating_add(self.program[index].cost);

@@ -21,7 +21,9 @@ pub fn higher(a: Element, b: Element) -> Element {
 impl Checker {
     /// Reads an lvalue, or takes the address of an array.
     pub fn rvalue(&mut self, id: ExprId) -> ExprId {
-        let (ty, span, cost) = (self.ty(id), self.span(id), self.program[id].cost);
+        let ty = self.ty(id);
+        let span = self.span(id);
+        let cost = self.program[id].cost;
         let Some(qualifiers) = self.program[id].qualifiers else { return id };
         if let Some(array) = self.program.types.array(ty) {
             return self.address(id, Qualified { ty: array.element, qualifiers }, span);
@@ -54,7 +56,8 @@ impl Checker {
     }
 
     pub(super) fn retype(&mut self, id: ExprId, ty: Type) -> ExprId {
-        let (span, cost) = (self.span(id), self.program[id].cost);
+        let span = self.span(id);
+        let cost = self.program[id].cost;
         let kind = match &self.program[id].kind {
             _ if self.ty(id) == ty => return id,
             _ if ty == Type::Void => ExprKind::Retype(id),
@@ -97,7 +100,8 @@ impl Checker {
 
     /// One `bool` for each lane of a number or pointer.
     pub(super) fn is_nonzero(&mut self, id: ExprId) -> ExprId {
-        let (ty, span) = (self.ty(id), self.span(id));
+        let ty = self.ty(id);
+        let span = self.span(id);
         if let Some(flags) = self.widened_flags(id) {
             return flags;
         }
@@ -148,7 +152,8 @@ impl Checker {
     /// Converts as assignment does.
     pub fn convert(&mut self, id: ExprId, to: Type) -> ExprId {
         let id = self.rvalue(id);
-        let (from, span) = (self.ty(id), self.span(id));
+        let from = self.ty(id);
+        let span = self.span(id);
         let hint = match (from, to) {
             _ if from == to => return id,
             (Type::BOOL, Type::Number(to)) if to.lanes > 1 => {
@@ -172,7 +177,8 @@ impl Checker {
             (Type::Pointer(_), _) | (_, Type::Pointer(_))
                 if from.is_integer() || to.is_integer() =>
             {
-                let (from_text, to_text) = (self.spell(from), self.spell(to));
+                let from_text = self.spell(from);
+                let to_text = self.spell(to);
                 self.warning(span, format!("converting '{from_text}' to '{to_text}' needs a cast"));
                 return self.cast(id, to, span);
             }
@@ -187,12 +193,14 @@ impl Checker {
     }
 
     fn convert_pointer(&mut self, id: ExprId, to: Type) -> ExprId {
-        let (from, span) = (self.ty(id), self.span(id));
+        let from = self.ty(id);
+        let span = self.span(id);
         let types = &self.program.types;
         let (Some(source), Some(target)) = (types.pointee(from), types.pointee(to)) else {
             return id;
         };
-        let (had, has) = (source.qualifiers, target.qualifiers);
+        let had = source.qualifiers;
+        let has = target.qualifiers;
         let describe = |problem| {
             format!("converting '{}' to '{}' {problem}", types.spell(from), types.spell(to))
         };
@@ -285,7 +293,8 @@ impl Checker {
 
     /// A pointer as a `size_t`. An address past null is a constant, as hand-made `offsetof` needs.
     pub(super) fn pointer_bits(&mut self, id: ExprId) -> ExprId {
-        let (ty, span) = (self.program.types.size_type(), self.span(id));
+        let ty = self.program.types.size_type();
+        let span = self.span(id);
         match self.program.address(id) {
             Some(address) if address.base.is_none() => {
                 self.constant(ty, address.offset as u64, span)
@@ -316,7 +325,8 @@ impl Checker {
         let (Some(source), Some(target), true) =
             (is_data(self.ty(id)), is_data(to), types.size_of(from) == types.size_of(to))
         else {
-            let (from_text, to_text) = (self.spell(from), self.spell(to));
+            let from_text = self.spell(from);
+            let to_text = self.spell(to);
             let message = format!(
                 "cannot reinterpret '{from_text}' as '{to_text}': it takes numbers of one size"
             );

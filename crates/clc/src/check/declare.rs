@@ -111,7 +111,8 @@ impl Checker {
         ty: Qualified,
         storage: Storage,
     ) -> VariableId {
-        let (align, needs_memory) = (self.program.types.align_of(ty), ty.qualifiers.is_volatile);
+        let align = self.program.types.align_of(ty);
+        let needs_memory = ty.qualifiers.is_volatile;
         self.program.variables.push(Variable {
             name,
             span,

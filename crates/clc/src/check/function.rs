@@ -187,7 +187,8 @@ impl Checker {
 
     fn kernel_param(&mut self, param: &Declaration) -> Option<KernelParam> {
         let types = &self.program.types;
-        let (ty, pointee) = (param.ty.ty, types.pointee(param.ty.ty));
+        let ty = param.ty.ty;
+        let pointee = types.pointee(param.ty.ty);
         let size = types.size_of(ty) as u32;
         let kind = match (ty, pointee.map(|pointee| pointee.qualifiers.space())) {
             (Type::Error, _) => return None,
@@ -225,7 +226,8 @@ impl Checker {
     /// A parameter's type as it was written, less qualifiers and spaces.
     fn reported_type(&self, param: &Declaration) -> String {
         let Declaration { base, alias, .. } = *param;
-        let (mut ty, mut stars) = (param.ty.ty, String::new());
+        let mut ty = param.ty.ty;
+        let mut stars = String::new();
         while (ty != base || alias.is_none())
             && let Some(pointee) = self.program.types.pointee(ty)
         {

@@ -153,7 +153,9 @@ impl Checker {
             if !function.is_imported() {
                 continue;
             }
-            let (name, params, result) = (function.name, function.params.clone(), function.result);
+            let name = function.name;
+            let params = function.params.clone();
+            let result = function.result;
             let Some(overload) = self.resolve_builtin(name, &params, true) else { continue };
             let builtin = &self.program.functions[overload.function];
             let lower = |&ty: &Type| self.program.types.lowered(ty);
@@ -173,7 +175,8 @@ impl Checker {
             Type::Event => builtins::Type::Event,
             _ => {
                 let Qualified { ty, qualifiers } = self.program.types.pointee(ty)?;
-                let (space, pointee) = (qualifiers.space(), ty.number());
+                let space = qualifiers.space();
+                let pointee = ty.number();
                 builtins::Type::Pointer(Pointer {
                     space,
                     pointee,

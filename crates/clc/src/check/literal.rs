@@ -68,7 +68,8 @@ impl Checker {
             let only = if self.ty(only) == Type::BOOL { self.promote(only) } else { only };
             return self.cast(only, ty, span);
         }
-        let (mut converted, mut lanes) = (Vec::new(), 0);
+        let mut converted = Vec::new();
+        let mut lanes = 0;
         for &part in parts {
             let width = self.ty(part).number().map_or(1, |number| number.lanes);
             let part = self.convert(part, Type::vector(vector.element, width));

@@ -148,7 +148,8 @@ impl Checker {
 
     /// The usual arithmetic conversions: both operands in their common type.
     fn balance(&mut self, operands: [ExprId; 2]) -> Option<([ExprId; 2], Number)> {
-        let (a, b) = (self.ty(operands[0]).number()?, self.ty(operands[1]).number()?);
+        let a = self.ty(operands[0]).number()?;
+        let b = self.ty(operands[1]).number()?;
         let common = match (a.lanes, b.lanes) {
             (1, 1) => Number { element: higher(a.element, b.element).promoted(), lanes: 1 },
             (_, 1) if self.widens_to(operands[1], a.element) => a,
@@ -224,7 +225,8 @@ impl Checker {
         span: Span,
     ) -> Option<ExprId> {
         let value = self.promote(value);
-        let (number, counts) = (self.ty(value).number()?, self.ty(count).number()?);
+        let number = self.ty(value).number()?;
+        let counts = self.ty(count).number()?;
         (!counts.element.is_float() && (counts.lanes == 1 || counts.lanes == number.lanes))
             .then_some(())?;
         let op = operator.instruction(number.element)?;
@@ -259,7 +261,8 @@ impl Checker {
         [left, right]: [ExprId; 2],
         span: Span,
     ) -> Option<ExprId> {
-        let (a, b) = (self.ty(left), self.ty(right));
+        let a = self.ty(left);
+        let b = self.ty(right);
         let difference = self.program.types.difference_type();
         match operator {
             Operator::Add if a.is_integer() => self.on_pointers(operator, [right, left], span),
@@ -301,10 +304,12 @@ impl Checker {
             (Some(_), _) if self.is_null(operands[1]) || b.is_integer() => a,
             (_, Some(_)) if self.is_null(operands[0]) || a.is_integer() => b,
             (Some(x), Some(y)) => {
-                let (p, q) = (x.qualifiers.space(), y.qualifiers.space());
+                let p = x.qualifiers.space();
+                let q = y.qualifiers.space();
                 let space = if encloses(p, q) { p } else { encloses(q, p).then_some(q)? };
                 if !self.pointees_agree(x.ty, y.ty) {
-                    let (a, b) = (self.spell(a), self.spell(b));
+                    let a = self.spell(a);
+                    let b = self.spell(b);
                     self.warning(span, format!("'{a}' and '{b}' point to different types"));
                 }
                 let qualifiers =
@@ -358,7 +363,8 @@ impl Checker {
 
     /// Picks each lane by the top bit of the mask's.
     fn select_lanes(&mut self, mask: ExprId, [x, y]: [ExprId; 2], span: Span) -> ExprId {
-        let (mask_type, ty) = (self.ty(mask), self.ty(x));
+        let mask_type = self.ty(mask);
+        let ty = self.ty(x);
         let fits = |n: &Number| {
             !n.element.is_float() && ty.number().is_some_and(|arm| arm.lanes == n.lanes)
         };
@@ -402,7 +408,8 @@ impl Checker {
 
     /// `left, right`
     pub fn comma(&mut self, left: ExprId, right: ExprId, span: Span) -> ExprId {
-        let (left, right) = (self.discard(left), self.discard(right));
+        let left = self.discard(left);
+        let right = self.discard(right);
         if self.program[left].cost < UNSAFE_TO_SPECULATE {
             return right;
         }

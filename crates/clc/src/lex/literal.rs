@@ -112,8 +112,10 @@ fn round(significand: u64, exponent: i64, suffix: FloatSuffix) -> f64 {
     };
     let width = i64::from(u64::BITS - significand.leading_zeros());
     let dropped = (width - precision).max(least - exponent).clamp(0, 100);
-    let (wide, unit) = (u128::from(significand), 1_u128 << dropped);
-    let (kept, twice_rest) = (wide / unit, wide % unit * 2);
+    let wide = u128::from(significand);
+    let unit = 1_u128 << dropped;
+    let kept = wide / unit;
+    let twice_rest = wide % unit * 2;
     let kept = kept + u128::from(twice_rest > unit || (twice_rest == unit && kept % 2 == 1));
     // Two steps, since the whole power of two may be out of range where the result is not.
     let scale = (exponent + dropped).clamp(-2000, 2000);

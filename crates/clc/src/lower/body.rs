@@ -47,7 +47,8 @@ pub fn define(
     let source = &check.program.functions[source];
     let placeholder = ir::Function::new("", &[], ir::Type::VOID);
     let mut function = std::mem::replace(&mut module.functions[id], placeholder);
-    let (mut params, result) = (function.params().to_vec(), function.result);
+    let mut params = function.params().to_vec();
+    let result = function.result;
     let builder = Builder::new(&mut function, ir::Function::ENTRY);
     let program = &check.program;
     let mut lowering = Lowering {
@@ -128,7 +129,8 @@ impl Lowering<'_> {
 
     fn block(&mut self, label: Label) -> Block {
         *self.blocks.entry(label).or_insert_with(|| {
-            let (function, hints) = (&mut *self.builder.function, self.program.labels[label]);
+            let function = &mut *self.builder.function;
+            let hints = self.program.labels[label];
             let block = function.add_block();
             function[block].unroll = hints.unroll;
             function[block].cold = hints.cold;

@@ -97,13 +97,15 @@ impl Lowering<'_> {
                 return self.rvalue(right);
             }
             ExprKind::Assign(target, value) if expr.ty.is_aggregate() => {
-                let (value, target) = (self.aggregate(value), self.memory(target));
+                let value = self.aggregate(value);
+                let target = self.memory(target);
                 self.locate(expr.span);
                 self.copy(target, value, expr.ty);
                 return Some(Place::Memory(target));
             }
             ExprKind::Assign(target, value) => {
-                let (value, target) = (self.value(value), self.place(target));
+                let value = self.value(value);
+                let target = self.place(target);
                 self.locate(expr.span);
                 self.assign(&target, value);
                 value

@@ -190,8 +190,8 @@ impl Lowering<'_> {
                     return self.store(memory, whole);
                 }
                 for (from, &to) in lanes {
-                    let (target, lane) =
-                        (self.fixed_lane(memory, vector, to), self.builder.extract(value, from));
+                    let target = self.fixed_lane(memory, vector, to);
+                    let lane = self.builder.extract(value, from);
                     self.store(target, lane);
                 }
             }
@@ -234,7 +234,8 @@ impl Lowering<'_> {
     }
 
     pub fn copy(&mut self, target: Memory, source: Memory, ty: Type) {
-        let (a, b) = (target.access, source.access);
+        let a = target.access;
+        let b = source.access;
         let access =
             Access { align: a.align.min(b.align), volatile: a.volatile || b.volatile, ..a };
         let bytes =

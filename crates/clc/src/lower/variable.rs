@@ -62,7 +62,8 @@ impl Lowering<'_> {
     /// Control has reached an automatic variable's declaration.
     pub fn declare(&mut self, id: VariableId, initializer: Option<&Initializer>) {
         let variable = &self.program.variables[id];
-        let (ty, lowered) = (variable.ty.ty, self.lowered(variable.ty.ty));
+        let ty = variable.ty.ty;
+        let lowered = self.lowered(variable.ty.ty);
         if !ty.is_aggregate() {
             let memory = variable.needs_memory.then(|| self.allocate(id));
             let value = match initializer.map(|initializer| &initializer.writes[..]) {

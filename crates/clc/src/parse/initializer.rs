@@ -65,7 +65,8 @@ impl Writes {
 impl Parser<'_> {
     /// initializer: assignment | `{` (designation? initializer `,`?)* `}`
     pub(super) fn initializer(&mut self, ty: Type) -> Result<Initializer> {
-        let (span, mut writes) = (self.span(), Writes::default());
+        let span = self.span();
+        let mut writes = Writes::default();
         let length = if self.at(Punct::LeftBrace) {
             self.braced(ty, 0, &mut writes)?
         } else if self.at_string_for(ty) {
@@ -158,7 +159,8 @@ impl Parser<'_> {
 
     /// The lanes of a vector. Inner braces, as in the host's `{{1, 2}}`, mean nothing.
     fn vector_items(&mut self) -> Result<Vec<ExprId>> {
-        let (mut lanes, mut count) = (Vec::new(), 0);
+        let mut lanes = Vec::new();
+        let mut count = 0;
         while self.has_item(count) {
             if self.eat(Punct::LeftBrace) {
                 lanes.extend(self.nested(Self::vector_items)?);

@@ -74,9 +74,10 @@ impl Parser<'_> {
 
     /// Reads statements into a list of their own, which jumps may leave but not enter.
     pub(super) fn enclosed<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> (Vec<Statement>, T) {
-        let (start, switch) = (self.position, self.flow.switch.take());
-        let (statements, labels) =
-            (mem::take(&mut self.flow.statements), mem::take(&mut self.flow.enclosed));
+        let start = self.position;
+        let switch = self.flow.switch.take();
+        let statements = mem::take(&mut self.flow.statements);
+        let labels = mem::take(&mut self.flow.enclosed);
         let result = read(self);
         self.flow.switch = switch;
         for name in mem::replace(&mut self.flow.enclosed, labels) {
@@ -90,7 +91,8 @@ impl Parser<'_> {
     /// Yields whether there were any.
     pub(super) fn labels(&mut self) -> Result<bool> {
         // Cases in a row share a label.
-        let (start, mut shared) = (self.position, None);
+        let start = self.position;
+        let mut shared = None;
         loop {
             let span = self.span();
             if self.eat_keyword(Keyword::Case) {
@@ -119,7 +121,8 @@ impl Parser<'_> {
 
     /// case-values: constant (`...` constant)?
     fn case_values(&mut self) -> Result<Range<i128>> {
-        let (span, first) = (self.span(), self.integer_constant("a case")?);
+        let span = self.span();
+        let first = self.integer_constant("a case")?;
         let last = if self.eat(Punct::Ellipsis) { self.integer_constant("a case")? } else { first };
         let Some((first, last)) = first.zip(last) else { return Ok(0..0) };
         self.ranged_cases += (last - first).max(0);
@@ -187,7 +190,8 @@ impl Parser<'_> {
             value = self.check.reject(self.check.span(value), &[ty], message);
         }
         // This jump holds the place of the switch until its cases are known.
-        let (exit, position) = (self.label(), self.flow.statements.len());
+        let exit = self.label();
+        let position = self.flow.statements.len();
         self.emit(Statement::Goto(exit));
         let first_variable = self.check.program.variables.next_key();
         let switch = Switch {

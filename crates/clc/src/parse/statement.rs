@@ -138,7 +138,8 @@ impl Parser<'_> {
 
     /// Goes on with the next statement if the test holds. Yields the label to go to if it fails.
     fn branch(&mut self, test: ExprId) -> Label {
-        let (then, otherwise) = (self.label(), self.label());
+        let then = self.label();
+        let otherwise = self.label();
         self.emit(Statement::Branch(test, [then, otherwise]));
         self.emit(Statement::Label(then));
         self.check.program.labels[then].cold = self.is_likely(test) == Some(false);
@@ -235,7 +236,8 @@ impl Parser<'_> {
     /// do statement while test `;`
     fn do_loop(&mut self, unroll: Unroll) -> Result<()> {
         self.next();
-        let (header, exit) = (self.start_loop(unroll), self.label());
+        let header = self.start_loop(unroll);
+        let exit = self.label();
         self.loop_body(exit)?;
         if !self.eat_keyword(Keyword::While) {
             return Err(self.expected("'while'"));

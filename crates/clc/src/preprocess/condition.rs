@@ -180,7 +180,8 @@ fn precedence(operator: Punct) -> Option<u8> {
 fn binary(operator: Punct, left: Integer, right: Integer) -> Option<Integer> {
     use Punct::*;
     let unsigned = left.unsigned || (right.unsigned && !matches!(operator, Shl | Shr));
-    let (x, y) = (left.widened(unsigned), right.widened(unsigned));
+    let x = left.widened(unsigned);
+    let y = right.widened(unsigned);
     let number = |value: i128| Integer { bits: value as u64, unsigned };
     Some(match operator {
         PipePipe => Integer::signed(x != 0 || y != 0),

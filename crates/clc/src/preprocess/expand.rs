@@ -213,7 +213,8 @@ impl Preprocessor<'_> {
         if given == params {
             return Some(arguments);
         }
-        let (text, plural) = (self.spelling(&name), if params == 1 { "" } else { "s" });
+        let text = self.spelling(&name);
+        let plural = if params == 1 { "" } else { "s" };
         let message = format!("the macro '{text}' takes {params} argument{plural}, not {given}");
         let error = Diagnostic::error(name.span, message).with_note(defined, "it is defined here");
         self.session.diagnostics.report(error);
@@ -237,7 +238,8 @@ impl Preprocessor<'_> {
             arguments.ends.iter().map(|_| None).collect();
         let mut result = self.new_list();
         // The `##` that waits for its right operand, and where in the result its left one starts.
-        let (mut paste, mut left) = (None, 0);
+        let mut paste = None;
+        let mut left = 0;
         let mut items = &definition.body[..];
         while let Some(item) = items.split_off_first() {
             let token = Token { span: item.token.span.within(expansion), ..item.token };

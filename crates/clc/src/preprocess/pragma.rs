@@ -123,7 +123,8 @@ impl Preprocessor<'_> {
                 return Ok(());
             }
             [action @ ("push_macro" | "pop_macro"), "(", quoted, ")"] => {
-                let (push, name) = (action == "push_macro", quoted.trim_matches('"').to_owned());
+                let push = action == "push_macro";
+                let name = quoted.trim_matches('"').to_owned();
                 self.push_or_pop_macro(&name, push);
                 return Ok(());
             }

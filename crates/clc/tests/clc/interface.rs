@@ -63,8 +63,10 @@ fn a_prototype_of_a_built_in_names_the_built_in() {
 
 #[test]
 fn a_built_in_enters_a_foreign_module_once() {
-    let (config, float) = (Config::default(), Type::number(Element::Float, 1));
-    let (mut builtins, mut module) = (Builtins::new(config), Module::new(64));
+    let config = Config::default();
+    let float = Type::number(Element::Float, 1);
+    let mut builtins = Builtins::new(config);
+    let mut module = Module::new(64);
     for name in ["fabs", "sin"] {
         let builtin = manylane_builtins::resolve(name, &[float], &config).unwrap();
         let first = builtins.function(&mut module, &builtin).unwrap();

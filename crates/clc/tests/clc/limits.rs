@@ -30,7 +30,8 @@ fn nesting_works_up_to_the_limit_and_is_an_error_past_it() {
     on_a_small_stack(move || {
         for (before, open, inner, close, after) in shapes {
             let source = |depth| {
-                let (open, close) = (open.repeat(depth), close.repeat(depth));
+                let open = open.repeat(depth);
+                let close = close.repeat(depth);
                 format!("kernel void k(global int *p) {{ {before}{open}{inner}{close}{after} }}")
             };
             module(&source(500), "");

@@ -118,8 +118,8 @@ impl Isa for Hexagon {
         let mut parts = Parts::from(parts);
         while parts[0].ty.bits() < to.bits() {
             let ty = parts[0].ty;
-            let (name, wide) =
-                (format!("vunpack{}", suffix(ty, op == CastOp::Sext)), Type::int(2 * ty.bits()));
+            let name = format!("vunpack{}", suffix(ty, op == CastOp::Sext));
+            let wide = Type::int(2 * ty.bits());
             let unpack =
                 |&part: &Reg<'a>| halves(e, instruction(e, &name, ty.with_element(wide), &[part]));
             parts = parts.iter().flat_map(unpack).collect();
@@ -191,7 +191,8 @@ fn shift_bytes<'a>(e: &Emitter<'a>, op: BinaryOp, x: Reg<'a>, count: i64) -> Reg
 /// The even or odd lanes of two registers, or half of their lanes in turn. One instruction yields
 /// both halves.
 fn deal_or_shuffle<'a>(e: &Emitter<'a>, parts: &[Reg<'a>], picks: &[Pick]) -> Option<Reg<'a>> {
-    let (lanes, first) = (picks.len() as u32, picks[0]);
+    let lanes = picks.len() as u32;
+    let first = picks[0];
     let sources = [first.part, picks[picks.len() - 1].part];
     let follows = |source: &dyn Fn(u32) -> (u32, u32)| {
         (0..lanes)
@@ -201,7 +202,7 @@ fn deal_or_shuffle<'a>(e: &Emitter<'a>, parts: &[Reg<'a>], picks: &[Pick]) -> Op
     };
     let name = if first.lane < 2 && follows(&|at| (2 * at / lanes, 2 * at % lanes + first.lane)) {
         "vdealvdd"
-    } else if first.lane % (lanes / 2) == 0 && follows(&|at| (at % 2, first.lane + at / 2)) {
+    } else if first.lane.is_multiple_of(lanes / 2) && follows(&|at| (at % 2, first.lane + at / 2)) {
         "vshuffvdd"
     } else {
         return None;
@@ -232,7 +233,8 @@ fn pack<'a>(e: &Emitter<'a>, op: CastOp, mut halves: [Reg<'a>; 2]) -> Reg<'a> {
 /// Stores each part that is wanted whole, or else each lane, and loads the result.
 fn pick_through_memory<'a>(e: &Emitter<'a>, parts: &[Reg<'a>], picks: &[Pick]) -> Reg<'a> {
     let ty = parts[0].ty.with_lanes(picks.len() as u16);
-    let (slot, mut offset) = (e.stack_slot(e.bytes(ty), REGISTER_BYTES), 0);
+    let slot = e.stack_slot(e.bytes(ty), REGISTER_BYTES);
+    let mut offset = 0;
     for run in picks.chunk_by(|a, b| a.part == b.part && a.lane + 1 == b.lane) {
         let part = parts[run[0].part];
         let lanes = run.iter().map(|pick| e.extract(part, pick.lane));

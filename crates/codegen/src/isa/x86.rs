@@ -80,7 +80,8 @@ impl Isa for X86 {
     }
 
     fn masked_access(&self, e: &Emitter, ty: Type) -> MaskedAccess {
-        let (target, lane_bits) = (e.target, e.lane_bits(ty));
+        let target = e.target;
+        let lane_bits = e.lane_bits(ty);
         MaskedAccess {
             load: target.has_masked_loads(lane_bits),
             store: target.has_masked_loads(lane_bits),
@@ -121,7 +122,8 @@ impl Isa for X86 {
         table: &[Reg<'a>],
         indices: &dyn Fn() -> Parts<'a>,
     ) -> Option<Parts<'a>> {
-        let (first, lanes) = (table[0], table.len() * usize::from(table[0].lanes()));
+        let first = table[0];
+        let lanes = table.len() * usize::from(table[0].lanes());
         let fits = match e.lane_bits(first.ty) {
             _ if first.ty.is_ptr() => false,
             8 => lanes <= 256,
@@ -131,7 +133,8 @@ impl Isa for X86 {
         if !fits {
             return None;
         }
-        let (mut pieces, mut piece_lanes) = (Parts::from(table), first.lanes());
+        let mut pieces = Parts::from(table);
+        let mut piece_lanes = first.lanes();
         if first.ty.bits() == 8 && !e.target.has(Features::AVX512_ICELAKE) {
             // `pshufb` stays within blocks of 16 bytes, so each of those fills a register.
             let block =

@@ -106,7 +106,8 @@ impl Unit {
     }
 
     pub fn call(&self, signature: Ty, callee: Val, args: &[Val]) -> Val<'_> {
-        let (count, args) = (args.len() as u32, array(args));
+        let count = args.len() as u32;
+        let args = array(args);
         Val::new(ffi!(LLVMBuildCall2(self.builder, signature.0, callee.0, args, count, UNNAMED)))
     }
 
@@ -183,7 +184,8 @@ impl Unit {
     /// Moves a pointer by a signed number of bytes, which may wrap.
     pub fn offset(&self, pointer: Val, bytes: Val) -> Val<'_> {
         const MAY_WRAP: LLVMGEPNoWrapFlags = 0;
-        let (byte, indices) = (self.int_type(8).0, [bytes]);
+        let byte = self.int_type(8).0;
+        let indices = [bytes];
         Val::new(ffi!(LLVMBuildGEPWithNoWrapFlags(
             self.builder,
             byte,
@@ -232,7 +234,8 @@ impl Unit {
     }
 
     pub fn atomic_update(&self, op: Rmw, pointer: Val, value: Val, how: Atomicity) -> Val<'_> {
-        let (order, scope) = (ordering(how.ordering), self.scope(how));
+        let order = ordering(how.ordering);
+        let scope = self.scope(how);
         Val::new(ffi!(LLVMBuildAtomicRMWSyncScope(
             self.builder,
             op,

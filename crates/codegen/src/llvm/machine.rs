@@ -81,13 +81,15 @@ impl Machine {
         drop(idle);
 
         initialize();
-        let (triple, mut target, mut message) =
-            (description.triple.as_ptr(), null_mut(), null_mut());
+        let triple = description.triple.as_ptr();
+        let mut target = null_mut();
+        let mut message = null_mut();
         if ffi!(LLVMGetTargetFromTriple(triple, &mut target, &mut message)) != 0 {
             return Err(Error::Llvm(take_message(message)));
         }
         let text = |text: &str| CString::new(text).map_err(|error| Error::Llvm(error.to_string()));
-        let (cpu, features) = (text(&description.cpu)?, text(&description.features)?);
+        let cpu = text(&description.cpu)?;
+        let features = text(&description.features)?;
         let raw = ffi!(LLVMCreateTargetMachine(
             target,
             triple,
@@ -153,7 +155,8 @@ impl Machine {
             Emit::Object if !self.description.only_text => LLVMCodeGenFileType::LLVMObjectFile,
             _ => LLVMCodeGenFileType::LLVMAssemblyFile,
         };
-        let (module, mut buffer) = (unit.module, null_mut());
+        let module = unit.module;
+        let mut buffer = null_mut();
         if ffi!(LLVMTargetMachineEmitToMemoryBuffer(
             self.raw,
             module,
@@ -164,7 +167,8 @@ impl Machine {
         {
             return Err(take_message(message));
         }
-        let (start, size) = (ffi!(LLVMGetBufferStart(buffer)), ffi!(LLVMGetBufferSize(buffer)));
+        let start = ffi!(LLVMGetBufferStart(buffer));
+        let size = ffi!(LLVMGetBufferSize(buffer));
         let bytes = ffi!(std::slice::from_raw_parts(start.cast(), size)).to_vec();
         ffi!(LLVMDisposeMemoryBuffer(buffer));
         Ok(bytes)

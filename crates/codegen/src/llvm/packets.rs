@@ -65,9 +65,10 @@ impl Unit {
     }
 
     fn end_packet_before(&self, inst: LLVMValueRef) {
-        let (signature, clobbers) = (self.void_type().function_of(&[]), "~{memory}");
-        let (text, dialect) =
-            (clobbers.as_ptr().cast(), LLVMInlineAsmDialect::LLVMInlineAsmDialectATT);
+        let signature = self.void_type().function_of(&[]);
+        let clobbers = "~{memory}";
+        let text = clobbers.as_ptr().cast();
+        let dialect = LLVMInlineAsmDialect::LLVMInlineAsmDialectATT;
         let empty =
             ffi!(LLVMGetInlineAsm(signature.0, text, 0, text, clobbers.len(), 1, 0, dialect, 0));
         ffi!(LLVMPositionBuilderBefore(self.builder, inst));

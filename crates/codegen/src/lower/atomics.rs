@@ -49,7 +49,8 @@ impl<'a> Lowering<'a, '_> {
     }
 
     fn access(&self, atomic: Atomic, args: &[Value], ty: Type) -> Parts<'a> {
-        let (e, llvm) = (self.e, self.e.llvm);
+        let e = self.e;
+        let llvm = self.e.llvm;
         let how = e.isa.atomicity(atomic.ordering, atomic.scope);
         let [pointer, x, y] = [0, 1, 2].map(|index| self.scalar(args[index.min(args.len() - 1)]));
         let update =

@@ -82,7 +82,8 @@ impl<'a, 'f> Lowering<'a, 'f> {
     }
 
     pub fn refusal(&self, what: String) -> Error {
-        let (function, target) = (self.function.name.clone(), self.e.target.to_string());
+        let function = self.function.name.clone();
+        let target = self.e.target.to_string();
         Error::Unsupported { function, what, target }
     }
 
@@ -107,7 +108,8 @@ impl<'a, 'f> Lowering<'a, 'f> {
 
     /// Makes a block and its parameters.
     fn open(&mut self, id: FuncId, block: Block) {
-        let (e, declared) = (self.e, self.symbols.functions[id]);
+        let e = self.e;
+        let declared = self.symbols.functions[id];
         let label = e.llvm.append_block(declared);
         self.labels[block] = Some(label);
         e.llvm.switch_to(label);
@@ -147,7 +149,8 @@ impl<'a, 'f> Lowering<'a, 'f> {
     /// Passes an edge's arguments, and yields the block to jump to.
     fn edge(&self, terminator: &Terminator, edge: &Edge) -> Label<'a> {
         let llvm = self.e.llvm;
-        let (from, target) = (llvm.current_block(), self.label(edge.block));
+        let from = llvm.current_block();
+        let target = self.label(edge.block);
         // A phi has one value for each predecessor, so edges that may share one get a block each.
         let may_share = match terminator.edges() {
             [_] => false,

@@ -13,7 +13,8 @@ use crate::registers::{Parts, Reg};
 
 impl<'a> Lowering<'a, '_> {
     pub fn instruction(&mut self, value: Value) -> Result<Parts<'a>, Error> {
-        let (e, function) = (self.e, self.function);
+        let e = self.e;
+        let function = self.function;
         let Inst { op, ty, args, .. } = &function[value];
         if let Some(what) = e.isa.lacks(function, value) {
             return Err(self.refusal(what.to_owned()));
@@ -129,7 +130,9 @@ impl<'a> Lowering<'a, '_> {
     }
 
     fn cast(&self, op: CastOp, source: Value, repr: Repr) -> Parts<'a> {
-        let (e, from, to) = (self.e, self.ty(source), repr.held);
+        let e = self.e;
+        let from = self.ty(source);
+        let to = repr.held;
         if from.is_bool() && from.is_vector() {
             let masks = Repr { held: Repr::mask(e, to.lanes, to.bits()).held, ..repr };
             return self.each([source], masks, |[mask]| match op {
@@ -203,7 +206,8 @@ impl<'a> Lowering<'a, '_> {
     }
 
     fn permute(&self, vector: Value, indices: Value, repr: Repr) -> Parts<'a> {
-        let (e, stored) = (self.e, self.storable_repr(vector));
+        let e = self.e;
+        let stored = self.storable_repr(vector);
         let table = self.get(vector, stored);
         let index_parts = || self.in_parts_of(indices, stored.part_lanes);
         let full = (e.target.vector_bytes() / e.bytes(table[0].ty.element())) as u16;

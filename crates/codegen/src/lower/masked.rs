@@ -52,7 +52,8 @@ impl<'a> Lowering<'a, '_> {
         repr: Repr,
         access: Access,
     ) -> Parts<'a> {
-        let (e, ty) = (self.e, repr.held);
+        let e = self.e;
+        let ty = repr.held;
         if self.is_all_on(mask) {
             return self.load(pointer, repr, access);
         }
@@ -95,7 +96,8 @@ impl<'a> Lowering<'a, '_> {
         mask: Value,
         access: Access,
     ) -> Parts<'a> {
-        let (ty, parts) = (self.ty(value), self.parts(value));
+        let ty = self.ty(value);
+        let parts = self.parts(value);
         let whole = || self.store(pointer, &parts, access);
         if self.is_all_on(mask) {
             return whole();
@@ -154,7 +156,8 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub fn gather(&self, pointers: Value, mask: Value, repr: Repr, access: Access) -> Parts<'a> {
-        let (e, ty) = (self.e, repr.held);
+        let e = self.e;
+        let ty = repr.held;
         let access = access.at_offset(e.bytes(ty.element()));
         if self.support(ty, access).gather {
             let Addresses { base, lanes } = self.addresses(pointers, repr.part_lanes);
@@ -216,7 +219,8 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub fn scatter(&self, pointers: Value, value: Value, mask: Value, access: Access) -> Parts<'a> {
-        let (repr, parts) = (self.repr(value), self.parts(value));
+        let repr = self.repr(value);
+        let parts = self.parts(value);
         let access = access.at_offset(self.e.bytes(repr.held.element()));
         let is_native = self.support(repr.held, access).scatter;
         let words = Repr::standard(self.e, repr.held.with_element(Type::I32));
@@ -254,7 +258,8 @@ impl<'a> Lowering<'a, '_> {
         address_of: impl Fn(Reg<'a>) -> Reg<'a>,
     ) -> Parts<'a> {
         let zeros: Parts = repr.parts().map(|ty| self.e.constant(ty, 0)).collect();
-        let (result, element) = (self.spill(&zeros), repr.held.element());
+        let result = self.spill(&zeros);
+        let element = repr.held.element();
         self.for_active_lanes(mask, |lane| {
             let loaded = self.load_part(element, address_of(lane), access);
             let place = self.lane_address(result.start, element, lane);
@@ -280,7 +285,8 @@ impl<'a> Lowering<'a, '_> {
 
     /// Runs `body` on the number of each lane that is on, in order.
     fn for_active_lanes(&self, mask: Value, body: impl Fn(Reg<'a>)) {
-        let (e, word) = (self.e, self.e.size_type());
+        let e = self.e;
+        let word = self.e.size_type();
         let repr = match self.repr(mask) {
             own if u32::from(own.part_lanes) <= word.bits() => own,
             own => Repr::mask(e, own.held.lanes, 32),

@@ -70,7 +70,8 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub fn permute_in_memory(&self, table: &[Reg<'a>], indices: &[Reg<'a>]) -> Parts<'a> {
-        let (e, table) = (self.e, self.spill(table));
+        let e = self.e;
+        let table = self.spill(table);
         let within = |&indices: &Reg<'a>| {
             e.binary_imm(BinaryOp::And, indices, i64::from(table.ty.lanes) - 1)
         };

@@ -111,7 +111,8 @@ fn may_synchronize(function: &Function) -> bool {
 /// pointer only does where nothing synchronizes.
 fn describe_pointers(e: &Emitter, function: &Function, declared: Val, is_solitary: bool) {
     for (index, &param) in function.params().iter().enumerate() {
-        let (ty, facts) = (function.ty(param), function.pointer_facts[param]);
+        let ty = function.ty(param);
+        let facts = function.pointer_facts[param];
         if !ty.is_ptr() || ty.is_vector() {
             continue;
         }

@@ -47,7 +47,8 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub fn get(&self, value: Value, repr: Repr) -> Parts<'a> {
-        let (e, inst) = (self.e, &self.function[value]);
+        let e = self.e;
+        let inst = &self.function[value];
         let types = repr.parts();
         match &inst.op {
             Op::Undef => types.map(|ty| e.constant(ty, 0)).collect(),

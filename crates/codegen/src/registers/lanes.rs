@@ -119,7 +119,8 @@ impl<'a> Emitter<'a> {
 
     /// Fills the lanes that have a pick, all of which come from the parts in `used`.
     fn gather_picks(&self, parts: &[Reg<'a>], used: &[usize], picks: &[Option<Pick>]) -> Reg<'a> {
-        let (first, last) = (parts[used[0]], parts[used[used.len() - 1]]);
+        let first = parts[used[0]];
+        let last = parts[used[used.len() - 1]];
         let lanes = picks.len() as u32;
         if let [Some(only)] = picks {
             return self.extract(first, only.lane);
@@ -150,8 +151,8 @@ impl<'a> Emitter<'a> {
             && front.iter().flatten().all(is_left)
             && !back.iter().flatten().any(is_left)
         {
-            let (a, b) =
-                (self.gather_picks(parts, left, front), self.gather_picks(parts, right, back));
+            let a = self.gather_picks(parts, left, front);
+            let b = self.gather_picks(parts, right, back);
             return self.shuffle(a, b, (0..lanes).map(Some));
         }
         let side = |used, wanted| {

@@ -166,8 +166,8 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn stack_slot(&self, size: u32, align: u32) -> Reg<'a> {
-        let (slot, ty) =
-            (self.llvm.stack_slot(size.into(), align), Type::ptr(AddressSpace::Private));
+        let slot = self.llvm.stack_slot(size.into(), align);
+        let ty = Type::ptr(AddressSpace::Private);
         Reg::new(self.llvm.cast(Opcode::LLVMAddrSpaceCast, slot, self.ty(ty)), ty)
     }
 
@@ -183,10 +183,12 @@ impl<'a> Emitter<'a> {
         let branch = llvm.branch(condition.val, first, second);
         llvm.add_metadata(branch, "prof", Some("branch_weights"), &[8, 1]);
         llvm.switch_to(first);
-        let (first_parts, first) = (likely(), llvm.current_block());
+        let first_parts = likely();
+        let first = llvm.current_block();
         llvm.jump(merge);
         llvm.switch_to(second);
-        let (second_parts, second) = (otherwise(), llvm.current_block());
+        let second_parts = otherwise();
+        let second = llvm.current_block();
         llvm.jump(merge);
         llvm.switch_to(merge);
         let merged = first_parts.iter().zip(second_parts).map(|(a, b)| {
@@ -205,7 +207,9 @@ impl<'a> Emitter<'a> {
         step: impl FnOnce(Reg<'a>) -> (Reg<'a>, Reg<'a>),
     ) -> Reg<'a> {
         let llvm = self.llvm;
-        let (before, exit, body) = (llvm.current_block(), llvm.insert_block(), llvm.insert_block());
+        let before = llvm.current_block();
+        let exit = llvm.insert_block();
+        let body = llvm.insert_block();
         llvm.jump(body);
         llvm.switch_to(body);
         let state = llvm.phi(initial.val.ty());

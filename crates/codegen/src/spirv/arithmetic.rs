@@ -87,7 +87,9 @@ impl Emitter<'_, '_> {
     /// The divisor, or 1 where the division would trap. SPIR-V would leave the whole
     /// kernel undefined, though the optimizer may have taken the division from under its test.
     pub fn safe_divisor(&mut self, op: BinaryOp, dividend: Value, divisor: Value) -> Result<Id> {
-        let (ty, x, y) = (self.ty(divisor), self.get(dividend)?, self.get(divisor)?);
+        let ty = self.ty(divisor);
+        let x = self.get(dividend)?;
+        let y = self.get(divisor)?;
         if self.function.as_constant(divisor).is_some_and(|it| it != 0 && it != ty.wrap(!0)) {
             return Ok(y);
         }
@@ -117,7 +119,8 @@ impl Emitter<'_, '_> {
         if self.function.as_constant(y).is_some_and(|divisor| divisor != 0) {
             return Ok(result);
         }
-        let (zero, divisor) = (self.writer.constant(ty, 0)?, self.get(y)?);
+        let zero = self.writer.constant(ty, 0)?;
+        let divisor = self.get(y)?;
         let is_zero = self.compare(Comparison::Eq, ty, divisor, zero)?;
         let instead =
             if matches!(op, BinaryOp::Sdiv | BinaryOp::Udiv) { zero } else { self.get(x)? };
@@ -126,7 +129,8 @@ impl Emitter<'_, '_> {
 
     /// An index within a vector. SPIR-V leaves any other undefined.
     pub fn safe_lane(&mut self, vector: Type, index: Value) -> Result<Id> {
-        let (id, last) = (self.get(index)?, u32::from(vector.lanes) - 1);
+        let id = self.get(index)?;
+        let last = u32::from(vector.lanes) - 1;
         if self.function.as_constant(index).is_some_and(|it| it <= last.into()) {
             return Ok(id);
         }
@@ -206,7 +210,8 @@ impl Emitter<'_, '_> {
 
     /// Goes lane by lane, since older drivers take `OpCompositeConstruct` for a constant.
     pub fn concat(&mut self, ty: Type, parts: &[Value]) -> Result<Id> {
-        let (mut vector, mut position) = (self.writer.constant(ty, 0)?, 0);
+        let mut vector = self.writer.constant(ty, 0)?;
+        let mut position = 0;
         for &part in parts {
             let id = self.get(part)?;
             for lane in self.lanes(self.ty(part), id)? {
@@ -218,7 +223,8 @@ impl Emitter<'_, '_> {
     }
 
     pub fn permute(&mut self, ty: Type, vector: Id, indices: Id) -> Result<Id> {
-        let (from, to) = (ty.with_element(Type::I32), ty.with_element(Type::int(ty.bits())));
+        let from = ty.with_element(Type::I32);
+        let to = ty.with_element(Type::int(ty.bits()));
         let indices = self.cast(CastOp::Zext, from, to, indices)?;
         self.library(Library::shuffle, ty, &[vector, indices])
     }

@@ -48,7 +48,8 @@ impl Writer<'_> {
     fn initializer(&mut self, data: &GlobalData, depth: usize) -> Result<Constant> {
         let mut relocations = data.relocations.clone();
         relocations.sort_by_key(|relocation| relocation.offset);
-        let (mut parts, mut position) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut position = 0;
         for relocation in relocations {
             self.push_bytes(data, position..relocation.offset as usize, &mut parts)?;
             parts.push(self.address(relocation, depth)?);

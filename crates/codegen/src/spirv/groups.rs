@@ -36,7 +36,8 @@ impl Emitter<'_, '_> {
     }
 
     pub fn barrier(&mut self, scope: Scope) -> Result<Id> {
-        let (scope, semantics) = (self.scope(scope)?, self.semantics(Ordering::SeqCst)?);
+        let scope = self.scope(scope)?;
+        let semantics = self.semantics(Ordering::SeqCst)?;
         self.effect(Op::ControlBarrier, &[scope, scope, semantics])
     }
 

@@ -86,7 +86,8 @@ impl Emitter<'_, '_> {
     }
 
     pub fn image_query(&mut self, field: ImageField, image: Value) -> Result<Id> {
-        let ((dim, coordinates), id) = (shape(self.image(image)?.0), self.get(image)?);
+        let (dim, coordinates) = shape(self.image(image)?.0);
+        let id = self.get(image)?;
         let mut code = |op, first| {
             let operands = [self.op(op, Type::I32, &[id])?, self.word(first)?];
             self.op(Op::IAdd, Type::I32, &operands)
@@ -99,7 +100,8 @@ impl Emitter<'_, '_> {
             ImageField::Depth => coordinates - 1,
             _ => return unsupported(format!("an image's `{field}`")),
         };
-        let (ty, level) = (Type::I32.with_lanes(coordinates), self.word(0)?);
+        let ty = Type::I32.with_lanes(coordinates);
+        let level = self.word(0)?;
         let size = match dim {
             Dim::DimBuffer => self.op(Op::ImageQuerySize, ty, &[id])?,
             _ => self.op(Op::ImageQuerySizeLod, ty, &[id, level])?,
@@ -117,8 +119,8 @@ impl Emitter<'_, '_> {
             "read_image" => self.op(Op::ImageRead, ty, &ids),
             "write_image" => self.effect(Op::ImageWrite, &ids),
             _ => {
-                let (image_type, sampler) =
-                    (self.image_type(kind, access)?, self.sampler(args[1])?);
+                let image_type = self.image_type(kind, access)?;
+                let sampler = self.sampler(args[1])?;
                 let pair_type = self.writer.declare_type(Op::TypeSampledImage, &[image_type]);
                 let pair = self.typed_op(Op::SampledImage, pair_type, &[ids[0], sampler]);
                 let level = self.writer.constant(Type::F32, 0)?;

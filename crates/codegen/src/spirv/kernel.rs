@@ -145,7 +145,8 @@ impl Emitter<'_, '_> {
             self.name(self.ids[value], &param.name);
             signature.push(self.param_type(param.kind, value)?);
         }
-        let (ty, id) = (self.writer.declare_type(Spv::TypeFunction, &signature), self.writer.id());
+        let ty = self.writer.declare_type(Spv::TypeFunction, &signature);
+        let id = self.writer.id();
         self.writer.functions.push(Spv::Function, &[signature[0], id, 0, ty]);
         for (&value, &ty) in self.function.params().iter().zip(&signature[1..]) {
             self.writer.functions.push(Spv::FunctionParameter, &[ty, self.ids[value]]);
@@ -264,7 +265,8 @@ impl Emitter<'_, '_> {
     }
 
     fn instruction(&mut self, value: Value) -> Result<Id> {
-        let (inst, ty) = (&self.function[value], self.ty(value));
+        let inst = &self.function[value];
+        let ty = self.ty(value);
         if !matches!(inst.op, Op::Image(_) | Op::Native(_))
             && inst.args.iter().any(|&arg| self.is_opaque(arg))
         {

@@ -23,7 +23,8 @@ impl Emitter<'_, '_> {
         let Some(space) = self.ty(pointer).space().filter(|_| pointee != Type::I8) else {
             return Ok(id);
         };
-        let (class, pointee) = (self.writer.storage_class(space), self.writer.ty(pointee)?);
+        let class = self.writer.storage_class(space);
+        let pointee = self.writer.ty(pointee)?;
         let ty = self.writer.pointer_type(class, pointee);
         Ok(self.typed_op(Spv::Bitcast, ty, &[id]))
     }
@@ -53,7 +54,8 @@ impl Emitter<'_, '_> {
     }
 
     pub fn memory(&mut self, value: Value, ids: &[Id]) -> Result<Id> {
-        let (inst, ty) = (&self.function[value], self.ty(value));
+        let inst = &self.function[value];
+        let ty = self.ty(value);
         match inst.op {
             Op::SlotAddress(slot) => self.op(Spv::Bitcast, ty, &[self.slots[slot]]),
             Op::GlobalAddress(global) => {
@@ -65,7 +67,8 @@ impl Emitter<'_, '_> {
                 self.op(Spv::PtrAccessChain, ty, &[ids[0], offset])
             }
             Op::PointsInto(space) => {
-                let (named, class) = (Type::ptr(space), self.writer.storage_class(space) as u32);
+                let named = Type::ptr(space);
+                let class = self.writer.storage_class(space) as u32;
                 let cast = self.op(Spv::GenericCastToPtrExplicit, named, &[ids[0], class])?;
                 let null = self.writer.constant(named, 0)?;
                 self.compare(manylane_ir::Comparison::Ne, named, cast, null)
@@ -127,7 +130,8 @@ impl Emitter<'_, '_> {
             self.writer.require(Capability::Int64Atomics);
         }
         let pointer = self.pointer_to(pointee, args[0])?;
-        let (scope, semantics) = (self.scope(atomic.scope)?, self.semantics(atomic.ordering)?);
+        let scope = self.scope(atomic.scope)?;
+        let semantics = self.semantics(atomic.ordering)?;
         let operands = [&[pointer, scope, semantics], &ids[1..]].concat();
         let instruction = match atomic.op {
             AtomicOp::Store => return self.effect(Spv::AtomicStore, &operands),

@@ -123,7 +123,8 @@ impl<'a> Writer<'a> {
 
     /// A new variable outside any function.
     pub fn variable(&mut self, class: StorageClass, pointee: Id, initial: Option<Id>) -> Id {
-        let (ty, id) = (self.pointer_type(class, pointee), self.id());
+        let ty = self.pointer_type(class, pointee);
+        let id = self.id();
         let operands = [&[ty, id, class as u32], initial.as_slice()].concat();
         self.declarations.push(Op::Variable, &operands);
         id
@@ -181,7 +182,8 @@ impl<'a> Writer<'a> {
             Scalar::Void => return Ok(self.declare_type(Op::TypeVoid, &[])),
             Scalar::Bool => return Ok(self.declare_type(Op::TypeBool, &[])),
             Scalar::Ptr(space) => {
-                let (class, byte) = (self.storage_class(space), self.ty(Type::I8)?);
+                let class = self.storage_class(space);
+                let byte = self.ty(Type::I8)?;
                 return Ok(self.pointer_type(class, byte));
             }
             Scalar::I8 => self.require(Capability::Int8),
@@ -199,7 +201,8 @@ impl<'a> Writer<'a> {
 
     /// These bits in every lane.
     pub fn constant(&mut self, ty: Type, bits: u64) -> Result<Id> {
-        let (id, bits) = (self.ty(ty)?, ty.wrap(bits));
+        let id = self.ty(ty)?;
+        let bits = ty.wrap(bits);
         Ok(match ty.scalar {
             _ if ty.is_vector() => self.constant_lanes(ty, &vec![bits; ty.lanes.into()])?,
             Scalar::Bool if bits == 0 => self.declare_constant(Op::ConstantFalse, id, &[]),
@@ -215,7 +218,8 @@ impl<'a> Writer<'a> {
 
     pub fn constant_lanes(&mut self, ty: Type, lanes: &[u64]) -> Result<Id> {
         let lanes = lanes.iter().map(|&bits| self.constant(ty.element(), bits));
-        let (lanes, ty) = (lanes.collect::<Result<Vec<_>>>()?, self.ty(ty)?);
+        let lanes = lanes.collect::<Result<Vec<_>>>()?;
+        let ty = self.ty(ty)?;
         Ok(self.declare_constant(Op::ConstantComposite, ty, &lanes))
     }
 

@@ -133,7 +133,9 @@ fn fixed_point(suite: &mut Suite) {
         };
         let mut total = widened(case);
         for _ in 0..case.random.u8(1..6) {
-            let (x, y, factor) = (widened(case), widened(case), case.random.i64(-300..300));
+            let x = widened(case);
+            let y = widened(case);
+            let factor = case.random.i64(-300..300);
             let term = match case.random.u8(0..6) {
                 0 => case.b.binary(Mul, x, y),
                 1 => case.b.binary_imm(Shl, x, factor & 7),
@@ -160,12 +162,13 @@ fn fixed_point(suite: &mut Suite) {
 
 fn table_look_up(case: &mut Case, ty: Type) {
     let slot = case.b.function.slots.push(SlotData { size: 256, align: 1 });
-    let (table, contents) = (case.b.slot_address(slot), case.operand(ty.with_lanes(256)));
+    let table = case.b.slot_address(slot);
+    let contents = case.operand(ty.with_lanes(256));
     case.b.store(table, contents, 1);
     let indices = case.operand(ty);
     let offsets = case.b.resize(indices, Type::I32, false);
-    let (addresses, on) =
-        (case.b.ptr_add(table, offsets), case.b.int(ty.with_element(Type::BOOL), 1));
+    let addresses = case.b.ptr_add(table, offsets);
+    let on = case.b.int(ty.with_element(Type::BOOL), 1);
     case.keep_op(Op::Gather(Access::aligned(1)), ty, &[addresses, on]);
 }
 
@@ -191,7 +194,8 @@ fn lanes(suite: &mut Suite, element: Type) {
     for stride in [0, 1, 2, 3, 4] {
         suite.add(element, 2, |case, ty| {
             let sources = [ty; 2].map(|ty| case.operand(ty));
-            let (all, first) = (2 * ty.lanes, case.random.u16(0..ty.lanes));
+            let all = 2 * ty.lanes;
+            let first = case.random.u16(0..ty.lanes);
             let pick = |lane| {
                 if stride == 0 { case.random.u16(0..all) } else { (first + lane * stride) % all }
             };
@@ -212,18 +216,21 @@ fn lanes(suite: &mut Suite, element: Type) {
 fn memory(suite: &mut Suite, element: Type) {
     let access = Access::aligned(element.bits() / 8);
     let keep_lanes_that_are_on = |case: &mut Case, op, ty, [address, mask]: [Value; 2]| {
-        let (loaded, zero) = (case.b.emit(op, ty, &[address, mask]), case.b.int(ty, 0));
+        let loaded = case.b.emit(op, ty, &[address, mask]);
+        let zero = case.b.int(ty, 0);
         case.keep_op(Op::Select, ty, &[mask, loaded, zero]);
     };
     for _ in 0..2 {
         suite.add(element, 2, |case, ty| {
-            let (address, value) = (case.watched(ty), case.operand(ty));
+            let address = case.watched(ty);
+            let value = case.operand(ty);
             let mask = case.operand(ty.with_element(Type::BOOL));
             keep_lanes_that_are_on(case, Op::MaskedLoad(access), ty, [address, mask]);
             case.b.effect(Op::MaskedStore(access), &[address, value, mask]);
         });
         suite.add(element, 2, |case, ty| {
-            let (table, value) = (case.watched(ty.with_lanes(20)), case.operand(ty));
+            let table = case.watched(ty.with_lanes(20));
+            let value = case.operand(ty);
             let mask = case.operand(ty.with_element(Type::BOOL));
             let offsets: Vec<_> =
                 (0..ty.lanes).map(|_| case.random.u64(0..19) * u64::from(access.align)).collect();
@@ -262,7 +269,8 @@ fn atomics(suite: &mut Suite, element: Type) {
         suite.add(element, 1, |case, _| {
             let ordering = case.random.choice(Ordering::iter()).unwrap();
             let atomic = Op::Atomic(Atomic { op, ordering, scope: Scope::Device });
-            let (address, value) = (case.watched(element), case.operand(element));
+            let address = case.watched(element);
+            let value = case.operand(element);
             let present = case.b.load(element, address, 1);
             match op {
                 AtomicOp::Store => case.b.effect(atomic, &[address, value]),

@@ -46,7 +46,8 @@ pub fn run(object: &[u8], target: &Target, size: usize) -> Vec<u8> {
         return simulate(object, size);
     }
     let directory = tempfile::tempdir().unwrap();
-    let (directory, size) = (directory.path(), size.to_string());
+    let directory = directory.path();
+    let size = size.to_string();
     let write = |name, text: &str| {
         std::fs::write(directory.join(name), text.replace("SIZE", &size)).unwrap()
     };

@@ -39,7 +39,8 @@ pub struct Case<'a> {
 
 impl Suite {
     pub fn new(address_bits: u32, seed: u64) -> Suite {
-        let (module, random) = (Module::new(address_bits), fastrand::Rng::with_seed(seed));
+        let module = Module::new(address_bits);
+        let random = fastrand::Rng::with_seed(seed);
         Suite { random, module, memory: Vec::new(), outcomes: Vec::new() }
     }
 
@@ -66,7 +67,8 @@ impl Suite {
         self.module.functions.keys().for_each(|id| b.effect(Op::Call(id), &[]));
         let memory = b.emit(Op::GlobalAddress(Global::new(0)), GLOBAL, &[]);
         b.ret(Some(memory));
-        let (run, size) = (self.module.functions.push(run), self.memory.len());
+        let run = self.module.functions.push(run);
+        let size = self.memory.len();
         let memory = self.module.globals.push(GlobalData {
             name: "memory".to_owned(),
             space: AddressSpace::Global,
@@ -89,7 +91,8 @@ impl Suite {
 impl Case<'_> {
     /// Random bits, or a value near where behaviour changes.
     pub fn lane(&mut self, ty: Type) -> u64 {
-        let (random, bits) = (&mut *self.random, ty.bits());
+        let random = &mut *self.random;
+        let bits = ty.bits();
         let near =
             |random: &mut fastrand::Rng, raw: u64| raw.wrapping_add_signed(random.i64(-1..=1));
         ty.wrap(match random.u8(0..4) {
@@ -145,7 +148,8 @@ impl Case<'_> {
     }
 
     fn through_a_block(&mut self, value: Value) -> Value {
-        let (block, ty) = (self.b.function.add_block(), self.b.ty(value));
+        let block = self.b.function.add_block();
+        let ty = self.b.ty(value);
         self.b.jump(block, &[value]);
         self.b.block = block;
         self.b.function.add_param(block, ty)
@@ -222,10 +226,12 @@ impl Expectation {
                     || ty.is_float()
                         && (a.is_nan() && b.is_nan() || (a - b).abs() < tolerance * a.abs())
             };
-            let (expected, actual) = (lanes(&self.memory), lanes(memory));
+            let expected = lanes(&self.memory);
+            let actual = lanes(memory);
             if let Some(lane) = expected.iter().zip(&actual).position(|pair| !agree(pair)) {
-                let (expected, actual, function) =
-                    (expected[lane], actual[lane], &module.functions[function]);
+                let expected = expected[lane];
+                let actual = actual[lane];
+                let function = &module.functions[function];
                 report +=
                     &format!("lane {lane} is {actual:#x}, not {expected:#x}, in {function}\n");
             }

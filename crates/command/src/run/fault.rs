@@ -45,12 +45,14 @@ impl Moated {
     /// Takes the place of `plain`, with its contents.
     pub fn copy_of(context: &Context, plain: &Buffer) -> Result<Moated> {
         static SPARE: AtomicU8 = AtomicU8::new(0xfb);
-        let (size, spare) = (plain.size(), SPARE.fetch_sub(1, Ordering::Relaxed));
+        let size = plain.size();
+        let spare = SPARE.fetch_sub(1, Ordering::Relaxed);
         let length = size.next_multiple_of(rustix::param::page_size());
         let start = length - size.next_multiple_of(BLOCK_ALIGN as usize);
         // SAFETY: the mapping is new, and the slice is the part of it that is made accessible.
         let pages = unsafe {
-            let (anywhere, closed) = (std::ptr::null_mut(), ProtFlags::empty());
+            let anywhere = std::ptr::null_mut();
+            let closed = ProtFlags::empty();
             let inner =
                 mmap_anonymous(anywhere, length + 2 * MOAT, closed, MapFlags::PRIVATE)?.add(MOAT);
             mprotect(inner, length, MprotectFlags::READ | MprotectFlags::WRITE)?;

@@ -22,7 +22,8 @@ fn dimensions_used(module: &Module, name: &str) -> Result<usize> {
     // Only once the built-ins are inlined is it plain which ids are asked for.
     let module = on_compiler_thread(|| {
         let (mut module, kernel) = extract_kernel(module, kernel);
-        let (facts, options) = (LaunchFacts::default(), manylane_opt::Options::default());
+        let facts = LaunchFacts::default();
+        let options = manylane_opt::Options::default();
         Ok(manylane_opt::optimize(&mut module, Some(kernel), &facts, &options).map(|()| module))
     })??;
     let ops = module.functions.values().flat_map(|f| f.instructions().map(|inst| &f[inst].op));

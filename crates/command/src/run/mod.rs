@@ -107,7 +107,8 @@ pub fn main(options: &Options) -> Result<()> {
         Ok(start.elapsed())
     };
     let placed = place(device.uses_host_memory())?;
-    let (name, device) = (kernel.name(), &device.info().name);
+    let name = kernel.name();
+    let device = &device.info().name;
     fault::explain_faults();
     let first = build_time + launch(&placed)?;
     placed.iter().flat_map(|placed| &placed.moated).try_for_each(|it| it.check(&context))?;
@@ -126,8 +127,10 @@ pub fn main(options: &Options) -> Result<()> {
 /// Reads the input files, and gives each output its size.
 fn read_arguments(kernel: &Kernel, options: &Options) -> Result<Vec<Given>> {
     let params = kernel.params().iter().map(|param| format!("{} {}", param.type_name, param.name));
-    let (params, count) = (params.collect::<Vec<_>>(), options.arguments.len());
-    let (name, wanted) = (kernel.name(), params.len());
+    let params = params.collect::<Vec<_>>();
+    let count = options.arguments.len();
+    let name = kernel.name();
+    let wanted = params.len();
     ensure!(count == wanted, "{name}({}) takes {wanted} arguments, not {count}", params.join(", "));
 
     let mut given = Vec::new();

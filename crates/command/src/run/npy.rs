@@ -39,8 +39,8 @@ fn scalar_of(dtype: &DType) -> Option<(Scalar, bool)> {
 pub fn decode(mut data: &[u8], wanted: Wanted) -> Result<Array> {
     let header = NpyHeader::from_reader(&mut data)
         .context("the .npy header is damaged, or names Python objects")?;
-    let (dtype, mut shape) =
-        (header.dtype(), header.shape().iter().map(|&n| n as usize).collect::<Vec<_>>());
+    let dtype = header.dtype();
+    let mut shape = header.shape().iter().map(|&n| n as usize).collect::<Vec<_>>();
     if let (DType::Record(_), Wanted::Anything) = (&dtype, wanted) {
         ensure!(header.order() == Order::C, "save an array of structs in C order");
         return structs(&dtype, shape, data);
@@ -60,7 +60,8 @@ pub fn decode(mut data: &[u8], wanted: Wanted) -> Result<Array> {
     }
     let lanes = match wanted {
         Wanted::Named(number) | Wanted::Declared(number) if !are_alike(number.scalar, scalar) => {
-            let (found, needed) = (numpy_name(scalar), numpy_name(number.scalar));
+            let found = numpy_name(scalar);
+            let needed = numpy_name(number.scalar);
             bail!(
                 "the array holds {found}, and {number} needs {needed}: save it with .astype(np.{needed}), \
                  or end the argument with :{scalar} if the kernel takes it so"
@@ -109,7 +110,8 @@ fn alignment(dtype: &DType) -> Option<usize> {
             .map(|(scalar, _)| scalar.size() * parts(dtype)),
         DType::Array(_, element) => alignment(element),
         DType::Record(fields) => {
-            let (mut offset, mut largest) = (0usize, 1);
+            let mut offset = 0usize;
+            let mut largest = 1;
             for field in fields {
                 largest = alignment(&field.dtype)
                     .filter(|&align| offset.is_multiple_of(align))?

@@ -83,7 +83,8 @@ pub fn encode(array: &Array) -> Result<Vec<u8>> {
     } else {
         &bytes[..]
     };
-    let (is_deep, channels) = (element.scalar != Scalar::Uchar, element.lanes);
+    let is_deep = element.scalar != Scalar::Uchar;
+    let channels = element.lanes;
     Samples { bytes: pixels, is_deep, channels, size: [width, height] }
         .encode(ImageFormat::Png, None)
 }

@@ -156,7 +156,8 @@ fn parse_op(word: &str) -> Option<Op> {
     }
     let parts: Vec<&str> = word.split('.').collect();
     if let ([_, align, flags @ ..], Some(op)) = (&parts[..], entry_in(&ACCESSES, parts[0])) {
-        let (volatile, streaming) = (flags.contains(&"volatile"), flags.contains(&"streaming"));
+        let volatile = flags.contains(&"volatile");
+        let streaming = flags.contains(&"streaming");
         let known = usize::from(volatile) + usize::from(streaming) == flags.len();
         return known.then_some(op(Access { align: read(align)?, volatile, streaming }));
     }

@@ -30,7 +30,8 @@ impl FromStr for Module {
             } else if tokens.eat("file") {
                 module.files.push(tokens.string()?);
             } else {
-                let (exported, imported) = (tokens.eat("export"), tokens.eat("import"));
+                let exported = tokens.eat("export");
+                let imported = tokens.eat("import");
                 if tokens.eat("global") {
                     module.globals.push(GlobalData {
                         exported,
@@ -85,7 +86,8 @@ fn look_up<T: Copy>(table: &FxHashMap<String, T>, tokens: &mut Tokens) -> Result
 }
 
 fn global(tokens: &mut Tokens, symbols: &Symbols) -> Result<GlobalData> {
-    let (name, space) = (tokens.symbol()?, tokens.parse("an address space")?);
+    let name = tokens.symbol()?;
+    let space = tokens.parse("an address space")?;
     let mut data = GlobalData::new(name, space, tokens.field("size")?, tokens.field("align")?);
     if tokens.eat("=") {
         let digits = tokens.string()?;
@@ -172,7 +174,9 @@ fn placeholder(function: &mut Function) -> Value {
 impl<'a, 'm> FunctionParser<'a, 'm> {
     fn new(symbols: &'m Symbols, module: &'m Module) -> Self {
         let function = Function::new("", &[], Type::VOID);
-        let (values, blocks, slots) = (Names::new(), Names::new(), FxHashMap::default());
+        let values = Names::new();
+        let blocks = Names::new();
+        let slots = FxHashMap::default();
         FunctionParser { symbols, module, function, values, blocks, slots }
     }
 
@@ -246,7 +250,8 @@ impl<'a, 'm> FunctionParser<'a, 'm> {
                 "restrict" => param.is_restrict = true,
                 "sampler" => param.kind = ParamKind::Sampler,
                 "aggregate" => {
-                    let (size, align) = (tokens.parse("a size")?, tokens.parse("an alignment")?);
+                    let size = tokens.parse("a size")?;
+                    let align = tokens.parse("an alignment")?;
                     param.kind = ParamKind::Aggregate { size, align };
                 }
                 "align" => {
@@ -360,7 +365,8 @@ impl<'a, 'm> FunctionParser<'a, 'm> {
             Terminator::Branch { condition, edges: [edge()?, edge()?] }
         } else if tokens.eat("switch") {
             let value = self.operand(tokens)?;
-            let (mut cases, mut edges) = (Vec::new(), Vec::new());
+            let mut cases = Vec::new();
+            let mut edges = Vec::new();
             while edges.len() == cases.len() {
                 tokens.expect(",")?;
                 if tokens.peek_second() == ":" {
@@ -417,7 +423,8 @@ impl<'a, 'm> FunctionParser<'a, 'm> {
         } else {
             (placeholder(&mut self.function), Some(Type::VOID))
         };
-        let (op, args) = (self.op(tokens)?, self.operands(tokens)?);
+        let op = self.op(tokens)?;
+        let args = self.operands(tokens)?;
         let ty =
             ty.or_else(|| self.implied_type(&op, &args).filter(|ty| ty.scalar != Scalar::Void));
         let ty = ty.ok_or_else(|| tokens.error(format!("this {op} needs its type written")))?;

@@ -147,7 +147,8 @@ impl<'a> Printer<'a> {
     /// For single lines, by the tables' own numbers.
     pub(crate) fn exact(function: &'a Function) -> Printer<'a> {
         static NONE: Symbols = Symbols { functions: Vec::new(), globals: Vec::new() };
-        let (values, blocks) = (SecondaryMap::new(), SecondaryMap::new());
+        let values = SecondaryMap::new();
+        let blocks = SecondaryMap::new();
         Printer { function, symbols: &NONE, exact: true, order: Vec::new(), values, blocks }
     }
 
@@ -236,7 +237,8 @@ impl<'a> Printer<'a> {
             match &self.function[block].terminator {
                 Terminator::Jump(edge) => write!(f, "jump {}", self.edge(edge))?,
                 Terminator::Branch { condition, edges: [then, otherwise] } => {
-                    let (then, otherwise) = (self.edge(then), self.edge(otherwise));
+                    let then = self.edge(then);
+                    let otherwise = self.edge(otherwise);
                     write!(f, "branch {}, {then}, {otherwise}", self.operand(*condition))?
                 }
                 Terminator::Switch { value, cases, edges } => {
@@ -255,7 +257,8 @@ impl<'a> Printer<'a> {
     }
 
     fn param(&self, value: Value, interface: Option<&KernelParam>) -> String {
-        let (ty, facts) = (self.function.ty(value), self.function.pointer_facts[value]);
+        let ty = self.function.ty(value);
+        let facts = self.function.pointer_facts[value];
         let mut notes = String::new();
         if let Some(param) = interface {
             for (word, text) in [("name", &param.name), ("type", &param.type_name)] {

@@ -7,8 +7,10 @@ use strum::IntoEnumIterator;
 /// The result for bytes, unless it is unspecified or not of integers.
 fn on_bytes(op: BinaryOp, x: u8, y: u8) -> Option<u8> {
     use BinaryOp::*;
-    let (sx, sy) = (x.cast_signed(), y.cast_signed());
-    let (wide_signed, wide) = ([sx, sy].map(i32::from), [x, y].map(u32::from));
+    let sx = x.cast_signed();
+    let sy = y.cast_signed();
+    let wide_signed = [sx, sy].map(i32::from);
+    let wide = [x, y].map(u32::from);
     Some(match op {
         Add => x.wrapping_add(y),
         Sub => x.wrapping_sub(y),
@@ -60,7 +62,8 @@ fn integer_operations_on_bytes() {
 
 #[test]
 fn the_edges_of_64_bits() {
-    let (min, all) = (1 << 63, u64::MAX);
+    let min = 1 << 63;
+    let all = u64::MAX;
     for (op, x, y, expected) in [
         (BinaryOp::SmulHigh, min, min, 1 << 62),
         (BinaryOp::UmulHigh, all, all, all - 1),
@@ -105,7 +108,8 @@ fn conversions_round_once() {
     let float = eval::cast(CastOp::UnsignedToFloat, Type::I64, Type::F32, long);
     assert_eq!(float, u64::from(2f32.powi(62).to_bits()) + 1);
 
-    let (x, minus_square) = (1.0 + f32::EPSILON, -(1.0 + 2.0 * f32::EPSILON));
+    let x = 1.0 + f32::EPSILON;
+    let minus_square = -(1.0 + 2.0 * f32::EPSILON);
     let [x, z, exact] = [x, minus_square, f32::EPSILON.powi(2)].map(|x| u64::from(x.to_bits()));
     assert_eq!(eval::fma(Type::F32, x, x, z), exact);
 }

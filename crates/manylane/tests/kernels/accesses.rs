@@ -74,7 +74,8 @@ fn kernel(random: &mut Rng) -> (String, [usize; 3]) {
     let mut body = format!("int id = get_local_id(0); {ty} v[{fields}]; {each} v[f] = x + f;\n");
     body += &step("a", strides[0], true);
     if is_staged {
-        let (stride, barrier) = (strides[1], "barrier(CLK_LOCAL_MEM_FENCE);\n");
+        let stride = strides[1];
+        let barrier = "barrier(CLK_LOCAL_MEM_FENCE);\n";
         body += &format!("local {ty} t[{GROUP} * {stride}]; {each} t[id * {stride} + f] = id;\n");
         body += &[barrier, &step("t", stride, false), barrier, &step("t", stride, true)].concat();
     }

@@ -28,7 +28,8 @@ fn every_kind_of_argument() {
     let image =
         context().image(&[2, 1], ChannelOrder::R, ChannelType::F32, &[1.0f32, 2.0]).unwrap();
     let linear = Sampler { filter: Filter::Linear, ..Sampler::default() };
-    let (vector, pair) = ([1.0f32, 2.0, 3.0], Bytes([4, 5]));
+    let vector = [1.0f32, 2.0, 3.0];
+    let pair = Bytes([4, 5]);
     let out = run::<f32>(source, [1], &[&-7i8, &vector, &pair, &Local(4), &image, &linear], 4);
     assert_eq!(out, [-7.0, 3.0, 5.0, 1.5]);
     assert_eq!(image.to_vec::<f32>().unwrap(), [1.0, 2.0]);
@@ -50,7 +51,8 @@ fn parts_of_buffers() {
 #[test]
 fn wrong_launches_are_refused() {
     let kernel = kernel("kernel void k(global float *x, float by) { x[get_global_id(0)] *= by; }");
-    let (floats, doubles) = (buffer(&[1.0f32; 4]), buffer(&[1.0f64; 4]));
+    let floats = buffer(&[1.0f32; 4]);
+    let doubles = buffer(&[1.0f64; 4]);
     for (outcome, expected) in [
         (launch(&kernel, [4], &[&floats]), "`k` takes 2 arguments, not 1"),
         (launch(&kernel, [4], &[&floats, &2]), "`float by` cannot take i32"),

@@ -111,8 +111,8 @@ fn structured_arrays_are_structs() {
             sums[get_global_id(0)] = all[get_global_id(0)].count + one.tag;
         }",
     );
-    let (aligned, packed) =
-        ("[('tag', '|i1'), ('', '|V3'), ('n', '<i4')]", "[('tag', '|i1'), ('n', '<i4')]");
+    let aligned = "[('tag', '|i1'), ('', '|V3'), ('n', '<i4')]";
+    let packed = "[('tag', '|i1'), ('n', '<i4')]";
     folder.write_npy("all.npy", aligned, 'C', "(2,)", &[0, 10, 0, 20]);
     folder.write_npy("one.npy", aligned, 'C', "()", &[3, 0]);
     folder.run("run k.cl all.npy one.npy out:sums.npy");
@@ -331,7 +331,8 @@ fn install_can_be_undone() {
     folder.write("driver.so", "");
     folder.fails("install --vendors vendors --library absent.so", "cannot find absent.so");
     folder.run("install --vendors vendors --library driver.so");
-    let (entry, library) = (folder.path("vendors/manylane.icd"), folder.path("driver.so"));
+    let entry = folder.path("vendors/manylane.icd");
+    let library = folder.path("driver.so");
     assert_eq!(
         fs::read_to_string(&entry).unwrap(),
         format!("{}\n", library.canonicalize().unwrap().display())

@@ -22,7 +22,8 @@ const CHURN: &str = "kernel void churn(uint rounds, global uint *out) {
 
 #[test]
 fn code_that_was_made_for_hot_arguments_is_not_used_for_others() {
-    let (churner, out) = (kernel(CHURN), buffer(&[0u32; 1 << 16]));
+    let churner = kernel(CHURN);
+    let out = buffer(&[0u32; 1 << 16]);
     let check = |rounds: u32, items: usize, group: usize| {
         launch(&churner, Grid::new([items]).local([group]), &[&rounds, &out]).unwrap();
         let results = out.to_vec().unwrap();
@@ -51,7 +52,8 @@ fn a_float_out_of_range_becomes_the_same_integer_whether_or_not_it_is_known() {
             for (int i = 0; i < 3; i++) out[i] = ALL(known[i]), out[3 + i] = ALL(given[i]);
         }",
     );
-    let (given, out) = (buffer(&[-3.5f32, 3e9, 1e30]), buffer(&[0u64; 24]));
+    let given = buffer(&[-3.5f32, 3e9, 1e30]);
+    let out = buffer(&[0u64; 24]);
     launch(&convert, Grid::new([1]), &[&given, &out]).unwrap();
     let results = out.to_vec().unwrap();
     assert_eq!(results[..12], results[12..]);
@@ -65,7 +67,8 @@ fn a_buffer_that_is_passed_twice_is_seen_as_one() {
             a[i] = 1; b[i] = 2; a[i] += b[i];
         }",
     );
-    let (a, b) = (buffer(&[0; 40]), buffer(&[0; 40]));
+    let a = buffer(&[0; 40]);
+    let b = buffer(&[0; 40]);
     for (second, expected) in [(&b, 3), (&a, 4), (&b, 3)] {
         launch(&add, [40], &[&a, second]).unwrap();
         assert_eq!(a.to_vec().unwrap(), [expected; 40]);
@@ -82,7 +85,8 @@ fn kernels_share_their_programs_variables_and_programs_do_not() {
         kernel void add() { *where += *step; }
         kernel void get(global int *out) { out[0] = total; out[1] = step == steps + 1; }";
     for _ in 0..2 {
-        let (program, out) = (context().build_with(source, OPTIONS).unwrap(), buffer(&[0; 2]));
+        let program = context().build_with(source, OPTIONS).unwrap();
+        let out = buffer(&[0; 2]);
         launch(&program.kernel("add").unwrap(), [1], &[]).unwrap();
         launch(&program.kernel("get").unwrap(), [1], &[&out]).unwrap();
         assert_eq!(out.to_vec().unwrap(), [25, 1]);
@@ -107,8 +111,8 @@ fn a_kernel_may_have_the_name_of_a_library_function() {
 fn denormals_are_flushed_only_on_request() {
     let source = "kernel void halve(global float *x) { x[get_global_id(0)] *= 0.5f; }";
     for (options, expected) in [("-cl-denorms-are-zero", 0), ("", 0x40_0000)] {
-        let (program, x) =
-            (context().build_with(source, options).unwrap(), buffer(&[f32::MIN_POSITIVE]));
+        let program = context().build_with(source, options).unwrap();
+        let x = buffer(&[f32::MIN_POSITIVE]);
         launch(&program.kernel("halve").unwrap(), [1], &[&x]).unwrap();
         assert_eq!(x.to_vec().unwrap()[0].to_bits(), expected);
     }
@@ -130,14 +134,16 @@ fn large_private_arrays_work_on_a_small_thread() {
 #[test]
 fn the_child_of_a_fork_builds_and_runs() {
     let last = |context: &Context, rounds: u32| {
-        let (churner, out) = (context.build(CHURN)?.kernel("churn")?, context.zeros::<u32>(4096)?);
+        let churner = context.build(CHURN)?.kernel("churn")?;
+        let out = context.zeros::<u32>(4096)?;
         launch(&churner, Grid::new([4096]).local([16]), &[&rounds, &out])?;
         manylane::Result::<bool>::Ok(out.to_vec()?[4095] == churn(4095, rounds).wrapping_add(16))
     };
     assert_eq!(last(&context(), 100), Ok(true));
     // SAFETY: the child uses only Manylane, which is what is being tested, and never returns.
     unsafe {
-        let (child, mut status) = (libc::fork(), -1);
+        let child = libc::fork();
+        let mut status = -1;
         if child == 0 {
             libc::alarm(60);
             libc::_exit((last(&context(), 101) != Ok(true)).into());

@@ -25,8 +25,8 @@ fn random_kernels_agree_with_the_interpreter() {
     check_seeds(400..410, &config, |case| {
         let (facts, options) = crate::random::variant(case);
         let gang = options.gang.map(|gang| Gang { lanes: gang.lanes.max(8), rows: 1 });
-        let (target, options) =
-            (&targets[case.seed as usize % 2], KernelOptions { gang, ..options });
+        let target = &targets[case.seed as usize % 2];
+        let options = KernelOptions { gang, ..options };
         let compiled =
             compile_kernel(&case.module, Case::KERNEL, &facts, target, options)?.into_cpu();
         execute(&*simulator, case, &compiled)
@@ -55,7 +55,8 @@ fn execute(dsp: &dyn Transport, case: &Case, compiled: &CpuEntry) -> Outcome {
     let (block, launch) = entry.prepare(&case.range, &case.arguments, &addresses);
     // SAFETY: a launch is integers, without padding.
     let launch_words: [u64; 16] = unsafe { std::mem::transmute(launch) };
-    let (block, scratch) = (share(&block), share(&vec![0; launch.scratch_size as usize]));
+    let block = share(&block);
+    let scratch = share(&vec![0; launch.scratch_size as usize]);
     let launch = share(bytemuck::cast_slice(&launch_words));
     for tile in entry.tiles(&case.range) {
         let tile = share(bytemuck::cast_slice(&[tile.start, tile.end]));
@@ -109,9 +110,11 @@ fn fma_on_doubles_rounds_once() {
     cases.iter_mut().step_by(3).for_each(|[x, y, z]| *z = -(*x * *y));
 
     let dsp = Simulator::new(false).unwrap();
-    let (fuse, size) = (dsp.load(&object, "fuse").unwrap(), size_of_val(&cases[..]));
+    let fuse = dsp.load(&object, "fuse").unwrap();
+    let size = size_of_val(&cases[..]);
     let memory = dsp.allocate(size).unwrap();
-    let (start, shared) = (memory.address() as u32, dsp.host_address(memory.address()).cast());
+    let start = memory.address() as u32;
+    let shared = dsp.host_address(memory.address()).cast();
     // SAFETY: the allocation is as long as the cases, and the host waits for the call.
     let results: &[[f64; 3]] = unsafe {
         std::ptr::copy(cases.as_ptr(), shared, cases.len());
@@ -137,7 +140,8 @@ fn groups_have_barriers_local_memory_atomics_and_collectives() {
         atomic_add(total, x);
         if (get_global_id(0) == 0) total[1] = ++launches;
     }";
-    let (dsp, input) = (dsp(), (0..128).collect::<Vec<i32>>());
+    let dsp = dsp();
+    let input = (0..128).collect::<Vec<i32>>();
     let mix = dsp.build_with(source, OPTIONS).unwrap().kernel("mix").unwrap();
     let [from, out, total] = [&input[..], &input, &[0, 0]].map(|data| dsp.buffer(data).unwrap());
     for _ in 0..2 {
@@ -156,8 +160,8 @@ fn a_crash_fails_its_launch_and_no_other() {
         out[0]++;
     }";
     let dsp = dsp();
-    let (poke, out) =
-        (dsp.build(source).unwrap().kernel("poke").unwrap(), dsp.buffer(&[0]).unwrap());
+    let poke = dsp.build(source).unwrap().kernel("poke").unwrap();
+    let out = dsp.buffer(&[0]).unwrap();
     let poke_at = |stray: u32| launch(&poke, [1], &[&out, &stray]).and_then(|()| dsp.finish());
     poke_at(0).unwrap();
     let error = poke_at(16).unwrap_err();

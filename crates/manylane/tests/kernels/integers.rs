@@ -114,7 +114,8 @@ fn operand_lists(operation: &Operation, from: Int, ty: Int, rng: &mut Rng) -> Ve
     let arity = operation.arity();
     let alike: Vec<Term> = (0..arity).map(|number| Term::Input(from, number).to(ty)).collect();
     let mut replaced = |make: &dyn Fn(usize, &mut Rng) -> Term| {
-        let (mut operands, number) = (alike.clone(), rng.usize(..arity));
+        let mut operands = alike.clone();
+        let number = rng.usize(..arity);
         operands[number] = make(number, rng);
         operands
     };
@@ -129,7 +130,8 @@ fn operand_lists(operation: &Operation, from: Int, ty: Int, rng: &mut Rng) -> Ve
     }
     if arity > 1 {
         // Known bits alone tell which of these two is the greater, as unsigned numbers.
-        let (mut operands, bit) = (alike.clone(), 1 << rng.u32(1..from.bits - 1));
+        let mut operands = alike.clone();
+        let bit = 1 << rng.u32(1..from.bits - 1);
         operands[0] = alike[0].clone().with("A & B", bit - 1);
         operands[1] = alike[1].clone().with("A | B", bit);
         operands.swap(0, rng.usize(..2));

@@ -37,9 +37,11 @@ files!(initializers pointers records vectors);
 
 #[test]
 fn blocks_of_each_element_size_transpose_on_padded_strides() {
-    let (width, height) = (44, 12);
+    let width = 44;
+    let height = 12;
     for (name, size) in [("uchar", 1), ("ushort", 2), ("uint", 4)] {
-        let (from_stride, to_stride) = ((width + 3) * size, (height + 5) * size);
+        let from_stride = (width + 3) * size;
+        let to_stride = (height + 5) * size;
         let from: Vec<u8> = (0..height * from_stride).map(|at| (at % 251 + 1) as u8).collect();
         let mut expected = vec![0; width * to_stride];
         for (x, y) in (0..width).flat_map(|x| (0..height).map(move |y| (x, y))) {
@@ -47,7 +49,8 @@ fn blocks_of_each_element_size_transpose_on_padded_strides() {
             expected[x * to_stride + y * size..][..size].copy_from_slice(pixel);
         }
         let source = format!("#define T {name}\n{}", include_str!("language/block_transpose.cl"));
-        let (from, strides) = (buffer(&from), [from_stride as u32, to_stride as u32]);
+        let from = buffer(&from);
+        let strides = [from_stride as u32, to_stride as u32];
         let grid = [width / 4, height / 4];
         let to = run::<u8>(&source, grid, &[&from, &strides[0], &strides[1]], expected.len());
         assert_eq!(to, expected, "{name}");

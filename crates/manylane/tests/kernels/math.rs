@@ -141,8 +141,11 @@ fn cos_pi(x: f64) -> f64 {
 }
 
 fn root(x: f64, n: i32) -> f64 {
-    let (size, power, n) = (x.abs(), 1.0 / f64::from(n), f64::from(n));
-    let (rough, slip) = (size.powf(power), (-power).mul_add(n, 1.0) * power * size.ln());
+    let size = x.abs();
+    let power = 1.0 / f64::from(n);
+    let n = f64::from(n);
+    let rough = size.powf(power);
+    let slip = (-power).mul_add(n, 1.0) * power * size.ln();
     let root = if (slip * rough).is_finite() { rough.mul_add(slip, rough) } else { rough };
     match n % 2.0 {
         0.0 if n == 0.0 || x < 0.0 => f64::NAN,
@@ -154,7 +157,8 @@ fn root(x: f64, n: i32) -> f64 {
 /// Every pair of edge values, and then random ones of many kinds.
 fn arguments<T: Real>() -> (Vec<T>, Vec<T>) {
     let (precision, least) = T::FORMAT;
-    let (tiny, epsilon) = (libm::ldexp(1.0, least), libm::ldexp(1.0, 1 - precision));
+    let tiny = libm::ldexp(1.0, least);
+    let epsilon = libm::ldexp(1.0, 1 - precision);
     let largest = libm::ldexp(2.0 - epsilon, 1 - least);
     let sizes = [0.0, tiny * epsilon, tiny, epsilon, 0.5, 1.0 - epsilon / 2.0, 1.0, 1.0 + epsilon];
     let sizes = [
@@ -218,7 +222,9 @@ fn faults<T: Real>(cases: &[Case]) -> Vec<String> {
     let fault = |&(expression, bound, reference): &Case| {
         let results = apply(expression, &xs, &ys);
         let errors = (0..xs.len()).map(|i| {
-            let (x, y, actual) = (xs[i].widen(), ys[i].widen(), results[i].widen());
+            let x = xs[i].widen();
+            let y = ys[i].widen();
+            let actual = results[i].widen();
             (ulps::<T>(actual, reference(x, y)), x, y, actual)
         });
         let (worst, x, y, actual) = errors.max_by(|a, b| a.0.total_cmp(&b.0))?;
@@ -282,7 +288,8 @@ fn bounds_of_fma() {
         // The second cancels, which shows every bit of the product.
         for expression in ["fma(x, y, z)", "fma(x, y, -x * y)"] {
             for (i, actual) in apply(expression, &xs, &ys).into_iter().enumerate() {
-                let (x, y) = (xs[i].widen(), ys[i].widen());
+                let x = xs[i].widen();
+                let y = ys[i].widen();
                 let z =
                     if expression.ends_with("z)") { xs[i ^ 1] } else { T::narrow(-x * y) }.widen();
                 assert_eq!(

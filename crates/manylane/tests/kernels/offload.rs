@@ -57,7 +57,9 @@ fn stencil<T: Element>(rng: &mut fastrand::Rng, input: &ImageParam) -> Result<Fu
             .map(|term| term.cast(wide) * if kind == 0 { 1 } else { weights.i32(1..5) });
         terms.reduce(|a, b| if kind == 0 { max(a, b) } else { a + b }).unwrap()
     };
-    let (rows, strays, step) = (rng.i32(1..4), rng.u8(..6) == 0, rng.i32(-5..4).max(1));
+    let rows = rng.i32(1..4);
+    let strays = rng.u8(..6) == 0;
+    let step = rng.i32(-5..4).max(1);
     let column = Func::define(
         "column",
         (x, y),
@@ -75,8 +77,8 @@ fn stencil<T: Element>(rng: &mut fastrand::Rng, input: &ImageParam) -> Result<Fu
 
 fn check_stencil<T: Element + PartialEq>(seed: u64, element: fn(u64) -> T) -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let (input, [x, y, xi, yi]) =
-        (ImageParam::new(T::TYPE, 2, "input"), vars(["x", "y", "xi", "yi"]));
+    let input = ImageParam::new(T::TYPE, 2, "input");
+    let [x, y, xi, yi] = vars(["x", "y", "xi", "yi"]);
     let out = stencil::<T>(&mut rng, &input)?;
     let width = [128, 256, 384, rng.usize(100..400)][rng.usize(..4)];
     let (margin, lead) =
@@ -121,7 +123,8 @@ fn sliding_windows_agree_with_the_host() {
 
 /// Computes `value(input, x)` on the DSP, checks it against the host, and yields the assembly.
 fn selected<T: Element + PartialEq>(value: impl Fn(&ImageParam, Var) -> Expr) -> Result<String> {
-    let ([x], input) = (vars(["x"]), ImageParam::new(Type::U8, 1, "input"));
+    let [x] = vars(["x"]);
+    let input = ImageParam::new(Type::U8, 1, "input");
     input.set(Buffer::from_fn(&[1600], |at| (at[0] * at[0] / 7) as u8)?);
     let out = Func::define("out", x, cast::<T>(value(&input, x)))?;
     let expected = out.realize::<T>(&[400])?;
@@ -169,7 +172,8 @@ fn hvx_has_its_own_operations_selected() -> Result<()> {
 
 /// `out(x) = 2 * gain * input(x) + 1`, in three stages of which the middle one is on the DSP.
 fn sandwich(target: &str) -> Result<Pipeline> {
-    let ([x], gain) = (vars(["x"]), Param::new(Type::U16, "gain"));
+    let [x] = vars(["x"]);
+    let gain = Param::new(Type::U16, "gain");
     let input = ImageParam::new(Type::U8, 1, "input");
     let doubled = Func::define("doubled", x, cast::<u16>(input.at(x)) * 2)?;
     let scaled = Func::define("scaled", x, doubled.at(x) * &gain)?;
@@ -200,7 +204,8 @@ fn copied(work: impl FnOnce() -> Result<()>) -> u64 {
 
 #[test]
 fn only_what_is_used_of_foreign_memory_is_copied_and_that_once() -> Result<()> {
-    let ([x, y], input) = (vars(["x", "y"]), ImageParam::new(Type::U8, 2, "input"));
+    let [x, y] = vars(["x", "y"]);
+    let input = ImageParam::new(Type::U8, 2, "input");
     let lower = Func::define("lower", (x, y), input.at((x, y + 8)) + 1)?;
     let out = Func::define("out", (x, y), lower.at((x, y)) + input.at((x, y + 8)))?;
     lower.compute_root()?.hexagon()?.vectorize_by(x, 128)?;
@@ -208,8 +213,8 @@ fn only_what_is_used_of_foreign_memory_is_copied_and_that_once() -> Result<()> {
     let pipeline = Pipeline::for_target(&[out], &[(&input).into()], "host-hvx".parse().unwrap())?;
     let expected = Buffer::from_fn(&[1024, 8], |at| 2 * (at[1] as u8 + 8) + 1)?;
 
-    let (input, mut output) =
-        (Buffer::from_fn(&[1024, 64], |at| at[1] as u8)?, Buffer::<u8>::new(&[1024, 8])?);
+    let input = Buffer::from_fn(&[1024, 64], |at| at[1] as u8)?;
+    let mut output = Buffer::<u8>::new(&[1024, 8])?;
     assert_eq!(copied(|| pipeline.call([(&input).into(), (&mut output).into()])), 0);
     assert_eq!(output, expected);
 
@@ -335,8 +340,10 @@ int main(void) {
 
 #[test]
 fn a_host_object_calls_fastrpc() -> Result<()> {
-    let (folder, target) = (Folder::with(""), "x86-64-linux-hvx");
-    let (pipeline, target) = (sandwich(target)?, target.parse().unwrap());
+    let folder = Folder::with("");
+    let target = "x86-64-linux-hvx";
+    let pipeline = sandwich(target)?;
+    let target = target.parse().unwrap();
     folder.write("main.c", CALLER);
     pipeline.compile_to(Artifact::Header, folder.path("scale.h"), "scale", &target)?;
     pipeline.compile_to(Artifact::Object, folder.path("scale.o"), "scale", &target)?;
@@ -443,7 +450,8 @@ fn the_stacks_of_qurts_threads_grow_with_the_frames() {
 #[test]
 fn a_qurt_object_takes_the_lock_and_runs() -> Result<()> {
     let target = "hexagon-32-qurt-hvx_v65";
-    let (pipeline, target) = (sandwich(target)?, target.parse().unwrap());
+    let pipeline = sandwich(target)?;
+    let target = target.parse().unwrap();
     let assembly =
         String::from_utf8(pipeline.artifact(Artifact::Assembly, "scale", &target)?).unwrap();
     assert!(

@@ -58,7 +58,8 @@ fn gpu_schedules_agree_on_a_stand_in_for_a_gpu() {
 }
 
 pub fn check_case(case: &Case, machine: &Machine, seed: u64) {
-    let (program, context) = (&case.program, format!("seed {seed}"));
+    let program = &case.program;
+    let context = format!("seed {seed}");
     let pipeline = match machine.gpu {
         Some(_) => Pipeline::on_device(program.outputs(), program.inputs(), &some_device(seed)),
         None => Pipeline::for_target(program.outputs(), program.inputs(), machine.target.clone()),
@@ -91,13 +92,13 @@ pub fn check_case(case: &Case, machine: &Machine, seed: u64) {
 #[test]
 fn a_buffer_is_transferred_only_when_the_other_side_needs_it() -> Result<()> {
     let device = Accelerator::own(&manylane::Device::cpu().unwrap())?;
-    let ([x], input) = (vars(["x"]), ImageParam::new(Type::I32, 1, "input"));
+    let [x] = vars(["x"]);
+    let input = ImageParam::new(Type::I32, 1, "input");
     let doubled = [Func::define("doubled", x, input.at(x) * 2)?];
-    let (on_device, on_host) = (
-        Pipeline::on_device(&doubled, &[(&input).into()], &device)?,
-        Pipeline::with_inputs(&doubled, &[(&input).into()])?,
-    );
-    let (mut a, mut b) = (Buffer::from_fn(&[300], |at| at[0])?, Buffer::<i32>::new(&[300])?);
+    let on_device = Pipeline::on_device(&doubled, &[(&input).into()], &device)?;
+    let on_host = Pipeline::with_inputs(&doubled, &[(&input).into()])?;
+    let mut a = Buffer::from_fn(&[300], |at| at[0])?;
+    let mut b = Buffer::<i32>::new(&[300])?;
     on_device.call([(&a).into(), (&mut b).into()])?;
     on_device.call([(&b).into(), (&mut a).into()])?;
     assert!(a.residence().device_dirty() && b.residence().device_dirty());
@@ -115,7 +116,8 @@ fn a_buffer_is_transferred_only_when_the_other_side_needs_it() -> Result<()> {
 #[test]
 #[allow(unsafe_code)]
 fn kernels_and_pipelines_share_a_buffer() -> std::result::Result<(), Box<dyn std::error::Error>> {
-    let ([x], input) = (vars(["x"]), ImageParam::new(Type::I32, 1, "input"));
+    let [x] = vars(["x"]);
+    let input = ImageParam::new(Type::I32, 1, "input");
     let doubled = [Func::define("doubled", x, input.at(x) * 2)?];
     let inputs = [(&input).into()];
     // The DSP has memory of its own, as a GPU has.
@@ -153,9 +155,10 @@ fn kernels_and_pipelines_share_a_buffer() -> std::result::Result<(), Box<dyn std
 
 /// A parallel blur of `input`, weighted by a buffer that is compiled in, and scaled by `gain`.
 fn blur() -> Result<Pipeline> {
-    let ([x, y], gain) = (vars(["x", "y"]), Param::new(Type::F32, "gain"));
-    let (input, taps) =
-        (ImageParam::new(Type::U8, 2, "input"), ImageParam::new(Type::U8, 1, "taps"));
+    let [x, y] = vars(["x", "y"]);
+    let gain = Param::new(Type::F32, "gain");
+    let input = ImageParam::new(Type::U8, 2, "input");
+    let taps = ImageParam::new(Type::U8, 1, "taps");
     taps.set(Buffer::from_vec(&[2], vec![1u8, 3])?);
     let rows = Func::define(
         "rows",
@@ -171,13 +174,15 @@ fn blur() -> Result<Pipeline> {
 
 #[test]
 fn calls_are_checked() -> Result<()> {
-    let (blur, input) = (blur()?, Buffer::from_fn(&[10, 10], |at| at[0] as u8)?);
+    let blur = blur()?;
+    let input = Buffer::from_fn(&[10, 10], |at| at[0] as u8)?;
     let call = |input: Argument, gain: Argument, extents: [usize; 2]| {
         let mut output = Buffer::<u16>::new(&extents)?;
         blur.call([input, gain, (&mut output).into()]).map(|()| output.into_vec())
     };
     let failure = |input, gain, extents| call(input, gain, extents).unwrap_err().to_string();
-    let (given, gain) = (|| Argument::from(&input), || Argument::from(1f32));
+    let given = || Argument::from(&input);
+    let gain = || Argument::from(1f32);
     let too_small =
         "the input input is too small in dimension 0: 0 to 10 is needed, but it has 0 to 9";
     assert_eq!(failure(given(), gain(), [10, 9]), too_small);
@@ -222,12 +227,14 @@ int main(void) {
 
 #[test]
 fn objects_link_into_c_programs() -> Result<()> {
-    let (blur, host) = (blur()?, Target::host().to_string());
+    let blur = blur()?;
+    let host = Target::host().to_string();
     for (target, compiler, artifact, file, runner) in [
         (&host[..], "cc", Artifact::StaticLibrary, "blur.a", "env"),
         ("arm-64-linux", "aarch64-linux-gnu-gcc", Artifact::Object, "blur.o", "qemu-aarch64"),
     ] {
-        let (folder, target) = (Folder::with(""), target.parse().unwrap());
+        let folder = Folder::with("");
+        let target = target.parse().unwrap();
         folder.write("main.c", CALLER);
         blur.compile_to(artifact, folder.path(file), "blur", &target)?;
         blur.compile_to(Artifact::Header, folder.path("blur.h"), "blur", &target)?;

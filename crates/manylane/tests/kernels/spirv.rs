@@ -46,15 +46,16 @@ fn assemble(text: &str) -> Vec<u8> {
 
 #[test]
 fn a_module_builds_like_source() {
-    let (program, out) =
-        (context().build(assemble(MODULE)).unwrap(), context().zeros::<f32>(7).unwrap());
+    let program = context().build(assemble(MODULE)).unwrap();
+    let out = context().zeros::<f32>(7).unwrap();
     launch(&program.kernel("powers").unwrap(), [7], &[&out]).unwrap();
     assert_eq!(out.to_vec().unwrap(), [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0]);
 }
 
 #[test]
 fn wrong_use_gets_the_right_error() {
-    let (module, context) = (assemble(MODULE), context());
+    let module = assemble(MODULE);
+    let context = context();
     let load = |length| Program::from_il(context.queue().context(), &module[..length]);
     assert_eq!(load(module.len() - 1).err().unwrap().kind, ErrorKind::InvalidValue);
     let cut = load(module.len() - 4).unwrap().build("").unwrap_err();

@@ -205,8 +205,8 @@ fn division_by_zero_gives_one_answer() {
         int i = get_global_id(0), x = a[i], y = x % 3;
         out[i] = x / y + 3 * (x % y) + x / zero + (uint)x % zero + (x | INT_MIN) / (zero - 1); }";
     let expected = (-64..64i32).map(|x| {
-        let (quotient, remainder) =
-            (x.checked_div(x % 3).unwrap_or(0), x.checked_rem(x % 3).unwrap_or(x));
+        let quotient = x.checked_div(x % 3).unwrap_or(0);
+        let remainder = x.checked_rem(x % 3).unwrap_or(x);
         (quotient + 3 * remainder + x).wrapping_sub(x | i32::MIN)
     });
     check(source, line(128), &[buffer(-64..64), int(0)], expected);

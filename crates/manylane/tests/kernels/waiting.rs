@@ -80,7 +80,8 @@ fn a_group_for_each_compute_unit_can_meet_at_a_barrier() {
     }";
     // Often enough to meet a short launch, and one beside a compile.
     let counts = within_a_minute("the barrier", move || {
-        let (kernel, grid) = (kernel(source), Grid::new([32 * groups]).local([32]));
+        let kernel = kernel(source);
+        let grid = Grid::new([32 * groups]).local([32]);
         let count = |_| {
             let arrived = buffer(&[0u32]);
             launch(&kernel, grid.clone(), &[&arrived]).unwrap();

@@ -95,7 +95,8 @@ impl Handle {
 
 impl<T: Kind> Ref<T> {
     pub fn new(value: T) -> Ref<T> {
-        let (tag, references) = (AtomicU64::new(tag::<T>()), AtomicU32::new(0));
+        let tag = AtomicU64::new(tag::<T>());
+        let references = AtomicU32::new(0);
         Ref(Arc::new(Object {
             header: Header { dispatch: crate::dispatch::table(), tag, references },
             value,

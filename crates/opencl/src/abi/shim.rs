@@ -33,7 +33,8 @@ pub fn guard<T>(name: &str, body: impl FnOnce() -> Result<T>) -> Result<T, cl_in
         LazyLock::new(|| std::env::var_os("MANYLANE_EXPLAIN").is_some_and(|value| value != "0"));
     contain(body).map_err(|error| {
         if *EXPLAIN {
-            let (name, code) = (name.trim_start_matches("manylane_opencl::"), error.kind as cl_int);
+            let name = name.trim_start_matches("manylane_opencl::");
+            let code = error.kind as cl_int;
             let _ = writeln!(std::io::stderr(), "manylane: {name}: {error} (error {code})");
         }
         error.kind as cl_int

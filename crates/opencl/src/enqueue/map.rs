@@ -48,7 +48,8 @@ pub fn buffer(
 ) -> Result<Address> {
     let buffer = memory.buffer()?;
     check_context(&queue, &memory)?;
-    let (region, order) = (Region::new(buffer, offset, size)?, Order::new(count, events, event)?);
+    let region = Region::new(buffer, offset, size)?;
+    let order = Order::new(count, events, event)?;
     map(&queue, &memory, CL_COMMAND_MAP_BUFFER, blocking, flags, region, order)
 }
 
@@ -66,7 +67,8 @@ pub fn image(
     event: Out<Address>,
 ) -> Result<Address> {
     let (image, region) = pixels(&queue, &memory, origin, extent)?;
-    let (layout, order) = (image.layout(), Order::new(count, events, event)?);
+    let layout = image.layout();
+    let order = Order::new(count, events, event)?;
     let sliced = has_slices(layout.kind);
     ensure!(
         !(row_pitch.is_null() || sliced && slice_pitch.is_null()),

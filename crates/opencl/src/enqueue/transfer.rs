@@ -80,7 +80,8 @@ pub fn pixels<'a>(
 ) -> Result<(&'a Image, Region)> {
     let image = memory.image()?;
     check_context(queue, memory)?;
-    let (mut origin, mut extent) = (origin.require("the origin")?, extent.require("the region")?);
+    let mut origin = origin.require("the origin")?;
+    let mut extent = extent.require("the region")?;
     if image.layout().kind == ImageKind::Image1dArray {
         origin.swap(1, 2);
         extent.swap(1, 2);
@@ -149,8 +150,8 @@ pub fn copy_buffer(
     size: usize,
     order: Order,
 ) -> Result<()> {
-    let (from, to) =
-        (span(&queue, &source, source_offset, size)?, span(&queue, &target, target_offset, size)?);
+    let from = span(&queue, &source, source_offset, size)?;
+    let to = span(&queue, &target, target_offset, size)?;
     let command =
         from.zip(to).map_or(Ok(Command::nothing()), |(from, to)| Command::copy(from, to))?;
     order.enqueue(&queue, CL_COMMAND_COPY_BUFFER, command)
@@ -237,10 +238,8 @@ pub fn copy_rect(
 ) -> Result<()> {
     let from = buffer_rectangle(&queue, &source, source_origin, extent, source_row, source_slice)?;
     let to = buffer_rectangle(&queue, &target, target_origin, extent, target_row, target_slice)?;
-    let (ours, theirs) = (
-        pitches(from.extent(), source_row, source_slice),
-        pitches(to.extent(), target_row, target_slice),
-    );
+    let ours = pitches(from.extent(), source_row, source_slice);
+    let theirs = pitches(to.extent(), target_row, target_slice);
     ensure!(
         source != target || ours[0] == theirs[0] || ours[1] == theirs[1],
         InvalidValue,

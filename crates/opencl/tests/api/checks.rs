@@ -46,7 +46,8 @@ fn shared_memory_is_followed_through_the_pointers_that_it_holds() {
             }",
         );
         let allocate = || cl!(clSVMAlloc(rig.context, CL_MEM_SVM_FINE_GRAIN_BUFFER, 128, 0));
-        let (links, other) = (allocate(), allocate());
+        let links = allocate();
+        let other = allocate();
         let point = |target: &dyn Fn(u64) -> u64| {
             // SAFETY: the memory is ours, and no kernel is running.
             unsafe { links.cast::<[u64; 8]>().write([0, 1, 2, 3, 4, 5, 6, 7].map(target)) };

@@ -6,7 +6,8 @@ use crate::harness::*;
 #[test]
 fn an_in_order_queue_holds_commands_behind_a_waiting_one() {
     let rig = Rig::new();
-    let (buffer, gate) = (rig.buffer(&[0]), gate(&rig));
+    let buffer = rig.buffer(&[0]);
+    let gate = gate(&rig);
     rig.fill(buffer, 1, &[gate]);
     let second = rig.fill(buffer, 2, &[]);
     assert_eq!((status(gate), status(second)), (CL_SUBMITTED, CL_QUEUED));
@@ -18,7 +19,8 @@ fn an_in_order_queue_holds_commands_behind_a_waiting_one() {
 #[test]
 fn an_out_of_order_queue_passes_a_waiting_command_but_not_a_barrier() {
     let rig = Rig::with(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
-    let (buffer, gate) = (rig.buffer(&[0]), gate(&rig));
+    let buffer = rig.buffer(&[0]);
+    let gate = gate(&rig);
     let first = rig.fill(buffer, 1, &[gate]);
     assert_eq!(wait(rig.fill(buffer, 2, &[])), CL_SUCCESS);
     ok!(clEnqueueBarrierWithWaitList(rig.queue, 0, null(), null_mut()));
@@ -33,7 +35,8 @@ fn an_out_of_order_queue_passes_a_waiting_command_but_not_a_barrier() {
 fn a_failed_event_fails_only_its_dependants() {
     for properties in [0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE] {
         let rig = Rig::with(properties);
-        let (buffer, gate) = (rig.buffer(&[0]), gate(&rig));
+        let buffer = rig.buffer(&[0]);
+        let gate = gate(&rig);
         let last = (0..5000).fold(gate, |before, _| rig.fill(buffer, 1, &[before]));
         ok!(clSetUserEventStatus(gate, -99));
         assert_eq!(wait(last), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
@@ -53,7 +56,8 @@ fn callbacks_come_in_order_though_nobody_waits() {
         unsafe { report(event, data) };
     }
     let rig = Rig::with(CL_QUEUE_PROFILING_ENABLE);
-    let (gate, (sender, calls)) = (gate(&rig), mpsc::channel());
+    let gate = gate(&rig);
+    let (sender, calls) = mpsc::channel();
     let event = rig.fill(rig.buffer(&[0]), 1, &[gate]);
     for status in [CL_COMPLETE, CL_SUBMITTED, CL_RUNNING] {
         ok!(clSetEventCallback(event, status, Some(on_status), reporter(&sender, status as u32)));
@@ -75,7 +79,8 @@ fn a_command_that_is_never_flushed_runs() {
         // SAFETY: the block holds what `reporter` gave.
         unsafe { report(null_mut(), *block.cast()) };
     }
-    let (rig, (sender, calls)) = (Rig::new(), mpsc::channel());
+    let rig = Rig::new();
+    let (sender, calls) = mpsc::channel();
     for round in 0..3 {
         let mut data = reporter(&sender, round);
         ok!(clEnqueueNativeKernel(

@@ -80,7 +80,8 @@ impl Rig {
 
     /// Enqueues a fill of the first word.
     pub fn fill(&self, buffer: cl_mem, value: u32, after: &[cl_event]) -> cl_event {
-        let (mut event, value) = (null_mut(), (&raw const value).cast());
+        let mut event = null_mut();
+        let value = (&raw const value).cast();
         let list = if after.is_empty() { null() } else { after.as_ptr() };
         ok!(clEnqueueFillBuffer(
             self.queue,
@@ -97,7 +98,8 @@ impl Rig {
     }
 
     pub fn program(&self, source: &str) -> cl_program {
-        let (mut text, length) = (source.as_ptr().cast(), source.len());
+        let mut text = source.as_ptr().cast();
+        let length = source.len();
         create!(clCreateProgramWithSource(self.context, 1, &raw mut text, &raw const length))
             .unwrap()
     }

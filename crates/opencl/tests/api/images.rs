@@ -73,7 +73,8 @@ fn fills_convert_their_colour() {
     ];
     for (order, channel, color, pixel) in cases {
         let image = image(&rig, order, channel, CL_MEM_OBJECT_IMAGE3D, [3, 2, 2]).unwrap();
-        let (color, extent) = (color.as_ptr().cast(), [3, 2, 2]);
+        let color = color.as_ptr().cast();
+        let extent = [3, 2, 2];
         ok!(clEnqueueFillImage(
             rig.queue,
             image,
@@ -92,9 +93,10 @@ fn fills_convert_their_colour() {
 fn the_layers_of_a_1d_array_are_copied_as_rows() {
     let rig = Rig::new();
     let bytes = |kind, extent| image(&rig, CL_R, CL_UNSIGNED_INT8, kind, extent).unwrap();
-    let (array, flat) =
-        (bytes(CL_MEM_OBJECT_IMAGE1D_ARRAY, [3, 0, 3]), bytes(CL_MEM_OBJECT_IMAGE2D, [2, 2, 0]));
-    let (zero, data) = ([0; 3], [1_u8, 2, 3, 4, 5, 6, 7, 8, 9]);
+    let array = bytes(CL_MEM_OBJECT_IMAGE1D_ARRAY, [3, 0, 3]);
+    let flat = bytes(CL_MEM_OBJECT_IMAGE2D, [2, 2, 0]);
+    let zero = [0; 3];
+    let data = [1_u8, 2, 3, 4, 5, 6, 7, 8, 9];
     ok!(clEnqueueWriteImage(
         rig.queue,
         array,

@@ -59,7 +59,8 @@ fn rectangles_within_one_buffer_may_interleave() {
     let rig = Rig::new();
     let buffer = rig.buffer(&[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]);
     let copy = |to: [usize; 3]| {
-        let (from, extent) = ([0; 3], [8, 2, 1]);
+        let from = [0; 3];
+        let extent = [8, 2, 1];
         cl!(clEnqueueCopyBufferRect(
             rig.queue,
             buffer,
@@ -133,7 +134,8 @@ fn destructors_wait_for_commands_and_run_inside_out() {
 fn kernels_follow_pointers_in_shared_memory() {
     let rig = Rig::new();
     let allocate = || cl!(clSVMAlloc(rig.context, CL_MEM_SVM_FINE_GRAIN_BUFFER, 16, 0));
-    let (table, target) = (allocate(), allocate());
+    let table = allocate();
+    let target = allocate();
     let copy = |to, from: *const c_void, size| {
         ok!(clEnqueueSVMMemcpy(rig.queue, CL_TRUE, to, from, size, 0, null(), null_mut()))
     };

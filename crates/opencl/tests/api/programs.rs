@@ -10,7 +10,8 @@ fn binary(program: cl_program) -> Vec<u8> {
 }
 
 fn load(rig: &Rig, bytes: &[u8]) -> Result<cl_program, cl_int> {
-    let (mut data, size) = (bytes.as_ptr(), bytes.len());
+    let mut data = bytes.as_ptr();
+    let size = bytes.len();
     create!(clCreateProgramWithBinary(
         rig.context,
         1,
@@ -23,7 +24,8 @@ fn load(rig: &Rig, bytes: &[u8]) -> Result<cl_program, cl_int> {
 
 /// The new program, which exists even if linking fails, and the error code.
 fn link(rig: &Rig, options: &std::ffi::CStr, inputs: &[cl_program]) -> (cl_program, cl_int) {
-    let (mut code, count) = (1, inputs.len() as u32);
+    let mut code = 1;
+    let count = inputs.len() as u32;
     let program = cl!(clLinkProgram(
         rig.context,
         0,
@@ -91,7 +93,8 @@ fn objects_and_libraries_link_through_binaries() {
     let rig = Rig::new();
     let header = rig.program("uint triple(uint x);");
     let compile = |source: &str| {
-        let (program, mut name) = (rig.program(source), c"lib/triple.h".as_ptr());
+        let program = rig.program(source);
+        let mut name = c"lib/triple.h".as_ptr();
         ok!(clCompileProgram(
             program,
             0,

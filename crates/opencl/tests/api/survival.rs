@@ -35,7 +35,8 @@ fn exit_does_not_wait_for_commands() {
     alone(|| {
         let rig = Rig::new();
         let kernel = rig.kernel("kernel void k(global volatile uint *p) { while (*p == 0); }");
-        let (buffer, gate) = (rig.buffer(&[0]), create!(clCreateUserEvent(rig.context)).unwrap());
+        let buffer = rig.buffer(&[0]);
+        let gate = create!(clCreateUserEvent(rig.context)).unwrap();
         set(kernel, 0, &buffer);
         assert_eq!(rig.launch(kernel, 64, Some(1)), CL_SUCCESS);
         let blocked = rig.fill(buffer, 1, &[gate]);
@@ -120,12 +121,16 @@ fn an_idle_driver_wakes_no_thread() {
 fn the_child_of_a_fork_does_not_serve_threads_that_are_gone() {
     alone(|| {
         let rig = Rig::new();
-        let (buffer, gate) = (rig.buffer(&[0]), create!(clCreateUserEvent(rig.context)).unwrap());
+        let buffer = rig.buffer(&[0]);
+        let gate = create!(clCreateUserEvent(rig.context)).unwrap();
         rig.fill(buffer, 7, &[gate]);
-        let (word, handle) = (AtomicU32::new(0), buffer as usize);
+        let word = AtomicU32::new(0);
+        let handle = buffer as usize;
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                let (rig, buffer, to) = (&rig, handle as cl_mem, word.as_ptr().cast());
+                let rig = &rig;
+                let buffer = handle as cl_mem;
+                let to = word.as_ptr().cast();
                 ok!(clEnqueueReadBuffer(
                     rig.queue,
                     buffer,
@@ -140,7 +145,8 @@ fn the_child_of_a_fork_does_not_serve_threads_that_are_gone() {
             });
             std::thread::sleep(Duration::from_millis(200));
             // SAFETY: the child only uses the driver, and ends without unwinding.
-            let (child, mut status) = (unsafe { libc::fork() }, -1);
+            let child = unsafe { libc::fork() };
+            let mut status = -1;
             ok!(clSetUserEventStatus(gate, CL_COMPLETE));
             if child == 0 {
                 end_if_hung();

@@ -14,7 +14,8 @@ pub(super) fn drop_trivial(function: &mut Function, cfg: &Cfg) -> bool {
     if blocks.is_empty() {
         return false;
     }
-    let (homes, edges) = (homes(function, cfg), argument_edges(function, cfg));
+    let homes = homes(function, cfg);
+    let edges = argument_edges(function, cfg);
     let mut replacements = Replacements::default();
     // The direction alternates: chains of joins settle fastest forward, and nests of loops
     // backward.

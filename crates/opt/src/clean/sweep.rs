@@ -36,7 +36,8 @@ pub(super) fn fold_all(function: &mut Function, cfg: &Cfg, context: &Context) ->
     let mut conditions = Conditions::default();
     let mut reached = EntitySet::new();
     reached.insert(Function::ENTRY);
-    let (mut removed_edge, mut removed_param) = (false, false);
+    let mut removed_edge = false;
+    let mut removed_param = false;
 
     let mut visited = Vec::with_capacity(cfg.order.len());
     for block in dominator_preorder(cfg) {

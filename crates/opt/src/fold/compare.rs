@@ -50,7 +50,8 @@ impl Folder<'_> {
             return Some(if relation == Ne { differ } else { self.not(differ) });
         }
         let ones = operands.wrap(u64::MAX);
-        let (left, right) = (self.as_constant(x), self.as_constant(y));
+        let left = self.as_constant(x);
+        let right = self.as_constant(y);
         match relation {
             Ult if right == Some(0) || left == Some(ones) => Some(self.constant(ty, 0)),
             Ule if left == Some(0) || right == Some(ones) => Some(self.constant(ty, 1)),
@@ -111,7 +112,8 @@ impl Folder<'_> {
     fn compare_extended(&mut self, relation: Comparison, x: Value, y: Value) -> Option<Value> {
         let (inner, signed) = self.as_extension(x).or(self.as_extension(y))?;
         let narrow = self.ty(inner);
-        let (x, y) = (self.unextended(x, narrow, signed)?, self.unextended(y, narrow, signed)?);
+        let x = self.unextended(x, narrow, signed)?;
+        let y = self.unextended(y, narrow, signed)?;
         let relation = match relation {
             Slt if !signed => Ult,
             Sle if !signed => Ule,
@@ -122,8 +124,8 @@ impl Folder<'_> {
 
     fn compare_pointers(&mut self, relation: Comparison, x: Value, y: Value) -> Option<Value> {
         let ty = self.ty(x).with_element(Type::BOOL);
-        let ((base, a), (other, b)) =
-            (constant_offset(self.function, x), constant_offset(self.function, y));
+        let (base, a) = constant_offset(self.function, x);
+        let (other, b) = constant_offset(self.function, y);
         let is_object = matches!(self.function[base].op, Op::SlotAddress(_) | Op::GlobalAddress(_));
         let holds = match relation {
             Eq | Ne if is_object && a == 0 && self.as_constant(y) == Some(0) => relation == Ne,

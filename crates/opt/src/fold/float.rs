@@ -27,8 +27,8 @@ impl Folder<'_> {
         if x == y && matches!(op, Fmin | Fmax | CopySign) {
             return Some(x);
         }
-        let (negated_x, negated_y) =
-            (self.as_unary(x, UnaryOp::Fneg), self.as_unary(y, UnaryOp::Fneg));
+        let negated_x = self.as_unary(x, UnaryOp::Fneg);
+        let negated_y = self.as_unary(y, UnaryOp::Fneg);
         match (op, negated_x, negated_y) {
             (Fadd, _, Some(y)) => return Some(self.binary(Fsub, x, y)),
             (Fadd, Some(x), _) => return Some(self.binary(Fsub, y, x)),

@@ -248,7 +248,8 @@ impl Folder<'_> {
                 return Some(self.binary(And, a, mask));
             }
         }
-        let ((a, signed), (b, also_signed)) = (self.as_flag(x)?, self.as_flag(y)?);
+        let (a, signed) = self.as_flag(x)?;
+        let (b, also_signed) = self.as_flag(y)?;
         (signed == also_signed).then(|| {
             let flag = self.binary(op, a, b);
             self.resize(flag, ty, signed)
@@ -257,7 +258,8 @@ impl Folder<'_> {
 
     /// `x << n | x >> (width - n)`
     fn fold_rotation(&mut self, op: BinaryOp, ty: Type, high: Value, low: Value) -> Option<Value> {
-        let ((x, left), (same, right)) = (self.as_binary(high, Shl)?, self.as_binary(low, Lshr)?);
+        let (x, left) = self.as_binary(high, Shl)?;
+        let (same, right) = self.as_binary(low, Lshr)?;
         let bits = u64::from(ty.bits());
         let unmasked = |count| match self.as_binary_imm(count, And) {
             Some((count, mask)) if mask == bits - 1 => count,

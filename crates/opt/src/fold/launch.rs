@@ -7,7 +7,8 @@ use super::Folder;
 impl Folder<'_> {
     pub(super) fn fold_query(&mut self, query: Query, dimension: u8, ty: Type) -> Option<Value> {
         let context = self.context;
-        let (local, global) = (context.local_size(dimension), context.global_size(dimension));
+        let local = context.local_size(dimension);
+        let global = context.global_size(dimension);
         let groups =
             if global == Some(1) { global } else { global.zip(local).map(|(g, l)| g.div_ceil(l)) };
         let zero_offset = context.has_zero_offset(dimension);

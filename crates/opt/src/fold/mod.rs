@@ -199,7 +199,8 @@ impl<'a> Folder<'a> {
 
     /// The same bytes as another type of the same size, pointers included.
     pub fn reinterpret(&mut self, mut x: Value, to: Type) -> Value {
-        let (from, size_type) = (self.ty(x), self.context.size_type());
+        let from = self.ty(x);
+        let size_type = self.context.size_type();
         if from == to {
             return x;
         }

@@ -131,7 +131,8 @@ impl Folder<'_> {
     ) -> Option<Value> {
         let (condition, x, y) = self.as_select(choice)?;
         self.as_constant(x).and(self.as_constant(y))?;
-        let (x, y) = (apply(self, x), apply(self, y));
+        let x = apply(self, x);
+        let y = apply(self, y);
         Some(self.select(condition, x, y))
     }
 }

@@ -169,7 +169,8 @@ impl<'a> Aliases<'a> {
             _ => function.pointer_facts[start].size,
         };
         size.zip(location.bytes).is_some_and(|(size, bytes)| {
-            let ((least, most), offset) = (index.map_or((0, 0), span), i128::from(location.offset));
+            let (least, most) = index.map_or((0, 0), span);
+            let offset = i128::from(location.offset);
             least + offset >= 0 && most + offset + i128::from(bytes) <= size.into()
         })
     }

@@ -67,7 +67,8 @@ pub fn forward_loads(function: &mut Function, context: &Context) -> bool {
 /// Updates what is known, and returns what replaces the instruction, if anything does.
 fn visit(folder: &mut Folder, known: &mut Known, inst: Value, effects: Effects) -> Option<Value> {
     let data = &folder.function[inst];
-    let (ty, span) = (data.ty, data.span);
+    let ty = data.ty;
+    let span = data.span;
     let learned = match (&data.op, effects.location()) {
         _ if effects.is_opaque => None,
         (Op::Load(_), Some(location)) => {
@@ -101,7 +102,8 @@ fn visit(folder: &mut Folder, known: &mut Known, inst: Value, effects: Effects) 
 fn part_of(folder: &mut Folder, whole: Value, offset: u32, ty: Type) -> Option<Value> {
     let held = folder.ty(whole);
     let bytes = |ty: Type| folder.context().bytes(ty);
-    let (wanted, lane) = (bytes(ty), bytes(held.element()));
+    let wanted = bytes(ty);
+    let lane = bytes(held.element());
     // A pointer that was made from an integer would hide its origin.
     if held.element() != ty.element() && (held.is_ptr() || ty.is_ptr()) {
         return None;

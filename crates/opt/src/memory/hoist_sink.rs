@@ -33,7 +33,8 @@ pub fn hoist_common(function: &mut Function, context: &Context) -> bool {
     if cfg.order.len() < 3 {
         return false;
     }
-    let (loops, in_addresses) = (Loops::of(&cfg), address_terms(function, &cfg));
+    let loops = Loops::of(&cfg);
+    let in_addresses = address_terms(function, &cfg);
     let mut aliases = Aliases::new(function, context);
     let mut homes = homes(function, &cfg);
     let mut seen = FxHashMap::<(Op, Type, Args), Value>::default();
@@ -212,7 +213,8 @@ fn sink_defaults(function: &mut Function, cfg: &Cfg, aliases: &mut Aliases) -> b
 
 /// The stores that could as well be made at the end of a block, the last first.
 fn last_stores(function: &Function, aliases: &mut Aliases, block: Block) -> Vec<Value> {
-    let (mut stores, mut later) = (Vec::new(), Vec::<Effects>::new());
+    let mut stores = Vec::new();
+    let mut later = Vec::<Effects>::new();
     let impure = function[block].insts.iter().rev().filter(|&&inst| !function[inst].op.is_pure());
     for &inst in impure.take(MAX_PASSED) {
         let effects = aliases.effects(function, inst);

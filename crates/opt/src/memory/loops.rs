@@ -240,7 +240,8 @@ impl<'a> Finder<'a> {
 
     /// `None` if the location may not be loaded before the loop, even behind the header's test.
     fn first_load(&self, id: Loop, candidate: &Candidate, exits: &[EdgeId]) -> Option<FirstLoad> {
-        let (cfg, data) = (self.before.cfg, &self.loops[id]);
+        let cfg = self.before.cfg;
+        let data = &self.loops[id];
         let entry = preheader(cfg, self.loops, id);
         // Whether the first iteration is sure to make the access, unless it leaves by `excused`.
         let is_certain = |excused: Option<Block>| {
@@ -301,7 +302,8 @@ fn load_cells(
     context: &Context,
 ) -> Vec<Cell> {
     let mut builder = Builder::new(function, entry);
-    let (mut cells, mut guarded) = (Vec::new(), Vec::new());
+    let mut cells = Vec::new();
+    let mut guarded = Vec::new();
     for candidate in &promotion.candidates {
         let insts = || candidate.touches.iter().map(|touch| touch.inst);
         builder.span = builder.function[candidate.touches[0].inst].span;
@@ -320,8 +322,9 @@ fn load_cells(
             continue;
         }
         if !candidate.is_owned {
-            let (dirty, clean, set) =
-                (builder.add_slot(4, 1), builder.int(Type::I32, 0), builder.int(Type::I32, 1));
+            let dirty = builder.add_slot(4, 1);
+            let clean = builder.int(Type::I32, 0);
+            let set = builder.int(Type::I32, 1);
             builder.store(dirty, clean, 1);
             stores
                 .for_each(|touch| Builder::new(builder.function, touch.block).store(dirty, set, 1));
@@ -352,7 +355,8 @@ fn guard(builder: &mut Builder, promotion: &Promotion) -> (Block, Block) {
         first.insert(inst, builder.emit(data.op, data.ty, &args));
     }
     let condition = header.terminator.operand().expect("the header branches");
-    let (body, onward) = (builder.function.add_block(), builder.function.add_block());
+    let body = builder.function.add_block();
+    let onward = builder.function.add_block();
     let [then, otherwise] = if promotion.leaves_if_true { [onward, body] } else { [body, onward] };
     builder.span = header.span;
     builder.branch(*first.get(&condition).unwrap_or(&condition), then, otherwise);
@@ -367,7 +371,8 @@ fn write_back(function: &mut Function, exit: Block, cells: &[Cell]) {
         builder.span = builder.function[cell.address].span;
         let mut after = None;
         if let Some(dirty) = cell.dirty {
-            let (store, next) = (builder.function.add_block(), builder.function.add_block());
+            let store = builder.function.add_block();
+            let next = builder.function.add_block();
             let flag = builder.load(Type::I32, dirty, 1);
             let is_dirty = builder.compare_imm(Comparison::Ne, flag, 0);
             builder.branch(is_dirty, store, next);

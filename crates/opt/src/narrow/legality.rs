@@ -121,7 +121,8 @@ pub(super) fn demanded_bits(
     for &block in cfg.order.iter().rev() {
         function[block].terminator.values().for_each(|value| demanded[value] = 64);
         for &inst in function[block].insts.iter().rev() {
-            let (data, own) = (&function[inst], demanded[inst]);
+            let data = &function[inst];
+            let own = demanded[inst];
             let candidate = Candidate { function, ranges, block, inst, args: &data.args };
             let right = data.args.get(1).and_then(|&arg| function.as_constant(arg));
             let is_narrowed = || {

@@ -87,10 +87,8 @@ impl Chooser {
         least_bits: u32,
         source: impl Fn(usize) -> Option<u32>,
     ) -> Option<(u32, NarrowOp)> {
-        let (op, wide) = (
-            &candidate.function[candidate.inst].op,
-            operand_type(candidate.function, candidate.inst)?,
-        );
+        let op = &candidate.function[candidate.inst].op;
+        let wide = operand_type(candidate.function, candidate.inst)?;
         let least_bits = match op {
             _ if self.in_addresses.contains(candidate.inst) => 32,
             // Few processors multiply, divide or shift bytes.

@@ -59,8 +59,10 @@ impl Partition {
 
         let cfg = Cfg::of(function);
         let loops = Loops::of(&cfg);
-        let (mut part_of, mut is_placed) = (SecondaryMap::new(), SecondaryMap::<_, bool>::new());
-        let (mut part, mut filled) = (0, 0);
+        let mut part_of = SecondaryMap::new();
+        let mut is_placed = SecondaryMap::<_, bool>::new();
+        let mut part = 0;
+        let mut filled = 0;
         for block in &cfg.order {
             if is_placed[*block] {
                 continue;
@@ -98,9 +100,11 @@ fn pass_in_memory(function: &mut Function, scales: Scales) {
         let slot = function.slots.push(SlotData { size: 0, align: 8 });
         let params = std::mem::take(&mut function[block].params);
         let insts = std::mem::take(&mut function[block].insts);
-        let (mut b, mut offsets) = (Builder::new(function, block), Vec::new());
+        let mut b = Builder::new(function, block);
+        let mut offsets = Vec::new();
         for param in params {
-            let (ty, offset) = (b.ty(param), b.function.slots[slot].size);
+            let ty = b.ty(param);
+            let offset = b.function.slots[slot].size;
             b.function.slots[slot].size +=
                 ty.stored().bytes(scales.address_bits).next_multiple_of(8);
             let address = address(&mut b, slot, offset);

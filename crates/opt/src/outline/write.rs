@@ -127,7 +127,8 @@ impl<'a> Convention<'a> {
         let [cells, slots] =
             [self.cell_area, self.slot_area].map(|area| b.add_slot(area.size, area.align));
         for (index, &param) in whole.params().iter().enumerate() {
-            let (cell, own) = (self.cell(&mut b, cells, param), b.function.params()[index]);
+            let cell = self.cell(&mut b, cells, param);
+            let own = b.function.params()[index];
             b.store_any(cell, own, self.scales.address_bits);
         }
         let first = b.int(Type::I64, 0);
@@ -211,7 +212,8 @@ impl Writer<'_> {
 
     /// Goes on in a new block that stands for `block`, and returns its parameters.
     fn open(&mut self, block: Block) -> Args {
-        let (whole, own) = (self.agreed.whole, self.b.function.add_block());
+        let whole = self.agreed.whole;
+        let own = self.b.function.add_block();
         self.blocks.insert(block, own);
         (self.b.block, self.b.function[own].cold) = (own, whole[block].cold);
         whole[block].params.iter().map(|&p| self.b.function.add_param(own, whole.ty(p))).collect()

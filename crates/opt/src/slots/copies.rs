@@ -73,7 +73,8 @@ fn choose_pieces(
                 (start + context.bytes(ty) <= length).then_some((start, ty))
             })
         });
-    let (mut pieces, mut end) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut end = 0;
     for piece in layout::cut(accesses, context) {
         layout::fill(&mut pieces, end..piece.start, Type::I32, context);
         pieces.push(piece);

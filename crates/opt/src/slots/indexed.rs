@@ -57,9 +57,10 @@ pub fn select_from_small_arrays(function: &mut Function, context: &Context) -> b
             as_indexed(folder.function, pointer).filter(|place| chosen.contains(place.slot))?;
         let stored = data.args.get(1).copied();
         let ty = folder.function.accessed_type(inst);
-        let (bytes, size) = (context.bytes(ty), folder.function.slots[slot].size);
-        let (start, access) =
-            (folder.emit(Op::SlotAddress(slot), folder.ty(pointer), &[]), Access::aligned(bytes));
+        let bytes = context.bytes(ty);
+        let size = folder.function.slots[slot].size;
+        let start = folder.emit(Op::SlotAddress(slot), folder.ty(pointer), &[]);
+        let access = Access::aligned(bytes);
         let index = folder.resize(index, Type::I32, false);
         let mut result = folder.function.undef(data.ty);
         for offset in (0..i64::from(size / bytes * bytes)).step_by(bytes as usize) {
@@ -82,7 +83,8 @@ pub fn select_from_small_arrays(function: &mut Function, context: &Context) -> b
 fn choose(function: &Function, cfg: &Cfg, context: &Context) -> EntitySet<Slot> {
     let uniformity = uniformity(function);
     let ranges = LazyCell::new(|| Ranges::new(function, context));
-    let (mut wanted, mut refused) = (Vec::new(), EntitySet::new());
+    let mut wanted = Vec::new();
+    let mut refused = EntitySet::new();
     let slot_of = |value: Value| {
         as_slot(function, value)
             .map(|(slot, _)| slot)
@@ -100,7 +102,8 @@ fn choose(function: &Function, cfg: &Cfg, context: &Context) -> EntitySet<Slot> 
                     (Op::Load(_) | Op::Store(_), None) => position == 0,
                     (Op::Load(_) | Op::Store(_), Some(place)) if position == 0 => {
                         let ty = function.accessed_type(inst);
-                        let (bytes, extent) = (context.bytes(ty), function.slots[slot]);
+                        let bytes = context.bytes(ty);
+                        let extent = function.slots[slot];
                         wanted.extend(uniformity.varies(place.index).then_some(slot));
                         // Programs cast unaligned pointers, so this must be proved.
                         let is_whole_element = || {
@@ -110,7 +113,7 @@ fn choose(function: &Function, cfg: &Cfg, context: &Context) -> EntitySet<Slot> 
                         !ty.is_vector()
                             && !ty.is_ptr()
                             && extent.size / bytes <= MAX_ELEMENTS
-                            && extent.size % bytes == 0
+                            && extent.size.is_multiple_of(bytes)
                             && is_whole_element()
                     }
                     _ => false,

@@ -24,7 +24,8 @@ pub(super) fn cut(accesses: impl Iterator<Item = (u32, Type)>, context: &Context
     let mut pieces = Vec::new();
     let mut rest = &accesses[..];
     while let Some(&first) = rest.first() {
-        let (mut end, mut count) = (first.end, 0);
+        let mut end = first.end;
+        let mut count = 0;
         while let Some(next) = rest.get(count).filter(|next| next.start < end) {
             (end, count) = (end.max(next.end), count + 1);
         }

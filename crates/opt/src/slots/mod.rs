@@ -68,7 +68,8 @@ struct Pieces {
 
 impl Pieces {
     fn overlapping(&self, place: SlotOffset, bytes: u32) -> Range<usize> {
-        let (own, start) = (&self.of_slot[place.slot], place.offset as u32);
+        let own = &self.of_slot[place.slot];
+        let start = place.offset as u32;
         let found = layout::overlapping(&self.all[own.clone()], start..start + bytes);
         own.start + found.start..own.start + found.end
     }
@@ -216,10 +217,11 @@ impl PromotedSlots<'_> {
             for cell in self.cells(SlotOffset { offset: start.into(), ..place }, bytes) {
                 let [moved, mask] =
                     [scalar, ones].map(|it| self.align(it, start, cell.start, cell.bytes));
-                let (folder, whole) = (&mut self.folder, self.renamer.read(cell.variable));
+                let folder = &mut self.folder;
+                let whole = self.renamer.read(cell.variable);
                 let old = folder.extract(whole, cell.lane);
-                let (old_bits, others) =
-                    (folder.reinterpret(old, folder.ty(mask)), folder.not(mask));
+                let old_bits = folder.reinterpret(old, folder.ty(mask));
+                let others = folder.not(mask);
                 let kept = folder.binary(BinaryOp::And, old_bits, others);
                 let merged = folder.binary(BinaryOp::Or, kept, moved);
                 let merged = folder.reinterpret(merged, folder.ty(old));
@@ -237,7 +239,8 @@ impl PromotedSlots<'_> {
     }
 
     fn cells(&self, place: SlotOffset, length: u32) -> Vec<Cell> {
-        let (first, end) = (place.offset as u32, place.offset as u32 + length);
+        let first = place.offset as u32;
+        let end = place.offset as u32 + length;
         let cells_of = |variable: usize| {
             let piece = self.pieces.all[variable];
             let bytes = self.folder.context().bytes(piece.ty.element());

@@ -91,7 +91,8 @@ impl Counted {
         let (least, most) = Range::full(ty).interval(self.signed);
         let (first_low, first_high) = ranges.of(function, start).interval(self.signed);
         let (bound_low, bound_high) = ranges.of(function, self.bound).interval(self.signed);
-        let (step, lead) = (i128::from(self.step), i128::from(self.lead));
+        let step = i128::from(self.step);
+        let lead = i128::from(self.lead);
         let short = i128::from(!self.is_inclusive);
         // What is tested must not wrap: neither at first, nor on the step that passes the bound.
         let last = if step > 0 { bound_high - short + step } else { bound_low + short + step };
@@ -117,7 +118,8 @@ impl Counted {
         let (_, highest) = interval(high);
         let (lowest, _) = interval(low);
         let mut most = highest - lowest;
-        let ((base, above), (other, below)) = (split_sum(function, high), split_sum(function, low));
+        let (base, above) = split_sum(function, high);
+        let (other, below) = split_sum(function, low);
         // A sum that wraps only lands lower.
         if base == other && above >= below {
             most = most.min(i128::from(above) - i128::from(below));

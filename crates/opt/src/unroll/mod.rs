@@ -107,9 +107,12 @@ fn choose(
         return Vec::new();
     }
     let indexing = promoting_instructions(function, cfg);
-    let (homes, ranges) = (homes(function, cfg), LazyCell::new(|| Ranges::new(function, context)));
+    let homes = homes(function, cfg);
+    let ranges = LazyCell::new(|| Ranges::new(function, context));
     let mut room = MAX_UNROLLED_INSTRUCTIONS.saturating_sub(size(function));
-    let (mut chosen, mut waiting, mut outer) = (Vec::new(), EntitySet::new(), EntitySet::new());
+    let mut chosen = Vec::new();
+    let mut waiting = EntitySet::new();
+    let mut outer = EntitySet::new();
     for (id, data) in loops.all.iter() {
         outer.extend(data.parent);
         if waiting.contains(id) {
@@ -179,7 +182,8 @@ fn promoting_instructions(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
         !data.op.is_pure() || data.args.is_empty()
     });
     let mut slots = SecondaryMap::<Value, Option<Slot>>::new();
-    let (mut unpromotable, mut indexing) = (EntitySet::new(), Vec::new());
+    let mut unpromotable = EntitySet::new();
+    let mut indexing = Vec::new();
     for &inst in cfg.order.iter().flat_map(|&block| &function[block].insts) {
         let data = &function[inst];
         match data.op {
@@ -188,7 +192,8 @@ fn promoting_instructions(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
             }
             Op::Cast(_) if data.ty.is_ptr() => slots[inst] = slots[data.args[0]],
             Op::PtrAdd | Op::Extract | Op::Insert => {
-                let (slot, index) = (slots[data.args[0]], data.args[1]);
+                let slot = slots[data.args[0]];
+                let index = data.args[1];
                 slots[inst] = slot;
                 if dynamic.varies(index) {
                     unpromotable.extend(slot);

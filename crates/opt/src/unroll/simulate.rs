@@ -31,7 +31,8 @@ pub(super) fn simulate(
     let mut passed = FxHashMap::<Block, Vec<Option<u64>>>::default();
     passed.insert(data.header, args.iter().map(|&arg| constants.get(function, arg)).collect());
     let inside: FxHashSet<Block> = data.blocks.iter().copied().collect();
-    let (mut outcome, mut steps) = (Outcome { trips: 0, cost: 0 }, 0);
+    let mut outcome = Outcome { trips: 0, cost: 0 };
+    let mut steps = 0;
     while passed.contains_key(&data.header) {
         let mut has_decided = false;
         for &block in &data.blocks {

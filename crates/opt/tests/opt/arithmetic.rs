@@ -79,8 +79,10 @@ impl Generator<'_> {
 
     fn step(&mut self) {
         let ty = if self.random.u8(..5) == 0 { pick(&mut self.random, &TYPES) } else { self.usual };
-        let (x, y) = (self.value(ty), self.operand(ty));
-        let (common, rare) = (pick(&mut self.random, COMMON), pick(&mut self.random, RARE));
+        let x = self.value(ty);
+        let y = self.operand(ty);
+        let common = pick(&mut self.random, COMMON);
+        let rare = pick(&mut self.random, RARE);
         let narrow = pick(&mut self.random, &TYPES);
         let value = match self.random.u8(..24) {
             0..3 => self.binary(rare, x, y),
@@ -133,7 +135,8 @@ impl Generator<'_> {
             13 => {
                 let width = self.b.int(ty, ty.bits().into());
                 let rest = self.b.binary(Sub, width, y);
-                let (high, low) = (self.b.binary(Shl, x, y), self.b.binary(Lshr, x, rest));
+                let high = self.b.binary(Shl, x, y);
+                let low = self.b.binary(Lshr, x, rest);
                 self.b.binary(pick(&mut self.random, &[Or, Xor, Add, And]), high, low)
             }
             14 => return self.guard(x, y),
@@ -146,8 +149,10 @@ impl Generator<'_> {
 
     /// Returns early unless a comparison holds, so that what follows may rely on it.
     fn guard(&mut self, x: Value, y: Value) {
-        let (condition, result) = (self.condition(x, y), self.value(Type::I64));
-        let (leave, stay) = (self.b.function.add_block(), self.b.function.add_block());
+        let condition = self.condition(x, y);
+        let result = self.value(Type::I64);
+        let leave = self.b.function.add_block();
+        let stay = self.b.function.add_block();
         self.b.branch(condition, leave, stay);
         self.b.block = leave;
         self.b.ret(Some(result));
@@ -156,7 +161,8 @@ impl Generator<'_> {
 
     /// Counts over a window around `centre`, perhaps cut off at `edge`, and hashes the counts.
     fn count(&mut self, centre: Value, edge: Value) -> Value {
-        let (ty, step) = (self.b.ty(centre), pick(&mut self.random, &[1, 1, 2, -1, -3]));
+        let ty = self.b.ty(centre);
+        let step = pick(&mut self.random, &[1, 1, 2, -1, -3]);
         let (min, max, relations) =
             pick(&mut self.random, &[(Smin, Smax, [Slt, Sle]), (Umin, Umax, [Ult, Ule])]);
         // Bytes come round again soon enough, wherever they start.
@@ -177,8 +183,8 @@ impl Generator<'_> {
         let zero = self.b.int(ty, 0);
         self.b.branch(is_endless, Edge::new(after, &[zero]), Edge::new(header, &[start, zero]));
         self.b.block = header;
-        let (next, wide) =
-            (self.b.binary_imm(Add, counter, step), self.b.resize(counter, ty, false));
+        let next = self.b.binary_imm(Add, counter, step);
+        let wide = self.b.resize(counter, ty, false);
         let scaled = self.b.binary_imm(Mul, hash, 31);
         let mixed = self.b.binary(Add, scaled, wide);
         let tested = pick(&mut self.random, &[counter, next]);
@@ -192,15 +198,19 @@ impl Generator<'_> {
     /// Applies `op` up to a few times, until the value passes a test.
     fn repeat(&mut self, start: Value, operand: Value, op: BinaryOp) -> Value {
         let ty = self.b.ty(start);
-        let (header, after) = (self.b.function.add_block(), self.b.function.add_block());
-        let (x, count) =
-            (self.b.function.add_param(header, ty), self.b.function.add_param(header, Type::I8));
-        let (limit, trips) = (self.operand(ty), self.value(Type::I8));
+        let header = self.b.function.add_block();
+        let after = self.b.function.add_block();
+        let x = self.b.function.add_param(header, ty);
+        let count = self.b.function.add_param(header, Type::I8);
+        let limit = self.operand(ty);
+        let trips = self.value(Type::I8);
         let trips = self.b.binary_imm(And, trips, 7);
         self.b.jump(header, &[start, trips]);
         self.b.block = header;
-        let (next, left) = (self.binary(op, x, operand), self.b.binary_imm(Sub, count, 1));
-        let (goes_on, has_trips) = (self.condition(next, limit), self.b.compare_imm(Ne, count, 0));
+        let next = self.binary(op, x, operand);
+        let left = self.b.binary_imm(Sub, count, 1);
+        let goes_on = self.condition(next, limit);
+        let has_trips = self.b.compare_imm(Ne, count, 0);
         let again = self.b.binary(And, goes_on, has_trips);
         self.b.branch(again, Edge::new(header, &[next, left]), after);
         self.b.block = after;
@@ -213,12 +223,14 @@ fn generate(seed: u64) -> Function {
     let input = pick(&mut random, &TYPES);
     let mut function = Function::new("f", &[input, input, pick(&mut random, &TYPES)], Type::I64);
     function.exported = true;
-    let (pool, steps) = (function.params().to_vec(), random.usize(2..14));
+    let pool = function.params().to_vec();
+    let steps = random.usize(2..14);
     let usual = pick(&mut random, &[Type::I32, Type::I32, Type::I64]);
     let mut generator =
         Generator { b: Builder::new(&mut function, Function::ENTRY), random, pool, usual };
     (0..steps).for_each(|_| generator.step());
-    let (last, other) = (generator.pool[generator.pool.len() - 1], generator.value(Type::I64));
+    let last = generator.pool[generator.pool.len() - 1];
+    let other = generator.value(Type::I64);
     let last = generator.b.resize(last, Type::I64, true);
     let result = generator.b.binary(Xor, last, other);
     generator.b.ret(Some(result));
@@ -235,8 +247,10 @@ fn expressions_keep_their_values() {
         optimize(&mut module, None, &LaunchFacts::default(), &Options::default()).unwrap();
         let after =
             verify(module).unwrap_or_else(|error| panic!("seed {seed}: {}{error:?}", *before));
-        let (mut old, mut new) = (Machine::new(&before), Machine::new(&after));
-        let (function, mut random) = (&before.functions[id], Rng::with_seed(seed));
+        let mut old = Machine::new(&before);
+        let mut new = Machine::new(&after);
+        let function = &before.functions[id];
+        let mut random = Rng::with_seed(seed);
         for _ in 0..24 {
             let arguments: Vec<u64> = function
                 .params()
@@ -273,7 +287,8 @@ fn small_data_is_divided_exactly() {
         );
         let mut module: Module =
             format!("global @zero global size 1 align 1\n{text}").parse().unwrap();
-        let (id, facts) = (module.find_function("f").unwrap(), LaunchFacts::default());
+        let id = module.find_function("f").unwrap();
+        let facts = LaunchFacts::default();
         assert!(divide_small_data(&mut module.functions[id], &Context::new(64, &facts)));
         let module = verify(module).unwrap();
         let mut machine = Machine::new(&module);

@@ -23,12 +23,15 @@ fn check(test: &str, step: i8, alignment: i8) {
         }}"
     );
     let mut module: Module = text.parse().unwrap();
-    let (before, facts) = (verify(module.clone()).unwrap(), LaunchFacts::default());
-    let (id, context) = (FuncId::new(0), Context::new(64, &facts));
+    let before = verify(module.clone()).unwrap();
+    let facts = LaunchFacts::default();
+    let id = FuncId::new(0);
+    let context = Context::new(64, &facts);
     assert!(unroll_counted(&mut module.functions[id], &context, Block::new(1), 4), "{text}");
     clean_up(&mut module.functions[id], &context);
     let after = verify(module).unwrap();
-    let (mut old, mut new) = (Machine::new(&before), Machine::new(&after));
+    let mut old = Machine::new(&before);
+    let mut new = Machine::new(&after);
     // An inclusive test of the very last number would never fail.
     for to in [2, 3, 12, 17, 125, 130, 131, 253] {
         for from in [0, 1, 4, 9, 120, 127, 128, 133, 250, 255] {

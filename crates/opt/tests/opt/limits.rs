@@ -8,8 +8,8 @@ use crate::optimize;
 fn doubling(levels: u32, leaf: &str) -> String {
     let mut text = format!("fn @f0(p: ptr.global) {{\nstart:\n{leaf}\nreturn\n}}\n");
     for level in 1..=levels {
-        let (export, call) =
-            (if level == levels { "export" } else { "" }, format!("call @f{} p", level - 1));
+        let export = if level == levels { "export" } else { "" };
+        let call = format!("call @f{} p", level - 1);
         text += &format!(
             "{export} fn @f{level}(p: ptr.global) {{\nstart:\n{call}\n{call}\nreturn\n}}\n"
         );

@@ -94,7 +94,8 @@ fn passes_with_narrow_pointers() {
 fn counted_loops_unrolled_by_a_factor() {
     let unrolled = AtomicUsize::new(0);
     check_seeds(0..150, &Config::default(), |case| {
-        let (mut module, facts) = (case.module.clone().into_inner(), case.facts());
+        let mut module = case.module.clone().into_inner();
+        let facts = case.facts();
         let context = Context::new(module.address_bits, &facts);
         for function in module.functions.values_mut() {
             promote_slots(function, &context);

@@ -29,7 +29,8 @@ impl Grouping {
         while tried.len() < MAX_TRIALS
             && let Some((func, callers)) = self.candidate(&automatic.program, &tried)
         {
-            let (mut program, mut steps) = (automatic.program.clone(), Vec::new());
+            let mut program = automatic.program.clone();
+            let mut steps = Vec::new();
             for consumers in callers.into_iter().skip(1) {
                 let clone = program.data_mut(&func).clone_in(func.name(), &consumers)?;
                 program.include(&clone)?;

@@ -86,7 +86,8 @@ impl ScheduleWriter<'_> {
         if let Some(known) = self.vars.iter().find(|known| known.0 == var) {
             return known.1.clone();
         }
-        let (owner, update) = (self.func(func.id()), stage.wrapping_sub(1));
+        let owner = self.func(func.id());
+        let update = stage.wrapping_sub(1);
         let rvars = if stage == 0 { Vec::new() } else { func.rvars(update) };
         let (wanted, value) =
             match [func.args(), rvars].map(|all| all.iter().position(|&it| it == var)) {
@@ -126,7 +127,8 @@ impl ScheduleWriter<'_> {
                 .collect::<Vec<_>>()
                 .join(", ")
         };
-        let ([open, close], end) = (self.pick(["", ""], ["[", "]"]), self.pick("", "?;"));
+        let [open, close] = self.pick(["", ""], ["[", "]"]);
+        let end = self.pick("", "?;");
         let call = match action {
             Action::Factor(kept, partial) => {
                 let pairs: Vec<String> = kept

@@ -97,7 +97,8 @@ impl Survey {
         if node.stages.is_empty() {
             return Ok(());
         }
-        let (can_inline, consumers) = (node.can_inline(), self.graph.consumers(&self.terms, id));
+        let can_inline = node.can_inline();
+        let consumers = self.graph.consumers(&self.terms, id);
         let parameter = node.parameter;
         self.choose_processor(id, &consumers);
         // Inlining would move it to its consumer's processor.
@@ -148,7 +149,8 @@ impl Survey {
     }
 
     fn is_better_inlined(&self, id: NodeId, work: f64, consumers: &[StageId]) -> bool {
-        let (mut inlined, mut stored) = (0.0, volume(&self.extents[id]) * (work + self.store_cost));
+        let mut inlined = 0.0;
+        let mut stored = volume(&self.extents[id]) * (work + self.store_cost);
         let values = self.graph.nodes[id].types.len() as f64;
         for &StageId { node: consumer, index: at } in consumers {
             let points = volume(&self.root_extents(consumer, at));

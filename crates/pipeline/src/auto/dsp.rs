@@ -62,7 +62,8 @@ impl Survey {
             return 1;
         }
         let sizes = || types.iter().map(|ty| ty.bytes());
-        let (narrowest, widens) = (sizes().min(), sizes().min() != sizes().max());
+        let narrowest = sizes().min();
+        let widens = sizes().min() != sizes().max();
         let points = |stage: &Stage| -> f64 {
             let length = |(_, Span { first, last })| {
                 let span = self.terms.difference(last, first);

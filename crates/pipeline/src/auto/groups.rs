@@ -82,7 +82,8 @@ impl Survey {
     }
 
     fn roles(&self, id: NodeId) -> Roles {
-        let (node, extents) = (&self.graph.nodes[id], &self.extents[id]);
+        let node = &self.graph.nodes[id];
+        let extents = &self.extents[id];
         let mut order: Vec<usize> = (0..extents.len()).collect();
         if let Some(parameter) = node.parameter {
             let stride =
@@ -142,7 +143,8 @@ impl Survey {
 
     /// Whether a function's reduction is computed in tiles of registers.
     pub fn is_tiled(&self, id: NodeId) -> bool {
-        let (node, roles) = (&self.graph.nodes[id], self.roles(id));
+        let node = &self.graph.nodes[id];
+        let roles = self.roles(id);
         let Some((x, y)) =
             roles.along.zip(roles.rows).filter(|&(x, y)| node.is_pure_in(x) && node.is_pure_in(y))
         else {
@@ -197,8 +199,8 @@ pub(super) fn place(survey: &mut Survey, machine: &Machine) -> Result<Places> {
     let mut windows: SecondaryMap<NodeId, Option<Extent>> = SecondaryMap::new();
     let computed: Vec<NodeId> = survey.graph.computed().map(|(id, _)| id).rev().collect();
     for id in computed {
-        let (consumers, node) =
-            (survey.graph.consumers(&survey.terms, id), &survey.graph.nodes[id]);
+        let consumers = survey.graph.consumers(&survey.terms, id);
+        let node = &survey.graph.nodes[id];
         let roles = survey.roles(id);
         let stage_work = |at: usize| {
             (survey.work(&node.stages[at]) + 1.0) * volume(&survey.root_extents(id, at))
@@ -244,7 +246,8 @@ pub(super) fn place(survey: &mut Survey, machine: &Machine) -> Result<Places> {
         }
         (places.leader[id], places.work[id]) = (Some(id), work);
         windows[id] = survey.regions[id].clone();
-        let (roles, node) = (&places.roles[id], &survey.graph.nodes[id]);
+        let roles = &places.roles[id];
+        let node = &survey.graph.nodes[id];
         if let (Some(y), Some(window), true) =
             (roles.rows, &mut windows[id], node.stages.len() == 1 && !stands_alone)
         {

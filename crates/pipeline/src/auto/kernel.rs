@@ -53,7 +53,8 @@ impl KernelStage<'_> {
 
     /// Whether one point reads several rows of something, which the next row's point reads again.
     fn shares_rows(&self, dimension: usize) -> bool {
-        let (terms, node) = (&self.survey.terms, &self.survey.graph.nodes[self.id]);
+        let terms = &self.survey.terms;
+        let node = &self.survey.graph.nodes[self.id];
         let calls = node.stages[self.at].calls.iter();
         let coordinates = calls.flat_map(|&call| terms[call].args.iter().copied());
         let mut rows = coordinates.filter(|&it| terms.uses(it, node.args[dimension]));
@@ -92,12 +93,13 @@ impl KernelStage<'_> {
 
     /// Shares the reduction among blocks and threads, which update atomically.
     pub fn scatter(&self, editor: &mut Editor, pure: &[usize]) -> Result<()> {
-        let (args, axes) = (self.survey.func(self.id).args(), self.reductions());
+        let args = self.survey.func(self.id).args();
+        let axes = self.reductions();
         let longest =
             (0..axes.len()).max_by_key(|&at| axes[at].extent).expect("it has a reduction");
         let along = axes.iter().position(|axis| axis.extent >= 64).unwrap_or(longest);
-        let (var, threads) =
-            (axes[along].var, self.gpu.tuning.tile.map(i64::from).iter().product::<i64>());
+        let var = axes[along].var;
+        let threads = self.gpu.tuning.tile.map(i64::from).iter().product::<i64>();
         let each = (axes[along].extent / threads).clamp(1, 16);
         editor.apply(Directive::Atomic)?;
         let mut order = self.unroll_channels(editor, pure)?;
@@ -120,7 +122,8 @@ impl KernelStage<'_> {
 
     /// Shares a function that is staged for one block among that block's threads.
     pub fn share(&self, editor: &mut Editor, order: &[usize], lengths: &[i64]) -> Result<()> {
-        let (node, args) = (&self.survey.graph.nodes[self.id], self.survey.func(self.id).args());
+        let node = &self.survey.graph.nodes[self.id];
+        let args = self.survey.func(self.id).args();
         let (shared, own) = order.split_at(2.min(order.len()));
         // A border puts a row's loads out of line, and then single ones are quicker.
         let most = if lengths[shared[0]].count_ones() == 1 { 4 } else { 1 };
@@ -134,8 +137,10 @@ impl KernelStage<'_> {
         let mut loops = self.unroll_channels(editor, own)?;
         for (&dimension, points) in shared.iter().zip(each).filter(|it| it.1 > 1) {
             // An overlapping tail would spoil the alignment of all the others.
-            let (var, inner) = (args[dimension], Var::fresh());
-            let (factor, tail) = ((points as i32).into(), TailStrategy::GuardWithIf);
+            let var = args[dimension];
+            let inner = Var::fresh();
+            let factor = (points as i32).into();
+            let tail = TailStrategy::GuardWithIf;
             editor.apply(Directive::Split { old: var, outer: var, inner, factor, tail })?;
             editor.apply(Directive::Run(inner, LoopKind::Unrolled))?;
             loops.push(inner);
@@ -153,8 +158,10 @@ impl KernelStage<'_> {
 
     /// The one or two of the `pure` dimensions that a block spans.
     pub fn sides(&self, pure: &[usize]) -> Vec<Side> {
-        let (KernelStage { survey, gpu, id, at, .. }, roles) = (*self, &self.places.roles[self.id]);
-        let (node, mut threads) = (&survey.graph.nodes[id], gpu.tuning.tile.map(i64::from));
+        let KernelStage { survey, gpu, id, at, .. } = *self;
+        let roles = &self.places.roles[self.id];
+        let node = &survey.graph.nodes[id];
+        let mut threads = gpu.tuning.tile.map(i64::from);
         let rows = pure.get(1).copied().filter(|&rows| self.extent(rows) >= threads[1]);
         let bytes = i64::from(node.types[0].bytes());
         let lanes = (i64::from(gpu.tuning.vector_bytes) / bytes).max(1);
@@ -179,7 +186,8 @@ impl KernelStage<'_> {
         // A thread takes fewer points if their code would be long, or the device left idle.
         let depth: Vec<usize> =
             pure.iter().copied().filter(|it| roles.depth.contains(it)).collect();
-        let (all, channels) = (points(survey, id, pure), points(survey, id, &depth));
+        let all = points(survey, id, pure);
+        let channels = points(survey, id, &depth);
         let enough = self.enough_threads();
         let most = (self.budget() / work).min(all / enough) / channels;
         shrink(&mut each, most);
@@ -208,7 +216,8 @@ impl KernelStage<'_> {
         planes: &[usize],
     ) -> Result<()> {
         let KernelStage { survey, id, .. } = *self;
-        let (args, mut order) = (survey.func(id).args(), self.unroll_channels(editor, channels)?);
+        let args = survey.func(id).args();
+        let mut order = self.unroll_channels(editor, channels)?;
         for side in sides.iter().filter(|side| side.points > 1) {
             order.push(editor.split_to_run(
                 args[side.dimension],

@@ -44,7 +44,9 @@ pub(super) fn arrange(
 ) -> Result<()> {
     let mut levels: SecondaryMap<NodeId, Option<GroupLoops<LoopLevel>>> = SecondaryMap::new();
     for (id, node) in funcs.iter().map(|&id| (id, &survey.graph.nodes[id])) {
-        let (func, place, roles) = (survey.func(id), places.place[id], &places.roles[id]);
+        let func = survey.func(id);
+        let place = places.place[id];
+        let roles = &places.roles[id];
         let mut editor = automatic.edit(func, 0);
         match place {
             Place::Root => editor.apply(Directive::ComputeAt(LoopLevel::Root))?,
@@ -69,7 +71,8 @@ pub(super) fn arrange(
         for at in 0..node.stages.len() {
             let is_member = |(member, _): (NodeId, &Node)| matches!(places.place[member], Place::Row { leader, .. } if leader == id);
             let has_members = survey.graph.computed().any(is_member);
-            let (mut editor, machine) = (automatic.edit(func, at), &survey.machine_of(id, machine));
+            let mut editor = automatic.edit(func, at);
+            let machine = &survey.machine_of(id, machine);
             if survey.on_dsp[id] && place == Place::Root && !node.stages[at].loops.is_remote {
                 editor.apply(Directive::Hexagon)?;
             }
@@ -140,8 +143,8 @@ impl Arranger<'_> {
             .filter(|ty| ty.bits() > 1)
             .map(|ty| ty.bytes().into())
             .collect();
-        let (narrowest, widest) =
-            (sizes.iter().min().unwrap_or(&1), sizes.iter().max().unwrap_or(&1));
+        let narrowest = sizes.iter().min().unwrap_or(&1);
+        let widest = sizes.iter().max().unwrap_or(&1);
         let work = stages().map(|stage| self.survey.work(stage)).sum::<f64>() * copies as f64;
         let chains = self.lane_stages().next().is_some() || self.reduction_points() > 1.0;
         // Each lane of a gather is code of its own.
@@ -164,7 +167,8 @@ impl Arranger<'_> {
 
     /// Unrolls the inner reduction loops as far as that stays small. Returns the loops in order.
     fn unroll_short_reduction(&mut self) -> Result<Vec<Var>> {
-        let (mut order, mut work) = (Vec::new(), self.survey.work(self.stage));
+        let mut order = Vec::new();
+        let mut work = self.survey.work(self.stage);
         for (ReductionLoop { var, extent }, (_, span)) in
             self.reductions().into_iter().zip(self.stage.fixed_roots())
         {
@@ -181,7 +185,8 @@ impl Arranger<'_> {
     /// Whether a short dimension should be unrolled within each vector: it is interleaved in memory,
     /// chooses between formulas, or has loads to share.
     fn unrolls(&self, dimension: usize, along: usize) -> bool {
-        let (terms, variable) = (&self.survey.terms, self.node.args[dimension]);
+        let terms = &self.survey.terms;
+        let variable = self.node.args[dimension];
         let stride =
             |parameter: usize, at: usize| terms.as_int(self.survey.graph.shapes[parameter][at][2]);
         let interleaved =
@@ -405,7 +410,8 @@ impl Arranger<'_> {
 
     /// Whether no read of the stage steps across rows as this dimension advances.
     fn reads_along(&self, dimension: usize) -> bool {
-        let (terms, variable) = (&self.survey.terms, self.node.args[dimension]);
+        let terms = &self.survey.terms;
+        let variable = self.node.args[dimension];
         self.stage.calls.iter().all(|&call| {
             let source = callee(terms, call);
             let is_near = |at: usize| match self.survey.graph.nodes[source].parameter {
@@ -430,7 +436,9 @@ impl Arranger<'_> {
         let vectors = i64::from(target.vector_registers()) / 8;
         let lanes = (vectors * i64::from(target.vector_bytes()) / bytes).max(2);
         let lanes = 1 << lanes.min(self.extent(x)).ilog2();
-        let (across, down, mut reductions) = (self.args[x], self.args[y], self.reductions());
+        let across = self.args[x];
+        let down = self.args[y];
+        let mut reductions = self.reductions();
         order.push(self.editor.split_to_run(down, 6, LoopKind::Unrolled)?);
         let long = reductions.pop_if(|axis| axis.extent > PANEL);
         order.extend(reductions.iter().map(|axis| axis.var));
@@ -439,8 +447,8 @@ impl Arranger<'_> {
             order.push(self.editor.split(var, (extent + panels - 1) / panels)?);
         }
         order.push(self.editor.split_to_run(across, lanes, LoopKind::Vectorized)?);
-        let (panels, tasks) =
-            ((self.extent(x) + lanes - 1) / lanes, 2 * self.machine.threads as i64);
+        let panels = (self.extent(x) + lanes - 1) / lanes;
+        let tasks = 2 * self.machine.threads as i64;
         if panels < 2 * tasks {
             // Too few panels to share out evenly, so threads take bands of rows.
             order.push(self.editor.split(down, (self.extent(y) + 6 * tasks - 1) / (6 * tasks))?);
@@ -455,7 +463,8 @@ impl Arranger<'_> {
     fn tile_transposition(&mut self, x: usize, y: usize, order: &mut Vec<Var>) -> Result<Strips> {
         let bytes = i64::from(self.node.types[0].bytes());
         let side = (i64::from(self.machine.target.vector_bytes()) / bytes).clamp(2, 16);
-        let (across, down) = (self.args[x], self.args[y]);
+        let across = self.args[x];
+        let down = self.args[y];
         let row = self.editor.split_to_run(down, side, LoopKind::Unrolled)?;
         let column = self.editor.split_to_run(across, side, LoopKind::Vectorized)?;
         // Wide elements come from memory, which gives long runs of a row fastest.

@@ -51,7 +51,8 @@ enum Action {
 
 pub(crate) fn schedule(program: &Program, facts: &Facts, machine: &Machine) -> Result<Automatic> {
     let mut automatic = Automatic { program: program.clone(), steps: Vec::new() };
-    let (known, facts) = (facts, with_estimates(program, facts));
+    let known = facts;
+    let facts = with_estimates(program, facts);
     let mut survey = Survey::new(program, &facts, machine)?;
     if automatic.factor_reductions(&survey, machine)? {
         survey = Survey::new(&automatic.program, &facts, machine)?;
@@ -73,7 +74,8 @@ pub(crate) fn schedule(program: &Program, facts: &Facts, machine: &Machine) -> R
 fn with_estimates(program: &Program, facts: &Facts) -> Facts {
     let estimate = |(position, parameter): (usize, crate::Parameter)| {
         let Some(dimensions) = parameter.dimensions else { return ArgumentFacts::Unknown };
-        let (mut dense, mut long) = (1i32, 0);
+        let mut dense = 1i32;
+        let mut long = 0;
         let dim = |dimension| {
             let DimFacts { fields: [min, extent, stride], likely_extent, .. } =
                 facts.dim(position, dimension);
@@ -116,7 +118,8 @@ impl Editor<'_> {
 
     /// Returns the inner variable. The outer one keeps the name.
     fn split(&mut self, var: Var, factor: i64) -> Result<Var> {
-        let (inner, factor) = (Var::fresh(), (factor as i32).into());
+        let inner = Var::fresh();
+        let factor = (factor as i32).into();
         self.apply(Directive::Split {
             old: var,
             outer: var,
@@ -162,10 +165,11 @@ impl Automatic {
             for at in 1..node.stages.len() {
                 let update = &self.program.data(func).definitions[at];
                 let extents = survey.root_extents(id, at);
-                let (count, stage) = (update.domain.axes.len(), &node.stages[at]);
+                let count = update.domain.axes.len();
+                let stage = &node.stages[at];
                 let mut axes = survey.reductions(id, at);
-                let (points, pure) =
-                    (cost::volume(&extents[..count]), cost::volume(&extents[count..]));
+                let points = cost::volume(&extents[..count]);
+                let pure = cost::volume(&extents[count..]);
                 let scatters = stage
                     .site
                     .iter()

@@ -35,11 +35,13 @@ pub(super) fn arrange(
     gpu: &Gpu,
     is_exact: bool,
 ) -> Result<Vec<NodeId>> {
-    let (mut tiles, mut left) = (SecondaryMap::<NodeId, Option<Tile>>::new(), Vec::new());
+    let mut tiles = SecondaryMap::<NodeId, Option<Tile>>::new();
+    let mut left = Vec::new();
     let computed: Vec<NodeId> = survey.graph.computed().map(|(id, _)| id).rev().collect();
     for id in computed.into_iter().filter(|&id| places.place[id] != Place::Lane) {
-        let (roles, func, node) =
-            (&places.roles[id], survey.func(id).clone(), &survey.graph.nodes[id]);
+        let roles = &places.roles[id];
+        let func = survey.func(id).clone();
+        let node = &survey.graph.nodes[id];
         let Roles { along, rows, outer, depth } = roles;
         let order: Vec<usize> =
             along.iter().chain(rows).chain(outer).chain(depth).copied().collect();
@@ -58,7 +60,9 @@ pub(super) fn arrange(
             left.push(id);
             continue;
         }
-        let (args, is_pure, is_output) = (func.args(), stages.len() == 1, node.is_output());
+        let args = func.args();
+        let is_pure = stages.len() == 1;
+        let is_output = node.is_output();
         let vars = |dimensions: &[usize]| dimensions.iter().map(|&at| args[at]).collect::<Vec<_>>();
         let mut editor = automatic.edit(&func, 0);
         if !is_output && order[0] > 0 {

@@ -194,7 +194,8 @@ pub(crate) fn constant_data(
     name: &str,
     initial: Vec<u8>,
 ) -> Value {
-    let (name, space) = (format!("{name}.data{}", module.globals.len()), AddressSpace::Constant);
+    let name = format!("{name}.data{}", module.globals.len());
+    let space = AddressSpace::Constant;
     let data = ir::GlobalData::new(name, space, initial.len().max(1) as u64, 8);
     let data = module.globals.push(ir::GlobalData { initial, ..data });
     b.emit(ir::Op::GlobalAddress(data), ir::Type::ptr(space), &[])

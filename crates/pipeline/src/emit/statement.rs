@@ -91,7 +91,8 @@ impl Emitter<'_> {
 
     fn branch(&mut self, condition: Term, arms: [&Vec<Stmt>; 2]) {
         let condition = self.statement(|this| this.value(condition));
-        let (blocks, after) = ([self.new_block(), self.new_block()], self.new_block());
+        let blocks = [self.new_block(), self.new_block()];
+        let after = self.new_block();
         self.frames.here().branch(condition, blocks[0], blocks[1]);
         for (block, arm) in blocks.into_iter().zip(arms) {
             self.frames.enter(block);
@@ -103,9 +104,11 @@ impl Emitter<'_> {
     }
 
     fn serial(&mut self, own: &Loop) {
-        let (end, runs) = (self.terms.offset(own.last, 1), self.terms.le(own.first, own.last));
+        let end = self.terms.offset(own.last, 1);
+        let runs = self.terms.le(own.first, own.last);
         let [first, end, runs] = [own.first, end, runs].map(|term| self.value(term));
-        let (head, after) = (self.new_block(), self.new_block());
+        let head = self.new_block();
+        let after = self.new_block();
         let function = &mut self.frames.frame().function;
         let counter = function.add_param(head, Type::I32);
         // The schedule has said what to unroll.
@@ -150,10 +153,11 @@ impl Emitter<'_> {
 
     fn parallel(&mut self, own: &Loop) {
         let count = self.terms.extent(own.first, own.last);
-        let (count, first) = (self.value(count), self.place(own.first));
+        let count = self.value(count);
+        let first = self.place(own.first);
         let run = |this: &mut Self| {
-            let (index, first) =
-                (this.frames.frame().function.params()[1], this.frames.local(first));
+            let index = this.frames.frame().function.params()[1];
+            let first = this.frames.local(first);
             let counter = this.frames.here().binary(BinaryOp::Add, index, first);
             this.frames.bind(Key::Term(own.counter), counter);
             this.body(&own.body);
@@ -217,7 +221,8 @@ impl Emitter<'_> {
 
     /// Unless the condition holds, frees what the function has allocated and returns `status`.
     pub(super) fn return_unless(&mut self, holds: Value, status: Value) {
-        let (failed, after) = (self.new_block(), self.new_block());
+        let failed = self.new_block();
+        let after = self.new_block();
         self.frames.frame().function[failed].cold = true;
         self.frames.here().branch(holds, after, failed);
         self.frames.move_to(failed);
@@ -246,8 +251,8 @@ impl Emitter<'_> {
 
     fn allocate(&mut self, buffer: BufferId, size: Term) {
         self.sizes.insert(buffer, size);
-        let (element, margin) =
-            (i64::from(self.buffers[buffer].ty.bytes()), i64::from(self.alignment));
+        let element = i64::from(self.buffers[buffer].ty.bytes());
+        let margin = i64::from(self.alignment);
         let in_lanes = self.frames.frame().role == Role::Lanes;
         let in_registers = self.buffers[buffer].in_registers;
         let is_shared = self.shared.contains(&buffer);
@@ -265,7 +270,8 @@ impl Emitter<'_> {
             let align = if in_lanes || bytes == element { element } else { margin } as u32;
             self.frames.here().add_slot(bytes as u32, align)
         } else {
-            let (size, size_type) = (self.value(size), self.module.size_type());
+            let size = self.value(size);
+            let size_type = self.module.size_type();
             let mut b = self.frames.here();
             let size = b.resize(size, size_type, true);
             let bytes = b.binary_imm(BinaryOp::Mul, size, element);
@@ -276,10 +282,8 @@ impl Emitter<'_> {
             let message = format!("there is no memory for {}", self.buffers[buffer].name);
             self.failures.push(Failure { code: code::OUT_OF_MEMORY, message });
             let mut b = self.frames.here();
-            let (address, status) = (
-                b.cast(CastOp::PtrToInt, block, size_type),
-                b.int(Type::I32, self.failures.len() as i64),
-            );
+            let address = b.cast(CastOp::PtrToInt, block, size_type);
+            let status = b.int(Type::I32, self.failures.len() as i64);
             let exists = b.compare_imm(Comparison::Ne, address, 0);
             self.return_unless(exists, status);
             let scope = self.frames.depth();

@@ -25,8 +25,10 @@ impl Emitter<'_> {
         let tuning = self.target.cpu_tuning();
         // An output this large has left the caches before anything reads it.
         let least_bytes = tuning.caches().shared_bytes / 4 * 3;
-        let (first, buffer) = (writes[0], &self.buffers[writes[0].buffer]);
-        let (bytes, offset) = (i64::from(buffer.ty.bytes()), self.terms.linear(first.offset));
+        let first = writes[0];
+        let buffer = &self.buffers[writes[0].buffer];
+        let bytes = i64::from(buffer.ty.bytes());
+        let offset = self.terms.linear(first.offset);
         let start = self.terms.sum(&offset.without(own.counter));
         let loads = self.terms.accesses(writes.iter().map(|it| it.value));
         let suits = tuning.has_streaming_stores
@@ -56,7 +58,8 @@ impl Emitter<'_> {
         streams: Streams,
         plain: impl FnOnce(&mut Self),
     ) {
-        let (buffer, size_type) = (streams.writes[0].buffer, self.module.size_type());
+        let buffer = streams.writes[0].buffer;
+        let size_type = self.module.size_type();
         let start = self.address(buffer, streams.start);
         let mut b = self.frames.here();
         let [aligned, otherwise, after] = [(); 3].map(|()| b.function.add_block());
@@ -67,7 +70,8 @@ impl Emitter<'_> {
 
         self.frames.enter(aligned);
         let mut function = Function::new("", &[Type::I32, POINTER], Type::VOID);
-        let (lane, line) = (function.params()[0], function.params()[1]);
+        let lane = function.params()[0];
+        let line = function.params()[1];
         let near = self.buffers[buffer].is_near;
         function.pointer_facts[line] =
             PointerFacts { align_log2: LINE.ilog2() as u8, near, ..PointerFacts::default() };
@@ -75,7 +79,8 @@ impl Emitter<'_> {
         self.frames.bind(Key::Term(own.counter), lane);
         self.lane = Some(own.counter);
         let values: Vec<_> = streams.writes.iter().map(|write| self.value(write.value)).collect();
-        let (mut b, bytes) = (self.frames.here(), self.buffers[buffer].ty.bytes());
+        let mut b = self.frames.here();
+        let bytes = self.buffers[buffer].ty.bytes();
         let within = b.binary_imm(BinaryOp::Mul, lane, bytes.into());
         let first = b.ptr_add(line, within);
         for (value, distance) in values.into_iter().zip(streams.distances) {

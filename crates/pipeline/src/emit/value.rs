@@ -21,7 +21,8 @@ impl Emitter<'_> {
         if let Some(known) = self.frames.find(Key::Term(term)) {
             return known;
         }
-        let (ty, args) = (self.terms[term].ty, self.terms[term].args.clone());
+        let ty = self.terms[term].ty;
+        let args = self.terms[term].args.clone();
         let placed = match self.terms[term].kind {
             Kind::Sum(_) => self.sum(self.terms.linear(term)),
             Kind::Load(buffer) => {
@@ -82,17 +83,19 @@ impl Emitter<'_> {
 
     /// The address of an element, in the innermost function.
     pub(super) fn address(&mut self, buffer: BufferId, offset: Term) -> Value {
-        let (bytes, sum) = (i64::from(self.buffers[buffer].ty.bytes()), self.terms.linear(offset));
+        let bytes = i64::from(self.buffers[buffer].ty.bytes());
+        let sum = self.terms.linear(offset);
         let lane = self.lane.filter(|_| self.frames.frame().role == Role::Lanes);
         if lane.is_some_and(|lane| is_gather(self.terms, offset, lane)) {
             // Offsets of 32 bits make the cheaper gather.
             let base = self.pointer(buffer, &Linear::default());
-            let (base, moving) =
-                (self.frames.local(base), self.terms.sum(&Linear { constant: 0, ..sum.clone() }));
+            let base = self.frames.local(base);
+            let moving = self.terms.sum(&Linear { constant: 0, ..sum.clone() });
             let size = self.buffers[buffer].elements.map(|count| count * bytes as u64);
             let is_whole =
                 |&size: &u64| !self.shared.contains(&buffer) || size <= PIECE_BYTES as u64;
-            let (size, moving) = (size.filter(is_whole), self.value(moving));
+            let size = size.filter(is_whole);
+            let moving = self.value(moving);
             let mut b = self.frames.here();
             if b.function.params().contains(&base) {
                 b.function.pointer_facts[base] = PointerFacts {

@@ -69,7 +69,8 @@ pub fn cast<T: Element>(value: impl Into<Expr>) -> Expr {
 
 /// Converts two operands to the type in which they meet.
 pub(crate) fn matched(a: Expr, b: Expr) -> Result<(Expr, Expr)> {
-    let (a, b) = (a.checked()?, b.checked()?);
+    let a = a.checked()?;
+    let b = b.checked()?;
     let (a, b) = match (a.is_literal(), b.is_literal()) {
         (true, false) => (a.adapted(b.ty())?, b),
         (false, true) => (a.clone(), b.adapted(a.ty())?),
@@ -151,7 +152,8 @@ fn bitwise(op: BinaryOp, a: Expr, b: Expr) -> Expr {
 /// A shift has the sign of its left operand, and the bits of the wider one. A negative count shifts the other way.
 fn shift(value: Expr, count: Expr, left: bool) -> Expr {
     Expr::attempt(|| {
-        let (value, count) = (value.checked()?, count.checked()?);
+        let value = value.checked()?;
+        let count = count.checked()?;
         ensure!(value.ty().is_integer() && count.ty().is_integer(), "a shift takes integers");
         let bits = value.ty().bits().max(if count.is_literal() { 0 } else { count.ty().bits() });
         let ty = Type::integer(value.ty().is_signed(), bits).unwrap_or(value.ty());
@@ -327,7 +329,8 @@ pub fn select(
     Expr::attempt(|| {
         let condition = condition.into().checked()?;
         ensure!(condition.ty() == Type::Bool, "`select` tests a boolean, not {}", condition.ty());
-        let (a, b) = (if_true.into().checked()?, if_false.into().checked()?);
+        let a = if_true.into().checked()?;
+        let b = if_false.into().checked()?;
         ensure!(
             a.ty() == b.ty() || a.constant_bits().is_some() || b.constant_bits().is_some(),
             "the values of a `select` have types {} and {}",
@@ -335,7 +338,8 @@ pub fn select(
             b.ty()
         );
         let (a, b) = matched(a, b)?;
-        let (ty, expected) = (a.ty(), [&a, &b].map(|value| value.is_op(Op::Likely)));
+        let ty = a.ty();
+        let expected = [&a, &b].map(|value| value.is_op(Op::Likely));
         Ok(match expected {
             [true, false] => Expr::op(Op::Select, ty, [likely(condition), a, b]),
             [false, true] => Expr::op(Op::Select, ty, [likely(!condition), b, a]),
@@ -354,7 +358,8 @@ pub fn likely(value: impl Into<Expr>) -> Expr {
 /// `value`, with each float operation in it rounded as written.
 pub fn strict_float(value: impl Into<Expr>) -> Expr {
     value.into().rewrite(|node| {
-        let (ty, args) = (node.ty(), node.args().to_vec());
+        let ty = node.ty();
+        let args = node.args().to_vec();
         if node.is_op(Op::MulAdd) {
             let product = Expr::op(Op::mul(ty), ty, args[..2].to_vec());
             return Some(Expr::op(Op::add(ty), ty, [product, args[2].clone()]));

@@ -26,7 +26,8 @@ impl Boundary {
 
     /// `source`, extended in each dimension that is given a `(min, extent)`.
     pub fn around_func(&self, source: &Func, ranges: &[Option<(Expr, Expr)>]) -> Result<Func> {
-        let (name, args) = (source.name(), source.args());
+        let name = source.name();
+        let args = source.args();
         ensure!(source.is_defined(), "{name} is given a boundary before it is defined");
         ensure!(ranges.len() <= args.len(), "{name} has only {} dimensions", args.len());
         let mut site: Vec<Expr> = args.iter().map(|&var| var.into()).collect();

@@ -182,7 +182,8 @@ impl Expr {
 
     /// This as an `int32`, if that loses nothing.
     pub(crate) fn index(self, what: impl fmt::Display) -> Result<Expr> {
-        let (ty, this) = (self.ty(), self.checked()?);
+        let ty = self.ty();
+        let this = self.checked()?;
         ensure!(Type::I32.includes(ty), "{what} has type {ty}: cast it to int32");
         Ok(if ty == Type::I32 { this } else { this.cast(Type::I32) })
     }
@@ -221,7 +222,8 @@ impl Expr {
 
     /// Each distinct node once, operands first and from left to right.
     pub(crate) fn nodes(&self) -> Vec<Expr> {
-        let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut order = Vec::new();
+        let mut seen = FxHashSet::default();
         let mut pending = vec![(self, false)];
         while let Some((node, expanded)) = pending.pop() {
             if expanded {
@@ -281,7 +283,8 @@ impl Expr {
 
     /// Whether two expressions are written alike.
     pub(crate) fn same_as(&self, other: &Expr) -> bool {
-        let (mut pending, mut seen) = (vec![(self, other)], FxHashSet::default());
+        let mut pending = vec![(self, other)];
+        let mut seen = FxHashSet::default();
         while let Some((a, b)) = pending.pop() {
             if a.identity() == b.identity() || !seen.insert((a.identity(), b.identity())) {
                 continue;

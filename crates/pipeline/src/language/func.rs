@@ -190,7 +190,8 @@ impl Func {
 
     /// The update `f(site) += value`. With no definition yet, the function starts from zero.
     pub fn add(&self, site: impl Exprs, value: impl Into<Expr>) -> Result<&Func> {
-        let (site, value) = (site.into_exprs(), value.into());
+        let site = site.into_exprs();
+        let value = value.into();
         self.start_from(&site, Expr::from(0).cast(value.ty()))?;
         self.set(site.clone(), self.at(site) + value)
     }
@@ -206,7 +207,8 @@ impl Func {
     }
 
     fn set_pure(&self, site: &[Expr], values: Vec<Expr>) -> Result<()> {
-        let (name, mut args) = (self.name(), Vec::new());
+        let name = self.name();
+        let mut args = Vec::new();
         ensure!(site.len() <= MAX_DIMENSIONS, "{name} has more than {MAX_DIMENSIONS} dimensions");
         for (at, coordinate) in site.iter().enumerate() {
             let Some(var) = coordinate.as_var() else {
@@ -233,7 +235,9 @@ impl Func {
     }
 
     fn add_update(&self, site: Vec<Expr>, values: Vec<Expr>) -> Result<()> {
-        let (name, args, types) = (self.name(), self.args(), self.types());
+        let name = self.name();
+        let args = self.args();
+        let types = self.types();
         ensure!(!self.data().frozen, "{name} cannot be updated after another function has used it");
         let site = checked_coordinates(name, args.len(), site)?;
         ensure!(
@@ -287,7 +291,8 @@ impl Func {
 
     /// Checks that a definition uses only `known` variables, and freezes the functions it calls.
     fn adopt<'a>(&self, exprs: impl Iterator<Item = &'a Expr>, known: &[Var]) -> Result<()> {
-        let (name, mut callees) = (self.name(), Vec::new());
+        let name = self.name();
+        let mut callees = Vec::new();
         for node in exprs.flat_map(Expr::nodes) {
             match node.kind() {
                 Kind::Var(var) => ensure!(

@@ -127,8 +127,8 @@ pub(crate) fn checked_promises(
     let required = |(position, &(at, field, ref value)): (usize, &(usize, Field, Option<Expr>))| {
         let stands = constraints[position + 1..].iter().all(|it| (it.0, it.1) != (at, field));
         let value = value.clone().filter(|value| stands && value.as_integer().is_none())?;
-        let (claim, actual) =
-            (format!("the {field} of {name} in dimension {at} must be"), actual(at, field));
+        let claim = format!("the {field} of {name} in dimension {at} must be");
+        let actual = actual(at, field);
         let message = vec![Word::Text(claim), (&value).into(), "and not".into(), (&actual).into()];
         Some(requirement(eq(actual, value), message))
     };

@@ -78,7 +78,8 @@ pub fn pow(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
             }
         }
     }
-    let (x, y) = (x.into(), y.into());
+    let x = x.into();
+    let y = y.into();
     match y.as_integer() {
         Some(exponent) if exponent < 0 => 1 / power(&x, exponent.unsigned_abs()),
         Some(exponent) => power(&x, exponent.unsigned_abs()),
@@ -87,7 +88,8 @@ pub fn pow(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
 }
 
 pub fn hypot(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
-    let (x, y) = (x.into(), y.into());
+    let x = x.into();
+    let y = y.into();
     sqrt(&x * &x + &y * &y)
 }
 
@@ -204,7 +206,8 @@ pub fn reinterpret(ty: Type, x: impl Into<Expr>) -> Expr {
 /// Converts to the nearest value in the range of `ty`. NaN becomes 0.
 pub fn saturating_cast(ty: Type, x: impl Into<Expr>) -> Expr {
     let x = x.into();
-    let (from, (low, high)) = (x.ty(), ty.limits());
+    let from = x.ty();
+    let (low, high) = ty.limits();
     let constant = |ty: Type, value: i128| Expr::integer(value).cast(ty);
     if ty.is_float() || ty.includes(from) {
         return x.cast(ty);
@@ -227,7 +230,8 @@ pub fn saturating_cast(ty: Type, x: impl Into<Expr>) -> Expr {
     if ty.is_integer() && ty.bits() < from.bits() && (from.is_signed() || !ty.is_signed()) {
         return Expr::op(Op::Narrow, ty, [x]);
     }
-    let (low, high) = (low.max(from.limits().0), high.min(from.limits().1));
+    let low = low.max(from.limits().0);
+    let high = high.min(from.limits().1);
     clamp(x, constant(from, low), constant(from, high)).cast(ty)
 }
 
@@ -254,7 +258,8 @@ pub fn widening_sub(a: impl Into<Expr>, b: impl Into<Expr>) -> Expr {
 
 /// The operands may differ in sign.
 pub fn widening_mul(a: impl Into<Expr>, b: impl Into<Expr>) -> Expr {
-    let (a, b) = (a.into(), b.into());
+    let a = a.into();
+    let b = b.into();
     if a.is_literal() || b.is_literal() {
         return binary(a, b, |_, a, b| Ok(widen(a) * widen(b)));
     }
@@ -271,7 +276,8 @@ pub fn widening_shift_right(a: impl Into<Expr>, count: impl Into<Expr>) -> Expr 
 
 /// `a / 2^count`, rounded to nearest with halves going up. A negative count shifts left.
 pub fn rounding_shift_right(a: impl Into<Expr>, count: impl Into<Expr>) -> Expr {
-    let (a, count) = (a.into(), count.into());
+    let a = a.into();
+    let count = count.into();
     match count.as_integer() {
         Some(count) if count <= 0 => a << Expr::integer(-count),
         Some(count) => rounding_halving_add(a >> Expr::integer(count - 1), 0),
@@ -309,8 +315,10 @@ pub fn rounding_mul_shift_right(
 /// its greatest value. Integers are rounded to nearest.
 pub fn lerp(zero: impl Into<Expr>, one: impl Into<Expr>, weight: impl Into<Expr>) -> Expr {
     Expr::attempt(|| {
-        let ((zero, one), weight) = (matched(zero.into(), one.into())?, weight.into().checked()?);
-        let (ty, by) = (zero.ty(), weight.ty());
+        let (zero, one) = matched(zero.into(), one.into())?;
+        let weight = weight.into().checked()?;
+        let ty = zero.ty();
+        let by = weight.ty();
         ensure!(!by.is_signed(), "the weight of `lerp` is a float or unsigned, not {by}");
         let full = || Expr::integer(by.limits().1);
         if ty.is_float() {
@@ -336,7 +344,8 @@ pub fn lerp(zero: impl Into<Expr>, one: impl Into<Expr>, weight: impl Into<Expr>
 
 /// The value at position `index`, or the last one if there is no such position.
 pub fn mux(index: impl Into<Expr>, values: impl crate::Exprs) -> Expr {
-    let (index, mut values) = (index.into(), values.into_exprs());
+    let index = index.into();
+    let mut values = values.into_exprs();
     let Some(last) = values.pop() else { return Expr::invalid("`mux` needs at least one value") };
     let choose = |rest, (at, value)| select(eq(&index, Expr::integer(at as i128)), value, rest);
     values.into_iter().enumerate().rfold(last, choose)

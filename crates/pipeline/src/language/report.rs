@@ -39,9 +39,11 @@ pub(crate) struct Report {
 
 fn report(result: Expr, when: Expr, is_error: bool, message: Vec<Word>) -> Expr {
     Expr::attempt(|| {
-        let (result, when) = (result.checked()?, when.checked()?);
+        let result = result.checked()?;
+        let when = when.checked()?;
         ensure!(when.ty() == Type::Bool, "a condition is a boolean, not {}", when.ty());
-        let (ty, mut args) = (result.ty(), vec![result, when]);
+        let ty = result.ty();
+        let mut args = vec![result, when];
         let word = |word| match word {
             Word::Text(text) => (text.replace(PLACE, " "), false),
             Word::Value(value) => {

@@ -18,7 +18,8 @@ fn combiners(update: &Definition) -> Option<Vec<BinaryOp>> {
     }
     let combiner = |(at, value): (usize, &Expr)| {
         let own = Expr::new(Kind::Recur(at), value.ty(), update.site.clone());
-        let (mut node, mut found) = (value.clone(), None);
+        let mut node = value.clone();
+        let mut found = None;
         // Follows the one path that leads to the old value, which must repeat one operation.
         while !node.same_as(&own) {
             let mut paths = node.args().iter().enumerate().filter(|(_, arg)| recurs(arg));
@@ -135,7 +136,8 @@ fn try_factor(data: &mut FuncData, name: &str, stage: usize, kept: &[(Var, Var)]
         bail!("each value must be its old value combined by +, *, min, max, &, | or ^");
     };
     let Definition { site, values, domain, .. } = with_loops_as_axes(update)?;
-    let (mut args, mut merged) = (data.args.clone(), Domain::default());
+    let mut args = data.args.clone();
+    let mut merged = Domain::default();
     let Domain { mut axes, conditions } = domain;
     for &(rvar, var) in kept {
         let Some(at) = axes.iter().position(|axis| axis.var == rvar) else {

@@ -248,19 +248,25 @@ impl Loops {
             "the factor of a split must be positive"
         );
         let old = self.nest[at];
-        let (inner, outer) = (self.derive(inner, old), self.derive(outer, old));
+        let inner = self.derive(inner, old);
+        let outer = self.derive(outer, old);
         self.nest.splice(at..=at, [inner, outer]);
-        let (old, outer, inner) = (old.number, outer.number, inner.number);
+        let old = old.number;
+        let outer = outer.number;
+        let inner = inner.number;
         self.steps.push(Step::Split { old, outer, inner, factor, tail });
         Ok(())
     }
 
     /// Returns whether the ordered iterations still run in the same order.
     fn fuse(&mut self, inner: Var, outer: Var, fused: Var) -> Result<bool> {
-        let (inner_at, outer_at) = (self.find(inner)?, self.find(outer)?);
+        let inner_at = self.find(inner)?;
+        let outer_at = self.find(outer)?;
         ensure!(inner != outer, "{inner} cannot be fused with itself");
         self.ensure_unused(fused, &[inner, outer])?;
-        let (before, inner, outer) = (self.order(), self.nest[inner_at], self.nest[outer_at]);
+        let before = self.order();
+        let inner = self.nest[inner_at];
+        let outer = self.nest[outer_at];
         let ordered = inner.ordered || outer.ordered;
         let kind = if ordered { LoopKind::Serial } else { inner.kind };
         let fused = self.derive(fused, ScheduledLoop { ordered, kind, ..inner });
@@ -279,7 +285,8 @@ impl Loops {
 
     /// Returns whether the ordered iterations still run in the same order.
     fn reorder(&mut self, vars: &[Var]) -> Result<bool> {
-        let (before, old) = (self.order(), self.nest.clone());
+        let before = self.order();
+        let old = self.nest.clone();
         let vars = vars.strip_suffix(&[Var::OUTERMOST]).unwrap_or(vars);
         let from: Vec<usize> = vars.iter().map(|&var| self.find(var)).collect::<Result<_>>()?;
         permute(&mut self.nest, &old, &from)?;
@@ -337,8 +344,8 @@ impl FuncData {
             Directive::StoreAt(level) => self.storage.store = Some(level),
             Directive::Bound { var, min, extent } => {
                 let at = self.dimension(var)?;
-                let (min, extent) =
-                    (min.uniform_index("a bound")?, extent.uniform_index("a bound")?);
+                let min = min.uniform_index("a bound")?;
+                let extent = extent.uniform_index("a bound")?;
                 self.storage.bounds.retain(|bound| bound.0 != at);
                 self.storage.bounds.push((at, min, extent));
             }

@@ -71,7 +71,9 @@ impl Func {
     /// A function that copies this one, through which `consumers` read it. With none, all do.
     pub fn in_(&self, consumers: &[Func]) -> Result<Func> {
         ensure!(self.is_defined(), "{} is wrapped before it is defined", self.name());
-        let (args, types, mut data) = (self.args(), self.types(), self.data());
+        let args = self.args();
+        let types = self.types();
+        let mut data = self.data();
         data.revision += 1;
         data.wrappers.copy(self.name(), &args, &types, consumers)
     }

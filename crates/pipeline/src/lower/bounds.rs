@@ -110,7 +110,8 @@ impl Bounds<'_> {
         let node = &self.graph.nodes[id];
         let mut region: Region =
             needed.iter().zip(&node.bounds).map(|(&it, bound)| bound.unwrap_or(it)).collect();
-        let (mut whole, mut stages) = (region.clone(), Vec::new());
+        let mut whole = region.clone();
+        let mut stages = Vec::new();
         for (at, stage) in node.stages.iter().enumerate().skip(1).rev() {
             stages.push(region.clone());
             let reads = stage.calls_of(terms, id).map(|call| terms[call].args.to_vec());

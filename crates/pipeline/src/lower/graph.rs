@@ -338,7 +338,8 @@ impl Importer<'_> {
 
     /// The node through which `owner` reads `source`.
     fn callee(&mut self, source: &Source, owner: Owner) -> NodeId {
-        let (mut node, mut source) = (self.node(source, None), source.clone());
+        let mut node = self.node(source, None);
+        let mut source = source.clone();
         let Source::Func(consumer) = owner.source else { return node };
         // A wrapper may have one of its own.
         while let Some(wrapper) = self.program.wrappers(&source).and_then(|it| it.serving(consumer))
@@ -353,7 +354,8 @@ impl Importer<'_> {
         if let Some(id) = self.find(source) {
             return id;
         }
-        let (program, owner) = (self.program, Owner { source, wrapped });
+        let program = self.program;
+        let owner = Owner { source, wrapped };
         let mut node = Node::empty(source);
         let vars = match source {
             Source::Image(image) => {
@@ -391,7 +393,8 @@ impl Importer<'_> {
     }
 
     fn span(&mut self, min: &Expr, extent: &Expr, owner: Owner) -> Span {
-        let (min, extent) = (self.term(min, owner), self.term(extent, owner));
+        let min = self.term(min, owner);
+        let extent = self.term(extent, owner);
         self.terms.span(min, extent)
     }
 
@@ -399,7 +402,8 @@ impl Importer<'_> {
         let [site, values, conditions]: [Vec<Term>; 3] =
             [&definition.site, &definition.values, &definition.domain.conditions]
                 .map(|exprs| exprs.iter().map(|expr| self.term(expr, owner)).collect());
-        let (loops, zero) = (definition.loops.clone(), self.terms.int(0));
+        let loops = definition.loops.clone();
+        let zero = self.terms.int(0);
         let mut roots = Vec::new();
         for (number, &var) in loops.roots.iter().enumerate() {
             let root = match definition.domain.axes.get(number) {

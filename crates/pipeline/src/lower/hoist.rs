@@ -15,8 +15,8 @@ use crate::term::Terms;
 /// size stays: it is on the stack, or else so large that allocating it takes no time in comparison.
 pub(crate) fn hoist_storage(terms: &Terms, body: Vec<Stmt>) -> Vec<Stmt> {
     map_loops(body, &mut |mut own| {
-        let (counter, is_serial) =
-            (own.counter, matches!(own.kind, LoopMode::Serial | LoopMode::Unrolled(_)));
+        let counter = own.counter;
+        let is_serial = matches!(own.kind, LoopMode::Serial | LoopMode::Unrolled(_));
         let body = match &mut own.body[..] {
             [Stmt::If { then, .. }] => then,
             _ => &mut own.body,

@@ -26,7 +26,8 @@ pub(super) fn lanes(
 ) -> i64 {
     const SCALAR_LANES: i64 = 4;
     let is_scattered = mostly_gathers(terms, buffers, own);
-    let (mut values, mut has_storage) = (Vec::new(), false);
+    let mut values = Vec::new();
+    let mut has_storage = false;
     walk(&own.body, &mut |stmt| match stmt {
         Stmt::Store(writes) => values.extend(writes.iter().map(|write| write.value)),
         Stmt::Allocate(_, size) => has_storage |= terms.as_int(*size) != Some(1),
@@ -75,7 +76,8 @@ fn mostly_gathers(terms: &mut Terms, buffers: &Buffers, own: &Loop) -> bool {
 /// A body of stores alone, if this one's only other statements keep single elements, as unrolled
 /// inline reductions do. Their terms are then plain stencils.
 pub(super) fn without_cells(terms: &mut Terms, body: &[Stmt]) -> Option<Vec<Stmt>> {
-    let (mut cells, mut all) = (FxHashMap::<BufferId, Option<Term>>::default(), Vec::new());
+    let mut cells = FxHashMap::<BufferId, Option<Term>>::default();
+    let mut all = Vec::new();
     for stmt in body {
         match *stmt {
             Stmt::Allocate(cell, size) if terms.as_int(size) == Some(1) => {

@@ -189,7 +189,8 @@ impl Rewriter<'_> {
         self.rewrite_all(&body);
 
         for &call in &stage.calls {
-            let (site, sizes) = (&self.terms[call].args, &mut called[callee(self.terms, call)]);
+            let site = &self.terms[call].args;
+            let sizes = &mut called[callee(self.terms, call)];
             sizes.resize(site.len(), Estimate::default());
             for (size, &coordinate) in sizes.iter_mut().zip(site) {
                 *size = size.max(self.as_coordinate(coordinate));

@@ -103,8 +103,8 @@ impl Returns {
             }
         }
         for (node, wanted) in graph.nodes.values().zip(wanted) {
-            let (mut transparent, mut anywhere) =
-                (false, vec![Interval::default(); node.types.len()]);
+            let mut transparent = false;
+            let mut anywhere = vec![Interval::default(); node.types.len()];
             if let ([stage], true) = (&node.stages[..], wanted && !node.inlined) {
                 let is_transparent =
                     |&call| returns.transparent[callee(terms, call).as_u32() as usize];
@@ -152,7 +152,8 @@ impl<'a> Intervals<'a> {
         if let Some(&known) = self.known.get(&term) {
             return known;
         }
-        let (kind, ty) = (self.terms[term].kind.clone(), self.terms[term].ty);
+        let kind = self.terms[term].kind.clone();
+        let ty = self.terms[term].ty;
         let found = match (kind, self.graph) {
             (Kind::Call(node, value), Some((graph, returns))) => {
                 let node = node.as_u32() as usize;
@@ -453,7 +454,8 @@ impl<'a> Intervals<'a> {
             let image = a.map(|end| apply(self, end, point));
             return Some(if negative { image.flipped() } else { image });
         }
-        let (a, b) = (a.ends()?, b.ends()?);
+        let a = a.ends()?;
+        let b = b.ends()?;
         let corners = [(a.first, b.first), (a.first, b.last), (a.last, b.first), (a.last, b.last)]
             .map(|(a, b)| apply(self, a, b));
         corners.map(|it| Interval::between(it, it)).into_iter().reduce(|a, b| self.union(a, b))

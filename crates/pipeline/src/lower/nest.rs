@@ -78,7 +78,8 @@ impl Stage {
     /// The split whose inner loop is the vector loop at `position`, and whose outer loop is next.
     fn strip_step(&self, position: usize) -> Option<usize> {
         let [lanes, around] = [position, position + 1].map(|at| self.loops.nest.get(at));
-        let (lanes, around) = (lanes?, around?);
+        let lanes = lanes?;
+        let around = around?;
         let makes = |step: &Step| matches!(*step, Step::Split { inner, outer, .. } if (inner, outer) == (lanes.number, around.number));
         let step = self.loops.steps.iter().position(makes)?;
         (lanes.kind == LoopKind::Vectorized
@@ -121,7 +122,8 @@ impl<'a> Nest<'a> {
         region: &Region,
         setting: &Setting,
     ) -> Result<Nest<'a>> {
-        let (ranges, zero) = (stage.root_ranges(region), terms.int(0));
+        let ranges = stage.root_ranges(region);
+        let zero = terms.int(0);
         let mut extents: Vec<Term> = ranges.iter().map(|&span| terms.length(span)).collect();
         extents.resize(stage.loops.numbers, zero);
         let factors = stage.factors.iter().map(|&factor| terms.at_least(factor, 1)).collect();
@@ -193,7 +195,8 @@ impl<'a> Nest<'a> {
         vectorized: bool,
         setting: &Setting,
     ) -> Result<(usize, LoopMode)> {
-        let (stage, it) = (self.stage, self.stage.loops.nest[position]);
+        let stage = self.stage;
+        let it = self.stage.loops.nest[position];
         let constant = |terms: &Terms, number: usize| {
             terms.upper_bound(self.extents[number], MAX_CONSTANT_EXTENT)
         };
@@ -273,7 +276,8 @@ impl<'a> Nest<'a> {
     pub fn cover(&self, terms: &mut Terms, position: usize) -> (Region, Vec<Term>) {
         let zero = terms.int(0);
         let whole: Region = self.extents.iter().map(|&extent| terms.span(zero, extent)).collect();
-        let (mut spans, mut fixed) = (whole.clone(), vec![false; whole.len()]);
+        let mut spans = whole.clone();
+        let mut fixed = vec![false; whole.len()];
         for (it, number) in self.loops[position..].iter().flatten() {
             let offset = terms.sub(it.counter, it.first);
             spans[*number] = Span::point(offset);
@@ -286,7 +290,8 @@ impl<'a> Nest<'a> {
                     if self.tails[at] == Tail::Merged || !fixed[outer] && !fixed[inner] {
                         continue;
                     }
-                    let (factor, last) = (self.factors[at], whole[old].last);
+                    let factor = self.factors[at];
+                    let last = whole[old].last;
                     let mut end = |piece: Term, within: Term| {
                         let mut start = terms.mul(piece, factor);
                         if self.tails[at] == Tail::Shift {
@@ -296,10 +301,8 @@ impl<'a> Nest<'a> {
                         }
                         terms.add(start, within)
                     };
-                    let (low, high) = (
-                        end(spans[outer].first, spans[inner].first),
-                        end(spans[outer].last, spans[inner].last),
-                    );
+                    let low = end(spans[outer].first, spans[inner].first);
+                    let high = end(spans[outer].last, spans[inner].last);
                     guards.push(terms.le(low, last));
                     let last = if low == high { low } else { terms.min(high, last) };
                     spans[old] = Span { first: low, last };

@@ -47,7 +47,8 @@ pub(crate) fn partition(
     let aligns = target.cpu_tuning().has_slow_unaligned_vectors;
     map_loops(body, &mut |mut own| match own.kind {
         LoopMode::Strip { lanes, repeatable } if fits_in_lanes(terms, buffers, &own.body) => {
-            let (mut lanes, register) = (lanes.into(), target.vector_bytes().into());
+            let mut lanes = lanes.into();
+            let register = target.vector_bytes().into();
             if aligns {
                 own.body = hvx::without_cells(terms, &own.body).unwrap_or(own.body);
                 lanes = hvx::lanes(terms, buffers, &own, lanes, register);
@@ -123,7 +124,8 @@ fn strip(
         let left = terms.sub(count, covered);
         let lane = Loop::counting(terms, left, LoopMode::Lanes(lanes as u16));
         let base = terms.add(own.first, covered);
-        let (at, is_needed) = (terms.add(base, lane.counter), terms.le(lane.first, lane.last));
+        let at = terms.add(base, lane.counter);
+        let is_needed = terms.le(lane.first, lane.last);
         let body = substituted(terms, &body, own.counter, at);
         let tail = lane.around(terms, body);
         stmts.extend(branch(terms, is_needed, tail, Vec::new()));
@@ -140,7 +142,8 @@ fn with_edges(terms: &mut Terms, own: &Loop, vectors: Covered) -> Vec<Stmt> {
     let all = terms.extent(own.first, own.last);
     let left = terms.sub(all, covered);
     let edge = Loop::counting(terms, left, LoopMode::Serial);
-    let (plain, zero) = (terms.add(own.first, edge.counter), terms.int(0));
+    let plain = terms.add(own.first, edge.counter);
+    let zero = terms.int(0);
     let is_past = terms.le(start, plain);
     let skip = terms.select(is_past, covered, zero);
     let at = terms.add(plain, skip);
@@ -166,10 +169,14 @@ fn vectors(
         _ if lanes == 1 => return (Vec::new(), zero),
         _ => lanes,
     };
-    let (count, width) = (terms.at_least(count, 0), terms.int(lanes));
-    let (enough, latest) = (terms.le(width, count), terms.sub(count, width));
-    let (whole, rounded_up) = (terms.div(count, width), terms.last(count, width));
-    let (filled, all) = (terms.times(whole, lanes), terms.div(rounded_up, width));
+    let count = terms.at_least(count, 0);
+    let width = terms.int(lanes);
+    let enough = terms.le(width, count);
+    let latest = terms.sub(count, width);
+    let whole = terms.div(count, width);
+    let rounded_up = terms.last(count, width);
+    let filled = terms.times(whole, lanes);
+    let all = terms.div(rounded_up, width);
     let steps =
         if tail == Leftovers::Overlapping { terms.select(enough, all, zero) } else { whole };
     let covered =
@@ -218,8 +225,8 @@ impl Phased {
             let shifted = terms.sum(&terms.linear(end).plus(1, &shift).offset(slack));
             terms.div_by(shifted, period)
         };
-        let (first, last) =
-            (whole_periods(terms, first, period - 1), whole_periods(terms, last, 1 - period));
+        let first = whole_periods(terms, first, period - 1);
+        let last = whole_periods(terms, last, 1 - period);
         let each = Loop::over(terms, first, last, LoopMode::Serial);
         let original = |terms: &mut Terms, group: Term, phase: i64| {
             terms.sum(&terms.linear(group).times(period).plus(-1, &shift).offset(phase))

@@ -54,7 +54,8 @@ impl Placement {
     pub fn new(terms: &Terms, graph: &Graph) -> Result<Placement> {
         let mut placement = Placement::default();
         for (id, node) in graph.computed().rev() {
-            let (name, storage) = (node.name(), &node.storage);
+            let name = node.name();
+            let storage = &node.storage;
             let innermost =
                 |StageId { node, index }| Level::Loop { node, stage: index, position: 0 };
             let uses: Vec<Level> = graph.consumers(terms, id).into_iter().map(innermost).collect();
@@ -151,7 +152,8 @@ impl Placement {
         at: &LoopOf,
         uses: &[Level],
     ) -> Result<Vec<Level>> {
-        let (owner, var) = (&at.name, at.var);
+        let owner = &at.name;
+        let var = at.var;
         let claim = format!("{name} cannot be {verb} at {owner}.{var}");
         let is_named =
             |source: &Source| matches!(source, Source::Func(func) if func.id() == at.func);

@@ -45,7 +45,8 @@ pub(crate) fn join_parallel_loops(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stm
             });
             let count = terms.mul(across, down);
             let both = Loop::counting(terms, count, LoopMode::Parallel);
-            let (column, row) = (terms.rem(both.counter, across), terms.div(both.counter, across));
+            let column = terms.rem(both.counter, across);
+            let row = terms.div(both.counter, across);
             let pairs = [
                 (inner.counter, terms.add(inner.first, column)),
                 (outer.counter, terms.add(outer.first, row)),
@@ -164,7 +165,9 @@ pub(crate) fn accumulate(terms: &mut Terms, buffers: &mut Buffers, body: Vec<Stm
 
 /// The elements that a loop updates, if they are the same few in every iteration.
 fn accumulated_sites(terms: &Terms, outer: &Loop) -> Option<Vec<(BufferId, Term)>> {
-    let (mut sites, mut counters, mut is_plain) = (Vec::new(), vec![outer.counter], true);
+    let mut sites = Vec::new();
+    let mut counters = vec![outer.counter];
+    let mut is_plain = true;
     if outer.kind != LoopMode::Accumulating {
         return None;
     }
@@ -185,14 +188,19 @@ fn promote(
     mut own: Loop,
     sites: &[(BufferId, Term)],
 ) -> Vec<Stmt> {
-    let (zero, one) = (terms.int(0), terms.number(Type::I64, 1));
-    let (mut cells, mut loads) = (FxHashMap::default(), FxHashMap::default());
-    let (mut before, mut after, mut fill, mut drain) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let zero = terms.int(0);
+    let one = terms.number(Type::I64, 1);
+    let mut cells = FxHashMap::default();
+    let mut loads = FxHashMap::default();
+    let mut before = Vec::new();
+    let mut after = Vec::new();
+    let mut fill = Vec::new();
+    let mut drain = Vec::new();
     for &(buffer, offset) in sites {
         let ty = buffers[buffer].ty;
         let cell = buffers.push(Buffer::registers(&buffers[buffer].name, ty, 1));
-        let (in_buffer, in_cell) = (terms.load(buffer, ty, offset), terms.load(cell, ty, zero));
+        let in_buffer = terms.load(buffer, ty, offset);
+        let in_cell = terms.load(cell, ty, zero);
         cells.insert((buffer, offset), cell);
         loads.insert(in_buffer, in_cell);
         before.push(Stmt::Allocate(cell, one));

@@ -84,7 +84,8 @@ pub(crate) fn lay_out(
 
     let zero = terms.int(0);
     let mut axes = vec![StorageAxis { min: zero, stride: zero, fold: None }; region.len()];
-    let (mut stride, mut size) = (terms.int(1), terms.number(Type::I64, 1));
+    let mut stride = terms.int(1);
+    let mut size = terms.number(Type::I64, 1);
     let limit = terms.number(Type::I64, 1 << 31);
     for (place, &dimension) in node.storage.order.iter().enumerate() {
         let fold = fold.filter(|it| it.dimension == dimension).map(|_| extents[dimension]);
@@ -159,7 +160,8 @@ impl Slide {
         let before = terms.offset(counter, -1);
         let done = terms.substitute(last, counter, before);
         let next = terms.offset(done, 1);
-        let (starting, steady) = (terms.le(counter, around.first), terms.max(first, next));
+        let starting = terms.le(counter, around.first);
+        let steady = terms.max(first, next);
         let length = terms.extent(first, last);
         // A ring along the rows would break vectors apart.
         let fold =

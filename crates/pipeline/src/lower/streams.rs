@@ -86,8 +86,8 @@ pub(super) fn find(
             && offset.without(own.counter).parts.iter().all(is_fixed)
             && fits(terms, load)
         {
-            let (position, channel) =
-                (offset.constant.div_euclid(step), offset.constant.rem_euclid(step));
+            let position = offset.constant.div_euclid(step);
+            let channel = offset.constant.rem_euclid(step);
             rows.entry((buffer, offset.parts, channel)).or_default().push((position, load));
         }
     }
@@ -96,7 +96,8 @@ pub(super) fn find(
         row.sort_unstable();
         let per_register = register / i64::from(terms[row[0].1].ty.bytes());
         for near in row.chunk_by(|a, b| b.0 - a.0 <= MAX_SPAN) {
-            let (low, high) = (near[0].0, near[near.len() - 1].0);
+            let low = near[0].0;
+            let high = near[near.len() - 1].0;
             let aligned = (low..=high).find(|at| (at + first) % per_register == 0);
             let centre = aligned.unwrap_or(low.midpoint(high));
             let near = near.iter().filter(|_| high - low <= MAX_SPAN);
@@ -171,7 +172,8 @@ impl StreamFinder<'_> {
 
     /// The largest taps of the `wanted` streams.
     fn outermost(&mut self, writes: &[Write], wanted: &FxHashSet<Term>) -> Vec<Stream> {
-        let (mut streams, mut seen) = (BTreeMap::<Term, Vec<_>>::new(), FxHashSet::default());
+        let mut streams = BTreeMap::<Term, Vec<_>>::new();
+        let mut seen = FxHashSet::default();
         let mut pending: Vec<Term> = writes.iter().map(|write| write.value).collect();
         while let Some(term) = pending.pop() {
             if !self.terms[term].reads || !seen.insert(term) {

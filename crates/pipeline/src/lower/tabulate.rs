@@ -43,7 +43,8 @@ impl TableFinder<'_> {
             return known;
         }
         let data = &self.terms[term];
-        let (mut depends_on, mut is_costly) = (Dependence::Nothing, false);
+        let mut depends_on = Dependence::Nothing;
+        let mut is_costly = false;
         for &arg in &data.args {
             let (own, costs) = self.analyse(arg);
             is_costly |= costs;

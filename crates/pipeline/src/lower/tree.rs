@@ -172,7 +172,8 @@ impl Loop {
 
     /// A loop from 0 that runs `count` times.
     pub fn counting(terms: &mut Terms, count: Term, kind: LoopMode) -> Loop {
-        let (first, last) = (terms.int(0), terms.offset(count, -1));
+        let first = terms.int(0);
+        let last = terms.offset(count, -1);
         Loop::over(terms, first, last, kind)
     }
 
@@ -280,7 +281,8 @@ pub(crate) trait Mapper {
         for stmt in body {
             match *stmt {
                 Stmt::For(ref it) => {
-                    let (first, last) = (self.value(terms, it.first), self.value(terms, it.last));
+                    let first = self.value(terms, it.first);
+                    let last = self.value(terms, it.last);
                     let counter = self.enter(terms, it);
                     let body = self.body(terms, &it.body);
                     mapped.extend(
@@ -290,7 +292,8 @@ pub(crate) trait Mapper {
                 }
                 Stmt::If { condition, ref then, ref otherwise } => {
                     let condition = self.value(terms, condition);
-                    let (then, otherwise) = (self.body(terms, then), self.body(terms, otherwise));
+                    let then = self.body(terms, then);
+                    let otherwise = self.body(terms, otherwise);
                     mapped.extend(branch(terms, condition, then, otherwise));
                 }
                 Stmt::Store(ref writes) => {
@@ -343,7 +346,10 @@ pub(crate) fn substituted(
 
 /// The buffers that some statements use but do not allocate, and whether they write each.
 pub(crate) fn outer_buffers(terms: &Terms, body: &[Stmt]) -> Vec<(BufferId, bool)> {
-    let (mut roots, mut written, mut fetched, mut own) = (vec![], vec![], vec![], vec![]);
+    let mut roots = vec![];
+    let mut written = vec![];
+    let mut fetched = vec![];
+    let mut own = vec![];
     walk(body, &mut |stmt| {
         roots.extend(stmt.terms());
         match stmt {

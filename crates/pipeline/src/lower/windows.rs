@@ -97,14 +97,17 @@ pub(super) fn slide(
     let (start, last) = slider.take_body(own);
 
     let terms = &mut *slider.terms;
-    let (count, zero) = (terms.extent(start, last), terms.int(0));
-    let (enough, whole) = (terms.le(width, count), terms.div(count, width));
+    let count = terms.extent(start, last);
+    let zero = terms.int(0);
+    let enough = terms.le(width, count);
+    let whole = terms.div(count, width);
     let filled = terms.times(whole, lanes);
     if terms.as_int(enough) == Some(0) {
         return None;
     }
-    let (beyond, latest, one) =
-        (terms.offset(filled, 1), terms.offset(last, 1 - lanes), terms.int(1));
+    let beyond = terms.offset(filled, 1);
+    let latest = terms.offset(last, 1 - lanes);
+    let one = terms.int(1);
     let is_left = terms.le(beyond, count);
     let mut stmts = slider.run(start, whole)?;
     if repeatable && slider.terms.as_int(is_left) != Some(0) {
@@ -144,7 +147,8 @@ impl Slider<'_> {
 
     /// Makes the body. Yields the first and the last iteration for which it, and each centre, is right.
     fn take_body(&mut self, own: &Loop) -> (Term, Term) {
-        let (mut loads, mut interiors) = (FxHashMap::default(), BTreeMap::new());
+        let mut loads = FxHashMap::default();
+        let mut interiors = BTreeMap::new();
         for Window { stream, buffer, ty, carries_tap, .. } in &self.windows {
             for &Tap { term: tap, shift } in &stream.taps {
                 interiors.entry(shift).or_insert_with(|| Interior::of(own)).value(self.terms, tap);
@@ -154,7 +158,8 @@ impl Slider<'_> {
                 loads.insert(tap, self.terms.cast(load, self.terms[tap].ty));
             }
         }
-        let (body, mut rest) = (Replace(loads).body(self.terms, &own.body), Interior::of(own));
+        let body = Replace(loads).body(self.terms, &own.body);
+        let mut rest = Interior::of(own);
         self.body = rest.body(self.terms, &body);
         // A tap need not be in the interior where it reaches past either end.
         interiors.into_iter().fold((rest.first, rest.last), |(first, last), (shift, taps)| {
@@ -176,10 +181,8 @@ impl Slider<'_> {
 
     /// A write of the `place`th vector of a buffer.
     fn write(&mut self, buffer: BufferId, place: i64, value: Term) -> Write {
-        let (offset, value) = (
-            self.terms.offset(self.lane, place * self.lanes),
-            self.terms.cast(value, self.buffers[buffer].ty),
-        );
+        let offset = self.terms.offset(self.lane, place * self.lanes);
+        let value = self.terms.cast(value, self.buffers[buffer].ty);
         Write { buffer, offset, value, combines: None }
     }
 
@@ -219,7 +222,8 @@ impl Slider<'_> {
 
     /// Runs `count` vectors, which is at least one, from `start` on.
     fn run(&mut self, start: Term, count: Term) -> Option<Vec<Stmt>> {
-        let (lanes, body) = (self.lanes, self.body.clone());
+        let lanes = self.lanes;
+        let body = self.body.clone();
         let size = self.terms.number(Type::I64, (3 * lanes).into());
         let steps = self.terms.offset(count, -1);
         let step = Loop::counting(self.terms, steps, LoopMode::Serial);
@@ -252,12 +256,15 @@ impl Slider<'_> {
     /// Fills the lanes that taps reach before the vector at `base`, if `side` is -1, or after it.
     /// `None` if two taps disagree on one, as they may under different boundary conditions.
     fn overhangs(&mut self, base: Term, side: i64) -> Option<Vec<Stmt>> {
-        let (lanes, mut stmts, mut writes) = (self.lanes, Vec::new(), Vec::new());
+        let lanes = self.lanes;
+        let mut stmts = Vec::new();
+        let mut writes = Vec::new();
         // The vector's outermost lane, and the one beside it in the next vector.
         let (inner, outer) = if side < 0 { (0, lanes - 1) } else { (lanes - 1, 0) };
         for at in 0..self.windows.len() {
             let Window { ref stream, buffer, ty, .. } = self.windows[at];
-            let (taps, centre) = (stream.taps.clone(), stream.centre);
+            let taps = stream.taps.clone();
+            let centre = stream.centre;
             let &Tap { term: furthest, shift } = taps.iter().max_by_key(|tap| tap.shift * side)?;
             let mut values = Vec::new();
             for distance in 1..=shift * side {
@@ -276,8 +283,8 @@ impl Slider<'_> {
                 && furthest == self.terms.substitute(centre, self.counter, moved)
             {
                 // Without a clamp, the furthest tap's own vector ends in those lanes.
-                let (spare, size) =
-                    (self.registers(ty, 2), self.terms.number(Type::I64, (2 * lanes).into()));
+                let spare = self.registers(ty, 2);
+                let size = self.terms.number(Type::I64, (2 * lanes).into());
                 let twice = [0, 1].map(|place| self.write(spare, place, furthest));
                 stmts.push(Stmt::Allocate(spare, size));
                 stmts.extend(self.vector(base, &[Stmt::Store(twice.into())]));

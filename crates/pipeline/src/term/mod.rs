@@ -247,7 +247,8 @@ impl Terms {
 
     /// A new variable that is used only where it lies between `first` and `last`.
     pub fn counter(&mut self, first: Term, last: Term) -> Term {
-        let (low, high) = (self[first].range.low, self[last].range.high);
+        let low = self[first].range.low;
+        let high = self[last].range.high;
         let counter = self.variable_in(Range { low, high: high.max(low) });
         self.limits.insert(counter, Span { first, last });
         counter
@@ -292,7 +293,8 @@ impl Terms {
         roots: impl IntoIterator<Item = Term>,
         mut enter: impl FnMut(&TermData) -> bool,
     ) -> Vec<Term> {
-        let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut found = Vec::new();
+        let mut seen = FxHashSet::default();
         let mut pending: Vec<Term> = roots.into_iter().collect();
         while let Some(term) = pending.pop() {
             if enter(&self[term]) && seen.insert(term) {

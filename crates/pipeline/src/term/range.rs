@@ -79,7 +79,8 @@ impl Range {
             }
             (Op::Binary(op), &[a, b]) => {
                 let shifts = b.low >= 0 && b.high < ty.bits().into();
-                let (a_natural, b_natural) = (a.low >= 0, b.low >= 0);
+                let a_natural = a.low >= 0;
+                let b_natural = b.low >= 0;
                 match op {
                     Add => Some(a.corners(b, |a, b| a + b)),
                     Sub => Some(a.corners(b, |a, b| a - b)),

@@ -77,7 +77,8 @@ impl Terms {
 
     fn negation(&mut self, term: Term) -> Option<Term> {
         use Comparison::*;
-        let (op, args) = (self.op(term)?, self[term].args.clone());
+        let op = self.op(term)?;
+        let args = self[term].args.clone();
         let opposite = match op {
             Op::Unary(UnaryOp::Not) => return Some(args[0]),
             Op::Binary(BinaryOp::Or) if self[term].ty == Type::Bool && !self[term].reads => {
@@ -237,7 +238,8 @@ impl Terms {
         if !matches!(inner, Op::Binary(BinaryOp::Smin | BinaryOp::Smax)) {
             return None;
         }
-        let (left, right) = (self[a].args.clone(), self[b].args.clone());
+        let left = self[a].args.clone();
+        let right = self[b].args.clone();
         let (i, j) =
             [(0, 0), (0, 1), (1, 0), (1, 1)].into_iter().find(|&(i, j)| left[i] == right[j])?;
         let rest = self.make(Op::Binary(op), Type::I32, &[left[1 - i], right[1 - j]]);

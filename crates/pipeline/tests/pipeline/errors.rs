@@ -14,7 +14,8 @@ struct Parts {
 
 #[track_caller]
 fn check(expected: &str, build: impl FnOnce(&Parts, [Var; 3]) -> Result<Func>) {
-    let ([x, y, i], input) = (vars(["x", "y", "i"]), ImageParam::new(Type::F32, 2, "input"));
+    let [x, y, i] = vars(["x", "y", "i"]);
+    let input = ImageParam::new(Type::F32, 2, "input");
     let f = Func::define("f", (x, y), input.at((x, y)) * 2).unwrap();
     let g = Func::define("g", (x, y), f.at((x, y)) + f.at((x, y + 2))).unwrap();
     let parts = Parts { f, g, input, r: RDom::new([(0, 10), (0, 10)]).unwrap() };

@@ -28,7 +28,9 @@ pub fn interpret(case: &Case) -> Result<Outcome> {
 
 fn call(lowered: Lowered, arguments: &[Argument]) -> Result<Outcome> {
     let module = manylane_ir::verify(lowered.module).unwrap();
-    let (blocks, heap_bytes, allocations) = (Cell::new(0), Cell::new(0), Cell::new(0));
+    let blocks = Cell::new(0);
+    let heap_bytes = Cell::new(0);
+    let allocations = Cell::new(0);
     let mut machine = Machine::new(&module);
     machine.fuel = 2_000_000;
     machine.provide(runtime::ALLOCATE, |machine, args| {
@@ -42,7 +44,8 @@ fn call(lowered: Lowered, arguments: &[Argument]) -> Result<Outcome> {
         machine.memory.free(args[0][0]).map(|_| Lanes::new())
     });
     machine.provide(runtime::PARALLEL_FOR, |machine, args| {
-        let (task, mut status) = (machine.function_at(args[0][0])?, 0);
+        let task = machine.function_at(args[0][0])?;
+        let mut status = 0;
         // Backwards, to show up a task that relies on an earlier one.
         for index in (0..args[2][0] as i32).rev() {
             status |= machine.call_scalars(task, &[args[1][0], index as u64])?;
@@ -50,8 +53,10 @@ fn call(lowered: Lowered, arguments: &[Argument]) -> Result<Outcome> {
         Ok(Lanes::from_elem(status, 1))
     });
 
-    let (layout, mut arguments) = (BufferLayout::of(64), arguments.to_vec());
-    let (mut hosts, mut pointers) = (Vec::new(), Vec::new());
+    let layout = BufferLayout::of(64);
+    let mut arguments = arguments.to_vec();
+    let mut hosts = Vec::new();
+    let mut pointers = Vec::new();
     for argument in &arguments {
         let bytes = match argument {
             Argument::Scalar(bits) => bits.to_le_bytes().to_vec(),
@@ -61,10 +66,8 @@ fn call(lowered: Lowered, arguments: &[Argument]) -> Result<Outcome> {
                     .iter()
                     .flat_map(|it| [it.min, it.extent, it.stride, 0])
                     .flat_map(i32::to_le_bytes);
-                let (host, dims) = (
-                    machine.memory.allocate(array.bytes.clone()),
-                    machine.memory.allocate(dims.collect::<Vec<_>>()),
-                );
+                let host = machine.memory.allocate(array.bytes.clone());
+                let dims = machine.memory.allocate(dims.collect::<Vec<_>>());
                 let mut buffer = vec![0; layout.size];
                 buffer[layout.host as usize..][..8].copy_from_slice(&host.to_le_bytes());
                 buffer[layout.dims as usize..][..8].copy_from_slice(&dims.to_le_bytes());
@@ -74,7 +77,8 @@ fn call(lowered: Lowered, arguments: &[Argument]) -> Result<Outcome> {
         };
         pointers.extend(machine.memory.allocate(bytes).to_le_bytes());
     }
-    let (pointers, fuel) = (machine.memory.allocate(pointers), machine.fuel);
+    let pointers = machine.memory.allocate(pointers);
+    let fuel = machine.fuel;
     let status = machine
         .call_scalars(module.find_function("entry").unwrap(), &[pointers])
         .map_err(|error| ErrorKind::Internal.error(error.0))?;

@@ -33,8 +33,8 @@ fn run(output: &Func) -> Result<Outcome> {
 
 #[test]
 fn a_sliding_window_computes_each_point_once_in_a_small_ring() -> Result<()> {
-    let ([(f, g), (window, slid), (whole, staged)], y) =
-        ([(); 3].map(|()| stencil()), Var::new("y"));
+    let [(f, g), (window, slid), (whole, staged)] = [(); 3].map(|()| stencil());
+    let y = Var::new("y");
     f.compute_at(&g, y)?;
     window.store_root()?.compute_at(&slid, y)?;
     whole.compute_root()?;
@@ -74,7 +74,8 @@ fn a_function_is_computed_in_each_definition_that_uses_it() -> Result<()> {
 
 #[test]
 fn a_row_of_any_length_is_allocated_once() -> Result<()> {
-    let ((f, g), y) = (stencil(), Var::new("y"));
+    let (f, g) = stencil();
+    let y = Var::new("y");
     f.compute_at(&g, y)?;
     assert_eq!(run(&g).unwrap().allocations, 1);
     Ok(())
@@ -85,7 +86,8 @@ fn a_fold_that_is_too_short_is_an_error() -> Result<()> {
     for (length, outcome) in
         [(3, None), (2, Some("f needs more than the 2 elements that dimension 1 is folded to"))]
     {
-        let ((f, g), y) = (stencil(), Var::new("y"));
+        let (f, g) = stencil();
+        let y = Var::new("y");
         f.store_root()?.compute_at(&g, y)?.fold_storage(y, length)?;
         assert_eq!(run(&g).err().map(|error| error.to_string()).as_deref(), outcome);
     }
@@ -97,7 +99,8 @@ fn the_interior_has_no_clamps_or_tests() -> Result<()> {
     use Boundary::*;
     for boundary in [RepeatEdge, RepeatImage, MirrorImage, MirrorInterior, Constant(vec![0.into()])]
     {
-        let (x, input) = (Var::new("x"), ImageParam::new(Type::U8, 1, "input"));
+        let x = Var::new("x");
+        let input = ImageParam::new(Type::U8, 1, "input");
         let padded = boundary.around(&input)?;
         let blur = Func::define("blur", x, padded.at(x - 1) + padded.at(x / 2))?;
         let program = Program::new(&[blur.vectorize_by(x, 16)?.clone()])?;
@@ -117,7 +120,8 @@ fn the_interior_has_no_clamps_or_tests() -> Result<()> {
 
 #[test]
 fn loop_nests_and_automatic_schedules_print() -> Result<()> {
-    let ((f, g), [x, y, xi, yi]) = (stencil(), vars(["x", "y", "xi", "yi"]));
+    let (f, g) = stencil();
+    let [x, y, xi, yi] = vars(["x", "y", "xi", "yi"]);
     let program = Program::new(std::slice::from_ref(&g))?;
     expect![[r#"
         let f_g = pipeline.funcs()[0].clone();

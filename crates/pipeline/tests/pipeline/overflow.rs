@@ -53,7 +53,8 @@ fn refusals(origin: i32, define: impl Fn(&Parts) -> Result<Func>) -> usize {
 
             let inputs = [(&parts.p).into(), (&parts.input).into()];
             let program = Program::new(&[out]).and_then(|it| it.with_inputs(&inputs)).unwrap();
-            let (bits, array) = (parts.p.bits().unwrap(), array(origin));
+            let bits = parts.p.bits().unwrap();
+            let array = array(origin);
             let shape =
                 ArgumentFacts::Buffer(array.dims.iter().map(|&it| DimFacts::exactly(it)).collect());
             let facts = match variety {

@@ -48,7 +48,8 @@ impl NdRange {
     }
 
     fn check_dimensions(&self, sizes: &[usize]) -> Result<()> {
-        let (wanted, given) = (usize::from(self.dimensions), sizes.len());
+        let wanted = usize::from(self.dimensions);
+        let given = sizes.len();
         ensure!(
             wanted == given,
             InvalidWorkDimension,
@@ -159,7 +160,8 @@ impl KernelLaunch {
         kernel.check_argument_count(args.len())?;
         args.iter().enumerate().try_for_each(|(n, arg)| kernel.check_argument(n, arg))?;
         let grid = range.grid(device, kernel, on_device)?;
-        let (local, most) = (on_device.local_memory(&args), device.info().local_memory);
+        let local = on_device.local_memory(&args);
+        let most = device.info().local_memory;
         ensure!(
             local <= most,
             OutOfResources,

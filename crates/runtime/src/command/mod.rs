@@ -49,7 +49,8 @@ impl Command {
 
     /// Copies between two boxes of one extent.
     pub fn copy(from: Region, to: Region) -> Result<Command> {
-        let (source, target) = (from.extent(), to.extent());
+        let source = from.extent();
+        let target = to.extent();
         ensure!(source == target, InvalidValue, "cannot copy {source:?} bytes to {target:?}");
         ensure!(!from.overlaps(&to), CopyOverlap, "the source and the destination overlap");
         Ok(Command(Work::Copy { from, to }))

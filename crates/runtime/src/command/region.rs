@@ -82,7 +82,8 @@ impl Region {
 
     /// The same bytes with rows and slices swapped, if there is only one of either.
     pub fn transposed(self) -> Region {
-        let ([width, height, depth], [row, slice]) = (self.extent, self.pitches);
+        let [width, height, depth] = self.extent;
+        let [row, slice] = self.pitches;
         match (height, depth) {
             (1, _) => Region { extent: [width, depth, 1], pitches: [slice, slice * depth], ..self },
             (_, 1) => Region { extent: [width, 1, height], pitches: [row, row], ..self },
@@ -131,7 +132,8 @@ impl Region {
     }
 
     fn rows(&self, base: usize) -> impl Iterator<Item = Range<usize>> {
-        let ([width, height, depth], [row_pitch, slice_pitch]) = (self.extent, self.pitches);
+        let [width, height, depth] = self.extent;
+        let [row_pitch, slice_pitch] = self.pitches;
         let first = base + self.span.start;
         let slice = move |z| (0..height).map(move |y| first + y * row_pitch + z * slice_pitch);
         (0..depth).flat_map(slice).map(move |start| start..start + width)

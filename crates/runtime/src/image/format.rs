@@ -160,7 +160,8 @@ impl PixelFormat {
 
     /// The bytes of a pixel of this colour.
     pub fn encode(self, mut color: Color) -> SmallVec<[u8; 16]> {
-        let (channel, size) = (self.channel, self.channel.size());
+        let channel = self.channel;
+        let size = self.channel.size();
         let bytes = |bits: u32| bits.to_le_bytes().into_iter().take(size);
         if let Some(widths) = channel.packing() {
             let fields = color.into_iter().zip(widths);

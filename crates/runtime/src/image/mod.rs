@@ -89,7 +89,8 @@ impl ImageLayout {
     pub(crate) fn descriptor(&self, data: u64) -> ImageDescriptor {
         let [width, height, depth] = self.extent.map(|side| side as u32);
         let ImageFormat { channel_order, channel_type } = self.format.into();
-        let (row_pitch, slice_pitch) = (self.row_pitch as u64, self.slice_pitch as u64);
+        let row_pitch = self.row_pitch as u64;
+        let slice_pitch = self.slice_pitch as u64;
         let padding = 0;
         ImageDescriptor {
             data,
@@ -131,7 +132,8 @@ impl Image {
         let ImageLayout { kind, format, extent, row_pitch, slice_pitch } = layout;
         let layout =
             ImageLayout::new(kind, format, extent)?.with_pitches(row_pitch, slice_pitch)?;
-        let (needed, given) = (layout.size(), buffer.size());
+        let needed = layout.size();
+        let given = buffer.size();
         ensure!(needed <= given, InvalidImageSize, "the image takes {needed} bytes, not {given}");
         Ok(Image { pixels: buffer.view(0, needed)?, layout })
     }
@@ -153,7 +155,8 @@ impl Image {
             "{extent:?} pixels at {origin:?} are no part of an image of {whole:?}"
         );
         let pitches = [self.layout.row_pitch, self.layout.slice_pitch];
-        let (offset, extent) = (self.layout.offset_of(origin), self.layout.in_bytes(extent));
+        let offset = self.layout.offset_of(origin);
+        let extent = self.layout.in_bytes(extent);
         Region::strided(&self.pixels, offset, extent, pitches)
     }
 

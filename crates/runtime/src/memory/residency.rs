@@ -43,7 +43,8 @@ impl Residency {
         if self.0.len() == 1 && self.0[0].holders == own {
             return Ok(());
         }
-        let (first, last) = (self.cut(range.start), self.cut(range.end));
+        let first = self.cut(range.start);
+        let last = self.cut(range.end);
         let mut start = range.start;
         for Stretch { end, holders } in &mut self.0[first..last] {
             if usage != Use::Overwrite && *holders != 0 && *holders & own == 0 {
@@ -82,9 +83,11 @@ mod tests {
         const SIZE: usize = 24;
         let mut random = fastrand::Rng::with_seed(1);
         let mut residency = Residency::new(SIZE, Some(0));
-        let (mut memories, mut truth) = ([[0; SIZE]; 3], [0; SIZE]);
+        let mut memories = [[0; SIZE]; 3];
+        let mut truth = [0; SIZE];
         for step in 1..2000 {
-            let (start, memory) = (random.usize(..SIZE), random.usize(..3));
+            let start = random.usize(..SIZE);
+            let memory = random.usize(..3);
             let range = start..random.usize(start + 1..=SIZE);
             let usage = [Use::Read, Use::Update, Use::Overwrite][random.usize(..3)];
             let fetch = |from: usize, run: Range<usize>| {

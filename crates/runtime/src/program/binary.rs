@@ -67,7 +67,8 @@ impl Binary {
         let body = rest.split_first_chunk().filter(|(hash, body)| blake3::hash(body) == **hash);
         let read = body.and_then(|(_, body)| postcard::take_from_bytes::<Binary>(body).ok());
         let Some((binary, [])) = read else { bail!(InvalidBinary, "the binary is damaged") };
-        let (made_for, bits) = (binary.address_bits, device.info().target.address_bits());
+        let made_for = binary.address_bits;
+        let bits = device.info().target.address_bits();
         ensure!(
             made_for == bits,
             InvalidBinary,

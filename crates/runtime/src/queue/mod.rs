@@ -124,7 +124,8 @@ impl Queue {
 /// As for [`Region::host`], for `size` bytes.
 #[expect(unsafe_code)]
 unsafe fn packed_like(other: &Region, data: *const u8, size: usize) -> Result<Region> {
-    let (extent, wanted) = (other.extent(), other.size());
+    let extent = other.extent();
+    let wanted = other.size();
     ensure!(size == wanted, InvalidValue, "the region holds {wanted} bytes, not {size}");
     // SAFETY: a box without gaps takes exactly `size` bytes.
     unsafe { Region::host(data, extent, Region::tight_pitches(extent)) }

@@ -136,7 +136,8 @@ impl Cache {
     }
 
     fn write(&self, key: Key, payload: &[u8]) -> io::Result<()> {
-        let (path, contents) = (self.path(key), [&key.checksum(payload), payload].concat());
+        let path = self.path(key);
+        let contents = [&key.checksum(payload), payload].concat();
         let shard = path.parent().expect("an entry is in a shard");
         let size = contents.len() as u64;
         // A write beyond the process's limit on files would raise a signal.
@@ -203,7 +204,8 @@ mod tests {
     #[test]
     fn a_damaged_entry_is_a_miss_and_is_replaced() {
         let (_directory, cache) = scratch_cache(1 << 20);
-        let (key, other) = (Key::of("a"), Key::of("b"));
+        let key = Key::of("a");
+        let other = Key::of("b");
         cache.put(key, &"code");
         cache.put(other, &"other code");
         let good = fs::read(cache.path(key)).unwrap();

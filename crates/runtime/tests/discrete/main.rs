@@ -20,7 +20,8 @@ const SIZE: usize = 64;
 
 impl Rig {
     fn new() -> Rig {
-        let (brake, reported) = (mock::Brake::default(), Arc::new(Mutex::new(Vec::new())));
+        let brake = mock::Brake::default();
+        let reported = Arc::new(Mutex::new(Vec::new()));
         let devices = [Device::cpu().unwrap(), mock::open(&brake), mock::open(&brake)];
         let log = reported.clone();
         let listener: ErrorListener =
@@ -51,8 +52,10 @@ impl Rig {
 
 #[test]
 fn bytes_follow_commands_from_device_to_device() {
-    let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(1));
-    let (mut last, mut expected) = (rig.fill(0, 0..SIZE, 0, &[]), [0; SIZE]);
+    let rig = Rig::new();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut last = rig.fill(0, 0..SIZE, 0, &[]);
+    let mut expected = [0; SIZE];
     for byte in 1..200 {
         let start = random.usize(..SIZE);
         let range = start..random.usize(start + 1..=SIZE);
@@ -67,7 +70,8 @@ fn bytes_follow_commands_from_device_to_device() {
 
 #[test]
 fn commands_in_flight_run_and_finish_in_order_though_nobody_waits() {
-    let (rig, (sender, finished)) = (Rig::new(), mpsc::channel());
+    let rig = Rig::new();
+    let (sender, finished) = mpsc::channel();
     let held = rig.brake.write().unwrap();
     let events = [1, 2, 3].map(|byte| rig.fill(1, 0..SIZE, byte, &[]));
     assert_eq!(

@@ -39,7 +39,8 @@ unsafe impl Driver for Mock {
     }
 
     fn stream(&self) -> Result<Box<dyn Stream>> {
-        let ((jobs, queue), brake) = (channel::<Job>(), self.brake.clone());
+        let (jobs, queue) = channel::<Job>();
+        let brake = self.brake.clone();
         std::thread::spawn(move || {
             let mut outcome = Ok(());
             for job in queue {
@@ -102,7 +103,8 @@ struct MockStream(Sender<Job>);
 impl Stream for MockStream {
     unsafe fn copy(&self, &Transfer { to, from, extent }: &Transfer) -> Result<()> {
         assert_eq!(extent[1..], [1, 1]);
-        let (to, from) = (to.start.address(), from.start.address());
+        let to = to.start.address();
+        let from = from.start.address();
         // SAFETY: the caller keeps both valid until the work is done.
         let job =
             move |_: &mut _| unsafe { std::ptr::copy(from as *const u8, to as *mut u8, extent[0]) };

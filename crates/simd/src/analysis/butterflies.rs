@@ -19,7 +19,8 @@ pub fn path_to_butterfly(
     if ty.is_vector() || ty.is_ptr() {
         return None;
     }
-    let (mut path, mut scale) = (vec![pointer], 1i64);
+    let mut path = vec![pointer];
+    let mut scale = 1i64;
     while path.len() < LONGEST_PATH {
         let inst = &function[path[path.len() - 1]];
         let mut moving = inst.args.iter().filter(|&&arg| !shapes.shape(arg).lanes.is_uniform());

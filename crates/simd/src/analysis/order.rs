@@ -32,7 +32,8 @@ impl Order {
             parent[block] = Some(above);
             children[above].push((left.is_some(), block));
         }
-        let (mut blocks, mut position) = (Vec::new(), SecondaryMap::new());
+        let mut blocks = Vec::new();
+        let mut position = SecondaryMap::new();
         let mut stack = vec![Function::ENTRY];
         while let Some(block) = stack.pop() {
             position[block] = blocks.len() as u32;

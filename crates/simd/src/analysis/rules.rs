@@ -46,8 +46,8 @@ impl Rules<'_> {
     /// Nothing varies along an axis of length 1.
     fn fit(&self, shape: Shape) -> Shape {
         let along = |length, step| if length == 1 { Step::UNIFORM } else { step };
-        let (lanes, rows) =
-            (along(self.gang.lanes, shape.lanes), along(self.gang.rows, shape.rows));
+        let lanes = along(self.gang.lanes, shape.lanes);
+        let rows = along(self.gang.rows, shape.rows);
         Shape { lanes, rows, ..shape }
     }
 
@@ -219,7 +219,8 @@ impl Rules<'_> {
             (Urem, Some(1..)) if clear => Some(x.lanes),
             (And, Some(mask)) if mask.trailing_ones() >= bits => Some(x.lanes),
             (Lshr | Ashr, Some(count)) => {
-                let (count, stride) = (count as u32 & (ty.bits() - 1), x.lanes.stride()?);
+                let count = count as u32 & (ty.bits() - 1);
+                let stride = x.lanes.stride()?;
                 let exact = stride.trailing_zeros() >= count;
                 (count >= bits || exact).then_some(Step::By(stride >> count))
             }
@@ -267,7 +268,8 @@ impl Rules<'_> {
             Step::By(bytes) if bytes.unsigned_abs() * u64::from(length) < NEAR_SPAN => step,
             _ => Step::Varying,
         };
-        let (lanes, rows) = (near(shape.lanes, self.gang.lanes), near(shape.rows, self.gang.rows));
+        let lanes = near(shape.lanes, self.gang.lanes);
+        let rows = near(shape.rows, self.gang.rows);
         Shape { lanes, rows, ..shape }
     }
 

@@ -10,7 +10,8 @@ use super::regions::{GroupCollective, Storage};
 use crate::widen::{reduce_lanes, scan_lanes};
 
 pub fn emit(b: &mut Builder, group: &Group, collective: &GroupCollective) {
-    let (ty, target) = (collective.ty.stored(), group.setting.target);
+    let ty = collective.ty.stored();
+    let target = group.setting.target;
     let bytes = ty.bytes(target.address_bits());
     let register = (target.vector_bytes() / bytes).max(1) as u16;
     let arrays = Arrays { group, operand: collective.operand };
@@ -39,8 +40,8 @@ pub fn emit(b: &mut Builder, group: &Group, collective: &GroupCollective) {
             let inclusive = matches!(collective.kind, Collective::ScanInclusive(_));
             arrays.fold(b, op, ty.with_lanes(register), |b, before, index, chunk| {
                 let own = scan_lanes(b, op, chunk, inclusive);
-                let (scanned, address) =
-                    (b.binary(op, before, own), arrays.element(b, result, index, ty));
+                let scanned = b.binary(op, before, own);
+                let address = arrays.element(b, result, index, ty);
                 b.store(address, scanned, bytes);
                 let whole = scan_lanes(b, op, chunk, true);
                 let total = b.shuffle(&[whole], (0..register).map(|_| register - 1));
@@ -73,7 +74,8 @@ impl Arrays<'_> {
         ty: Type,
         step: impl FnOnce(&mut Builder, Value, Value, Value) -> Value,
     ) -> Value {
-        let (group, target) = (self.group, self.group.setting.target);
+        let group = self.group;
+        let target = self.group.setting.target;
         let nothing = b.identity(op, ty);
         let zero = b.int(Type::I32, 0);
         let [header, done] = b.function.add_blocks();

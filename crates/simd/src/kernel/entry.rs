@@ -108,7 +108,8 @@ pub fn build(
     image_fields: &[u32],
     layout: &ScratchLayout,
 ) -> Function {
-    let (size, callee) = (module.size_type(), &module.functions[body]);
+    let size = module.size_type();
+    let callee = &module.functions[body];
     let params = [CONSTANT, CONSTANT, CONSTANT, Type::ptr(AddressSpace::Generic)];
     let mut entry = Function::new(module.functions[kernel].name.clone(), &params, Type::VOID);
     (entry.exported, entry.span) = (true, callee.span);

@@ -107,7 +107,8 @@ impl Copier<'_> {
             self.b.block = run;
         }
         for &value in &cut.live {
-            let (ty, is_defined) = (source.kernel.ty(value), self.defined.contains(&value));
+            let ty = source.kernel.ty(value);
+            let is_defined = self.defined.contains(&value);
             if !is_defined && !used.contains(&value) {
                 continue;
             }
@@ -132,7 +133,8 @@ impl Copier<'_> {
     }
 
     fn declare(&mut self, block: Block) -> Block {
-        let (kernel, copy) = (self.source.kernel, self.b.function.add_block());
+        let kernel = self.source.kernel;
+        let copy = self.b.function.add_block();
         let data = &mut self.b.function[copy];
         (data.cold, data.unroll) = (kernel[block].cold, kernel[block].unroll);
         for &param in kernel[block].params.iter().filter(|_| block != Function::ENTRY) {
@@ -181,8 +183,8 @@ impl Copier<'_> {
             }
         }
         if let Some(collective) = cut.collective {
-            let (args, storage) =
-                (&source.kernel[cut.inst].args, Storage::Array(collective.operand));
+            let args = &source.kernel[cut.inst].args;
+            let storage = Storage::Array(collective.operand);
             let is_in_place = source.storage.get(&args[0]) == Some(&storage)
                 && (!self.defined.contains(&args[0]) || cut.live.contains(&args[0]));
             let id = collective.id.map(|id| (Storage::Variable(id), args[1]));

@@ -73,7 +73,8 @@ impl GangLoops<'_> {
     }
 
     fn versions(&mut self, region: Function, is_shortened: bool) -> Versions {
-        let (plan, setting) = (self.plan, self.setting);
+        let plan = self.plan;
+        let setting = self.setting;
         let edge_gang = Gang { lanes: plan.edge_lanes, rows: 1 };
         let bound = |mut function, gang, has_tail| {
             setting
@@ -81,7 +82,8 @@ impl GangLoops<'_> {
             setting.clean_up(&mut function);
             function
         };
-        let (mut wide, mut needs_edge) = (None, true);
+        let mut wide = None;
+        let mut needs_edge = true;
         let does_nothing = !region.instructions().any(|inst| region[inst].op.has_effect());
         if !does_nothing && plan.has_room() && (plan.gang != edge_gang || plan.assumes_interior) {
             let mut function = bound(region.clone(), plan.gang, false);

@@ -43,7 +43,8 @@ pub fn run(
     shared: &[Value],
     tile: Bounds,
 ) -> [Value; 3] {
-    let (setting, index) = (loops.setting, loops.plan.index);
+    let setting = loops.setting;
+    let index = loops.plan.index;
     let [across, down, planes] = [0, 1, 2].map(|dimension| {
         let length = setting.ask(b, Query::EnqueuedLocalSize, dimension, index);
         let [start, end] = tile[usize::from(dimension)];
@@ -82,7 +83,8 @@ fn run_group(b: &mut Builder, loops: &mut GangLoops, regions: Regions, shared: &
     let group =
         Group { setting, variables, saved: shared[regions.saved], alive: regions.alive, items };
     if let Some(alive) = group.alive {
-        let (array, yes) = (b.ptr_add_imm(group.saved, alive as i64), b.int(Type::I8, -1));
+        let array = b.ptr_add_imm(group.saved, alive as i64);
+        let yes = b.int(Type::I8, -1);
         let bytes = b.resize(items, setting.module.size_type(), false);
         b.effect(Op::Fill(Access::aligned(1)), &[array, yes, bytes]);
     }

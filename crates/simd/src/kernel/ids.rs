@@ -83,7 +83,8 @@ pub fn bind(function: &mut Function, plan: &Plan, gang: Gang, has_tail: bool, se
         [b.resize(own, size, false), b.binary(BinaryOp::Add, offset, global)]
     });
     if has_tail {
-        let (is_on, idle) = (b.compare(Comparison::Slt, lane, left), b.function.add_block());
+        let is_on = b.compare(Comparison::Slt, lane, left);
+        let idle = b.function.add_block();
         b.function[idle].terminator = Terminator::Return(None);
         b.branch(is_on, rest, idle);
     }

@@ -112,7 +112,8 @@ fn find_starts(
     shapes: &Divergence,
     counters: &mut EntitySet<Value>,
 ) -> Option<Starts> {
-    let (mut starts, mut conflicts) = (Starts::new(), Vec::new());
+    let mut starts = Starts::new();
+    let mut conflicts = Vec::new();
     for &block in &order.blocks {
         for &inst in &kernel[block].insts {
             let base = as_increment(kernel, shapes, inst).map(|it| it.base);

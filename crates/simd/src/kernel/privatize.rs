@@ -62,7 +62,8 @@ pub fn privatize(
             && facts.align_log2 >= 3
             && kernel.ty(param) == Type::ptr(AddressSpace::Global);
         if is_own && size <= MOST_BYTES && (1..=items / ITEMS_PER_ELEMENT).contains(&elements) {
-            let (copy, bytes) = (kernel.params().len(), elements as u32 * update.ty.bytes(64));
+            let copy = kernel.params().len();
+            let bytes = elements as u32 * update.ty.bytes(64);
             scratch.add_area(kernel, AddressSpace::Private, bytes.into(), 1);
             copies.push(PrivateCopy { buffer, copy, update, bytes });
         }
@@ -73,7 +74,8 @@ pub fn privatize(
     split_block(kernel, Function::ENTRY, 0);
     let mut names = FxHashMap::default();
     for copy in &copies {
-        let (buffer, copy) = (kernel.params()[copy.buffer], kernel.params()[copy.copy]);
+        let buffer = kernel.params()[copy.buffer];
+        let copy = kernel.params()[copy.copy];
         let mut b = Builder::new(kernel, Function::ENTRY);
         names.insert(buffer, as_pointer(&mut b, copy, Type::ptr(AddressSpace::Global)));
     }
@@ -97,7 +99,8 @@ fn sole_updates(
     ranges: &Ranges,
 ) -> FxHashMap<Value, Option<Update>> {
     let mut used = EntitySet::new();
-    let (mut updates, mut orders_memory) = (FxHashMap::default(), false);
+    let mut updates = FxHashMap::default();
+    let mut orders_memory = false;
     let mut note = |pointer: Value, update: Option<Update>| {
         if let Origin::Given(param) = provenance.of(pointer) {
             let known = updates.entry(param).or_insert(update);

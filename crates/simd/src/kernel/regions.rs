@@ -125,7 +125,8 @@ pub fn cut(
         variables: vec![Type::I32],
         ..Allocator::default()
     };
-    let (provenance, mut alive) = (Provenance::new(kernel), None);
+    let provenance = Provenance::new(kernel);
+    let mut alive = None;
     if !cuts.is_empty() {
         let shapes = group_shapes(kernel, &Order::new(kernel), setting);
         alive =
@@ -150,7 +151,8 @@ pub fn cut(
     let storage = &allocator.by_value;
     let source =
         CutKernel { kernel, cuts: &cuts, numbers, storage, provenance, saved, alive, setting };
-    let (mut all, mut size) = (Vec::new(), 0);
+    let mut all = Vec::new();
+    let mut size = 0;
     for start in std::iter::once(None).chain(cuts.iter().map(Some)) {
         let region = source.extract(start);
         size += region.function.values.len();

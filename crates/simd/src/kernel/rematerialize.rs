@@ -69,7 +69,8 @@ pub fn rematerialize(function: &mut Function, crossing: &[Vec<Value>], shapes: &
     for &block in &cfg.order {
         let insts = std::mem::take(&mut function[block].insts);
         let mut terminator = std::mem::take(&mut function[block].terminator);
-        let (mut b, mut copies) = (Builder::new(function, block), FxHashMap::default());
+        let mut b = Builder::new(function, block);
+        let mut copies = FxHashMap::default();
         let mut name = |b: &mut Builder, value| {
             let is_foreign = wanted.contains(value) && homes[value] != Some(block);
             if is_foreign { copy_expression(b, value, &mut copies, &definition) } else { value }

@@ -37,7 +37,8 @@ pub struct ScratchLayout {
 impl Scratch {
     /// Turns slots and local variables into parameters.
     pub fn take_memory_of(&mut self, function: &mut Function, module: &Module) {
-        let (mut areas, mut bounds) = (FxHashMap::default(), None);
+        let mut areas = FxHashMap::default();
+        let mut bounds = None;
         rewrite(function, |b, inst| {
             let op = b.function[inst].op.clone();
             let (space, size, align) = match op {
@@ -120,8 +121,8 @@ fn points_into(
         _ => (end, start),
     };
     let address = b.cast(CastOp::PtrToInt, pointer, size);
-    let (offset, length) =
-        (b.binary(BinaryOp::Sub, address, low), b.binary(BinaryOp::Sub, high, low));
+    let offset = b.binary(BinaryOp::Sub, address, low);
+    let length = b.binary(BinaryOp::Sub, high, low);
     let inside = b.compare(Comparison::Ult, offset, length);
     if space != AddressSpace::Global {
         return inside;

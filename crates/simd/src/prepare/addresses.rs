@@ -166,7 +166,8 @@ impl Addresses<'_> {
     }
 
     fn is_small_counter(&self, function: &Function, value: Value, factor: i64) -> bool {
-        let (rank, range) = (self.ranks[value], self.ranges.of(function, value));
+        let rank = self.ranks[value];
+        let range = self.ranges.of(function, value);
         let reach = range.smin.unsigned_abs().max(range.smax.unsigned_abs());
         let reach = reach.saturating_mul(factor.unsigned_abs());
         rank.loop_depth > 0 && rank.fastest_axis == 0 && reach <= SMALL as u64

@@ -89,7 +89,8 @@ fn find_candidates(
     shapes: &Divergence,
     provenance: &Provenance,
 ) -> Vec<AccessGroup> {
-    let (mut open, mut closed) = (Vec::<AccessGroup>::new(), Vec::new());
+    let mut open = Vec::<AccessGroup>::new();
+    let mut closed = Vec::new();
     for (position, &inst) in function[block].insts.iter().enumerate() {
         let stores = match function[inst].op {
             Op::Load(access) if !access.volatile => false,

@@ -15,7 +15,8 @@ pub fn transpose_columns(function: &mut Function) -> bool {
     let size = function.values.len();
     rewrite(function, |b, inst| {
         let (rows, column) = as_column(b.function, inst)?;
-        let (height, row_type) = (rows.len() as u16, b.ty(rows[0]));
+        let height = rows.len() as u16;
+        let row_type = b.ty(rows[0]);
         let width = row_type.lanes;
         let transposed = if row_type.bytes(64) >= ZIPPED_BYTES {
             interleave(b, rows.as_slice().into(), width).to_vec()
@@ -33,7 +34,8 @@ fn as_column(function: &Function, value: Value) -> Option<(Vec<Value>, u16)> {
     let inst = &function[value];
     let parts = || inst.args.iter().map(|&part| &function[part]);
     let first = parts().next().filter(|first| inst.op == Op::Concat && first.op == Op::Extract)?;
-    let (ty, column) = (function.ty(first.args[0]), function.as_constant(first.args[1])?);
+    let ty = function.ty(first.args[0]);
+    let column = function.as_constant(first.args[1])?;
     let is_alike = |part: &manylane_ir::Inst| {
         part.op == Op::Extract && part.args[1] == first.args[1] && function.ty(part.args[0]) == ty
     };

@@ -15,7 +15,8 @@ pub fn expand_small_copies(function: &mut Function) {
         if bytes / u64::from(piece) > MOST_PIECES {
             return None;
         }
-        let (ty, offsets) = (Type::int(piece * 8), (0..bytes as i64).step_by(piece as usize));
+        let ty = Type::int(piece * 8);
+        let offsets = (0..bytes as i64).step_by(piece as usize);
         // All loads come first, because the ranges may overlap.
         let load = |offset| {
             if b.ty(source).is_ptr() {

@@ -63,7 +63,8 @@ fn close_loops(function: &mut Function) {
     if homes.is_empty() {
         return;
     }
-    let (params, unfed) = (FxHashMap::default(), Vec::new());
+    let params = FxHashMap::default();
+    let unfed = Vec::new();
     let mut closer = Closer { cfg: &cfg, loops: &loops, homes, params, unfed };
     for &block in &cfg.order {
         for index in 0..function[block].insts.len() {

@@ -75,7 +75,8 @@ fn add_counter(
         edges.next().filter(|_| edges.next().is_none()).map(|edge| edge.args[index])
     };
     let steps_from = |latch: &Block| {
-        let (mut next, mut steps) = (passed(*latch)?, Vec::new());
+        let mut next = passed(*latch)?;
+        let mut steps = Vec::new();
         while let (Op::PtrAdd, &[earlier, step]) = (&function[next].op, &function[next].args[..]) {
             steps.push(step);
             next = earlier;

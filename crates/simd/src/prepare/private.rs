@@ -48,7 +48,8 @@ pub fn replicate_slots(
         };
         match b.function[inst].op {
             Op::SlotAddress(slot) if uses[slot] == Use::Otherwise => {
-                let (start, offset) = (b.slot_address(slot), item(b, strides[slot]));
+                let start = b.slot_address(slot);
+                let offset = item(b, strides[slot]);
                 return Some(b.ptr_add(start, offset));
             }
             Op::Load(_) | Op::Store(_) => {}

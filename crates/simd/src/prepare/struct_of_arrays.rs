@@ -52,8 +52,8 @@ pub fn as_struct_of_arrays(kernel: &Function, setting: &Setting) -> Option<Funct
     let mut kernel = kernel.clone();
     let to_field_array = |b: &mut Builder, inst| {
         let (Access { start, offset, bytes, .. }, record, records) = moves.get(&inst)?;
-        let (index, field) =
-            (offset.constant.div_euclid(*record), offset.constant.rem_euclid(*record));
+        let index = offset.constant.div_euclid(*record);
+        let field = offset.constant.rem_euclid(*record);
         let mut address = b.ptr_add_imm(*start, field * records + index * bytes);
         for &(value, factor) in &offset.terms {
             let value = b.resize(value, Type::I64, true);

@@ -37,7 +37,8 @@ impl Widener<'_> {
             return Form::Wide(smallvec![self.b.binary(op, old, before)]);
         }
         self.remark(RemarkKind::OneLaneAtATime);
-        let (on, lanes) = (self.on(row), self.gang.lanes);
+        let on = self.on(row);
+        let lanes = self.gang.lanes;
         let looped = |this: &mut Self| this.each_lane(&inst.args, row, on, inst.ty, run);
         // A plain update is so cheap that the loop around it would be most of its cost.
         let results = if unshared && lanes > 1 {
@@ -70,9 +71,13 @@ impl Widener<'_> {
         row: u16,
         apart: impl FnOnce(&mut Self) -> Values,
     ) -> Values {
-        let (inst, on) = (&self.scalar[value], self.on(row));
-        let (ty, bits, lanes) = (inst.ty, Type::int(inst.ty.bits()), self.gang.lanes);
-        let (pointers, mask) = (self.vector(inst.args[0], row), self.mask_vector(on));
+        let inst = &self.scalar[value];
+        let on = self.on(row);
+        let ty = inst.ty;
+        let bits = Type::int(inst.ty.bits());
+        let lanes = self.gang.lanes;
+        let pointers = self.vector(inst.args[0], row);
+        let mask = self.mask_vector(on);
         let first = self.first_lane_on(on);
         let address = self.b.emit(Op::Extract, self.scalar.ty(inst.args[0]), &[pointers, first]);
         let spread = self.b.splat(address, lanes);
@@ -82,8 +87,8 @@ impl Widener<'_> {
             [mask, strays].map(|flags| reduce_lanes(&mut self.b, BinaryOp::Or, flags));
         let is_shared = self.b.binary(BinaryOp::Xor, any_on, any_stray);
         let together = |this: &mut Self| {
-            let (given, nothing) =
-                (this.vector(inst.args[1], row), this.b.float(ty.with_lanes(lanes), -0.0));
+            let given = this.vector(inst.args[1], row);
+            let nothing = this.b.float(ty.with_lanes(lanes), -0.0);
             let b = &mut this.b;
             let addends = b.select(mask, given, nothing);
             let [retry, done] = b.function.add_blocks();

@@ -17,7 +17,8 @@ pub struct Butterfly {
 
 impl Widener<'_> {
     pub fn butterfly(&mut self, mem: MemRef, on: On) -> Option<Butterfly> {
-        let (lanes, row) = (self.gang.lanes, mem.row);
+        let lanes = self.gang.lanes;
+        let row = mem.row;
         let path = path_to_butterfly(self.scalar, &self.shapes, lanes, mem.pointer, mem.ty)?;
         let can_mask = matches!(on, On::All) || self.has_masked_access(mem.ty);
         if !can_mask || !self.provenance.is_near(mem.pointer) {
@@ -40,7 +41,8 @@ impl Widener<'_> {
 
         let distance = self.b.resize(distance, Type::I32, false);
         let distance = self.b.binary_imm(BinaryOp::And, distance, i64::from(lanes - 1));
-        let (numbers, distances) = (self.ramp(Type::I32, 1), self.b.splat(distance, lanes));
+        let numbers = self.ramp(Type::I32, 1);
+        let distances = self.b.splat(distance, lanes);
         let partners = self.b.binary(BinaryOp::Xor, numbers, distances);
         let mask = match on {
             On::All => None,
@@ -55,7 +57,8 @@ impl Widener<'_> {
     }
 
     pub fn load_butterfly(&mut self, mem: MemRef, butterfly: Butterfly) -> Value {
-        let (ty, access) = (mem.ty.with_lanes(self.gang.lanes), self.piece_access(mem));
+        let ty = mem.ty.with_lanes(self.gang.lanes);
+        let access = self.piece_access(mem);
         let elements = match butterfly.mask {
             Some(mask) => self.b.emit(Op::MaskedLoad(access), ty, &[butterfly.address, mask]),
             None => self.b.emit(Op::Load(access), ty, &[butterfly.address]),
@@ -64,7 +67,8 @@ impl Widener<'_> {
     }
 
     pub fn store_butterfly(&mut self, mem: MemRef, butterfly: Butterfly, value: Value) {
-        let (lanes, access) = (self.vector(value, mem.row), self.piece_access(mem));
+        let lanes = self.vector(value, mem.row);
+        let access = self.piece_access(mem);
         let elements = self.permuted(lanes, butterfly.partners);
         match butterfly.mask {
             Some(mask) => {

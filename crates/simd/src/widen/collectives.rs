@@ -10,7 +10,8 @@ use super::forms::{Form, On, RowForms};
 
 impl Widener<'_> {
     pub fn collective(&mut self, value: Value, kind: Collective, scope: Scope) -> RowForms {
-        let (args, ty) = (&self.scalar[value].args, self.scalar.ty(value));
+        let args = &self.scalar[value].args;
+        let ty = self.scalar.ty(value);
         let x = args[0];
         let form = match (kind, scope) {
             (Collective::Reduce(op), Scope::Gang) => {
@@ -26,7 +27,8 @@ impl Widener<'_> {
                 Form::Wide(smallvec![self.b.emit(Op::Permute, self.b.ty(args[0]), &args)])
             }
             (Collective::Broadcast, _) => {
-                let (all, lane) = (self.vector(x, 0), self.of_a_lane_that_is_on(args[1], 0, true));
+                let all = self.vector(x, 0);
+                let lane = self.of_a_lane_that_is_on(args[1], 0, true);
                 Form::Same(self.b.emit(Op::Extract, ty, &[all, lane]))
             }
             (Collective::Ballot, _) => {
@@ -84,7 +86,8 @@ pub fn reduce_lanes(b: &mut Builder, op: BinaryOp, mut vector: Value) -> Value {
 
 /// Gives each lane the combination of those before it, and of itself if `inclusive`.
 pub fn scan_lanes(b: &mut Builder, op: BinaryOp, mut vector: Value, inclusive: bool) -> Value {
-    let (lanes, nothing) = (b.ty(vector).lanes, b.identity(op, b.ty(vector)));
+    let lanes = b.ty(vector).lanes;
+    let nothing = b.identity(op, b.ty(vector));
     if lanes == 1 {
         return if inclusive { vector } else { nothing };
     }

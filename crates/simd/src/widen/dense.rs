@@ -36,11 +36,13 @@ impl Widener<'_> {
     /// Loads everything from the lowest lane's address to the highest one's, and takes it apart.
     /// Unless all lanes are on, it must be [possible to mask](Self::can_mask_dense).
     pub fn load_dense(&mut self, mem: MemRef, dense: Dense, on: On) -> Values {
-        let (block, stride) = (self.dense_block_lanes(mem.ty, dense.stride), dense.stride);
+        let block = self.dense_block_lanes(mem.ty, dense.stride);
+        let stride = dense.stride;
         let pieces = match on {
             On::All => self.load_blocks(mem, dense, block),
             _ => {
-                let (lanes, access) = (self.gang.lanes, self.piece_access(mem));
+                let lanes = self.gang.lanes;
+                let access = self.piece_access(mem);
                 let mut pieces = Vec::new();
                 for (address, mask) in self.masked_runs(mem, dense, on) {
                     let ty = mem.ty.with_lanes(lanes);
@@ -63,7 +65,8 @@ impl Widener<'_> {
 
     fn load_blocks(&mut self, mem: MemRef, dense: Dense, block: u16) -> Vec<Value> {
         let last = self.gang.lanes / block * dense.stride - 1;
-        let (lowest, gap) = (self.lowest_lane(dense), dense.stride - mem.ty.lanes);
+        let lowest = self.lowest_lane(dense);
+        let gap = dense.stride - mem.ty.lanes;
         let piece = |index: u16| {
             let start = i64::from(index) * i64::from(block);
             if index < last || gap == 0 {
@@ -78,7 +81,8 @@ impl Widener<'_> {
 
     /// Unless all lanes are on and leave no gaps, it must be [possible to mask](Self::can_mask_dense).
     pub fn store_dense(&mut self, mem: MemRef, dense: Dense, on: On, components: &[Value]) {
-        let (block, stride) = (self.dense_block_lanes(mem.ty, dense.stride), dense.stride);
+        let block = self.dense_block_lanes(mem.ty, dense.stride);
+        let stride = dense.stride;
         let mut fields: Values =
             components.iter().map(|&c| self.in_memory_order(c, dense)).collect();
         fields.resize(stride.into(), fields[0]);
@@ -96,14 +100,16 @@ impl Widener<'_> {
         }
         let runs = pieces.chunks((self.gang.lanes / block).into());
         for ((address, mask), run) in self.masked_runs(mem, dense, on).into_iter().zip(runs) {
-            let (run, access) = (self.b.concat(run), self.piece_access(mem));
+            let run = self.b.concat(run);
+            let access = self.piece_access(mem);
             self.b.effect(Op::MaskedStore(access), &[address, run, mask]);
         }
     }
 
     /// For each run of as many elements as there are lanes: its address, and which are wanted.
     fn masked_runs(&mut self, mem: MemRef, dense: Dense, on: On) -> Vec<(Value, Value)> {
-        let (lanes, stride) = (self.gang.lanes, dense.stride);
+        let lanes = self.gang.lanes;
+        let stride = dense.stride;
         let on = self.mask_vector(on);
         let on = self.in_memory_order(on, dense);
         let run = |index: u16| {

@@ -150,7 +150,8 @@ impl Widener<'_> {
     /// Adds the block parameters that hold one row of `param`.
     pub fn declare(&mut self, block: Block, param: Value) -> Form {
         let ty = self.scalar.ty(param);
-        let (step_type, wide) = (self.step_type(ty), ty.with_lanes(self.gang.lanes));
+        let step_type = self.step_type(ty);
+        let wide = ty.with_lanes(self.gang.lanes);
         let function = &mut *self.b.function;
         match self.shapes.shape(param).lanes {
             Step::UNIFORM => Form::Same(function.add_param(block, ty)),

@@ -15,7 +15,8 @@ use crate::{CACHE_LINE, Cause, Direction, MemoryForm, RemarkKind, Spread};
 
 impl Widener<'_> {
     pub fn load(&mut self, value: Value, access: Access) -> RowForms {
-        let (pointer, ty) = (self.scalar[value].args[0], self.scalar.ty(value));
+        let pointer = self.scalar[value].args[0];
+        let ty = self.scalar.ty(value);
         let mem = MemRef::new(pointer, ty, access);
         let copies = self.copies(value);
         if self.shapes.shape(pointer).lanes.is_uniform() {
@@ -196,12 +197,14 @@ impl Widener<'_> {
         let wide = mem.ty.with_lanes(lanes);
         match spacing {
             Spacing::Contiguous => {
-                let (address, access) = (self.address(mem, 0, 0), self.row_access(mem));
+                let address = self.address(mem, 0, 0);
+                let access = self.row_access(mem);
                 smallvec![self.b.emit(Op::Load(access), wide, &[address])]
             }
             Spacing::Dense(dense) => self.load_dense(mem, dense, On::All),
             Spacing::Scattered if !mem.ty.is_vector() && self.tuning.has_fast_gather => {
-                let (addresses, all) = (self.addresses(mem, 0), self.mask_vector(On::All));
+                let addresses = self.addresses(mem, 0);
+                let all = self.mask_vector(On::All);
                 smallvec![self.b.emit(Op::Gather(mem.access), wide, &[addresses, all])]
             }
             Spacing::Strided | Spacing::Scattered => {
@@ -222,8 +225,10 @@ impl Widener<'_> {
 
     /// Loads up to a block of components, with one load for each lane.
     fn load_pieces(&mut self, mem: MemRef, components: Range<u16>) -> Values {
-        let (lanes, block) = (self.gang.lanes, self.block_lanes(mem.ty));
-        let (start, count) = (components.start, components.len() as u16);
+        let lanes = self.gang.lanes;
+        let block = self.block_lanes(mem.ty);
+        let start = components.start;
+        let count = components.len() as u16;
         let padded = count.next_power_of_two();
         if let Some(word) = self.word_of(mem.ty.with_lanes(count)) {
             let load = |lane| {
@@ -255,7 +260,8 @@ impl Widener<'_> {
 
     /// Loads `count` elements, starting `offset` elements after a lane's address.
     pub fn load_piece(&mut self, mem: MemRef, lane: u16, offset: i64, count: u16) -> Value {
-        let (address, access) = (self.address(mem, lane, offset), self.piece_access(mem));
+        let address = self.address(mem, lane, offset);
+        let access = self.piece_access(mem);
         self.b.emit(Op::Load(access), mem.ty.with_lanes(count), &[address])
     }
 

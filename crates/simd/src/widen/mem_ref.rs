@@ -105,7 +105,8 @@ impl Widener<'_> {
     /// Splits an address into a uniform base and the one vector of offsets that is added to it.
     fn base_and_offset(&mut self, mem: MemRef) -> Option<(Value, Value)> {
         let is_uniform = |value| self.shapes.shape(value).lanes.is_uniform();
-        let (mut start, mut offsets) = (mem.pointer, Vec::new());
+        let mut start = mem.pointer;
+        let mut offsets = Vec::new();
         while !is_uniform(start) && self.scalar[start].op == Op::PtrAdd {
             offsets.push(self.scalar[start].args[1]);
             start = self.scalar[start].args[0];
@@ -154,7 +155,8 @@ impl Widener<'_> {
                 self.b.cast(CastOp::PtrToInt, pointers, ty)
             }
         };
-        let (first, ramp) = (self.b.extract(numbers, 0), self.ramp(self.b.ty(numbers), step));
+        let first = self.b.extract(numbers, 0);
+        let ramp = self.ramp(self.b.ty(numbers), step);
         // Saturating, because a 32-bit offset that wraps is not next to its neighbour.
         let last = self.b.binary_imm(BinaryOp::SaddSat, first, step * i64::from(self.gang.lanes));
         let start = self.b.binary_imm(BinaryOp::Sub, last, step * i64::from(self.gang.lanes));
@@ -218,7 +220,8 @@ impl Widener<'_> {
             let first = self.b.unary(UnaryOp::Ctz, bits);
             return self.b.binary_imm(BinaryOp::And, first, i64::from(lanes - 1));
         }
-        let (numbers, ty) = (self.ramp(Type::I16, 1), Type::I16.with_lanes(lanes));
+        let numbers = self.ramp(Type::I16, 1);
+        let ty = Type::I16.with_lanes(lanes);
         let last = self.b.int(ty, i64::from(lanes - 1));
         let candidates = self.b.select(mask, numbers, last);
         let first = self.b.emit(Op::Reduce(BinaryOp::Umin), Type::I16, &[candidates]);

@@ -239,15 +239,18 @@ impl Widener<'_> {
         match inst.op {
             Op::Binary(op @ (BinaryOp::Mul | BinaryOp::Shl)) => {
                 let moving = usize::from(self.shapes.shape(inst.args[0]).lanes.is_uniform());
-                let (step, factor) = (step(self, moving), self.lane(inst.args[1 - moving], row, 0));
+                let step = step(self, moving);
+                let factor = self.lane(inst.args[1 - moving], row, 0);
                 self.b.binary(op, step, factor)
             }
             Op::Binary(BinaryOp::Sub) => {
-                let (x, y) = (step(self, 0), step(self, 1));
+                let x = step(self, 0);
+                let y = step(self, 1);
                 self.b.binary(BinaryOp::Sub, x, y)
             }
             Op::Binary(BinaryOp::Add) | Op::PtrAdd => {
-                let (x, y) = (step(self, 0), step(self, 1));
+                let x = step(self, 0);
+                let y = step(self, 1);
                 self.b.binary(BinaryOp::Add, x, y)
             }
             Op::Unary(UnaryOp::Not) => {
@@ -255,8 +258,9 @@ impl Widener<'_> {
                 self.b.binary_imm(BinaryOp::Mul, step, -1)
             }
             Op::Select => {
-                let (condition, x, y) =
-                    (self.lane(inst.args[0], row, 0), step(self, 1), step(self, 2));
+                let condition = self.lane(inst.args[0], row, 0);
+                let x = step(self, 1);
+                let y = step(self, 2);
                 self.b.select(condition, x, y)
             }
             Op::Cast(CastOp::Trunc | CastOp::PtrToInt | CastOp::IntToPtr | CastOp::Space) => {

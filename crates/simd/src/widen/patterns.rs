@@ -19,7 +19,8 @@ pub enum Pattern {
 
 impl Widener<'_> {
     pub fn pattern(&self, mem: MemRef) -> Option<Pattern> {
-        let (bytes, lanes) = (self.element_bytes(mem.ty), self.gang.lanes);
+        let bytes = self.element_bytes(mem.ty);
+        let lanes = self.gang.lanes;
         let offsets = lane_offsets(self.scalar, &self.shapes, lanes, mem.pointer)?;
         let fits = |offset: &i64| offset % bytes == 0 && offset.unsigned_abs() < 1 << 28;
         if !self.provenance.is_near(mem.pointer) || !offsets.iter().all(fits) {

@@ -8,7 +8,8 @@ use super::forms::{Form, On, Values};
 impl Widener<'_> {
     /// Runs the scalar instruction for each work-item of a row.
     pub fn serialize(&mut self, value: Value, row: u16) -> Form {
-        let (inst, on) = (&self.scalar[value], self.on(row));
+        let inst = &self.scalar[value];
+        let on = self.on(row);
         let run = |this: &mut Self, args: &[Value]| this.b.emit(inst.op.clone(), inst.ty, args);
         let results = self.each_lane(&inst.args, row, on, inst.ty, run);
         self.wide(results)
@@ -83,7 +84,8 @@ impl Widener<'_> {
         [header, work, done]: [manylane_ir::Block; 3],
         body: impl FnOnce(&mut Self, Value),
     ) {
-        let (flags, latch) = (self.buffer(self.b.ty(mask)), self.b.function.add_block());
+        let flags = self.buffer(self.b.ty(mask));
+        let latch = self.b.function.add_block();
         self.b.store_any(flags, mask, self.target.address_bits());
         let zero = self.b.int(Type::I32, 0);
         self.b.jump(header, &[zero]);

@@ -14,7 +14,8 @@ use crate::{Direction, MemoryForm, RemarkKind};
 
 impl Widener<'_> {
     pub fn store(&mut self, store: Value, access: Access) {
-        let (pointer, value) = (self.scalar[store].args[0], self.scalar[store].args[1]);
+        let pointer = self.scalar[store].args[0];
+        let value = self.scalar[store].args[1];
         let mem = MemRef::new(pointer, self.scalar.ty(value), access);
         let copies = self.copies(store);
         if self.shapes.shape(pointer).lanes.is_uniform() {
@@ -43,7 +44,8 @@ impl Widener<'_> {
         }
         let on = if shared { self.on_in_any_row() } else { self.on(row) };
         let lane = self.first_lane_on(on);
-        let (components, ty) = (self.components(value, row), self.scalar.ty(value).element());
+        let components = self.components(value, row);
+        let ty = self.scalar.ty(value).element();
         let extract = |component| self.b.emit(Op::Extract, ty, &[component, lane]);
         let parts: Values = components.into_iter().map(extract).collect();
         self.b.concat(&parts)
@@ -97,7 +99,8 @@ impl Widener<'_> {
         let has_instruction = spacing == Spacing::Contiguous && self.has_masked_access(mem.ty);
         let masked = |this: &mut Self| match on {
             On::Some(mask) if has_instruction => {
-                let (address, access) = (this.address(mem, 0, 0), this.piece_access(mem));
+                let address = this.address(mem, 0, 0);
+                let access = this.piece_access(mem);
                 this.b.effect(Op::MaskedStore(access), &[address, components[0], mask]);
                 Values::new()
             }
@@ -126,7 +129,8 @@ impl Widener<'_> {
                 [only] => only,
                 _ => self.pack(&components, Type::I32),
             };
-            let (addresses, mask) = (self.addresses(mem, 0), self.mask_vector(on));
+            let addresses = self.addresses(mem, 0);
+            let mask = self.mask_vector(on);
             self.b.effect(Op::Scatter(self.piece_access(mem)), &[addresses, words, mask]);
             return Values::new();
         }
@@ -136,11 +140,13 @@ impl Widener<'_> {
     }
 
     fn store_unmasked(&mut self, spacing: Spacing, mem: MemRef, components: &[Value]) -> Values {
-        let (lanes, block) = (self.gang.lanes, self.block_lanes(mem.ty));
+        let lanes = self.gang.lanes;
+        let block = self.block_lanes(mem.ty);
         let ranges = self.pieces(mem.ty, false);
         match spacing {
             Spacing::Contiguous => {
-                let (address, access) = (self.address(mem, 0, 0), self.row_access(mem));
+                let address = self.address(mem, 0, 0);
+                let access = self.row_access(mem);
                 self.b.effect(Op::Store(access), &[address, components[0]]);
             }
             Spacing::Dense(dense)
@@ -167,7 +173,8 @@ impl Widener<'_> {
 
     /// Regroups up to a block of components into a small vector for each lane.
     fn pieces_by_lane(&mut self, components: &[Value], block: u16) -> Vec<Value> {
-        let (lanes, count) = (self.gang.lanes, components.len() as u16);
+        let lanes = self.gang.lanes;
+        let count = components.len() as u16;
         if let Some(word) = self.word_of(self.b.ty(components[0]).with_lanes(count)) {
             let words = self.pack(components, word);
             return (0..lanes).map(|lane| self.b.extract(words, lane)).collect();
@@ -189,7 +196,8 @@ impl Widener<'_> {
 
     /// Stores a scalar or vector `offset` elements after a lane's address.
     pub fn store_piece(&mut self, mem: MemRef, lane: u16, offset: i64, piece: Value) {
-        let (address, access) = (self.address(mem, lane, offset), self.piece_access(mem));
+        let address = self.address(mem, lane, offset);
+        let access = self.piece_access(mem);
         self.b.effect(Op::Store(access), &[address, piece]);
     }
 }

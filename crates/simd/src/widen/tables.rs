@@ -16,7 +16,8 @@ const MOST_BYTE_ENTRIES: u64 = 256;
 impl Widener<'_> {
     /// A scattered load, if its object is such a table. The mask does not matter.
     pub fn look_up(&mut self, mem: MemRef) -> Option<Value> {
-        let (bytes, (start, size)) = (self.element_bytes(mem.ty) as u64, self.known_object(mem)?);
+        let bytes = self.element_bytes(mem.ty) as u64;
+        let (start, size) = self.known_object(mem)?;
         let entries = size / bytes;
         let room = match bytes {
             1 => MOST_BYTE_ENTRIES,
@@ -38,7 +39,8 @@ impl Widener<'_> {
             return None;
         }
         let offsets = self.offsets_from_start(mem)?;
-        let (entries, lanes) = (entries as u16, self.gang.lanes);
+        let entries = entries as u16;
+        let lanes = self.gang.lanes;
         let length = entries.next_power_of_two().max(lanes);
         let table = self.b.load(mem.ty.with_lanes(entries), start, bytes as u32);
         let table = self.b.shuffle(&[table], (0..length).map(|lane| lane % entries));

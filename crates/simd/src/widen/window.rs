@@ -44,7 +44,8 @@ impl Widener<'_> {
         on: On,
         otherwise: impl FnOnce(&mut Self) -> Values,
     ) -> Option<Values> {
-        let (bytes, lanes) = (self.element_bytes(mem.ty), self.window_lanes());
+        let bytes = self.element_bytes(mem.ty);
+        let lanes = self.window_lanes();
         let whole = bytes * i64::from(mem.ty.lanes);
         let is_element = !mem.ty.is_vector() && bytes <= i64::from(mem.access.align.min(4));
         let is_bytes = whole <= 8 && bytes <= 4 && self.target.has(Features::AVX512_ICELAKE);
@@ -128,7 +129,8 @@ impl Widener<'_> {
 
     /// The register at `skip` bytes from `address`, as far as it is within `spans` of that.
     fn load_window(&mut self, mem: MemRef, address: Value, skip: u64, spans: Value) -> Value {
-        let (ty, bytes) = (self.b.ty(spans), self.element_bytes(mem.ty) as u64);
+        let ty = self.b.ty(spans);
+        let bytes = self.element_bytes(mem.ty) as u64;
         let positions: Vec<_> = (0..ty.lanes.into()).map(|lane: u64| skip + lane * bytes).collect();
         let positions = self.b.function.constant_lanes(ty.element(), &positions);
         let mask = self.b.compare(Comparison::Ule, positions, spans);
@@ -152,7 +154,8 @@ impl Widener<'_> {
     /// Permutes the words that hold the lanes, and shifts each lane to the bottom of its word.
     fn pick_narrow(&mut self, mem: MemRef, window: Window) -> Value {
         let Window { address, distances, spans } = window;
-        let (words, bits) = (self.b.ty(distances), Type::int(mem.ty.bits()));
+        let words = self.b.ty(distances);
+        let bits = Type::int(mem.ty.bits());
         let span = self.b.extract(spans, 0);
         let span = self.b.resize(span, bits, false);
         let spans = self.b.splat(span, words.lanes * (32 / bits.bits()) as u16);
@@ -168,7 +171,8 @@ impl Widener<'_> {
     /// Gives each lane two words of bytes from any position, and takes its components out of them.
     fn pick_bytes(&mut self, mem: MemRef, window: Window) -> Values {
         let Window { address, distances, spans } = window;
-        let (words, bits) = (self.b.ty(distances), Type::int(mem.ty.bits()));
+        let words = self.b.ty(distances);
+        let bits = Type::int(mem.ty.bits());
         let bytes = Type::I8.with_lanes(8 * words.lanes);
         let span = self.b.extract(spans, 0);
         let last = self.b.binary_imm(BinaryOp::Add, span, i64::from(mem.ty.bytes(64)) - 1);

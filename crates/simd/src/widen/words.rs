@@ -15,7 +15,8 @@ impl Widener<'_> {
     pub fn pieces(&self, ty: Type, may_pad: bool) -> Vec<Range<u16>> {
         // Any other length of narrow components would be put together one by one.
         let is_free = may_pad || self.element_bytes(ty) >= 4;
-        let (mut pieces, mut start) = (Vec::new(), 0);
+        let mut pieces = Vec::new();
+        let mut start = 0;
         while start < ty.lanes {
             let most = self.block_lanes(ty).min(ty.lanes - start);
             let length = if is_free { most } else { 1 << most.ilog2() };
@@ -71,7 +72,8 @@ impl Widener<'_> {
         let size = bytes.next_power_of_two().max(4);
         let ty = Type::int(8 * size).with_lanes(self.gang.lanes);
         let gather = |this: &mut Self, addresses| {
-            let (access, mask) = (Access::aligned(1), this.mask_vector(on));
+            let access = Access::aligned(1);
+            let mask = this.mask_vector(on);
             this.b.emit(Op::Gather(access), ty, &[addresses, mask])
         };
         if size == bytes {

@@ -49,7 +49,8 @@ pub fn vectorized(
     let granule = code.granule.map_or(range.local_size, |granule| granule.map(u64::from));
     let tile = granule.map(|length| 3 * length);
     let entry = Entry { kernel: interface, tile, scratch_bytes: code.scratch_bytes };
-    let (function, mut found) = (vector.find_function(&code.symbol).unwrap(), arguments);
+    let function = vector.find_function(&code.symbol).unwrap();
+    let mut found = arguments;
     let ran = Machine::new(&vector).launch_entry(function, &entry, range, &mut found);
     assert!(ran.is_ok() && found == wanted, "{ran:?} on {target} with {}:\n{source}", code.gang);
     code

@@ -112,16 +112,19 @@ impl Body<'_, '_> {
         let Expression { op, ref ty, operands, .. } = *expression;
         Ok(Some(match (op, operands) {
             (_, &[x, y]) if let Some(op) = binary(op) => {
-                let (x, y) = (self.value(x)?, self.value(y)?);
+                let x = self.value(x)?;
+                let y = self.value(y)?;
                 self.build().binary(op, x, y)
             }
             (_, &[x, count]) if let Some(op) = shift(op) => {
-                let (x, count) = (self.value(x)?, self.integer(count, ty.ir, false)?);
+                let x = self.value(x)?;
+                let count = self.integer(count, ty.ir, false)?;
                 self.build().binary(op, x, count)
             }
             (_, &[x, y]) if let Some(Test { comparison, swapped, negated }) = comparison(op) => {
                 let (x, y) = if swapped { (y, x) } else { (x, y) };
-                let (x, y) = (self.value(x)?, self.value(y)?);
+                let x = self.value(x)?;
+                let y = self.value(y)?;
                 let holds = self.build().compare(comparison, x, y);
                 if negated { self.build().unary(UnaryOp::Not, holds) } else { holds }
             }
@@ -139,7 +142,8 @@ impl Body<'_, '_> {
                 self.build().unary(if op == Op::FNegate { UnaryOp::Fneg } else { UnaryOp::Not }, x)
             }
             (Op::SNegate, &[x]) => {
-                let (zero, x) = (self.function.constant(ty.ir, 0), self.value(x)?);
+                let zero = self.function.constant(ty.ir, 0);
+                let x = self.value(x)?;
                 self.build().binary(BinaryOp::Sub, zero, x)
             }
             (Op::BitCount, &[x]) => {
@@ -161,7 +165,8 @@ impl Body<'_, '_> {
                 self.build().emit(ir::Op::Reduce(op), ty.ir, &[x])
             }
             (Op::VectorTimesScalar, &[vector, scalar]) => {
-                let (vector, scalar) = (self.value(vector)?, self.value(scalar)?);
+                let vector = self.value(vector)?;
+                let scalar = self.value(scalar)?;
                 let spread = self.build().emit(ir::Op::Splat, ty.ir, &[scalar]);
                 self.build().binary(BinaryOp::Fmul, vector, spread)
             }
@@ -181,7 +186,8 @@ impl Body<'_, '_> {
             }
             (Op::SDot | Op::UDot | Op::SUDot, &[x, y, ..]) => self.integer_dot(op, ty.ir, x, y)?,
             (Op::SDotAccSat | Op::UDotAccSat | Op::SUDotAccSat, &[x, y, sum, ..]) => {
-                let (product, sum) = (self.integer_dot(op, ty.ir, x, y)?, self.value(sum)?);
+                let product = self.integer_dot(op, ty.ir, x, y)?;
+                let sum = self.value(sum)?;
                 let add = if op == Op::UDotAccSat { BinaryOp::UaddSat } else { BinaryOp::SaddSat };
                 self.build().binary(add, product, sum)
             }
@@ -222,7 +228,8 @@ impl Body<'_, '_> {
 
     /// The remainder that has the sign of the divisor.
     fn modulo(&mut self, x: Id, y: Id, float: bool) -> Result<Value> {
-        let (dividend, divisor) = (self.value(x)?, self.value(y)?);
+        let dividend = self.value(x)?;
+        let divisor = self.value(y)?;
         let (rest, less, differs, add) = match float {
             true => (
                 self.call_with_ids("fmod", &[x, y], true)?,
@@ -241,14 +248,15 @@ impl Body<'_, '_> {
         let negative = [rest, divisor].map(|value| build.compare_imm(less, value, 0));
         let opposite = build.binary(BinaryOp::Xor, negative[0], negative[1]);
         let nonzero = build.compare_imm(differs, rest, 0);
-        let (wrong, moved) =
-            (build.binary(BinaryOp::And, opposite, nonzero), build.binary(add, rest, divisor));
+        let wrong = build.binary(BinaryOp::And, opposite, nonzero);
+        let moved = build.binary(add, rest, divisor);
         let result = build.select(wrong, moved, rest);
         Ok(if float { build.binary(BinaryOp::CopySign, result, divisor) } else { result })
     }
 
     fn dot(&mut self, x: Id, y: Id) -> Result<Value> {
-        let (a, b) = (self.value(x)?, self.value(y)?);
+        let a = self.value(x)?;
+        let b = self.value(y)?;
         let lanes = self.function.ty(a).lanes;
         if lanes <= 4 {
             return self.call_with_ids("dot", &[x, y], true);
@@ -278,7 +286,8 @@ impl Body<'_, '_> {
 
     /// A struct of the low half of a result and the high half, carry or borrow.
     fn two_halves(&mut self, expression: &Expression, x: Id, y: Id) -> Result<Value> {
-        let (Operand { value: x, ty }, y) = (self.operand(x)?, self.value(y)?);
+        let Operand { value: x, ty } = self.operand(x)?;
+        let y = self.value(y)?;
         ensure!(ty.ir.is_int(), "expected integers");
         let mut build = self.build();
         let low = build.binary(

@@ -178,7 +178,8 @@ impl Body<'_, '_> {
                 self.build().effect(ir::Op::Fence(ordering, scope), &[]);
             }
             (Op::ControlBarrier, &[among, reach, _]) => {
-                let (among, reach) = (self.execution_scope(among)?, self.memory_scope(reach));
+                let among = self.execution_scope(among)?;
+                let reach = self.memory_scope(reach);
                 let fence =
                     (reach > Scope::WorkGroup).then_some(ir::Op::Fence(Ordering::AcqRel, reach));
                 for op in [fence.clone(), Some(ir::Op::Barrier(among)), fence].into_iter().flatten()

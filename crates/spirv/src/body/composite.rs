@@ -26,9 +26,11 @@ impl Body<'_, '_> {
                 self.copy_logical(&x, ty, 0)?
             }
             (Op::Select, &[condition, yes, no]) => {
-                let (condition, yes, no) =
-                    (self.value(condition)?, self.operand(yes)?, self.operand(no)?);
-                let (yes, no) = (self.in_private_memory(&yes), self.in_private_memory(&no));
+                let condition = self.value(condition)?;
+                let yes = self.operand(yes)?;
+                let no = self.operand(no)?;
+                let yes = self.in_private_memory(&yes);
+                let no = self.in_private_memory(&no);
                 let chosen = self.build().select(condition, yes, no);
                 if ty.is_aggregate() {
                     self.load(chosen, ty, Access::aligned(ty.align))
@@ -50,7 +52,8 @@ impl Body<'_, '_> {
                 self.extract(&whole, indices)?.value
             }
             (Op::CompositeInsert, &[part, whole, ref indices @ ..]) => {
-                let (part, whole) = (self.operand(part)?, self.operand(whole)?);
+                let part = self.operand(part)?;
+                let whole = self.operand(whole)?;
                 let place = self.translator.nested_constituent(&whole.ty, indices)?;
                 match *indices {
                     [lane] if !whole.ty.is_aggregate() => {

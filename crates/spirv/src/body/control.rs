@@ -47,7 +47,8 @@ pub struct Flow {
 impl Body<'_, '_> {
     /// Makes the blocks and their parameters, which branches refer to ahead of time.
     pub(super) fn declare_blocks(&mut self, code: &[Instruction]) -> Result<()> {
-        let (mut label, mut block) = (0, Function::ENTRY);
+        let mut label = 0;
+        let mut block = Function::ENTRY;
         for instruction in code {
             match (instruction.op, instruction.operands) {
                 (Op::Label, &[id]) => {
@@ -110,7 +111,8 @@ impl Body<'_, '_> {
                 let ty = self.function.ty(value);
                 let words = if ty == ir::Type::I64 { 2 } else { 1 };
                 ensure!(targets.len() % (words + 1) == 0, "a case has no target");
-                let (mut cases, mut edges) = (Vec::new(), Vec::new());
+                let mut cases = Vec::new();
+                let mut edges = Vec::new();
                 for target in targets.chunks(words + 1) {
                     cases.push(
                         ty.wrap(

@@ -18,7 +18,8 @@ impl Body<'_, '_> {
         };
         let is_opencl = self.translator.annotations.sets.get(&set) == Some(&InstructionSet::OpenCl);
         ensure!(is_opencl, "%{set} is not an instruction set");
-        let (which, ty) = (Std::from_u32(code).ok_or_else(unknown_form)?, expression.ty.ir);
+        let which = Std::from_u32(code).ok_or_else(unknown_form)?;
+        let ty = expression.ty.ir;
         let name = format!("{which:?}");
         Ok(Some(match (which, operands) {
             (Std::printf, &[format, ref arguments @ ..]) => self.print(format, arguments)?,
@@ -27,18 +28,17 @@ impl Body<'_, '_> {
                 &[offset, address, ..],
             ) => {
                 let (name, lane) = vector_access(&name, ty)?;
-                let (offset, address) = (self.argument(offset, false)?, self.value(address)?);
+                let offset = self.argument(offset, false)?;
+                let address = self.value(address)?;
                 self.call(
                     &name,
                     &[offset, pointer(address, self.function.ty(address), Some(lane))?],
                 )?
             }
             (_, &[data, offset, address, ref mode @ ..]) if name.starts_with("vstore") => {
-                let (data, offset, address) = (
-                    self.argument(data, true)?,
-                    self.argument(offset, false)?,
-                    self.value(address)?,
-                );
+                let data = self.argument(data, true)?;
+                let offset = self.argument(offset, false)?;
+                let address = self.value(address)?;
                 let (name, lane) =
                     vector_access(name.trim_end_matches("_r"), self.function.ty(data.value))?;
                 let name = name + mode.first().map_or(Ok(""), |&mode| rounding_suffix(mode))?;
@@ -58,8 +58,8 @@ impl Body<'_, '_> {
                     ty.with_element(ir::Type::I32)
                 };
                 let arguments = inputs.iter().map(|&input| self.argument(input, true));
-                let (mut arguments, output) =
-                    (arguments.collect::<Result<Vec<_>>>()?, self.value(output)?);
+                let mut arguments = arguments.collect::<Result<Vec<_>>>()?;
+                let output = self.value(output)?;
                 arguments.push(pointer(
                     output,
                     self.function.ty(output),

@@ -108,7 +108,8 @@ impl Body<'_, '_> {
         let ty = self.translator.pointee(pointer)?;
         let value = self.resize(value, ty.ir, false)?;
         ensure!(self.function.ty(value) == ty.ir, "{which:?} has the wrong type");
-        let (address, access) = (self.temporary(&ty), Access::aligned(ty.align));
+        let address = self.temporary(&ty);
+        let access = Access::aligned(ty.align);
         self.store(address, &Operand { value, ty }, access);
         Ok(address)
     }
@@ -195,8 +196,8 @@ impl Body<'_, '_> {
         let outermost = build.extract(id, last);
         let linear = (0..last).rev().fold(outermost, |outer, axis| {
             let extent = build.emit(ir::Op::Query(Query::LocalSize, axis as u8), size, &[]);
-            let (start, index) =
-                (build.binary(BinaryOp::Mul, outer, extent), build.extract(id, axis));
+            let start = build.binary(BinaryOp::Mul, outer, extent);
+            let index = build.extract(id, axis);
             build.binary(BinaryOp::Add, start, index)
         });
         self.resize(linear, ir::Type::I32, false)

@@ -99,7 +99,8 @@ impl Body<'_, '_> {
             Scalar::F32 => call("f"),
             Scalar::F16 => call("h"),
             _ => {
-                let (signed, unsigned) = (call("i")?, call("ui")?);
+                let signed = call("i")?;
+                let unsigned = call("ui")?;
                 let condition = self.is_signed(arguments[0].value, flags);
                 Ok(self.build().select(condition, signed, unsigned))
             }
@@ -111,8 +112,9 @@ impl Body<'_, '_> {
         let (Op::ImageWrite, &[image, at, texel, ref flags @ ..]) = (op, operands) else {
             return Ok(false);
         };
-        let (image, at, texel) =
-            (self.argument(image, true)?, self.coordinates(at)?, self.value(texel)?);
+        let image = self.argument(image, true)?;
+        let at = self.coordinates(at)?;
+        let texel = self.value(texel)?;
         let ty = self.function.ty(texel);
         ensure!(ty.lanes == 4, "a texel has four lanes");
         if ty.is_float() {

@@ -33,7 +33,8 @@ impl Body<'_, '_> {
     }
 
     pub(super) fn zeroed(&mut self, ty: &Type) -> Value {
-        let (address, bytes) = (self.temporary(ty), self.byte_count(ty));
+        let address = self.temporary(ty);
+        let bytes = self.byte_count(ty);
         let zero = self.build().int(ir::Type::I8, 0);
         self.build().effect(ir::Op::Fill(Access::aligned(ty.align)), &[address, zero, bytes]);
         address
@@ -44,8 +45,8 @@ impl Body<'_, '_> {
     }
 
     fn copy(&mut self, to: Value, from: Value, ty: &Type, access: Access) {
-        let (access, bytes) =
-            (Access { align: access.align.min(ty.align), ..access }, self.byte_count(ty));
+        let access = Access { align: access.align.min(ty.align), ..access };
+        let bytes = self.byte_count(ty);
         self.build().effect(ir::Op::Copy(access), &[to, from, bytes]);
     }
 
@@ -88,7 +89,8 @@ impl Body<'_, '_> {
     pub(super) fn memory_statement(&mut self, op: Op, operands: &[u32]) -> Result<bool> {
         let (to, from, bytes, flags) = match (op, operands) {
             (Op::Store, &[pointer, value, ref flags @ ..]) => {
-                let (pointer, value) = (self.value(pointer)?, self.operand(value)?);
+                let pointer = self.value(pointer)?;
+                let value = self.operand(value)?;
                 self.store(pointer, &value, access(flags, value.ty.align)?.0);
                 return Ok(true);
             }
@@ -139,7 +141,8 @@ impl Body<'_, '_> {
             (Op::PtrDiff, &[x, y]) => {
                 let pointer = self.operand(x)?;
                 let stride = self.translator.pointee(&pointer.ty)?.size;
-                let (x, y) = (self.address(x)?, self.address(y)?);
+                let x = self.address(x)?;
+                let y = self.address(y)?;
                 let bytes = self.build().binary(BinaryOp::Sub, x, y);
                 let count = self.build().binary_imm(BinaryOp::Sdiv, bytes, stride.into());
                 self.resize(count, ty.ir, true)?

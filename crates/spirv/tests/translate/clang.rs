@@ -22,8 +22,8 @@ fn check(source: &str, further: &[Argument]) {
     let mut random = fastrand::Rng::with_seed(2);
     let input: Vec<_> = (0..ITEMS * 32).map(|_| random.u32(..) >> random.u8(..32)).collect();
     for module in modules("-x cl -cl-std=CL3.0", source) {
-        let (options, dialect) =
-            (Options::parse("-cl-std=CL3.0").unwrap(), dialect(module.address_bits));
+        let options = Options::parse("-cl-std=CL3.0").unwrap();
+        let dialect = dialect(module.address_bits);
         let source = manylane_clc::preprocess(source.as_bytes(), &options, &dialect, &NoIncludes);
         let ours =
             manylane_clc::compile(source, &options, &dialect, Output::Executable).unwrap().module;
@@ -52,7 +52,10 @@ fn groups_and_atomics() {
 #[test]
 fn images() {
     let image = |channel_type| {
-        let (width, height, row_pitch, channel_order) = (4, 8, 16, 0x10b5);
+        let width = 4;
+        let height = 8;
+        let row_pitch = 16;
+        let channel_order = 0x10b5;
         let descriptor = ImageDescriptor {
             width,
             height,

@@ -51,7 +51,8 @@ fn run(module: Module, items: u64, words: &[u32], further: &[Argument]) -> Vec<u
     let module = manylane_ir::verify(module).unwrap();
     let buffer = Argument::Buffer(words.iter().flat_map(|word| word.to_le_bytes()).collect());
     let mut arguments = [&[buffer], further].concat();
-    let (kernel, range) = (module.find_function("test").unwrap(), NdRange::new(&[items], &[16]));
+    let kernel = module.find_function("test").unwrap();
+    let range = NdRange::new(&[items], &[16]);
     Machine::new(&module).launch(kernel, &range, &mut arguments).unwrap();
     arguments[0].bytes().as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect()
 }

@@ -25,8 +25,10 @@ impl Repr {
 
     /// Which lane is at this place in the parts.
     pub fn lane_at(self, place: usize) -> usize {
-        let (lanes, deal) = (usize::from(self.part_lanes), usize::from(self.deal()));
-        let (run, part) = (place / (lanes * deal), place / lanes % deal);
+        let lanes = usize::from(self.part_lanes);
+        let deal = usize::from(self.deal());
+        let run = place / (lanes * deal);
+        let part = place / lanes % deal;
         run * lanes * deal + place % lanes * deal + part
     }
 }
@@ -120,7 +122,8 @@ impl<'a> Lowering<'a, '_> {
     pub fn deal_again(&self, parts: &[Reg<'a>], from: Repr, to: Repr) -> Parts<'a> {
         let permute = |name, low, high| permute_pair(self.e, name, [low, high]);
         let is_alike = (from.held, from.part_lanes) == (to.held, to.part_lanes);
-        let (mut parts, mut deal) = (Parts::from(parts), from.deal());
+        let mut parts = Parts::from(parts);
+        let mut deal = from.deal();
         while deal > if is_alike { to.deal() } else { 1 } {
             parts = merge_lanes(&parts, deal, |even, odd| permute("vshuffvdd", even, odd));
             deal /= 2;
@@ -144,7 +147,8 @@ impl<'a> Lowering<'a, '_> {
     pub fn widen(&self, narrow: Value, signed: bool, wide: Repr) -> Parts<'a> {
         let e = self.e;
         let from = self.repr_before_widening(narrow, wide).expect("the deal came from widening");
-        let (mut parts, mut deal) = (self.get(narrow, from), from.deal());
+        let mut parts = self.get(narrow, from);
+        let mut deal = from.deal();
         while deal < wide.deal() {
             let ty = parts[0].ty;
             let name = format!("v{}{}", if signed { "s" } else { "z" }, suffix(ty, true));

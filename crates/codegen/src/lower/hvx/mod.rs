@@ -48,10 +48,8 @@ impl Selector for Hvx {
         if let Op::Store(access) = inst.op
             && is_native(lowering.e, lowering.ty(inst.args[1]))
         {
-            let (pointer, parts) = (
-                lowering.vector_address(&self.alignments, inst.args[0], 0),
-                lowering.parts(inst.args[1]),
-            );
+            let pointer = lowering.vector_address(&self.alignments, inst.args[0], 0);
+            let parts = lowering.parts(inst.args[1]);
             return Some(lowering.store(pointer, &parts, improved(access)));
         }
         if !is_native(lowering.e, inst.ty) {

@@ -27,10 +27,12 @@ impl<'a> Lowering<'a, '_> {
         address: Value,
         distance: i64,
     ) -> Reg<'a> {
-        let (e, Alignments { loads, stores, in_inner_loop, .. }) = (self.e, alignments);
+        let e = self.e;
+        let Alignments { loads, stores, in_inner_loop, .. } = alignments;
         let (root, offset) = constant_offset(self.function, address);
         let plus = |pointer, bytes| e.ptr_add(pointer, e.int(e.size_type(), bytes));
-        let (inst, mut row) = (&self.function[root], offset);
+        let inst = &self.function[root];
+        let mut row = offset;
         let all = || {
             [loads, stores]
                 .into_iter()
@@ -55,9 +57,10 @@ impl<'a> Lowering<'a, '_> {
     /// A load that overlaps another, as windows on aligned ones, which LLVM will merge. Each of
     /// those holds a byte that is wanted, so it is in a page that may be read.
     pub fn slide(&self, alignments: &Alignments, address: Value, repr: Repr) -> Option<Parts<'a>> {
-        let (e, size) = (self.e, i64::from(REGISTER_BYTES));
-        let (phase, (root, offset)) =
-            (alignments.phase(address)?, constant_offset(self.function, address));
+        let e = self.e;
+        let size = i64::from(REGISTER_BYTES);
+        let phase = alignments.phase(address)?;
+        let (root, offset) = constant_offset(self.function, address);
         let overlapping = alignments.loads.range((root, offset - size + 1)..(root, offset + size));
         if overlapping.count() < 2 {
             return None;
@@ -75,10 +78,11 @@ impl<'a> Lowering<'a, '_> {
     /// parts that only change places cost nothing.
     pub fn shift_lanes(&self, sources: &[Value], first: usize, repr: Repr) -> Parts<'a> {
         let parts: Parts = sources.iter().flat_map(|&source| self.get(source, repr)).collect();
-        let (deal, lanes) = (usize::from(repr.deal()), usize::from(repr.part_lanes));
+        let deal = usize::from(repr.deal());
+        let lanes = usize::from(repr.part_lanes);
         let part = |(at, ty): (usize, Type)| {
-            let (hand, lane) =
-                ((first + at % deal) % deal, (first + at % deal) / deal + at / deal * lanes);
+            let hand = (first + at % deal) % deal;
+            let lane = (first + at % deal) / deal + at / deal * lanes;
             // A single source turns round.
             let source = |next: bool| {
                 parts[((lane / lanes + usize::from(next)) * deal + hand) % parts.len()]

@@ -73,7 +73,8 @@ impl<'a> Lowering<'a, '_> {
 
     /// `None` if the value is its own only term.
     fn terms(&self, root: Value, repr: Repr) -> Option<Terms> {
-        let (function, ty) = (self.function, repr.held);
+        let function = self.function;
+        let ty = repr.held;
         let as_narrow = |value: Value| match function[value] {
             manylane_ir::Inst {
                 op: Op::Cast(op @ (CastOp::Sext | CastOp::Zext)),
@@ -84,10 +85,12 @@ impl<'a> Lowering<'a, '_> {
             }
             _ => None,
         };
-        let (mut terms, mut pending) = (Terms::default(), vec![(root, 1i64)]);
+        let mut terms = Terms::default();
+        let mut pending = vec![(root, 1i64)];
         for step in 0.. {
             let Some((value, factor)) = pending.pop() else { break };
-            let (inst, factor) = (&function[value], ty.signed(ty.wrap(factor as u64)));
+            let inst = &function[value];
+            let factor = ty.signed(ty.wrap(factor as u64));
             let constant = |index: usize| function.as_signed(inst.args[index]);
             // A multiple of a narrow value costs no more to make again than to add.
             let is_free =
@@ -194,7 +197,8 @@ impl<'a> Lowering<'a, '_> {
         let narrow = self.repr_before_widening(steps[0].values[0], repr).expect("the sum is dealt");
         let get = |step: &Step| step.values.iter().map(|&value| self.get(value, narrow)).collect();
         let values: Vec<Vec<Parts>> = steps.iter().map(get).collect();
-        let (deal, ty) = (usize::from(narrow.deal()), repr.held.with_lanes(narrow.part_lanes));
+        let deal = usize::from(narrow.deal());
+        let ty = repr.held.with_lanes(narrow.part_lanes);
         split_lanes(&values[0][0], narrow.deal(), 1, |at| {
             let even = at[0] / deal * 2 * deal + at[0] % deal;
             let start = start.as_ref().map(|start| pair(e, [start[even], start[even + deal]]));

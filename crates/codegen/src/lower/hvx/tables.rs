@@ -13,12 +13,14 @@ const BYTES: Type = Type::I8.with_lanes(REGISTER_BYTES as u16);
 impl<'a> Lowering<'a, '_> {
     /// A `Permute`.
     pub fn look_up(&self, table: Value, indices: Value, repr: Repr) -> Option<Parts<'a>> {
-        let (e, entries) = (self.e, repr.held.lanes);
+        let e = self.e;
+        let entries = repr.held.lanes;
         if entries > 256 || !repr.held.is_int() {
             return None;
         }
         let as_bytes = |part| e.bitcast(part, BYTES);
-        let (size, parts) = (e.bytes(repr.held.element()) as usize, self.get(table, repr));
+        let size = e.bytes(repr.held.element()) as usize;
+        let parts = self.get(table, repr);
         let repeated: Parts =
             parts.iter().copied().map(as_bytes).cycle().take(parts.len().max(size)).collect();
         // For each 128 entries, a register for each byte.
@@ -49,14 +51,15 @@ impl<'a> Lowering<'a, '_> {
         match *registers {
             [low, high] => pair(low, high).into_iter().collect(),
             [a, b, c, d] if name == "vdealvdd" => {
-                let ([even_low, odd_low], [even_high, odd_high]) = (pair(a, b), pair(c, d));
-                let ([first, third], [second, fourth]) =
-                    (pair(even_low, even_high), pair(odd_low, odd_high));
+                let [even_low, odd_low] = pair(a, b);
+                let [even_high, odd_high] = pair(c, d);
+                let [first, third] = pair(even_low, even_high);
+                let [second, fourth] = pair(odd_low, odd_high);
                 [first, second, third, fourth].into()
             }
             [first, second, third, fourth] => {
-                let ([even_low, even_high], [odd_low, odd_high]) =
-                    (pair(first, third), pair(second, fourth));
+                let [even_low, even_high] = pair(first, third);
+                let [odd_low, odd_high] = pair(second, fourth);
                 pair(even_low, odd_low).into_iter().chain(pair(even_high, odd_high)).collect()
             }
             _ => registers.into(),
@@ -65,7 +68,8 @@ impl<'a> Lowering<'a, '_> {
 
     /// The low bytes of some indices, in whole registers. If they repeat, it is only the first time.
     fn byte_indices(&self, mut indices: Value) -> Parts<'a> {
-        let (e, function) = (self.e, self.function);
+        let e = self.e;
+        let function = self.function;
         if let (Op::Shuffle(picks), &[source]) =
             (&function[indices].op, &function[indices].args[..])
             && let lanes = self.ty(source).lanes
@@ -90,7 +94,8 @@ impl<'a> Lowering<'a, '_> {
         {
             indices = function[indices].args[0];
         }
-        let (ty, parts) = (self.ty(indices), self.parts(indices));
+        let ty = self.ty(indices);
+        let parts = self.parts(indices);
         let filling = (e.bytes(BYTES.with_element(ty.element())) / e.bytes(parts[0].ty)) as usize;
         let repeated: Parts =
             parts.iter().copied().cycle().take(parts.len().max(filling)).collect();

@@ -47,8 +47,8 @@ pub fn lock_hvx(module: &mut Module) {
         (outer.exported, inner.exported, inner.inlining) = (true, false, Inlining::Never);
         inner.name += ".locked";
 
-        let ([release, done], args) =
-            ([(); 2].map(|()| outer.add_block()), outer.params().to_vec());
+        let [release, done] = [(); 2].map(|()| outer.add_block());
+        let args = outer.params().to_vec();
         let mut b = Builder::new(&mut outer, Function::ENTRY);
         let mode = b.int(Type::I32, MODE);
         let status = b.emit(Op::Call(lock), Type::I32, &[mode]);

@@ -22,7 +22,8 @@ const INTEGERS: [(&str, i128, i128); 8] = [
 
 /// Runs each of `expressions` on each input `x`, cast to `from`. The results are by input.
 fn evaluate<T: manylane::Pod>(from: &str, to: &str, expressions: &[String]) -> Vec<T> {
-    let (inputs, count) = (edges(), expressions.len());
+    let inputs = edges();
+    let count = expressions.len();
     let stores =
         expressions.iter().enumerate().map(|(k, e)| format!("out[{count} * i + {k}] = {e};"));
     let source = format!(

@@ -69,7 +69,8 @@ fn samplers() {
             out[get_global_id(0)] = read_imagef(image, sampler, (float2)(at[get_global_id(0)], 0.5f)).x;
         }",
     );
-    let (at, out) = (buffer(&[-0.375f32, 0., 0.5, 1.125, 1e30]), buffer(&[0f32; 5]));
+    let at = buffer(&[-0.375f32, 0., 0.5, 1.125, 1e30]);
+    let out = buffer(&[0f32; 5]);
     for (addressing, filter, expected) in [
         (ClampToEdge, Filter::Nearest, [1., 1., 4., 8., 8.]),
         (Clamp, Filter::Nearest, [0., 1., 4., 0., 0.]),
@@ -107,7 +108,8 @@ fn resizing_reads_the_right_pixels_at_any_scale() {
                 out[x] = in[min((int)(x * scale + start), 250)];
             }}"
         ));
-        let (levels, out) = (context().zeros::<u8>(4 * 251).unwrap(), buffer(&[0u8; 192]));
+        let levels = context().zeros::<u8>(4 * 251).unwrap();
+        let out = buffer(&[0u8; 192]);
         let fill = format!(
             "kernel void k(global {ty} *out) {{ out[get_global_id(0)] = get_global_id(0); }}"
         );
@@ -125,7 +127,8 @@ fn resizing_reads_the_right_pixels_at_any_scale() {
 #[test]
 fn packed_pixels_are_resized_and_reflected() {
     let bytes: Vec<u8> = (0..750u32).map(|i| (i * 89 % 251) as u8).collect();
-    let (pixels, out) = (buffer(&bytes), buffer(&[0u8; 3 * 320]));
+    let pixels = buffer(&bytes);
+    let out = buffer(&[0u8; 3 * 320]);
     let check = |column: &str, scale: f32, expected: &dyn Fn(i32) -> i32| {
         let copy = kernel(&format!(
             "kernel void k(global uchar *in, float scale, global uchar *out) {{

@@ -114,7 +114,8 @@ fn long_products_and_divisions_by_constants() {
     let input: Vec<i64> = edges.into_iter().chain(others).take(256).collect();
     let results = run::<i64>(source, [256], &[&buffer(&input)], 2560);
     for (i, &x) in input.iter().enumerate() {
-        let (y, u) = (input[i ^ 77], x as u64);
+        let y = input[i ^ 77];
+        let u = x as u64;
         let signed = (i128::from(x) * i128::from(y)) >> 64;
         let unsigned = (u128::from(u) * u128::from(y as u64)) >> 64;
         let of_signed =

@@ -28,7 +28,8 @@ fn random_kernels_agree_with_the_interpreter() {
 }
 
 fn execute(driver: &dyn Driver, case: &Case) -> Outcome {
-    let (stream, memory) = (driver.stream()?, driver.memory().ok_or("a GPU has memory")?);
+    let stream = driver.stream()?;
+    let memory = driver.memory().ok_or("a GPU has memory")?;
     let mut results = case.arguments.clone();
     let blocks = results.iter().map(|argument| memory.allocate(argument.bytes().len().max(1)));
     let blocks = blocks.collect::<Result<Vec<_>, _>>()?;
@@ -40,7 +41,8 @@ fn execute(driver: &dyn Driver, case: &Case) -> Outcome {
         }
     }
     let pointer = |index: usize, offset: u64| {
-        let (start, size) = (blocks[index].address(), case.arguments[index].bytes().len() as u64);
+        let start = blocks[index].address();
+        let size = case.arguments[index].bytes().len() as u64;
         device::Argument::Pointer(
             start + offset,
             Reach { start, end: start + size, escapes: false },

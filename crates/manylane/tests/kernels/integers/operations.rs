@@ -91,7 +91,8 @@ impl Operands {
     }
 
     fn rotated(self) -> i128 {
-        let (bits, width) = (u128::from(self.bits()), self.ty.bits);
+        let bits = u128::from(self.bits());
+        let width = self.ty.bits;
         let count = self.b as u32 % width;
         (bits << count | bits >> (width - count)) as i128
     }

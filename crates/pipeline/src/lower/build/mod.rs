@@ -110,10 +110,12 @@ impl<'a> Builder<'a> {
         slides: &SecondaryMap<NodeId, Option<Slide>>,
         rest: impl FnOnce(&mut Self) -> Result<Vec<Stmt>>,
     ) -> Result<Vec<Stmt>> {
-        let (graph, placement) = (self.graph, self.placement);
+        let graph = self.graph;
+        let placement = self.placement;
         let present =
             || graph.computed().filter_map(|(id, node)| Some((id, node, extents[id].as_ref()?)));
-        let (mut stored, mut outer) = (Vec::new(), Vec::new());
+        let mut stored = Vec::new();
+        let mut outer = Vec::new();
         for (id, _, extent) in
             present().filter(|it| placement.stores(level, it.0) && it.1.parameter.is_none())
         {
@@ -200,14 +202,16 @@ impl<'a> Builder<'a> {
         extent: &Extent,
         slide: Option<Slide>,
     ) -> Result<Vec<Stmt>> {
-        let (node, mut body) = (&self.graph.nodes[id], Vec::new());
+        let node = &self.graph.nodes[id];
+        let mut body = Vec::new();
         if node.parameter.is_none() {
             let mut fold =
                 slide.and_then(|it| Some(Fold { dimension: it.dimension, length: it.fold? }));
             if let Some((dimension, length)) = node.storage.fold {
                 let Span { first, last } =
                     if slide.is_some() { window } else { extent }.whole[dimension];
-                let (needed, length) = (self.terms.extent(first, last), i64::from(length));
+                let needed = self.terms.extent(first, last);
+                let length = i64::from(length);
                 let room = self.terms.int(length);
                 let fits = self.terms.le(needed, room);
                 let message = || {
@@ -232,7 +236,8 @@ impl<'a> Builder<'a> {
     }
 
     fn stage(&mut self, node: NodeId, at: usize, region: &Region) -> Result<Vec<Stmt>> {
-        let (graph, placement) = (self.graph, self.placement);
+        let graph = self.graph;
+        let placement = self.placement;
         let stage = &graph.nodes[node].stages[at];
         let level = |position| Level::Loop { node, stage: at, position };
         let outermost = stage.loops.nest.len() - 1;
@@ -361,7 +366,8 @@ impl<'a> Builder<'a> {
         slides_along: Option<&Loop>,
         rest: impl FnOnce(&mut Self) -> Result<Vec<Stmt>>,
     ) -> Result<Vec<Stmt>> {
-        let (graph, placement) = (self.graph, self.placement);
+        let graph = self.graph;
+        let placement = self.placement;
         let (Level::Loop { node, stage, .. }, true) = (level, placement.is_used(level)) else {
             return rest(self);
         };
@@ -410,7 +416,9 @@ impl<'a> Builder<'a> {
     /// The stage's work at one point.
     fn store(&mut self, production: &mut Production) -> Vec<Stmt> {
         let stage = &self.graph.stage(production.stage);
-        let (layouts, uses, mut done) = (&self.stored, &mut self.uses, FxHashMap::default());
+        let layouts = &self.stored;
+        let uses = &mut self.uses;
+        let mut done = FxHashMap::default();
         let mut flatten = |terms: &mut Terms, term: Term| {
             let term = production.point.apply(terms, term);
             terms.rewrite(term, &mut done, &|it| it.reads, &mut |terms, term| {
@@ -431,8 +439,8 @@ impl<'a> Builder<'a> {
         for effect in &stage.effects {
             let when = flatten(self.terms, effect.when);
             if effect.report.is_error {
-                let (holds, name) =
-                    (self.terms.not(when), self.graph.nodes[production.stage.node].name());
+                let holds = self.terms.not(when);
+                let name = self.graph.nodes[production.stage.node].name();
                 let message = || format!("in {name}, {}", effect.message(self.terms));
                 body.extend(self.checks.check(
                     self.terms,
@@ -448,14 +456,15 @@ impl<'a> Builder<'a> {
         }
         self.uses[production.stage.node] += 1;
         let write = |(at, (layout, mut value)): (usize, (&Layout, Term))| {
-            let (buffer, offset) = (layout.buffer, layout.offset(self.terms, &site));
+            let buffer = layout.buffer;
+            let offset = layout.offset(self.terms, &site);
             let combines = stage.loops.shared_combiners().map(|ops| ops[at]);
             if let Some(op) = combines {
                 // What is left without the old value is what the device combines with it.
                 let ty = self.terms[value].ty;
                 let identity = eval::identity(op, ty.in_register()).expect("a combiner has one");
-                let (old, none) =
-                    (self.terms.load(buffer, ty, offset), self.terms.constant(ty, identity));
+                let old = self.terms.load(buffer, ty, offset);
+                let none = self.terms.constant(ty, identity);
                 let mut done = FxHashMap::from_iter([(old, none)]);
                 value = self.terms.rewrite(value, &mut done, &|it| it.reads, &mut |_, term| term);
             }

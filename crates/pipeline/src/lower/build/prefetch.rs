@@ -18,7 +18,8 @@ impl Builder<'_> {
         position: usize,
         ranges: &Region,
     ) -> Result<Vec<Stmt>> {
-        let (graph, mut body) = (self.graph, Vec::new());
+        let graph = self.graph;
+        let mut body = Vec::new();
         let stage = &graph.stage(production.stage);
         for (prefetch, &(source, offset)) in stage.loops.prefetches.iter().zip(&stage.prefetches) {
             let from =
@@ -30,7 +31,8 @@ impl Builder<'_> {
                 continue;
             };
             let inside = self.placement.inside(graph, production.level(position));
-            let (wanted, mut needs) = (|id| inside[id] || id == source, Needs::new());
+            let wanted = |id| inside[id] || id == source;
+            let mut needs = Needs::new();
             self.bounds.add_reads(self.terms, production.stage, ranges, wanted, &mut needs)?;
             self.bounds.infer(self.terms, &mut needs, |id| inside[id], wanted, |_, _, _| {})?;
             let Some(region) = needs[source].as_ref().filter(|_| !inside[source]) else { continue };
@@ -49,11 +51,13 @@ impl Builder<'_> {
 
 /// Loops that prefetch `region`, taking `line` adjacent elements at a step.
 fn fetch_lines(terms: &mut Terms, layout: &Layout, region: &Region, line: i64) -> Vec<Stmt> {
-    let (mut loops, mut site) = (Vec::new(), Vec::new());
+    let mut loops = Vec::new();
+    let mut site = Vec::new();
     for (axis, &Span { first, last }) in layout.axes.iter().zip(region) {
         let step =
             terms.as_int(axis.stride).map_or(1, |stride| (line / stride.abs().max(1)).max(1));
-        let (zero, span) = (terms.int(0), terms.sub(last, first));
+        let zero = terms.int(0);
+        let span = terms.sub(last, first);
         let steps = terms.div_by(span, step);
         let each = Loop::over(terms, zero, steps, LoopMode::Serial);
         let along = terms.times(each.counter, step);

@@ -30,8 +30,9 @@ impl Sample {
                 _ => constant(rng.i32(-9..10)),
             };
         }
-        let (choice, small, inner) =
-            (rng.u8(..14), rng.i32(-4..9), depth - 1 - rng.u32(..depth.min(2)));
+        let choice = rng.u8(..14);
+        let small = rng.i32(-4..9);
+        let inner = depth - 1 - rng.u32(..depth.min(2));
         let other = rng
             .choice([Type::I32, Type::I32, Type::F32, Type::U8, Type::I16, Type::U32, Type::I64])
             .unwrap();
@@ -89,11 +90,13 @@ impl Sample {
 fn analyses_agree_with_evaluation() {
     let mut bounded = 0;
     for seed in manylane_kernelgen::seeds(0..3000) {
-        let (rng, terms) = (&mut Rng::with_seed(seed), &mut Terms::new(true, false));
+        let rng = &mut Rng::with_seed(seed);
+        let terms = &mut Terms::new(true, false);
         let tree = Sample::random(rng, Type::I32, 4);
         // Two loops, the second starting where the first is, and one variable that is unknown.
-        let (first, lengths, unknown) =
-            (rng.i64(-9..9), [rng.i64(0..7), rng.i64(0..5)], terms.variable());
+        let first = rng.i64(-9..9);
+        let lengths = [rng.i64(0..7), rng.i64(0..5)];
+        let unknown = terms.variable();
         let limits = [first, first + lengths[0]].map(|end| terms.int(end));
         let outer = terms.counter(limits[0], limits[1]);
         let last = terms.offset(outer, lengths[1]);
@@ -102,13 +105,12 @@ fn analyses_agree_with_evaluation() {
         let term = tree.term(terms, &variables);
         let interval =
             Intervals::new(terms, None, [(inner, Interval::between(outer, last))]).of(term);
-        let (greatest, rises) = (terms.upper_bound(term, i64::MAX), terms.never_falls(term, inner));
+        let greatest = terms.upper_bound(term, i64::MAX);
+        let rises = terms.never_falls(term, inner);
         bounded += u32::from(interval.ends().is_some());
 
-        let (x, z) = (
-            first + rng.i64(0..=lengths[0]),
-            if rng.bool() { rng.i64(-20..20) } else { large(rng).into() },
-        );
+        let x = first + rng.i64(0..=lengths[0]);
+        let z = if rng.bool() { rng.i64(-20..20) } else { large(rng).into() };
         let row: Option<Vec<_>> = (x..=x + lengths[1])
             .map(|y| Some((y, tree.evaluate(&[x, y, z])?.1 as i32 as i64)))
             .collect();

@@ -52,7 +52,8 @@ impl CheckedKernel {
     fn instrument(&self) -> Result<Instrumented> {
         let Program { module, target, .. } = &*self.program;
         let made = compiler::on_compiler_thread(|| {
-            let (mut module, kernel) = (Module::clone(module), self.function);
+            let mut module = Module::clone(module);
+            let kernel = self.function;
             let manifest = manylane_check::instrument(&mut module, kernel);
             Ok((
                 module,
@@ -173,7 +174,8 @@ struct CheckedLaunch<'a> {
 impl CheckedLaunch<'_> {
     /// Lends the launch with the arguments that instrumenting added.
     fn with_arguments<T>(&self, watcher: u64, work: impl FnOnce(&Launch) -> T) -> T {
-        let (hook, watcher) = ((hook as *const () as u64).to_le_bytes(), watcher.to_le_bytes());
+        let hook = (hook as *const () as u64).to_le_bytes();
+        let watcher = watcher.to_le_bytes();
         let added = [&hook[..], &watcher, self.session.table()].map(Argument::Bytes);
         let arguments = [self.launch.arguments, &added].concat();
         work(&Launch { arguments: &arguments, ..*self.launch })
@@ -190,7 +192,8 @@ impl CheckedLaunch<'_> {
     ) -> Result<()> {
         let mut watcher = self.session.watcher();
         let watcher = &raw mut watcher;
-        let (needs, variables) = (variant.needs, self.variables);
+        let needs = variant.needs;
+        let variables = self.variables;
         let call = self.with_arguments(watcher as u64, |launch| {
             Invocation::new(&self.kernel.layout, launch, needs.scratch_bytes, variables)
         });

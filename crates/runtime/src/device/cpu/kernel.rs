@@ -60,7 +60,8 @@ impl DeviceKernel for CpuKernel {
         let items = launch.grid.global_size.iter().map(|&size| size as f64).product();
         let (tiling, expected) = plan(variant, &launch.grid, variant.predict(items));
         let run = RunningLaunch { kernel: self, launch, tiling };
-        let (busy_nanoseconds, failure) = (AtomicU64::new(0), OnceLock::new());
+        let busy_nanoseconds = AtomicU64::new(0);
+        let failure = OnceLock::new();
         pool::share(run.tiling.count(), expected, &|tiles| {
             let start = Instant::now();
             // SAFETY: the variant admits the launch, for whose memory our caller vouches.
@@ -80,7 +81,8 @@ fn granule(variant: &Variant, grid: &Grid) -> [u64; 3] {
 
 /// Tiles a launch that one thread would take about `seconds` over.
 fn plan(variant: &Variant, grid: &Grid, seconds: Option<f64>) -> (Tiling, Expected) {
-    let (threads, granule) = (thread_count() as u64, granule(variant, grid));
+    let threads = thread_count() as u64;
+    let granule = granule(variant, grid);
     if variant.needs.waits {
         // Whole groups, in order, so that one may wait for an earlier one. A program that launches no
         // more groups than we have compute units may have each wait for all.

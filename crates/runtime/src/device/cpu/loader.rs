@@ -148,7 +148,8 @@ fn relocate(
         else {
             bail!(OutOfResources, "a relocation has no symbol");
         };
-        let (place, stub) = (start + offset as usize, base + symbol.0 * STUB_BYTES);
+        let place = start + offset as usize;
+        let stub = base + symbol.0 * STUB_BYTES;
         let plus_addend = |target: usize| (target as i64).wrapping_add(relocation.addend());
         let distance =
             |target| i32::try_from(plus_addend(target).wrapping_sub((base + place) as i64));

@@ -145,7 +145,8 @@ impl Pool {
     /// abandons its parent's pool.
     fn current() -> &'static Pool {
         static CURRENT: AtomicPtr<Pool> = AtomicPtr::new(null_mut());
-        let (known, generation) = (CURRENT.load(Acquire), process::generation());
+        let known = CURRENT.load(Acquire);
+        let generation = process::generation();
         // SAFETY: pools are never freed.
         if let Some(pool) = unsafe { known.as_ref() }.filter(|pool| pool.generation == generation) {
             return pool;
@@ -218,7 +219,8 @@ impl Pool {
     }
 
     fn work_on(&self, job: &Job, thread: usize) {
-        let (later, earlier) = (&self.shares[thread..], &self.shares[..thread]);
+        let later = &self.shares[thread..];
+        let earlier = &self.shares[..thread];
         let mut items = later.iter().chain(earlier).flat_map(|share| {
             let end = share.end.load(Relaxed);
             std::iter::from_fn(move || {

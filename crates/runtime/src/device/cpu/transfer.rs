@@ -84,7 +84,8 @@ fn for_each_piece(
     } else {
         let in_row = width.div_ceil(PIECE_BYTES);
         parallel_for(rows * in_row, &|piece| {
-            let (row, x) = (piece / in_row, piece % in_row * PIECE_BYTES);
+            let row = piece / in_row;
+            let x = piece % in_row * PIECE_BYTES;
             work(x, row % height, row / height, PIECE_BYTES.min(width - x));
         });
     }
@@ -144,7 +145,8 @@ mod tests {
         for extent @ [width, height, depth] in
             [[4, 1, 1], [700_004, 1, 1], [140_000, 2, 2], [1000, 300, 2]]
         {
-            let (row_pitch, slice_pitch) = (width + 3, (width + 3) * height + 5);
+            let row_pitch = width + 3;
+            let slice_pitch = (width + 3) * height + 5;
             let strided = |start: *const u8| Strided {
                 start: Place::Host(start as u64),
                 row_pitch,
@@ -155,7 +157,8 @@ mod tests {
                 let start = 1 + row / height * slice_pitch + row % height * row_pitch;
                 expected[start..][..width].copy_from_slice(&pattern.repeat(width / 4));
             }
-            let (mut filled, mut copied) = (vec![0; expected.len()], vec![0; expected.len()]);
+            let mut filled = vec![0; expected.len()];
+            let mut copied = vec![0; expected.len()];
             let [first, second] =
                 [&mut filled, &mut copied].map(|bytes| strided(bytes[1..].as_mut_ptr()));
             // SAFETY: each box lies in a vector of its own.

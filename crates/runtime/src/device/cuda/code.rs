@@ -80,13 +80,17 @@ impl Source {
 
 /// Has the driver make machine code of PTX.
 fn assemble(gpu: &'static Gpu, mut ptx: Vec<u8>) -> Result<Vec<u8>> {
-    let (_entered, mut log, mut state) = (gpu.enter()?, vec![0_u8; 4096], null_mut());
+    let _entered = gpu.enter()?;
+    let mut log = vec![0_u8; 4096];
+    let mut state = null_mut();
     let mut names = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
     cu!(cuLinkCreate_v2(2, names.as_mut_ptr(), values.as_mut_ptr(), &raw mut state))?;
     ptx.push(0);
-    let (kind, text) = (sys::CUjitInputType::CU_JIT_INPUT_PTX, ptx.as_mut_ptr().cast());
-    let (mut start, mut size) = (null_mut(), 0);
+    let kind = sys::CUjitInputType::CU_JIT_INPUT_PTX;
+    let text = ptx.as_mut_ptr().cast();
+    let mut start = null_mut();
+    let mut size = 0;
     let binary = cu!(cuLinkAddData_v2(
         state,
         kind,

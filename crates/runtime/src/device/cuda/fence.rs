@@ -31,7 +31,8 @@ impl Mark {
         } else {
             CUevent_flags::CU_EVENT_DISABLE_TIMING
         };
-        let (_entered, mut event) = (gpu.enter()?, null_mut());
+        let _entered = gpu.enter()?;
+        let mut event = null_mut();
         cu!(cuEventCreate(&raw mut event, flags as u32))?;
         let mark = Mark { gpu, event: Raw(event) };
         cu!(cuEventRecord(event, stream))?;
@@ -45,7 +46,8 @@ impl Mark {
 
     /// The seconds from `earlier` to this. Both are timed, and have been reached.
     pub fn since(&self, earlier: &Mark) -> Result<f64> {
-        let (_entered, mut milliseconds) = (self.gpu.enter()?, 0.0);
+        let _entered = self.gpu.enter()?;
+        let mut milliseconds = 0.0;
         cu!(cuEventElapsedTime(&raw mut milliseconds, earlier.event.0, self.event.0))?;
         Ok(f64::from(milliseconds) * 1e-3)
     }

@@ -23,7 +23,8 @@ pub fn new_pool(device: CUdevice) -> Result<Raw<CUmemoryPool>> {
         win32SecurityAttributes: null_mut(),
         reserved: [0; _],
     };
-    let (mut pool, mut kept) = (null_mut(), KEPT_BYTES);
+    let mut pool = null_mut();
+    let mut kept = KEPT_BYTES;
     cu!(cuMemPoolCreate(&raw mut pool, &raw const properties))?;
     let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
     cu!(cuMemPoolSetAttribute(pool, threshold, (&raw mut kept).cast()))?;
@@ -44,7 +45,8 @@ enum Source {
 
 impl DeviceMemory for &'static Gpu {
     fn allocate(&self, size: usize) -> Result<Box<dyn Allocation>> {
-        let (entered, mut address) = (self.enter()?, 0);
+        let entered = self.enter()?;
+        let mut address = 0;
         let Some(pool) = entered.0.pool else {
             cu!(cuMemAlloc_v2(&raw mut address, size))?;
             return Ok(Box::new(Block { gpu: self, address, source: Source::Driver }));
@@ -56,7 +58,8 @@ impl DeviceMemory for &'static Gpu {
     }
 
     fn allocate_shared(&self, size: usize) -> Result<Box<dyn Allocation>> {
-        let (_entered, mut address) = (self.enter()?, 0);
+        let _entered = self.enter()?;
+        let mut address = 0;
         cu!(cuMemAllocManaged(
             &raw mut address,
             size,
@@ -68,7 +71,8 @@ impl DeviceMemory for &'static Gpu {
     fn adopt(&self, address: u64, size: usize) -> Result<()> {
         let _entered = self.enter()?;
         let is_ours = |address: u64| {
-            let (mut ordinal, mut device) = (0, 0);
+            let mut ordinal = 0;
+            let mut device = 0;
             let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
             cu!(cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address))
                 .and_then(|()| cu!(cuDeviceGet(&raw mut device, ordinal)))
@@ -85,7 +89,8 @@ impl DeviceMemory for &'static Gpu {
     }
 
     fn allocate_pinned(&self, size: usize) -> Option<Box<dyn Allocation>> {
-        let (_entered, mut pointer) = (self.enter().ok()?, null_mut());
+        let _entered = self.enter().ok()?;
+        let mut pointer = null_mut();
         cu!(cuMemHostAlloc(&raw mut pointer, size, sys::CU_MEMHOSTALLOC_PORTABLE)).ok()?;
         Some(Box::new(Block { gpu: self, address: pointer as u64, source: Source::Host }))
     }

@@ -50,7 +50,8 @@ pub fn open_all() -> Result<Vec<Arc<dyn Driver>>> {
         CUresult::CUDA_ERROR_NO_DEVICE => return Ok(Vec::new()),
         status => check("cuInit", status)?,
     }
-    let (mut version, mut count) = (0, 0);
+    let mut version = 0;
+    let mut count = 0;
     cu!(cuDriverGetVersion(&raw mut version))?;
     ensure!(
         version >= OLDEST_DRIVER,
@@ -138,7 +139,8 @@ impl Cuda {
         let address = memory.address().next_multiple_of(layout.align.into());
         let mut bytes = vec![0; layout.size as usize];
         layout.initialize(module, &mut bytes, address);
-        let (stream, from) = (self.stream()?, Place::Host(bytes.as_ptr() as u64));
+        let stream = self.stream()?;
+        let from = Place::Host(bytes.as_ptr() as u64);
         // SAFETY: both sides are that large, and the copy is waited for.
         unsafe { stream.copy(&Transfer::flat(Place::Device(address), from, bytes.len())) }
             .and(stream.synchronize())?;

@@ -86,7 +86,8 @@ pub unsafe fn copy(gpu: &'static Gpu, stream: CUstream, transfer: &Transfer) -> 
 
     let pieces = size.div_ceil(PIECE);
     let leg = |index: usize, is_first: bool| {
-        let (offset, between) = (index * PIECE, pinned.offset(index % 2 * PIECE));
+        let offset = index * PIECE;
+        let between = pinned.offset(index % 2 * PIECE);
         let (to, from) =
             if is_first { (between, from.offset(offset)) } else { (to.offset(offset), between) };
         Transfer::flat(to, from, PIECE.min(size - offset))
@@ -117,6 +118,7 @@ pub unsafe fn copy(gpu: &'static Gpu, stream: CUstream, transfer: &Transfer) -> 
 
 /// Whether the memory is pinned or shared, so that the GPU reaches it directly.
 fn is_known_to_cuda(address: u64) -> bool {
-    let (mut kind, attribute) = (0_u32, CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+    let mut kind = 0_u32;
+    let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
     cu!(cuPointerGetAttribute((&raw mut kind).cast(), attribute, address)).is_ok()
 }

@@ -60,7 +60,8 @@ impl CudaStream {
             && from.slice_pitch.is_multiple_of(source_pitch);
         let slices = if is_regular { depth } else { 1 };
         (0..depth).step_by(slices).try_for_each(|z| {
-            let (source, target) = (side(from.row(0, z)), side(to.row(0, z)));
+            let source = side(from.row(0, z));
+            let target = side(to.row(0, z));
             let part = sys::CUDA_MEMCPY3D {
                 srcXInBytes: 0,
                 srcY: 0,
@@ -119,9 +120,11 @@ impl Stream for CudaStream {
     /// Writes a word at a time where the pattern allows. Otherwise it writes the pattern once, and
     /// then doubles what is there.
     unsafe fn fill(&self, &Fill { to, extent, pattern }: &Fill) -> Result<()> {
-        let (_entered, stream) = (self.gpu.enter()?, self.for_work());
+        let _entered = self.gpu.enter()?;
+        let stream = self.for_work();
         // Shared memory, which is all that a fill meets on the host's side, is the device's too.
-        let (start, [width, ..]) = (to.start.address(), extent);
+        let start = to.start.address();
+        let [width, ..] = extent;
         let to = Strided { start: Place::Device(start), ..to };
         let period = |size: usize| {
             pattern.chunks(size).all(|chunk| *chunk == pattern[..size.min(pattern.len())])

@@ -37,7 +37,8 @@ fn run(case: &Case, plan: ThreadPlan, unroll: u32, planned_runs: &std::cell::Cel
     let grid = Grid { dimensions, offset, global_size, local_size, free_local_size: false };
     let observes_groups =
         manylane_compiler::extract_kernel(&case.module, case.kernel).0.observes_groups();
-    let (mut arguments, mut pool) = (case.arguments.clone(), 0);
+    let mut arguments = case.arguments.clone();
+    let mut pool = 0;
     for argument in &mut arguments {
         if let Argument::Local(size) = *argument {
             *argument = Argument::Value((pool / BLOCK_ALIGN).to_le_bytes().into());
@@ -66,7 +67,8 @@ fn run(case: &Case, plan: ThreadPlan, unroll: u32, planned_runs: &std::cell::Cel
         outcome
     };
 
-    let (facts, mut covered) = (case.some_facts(), [0; 3]);
+    let facts = case.some_facts();
+    let mut covered = [0; 3];
     if let Some(Planned { dispatch, covered: groups }) = grids::planned(&grid.describe(0, 0), &plan)
     {
         match compile(case, &facts, Mapping { plan: Some(plan), unroll }, pool.into()) {

@@ -103,7 +103,8 @@ impl DspStream {
 #[expect(unsafe_code)]
 impl Stream for DspStream {
     unsafe fn copy(&self, transfer: &Transfer) -> Result<()> {
-        let (to, from) = (self.on_host(transfer.to), self.on_host(transfer.from));
+        let to = self.on_host(transfer.to);
+        let from = self.on_host(transfer.from);
         // SAFETY: these are the boxes that the caller vouches for.
         unsafe { HostStream.copy(&Transfer { to, from, ..*transfer }) }
     }

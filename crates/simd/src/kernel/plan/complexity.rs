@@ -29,7 +29,9 @@ pub fn pending_masks(kernel: &Function) -> u64 {
     let mut kernel = kernel.clone();
     prepare::normalize(&mut kernel);
     let order = Order::new(&kernel);
-    let (mut is_awaited, mut awaited, mut total) = (EntitySet::new(), 0u64, 0);
+    let mut is_awaited = EntitySet::new();
+    let mut awaited = 0u64;
+    let mut total = 0;
     for &block in &order.blocks {
         awaited -= u64::from(is_awaited.contains(block));
         total += awaited.saturating_sub(USUAL_WAITING);

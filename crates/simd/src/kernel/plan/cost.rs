@@ -27,8 +27,8 @@ impl Costs {
         let mut costs = Costs::default();
         for &block in &probe.order.blocks {
             let straggles = loops.around(block).any(|id| straggling.contains(id));
-            let (own, weight) =
-                (block_costs(probe, block, straggles, setting), weight(&probe.order, block));
+            let own = block_costs(probe, block, straggles, setting);
+            let weight = weight(&probe.order, block);
             let gang_weight =
                 weight * if straggles { STRAGGLING } else { 1.0 } / f32::from(probe.lanes);
             costs.alone += weight * own.alone;
@@ -57,7 +57,8 @@ pub fn whole_cost(function: &Function, setting: &Setting) -> f32 {
 /// The costs of one run of a block, by a work-item and by a whole gang. Work done lane by lane is
 /// not yet counted in `in_gang`.
 fn block_costs(probe: &Probe, block: Block, is_masked: bool, setting: &Setting) -> Costs {
-    let (function, mut costs) = (&probe.function, Costs::default());
+    let function = &probe.function;
+    let mut costs = Costs::default();
     for value in probe.instructions(block) {
         let (whole, each_lane) = match probe.access_kind(value, is_masked) {
             Some(kind) => access_cost(probe, value, kind, is_masked),
@@ -98,7 +99,8 @@ fn operation_cost(op: &Op, setting: &Setting) -> f32 {
 }
 
 fn scalar_cost(function: &Function, value: Value, setting: &Setting) -> f32 {
-    let (op, ty) = (&function[value].op, working_type(function, value));
+    let op = &function[value].op;
+    let ty = working_type(function, value);
     let registers = ty.bytes(setting.module.address_bits).div_ceil(setting.target.vector_bytes());
     // There are more units for scalar integers than for floats and vectors.
     let speed = if ty.is_float() || ty.is_vector() || !op.is_pure() { 1.0 } else { 0.6 };
@@ -107,7 +109,8 @@ fn scalar_cost(function: &Function, value: Value, setting: &Setting) -> f32 {
 
 /// What an instruction costs a gang once, and what it costs again for each lane.
 fn vector_cost(probe: &Probe, value: Value, setting: &Setting) -> (f32, f32) {
-    let (inst, ty) = (&probe.function[value], working_type(&probe.function, value));
+    let inst = &probe.function[value];
+    let ty = working_type(&probe.function, value);
     let bits = ty.lane_bits(setting.module.address_bits);
     match inst.op {
         _ if !probe.varies(value) || inst.op == Op::PtrAdd => {
@@ -129,8 +132,10 @@ fn vector_cost(probe: &Probe, value: Value, setting: &Setting) -> (f32, f32) {
 /// Like [`vector_cost`], for a load or store.
 fn access_cost(probe: &Probe, value: Value, kind: AccessKind, is_masked: bool) -> (f32, f32) {
     let ty = working_type(&probe.function, value);
-    let (components, bytes) = (f32::from(ty.lanes), ty.element().bytes(64) as f32);
-    let (registers, blocks) = ((bytes / 4.0).max(0.5), components * bytes / BLOCK_BYTES as f32);
+    let components = f32::from(ty.lanes);
+    let bytes = ty.element().bytes(64) as f32;
+    let registers = (bytes / 4.0).max(0.5);
+    let blocks = components * bytes / BLOCK_BYTES as f32;
     let shuffles = components * registers * (1.0 + components.log2());
     match kind {
         AccessKind::Uniform => (1.0, 0.0),

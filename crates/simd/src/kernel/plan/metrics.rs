@@ -91,7 +91,8 @@ fn registers(probe: &Probe, value: Value) -> u32 {
 }
 
 fn carried(probe: &Probe) -> Option<u32> {
-    let (function, loops) = (&probe.function, &probe.order.loops);
+    let function = &probe.function;
+    let loops = &probe.order.loops;
     let work = |id: Loop| {
         let own = loops[id].blocks.iter().filter(|&&block| loops.innermost(block) == Some(id));
         own.map(|&b| weight(&probe.order, b) as u64 * function[b].insts.len() as u64).sum::<u64>()

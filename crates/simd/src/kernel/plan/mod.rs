@@ -110,7 +110,8 @@ struct Estimate {
 impl Estimate {
     fn new(kernel: &Function, setting: &Setting, axes: [u8; 2]) -> Estimate {
         let probe = probe::Probe::new(kernel, setting, axes);
-        let (costs, metrics) = (cost::Costs::of(&probe, setting), metrics::Metrics::of(&probe));
+        let costs = cost::Costs::of(&probe, setting);
+        let metrics = metrics::Metrics::of(&probe);
         Estimate { costs, metrics, sequential: probe.sequential }
     }
 }

@@ -52,14 +52,15 @@ impl Probe {
         let mut function = kernel.clone();
         prepare::normalize(&mut function);
         let gang = Gang { lanes: setting.native_lanes(), rows: 2 };
-        let (order, provenance) = (Order::new(&function), Provenance::new(&function));
+        let order = Order::new(&function);
+        let provenance = Provenance::new(&function);
         let analyze = |function: &Function, provenance: &Provenance| {
             let rules = setting.rules(gang, View::Planned { across, down }, provenance);
             Divergence::new(function, &order, Rules { speculative: true, ..rules })
         };
         let mut shapes = analyze(&function, &provenance);
-        let (size, sequential) =
-            (function.values.len(), sequential::find(&function, &order, &shapes));
+        let size = function.values.len();
+        let sequential = sequential::find(&function, &order, &shapes);
         prepare::coalesce_accesses(&mut function, &order, &shapes, &provenance);
         if function.values.len() > size {
             shapes = analyze(&function, &Provenance::new(&function));
@@ -86,8 +87,10 @@ impl Probe {
     pub fn access_kind(&self, inst: Value, is_masked: bool) -> Option<AccessKind> {
         let function = &self.function;
         let (Op::Load(_) | Op::Store(_)) = function[inst].op else { return None };
-        let (pointer, ty) = (function[inst].args[0], working_type(function, inst));
-        let (shape, bytes) = (self.shapes.shape(pointer), u64::from(ty.element().bytes(64)));
+        let pointer = function[inst].args[0];
+        let ty = working_type(function, inst);
+        let shape = self.shapes.shape(pointer);
+        let bytes = u64::from(ty.element().bytes(64));
         let is_free = |distance: u64| {
             shuffles_freely(&self.target, bytes as u32)
                 && distance <= bytes * u64::from(WIDEST_FREE_STRIDE)

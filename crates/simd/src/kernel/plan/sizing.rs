@@ -96,7 +96,8 @@ pub fn whole_gang(whole: &Function, metrics: &Metrics, target: &Target) -> Gang 
     let blocks = reverse_postorder(whole).into_iter();
     let sizes: Vec<u32> =
         blocks.map(|block| whole[block].insts.iter().map(registers).sum()).collect();
-    let (total, longest) = (sizes.iter().sum::<u32>(), sizes.iter().copied().max().unwrap_or(0));
+    let total = sizes.iter().sum::<u32>();
+    let longest = sizes.iter().copied().max().unwrap_or(0);
     // A branch on data matters little beside a long stretch without one.
     let is_straight = !metrics.has_erratic_branch || longest >= LONG_BLOCK;
     let least = scalar_gang(metrics, target);

@@ -75,16 +75,17 @@ impl Interior<'_> {
             Op::Compare(Ult | Ule) | Op::Binary(Umin | Umax) => false,
             _ => return None,
         };
-        let (Anchored { anchor, slack }, bound) =
-            (self.anchored[&inst.args[side]], inst.args[1 - side]);
+        let Anchored { anchor, slack } = self.anchored[&inst.args[side]];
+        let bound = inst.args[1 - side];
         let is_strided = self.span(anchor).is_some();
         let is_test = matches!(inst.op, Op::Compare(_)) && self.shape(anchor).lanes.is_uniform();
         self.early(bound)
             .filter(|bound| bound.shape.lanes.is_uniform() && (is_strided || is_test))?;
 
-        let (start, at_most) =
-            (self.b.function[Function::ENTRY].insts.len(), if signed { Sle } else { Ule });
-        let (ends, bound) = (self.ends_or_same(anchor, signed), self.copy(bound));
+        let start = self.b.function[Function::ENTRY].insts.len();
+        let at_most = if signed { Sle } else { Ule };
+        let ends = self.ends_or_same(anchor, signed);
+        let bound = self.copy(bound);
         let [least, most] =
             [0, 1].map(|end| self.b.binary_imm(BinaryOp::Add, ends[end], slack[end]));
         self.assume(at_most, least, most);

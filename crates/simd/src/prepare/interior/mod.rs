@@ -51,7 +51,8 @@ pub fn assume_interior(
     short_rows: bool,
     setting: &Setting,
 ) -> Vec<Remark> {
-    let (steering, provenance) = (steering_values(function), Provenance::new(function));
+    let steering = steering_values(function);
+    let provenance = Provenance::new(function);
     let rules = setting.rules(gang, View::Gang, &provenance);
     let offsets = small_offsets(function, &steering, setting);
     let mut before_effects = true;
@@ -76,11 +77,13 @@ pub fn assume_interior(
         let early = Early { shape, depth: 0, is_wide_ranging: !short_rows, is_assumed: false };
         interior.early[param] = Some(early);
     }
-    let (mut remarks, mut names) = (Vec::new(), FxHashMap::default());
+    let mut remarks = Vec::new();
+    let mut names = FxHashMap::default();
     for value in insts {
         let inst = &mut interior.b.function[value];
         inst.args.iter_mut().for_each(|arg| *arg = *names.get(arg).unwrap_or(arg));
-        let (span, may_move) = (inst.span, inst.op.is_pure() || early_loads.contains(&value));
+        let span = inst.span;
+        let may_move = inst.op.is_pure() || early_loads.contains(&value);
         let early = may_move.then(|| interior.learn(value)).flatten();
         if !steering.contains(value) || interior.assumptions.len() >= MOST_ASSUMPTIONS {
             continue;
@@ -102,7 +105,8 @@ pub fn assume_interior(
     let holds = all(&mut b, holds);
     b.function.map_uses(|value| *names.get(&value).unwrap_or(&value));
     b.function.result = Type::BOOL;
-    let (yes, no) = (b.int(Type::BOOL, 1), b.int(Type::BOOL, 0));
+    let yes = b.int(Type::BOOL, 1);
+    let no = b.int(Type::BOOL, 0);
     for block in b.function.blocks.values_mut() {
         if let Terminator::Return(result) = &mut block.terminator {
             *result = Some(yes);
@@ -202,7 +206,8 @@ impl Interior<'_> {
 
     /// The least and the greatest lane of a strided value, assuming that it does not wrap.
     fn ends(&mut self, value: Value, signed: bool) -> Option<[Value; 2]> {
-        let (shape, lanes) = (self.shape(value), self.rules.gang.lanes);
+        let shape = self.shape(value);
+        let lanes = self.rules.gang.lanes;
         self.span(value)?;
         let mut ends = [0, lanes - 1].map(|lane| self.lane(value, lane));
         if shape.lanes.stride()? < 0 {

@@ -75,16 +75,18 @@ impl Interior<'_> {
         }
         let descends = self.shape(x).lanes.stride().is_some_and(|stride| stride < 0);
         let least = self.lane(x, if descends { self.rules.gang.lanes - 1 } else { 0 });
-        let (target, span) = (self.copy(y), self.span(x).unwrap_or(0));
-        let (distance, span) =
-            (self.b.binary(BinaryOp::Sub, target, least), self.b.int(self.b.ty(x), span));
+        let target = self.copy(y);
+        let span = self.span(x).unwrap_or(0);
+        let distance = self.b.binary(BinaryOp::Sub, target, least);
+        let span = self.b.int(self.b.ty(x), span);
         self.assume(Comparison::Ult, span, distance);
         Some(self.b.int(Type::BOOL, (comparison == Comparison::Ne).into()))
     }
 
     fn binary(&mut self, op: BinaryOp, inst: &Inst) -> Option<Value> {
         use BinaryOp::*;
-        let (mut x, mut y) = (inst.args[0], inst.args[1]);
+        let mut x = inst.args[0];
+        let mut y = inst.args[1];
         if op.is_commutative() && self.shape(x).lanes.is_uniform() {
             (x, y) = (y, x);
         }
@@ -105,7 +107,8 @@ impl Interior<'_> {
                 matches!(op, Sdiv | Udiv | Lshr | Ashr) && period > 0 && stride % period == 0;
             return divides.then(|| self.exact_quotient(op, x, y, stride / period));
         }
-        let ([least, most], y) = (self.ends(x, signed)?, self.copy(y));
+        let [least, most] = self.ends(x, signed)?;
+        let y = self.copy(y);
         let [low, high] = [least, most].map(|end| self.b.binary(op, end, y));
         Some(match op {
             Smin | Umin | Smax | Umax => {
@@ -121,7 +124,8 @@ impl Interior<'_> {
             _ => {
                 // If the remainder wrapped between the ends, they would differ by less than the
                 // span.
-                let (rise, span) = (self.b.binary(Sub, high, low), self.b.int(inst.ty, span));
+                let rise = self.b.binary(Sub, high, low);
+                let span = self.b.int(inst.ty, span);
                 self.assume(Comparison::Eq, rise, span);
                 if op != And {
                     let zero = self.b.int(inst.ty, 0);
@@ -150,8 +154,8 @@ impl Interior<'_> {
         let rise = |&arm: &usize| self.shape(inst.args[arm]).lanes.stride().filter(|&s| s > 0);
         let arm = [1, 2].into_iter().filter(|arm| rise(arm).is_some()).min_by_key(rise)?;
         (condition.is_assumed && condition.shape.lanes.is_uniform()).then(|| {
-            let (actual, wanted) =
-                (self.copy(inst.args[0]), self.b.int(Type::BOOL, (arm == 1).into()));
+            let actual = self.copy(inst.args[0]);
+            let wanted = self.b.int(Type::BOOL, (arm == 1).into());
             self.assume(Comparison::Eq, actual, wanted);
             self.copy(inst.args[arm])
         })

@@ -45,7 +45,8 @@ impl HostArray {
         });
         let block = memory.allocate(size, rustix::param::page_size() as u32)?;
         let start = memory.host_address(block.address()).expose_provenance();
-        let (pages, mut arrays) = (Pages { start, size: block.range().len() }, lock(&ARRAYS));
+        let pages = Pages { start, size: block.range().len() };
+        let mut arrays = lock(&ARRAYS);
         let taken = pages.size + arrays.iter().map(|other| other.size).sum::<usize>();
         // The rest is for calls, which have nowhere else to turn.
         ensure!(
@@ -91,7 +92,8 @@ extern "C" fn in_child() {
     for (Pages { start, size }, copy) in arrays.drain(..).zip(copies) {
         // With no memory for a copy, the child could only corrupt its parent.
         let Some(mut copy) = copy.map(std::mem::ManuallyDrop::new) else { std::process::abort() };
-        let (from, to) = (copy.as_mut_ptr().cast(), std::ptr::with_exposed_provenance_mut(start));
+        let from = copy.as_mut_ptr().cast();
+        let to = std::ptr::with_exposed_provenance_mut(start);
         // SAFETY: the pages are the array's alone, they keep their contents, and no other thread runs.
         if unsafe { mremap_fixed(from, size, size, MremapFlags::MAYMOVE, to) }.is_err() {
             std::process::abort();

@@ -66,7 +66,8 @@ impl Linker {
         let linked = self.link(&objects, &options)?;
         let linked = parse(&linked)?;
         for segment in linked.segments() {
-            let (start, data) = (segment.address(), segment.data().map_err(failure)?);
+            let start = segment.address();
+            let data = segment.data().map_err(failure)?;
             if start < range.start.into() || start + segment.size() > range.end.into() {
                 return Err(failure("the linked code is larger than its objects"));
             }

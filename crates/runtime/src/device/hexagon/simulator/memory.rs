@@ -99,10 +99,8 @@ impl Allocation for Block {
 impl Drop for Block {
     fn drop(&mut self) {
         if self.memory.check_owner().is_ok() {
-            let (offset, release) = (
-                self.range.start - SHARED_START,
-                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-            );
+            let offset = self.range.start - SHARED_START;
+            let release = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             _ = fallocate(&self.memory.file, release, offset.into(), self.range.len() as u64);
             lock(&self.memory.free).free_range(self.range());
         }

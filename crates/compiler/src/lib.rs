@@ -31,7 +31,7 @@ pub use manylane_simt::{Mapping, ThreadPlan};
 
 pub use self::backend::assemble;
 pub use self::dialect::dialect;
-pub use self::exit::is_exiting;
+pub use self::exit::{is_exiting, precede_late_destructors};
 pub use self::float_mode::StandardFloatMode;
 pub use self::output::{CompiledKernel, CpuEntry, Format, GpuKernel, KernelOptions};
 pub use self::passes::{compile_ahead, compile_kernel, compile_module, extract_kernel};

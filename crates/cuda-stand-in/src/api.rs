@@ -17,7 +17,7 @@ use crate::gpu::{
 };
 use crate::memory::{DEVICE_BYTES, Kind, Memory};
 use crate::ptx::{Launch, Program};
-use crate::{Result, require};
+use crate::{Result, assembler, require};
 
 static GPU: LazyLock<Mutex<Gpu>> = LazyLock::new(Mutex::default);
 
@@ -200,7 +200,7 @@ api! {
     }
     fn cuLinkAddData_v2(linker: Handle, _: u32, text: *const c_char) |gpu| {
         let text = CStr::from_ptr(text);
-        load(text, &mut Memory::default())?;
+        assembler::run(|| load(text, &mut Memory::default()))?;
         *find(&mut gpu.linkers, linker)? = text.to_bytes_with_nul().to_vec();
     }
     fn cuLinkComplete(linker: Handle, binary: &mut *const u8, size: &mut usize) |gpu| {

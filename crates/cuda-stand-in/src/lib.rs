@@ -11,6 +11,7 @@
 //! it a Turing GPU without memory pools, and it is otherwise a Hopper.
 
 mod api;
+mod assembler;
 mod gpu;
 mod memory;
 mod ptx;

@@ -212,3 +212,24 @@ fn tuning_finds_a_faster_plan_and_changes_no_result() {
 fn tuning_a_real_gpu_changes_no_result() {
     tune([2051, 2053], |_, launches| launches == 200);
 }
+
+#[test]
+fn exit_waits_for_the_assembler() {
+    on_stand_in(90, || {
+        let started =
+            std::path::PathBuf::from(std::env::var_os("XDG_CACHE_HOME").unwrap()).join("started");
+        // SAFETY: the test is alone in its process, and has started no thread.
+        unsafe { std::env::set_var("CUDA_STAND_IN_STARTED", &started) };
+        let [queue] = queues([gpu()]);
+        let kernel = kernel(&queue, "kernel void k(global int *a) { a[0] = 1; }");
+        let buffer = Buffer::new(queue.context(), 4).unwrap();
+        queue.write(Region::whole(&buffer), &[0; 4]).unwrap();
+        std::thread::spawn(move || {
+            _ = launch(&queue, &kernel, &[Arg::from(&buffer)], &NdRange::new(&[1]).unwrap());
+            _ = queue.finish();
+        });
+        while !started.exists() {
+            std::thread::yield_now();
+        }
+    });
+}

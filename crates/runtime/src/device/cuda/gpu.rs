@@ -77,6 +77,7 @@ impl Gpu {
             DeviceNotAvailable,
             "NVIDIA's driver does not work in the child of a fork"
         );
+        manylane_compiler::precede_late_destructors();
         let session = self.session.get_or_init(|| self.start()).as_ref().map_err(Error::clone)?;
         cu!(cuCtxPushCurrent_v2(session.context.0))?;
         Ok(Entered(session))

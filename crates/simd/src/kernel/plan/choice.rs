@@ -184,7 +184,7 @@ fn by_cost(
     }
     let KernelForms { whole, mut split, estimate, .. } = forms;
     if is_full && plan.gang.lanes > 1 {
-        estimate.sequential.unroll(&mut split, setting);
+        estimate.sequential.unroll(&mut split, setting, options.effort);
     }
     (if plan.gang.lanes == 1 { whole } else { split }, plan)
 }

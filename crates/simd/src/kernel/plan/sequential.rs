@@ -6,6 +6,7 @@
 
 use manylane_ir::{Block, EntitySet, Function, Terminator, Value};
 
+use crate::Effort;
 use crate::analysis::{Divergence, LoopSteps, Order};
 use crate::gang::Setting;
 
@@ -14,6 +15,9 @@ const PIECE_BYTES: i64 = 16;
 
 /// The most instructions that a loop may become.
 const UNROLLED_BUDGET: usize = 600;
+
+/// The most that a first variant is unrolled. That has most of the gain, and compiles far sooner.
+const QUICK_FACTOR: u32 = 4;
 
 /// The loops to unroll, and the accesses that gain by it.
 #[derive(Default)]
@@ -24,12 +28,13 @@ pub struct SequentialLoops {
 }
 
 impl SequentialLoops {
-    pub fn unroll(&self, function: &mut Function, setting: &Setting) {
+    pub fn unroll(&self, function: &mut Function, setting: &Setting, effort: Effort) {
         if self.loops.is_empty() {
             return;
         }
         setting.step("unroll sequential", function, |it| {
             for &(header, factor) in &self.loops {
+                let factor = if effort == Effort::Full { factor } else { factor.min(QUICK_FACTOR) };
                 manylane_opt::unroll_counted(it, &setting.context(), header, factor);
             }
         });

@@ -54,6 +54,11 @@ pub trait Isa: Sync {
     /// Gives a function that is being defined the attributes that this machine needs.
     fn prepare_function(&self, _: &Emitter, _function: Val) {}
 
+    /// The alignment at which to keep the stack, if that is more than the ABI's.
+    fn stack_alignment(&self, _: &Target) -> Option<u32> {
+        None
+    }
+
     /// Called when a function has been written, with about how many instructions it came to.
     fn finish_function(&self, _: &Emitter, _function: Val, _size: usize) {}
 

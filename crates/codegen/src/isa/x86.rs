@@ -53,6 +53,11 @@ impl Isa for X86 {
         }
     }
 
+    /// Most spilled vectors would otherwise lie across two cache lines.
+    fn stack_alignment(&self, target: &Target) -> Option<u32> {
+        Some(target.vector_bytes()).filter(|&bytes| bytes > 16)
+    }
+
     fn has_integer_masks(&self, target: &Target) -> bool {
         !target.has_mask_registers()
     }

@@ -2,7 +2,7 @@
 
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
-use llvm_sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMUnnamedAddr};
+use llvm_sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMModuleFlagBehavior, LLVMUnnamedAddr};
 
 use super::{Ty, UNNAMED, Unit, Val, array};
 
@@ -39,6 +39,13 @@ impl Unit {
         let global = ffi!(LLVMAddGlobalInAddressSpace(self.module, ty.0, UNNAMED, address_space));
         Val::new(global).declare(name, linkage);
         Val::new(global)
+    }
+
+    /// Sets one of the module's flags.
+    pub fn set_flag(&self, name: &str, value: u32) {
+        let value = ffi!(LLVMValueAsMetadata(self.int_type(32).int(value.into()).0));
+        let on_conflict = LLVMModuleFlagBehavior::LLVMModuleFlagBehaviorError;
+        ffi!(LLVMAddModuleFlag(self.module, on_conflict, name.as_ptr().cast(), name.len(), value));
     }
 
     /// Gives an attribute to a function or call, or to one of its parameters.

@@ -48,6 +48,9 @@ pub fn module<'a>(module: &Module, e: &Emitter<'a>) -> Result<(), Error> {
         };
         symbols.globals[id].define(contents, global.space == AddressSpace::Constant);
     }
+    if let Some(bytes) = e.isa.stack_alignment(e.target) {
+        align_stack(module, e, &symbols, bytes);
+    }
     let is_solitary = !module.functions.values().any(may_synchronize);
     for (id, function) in module.functions.iter().filter(|(_, function)| !function.imported) {
         describe_pointers(e, function, symbols.functions[id], is_solitary);
@@ -95,6 +98,24 @@ fn declare<'a>(e: &Emitter<'a>, function: &Function) -> Val<'a> {
         e.isa.prepare_function(e, declared);
     }
     declared
+}
+
+/// Only the functions that other code may call realign the stack, since that takes a register.
+fn align_stack(module: &Module, e: &Emitter, symbols: &Symbols, bytes: u32) {
+    e.llvm.set_flag("override-stack-alignment", bytes);
+    let realign = |id| {
+        e.llvm.add_attribute(symbols.functions[id], None, Attribute::Text("stackrealign", ""));
+    };
+    for (id, function) in module.functions.iter() {
+        if function.exported {
+            realign(id);
+        }
+        for inst in function.instructions() {
+            if let Op::FunctionAddress(target) = function[inst].op {
+                realign(target);
+            }
+        }
+    }
 }
 
 /// Whether another thread's writes may rightly become visible while this function runs.

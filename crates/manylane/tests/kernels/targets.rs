@@ -1,4 +1,4 @@
-//! The targets that another driver runs, checked by their makers' tools.
+//! Code for other machines, checked by their makers' tools or by reading its assembly.
 
 use std::process::Command;
 
@@ -159,4 +159,27 @@ fn gpus_are_listed_and_identified() {
     let known = folder.run("targets --identify Mali-G76~MP12");
     assert!(known.starts_with("model: G76 (0x230)\narchitecture: Bifrost (0x200)\n"), "{known}");
     assert!(folder.run("targets --identify Mali-G99").contains("architecture: none"));
+}
+
+#[test]
+fn spilled_vectors_are_aligned() {
+    let folder = Folder::with(
+        "kernel void k(global float16 *a, int n) {
+             float16 s[40];
+             for (int j = 0; j < 40; j++) s[j] = a[j];
+             for (int i = 0; i < n; i++)
+                 #pragma unroll
+                 for (int j = 0; j < 40; j++) s[j] = s[j] * s[(j + 1) % 40] + 1;
+             for (int j = 0; j < 40; j++) a[j] = s[j];
+         }",
+    );
+    for (features, register) in [("avx2", "%ymm"), ("avx512", "%zmm")] {
+        let assembly = folder.run(&format!("compile k.cl --target x86-64-linux-{features}"));
+        let spills = |mnemonic: &str| {
+            let has_all =
+                |line: &&str| [mnemonic, register, "(%rsp)"].iter().all(|it| line.contains(it));
+            assembly.lines().filter(has_all).count()
+        };
+        assert!(spills("vmovaps") > 0 && spills("vmovups") == 0, "{features}: {assembly}");
+    }
 }

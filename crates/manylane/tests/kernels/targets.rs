@@ -163,16 +163,13 @@ fn gpus_are_listed_and_identified() {
 
 #[test]
 fn spilled_vectors_are_aligned() {
-    let folder = Folder::with(
-        "kernel void k(global float16 *a, int n) {
-             float16 s[40];
-             for (int j = 0; j < 40; j++) s[j] = a[j];
-             for (int i = 0; i < n; i++)
-                 #pragma unroll
-                 for (int j = 0; j < 40; j++) s[j] = s[j] * s[(j + 1) % 40] + 1;
-             for (int j = 0; j < 40; j++) a[j] = s[j];
-         }",
-    );
+    let for_each = |line: fn(usize) -> String| (0..40).map(line).collect::<String>();
+    let loads = for_each(|n| format!("float s{n} = a[get_global_id(0) + {n} * 4096];"));
+    let products = for_each(|n| format!("s{n} *= s{};", (n + 1) % 40));
+    let stores = for_each(|n| format!("a[get_global_id(0) + {n} * 4096] = s{n};"));
+    let folder = Folder::with(&format!(
+        "kernel void k(global float *a, int n) {{ {loads} while (n--) {{ {products} }} {stores} }}"
+    ));
     for (features, register) in [("avx2", "%ymm"), ("avx512", "%zmm")] {
         let assembly = folder.run(&format!("compile k.cl --target x86-64-linux-{features}"));
         let spills = |mnemonic: &str| {

@@ -68,6 +68,26 @@ pub fn share_delay() {
     THIS.with(|this| this.delays.set(this.delays.get() + 1));
 }
 
+/// Makes the body of a thread that nobody joins. Rust's library holds a lock of its own just before
+/// such a body runs and just after, so `fork` is delayed at both ends.
+pub fn thread_body(work: impl FnOnce() + Send) -> impl FnOnce() + Send {
+    struct Starting(&'static AtomicU32);
+    impl Drop for Starting {
+        fn drop(&mut self) {
+            self.0.fetch_sub(1, Release);
+        }
+    }
+    thread_local!(static ENDING: Cell<Option<Delay>> = const { Cell::new(None) });
+    let _fork = delay();
+    let starting = Starting(THIS.with(ThisThread::counter));
+    starting.0.fetch_add(1, SeqCst);
+    move || {
+        drop(starting);
+        work();
+        ENDING.set(Some(delay()));
+    }
+}
+
 /// A number that changes in the child of each `fork`. Threads that were started under another
 /// number do not exist in this process.
 #[inline]

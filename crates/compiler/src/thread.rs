@@ -105,9 +105,9 @@ pub fn spawn_compiler_thread(work: impl FnOnce() -> Result<()> + Send + 'static)
     let run = || {
         let _fork = fork::delay();
         let _exit = exit::delay();
-        as_compiler(|| may_go_on().and_then(|()| contain(work)))
+        _ = as_compiler(|| may_go_on().and_then(|()| contain(work)));
     };
-    builder()?.spawn(run).map(drop).map_err(no_thread)
+    builder()?.spawn(fork::thread_body(run)).map(drop).map_err(no_thread)
 }
 
 fn are_addresses_scarce() -> bool {

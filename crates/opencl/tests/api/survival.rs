@@ -255,19 +255,41 @@ fn the_child_of_a_fork_finds_no_object_locked() {
         };
         use_everything();
         let is_done = AtomicBool::new(false);
+        // A thread that is still starting may hold a lock of Rust's own, which the child needs to exit.
+        let started = std::sync::Barrier::new(3);
         std::thread::scope(|scope| {
             for _ in 0..2 {
                 scope.spawn(|| {
+                    started.wait();
                     while !is_done.load(Relaxed) {
                         use_everything();
                     }
                 });
             }
+            started.wait();
             let forks =
                 std::panic::catch_unwind(|| (0..200).for_each(|_| in_child(use_everything)));
             is_done.store(true, Relaxed);
             assert!(forks.is_ok());
         });
+    });
+}
+
+#[test]
+fn the_child_of_a_fork_exits_while_the_drivers_threads_come_and_go() {
+    alone(|| {
+        let first = Rig::new();
+        let buffer = first.buffer(&[0]);
+        for _ in 0..300 {
+            for _ in 0..4 {
+                // The queue starts a worker for the command, which ends once the queue is released.
+                let rig = first.second(0);
+                let gate = gate(&rig);
+                rig.fill(buffer, 1, &[gate]);
+                ok!(clSetUserEventStatus(gate, CL_COMPLETE));
+            }
+            in_child(|| ());
+        }
     });
 }
 

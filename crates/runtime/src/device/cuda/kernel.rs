@@ -178,7 +178,6 @@ impl Shared {
             tuning.compile_candidates(&shared.source, &described);
         };
         let mut history = lock(&self.history);
-        history.is_probing =
-            std::thread::Builder::new().name("manylane-tune".into()).spawn(judge).is_ok();
+        history.is_probing = crate::process::spawn("manylane-tune", judge).is_ok();
     }
 }

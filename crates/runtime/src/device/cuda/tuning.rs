@@ -5,6 +5,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use manylane_compiler::fork;
 use manylane_ir::{LaunchFacts, abi};
 use manylane_simt::Mapping;
 
@@ -83,7 +84,7 @@ impl Tuning {
         std::thread::scope(|scope| {
             for _ in 1..wanted.len().min(thread_count() / 2) {
                 // With fewer helpers it only takes longer.
-                _ = std::thread::Builder::new().spawn_scoped(scope, compile);
+                _ = std::thread::Builder::new().spawn_scoped(scope, fork::thread_body(compile));
             }
             compile();
         });

@@ -15,7 +15,8 @@ const STACK_BYTES: usize = 16 << 20;
 /// Starts a thread that nobody joins.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Thread> {
     ensure!(headroom::allows(STACK_BYTES as u64), OutOfHostMemory, "there is no room for a thread");
-    match Builder::new().name(name.to_owned()).stack_size(STACK_BYTES).spawn(work) {
+    let builder = Builder::new().name(name.to_owned()).stack_size(STACK_BYTES);
+    match builder.spawn(fork::thread_body(work)) {
         Ok(handle) => Ok(handle.thread().clone()),
         Err(error) => {
             Err(Error::new(ErrorKind::OutOfResources, format!("cannot start a thread: {error}")))

@@ -285,8 +285,9 @@ fn the_child_of_a_fork_exits_while_the_drivers_threads_come_and_go() {
                 // The queue starts a worker for the command, which ends once the queue is released.
                 let rig = first.second(0);
                 let gate = gate(&rig);
-                rig.fill(buffer, 1, &[gate]);
+                ok!(clReleaseEvent(rig.fill(buffer, 1, &[gate])));
                 ok!(clSetUserEventStatus(gate, CL_COMPLETE));
+                ok!(clReleaseEvent(gate));
             }
             in_child(|| ());
         }

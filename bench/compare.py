@@ -2,7 +2,8 @@
 
 The first driver is the subject: each ratio is the best peer's figure over its own. Every driver
 runs in a process of its own with empty caches, in turn, for several rounds, and the best round
-counts. A kernel's time is a median, from enqueue to finish. Its results are checked against NumPy.
+counts. A kernel's time is a median, from enqueue to finish. Its results are checked against NumPy,
+or against a peer where its case has no reference.
 """
 
 import argparse
@@ -16,10 +17,10 @@ from drivers import Driver
 from shapes import SHAPES
 from table import Table
 
-SUITES = ("core", "wide", "fresh")
-PARTS = (*SUITES, "start", "transfers")
+SUITES = ("core", "wide", "fresh", "large", "unseen")
+PARTS = ("core", "wide", "fresh", "start", "transfers")
 CLIENTS = ("clblast", "opencv", "pyopencl", "hashcat", "clpeak")
-ON_REQUEST = (*CLIENTS, "large")
+ON_REQUEST = (*CLIENTS, "large", "unseen", "long")
 STARTS = {
     "1 line, cold": 1,
     "1 line, cached": 1,
@@ -30,8 +31,8 @@ STARTS = {
 
 
 def turns(options: argparse.Namespace) -> Iterator[tuple[Driver, Path]]:
-    """Each driver in each round, with an empty cache."""
-    for driver in options.drivers * options.rounds:
+    """Each driver in each round, with an empty cache. The subject is last, as peers check it."""
+    for driver in options.drivers[::-1] * options.rounds:
         with TemporaryDirectory() as cache:
             yield driver, Path(cache)
 
@@ -47,9 +48,10 @@ def time_suite(options: argparse.Namespace, suite: str) -> list[Table]:
     ]
     with TemporaryDirectory() as store:
         for driver, cache in turns(options):
+            role = "subject" if driver is options.drivers[0] else "peer"
             left = kernels
             while left:
-                arguments = [options.device, options.scale, store, *left]
+                arguments = [options.device, options.scale, role, store, *left]
                 results, last_words = driver.run("time_kernels.py", arguments, cache)
                 # A kernel that ended the process has no result, and the rest get a new process.
                 results.append({"error": f"the process ended: {last_words}"})
@@ -100,7 +102,7 @@ def time_part(options: argparse.Namespace, part: str) -> list[Table]:
         return time_script(options, part, "time_clients.py", part)
     if part == "transfers":
         return time_script(options, "transfers, ms", "time_transfers.py")
-    if part == "large":
+    if part == "long":
         lengths = [round(lines * options.scale) for lines in (1000, 10000)]
         rows = {f"{shape}, {n:,} lines": (shape, n) for shape in SHAPES for n in lengths}
         return time_starts(options, rows)

@@ -35,8 +35,8 @@ class Image:
 class Launch:
     args: Sequence[Array | np.generic | Out | Local | Image]
     grid: tuple[int, ...]
-    # Works out with NumPy what each `Out` must hold.
-    expect: Callable[[], Array | list[Array]]
+    # Works out with NumPy what each `Out` must hold. Without it, a peer's results decide.
+    expect: Callable[[], Array | list[Array]] | None = None
     group: tuple[int, ...] | None = None
     tolerance: float = 0
     # The share of elements that may miss the tolerance, where rounding flips a branch.

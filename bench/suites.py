@@ -19,10 +19,12 @@ def launch_of(kernel: Path, scale: float) -> Launch:
     return case(scale)
 
 
-def expected(kernel: Path, launch: Launch, store: Path) -> list[Array]:
-    """The reference results, worked out once for all drivers and rounds."""
+def expected(kernel: Path, launch: Launch, store: Path, peer: list[Array] | None) -> list[Array]:
+    """The reference results for all drivers and rounds: NumPy's, or else the first peer's."""
     path = store / f"{kernel.stem}.npz"
     if not path.exists():
-        results = launch.expect()
+        results = launch.expect() if launch.expect else peer
+        if results is None:
+            raise ValueError("no peer gave results to check against")
         np.savez(path, *(results if isinstance(results, list) else [results]))
     return list(np.load(path).values())

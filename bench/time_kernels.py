@@ -1,6 +1,6 @@
 """Builds, checks and times kernels on the one driver that the loader offers.
 
-Arguments: cpu or gpu, the scale, a folder for reference results, and .cl files.
+Arguments: cpu or gpu, the scale, subject or peer, a folder for reference results, and .cl files.
 """
 
 import sys
@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl as cl
 import suites
 from drivers import median_seconds, report, seconds_of
-from launch import Array, Image, Launch, Local, Out
+from launch import Image, Launch, Local, Out
 
 FLAGS = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
 
@@ -33,7 +33,8 @@ def to_device(context: Any, arg: object) -> Any:
     return cl.Buffer(context, FLAGS, hostbuf=data) if isinstance(data, np.ndarray) else data
 
 
-def measure(queue: Any, source: str, launch: Launch, expected: list[Array]) -> dict[str, float]:
+def measure(queue: Any, file: Path, launch: Launch, store: Path, is_peer: bool) -> dict[str, float]:
+    source = file.read_text()
     args = [to_device(queue.context, arg) for arg in launch.args]
     outputs = [(a.initial, b) for a, b in zip(launch.args, args, strict=True) if isinstance(a, Out)]
     kernels: list[Any] = []
@@ -50,12 +51,13 @@ def measure(queue: Any, source: str, launch: Launch, expected: list[Array]) -> d
         run()
 
     def check(when: str) -> None:
-        for (initial, buffer), reference in zip(outputs, expected, strict=True):
-            found = np.empty_like(initial)
+        results = [np.empty_like(initial) for initial, _ in outputs]
+        for (initial, buffer), found in zip(outputs, results, strict=True):
             cl.enqueue_copy(queue, found, buffer)
-            if not launch.accepts(found, reference):
-                raise ValueError(f"WRONG RESULT {when}")
             cl.enqueue_copy(queue, buffer, initial)
+        expected = suites.expected(file, launch, store, results if is_peer else None)
+        if not all(launch.accepts(*pair) for pair in zip(results, expected, strict=True)):
+            raise ValueError(f"WRONG RESULT {when}")
 
     # The first launch and a later one may be different machine code, so both are checked.
     first = seconds_of(build_and_run)
@@ -69,14 +71,13 @@ def measure(queue: Any, source: str, launch: Launch, expected: list[Array]) -> d
 
 
 def main() -> None:
-    kind, scale, store, *files = sys.argv[1:]
+    kind, scale, role, store, *files = sys.argv[1:]
     context = open_context(kind)
     queue = cl.CommandQueue(context)
     for kernel in map(Path, files):
         launch = suites.launch_of(kernel, float(scale))
-        expected = suites.expected(kernel, launch, Path(store))
         try:
-            report(**measure(queue, kernel.read_text(), launch, expected))
+            report(**measure(queue, kernel, launch, Path(store), role == "peer"))
         except (cl.Error, ValueError) as error:
             report(error=" ".join(str(error).split())[:200])
 

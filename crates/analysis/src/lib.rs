@@ -7,6 +7,7 @@
 //! | Which object does this pointer point into? | [`Provenance`] |
 //! | Between which bounds does this lie, and what are its low bits? | [`Ranges`], [`LowBits`] |
 //! | Do work-items differ in this? | [`Uniformity`] |
+//! | By how much does this grow in each iteration? | [`LoopSteps`] |
 //! | How many registers does this code need? | [`most_live`], [`longest_chain`] |
 //! | May this loop wait for another work-item? | [`Waiting`] |
 //!
@@ -15,6 +16,7 @@
 mod affine;
 mod branches;
 mod context;
+mod loop_steps;
 mod pressure;
 mod provenance;
 mod ranges;
@@ -24,6 +26,7 @@ mod waiting;
 pub use affine::{Affine, Affines, before_bitcasts, constant_offset, linear_operands, split_sum};
 pub use branches::{argument_edges, deciding_branch, homes, implied, is_cycle_entry, negation};
 pub use context::Context;
+pub use loop_steps::LoopSteps;
 pub use pressure::{Pressure, longest_chain, most_live, use_counts};
 pub use provenance::{Origin, Provenance};
 pub use ranges::{Interval, LowBits, Range, Ranges, corners};

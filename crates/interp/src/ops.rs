@@ -23,6 +23,9 @@ pub(crate) fn execute(machine: &mut Machine, frame: &Frame, inst: &Inst) -> Resu
             each(&|i| eval::compare(*op, operands.ty(0), lane(0, i), lane(1, i)).into())
         }
         Op::Fma => each(&|i| eval::fma(ty, lane(0, i), lane(1, i), lane(2, i))),
+        Op::PackedSum(op) => {
+            each(&|i| eval::packed_sum(*op, ty, lane(0, i), lane(1, i), lane(2, i)))
+        }
         Op::Select => each(&|i| lane(if lane(0, i) != 0 { 1 } else { 2 }, i)),
         Op::Cast(CastOp::Bitcast) => from_bytes(ty, &to_bytes(operands.ty(0), operands.get(0))),
         Op::Cast(op) => each(&|i| eval::cast(*op, operands.ty(0), ty, lane(0, i))),

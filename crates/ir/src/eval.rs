@@ -5,7 +5,7 @@
 
 use half::f16;
 
-use crate::{BinaryOp, CastOp, Comparison, Op, Scalar, Type, UnaryOp};
+use crate::{BinaryOp, CastOp, Comparison, Op, PackedOp, Scalar, Type, UnaryOp};
 
 /// The exact value of a float lane.
 pub fn float_from_bits(ty: Type, raw: u64) -> f64 {
@@ -148,6 +148,23 @@ pub fn fma(ty: Type, x: u64, y: u64, z: u64) -> u64 {
     float_to_bits(ty, x.mul_add(y, z))
 }
 
+pub fn packed_sum(op: PackedOp, ty: Type, x: u64, y: u64, sum: u64) -> u64 {
+    let element = if op == PackedOp::ShortDot { Type::I16 } else { Type::I8 };
+    let term = |shift: u32| {
+        let [ux, uy] = [x, y].map(|packed| element.wrap(packed >> shift) as i64);
+        let [sx, sy] = [x, y].map(|packed| element.signed(packed >> shift));
+        match op {
+            PackedOp::AbsDiff => (ux - uy).abs(),
+            PackedOp::SquaredDiff => (ux - uy).pow(2),
+            PackedOp::UnsignedDot => ux * uy,
+            PackedOp::SignedDot | PackedOp::ShortDot => sx * sy,
+            PackedOp::MixedDot | PackedOp::SmallDot => ux * sy,
+        }
+    };
+    let terms = (0..ty.bits()).step_by(element.bits() as usize).map(term);
+    ty.wrap(sum.wrapping_add_signed(terms.sum()))
+}
+
 /// Converts one lane. A `Bitcast` that changes the number of lanes is the caller's to do.
 pub fn cast(op: CastOp, from: Type, to: Type, x: u64) -> u64 {
     // Through a double, a 64-bit integer would be rounded twice.
@@ -179,6 +196,7 @@ pub fn lane(op: &Op, from: Type, to: Type, args: &[u64]) -> Option<u64> {
         Op::Binary(op) => binary(op, to, args[0], args[1]),
         Op::Compare(relation) => compare(relation, from, args[0], args[1]).into(),
         Op::Fma => fma(to, args[0], args[1], args[2]),
+        Op::PackedSum(op) => packed_sum(op, to, args[0], args[1], args[2]),
         Op::Select => args[if args[0] != 0 { 1 } else { 2 }],
         Op::Cast(op) => cast(op, from, to, args[0]),
         _ => return None,

@@ -77,7 +77,7 @@ pub use module::{
 };
 pub use op::{
     Access, Atomic, AtomicOp, BinaryOp, CastOp, Collective, Comparison, ImageField, Op, Ordering,
-    Query, Scope, UnaryOp,
+    PackedOp, Query, Scope, UnaryOp,
 };
 pub use text::ParseError;
 pub use types::{AddressSpace, Scalar, Type};

@@ -37,6 +37,9 @@ pub enum Op {
     Compare(Comparison),
     /// `[x, y, z]`: `x * y + z`, rounded once.
     Fma,
+    /// `[x, y, sum]`, all `i32`s: `sum` plus a term for each pair of the bytes that are packed in
+    /// `x` and `y`. [`PackedOp::AbsDiff`] also takes `i64`s.
+    PackedSum(PackedOp),
     /// `[condition, if_true, if_false]`. The condition has one lane, or as many as the result.
     Select,
     /// `[x]`
@@ -261,6 +264,24 @@ keywords! {
         /// The greater, on the same terms.
         Fmax,
         CopySign,
+    }
+
+    /// The term that a byte of `x` and a byte of `y` add to an [`Op::PackedSum`].
+    pub enum PackedOp {
+        /// `|x - y|`, for unsigned bytes.
+        AbsDiff,
+        /// `(x - y)²`, for unsigned bytes.
+        SquaredDiff,
+        /// `x * y`, for unsigned bytes.
+        UnsignedDot,
+        /// `x * y`, for signed bytes.
+        SignedDot,
+        /// `x * y`, where only `y` is signed.
+        MixedDot,
+        /// The same, but unspecified unless `x` is below 128.
+        SmallDot,
+        /// `x * y`, for signed 16-bit elements in place of bytes.
+        ShortDot,
     }
 
     /// A relation. For greater-than, swap the operands.

@@ -31,6 +31,8 @@ pub struct Options {
     pub opaque_images: bool,
     /// Whether an atomic addition of floats gives what a plain one does, denormals included.
     pub exact_float_atomics: bool,
+    /// Whether the target has instructions for [`Op::PackedSum`](manylane_ir::Op::PackedSum).
+    pub packed_sums: bool,
 }
 
 impl Default for Options {
@@ -42,6 +44,7 @@ impl Default for Options {
             inline_all: false,
             opaque_images: false,
             exact_float_atomics: false,
+            packed_sums: false,
             growth: 4000,
             unroll_trees: false,
         }
@@ -96,6 +99,24 @@ pub fn optimize(
     Ok(())
 }
 
+/// The last passes for a processor that runs the code as it stands, after the vectorizer.
+pub fn finish_for_cpu(module: &mut Module) {
+    let facts = LaunchFacts::default();
+    let context = &Context::new(module.address_bits, &facts);
+    for id in module.functions.keys() {
+        if module.functions[id].imported {
+            continue;
+        }
+        let mut function = take_function(module, id);
+        let name = function.name.clone();
+        let runner = Runner::within(&name, module);
+        if runner.run("sink reductions", &mut function, sink_reductions) {
+            runner.run("clean up", &mut function, |it| clean_up(it, context));
+        }
+        module.functions[id] = function;
+    }
+}
+
 /// Runs every pass that works within one function, which should be clean.
 fn optimize_function(
     function: &mut Function,
@@ -148,6 +169,8 @@ fn optimize_function(
     // Before the first pass that asks whether two accesses overlap.
     step!(detach_strays(context));
     run!(doubt_distinct_buffers(module));
+    // The rules for arithmetic must see that `a[i]` and `a[i]` are one value.
+    step!(forward_loads(context));
     // What is left in the arms of a branch is then more often pure.
     step!(hoist_common(context));
     step!(merge_stores(context));
@@ -180,5 +203,9 @@ fn optimize_function(
         run!(hoist_invariants());
     }
     run!(clean_up(context));
+    // Last, when each byte is loaded once and each sum is in a register.
+    if options.packed_sums && step!(pack_sums(context, options)) {
+        run!(hoist_invariants());
+    }
     run!(drop_unused_slots());
 }

@@ -10,8 +10,8 @@ mod x86;
 use std::ffi::CStr;
 
 use manylane_ir::{
-    Access, AddressSpace, AtomicOp, BinaryOp, CastOp, Function, Module, Op, Ordering, Scope, Type,
-    UnaryOp, Value,
+    Access, AddressSpace, AtomicOp, BinaryOp, CastOp, Function, Module, Op, Ordering, PackedOp,
+    Scope, Type, UnaryOp, Value,
 };
 use manylane_target::{Arch, Target};
 
@@ -165,6 +165,16 @@ pub trait Isa: Sync {
     }
 
     fn binary<'a>(&self, _: &Emitter<'a>, _: BinaryOp, _: Reg<'a>, _: Reg<'a>) -> Option<Reg<'a>> {
+        None
+    }
+
+    fn packed_sum<'a>(
+        &self,
+        _: &Emitter<'a>,
+        _: PackedOp,
+        _packed: [Reg<'a>; 2],
+        _sum: Reg<'a>,
+    ) -> Option<Reg<'a>> {
         None
     }
 

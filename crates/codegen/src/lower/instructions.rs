@@ -31,6 +31,9 @@ impl<'a> Lowering<'a, '_> {
             Op::Unary(op) => self.each([args[0]], repr, |[x]| e.unary(op, x)),
             Op::Binary(op) => self.each([args[0], args[1]], repr, |[x, y]| e.binary(op, x, y)),
             Op::Fma => self.each([args[0], args[1], args[2]], repr, |[x, y, z]| e.fma(x, y, z)),
+            Op::PackedSum(op) => self.each([args[0], args[1], args[2]], repr, |[x, y, sum]| {
+                e.packed_sum(op, [x, y], sum)
+            }),
             Op::Compare(comparison) => self.compare(comparison, [args[0], args[1]], repr),
             Op::Select => self.select(args[0], [args[1], args[2]], repr),
             Op::Cast(op) => self.cast(op, args[0], repr),

@@ -9,6 +9,7 @@ mod divide;
 mod faults;
 mod lanes;
 mod long;
+mod packed;
 
 use manylane_ir::{AddressSpace, BinaryOp, Comparison, Scalar, Type, eval};
 use manylane_target::Target;

@@ -1,8 +1,8 @@
 //! The cases. Operands keep clear of what the IR leaves unspecified.
 
 use manylane_ir::{
-    Access, Atomic, AtomicOp, BinaryOp, CastOp, Comparison, Op, Ordering, Scope, SlotData, Type,
-    UnaryOp, Value, eval,
+    Access, Atomic, AtomicOp, BinaryOp, CastOp, Comparison, Op, Ordering, PackedOp, Scope,
+    SlotData, Type, UnaryOp, Value, eval,
 };
 use strum::IntoEnumIterator;
 
@@ -22,6 +22,26 @@ pub fn add_all(suite: &mut Suite) {
     (0..60).for_each(|_| fixed_point(suite));
     suite.add(Type::I8, 128, table_look_up);
     [Type::I32, Type::I64, Type::F32].into_iter().for_each(|element| atomics(suite, element));
+    PackedOp::iter().for_each(|op| packed_sum(suite, op, Type::I32));
+    packed_sum(suite, PackedOp::AbsDiff, Type::I64);
+}
+
+fn packed_sum(suite: &mut Suite, op: PackedOp, element: Type) {
+    suite.add(element, 1, |case, ty| {
+        let [x, y, sum] = [ty; 3].map(|ty| case.operand(ty));
+        let mut operands = vec![[x, y]];
+        // Sums of the largest products overflow 16 bits.
+        for pair in [[0xff, 0x80], [0xff, 0x7f], [0x80, 0x80], [0xff, 0xff]] {
+            let lanes = pair.map(|byte| vec![ty.wrap(u64::MAX / 255 * byte); ty.lanes.into()]);
+            operands.push(lanes.map(|lanes| case.opaque(ty, &lanes)));
+        }
+        for [mut x, y] in operands {
+            if op == PackedOp::SmallDot {
+                x = case.b.binary_imm(BinaryOp::And, x, 0x7f7f_7f7f);
+            }
+            case.keep_op(Op::PackedSum(op), ty, &[x, y, sum]);
+        }
+    });
 }
 
 fn unary(suite: &mut Suite, element: Type) {

@@ -47,7 +47,10 @@ pub trait Backend: Sync {
     }
 
     /// The last step, which makes the output of a module that this back end has lowered.
-    fn generate(&self, passes: Passes, job: &Job) -> Result<Vec<u8>> {
+    fn generate(&self, mut passes: Passes, job: &Job) -> Result<Vec<u8>> {
+        if job.target.arch == Arch::X86 {
+            passes.run("finish", opt::finish_for_cpu)?;
+        }
         let subject = passes.subject.clone();
         Ok(emit(&passes.finish()?, &subject, job)?.bytes)
     }
@@ -66,7 +69,12 @@ pub fn of(target: &Target) -> &'static dyn Backend {
 
 /// The optimizer's options for code that our vectorizer takes next.
 fn for_vectors(job: &Job) -> opt::Options {
-    let usual = opt::Options { exact_float_atomics: true, ..opt::Options::default() };
+    let usual = opt::Options {
+        exact_float_atomics: true,
+        // A pipeline's schedule says which values share a vector.
+        packed_sums: job.kernel.is_some() && job.target.arch == Arch::X86,
+        ..opt::Options::default()
+    };
     match (job.kernel, job.options.effort) {
         // Vector code makes a call for one lane at a time.
         (Some(_), crate::Effort::Full) => {

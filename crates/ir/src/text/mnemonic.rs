@@ -110,6 +110,7 @@ impl fmt::Display for Op {
             Op::Cast(op) => write!(f, "{op}"),
             Op::Shuffle(_) => write!(f, "shuffle"),
             Op::Reduce(op) => write!(f, "reduce.{op}"),
+            Op::PackedSum(op) => write!(f, "packed_sum.{op}"),
             Op::SlotAddress(_) => write!(f, "slot_address"),
             Op::GlobalAddress(_) => write!(f, "global_address"),
             Op::FunctionAddress(_) => write!(f, "function_address"),
@@ -169,6 +170,7 @@ fn parse_op(word: &str) -> Option<Op> {
             .or_else(|| read(name).map(Op::Cast))
             .or_else(|| read(name).map(|query| Op::Query(query, 0)))?,
         ["reduce", op] => Op::Reduce(read(op)?),
+        ["packed_sum", op] => Op::PackedSum(read(op)?),
         ["atomic", op, ordering, scope] => Op::Atomic(Atomic {
             op: entry_in(&ATOMICS, op).or_else(|| read(op).map(AtomicOp::Update))?,
             ordering: read(ordering)?,

@@ -436,6 +436,7 @@ impl<'a, 'm> FunctionParser<'a, 'm> {
         let arg = |index: usize| args.get(index).map(|&arg| self.function.ty(arg));
         Some(match op {
             Op::Unary(_) | Op::Binary(_) | Op::Fma | Op::Insert | Op::Permute => arg(0)?,
+            Op::PackedSum(_) => arg(0)?,
             Op::Compare(_) => arg(0)?.with_element(Type::BOOL),
             Op::Select | Op::Atomic(_) => arg(1)?,
             Op::Extract | Op::Reduce(_) => arg(0)?.element(),

@@ -58,6 +58,10 @@ fn fits(module: &Module, op: &Op, args: &[Type], ty: Type) -> bool {
             x == y && ty == mask_of(x) && x.is_float() == (*comparison >= crate::Comparison::Feq)
         }
         (Op::Fma, &[x, y, z]) => ty.is_float() && [x, y, z] == [ty; 3],
+        (Op::PackedSum(op), &[x, y, sum]) => {
+            let is_long = *op == crate::PackedOp::AbsDiff && ty.element() == Type::I64;
+            (is_long || ty.element() == Type::I32) && [x, y, sum] == [ty; 3]
+        }
         (Op::Select, &[condition, x, y]) => {
             x == ty && y == ty && (condition == Type::BOOL || condition == mask_of(ty))
         }

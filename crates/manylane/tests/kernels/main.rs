@@ -10,6 +10,7 @@ mod gpu;
 mod guarded;
 mod harness;
 mod hexagon;
+mod idioms;
 mod integers;
 mod language;
 mod large;

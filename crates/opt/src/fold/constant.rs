@@ -9,6 +9,7 @@ use super::Folder;
 pub(crate) fn is_lanewise(function: &Function, op: &Op, ty: Type, args: &[Value]) -> bool {
     match op {
         Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Fma | Op::Select | Op::PtrAdd => true,
+        Op::PackedSum(_) => true,
         Op::Cast(_) => function.ty(args[0]).lanes == ty.lanes,
         _ => false,
     }

@@ -180,6 +180,9 @@ impl Folder<'_> {
     }
 
     fn fold_sub(&mut self, x: Value, y: Value) -> Option<Value> {
+        if let Some(distance) = self.fold_spread(x, y) {
+            return Some(distance);
+        }
         if let Some((a, b)) = self.as_binary(x, Add) {
             if a == y || b == y {
                 return Some(if a == y { b } else { a });
@@ -206,6 +209,22 @@ impl Folder<'_> {
         }
         let (flag, signed) = self.as_flag(y).filter(|_| self.as_constant(x) == Some(0))?;
         Some(self.resize(flag, self.ty(x), !signed))
+    }
+
+    /// `max(a, b) - min(a, b)`, where both may have been extended.
+    fn fold_spread(&mut self, x: Value, y: Value) -> Option<Value> {
+        let readings = [(true, [Smax, Smin, SabsDiff]), (false, [Umax, Umin, UabsDiff])];
+        readings.into_iter().find_map(|(signed, [max, min, distance])| {
+            let narrow = |value| match self.as_extension(value) {
+                Some((inner, by_sign)) if by_sign == signed => inner,
+                _ => value,
+            };
+            let (a, b) = self.as_binary(narrow(x), max)?;
+            [(a, b), (b, a)].contains(&self.as_binary(narrow(y), min)?).then(|| {
+                let distance = self.binary(distance, a, b);
+                self.resize(distance, self.ty(x), false)
+            })
+        })
     }
 
     /// Rules for a commutative operation, which are tried with the operands in both orders.

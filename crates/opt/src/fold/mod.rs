@@ -26,6 +26,7 @@ use rustc_hash::FxHashMap;
 use crate::Context;
 
 pub(crate) use constant::{constant_from_bytes, is_lanewise, specified_lane};
+pub(crate) use vector::trace_lane;
 
 /// How deeply one rule may call on others.
 const MAX_DEPTH: u32 = 12;

@@ -1,6 +1,6 @@
 //! Rules for the operations that move values between lanes.
 
-use manylane_ir::{Args, BinaryOp, Op, Type, Value, eval};
+use manylane_ir::{Args, BinaryOp, Function, Op, Type, Value, eval};
 
 use super::Folder;
 
@@ -43,6 +43,14 @@ impl Folder<'_> {
                 let flag = self.emit(Op::Reduce(*op), Type::BOOL, &[flags]);
                 Some(self.resize(flag, ty, signed))
             }
+            Op::Reduce(op)
+                if self.function[x].op == Op::Concat
+                    && let [first, ref rest @ ..] = self.function[x].args[..]
+                    && !self.ty(first).is_vector()
+                    && rest.iter().all(|&it| self.as_constant(it) == eval::identity(*op, ty)) =>
+            {
+                Some(first)
+            }
             Op::Reduce(op) => {
                 let all =
                     constants(self, x)?.into_iter().reduce(|a, b| eval::binary(*op, ty, a, b))?;
@@ -72,44 +80,11 @@ impl Folder<'_> {
         if lane >= self.ty(vector).lanes.into() {
             return Some(self.function.undef(ty));
         }
-        let (source, lane) = self.trace_lane(vector, lane as u16);
+        let (source, lane) = trace_lane(self.function, vector, lane as u16);
         match self.function.constant_lane(source, lane.into()) {
             Some(raw) => Some(self.constant(ty, raw)),
             None => (source != vector).then(|| self.extract(source, lane)),
         }
-    }
-
-    /// Follows a lane back through the operations that only move it.
-    fn trace_lane(&self, mut vector: Value, mut lane: u16) -> (Value, u16) {
-        for _ in 0..4 * MAX_REBUILT_LANES {
-            let inst = &self.function[vector];
-            (vector, lane) = match &inst.op {
-                Op::Insert => match self.as_constant(inst.args[1]) {
-                    Some(index) if index == u64::from(lane) => (inst.args[2], 0),
-                    Some(_) => (inst.args[0], lane),
-                    None => break,
-                },
-                Op::Shuffle(picks) => self.locate(&inst.args, picks[usize::from(lane)]),
-                Op::Concat => self.locate(&inst.args, lane),
-                Op::Splat => (inst.args[0], 0),
-                _ => break,
-            };
-            if !self.ty(vector).is_vector() {
-                break;
-            }
-        }
-        (vector, lane)
-    }
-
-    /// The part that holds a lane of `parts` laid end to end, and the lane within it.
-    fn locate(&self, parts: &[Value], mut lane: u16) -> (Value, u16) {
-        for &part in parts {
-            match lane.checked_sub(self.ty(part).lanes) {
-                Some(rest) => lane = rest,
-                None => return (part, lane),
-            }
-        }
-        unreachable!("the lane lies in one of the parts")
     }
 
     fn fold_insert(&mut self, vector: Value, index: Value, scalar: Value) -> Option<Value> {
@@ -123,7 +98,7 @@ impl Folder<'_> {
             return Some(self.function.undef(ty));
         }
         let is_scalar = |lane| {
-            let (source, _) = self.trace_lane(vector, lane);
+            let (source, _) = trace_lane(self.function, vector, lane);
             !self.ty(source).is_vector() || self.is_floating(source)
         };
         if ty.lanes > MAX_REBUILT_LANES
@@ -182,7 +157,7 @@ impl Folder<'_> {
             && !sources.iter().all(|&s| self.is_undef(s))
         {
             let lane = |&pick: &u16| {
-                let (source, lane) = self.locate(sources, pick);
+                let (source, lane) = locate(self.function, sources, pick);
                 self.function.constant_lane(source, lane.into()).unwrap_or(0)
             };
             let raws: Vec<u64> = picks.iter().map(lane).collect();
@@ -214,7 +189,7 @@ impl Folder<'_> {
             }
             Op::Concat => {
                 let places: Vec<(Value, u16)> =
-                    picks.iter().map(|&pick| self.locate(&inst.args, pick)).collect();
+                    picks.iter().map(|&pick| locate(self.function, &inst.args, pick)).collect();
                 let (part, _) = places[0];
                 if self.ty(part).is_vector() && places.iter().all(|&(other, _)| other == part) {
                     let picks = places.iter().map(|&(_, lane)| lane).collect();
@@ -227,4 +202,37 @@ impl Folder<'_> {
             _ => None,
         }
     }
+}
+
+/// Follows a lane back through the operations that only move it.
+pub(crate) fn trace_lane(function: &Function, mut vector: Value, mut lane: u16) -> (Value, u16) {
+    for _ in 0..4 * MAX_REBUILT_LANES {
+        let inst = &function[vector];
+        (vector, lane) = match &inst.op {
+            Op::Insert => match function.as_constant(inst.args[1]) {
+                Some(index) if index == u64::from(lane) => (inst.args[2], 0),
+                Some(_) => (inst.args[0], lane),
+                None => break,
+            },
+            Op::Shuffle(picks) => locate(function, &inst.args, picks[usize::from(lane)]),
+            Op::Concat => locate(function, &inst.args, lane),
+            Op::Splat => (inst.args[0], 0),
+            _ => break,
+        };
+        if !function.ty(vector).is_vector() {
+            break;
+        }
+    }
+    (vector, lane)
+}
+
+/// The part that holds a lane of `parts` laid end to end, and the lane within it.
+fn locate(function: &Function, parts: &[Value], mut lane: u16) -> (Value, u16) {
+    for &part in parts {
+        match lane.checked_sub(function.ty(part).lanes) {
+            Some(rest) => lane = rest,
+            None => return (part, lane),
+        }
+    }
+    unreachable!("the lane lies in one of the parts")
 }

@@ -1,6 +1,8 @@
 //! x86-64, with SSE4.2, AVX2 or AVX-512.
 
-use manylane_ir::{Access, BinaryOp, CastOp, Type, UnaryOp};
+mod packed;
+
+use manylane_ir::{Access, BinaryOp, CastOp, PackedOp, Type, UnaryOp};
 use manylane_target::{Features, Os, Target};
 
 use super::{Halves, Isa, MaskedAccess, VECTOR_PASSES};
@@ -119,6 +121,16 @@ impl Isa for X86 {
         let is_high_product = matches!(op, BinaryOp::SmulHigh | BinaryOp::UmulHigh);
         (is_high_product && x.ty.is_vector() && x.ty.bits() == 32)
             .then(|| high_words(e, x, y, op == BinaryOp::SmulHigh))
+    }
+
+    fn packed_sum<'a>(
+        &self,
+        e: &Emitter<'a>,
+        op: PackedOp,
+        packed: [Reg<'a>; 2],
+        sum: Reg<'a>,
+    ) -> Option<Reg<'a>> {
+        packed::packed_sum(e, op, packed, sum)
     }
 
     fn permute<'a>(

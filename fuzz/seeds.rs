@@ -1,11 +1,12 @@
 //! Fills `fuzz/corpus` with the repository's kernels: as source, as SPIR-V from clang, and as
-//! program binaries. Run it from the repository's root.
+//! program binaries. It adds one recording. Run it from the repository's root.
 
 use std::error::Error;
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use manylane_recording as recorded;
 use manylane_runtime::{Context, Device, Program};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -23,6 +24,7 @@ fn main() -> Result<()> {
     let save_binary = |program: &Program| -> Result<()> {
         save(&["binary"], program.binary(&device)?.get(HEADER_BYTES..).unwrap_or_default())
     };
+    save(&["recording"], &recording().encode_plain())?;
     let mut previous = None;
     for (path, source) in sources()? {
         save(&["compile", "machine"], source.as_bytes())?;
@@ -44,6 +46,37 @@ fn main() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A launch with a header and two memories. Hashes name its data, so mutation cannot add any.
+fn recording() -> recorded::Recording {
+    use recorded::{Arg, Code, Launch, Memory, MemoryKind, NdRange, Source, Unit, Window};
+    let mut store = recorded::Store::default();
+    let text = store.add(b"#include \"/opt/a.h\"\n#define B /opt/b/c\n");
+    let source = Source {
+        files: [("/opt/a.h".into(), text.clone())].into(),
+        embedded: vec![("b.h".into(), text.clone())],
+        working_directory: "/opt/app".into(),
+        text,
+    };
+    let before = store.add(&[0; 27]);
+    let after = Some(store.add(b"\0\0\x80\x7f\xff\xff\xff\xff\0\0\0\0\0\0\0\x80 and others"));
+    let memory =
+        |kind| Memory { kind, before: before.clone(), after: after.clone(), element: None };
+    let unit = Unit { code: Code::Source(source), options: "-I. -I \"/opt\" -DA=/opt".into() };
+    let launch = Launch {
+        kernel: "k".into(),
+        device: "d".into(),
+        program: recorded::Program { units: vec![unit], link_options: None },
+        range: NdRange { global: vec![4], local: Some(vec![2]), offset: None },
+        args: vec![Arg::Buffer(Window { memory: 0, bytes: 0..8 }), Arg::Pointer(70), Arg::Size(4)],
+        memories: [MemoryKind::Buffer { access: 1 }, MemoryKind::Shared { address: 64 }]
+            .map(memory)
+            .into(),
+        usage: Default::default(),
+        summary: None,
+    };
+    recorded::Recording { launches: vec![launch], omissions: Vec::new(), store }
 }
 
 /// Each file of kernels, and each string in a test that looks like one, with its file's name.

@@ -1,4 +1,4 @@
-//! Installs the peers, and runs `bench/compare.py`.
+//! Installs the peers, and runs `bench/compare.py` or `manylane replay` beside them.
 
 use std::path::PathBuf;
 
@@ -25,9 +25,22 @@ pub fn run(sh: &Shell, options: &[String]) -> Result<()> {
         }
         drivers.push(format!("{name}={}", prefix.display()));
     }
+    let built = build_release(sh)?;
+    let ours = built.join("libmanylane_opencl.so");
+    if let Some((first, options)) = options.split_first()
+        && first == "--replay"
+    {
+        // The user's paths start from where the user is.
+        let _here = sh.push_dir(std::env::current_dir()?);
+        let peers = drivers.iter().flat_map(|driver| ["--driver", driver]);
+        return Ok(cmd!(
+            sh,
+            "{built}/manylane replay --time --driver manylane={ours} {peers...} {options...}"
+        )
+        .run()?);
+    }
     setup::install(sh, setup::LOADER)?;
     let python = setup::python_environment(sh, &peers.join("py"), "bench/requirements.txt")?;
-    let ours = build_release(sh)?.join("libmanylane_opencl.so");
     let chart = target_dir(sh).join("benchmark.svg");
     cmd!(
         sh,

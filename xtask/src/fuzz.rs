@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::setup;
 
-pub const TARGETS: [&str; 5] = ["preprocess", "compile", "spirv", "binary", "machine"];
+pub const TARGETS: [&str; 6] = ["preprocess", "compile", "spirv", "binary", "machine", "recording"];
 
 pub fn run(sh: &Shell, targets: &[String], minutes: u32) -> Result<()> {
     setup::install(sh, &[setup::TO_BUILD, setup::TO_TEST].concat())?;

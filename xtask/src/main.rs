@@ -21,7 +21,7 @@ enum Task {
     Test,
     /// Make a .deb and a tarball in target/dist.
     Dist,
-    /// Fuzz the readers of source, SPIR-V and binaries, and the compiler behind them.
+    /// Fuzz the readers of source, SPIR-V, binaries and recordings, and the compiler behind them.
     Fuzz {
         #[arg(value_parser = fuzz::TARGETS, default_values = fuzz::TARGETS)]
         targets: Vec<String>,
@@ -30,6 +30,8 @@ enum Task {
         minutes: u32,
     },
     /// Time Manylane beside PoCL and Intel's runtime. `--help` lists the options.
+    ///
+    /// `--replay FOLDER` as the first option times recordings in place of the suites.
     #[command(disable_help_flag = true)]
     Bench {
         #[arg(allow_hyphen_values = true)]

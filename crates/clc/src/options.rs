@@ -160,6 +160,15 @@ pub fn quote(word: &str) -> String {
     format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\""))
 }
 
+/// The same options, less any that only another compiler knows.
+pub fn without_unknown(text: &str) -> String {
+    let Ok(mut words) = split(text) else { return text.to_owned() };
+    while let Err(OptionsError::Unknown(unknown)) = Options::from_words(words.clone()) {
+        words.retain(|word| *word != unknown);
+    }
+    words.iter().map(|word| quote(word) + " ").collect()
+}
+
 /// Splits at white space outside double quotes. These are not a shell's rules: `'` and `#` mean
 /// what they do in C, and a backslash is special only before a quote, a space or another backslash.
 fn split(text: &str) -> Result<Vec<String>, OptionsError> {

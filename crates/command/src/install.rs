@@ -24,13 +24,14 @@ pub struct Options {
     library: Option<PathBuf>,
 }
 
-fn library_nearby() -> Result<PathBuf> {
+/// The driver that came with this program. `option` is how the user can name another.
+pub fn library_nearby(option: &str) -> Result<PathBuf> {
     let program = env::current_exe()?;
     let places =
         [LIBRARY.into(), format!("../lib/{LIBRARY}")].map(|name| program.with_file_name(name));
     places.into_iter().find(|path| path.is_file()).with_context(|| {
         format!(
-            "{LIBRARY} is not beside {}, so name it with --library. `cargo build --release` \
+            "{LIBRARY} is not beside {}, so name it with {option}. `cargo build --release` \
              makes it, and `cargo install` does not",
             program.display()
         )
@@ -52,7 +53,8 @@ pub fn main(options: &Options, driver: Option<PathBuf>) -> Result<()> {
                 .and_then(|()| super::print(format!("Removed {shown}.\n"))),
         };
     }
-    let library = options.library.clone().or(driver).map_or_else(library_nearby, Ok)?;
+    let library =
+        options.library.clone().or(driver).map_or_else(|| library_nearby("--library"), Ok)?;
     let library =
         library.canonicalize().with_context(|| format!("cannot find {}", library.display()))?;
     let line = library.as_os_str().as_bytes();

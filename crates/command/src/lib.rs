@@ -7,6 +7,8 @@ mod explain;
 mod file;
 mod install;
 mod picture_file;
+mod record;
+mod replay;
 mod run;
 mod source;
 mod targets;
@@ -30,19 +32,28 @@ enum Command {
     Explain(explain::Options),
     Targets(targets::Options),
     Apply(apply::Options),
+    Record(record::Options),
+    Replay(replay::Options),
+    #[command(name = replay::WORKER, hide = true)]
+    ReplayWorker(replay::WorkerOptions),
     Install(install::Options),
 }
 
 /// Runs the command, and returns its exit status. `arguments` starts with the program's name.
-/// `driver` is the library that `install` registers, if that does not lie beside the program.
+/// `driver` is Manylane's OpenCL driver, if that does not lie beside the program. `replay` starts the
+/// program again, with other words in place of those that follow its name in `arguments`.
 pub fn main(arguments: impl IntoIterator<Item = OsString>, driver: Option<PathBuf>) -> u8 {
-    let outcome = match Command::try_parse_from(arguments) {
+    let arguments: Vec<OsString> = arguments.into_iter().collect();
+    let outcome = match Command::try_parse_from(&arguments) {
         Ok(Command::Devices) => devices::main(),
         Ok(Command::Run(options)) => run::main(&options),
         Ok(Command::Compile(options)) => compile::main(&options),
         Ok(Command::Explain(options)) => explain::main(&options),
         Ok(Command::Targets(options)) => targets::main(&options),
         Ok(Command::Apply(options)) => apply::main(&options),
+        Ok(Command::Record(options)) => record::main(&options, driver),
+        Ok(Command::Replay(options)) => replay::main(&options, driver, arguments.len() - 1),
+        Ok(Command::ReplayWorker(options)) => replay::work(&options),
         Ok(Command::Install(options)) => install::main(&options, driver),
         Err(usage) => {
             // There is nowhere left to report a failure to print.

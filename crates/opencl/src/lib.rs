@@ -15,6 +15,7 @@ mod enqueue;
 mod event;
 mod image;
 mod kernel;
+mod layer;
 mod memory;
 mod platform;
 mod program;

@@ -1,7 +1,7 @@
 //! `manylane run`: one kernel, on files.
 
 mod argument;
-mod array;
+pub mod array;
 mod fault;
 mod grid;
 mod npy;

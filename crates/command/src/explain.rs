@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use manylane_compiler::{Effort, Format, KernelOptions, Remark, compile_kernel};
+use manylane_compiler::{
+    Effort, Format, KernelOptions, Proposal, Remark, Strategy, compile_kernel, propose_strategies,
+};
 use manylane_ir::abi::{BLOCK_ALIGN, MAX_GROUP_SIZE};
 use manylane_ir::{
     ArgumentFacts, ImageFormat, Kernel, LaunchFacts, Module, ParamKind, PointerFacts,
 };
 use manylane_runtime::PixelFormat;
+use manylane_runtime::device::cpu;
 use manylane_target::Target;
 
 use super::Extent;
@@ -19,7 +23,8 @@ use manylane_api::{ChannelOrder, ChannelType};
 /// Show how each line is vectorized: its loads and stores, and the branches that diverge
 ///
 /// It assumes a usual launch: no offset, whole groups, buffers that are distinct and under 1 GiB,
-/// and images of RGBA bytes.
+/// and images of RGBA bytes. It also lists the strategies that the tuner would try first, and the times
+/// of those that it has tried in programs on this machine.
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
@@ -30,25 +35,45 @@ pub struct Options {
     /// A processor with vector units, such as x86-64-linux-avx512
     #[arg(long, default_value = "host")]
     target: Target,
+    /// Lanes, rows and tactics, such as 8x2,turned [default: the cost model's first]
+    #[arg(long)]
+    strategy: Option<Strategy>,
 }
 
 pub fn main(options: &Options) -> Result<()> {
-    let Options { source, target, local } = options;
+    let Options { source, target, local, strategy } = options;
     ensure!(!target.is_gpu(), "{target} runs one work-item a thread, so nothing is vectorized");
     let local = local.as_ref().map(local_size).transpose()?;
-    let module = source.build(target)?;
+    let module = Arc::new(source.build(target)?);
     let names = source.select(kernel_names(&module))?;
-    for (_, function, kernel) in module.kernels().filter(|kernel| names.contains(&&*kernel.1.name))
+    for (id, function, kernel) in module.kernels().filter(|kernel| names.contains(&&*kernel.1.name))
     {
-        let how = KernelOptions { format: Format::Ir, ..KernelOptions::new(Effort::Full) };
-        let compiled =
-            compile_kernel(&module, &function.name, &usual_launch(kernel, local), target, how)?
-                .into_cpu();
-        let gang = compiled.gang;
+        let name = &function.name;
+        let facts = usual_launch(kernel, local);
+        let how = KernelOptions {
+            format: Format::Ir,
+            strategy: *strategy,
+            ..KernelOptions::new(Effort::Full)
+        };
+        let compiled = compile_kernel(&module, name, &facts, target, how)?.into_cpu();
+        let gang = compiled.strategy.gang;
         let lines = annotate(&module, &compiled.remarks)?;
-        super::print(format!("kernel {} on {target}: gangs of {gang}\n{lines}\n", function.name))?;
+        let proposals = list_proposals(&propose_strategies(&module, name, &facts, target)?);
+        let findings: String =
+            cpu::findings(module.clone(), id, target).iter().map(|it| it.to_string()).collect();
+        super::print(format!(
+            "kernel {name} on {target}: gangs of {gang}\n{lines}{proposals}{findings}\n"
+        ))?;
     }
     Ok(())
+}
+
+fn list_proposals(proposals: &[Proposal]) -> String {
+    const LISTED: usize = 6;
+    let line =
+        |it: &Proposal| format!("{:7.2}x the time: {}\n", it.time / proposals[0].time, it.strategy);
+    let lines: String = proposals.iter().take(LISTED).map(line).collect();
+    format!("The cost model expects:\n{lines}")
 }
 
 fn local_size(Extent(sizes): &Extent) -> Result<[u32; 3]> {

@@ -6,7 +6,7 @@
 //!
 //! `MANYLANE_TRACE` lists, with commas, what to print on standard error: `time` for how long each
 //! pass takes, `ir` for the IR after each pass that changes it, the name of a pass for the IR after
-//! that one, `llvm` or `asm`, and `plans` for the times of a GPU kernel's plans.
+//! that one, `llvm` or `asm`, and `plans` for the times of the tuner's candidates.
 //! `verify` checks the IR after each pass, as debug builds do.
 
 mod backend;
@@ -26,7 +26,7 @@ mod variables;
 pub use manylane_clc::{Dialect, LinkOptions, Options, Output};
 pub use manylane_codegen::Emit;
 pub use manylane_opt::PartSizes;
-pub use manylane_simd::{Effort, Gang, Remark};
+pub use manylane_simd::{Effort, Gang, Proposal, Remark, Strategy, Tactics};
 pub use manylane_simt::{Mapping, ThreadPlan};
 
 pub use self::backend::assemble;
@@ -34,7 +34,9 @@ pub use self::dialect::dialect;
 pub use self::exit::{is_exiting, precede_late_destructors};
 pub use self::float_mode::StandardFloatMode;
 pub use self::output::{CompiledKernel, CpuEntry, Format, GpuKernel, KernelOptions};
-pub use self::passes::{compile_ahead, compile_kernel, compile_module, extract_kernel};
+pub use self::passes::{
+    compile_ahead, compile_kernel, compile_module, extract_kernel, propose_strategies,
+};
 pub use self::source::{Built, build, build_spirv, link};
 pub use self::thread::{on_compiler_thread, spawn_compiler_thread};
 pub use self::trace::trace;

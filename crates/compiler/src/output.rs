@@ -2,7 +2,7 @@
 
 use manylane_codegen::Emit;
 use manylane_opt::PartSizes;
-use manylane_simd::{Effort, Gang, Remark};
+use manylane_simd::{Effort, Remark, Strategy};
 use manylane_simt::Mapping;
 
 /// What to make.
@@ -23,7 +23,7 @@ pub enum Format {
 pub struct KernelOptions {
     pub effort: Effort,
     /// Overrides the vectorizer's choice.
-    pub gang: Option<Gang>,
+    pub strategy: Option<Strategy>,
     /// Overrides the sizes at which functions are outlined.
     pub parts: Option<PartSizes>,
     /// For our own GPU device, and not for a program that launches the kernel itself.
@@ -36,7 +36,7 @@ impl KernelOptions {
     pub fn new(effort: Effort) -> KernelOptions {
         KernelOptions {
             effort,
-            gang: None,
+            strategy: None,
             parts: None,
             mapping: None,
             format: Format::Code(Emit::Object),
@@ -82,7 +82,7 @@ pub struct CpuEntry {
     pub stack_bytes: u64,
     /// Whether a work-group may wait for another, which must then run at the same time.
     pub waits: bool,
-    pub gang: Gang,
+    pub strategy: Strategy,
     pub remarks: Vec<Remark>,
 }
 

@@ -9,7 +9,7 @@ use manylane_target::Target;
 use crate::backend::{self, Job};
 use crate::trace::Passes;
 use crate::{
-    CompiledKernel, Effort, Error, Format, GpuKernel, KernelOptions, ProgramData, Result,
+    CompiledKernel, Effort, Error, Format, GpuKernel, KernelOptions, ProgramData, Proposal, Result,
     on_compiler_thread,
 };
 
@@ -33,6 +33,36 @@ pub fn compile_kernel(
     target: &Target,
     options: KernelOptions,
 ) -> Result<CompiledKernel> {
+    with_kernel(program, name, facts, target, options, |passes, kernel, job| {
+        job.backend.compile_kernel(passes, kernel, job)
+    })
+}
+
+/// The ways to run a kernel on a processor with vector units that are worth a trial, the likeliest
+/// first. Each may be given to [`compile_kernel`].
+pub fn propose_strategies(
+    program: &Module,
+    name: &str,
+    facts: &LaunchFacts,
+    target: &Target,
+) -> Result<Vec<Proposal>> {
+    let options = KernelOptions::new(Effort::Full);
+    with_kernel(program, name, facts, target, options, |mut passes, kernel, _| {
+        passes.try_run("propose", |module| {
+            manylane_simd::propose_strategies(module, kernel, facts, target).map_err(beyond_limit)
+        })
+    })
+}
+
+/// Takes a kernel through the shared passes, and hands it to `finish`.
+fn with_kernel<T: Send>(
+    program: &Module,
+    name: &str,
+    facts: &LaunchFacts,
+    target: &Target,
+    options: KernelOptions,
+    finish: impl FnOnce(Passes, FuncId, &Job) -> Result<T> + Send,
+) -> Result<T> {
     let Some((kernel, ..)) = program.kernels().find(|(_, function, _)| function.name == name)
     else {
         return Err(Error::Program(format!("error: there is no kernel named `{name}`\n")));
@@ -42,7 +72,7 @@ pub fn compile_kernel(
         let backend = backend::of(target);
         let observes_groups = module.observes_groups();
         let job = Job { backend, target, facts, options, kernel: Some(kernel), observes_groups };
-        backend.compile_kernel(run_shared_passes(name, module, &job)?, kernel, &job)
+        finish(run_shared_passes(name, module, &job)?, kernel, &job)
     })
 }
 

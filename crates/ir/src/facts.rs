@@ -1,5 +1,7 @@
 //! What is known of a launch when a kernel is compiled for it.
 
+use serde::{Deserialize, Serialize};
+
 /// An object is *near* if it is at most this large. Any offset into it, and into a margin as large
 /// on each side, is then exact in wrapping 32-bit arithmetic.
 pub const NEAR_LIMIT: u64 = 1 << 30;
@@ -7,7 +9,7 @@ pub const NEAR_LIMIT: u64 = 1 << 30;
 /// Assumptions under which a kernel is compiled. The default assumes nothing.
 ///
 /// Facts never change a result: they only make the code faster.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LaunchFacts {
     pub dimensions: Option<u8>,
     /// The enqueued local size.
@@ -23,7 +25,7 @@ pub struct LaunchFacts {
 }
 
 /// What is known of one argument.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ArgumentFacts {
     #[default]
     Unknown,
@@ -41,7 +43,7 @@ pub enum ArgumentFacts {
 }
 
 /// What is known of a pointer parameter. The default is nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PointerFacts {
     /// The address is a multiple of 2 to this power.
     pub align_log2: u8,
@@ -54,7 +56,7 @@ pub struct PointerFacts {
 }
 
 /// OpenCL's `cl_channel_order` and `cl_channel_type` codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ImageFormat {
     pub channel_order: u32,
     pub channel_type: u32,

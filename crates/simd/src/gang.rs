@@ -7,12 +7,13 @@ use manylane_ir::passes::{Runner, timed};
 use manylane_ir::{Builder, Function, LaunchFacts, Module, Op, Query, Type, Value};
 use manylane_opt as opt;
 use manylane_target::{CpuTuning, Target};
+use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Divergence, Order, Rules, View};
 use crate::{Cause, Remark, RemarkKind, linearize, prepare, widen};
 
 /// The work-items that run as one stream of code. Both numbers are powers of two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gang {
     /// Neighbours that share vectors, which may be several registers long.
     pub lanes: u16,
@@ -21,6 +22,8 @@ pub struct Gang {
 }
 
 impl Gang {
+    /// The largest gang that a strategy may name.
+    pub const MOST_ITEMS: u32 = 1024;
     pub fn items(self) -> u32 {
         u32::from(self.lanes) * u32::from(self.rows)
     }

@@ -17,15 +17,17 @@ mod lanes;
 mod linearize;
 mod prepare;
 mod remarks;
+mod strategy;
 mod widen;
 
 use manylane_ir::FuncId;
 use manylane_target::CACHE_LINE;
 
 pub use gang::Gang;
-pub use kernel::vectorize_kernel;
+pub use kernel::{propose_strategies, vectorize_kernel};
 pub use lanes::vectorize_lanes;
 pub use remarks::{Cause, Direction, MemoryForm, Remark, RemarkKind, Spread};
+pub use strategy::{Proposal, Strategy, Tactics};
 
 /// How much compile time the code is worth.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -41,8 +43,8 @@ pub enum Effort {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options {
     pub effort: Effort,
-    /// Overrides the choice of gang, except in kernels whose sub-groups fix it.
-    pub gang: Option<Gang>,
+    /// Takes the place of the cost model's first proposal, unless the kernel allows only one gang.
+    pub strategy: Option<Strategy>,
 }
 
 /// A kernel that has become an [`abi::KernelEntry`](manylane_ir::abi::KernelEntry).
@@ -54,7 +56,7 @@ pub struct Vectorized {
     pub granule: Option<[u32; 3]>,
     /// The scratch memory that each thread needs, before any for local parameters.
     pub scratch_bytes: u64,
-    pub gang: Gang,
+    pub strategy: Strategy,
     /// Whether a work-group may wait for another, which must then run at the same time.
     pub waits: bool,
     /// In source order, without repeats.

@@ -16,7 +16,7 @@ use crate::{ThreadPlan, Warps, expand_collectives};
 const ACCESS_BYTES: u32 = 16;
 
 /// How a device of ours wants a kernel's work-items dealt to threads. No choice changes a result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Mapping {
     pub plan: Option<ThreadPlan>,
     /// How many iterations of a simple loop are taken at once: a power of two.
@@ -113,4 +113,10 @@ fn set_group_size(module: &mut Module, kernel: FuncId, size: Option<[u32; 3]>) {
     let interface = module.functions[kernel].kernel.as_mut().expect("it is a kernel");
     interface.required_group_size = size;
     interface.uniform_groups = false;
+}
+
+impl std::fmt::Display for Mapping {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{self:?}")
+    }
 }

@@ -51,7 +51,7 @@ pub fn vectorize_module(passes: &mut Passes, job: &Job) -> Result<()> {
 
 /// Leaves the entry point and what it calls. [`generate_entry`] gives the result its code.
 pub fn vectorize_kernel(passes: &mut Passes, kernel: FuncId, job: &Job) -> Result<CpuEntry> {
-    let options = simd::Options { effort: job.options.effort, gang: job.options.gang };
+    let options = simd::Options { effort: job.options.effort, strategy: job.options.strategy };
     let vectorized = passes.try_run("vectorize", |module| {
         simd::vectorize_kernel(module, kernel, job.facts, job.target, &options)
             .map_err(beyond_limit)
@@ -64,7 +64,7 @@ pub fn vectorize_kernel(passes: &mut Passes, kernel: FuncId, job: &Job) -> Resul
         (*module, entry) = opt::extract_kernel(module, vectorized.entry);
         module.functions[entry].name.clone_from(&symbol);
     })?;
-    let simd::Vectorized { granule, scratch_bytes, gang, waits, remarks, .. } = vectorized;
+    let simd::Vectorized { granule, scratch_bytes, strategy, waits, remarks, .. } = vectorized;
     Ok(CpuEntry {
         output: Vec::new(),
         earlier_objects: Vec::new(),
@@ -73,7 +73,7 @@ pub fn vectorize_kernel(passes: &mut Passes, kernel: FuncId, job: &Job) -> Resul
         scratch_bytes,
         stack_bytes: 0,
         waits,
-        gang,
+        strategy,
         remarks,
     })
 }
@@ -131,7 +131,7 @@ fn list_remarks(module: &Module, vectorized: &simd::Vectorized) -> String {
         )
     };
     let lines: String = vectorized.remarks.iter().map(line).collect();
-    format!("gangs of {}\n{lines}", vectorized.gang)
+    format!("gangs of {} ({})\n{lines}", vectorized.strategy.gang, vectorized.strategy)
 }
 
 /// Whether machine code may call a function of this name, and must not find a kernel instead.

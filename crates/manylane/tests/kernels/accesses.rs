@@ -1,7 +1,7 @@
 //! Random ways to move records through memory: every layout, under every kind of mask.
 
 use fastrand::Rng;
-use manylane_compiler::{Effort, Gang, KernelOptions, Output, build};
+use manylane_compiler::{Effort, Gang, KernelOptions, Output, Strategy, Tactics, build};
 use manylane_kernelgen::{Argument, Case, NdRange, Outcome};
 use manylane_target::Target;
 
@@ -102,13 +102,14 @@ fn check(seed: u64, target: Option<Target>) {
 
     let facts = if random.u8(..4) > 0 { case.facts() } else { case.some_facts() };
     let (lanes, rows) = pick(random, &[(4, 2), (8, 1), (16, 1), (16, 2), (32, 1), (64, 1)]);
-    let gang = (random.u8(..4) > 0).then_some(Gang { lanes, rows });
-    let options = KernelOptions { gang, ..KernelOptions::new(Effort::Full) };
+    let tactics = Tactics::from_bits_truncate(random.u16(..) & random.u16(..));
+    let strategy = (random.u8(..4) > 0).then_some(Strategy { gang: Gang { lanes, rows }, tactics });
+    let options = KernelOptions { strategy, ..KernelOptions::new(Effort::Full) };
     let expected = case.interpret(&case.module).unwrap();
     let require = |how: &str, outcome: Outcome| {
         let verdict = outcome.map_err(|error| error.to_string());
         if let Err(error) = verdict.and_then(|found| case.compare(&expected, &found)) {
-            panic!("seed {seed}, {how} for {target} with {gang:?}: {error}\n{source}");
+            panic!("seed {seed}, {how} for {target} with {strategy:?}: {error}\n{source}");
         }
     };
     if is_run {

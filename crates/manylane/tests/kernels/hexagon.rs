@@ -24,9 +24,10 @@ fn random_kernels_agree_with_the_interpreter() {
     let simulator = Simulator::new(false).unwrap();
     check_seeds(400..410, &config, |case| {
         let (facts, options) = crate::random::variant(case);
-        let gang = options.gang.map(|gang| Gang { lanes: gang.lanes.max(8), rows: 1 });
+        let strategy =
+            options.strategy.map(|it| Gang { lanes: it.gang.lanes.max(8), rows: 1 }.into());
         let target = &targets[case.seed as usize % 2];
-        let options = KernelOptions { gang, ..options };
+        let options = KernelOptions { strategy, ..options };
         let compiled =
             compile_kernel(&case.module, Case::KERNEL, &facts, target, options)?.into_cpu();
         execute(&*simulator, case, &compiled)

@@ -52,7 +52,7 @@ fn check_results(case: &Case, body: &str) -> String {
     let expected = case.interpret(&case.module).unwrap();
     let target = Target::from_environment().unwrap();
     let with = |effort, lanes| KernelOptions {
-        gang: Some(Gang { lanes, rows: 1 }),
+        strategy: Some(Gang { lanes, rows: 1 }.into()),
         ..KernelOptions::new(effort)
     };
     for (facts, options) in [

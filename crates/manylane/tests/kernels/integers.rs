@@ -38,9 +38,9 @@ fn on_the_cpu() {
         let case = case_of(seed, source, &target, range, arguments)?;
         // LLVM has other patterns for scalars, and for vectors that it must split or widen.
         let lanes = [None, None, None, Some(1), Some(4), Some(16), Some(32)][seed as usize % 7];
-        let gang = lanes.map(|lanes| Gang { lanes, rows: 1 });
+        let strategy = lanes.map(|lanes| Gang { lanes, rows: 1 }.into());
         let effort = if seed % 3 == 0 { Effort::Full } else { Effort::Quick };
-        let options = KernelOptions { gang, ..KernelOptions::new(effort) };
+        let options = KernelOptions { strategy, ..KernelOptions::new(effort) };
         execute(&case, &machine_code(&case, &case.facts(), &target, options)?)
     });
 }

@@ -2,7 +2,9 @@
 //!
 //! `MANYLANE_SEEDS=1000..2000` runs other seeds.
 
-use manylane_compiler::{CpuEntry, Effort, Format, Gang, KernelOptions, PartSizes, compile_kernel};
+use manylane_compiler::{
+    CpuEntry, Effort, Format, Gang, KernelOptions, PartSizes, Strategy, Tactics, compile_kernel,
+};
 use manylane_ir::LaunchFacts;
 use manylane_kernelgen::{Case, Config, Outcome, check_seeds};
 use manylane_target::Target;
@@ -72,5 +74,7 @@ pub fn variant(case: &Case) -> (LaunchFacts, KernelOptions) {
     let gang = gangs.get(rng.usize(..gangs.len() + 4)).map(|&(lanes, rows)| Gang { lanes, rows });
     let effort = if rng.u8(..3) == 0 { Effort::Quick } else { Effort::Full };
     let parts = rng.bool().then(|| PartSizes { whole: 0, whole_loop: 40, part: 4 << rng.u8(..6) });
-    (facts, KernelOptions { gang, parts, ..KernelOptions::new(effort) })
+    let tactics = Tactics::from_bits_truncate(rng.u16(..));
+    let strategy = gang.map(|gang| Strategy { gang, tactics });
+    (facts, KernelOptions { strategy, parts, ..KernelOptions::new(effort) })
 }

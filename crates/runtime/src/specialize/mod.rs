@@ -6,16 +6,17 @@
 //! made. All variants give the same results, so any that admits a call may serve it.
 //!
 //! [`facts`] has the facts of kernel launches, and [`KernelSource`] is what a device compiles under
-//! them. The [`Cache`] keeps what was compiled for later processes. An [`Autotuner`] picks
-//! the fastest of several variants for the same calls.
+//! them. The [`Cache`] keeps what was compiled for later processes. The [`tuner`] finds
+//! the fastest of several variants for the same calls, and its [`Findings`] are cached too.
 
-mod autotuner;
 mod cache;
 pub mod facts;
+mod findings;
 mod source;
+pub mod tuner;
 mod variants;
 
-pub use self::autotuner::{Autotuner, Next};
 pub use self::cache::{Cache, Key};
+pub use self::findings::{Finding, Findings};
 pub use self::source::{Extracted, KernelSource};
 pub use self::variants::{Facts, Variants};

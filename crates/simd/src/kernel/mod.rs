@@ -19,15 +19,69 @@ mod scratch;
 
 use manylane_analysis::{Provenance, Waiting};
 use manylane_ir::passes::Runner;
-use manylane_ir::{AddressSpace, Builder, FuncId, Function, LaunchFacts, Module, Type, Value};
+use manylane_ir::{
+    AddressSpace, Builder, FuncId, Function, Kernel, LaunchFacts, Module, Type, Value,
+};
 use manylane_target::Target;
 
 use crate::gang::Setting;
-use crate::{Error, Options, Remark, RemarkKind, Vectorized, prepare, remarks};
+use crate::{Error, Options, Proposal, Remark, RemarkKind, Strategy, Vectorized, prepare, remarks};
 use gang_loops::GangLoops;
 use plan::Domain;
-use privatize::privatize;
+use privatize::{PrivateCopy, privatize};
 use scratch::Scratch;
+
+/// A kernel after the steps that all strategies share.
+struct Prepared {
+    function: Function,
+    interface: Kernel,
+    image_fields: Vec<u32>,
+    remarks: Vec<Remark>,
+    scratch: Scratch,
+    copies: Vec<PrivateCopy>,
+}
+
+impl Prepared {
+    fn new(mut function: Function, setting: &Setting) -> Prepared {
+        let interface = function.kernel.take().expect("the function is a kernel");
+        let image_fields = setting
+            .step("take image fields", &mut function, |it| images::take_fields(it, &interface));
+        setting.step("single-item groups", &mut function, |it| {
+            ids::simplify_single_item_groups(it, setting)
+        });
+        let remarks = unknown_pointers(&function);
+        if setting.module.address_bits == 64
+            && setting.step("compare offsets", &mut function, prepare::compare_offsets)
+        {
+            setting.clean_up(&mut function);
+        }
+        let mut scratch = Scratch::default();
+        let copies =
+            setting.step("privatize", &mut function, |it| privatize(it, &mut scratch, setting));
+        Prepared { function, interface, image_fields, remarks, scratch, copies }
+    }
+}
+
+/// A copy of a kernel, and what it may wait for.
+fn take_kernel(module: &mut Module, kernel: FuncId) -> (Function, Waiting) {
+    let function = module.functions[kernel].clone();
+    // The module's copy serves only this question, which is answered loop by loop.
+    manylane_opt::make_reducible(&mut module.functions[kernel]);
+    (function, Waiting::of(module, kernel))
+}
+
+/// The strategies for [`vectorize_kernel`] that are worth a trial, the likeliest first.
+pub fn propose_strategies(
+    module: &mut Module,
+    kernel: FuncId,
+    facts: &LaunchFacts,
+    target: &Target,
+) -> Result<Vec<Proposal>, Error> {
+    let (function, waiting) = take_kernel(module, kernel);
+    let setting = Setting::new(module, target, facts);
+    let function = Prepared::new(function, &setting).function;
+    plan::propose(function, &setting, matches!(waiting, Waiting::ForAnyone(_)))
+}
 
 /// Replaces a kernel by an [`abi::KernelEntry`](manylane_ir::abi::KernelEntry) of the same name.
 ///
@@ -40,27 +94,10 @@ pub fn vectorize_kernel(
     target: &Target,
     options: &Options,
 ) -> Result<Vectorized, Error> {
-    let mut function = module.functions[kernel].clone();
-    // The module's copy serves only this question, which is answered loop by loop.
-    manylane_opt::make_reducible(&mut module.functions[kernel]);
-    let waiting = Waiting::of(module, kernel);
+    let (function, waiting) = take_kernel(module, kernel);
     let setting = Setting::new(module, target, facts);
-    let interface = function.kernel.take().expect("the function is a kernel");
-    let image_fields =
-        setting.step("take image fields", &mut function, |it| images::take_fields(it, &interface));
-    setting.step("single-item groups", &mut function, |it| {
-        ids::simplify_single_item_groups(it, &setting)
-    });
-    let mut remarks = unknown_pointers(&function);
-    if module.address_bits == 64
-        && setting.step("compare offsets", &mut function, prepare::compare_offsets)
-    {
-        setting.clean_up(&mut function);
-    }
-    let mut scratch = Scratch::default();
-    let copies =
-        setting.step("privatize", &mut function, |it| privatize(it, &mut scratch, &setting));
-
+    let Prepared { function, interface, image_fields, mut remarks, mut scratch, copies } =
+        Prepared::new(function, &setting);
     let (mut function, plan) =
         plan::choose(function, &setting, options, matches!(waiting, Waiting::ForAnyone(_)))?;
     setting.step("prove alignment", &mut function, |it| prepare::prove_alignment(it, &setting));
@@ -122,7 +159,7 @@ pub fn vectorize_kernel(
         entry: kernel,
         granule: plan.granule(),
         scratch_bytes: layout.bytes,
-        gang: plan.gang,
+        strategy: Strategy { gang: plan.gang, tactics: plan.tactics },
         waits: waiting != Waiting::Never,
         remarks: remarks::tidy(remarks),
     })

@@ -52,6 +52,10 @@ pub fn vectorized(
     let function = vector.find_function(&code.symbol).unwrap();
     let mut found = arguments;
     let ran = Machine::new(&vector).launch_entry(function, &entry, range, &mut found);
-    assert!(ran.is_ok() && found == wanted, "{ran:?} on {target} with {}:\n{source}", code.gang);
+    assert!(
+        ran.is_ok() && found == wanted,
+        "{ran:?} on {target} with {}:\n{source}",
+        code.strategy
+    );
     code
 }

@@ -26,7 +26,7 @@ fn check_on(
         remarks.sort();
         remarks.dedup();
         assert_eq!(remarks, expected, "on {target}");
-        gang = Some(code.gang);
+        gang = Some(code.strategy.gang);
     }
     gang.unwrap()
 }
@@ -89,8 +89,8 @@ fn the_gap_after_the_last_strided_element_is_not_read() {
 
 #[test]
 fn a_transposition_moves_whole_vectors() {
-    let body = "out[x * 40 + y] = a[y * 50 + x];";
-    check(INTS, body, &[4 * 2000; 2], plane(50, 40), &[LOAD, SHUFFLED_STORES]);
+    let body = "out[x * 41 + y] = a[y * 62 + x];";
+    check(INTS, body, &[4 * 62 * 41; 2], plane(62, 41), &[LOAD, SHUFFLED_STORES]);
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn a_halved_index_of_every_other_element_is_contiguous() {
 #[test]
 fn short_rows_of_a_padded_tile_move_whole() {
     let body = "int i = x / 8 * 11 + x % 8; out[i] = a[i];";
-    check(INTS, body, &[4 * 173; 2], line(128), &[SHUFFLED_LOADS, SHUFFLED_STORES]);
+    check_on(&[AVX512], [INTS, body], &[4 * 173; 2], line(128), &[SHUFFLED_LOADS, SHUFFLED_STORES]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use manylane_ir::{Function, LaunchFacts, Op, verify};
 use manylane_kernelgen::{Case, Config, Outcome, check_seeds};
 use manylane_opt::Context;
-use manylane_simd::{Effort, Gang, Options, vectorize_kernel};
+use manylane_simd::{Effort, Gang, Options, Strategy, Tactics, vectorize_kernel};
 use manylane_target::Target;
 
 fn run(case: &Case, target: &Target, facts: &LaunchFacts, options: Options) -> Outcome {
@@ -42,7 +42,7 @@ fn check(seeds: std::ops::Range<u64>, target: &str, options: impl Fn(u64) -> Opt
 #[test]
 fn chosen_gangs() {
     let effort = |seed| if seed % 4 == 1 { Effort::Quick } else { Effort::Full };
-    check(0..120, "x86-64-linux-avx2", |seed| Options { effort: effort(seed), gang: None });
+    check(0..120, "x86-64-linux-avx2", |seed| Options { effort: effort(seed), strategy: None });
 }
 
 #[test]
@@ -50,7 +50,11 @@ fn forced_gangs() {
     let gangs = [(4, 1), (8, 2), (1, 2), (2, 4), (16, 1), (1, 1), (32, 2)];
     let options = |seed: u64| {
         let (lanes, rows) = gangs[seed as usize % gangs.len()];
-        Options { effort: Effort::Full, gang: Some(Gang { lanes, rows }) }
+        let tactics = Tactics::from_bits_truncate(fastrand::Rng::with_seed(seed).u16(..));
+        Options {
+            effort: Effort::Full,
+            strategy: Some(Strategy { gang: Gang { lanes, rows }, tactics }),
+        }
     };
     check(0..100, "x86-64-linux-sse41", options);
     check(100..160, "x86-64-linux-avx512", options);

@@ -26,7 +26,7 @@ use crate::Error;
 ///
 /// If the kernel [observes groups](Module::observes_groups), `block` times `items` is the local
 /// size. Otherwise it stands in for the local size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct ThreadPlan {
     /// The threads of a block.
     pub block: [u32; 3],

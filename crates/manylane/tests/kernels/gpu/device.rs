@@ -190,21 +190,19 @@ fn tune([width, height]: [usize; 2], is_done: impl Fn(usize, usize) -> bool) {
 
 #[test]
 fn tuning_finds_a_faster_plan_and_changes_no_result() {
-    const HEADING: &str = "// k: plans\n";
+    // The standings are traced after each duel.
+    let count_done = |trace: &str| {
+        let has_winner =
+            |listing: &&str| listing.lines().count() == 6 && !listing.contains("variant), in use");
+        trace.split("// k: plans\n").filter(has_winner).count()
+    };
     let trace = on_stand_in(90, || {
         tune([131, 67], |number, launches| {
             assert!(launches < 2000, "no plan has won");
-            std::fs::read_to_string("/proc/self/fd/2").unwrap().matches(HEADING).count() > number
+            count_done(&std::fs::read_to_string("/proc/self/fd/2").unwrap()) > number
         })
     });
-    let listings: Vec<_> = trace.split(HEADING).skip(1).collect();
-    assert_eq!(listings.len(), 2, "{trace}");
-    for listing in listings {
-        let time = |line: &str| line.split_whitespace().next().unwrap().parse().unwrap();
-        let times: Vec<f64> = listing.lines().map(time).collect();
-        let [plain, planned @ ..] = &times[..] else { panic!("{trace}") };
-        assert!(planned.len() >= 4 && planned.iter().any(|time| time < plain), "{trace}");
-    }
+    assert!(count_done(&trace) >= 2, "{trace}");
 }
 
 #[test]

@@ -50,7 +50,8 @@ impl CheckedKernel {
     }
 
     fn instrument(&self) -> Result<Instrumented> {
-        let Program { module, target, .. } = &*self.program;
+        let Program { module, device, .. } = &*self.program;
+
         let made = compiler::on_compiler_thread(|| {
             let mut module = Module::clone(module);
             let kernel = self.function;
@@ -64,7 +65,8 @@ impl CheckedKernel {
         let (checked, kernel, manifest) = made.map_err(Error::of_compiler)?;
         let program = Program {
             module: Arc::new(checked),
-            target: target.clone(),
+            device: device.clone(),
+            strategy: self.program.strategy,
             optimize: false,
             mode: Mode::Checked,
             variables: Variables::default(),
@@ -106,7 +108,7 @@ impl DeviceKernel for CheckedKernel {
             offset: grid.offset,
             global_size: grid.global_size,
             local_size: grid.local_size,
-            sub_group_size: self.program.target.sub_group_size(),
+            sub_group_size: self.program.device.target.sub_group_size(),
         };
         let memories: Vec<ArgumentMemory> = launch.arguments.iter().map(memory).collect();
         let variables = self.program.variables.address;
@@ -127,7 +129,7 @@ impl DeviceKernel for CheckedKernel {
         )
         .map_err(out_of_resources)?;
         let run = CheckedLaunch { kernel, launch, session: &session, work_items, variables };
-        let variant = run.with_arguments(0, |launch| kernel.variants.choose(launch))?;
+        let variant = run.with_arguments(0, |launch| kernel.variants.quick(launch))?;
         // Code that can run without regard to groups has no call of the hook left in it.
         let count = if variant.needs.granule.is_some() { 1 } else { work_items.group_count() };
         let failure = OnceLock::new();

@@ -8,24 +8,39 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use manylane_ir::FuncId;
-use manylane_ir::abi::{ArgumentLayout, MAX_GROUP_SIZE};
+use manylane_ir::abi::{ArgumentLayout, MAX_GROUP_SIZE, Tile};
 use memmap2::MmapMut;
 
 use super::pool::{self, Expected, WORTH_SHARING, thread_count};
-use super::tiling::{self, Tiling};
+use super::tiling::{self, Tiling, common_granule, imbalance, items_in};
+use super::tuning::Lineup;
 use super::variants::{Needs, Tiers, Variant};
 use super::{Program, map_memory};
 use crate::Result;
 use crate::device::arguments::Invocation;
 use crate::device::{DeviceKernel, Grid, KernelLimits, Launch, Stream};
+use crate::specialize::tuner::Sample;
 
 /// A tile should take this many seconds: much more than it takes to claim and enter one, and so
 /// little that no thread waits long for the last.
 const TILE_TIME: f64 = 15e-6;
 const MOST_TILES_A_THREAD: u64 = 32;
 
+/// A long launch is run in slabs of so many seconds while better code may come, since the tuner has
+/// its say between them.
+const SLAB_TIME: f64 = 8e-3;
+
+/// The slabs of a launch whose time is not known.
+const UNTIMED_SLABS: u64 = 16;
+
+/// A slab has at least so many work-items for each thread.
+const FEWEST_SLAB_ITEMS: f64 = 512.0;
+
 /// A granule that suits every variant which needs no whole groups.
-const COMMON_GRANULE: [u64; 3] = [256, 8, 1];
+const COMMON_GRANULE: [u64; 3] = [256, 256, 1];
+
+/// In a duel, the two sides take turns so many times in each thread's share of the tiles.
+const TURNS_A_THREAD: usize = 4;
 
 /// Room for our own frames and the C library's.
 const STACK_MARGIN: usize = 16 << 10;
@@ -47,7 +62,7 @@ impl CpuKernel {
 
 impl DeviceKernel for CpuKernel {
     fn limits(&self) -> KernelLimits {
-        let preferred_multiple = self.variants.program.target.sub_group_size();
+        let preferred_multiple = self.variants.program.device.target.sub_group_size();
         KernelLimits { max_group_size: MAX_GROUP_SIZE, preferred_multiple }
     }
 
@@ -56,22 +71,116 @@ impl DeviceKernel for CpuKernel {
     }
 
     unsafe fn launch(&self, _: &dyn Stream, launch: &Launch) -> Result<()> {
-        let variant = self.variants.choose(launch)?;
-        let items = launch.grid.global_size.iter().map(|&size| size as f64).product();
-        let (tiling, expected) = plan(variant, &launch.grid, variant.predict(items));
-        let run = RunningLaunch { kernel: self, launch, tiling };
-        let busy_nanoseconds = AtomicU64::new(0);
+        let lineup = self.variants.lineup(launch)?;
+        let whole = Tile { start: [0; 3], end: launch.grid.global_size };
+        let Some(slabs) = slabs(&lineup, &launch.grid, &whole) else {
+            // SAFETY: our caller vouches for the launch.
+            return unsafe { self.run(launch, &lineup, &whole) };
+        };
+        (0..slabs.count()).try_for_each(|index| {
+            // SAFETY: the same, and a slab keeps to the granule of any variant.
+            unsafe { self.run(launch, &self.variants.lineup(launch)?, &slabs.tile(index)) }
+        })
+    }
+}
+
+impl CpuKernel {
+    /// Runs some of a launch's work-items, and tells the tuner how long they took.
+    ///
+    /// # Safety
+    /// The launch is safe to run, and `items` keeps to the granules of the lineup.
+    unsafe fn run(&self, launch: &Launch, lineup: &Lineup, items: &Tile) -> Result<()> {
+        let leader = &*lineup.leader.variant;
+        let challenger = lineup.challenger.as_ref().map_or(leader, |it| &it.variant);
+        let sides = [leader, challenger];
+        let granules = sides.map(|variant| granule(variant, &launch.grid));
+        let expected_seconds = leader.predict(items_in(items));
+        let needs = Needs {
+            scratch_bytes: leader.needs.scratch_bytes.max(challenger.needs.scratch_bytes),
+            stack_bytes: leader.needs.stack_bytes.max(challenger.needs.stack_bytes),
+            waits: leader.needs.waits || challenger.needs.waits,
+            granule: None,
+        };
+        let tile = |granule| tile(items, granule, needs.waits, &launch.grid, expected_seconds);
+
+        // Two sides share the tiles if there are enough. If not, they take turns at whole launches.
+        let first_side = usize::from(lineup.is_challengers_turn);
+        let shared =
+            lineup.challenger.as_ref().map(|_| tile(common_granule(granules[0], granules[1])));
+        let shared = shared.filter(|(tiling, _)| tiling.count() >= 2 * thread_count());
+        let is_shared = shared.is_some();
+        let (tiling, expected) = shared.unwrap_or_else(|| tile(granules[first_side]));
+        let turn = tiling.count().div_ceil(TURNS_A_THREAD * thread_count());
+        let clocks = [Clock::default(), Clock::default()];
+        // A challenger has lost once it has taken as long as the leader would over everything.
+        let has_lost = || expected_seconds.is_some_and(|all| clocks[1].read().seconds > all);
+        let side_of = |index: usize| match is_shared {
+            true if has_lost() => 0,
+            true => (first_side + (index / turn).count_ones() as usize) % 2,
+            false => first_side,
+        };
+
         let failure = OnceLock::new();
-        pool::share(run.tiling.count(), expected, &|tiles| {
-            let start = Instant::now();
-            // SAFETY: the variant admits the launch, for whose memory our caller vouches.
-            if let Err(error) = unsafe { run.tiles(variant, tiles, start) } {
-                _ = failure.set(error);
-            }
-            busy_nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
+        pool::share(tiling.count(), expected, &|tiles| {
+            let variables = self.variants.program.variables.address;
+            let call = Invocation::new(&self.layout, launch, needs.scratch_bytes, variables);
+            let ran = with_memory(&call, needs, |scratch| {
+                let mut start = Instant::now();
+                let mut items = 0.0;
+                for index in tiles {
+                    let side = side_of(index);
+                    let tile = tiling.tile(index);
+                    // SAFETY: the variant admits the launch, the tile keeps to its granule, and
+                    // scratch and stack are as asked for.
+                    unsafe { self.variants.call(sides[side], &call, &tile, scratch) };
+                    items += items_in(&tile);
+                    if is_shared {
+                        start = clocks[side].add(start, std::mem::take(&mut items));
+                    }
+                }
+                if !is_shared {
+                    clocks[first_side].add(start, items);
+                }
+            });
+            ran.unwrap_or_else(|error| _ = failure.set(error));
         });
-        variant.record(items, busy_nanoseconds.into_inner());
+
+        let samples = [0, 1].map(|side| {
+            let mut sample = clocks[side].read();
+            if sample.items > 0.0 {
+                sides[side].record(sample);
+            }
+            if lineup.challenger.is_some() && expected != Expected::Short {
+                // Threads that a large gang leaves with nothing to do count against it.
+                let pieces = Tiling::new(items, granules[side], u64::MAX).count();
+                sample.seconds *= imbalance(pieces as f64, thread_count());
+            }
+            sample
+        });
+        self.variants.record(launch, lineup, samples);
         failure.into_inner().map_or(Ok(()), Err)
+    }
+}
+
+/// Adds up the time of all threads.
+#[derive(Default)]
+struct Clock {
+    nanoseconds: AtomicU64,
+    items: AtomicU64,
+}
+
+impl Clock {
+    /// Notes that so many work-items have run since `start`, and returns the time.
+    fn add(&self, start: Instant, items: f64) -> Instant {
+        let now = Instant::now();
+        self.nanoseconds.fetch_add((now - start).as_nanos() as u64, Relaxed);
+        self.items.fetch_add(items as u64, Relaxed);
+        now
+    }
+
+    fn read(&self) -> Sample {
+        let seconds = self.nanoseconds.load(Relaxed) as f64 * 1e-9;
+        Sample { seconds, items: self.items.load(Relaxed) as f64 }
     }
 }
 
@@ -79,87 +188,44 @@ fn granule(variant: &Variant, grid: &Grid) -> [u64; 3] {
     variant.needs.granule.map_or(grid.local_size, |granule| granule.map(u64::from))
 }
 
-/// Tiles a launch that one thread would take about `seconds` over.
-fn plan(variant: &Variant, grid: &Grid, seconds: Option<f64>) -> (Tiling, Expected) {
+/// The slabs of a launch, if it is to have several.
+fn slabs(lineup: &Lineup, grid: &Grid, whole: &Tile) -> Option<Tiling> {
+    let leader = &lineup.leader.variant;
+    let threads = thread_count() as f64;
+    let items = items_in(whole);
+    let by_time = leader.predict(items).map(|seconds| (seconds / (threads * SLAB_TIME)) as u64);
+    let wanted =
+        by_time.unwrap_or(UNTIMED_SLABS).min((items / (threads * FEWEST_SLAB_ITEMS)) as u64);
+    let is_cut = lineup.may_improve && !leader.needs.waits && wanted > 1;
+    is_cut.then(|| Tiling::new(whole, common_granule(COMMON_GRANULE, grid.local_size), wanted))
+}
+
+/// Tiles work-items that one thread would take about `seconds` over.
+fn tile(
+    items: &Tile,
+    granule: [u64; 3],
+    waits: bool,
+    grid: &Grid,
+    seconds: Option<f64>,
+) -> (Tiling, Expected) {
     let threads = thread_count() as u64;
-    let granule = granule(variant, grid);
-    if variant.needs.waits {
+    let most = threads * MOST_TILES_A_THREAD;
+    if waits {
         // Whole groups, in order, so that one may wait for an earlier one. A program that launches no
         // more groups than we have compute units may have each wait for all.
         let groups =
             std::array::from_fn(|axis| grid.local_size[axis].next_multiple_of(granule[axis]));
-        let tiling = Tiling::new(grid.global_size, groups, threads * MOST_TILES_A_THREAD);
+        let tiling = Tiling::new(items, groups, most);
         let expected =
             if tiling.count() as u64 <= threads { Expected::Together } else { Expected::Long };
         return (tiling, expected);
     }
     if seconds.is_some_and(|seconds| seconds < WORTH_SHARING.as_secs_f64()) {
         // In pieces all the same, so that a wrong guess is found out early.
-        return (Tiling::new(grid.global_size, granule, 4), Expected::Short);
+        return (Tiling::new(items, granule, 4), Expected::Short);
     }
-    let most = threads * MOST_TILES_A_THREAD;
     let wanted = seconds.map_or(most, |seconds| ((seconds / TILE_TIME) as u64).clamp(2, most));
-    let common = Tiling::new(grid.global_size, COMMON_GRANULE, wanted);
-    let keeps_options_open = variant.may_improve() && variant.needs.granule.is_some();
-    if keeps_options_open && common.suits(granule) && common.count() as u64 >= wanted / 2 {
-        return (common, Expected::Long);
-    }
-    (Tiling::new(grid.global_size, granule, wanted), Expected::Long)
-}
-
-/// A launch in progress.
-struct RunningLaunch<'a> {
-    kernel: &'a CpuKernel,
-    launch: &'a Launch<'a>,
-    tiling: Tiling,
-}
-
-impl<'a> RunningLaunch<'a> {
-    /// Runs tiles on this thread until there are no more.
-    ///
-    /// # Safety
-    /// The variant admits the launch, which is safe to run.
-    unsafe fn tiles(
-        &self,
-        variant: &Variant,
-        tiles: &mut dyn Iterator<Item = usize>,
-        start: Instant,
-    ) -> Result<()> {
-        let variables = self.kernel.variants.program.variables.address;
-        let call = Invocation::new(
-            &self.kernel.layout,
-            self.launch,
-            variant.needs.scratch_bytes,
-            variables,
-        );
-        let better = with_memory(&call, variant.needs, |scratch| {
-            (1..).zip(&mut *tiles).find_map(|(done, index)| {
-                let tile = self.tiling.tile(index);
-                // SAFETY: the tile keeps to the granule, and scratch and stack are as asked for.
-                unsafe { self.kernel.variants.call(variant, &call, &tile, scratch) };
-                self.better_variant(variant, done, start)
-            })
-        })?;
-        // SAFETY: it admits the launch too.
-        better.map_or(Ok(()), |better| unsafe { self.tiles(better, tiles, start) })
-    }
-
-    /// A launch that is plainly long does not wait for the next one to get full code.
-    fn better_variant(&self, variant: &Variant, done: u32, start: Instant) -> Option<&'a Variant> {
-        let share = (self.tiling.count() / thread_count()) as u32;
-        if !variant.may_improve()
-            || done >= share
-            || start.elapsed() * share < 6 * variant.compile_time * done
-        {
-            return None;
-        }
-        let variants = &self.kernel.variants;
-        let Some(full) = variants.find_full(self.launch) else {
-            variants.improve(variant);
-            return None;
-        };
-        self.tiling.suits(granule(full, &self.launch.grid)).then_some(full)
-    }
+    (Tiling::new(items, granule, wanted), Expected::Long)
 }
 
 /// Lends the scratch memory that a call needs, on a stack with room for it.

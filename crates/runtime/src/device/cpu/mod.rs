@@ -1,7 +1,7 @@
 //! The host's processor.
 //!
-//! A kernel is compiled at its first launch, and again, with more effort, when it proves hot
-//! (`variants`). Its code is mapped by `loader`. A launch is cut into tiles (`tiling`), which the
+//! A kernel is compiled at its first launch (`variants`), and again, in several ways, when it proves hot
+//! (`tuning`). Its code is mapped by `loader`. A launch is cut into tiles (`tiling`), which the
 //! threads of `pool` run (`kernel`). With checks on, `checked` runs it instead.
 
 mod checked;
@@ -11,11 +11,12 @@ mod machine;
 mod pool;
 mod tiling;
 mod transfer;
+mod tuning;
 mod variants;
 
 use std::sync::{Arc, OnceLock};
 
-use manylane_compiler::{ProgramData, headroom};
+use manylane_compiler::{ProgramData, Strategy, headroom};
 use manylane_ir::abi::MAX_GROUP_SIZE;
 use manylane_ir::{FuncId, Module, NEAR_LIMIT, PrimaryMap};
 use manylane_target::{CACHE_LINE, Caches, Target};
@@ -28,6 +29,7 @@ pub use self::pool::{parallel_for, thread_count};
 pub(super) use self::tiling::choose_local_size;
 pub(super) use self::transfer::HostStream;
 use super::{DeviceInfo, DeviceKernel, DeviceKind, Driver, Executable, Sharing, Stream};
+use crate::specialize::{Finding, Findings, KernelSource};
 use crate::sync::once;
 use crate::{Error, ErrorKind, Result};
 
@@ -54,7 +56,21 @@ pub fn open_in(mode: Mode) -> Result<Arc<dyn Driver>> {
     let target = Target::from_environment();
     let target =
         target.map_err(|error| Error::new(ErrorKind::DeviceNotAvailable, error.to_string()))?;
-    Ok(Arc::new(Cpu { info: describe(target), mode }))
+    let strategy = std::env::var("MANYLANE_STRATEGY").ok().filter(|text| !text.is_empty());
+    let strategy = strategy.map(|text| text.parse()).transpose().map_err(|error| {
+        Error::new(ErrorKind::DeviceNotAvailable, format!("MANYLANE_STRATEGY: {error}"))
+    })?;
+    Ok(Arc::new(Cpu { info: Arc::new(describe(target)), mode, strategy }))
+}
+
+/// What the tuner has found out about a kernel in earlier processes on this machine.
+pub fn findings(program: Arc<Module>, kernel: FuncId, target: &Target) -> Vec<Finding<Strategy>> {
+    if !target.runs_on_host() {
+        return Vec::new();
+    }
+    let device = describe(target.clone());
+    Findings { kernel: &KernelSource::new(program, kernel, device.target.clone()), device: &device }
+        .recall()
 }
 
 fn describe(target: Target) -> DeviceInfo {
@@ -81,8 +97,9 @@ fn describe(target: Target) -> DeviceInfo {
 }
 
 struct Cpu {
-    info: DeviceInfo,
+    info: Arc<DeviceInfo>,
     mode: Mode,
+    strategy: Option<Strategy>,
 }
 
 // SAFETY: it has no memory or fences of its own, and only `CheckedKernel` confines.
@@ -102,7 +119,8 @@ unsafe impl Driver for Cpu {
         let variables = Variables::of(&module)?;
         let program = Program {
             module,
-            target: self.info.target.clone(),
+            device: self.info.clone(),
+            strategy: self.strategy,
             optimize,
             mode: self.mode,
             variables,
@@ -118,7 +136,9 @@ unsafe impl Driver for Cpu {
 /// What the kernels of a program share.
 struct Program {
     module: Arc<Module>,
-    target: Target,
+    device: Arc<DeviceInfo>,
+    /// What `MANYLANE_STRATEGY` gives every kernel in place of tuning.
+    strategy: Option<Strategy>,
     optimize: bool,
     mode: Mode,
     variables: Variables,

@@ -2,23 +2,24 @@
 
 use manylane_ir::abi::Tile;
 
-/// Boxes that cover a launch, numbered with x varying fastest.
+/// Boxes that cover a larger one, numbered with x varying fastest.
 pub struct Tiling {
-    global_size: [u64; 3],
+    whole: Tile,
     tile_size: [u64; 3],
     counts: [u64; 3],
 }
 
 impl Tiling {
-    /// About `wanted` tiles, whose bounds are multiples of `granule`. Rows are cut last, because
-    /// long ones stream through the cache and have few edges.
-    pub fn new(global_size: [u64; 3], granule: [u64; 3], mut wanted: u64) -> Tiling {
-        let mut tiling = Tiling { global_size, tile_size: global_size, counts: [1; 3] };
+    /// About `wanted` tiles, whose bounds are multiples of `granule` if the start of `whole` is. Rows
+    /// are cut last, because long ones stream through the cache and have few edges.
+    pub fn new(whole: &Tile, granule: [u64; 3], mut wanted: u64) -> Tiling {
+        let size = size_of(whole);
+        let mut tiling = Tiling { whole: *whole, tile_size: size, counts: [1; 3] };
         for axis in (0..3).rev() {
             if wanted > 1 {
-                let granules = global_size[axis].div_ceil(granule[axis]);
+                let granules = size[axis].div_ceil(granule[axis]);
                 tiling.tile_size[axis] = (granules / wanted).max(1) * granule[axis];
-                tiling.counts[axis] = global_size[axis].div_ceil(tiling.tile_size[axis]);
+                tiling.counts[axis] = size[axis].div_ceil(tiling.tile_size[axis]);
                 wanted = wanted.div_ceil(tiling.counts[axis]);
             }
         }
@@ -31,22 +32,34 @@ impl Tiling {
 
     pub fn tile(&self, index: usize) -> Tile {
         let mut rest = index as u64;
-        let mut tile = Tile { start: [0; 3], end: self.global_size };
+        let mut tile = self.whole;
         for axis in (0..3).filter(|&axis| self.counts[axis] > 1) {
-            tile.start[axis] = rest % self.counts[axis] * self.tile_size[axis];
+            tile.start[axis] += rest % self.counts[axis] * self.tile_size[axis];
             tile.end[axis] =
                 tile.end[axis].min(tile.start[axis].saturating_add(self.tile_size[axis]));
             rest /= self.counts[axis];
         }
         tile
     }
+}
 
-    /// Whether code with this granule can run the tiles.
-    pub fn suits(&self, granule: [u64; 3]) -> bool {
-        (0..3).all(|axis| {
-            self.counts[axis] == 1 || self.tile_size[axis].is_multiple_of(granule[axis])
-        })
-    }
+fn size_of(tile: &Tile) -> [u64; 3] {
+    std::array::from_fn(|axis| tile.end[axis] - tile.start[axis])
+}
+
+pub fn items_in(tile: &Tile) -> f64 {
+    size_of(tile).iter().map(|&size| size as f64).product()
+}
+
+/// The least granule that keeps to both.
+pub fn common_granule(a: [u64; 3], b: [u64; 3]) -> [u64; 3] {
+    std::array::from_fn(|axis| num_integer::lcm(a[axis], b[axis]))
+}
+
+/// How many times as long as an even share the busiest thread takes, over so many equal pieces.
+pub fn imbalance(pieces: f64, threads: usize) -> f64 {
+    let share = pieces / threads as f64;
+    share.ceil() / share
 }
 
 /// A local size that divides the global size, fills vectors along x, and leaves groups for each
@@ -75,10 +88,15 @@ mod tests {
         for _ in 0..300 {
             let global = [random.u64(1..200), random.u64(1..12), random.u64(1..5)];
             let granule = [random.u64(1..40), random.u64(1..5), random.u64(1..3)];
-            let tiling = Tiling::new(global, granule, random.u64(1..100));
-            assert!(tiling.suits(granule));
+            let whole = Tile { start: [0; 3], end: global };
+            let coarser = common_granule(granule, [random.u64(1..30), random.u64(1..4), 1]);
+            let slabs = Tiling::new(&whole, coarser, random.u64(1..5));
+            let tiles = (0..slabs.count()).flat_map(|index| {
+                let tiling = Tiling::new(&slabs.tile(index), granule, random.u64(1..100));
+                (0..tiling.count()).map(move |index| tiling.tile(index))
+            });
             let mut runs = vec![0; global.iter().product::<u64>() as usize];
-            for Tile { start, end } in (0..tiling.count()).map(|index| tiling.tile(index)) {
+            for Tile { start, end } in tiles {
                 assert!(
                     (0..3).all(|axis| start[axis] < end[axis] && start[axis] % granule[axis] == 0)
                 );

@@ -1,30 +1,33 @@
 //! The machine code of one kernel: a few variants, each for the launches that its facts admit.
 //!
 //! A launch that no variant admits waits for a quick one, which assumes only what tends to last.
-//! When that has run for long enough to pay for it, a full one is compiled in the background. It
-//! also assumes the sizes and scalar arguments that have not changed. All give the same results.
+//! When that has run for long enough, `tuning` looks for better ones in the background. They also
+//! assume the sizes and scalar arguments that have not changed. All give the same results.
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use manylane_compiler::{self as compiler, Effort, Format, KernelOptions, StandardFloatMode};
+use manylane_compiler::{
+    self as compiler, Effort, Format, KernelOptions, StandardFloatMode, Strategy,
+};
 use manylane_ir::abi::{KernelEntry, Tile};
 use manylane_ir::{ArgumentFacts, FuncId, Kernel, LaunchFacts};
 use serde::{Deserialize, Serialize};
 
-use super::pool::{ReservedCore, thread_count};
+use super::pool::thread_count;
+use super::tuning::{Profile, Tuning};
 use super::{Code, Mode, Program};
 use crate::device::Launch;
 use crate::device::arguments::Invocation;
-use crate::specialize::{Cache, Facts, KernelSource, Variants, facts};
-use crate::sync::lock;
+use crate::specialize::tuner::Sample;
+use crate::specialize::{Cache, KernelSource, Variants, facts};
 use crate::{Error, Result};
 
-/// So many variants of each effort assume all that they can.
-const UNHINDERED: usize = KernelSource::MOST_VARIANTS / 2;
+/// So many quick variants, and so many tunings, assume all that they can.
+pub const UNHINDERED: usize = KernelSource::MOST_VARIANTS / 2;
 
 /// The most threads that compile one kernel.
 const MOST_THREADS: usize = 16;
@@ -35,7 +38,7 @@ struct Compiled {
     objects: Vec<Vec<u8>>,
     symbol: String,
     needs: Needs,
-    compile_time: Duration,
+    making: Making,
 }
 
 /// What code asks of those who run it. See [`compiler::CpuEntry`].
@@ -47,69 +50,50 @@ pub struct Needs {
     pub waits: bool,
 }
 
+/// How code was made.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Making {
+    pub strategy: Strategy,
+    pub time: Duration,
+    pub object_bytes: usize,
+}
+
 pub struct Variant {
     entry: KernelEntry,
     pub needs: Needs,
-    pub compile_time: Duration,
+    pub making: Making,
     /// The bits of an `f64`: the seconds that a work-item took in the latest launch, or 0.
-    item_time: AtomicU64,
-    /// For a quick variant that a full one may replace.
-    profile: Option<Arc<Profile>>,
+    pace: AtomicU64,
+    /// For a quick variant whose launches may be tuned.
+    pub profile: Option<Profile>,
     _code: Code,
 }
 
-/// The launches of a quick variant since a full one was last made for it.
-#[derive(Default)]
-struct Profile {
-    facts: Mutex<Option<LaunchFacts>>,
-    busy_nanoseconds: AtomicU64,
-    /// Stays set if compiling fails.
-    is_compiling: AtomicBool,
-}
-
-impl Profile {
-    fn note(&self, launch: &Launch) {
-        // A launch that finds another here goes unnoted, which costs at most one more variant.
-        let Ok(mut seen) = self.facts.try_lock() else { return };
-        *seen = Some(match seen.take() {
-            Some(seen) if seen.admit(launch) => seen,
-            Some(seen) => facts::common(&seen, &facts::exact(launch)),
-            None => facts::exact(launch),
-        });
-    }
-}
-
 impl Variant {
-    pub fn may_improve(&self) -> bool {
-        self.profile.is_some()
-    }
-
     /// The seconds that one thread would take over so many work-items, if that is known.
     pub fn predict(&self, items: f64) -> Option<f64> {
-        Some(f64::from_bits(self.item_time.load(Relaxed)) * items).filter(|&seconds| seconds > 0.0)
+        Some(f64::from_bits(self.pace.load(Relaxed)) * items).filter(|&seconds| seconds > 0.0)
     }
 
-    /// Notes the time of all threads together on a launch.
-    pub fn record(&self, items: f64, busy_nanoseconds: u64) {
-        self.item_time.store((busy_nanoseconds as f64 * 1e-9 / items).to_bits(), Relaxed);
-        if let Some(profile) = &self.profile {
-            profile.busy_nanoseconds.fetch_add(busy_nanoseconds, Relaxed);
-        }
+    /// Notes the time of all threads together.
+    pub fn record(&self, sample: Sample) {
+        self.pace.store(sample.pace().to_bits(), Relaxed);
     }
 }
 
-/// The quick and the full variants of a kernel.
+/// The quick variants of a kernel, and the tunings of its hot launches.
 pub struct Tiers {
     pub program: Arc<Program>,
-    source: KernelSource,
-    quick: Variants<LaunchFacts, Variant>,
-    full: Variants<LaunchFacts, Variant>,
+    pub(super) source: KernelSource,
+    pub(super) quick: Variants<LaunchFacts, Arc<Variant>>,
+    pub(super) hot: Variants<LaunchFacts, Arc<Tuning>>,
 }
 
 impl Tiers {
     pub fn new(program: Arc<Program>, function: FuncId) -> Tiers {
-        let source = KernelSource::new(program.module.clone(), function, program.target.clone());
-        Tiers { program, source, quick: Variants::default(), full: Variants::default() }
+        let target = program.device.target.clone();
+        let source = KernelSource::new(program.module.clone(), function, target);
+        Tiers { program, source, quick: Variants::default(), hot: Variants::default() }
     }
 
     pub fn interface(&self) -> &Kernel {
@@ -127,73 +111,26 @@ impl Tiers {
         if self.interface().flushes_denormals { StandardFloatMode::flushing(run) } else { run() }
     }
 
-    pub fn find_full(&self, launch: &Launch) -> Option<&Variant> {
-        self.full.find(launch)
-    }
-
-    /// The best code for a launch, compiled now if there is none.
-    pub fn choose(self: &Arc<Self>, launch: &Launch) -> Result<&Variant> {
-        let variant = match self.full.find(launch).or_else(|| self.quick.find(launch)) {
-            Some(variant) => variant,
-            None => compiler::on_compiler_thread(|| self.make_first(launch))
-                .map_err(Error::of_compiler)?,
+    /// A quick variant for a launch, compiled now if there is none.
+    pub fn quick(&self, launch: &Launch) -> Result<&Arc<Variant>> {
+        if let Some(variant) = self.quick.find(launch) {
+            return Ok(variant);
+        }
+        // A strategy that the user names is compiled as the tuner would compile it.
+        let strategy = self.program.strategy;
+        let facts = || {
+            let wanted = match strategy {
+                Some(_) => facts::exact(launch),
+                None => facts::lasting(self.interface(), launch),
+            };
+            self.source.widen(self.relevant(wanted), &self.quick, UNHINDERED)
         };
-        if let Some(profile) = &variant.profile {
-            profile.note(launch);
-            let busy = Duration::from_nanos(profile.busy_nanoseconds.load(Relaxed));
-            if busy > variant.compile_time / 2 {
-                self.improve(variant);
-            }
-        }
-        Ok(variant)
-    }
-
-    /// Starts to compile a full variant for the launches that a quick one has had.
-    pub fn improve(self: &Arc<Self>, quick: &Variant) {
-        let Some(profile) = &quick.profile else { return };
-        // One that assumed nothing would be chosen over quick ones that are faster.
-        if profile.is_compiling.load(Relaxed)
-            || self.full.count() + 1 >= KernelSource::MOST_VARIANTS
-        {
-            return;
-        }
-        let Some(core) = ReservedCore::take() else { return };
-        let Some(seen) = profile.facts.try_lock().ok().and_then(|seen| seen.clone()) else {
-            return;
-        };
-        if profile.is_compiling.swap(true, Relaxed) {
-            return;
-        }
-        let this = self.clone();
-        let profile = profile.clone();
-        // If this fails, the quick variant goes on serving.
-        _ = compiler::spawn_compiler_thread(move || {
-            let _core = core;
-            let facts = this.source.widen(this.relevant(seen), &this.full, UNHINDERED);
-            let variant = this.make(&facts, Effort::Full)?;
-            this.full.add(facts, variant);
-            *lock(&profile.facts) = None;
-            profile.busy_nanoseconds.store(0, Relaxed);
-            profile.is_compiling.store(false, Relaxed);
-            Ok(())
-        });
-    }
-
-    fn make_first(&self, launch: &Launch) -> compiler::Result<&Variant> {
-        // An earlier process may have found this very launch hot.
-        let exact = self.relevant(facts::exact(launch));
-        if self.full.count() == 0
-            && let Some(compiled) = Cache::of_user().get(self.source.key((&exact, Effort::Full)))
-        {
-            return self.full.get_or_make(launch, || exact, |_| self.load(Effort::Full, compiled));
-        }
-        let lasting = self.relevant(facts::lasting(self.interface(), launch));
-        let facts = || self.source.widen(lasting, &self.quick, UNHINDERED);
-        self.quick.get_or_make(launch, facts, |facts| self.make(facts, Effort::Quick))
+        let make = || self.quick.get_or_make(launch, facts, |facts| self.make(facts, strategy));
+        compiler::on_compiler_thread(make).map_err(Error::of_compiler)
     }
 
     /// Drops the facts that cannot matter to this kernel.
-    fn relevant(&self, mut facts: LaunchFacts) -> LaunchFacts {
+    pub(super) fn relevant(&self, mut facts: LaunchFacts) -> LaunchFacts {
         if self.interface().flushes_denormals {
             // Folding keeps denormals, so a variant that knew a float could give another result.
             let function = self.source.function();
@@ -210,38 +147,57 @@ impl Tiers {
         self.source.without_unseen_groups(facts)
     }
 
-    fn make(&self, facts: &LaunchFacts, effort: Effort) -> compiler::Result<Variant> {
-        let key = self.source.key((facts, effort));
-        let compile = || self.compile(facts, effort);
-        Cache::of_user().get_or_make(key, compile, |compiled| self.load(effort, compiled))
+    /// A full variant with this strategy, or with none a quick one.
+    pub(super) fn make(
+        &self,
+        facts: &LaunchFacts,
+        strategy: Option<Strategy>,
+    ) -> compiler::Result<Arc<Variant>> {
+        let compile = || self.compile(facts, strategy);
+        let load = |compiled| self.load(compiled, strategy.is_none());
+        Cache::of_user().get_or_make(self.source.key((facts, strategy)), compile, load)
     }
 
-    fn compile(&self, facts: &LaunchFacts, effort: Effort) -> compiler::Result<Compiled> {
+    /// The same if the disk cache has it.
+    pub(super) fn cached(&self, facts: &LaunchFacts, strategy: Strategy) -> Option<Arc<Variant>> {
+        self.load(Cache::of_user().get(self.source.key((facts, Some(strategy))))?, false).ok()
+    }
+
+    fn compile(
+        &self,
+        facts: &LaunchFacts,
+        strategy: Option<Strategy>,
+    ) -> compiler::Result<Compiled> {
         let start = Instant::now();
         // A launch waits for quick code, and runs while full code is made.
-        let threads = if effort == Effort::Quick { thread_count().min(MOST_THREADS) } else { 1 };
-        let options =
-            KernelOptions { format: Format::Objects { threads }, ..KernelOptions::new(effort) };
+        let (effort, threads) = match strategy {
+            None => (Effort::Quick, thread_count().min(MOST_THREADS)),
+            Some(_) => (Effort::Full, 1),
+        };
+        let format = Format::Objects { threads };
+        let options = KernelOptions { format, strategy, ..KernelOptions::new(effort) };
         let made = self.source.compile(facts, options)?.into_cpu();
         let compiler::CpuEntry { symbol, granule, scratch_bytes, stack_bytes, waits, .. } = made;
         let mut objects = made.earlier_objects;
         objects.push(made.output);
         let needs = Needs { granule, scratch_bytes, stack_bytes, waits };
-        Ok(Compiled { objects, symbol, needs, compile_time: start.elapsed() })
+        let object_bytes = objects.iter().map(Vec::len).sum();
+        let making = Making { strategy: made.strategy, time: start.elapsed(), object_bytes };
+        Ok(Compiled { objects, symbol, needs, making })
     }
 
-    fn load(&self, effort: Effort, compiled: Compiled) -> compiler::Result<Variant> {
+    fn load(&self, compiled: Compiled, is_quick: bool) -> compiler::Result<Arc<Variant>> {
         let code = Code::load_all(&compiled.objects, &|_| None);
         let code = code.map_err(|error| compiler::Error::Unavailable(error.message))?;
         let entry = code.symbol(&compiled.symbol).expect("a kernel's object exports its entry");
-        Ok(Variant {
+        Ok(Arc::new(Variant {
             // SAFETY: the compiler made this function to be a `KernelEntry`.
             entry: unsafe { std::mem::transmute::<*const u8, KernelEntry>(entry) },
             needs: compiled.needs,
-            compile_time: compiled.compile_time,
-            item_time: AtomicU64::new(0),
-            profile: (effort == Effort::Quick && self.program.optimize).then(Arc::default),
+            making: compiled.making,
+            pace: AtomicU64::new(0),
+            profile: (is_quick && self.program.optimize).then(Profile::default),
             _code: code,
-        })
+        }))
     }
 }

@@ -12,10 +12,10 @@ use super::Program;
 use super::code::{Code, Source};
 use super::fence::{Mark, Timing};
 use super::stream::CudaStream;
-use super::tuning::{Choice, Trial, Tuning};
+use super::tuning::{Mapped, Trial, Tuning, Turn, findings};
 use crate::Result;
 use crate::device::{DeviceKernel, KernelLimits, Launch, Stream};
-use crate::specialize::{KernelSource, Variants, facts};
+use crate::specialize::{Finding, KernelSource, Variants, facts};
 use crate::sync::lock;
 
 /// Each tuning assumes only what its launch has in common with the one before.
@@ -39,6 +39,8 @@ struct Shared {
 #[derive(Default)]
 struct History {
     tunings: Vec<Arc<Tuning>>,
+    /// What earlier processes found, for launches that this one has not had. It is read at the first.
+    recalled: Option<Vec<Finding<Mapping>>>,
     /// The launches that no tuning has admitted.
     launches: u64,
     /// The work-items of the largest of those.
@@ -128,25 +130,45 @@ impl Shared {
         })
     }
 
-    fn choose(&self, launch: &Launch, items: u64) -> (Choice, Option<Purpose>) {
+    fn choose(
+        self: &Arc<Self>,
+        launch: &Launch,
+        items: u64,
+    ) -> (Option<Arc<Mapped>>, Option<Purpose>) {
         let mut history = lock(&self.history);
+        let may_tune = self.source.program.optimize && launch.print_buffer == 0;
+        let known = history.tunings.iter().find(|tuning| facts::admit(&tuning.facts, launch));
         if let Some(tuning) =
-            history.tunings.iter().find(|tuning| facts::admit(&tuning.facts, launch))
+            known.cloned().or_else(|| may_tune.then(|| self.resume(&mut history, launch))?)
         {
-            let (choice, trial) = tuning.choose(&self.source);
-            return (choice, trial.map(|number| Purpose::Trial(tuning.clone(), number)));
+            let Turn { mapped, trial, has_work } = tuning.next_turn(&self.source);
+            if has_work {
+                let shared = self.clone();
+                let tuning = tuning.clone();
+                _ = crate::process::spawn("manylane-tune", move || {
+                    tuning.compile_due(&shared.source)
+                });
+            }
+            return (mapped, trial.map(|number| Purpose::Trial(tuning, number)));
         }
         // Timing costs a little, so ever fewer launches are timed, unless they grow.
         history.launches += 1;
         let is_due = history.launches.is_power_of_two() || items / 2 > history.largest;
         history.largest = history.largest.max(items);
-        let may_tune = self.source.program.optimize
-            && launch.print_buffer == 0
-            && history.tunings.len() < MOST_TUNINGS;
+        let may_tune = may_tune && history.tunings.len() < MOST_TUNINGS;
         (
             None,
             (is_due && may_tune && !history.is_probing).then_some(Purpose::Probe(history.launches)),
         )
+    }
+
+    /// Takes up an earlier process's tuning, if one admits the launch.
+    fn resume(&self, history: &mut History, launch: &Launch) -> Option<Arc<Tuning>> {
+        let recalled = history.recalled.get_or_insert_with(|| findings(&self.source).recall());
+        let index = recalled.iter().position(|finding| facts::admit(&finding.facts, launch))?;
+        let tuning = Arc::new(Tuning::resume(recalled.remove(index), &self.source)?);
+        history.tunings.push(tuning.clone());
+        Some(tuning)
     }
 
     /// Has another thread wait for a launch, and start tuning if it took long.
@@ -170,12 +192,12 @@ impl Shared {
             // A plan for groups is made for one local size.
             let earlier =
                 history.tunings.iter().rfind(|tuning| tuning.facts.local_size == known.local_size);
-            let tuning = Arc::new(Tuning::new(
-                earlier.map_or(known.clone(), |earlier| facts::common(&known, &earlier.facts)),
-            ));
+            let facts =
+                earlier.map_or(known.clone(), |earlier| facts::common(&known, &earlier.facts));
+            let tuning = Arc::new(Tuning::new(facts, &shared.source, &described));
             history.tunings.push(tuning.clone());
             drop(history);
-            tuning.compile_candidates(&shared.source, &described);
+            tuning.compile_due(&shared.source);
         };
         let mut history = lock(&self.history);
         history.is_probing = crate::process::spawn("manylane-tune", judge).is_ok();

@@ -1,8 +1,7 @@
-//! Finds the fastest plan for a kernel by timing the application's own launches.
+//! Gives the tuner a hot kernel's mappings, and times them on the application's own launches.
 //!
-//! All plans give the same results, so a trial is an ordinary launch, and nothing is run twice.
+//! All mappings give the same results, so a trial is an ordinary launch, and nothing is run twice.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use manylane_compiler::fork;
@@ -12,104 +11,147 @@ use manylane_simt::Mapping;
 use super::code::{Code, Source};
 use super::fence::Timing;
 use crate::device::cpu::thread_count;
-use crate::specialize::{Autotuner, Cache, Next};
+use crate::specialize::tuner::{Candidate, Choice, Rounds, Sample, Standings, Tuner};
+use crate::specialize::{Finding, Findings};
 use crate::sync::lock;
 
-/// The search for the best plan for the launches that some facts admit.
+/// A GPU times a launch well, however short it is.
+const ROUNDS: Rounds = Rounds { seconds: 0.0, most: 2 };
+
+/// Of the launches outside duels, one in so many is timed, to see whether the data has changed.
+const WATCHED: u64 = 64;
+
+/// The time of one mapping says nothing of another's, since NVIDIA's assembler has the last word.
+impl Choice for Mapping {
+    fn distance(self, _: Mapping) -> f32 {
+        100.0
+    }
+}
+
+/// The search for the best mapping for the launches that some facts admit.
 pub struct Tuning {
     pub facts: LaunchFacts,
     state: Mutex<State>,
 }
 
-/// Code that has been compiled under a plan.
-pub struct Candidate {
-    /// Its place among [`manylane_simt::candidates`], by which the disk cache names it.
-    index: usize,
+/// Code, and the mapping that it was compiled under.
+pub struct Mapped {
     pub mapping: Mapping,
     pub code: Code,
 }
 
-/// `None` stands for plain code.
-pub type Choice = Option<Arc<Candidate>>;
-
 struct State {
-    tuner: Autotuner<Choice>,
+    tuner: Tuner<Mapping, Arc<Mapped>>,
     trial: Option<Trial>,
-    winner: Option<usize>,
+    launches: u64,
+}
+
+/// How to run the next launch.
+pub struct Turn {
+    /// `None` stands for plain code.
+    pub mapped: Option<Arc<Mapped>>,
+    /// The candidate's number, if the launch is to be a [`Trial`].
+    pub trial: Option<usize>,
+    /// Whether [`Tuning::compile_due`] has work that nobody is doing.
+    pub has_work: bool,
 }
 
 /// A launch that is being timed.
 pub struct Trial {
-    /// The candidate's number, as [`Tuning::choose`] gave it.
     pub number: usize,
     pub timing: Timing,
     pub items: u64,
 }
 
+pub fn findings(source: &Source) -> Findings<'_> {
+    Findings { kernel: &source.kernel, device: &source.program.gpu.info }
+}
+
 impl Tuning {
-    pub fn new(facts: LaunchFacts) -> Tuning {
-        let state = State { tuner: Autotuner::new(None), trial: None, winner: None };
-        Tuning { facts, state: Mutex::new(state) }
+    /// Starts with the cost model's candidates for a launch.
+    pub fn new(facts: LaunchFacts, source: &Source, launch: &abi::Launch) -> Tuning {
+        let multiprocessors = source.program.gpu.info.compute_units;
+        let module = &source.kernel.extracted().module;
+        // They are compiled on the host's cores, which costs the GPU nothing.
+        let candidate = |choice, predicted| Candidate {
+            choice,
+            predicted,
+            compile_seconds: 0.0,
+            measured: None,
+        };
+        let mappings = (0_u8..).zip(manylane_simt::candidates(module, launch, multiprocessors));
+        let proposed = mappings.map(|(rank, it)| candidate(it, 1.0 + 0.01 * f32::from(rank)));
+        Tuning::with(facts, Standings::new(candidate(Mapping::PLAIN, 1.0), proposed), None)
     }
 
-    /// Compiles the candidates on up to half the cores, or only an earlier process's winner.
-    pub fn compile_candidates(&self, source: &Source, launch: &abi::Launch) {
+    /// Goes on from where an earlier process left off.
+    pub fn resume(
+        Finding { facts, standings }: Finding<Mapping>,
+        source: &Source,
+    ) -> Option<Tuning> {
+        let code = match standings.winner() {
+            Some(winner) => Some(compile(source, &facts, winner)?),
+            None => None,
+        };
+        Some(Tuning::with(facts, standings, code))
+    }
+
+    fn with(
+        facts: LaunchFacts,
+        standings: Standings<Mapping>,
+        code: Option<Arc<Mapped>>,
+    ) -> Tuning {
+        let tuner = Tuner::new(standings, code, 0.0, ROUNDS);
+        Tuning { facts, state: Mutex::new(State { tuner, trial: None, launches: 0 }) }
+    }
+
+    /// Compiles what the tuner asks for, on up to half the cores.
+    pub fn compile_due(&self, source: &Source) {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = lock(&ONE_AT_A_TIME);
-        let multiprocessors = source.program.gpu.info.compute_units;
-        let all =
-            manylane_simt::candidates(&source.kernel.extracted().module, launch, multiprocessors);
-        let remembered = Cache::of_user().get::<Option<usize>>(source.key(&self.facts));
-        let wanted: Vec<_> = (0..all.len())
-            .filter(|&index| remembered.is_none_or(|winner| winner == Some(index)))
-            .collect();
-
-        let next = AtomicUsize::new(0);
-        let compile = || {
-            while let Some(&index) = wanted.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let mapping = all[index];
-                match source.compile(&self.facts, mapping) {
-                    Ok(Some(code)) => {
-                        let candidate = Arc::new(Candidate { index, mapping, code });
-                        lock(&self.state).tuner.add(Some(candidate));
-                    }
-                    Ok(None) => {}
-                    // Plain code gives the same results, so the application need not hear of this.
-                    Err(error) => manylane_compiler::trace("plans", source.kernel.name(), || {
-                        format!("{mapping:?} failed: {error}\n")
-                    }),
-                }
-            }
+        let take_due = || lock(&self.state).tuner.take_due();
+        let make = |(number, mapping)| {
+            let code = compile(source, &self.facts, mapping);
+            lock(&self.state).tuner.add(number, code, 0.0);
+        };
+        let make_all = move |first| {
+            std::iter::successors(Some(first), |&it| {
+                make(it);
+                take_due()
+            })
+            .for_each(drop)
         };
         std::thread::scope(|scope| {
-            for _ in 1..wanted.len().min(thread_count() / 2) {
-                // With fewer helpers it only takes longer.
-                _ = std::thread::Builder::new().spawn_scoped(scope, fork::thread_body(compile));
+            for first in std::iter::from_fn(take_due).take((thread_count() / 2).max(1)) {
+                let body = fork::thread_body(move || make_all(first));
+                if std::thread::Builder::new().spawn_scoped(scope, body).is_err() {
+                    make_all(first);
+                }
             }
-            compile();
         });
-        lock(&self.state).tuner.complete();
     }
 
-    /// The code for the next launch, and its number if that launch is to be a [`Trial`].
-    pub fn choose(&self, source: &Source) -> (Choice, Option<usize>) {
-        let State { tuner, trial, winner } = &mut *lock(&self.state);
-        if let Some(number) = *winner {
-            return (tuner.candidate(number).clone(), None);
+    pub fn next_turn(&self, source: &Source) -> Turn {
+        let State { tuner, trial, launches } = &mut *lock(&self.state);
+        if let Some(done) = trial.take_if(|trial| trial.timing.end.poll().unwrap_or(true))
+            && let Ok(seconds) = done.timing.seconds()
+            && tuner.record(&[(done.number, Sample { seconds, items: done.items as f64 })])
+        {
+            let standings = tuner.standings().clone();
+            findings(source).keep(Finding { facts: self.facts.clone(), standings });
         }
-        if let Some(done) = trial.take_if(|trial| trial.timing.end.poll().unwrap_or(true)) {
-            tuner.record(done.number, done.timing.seconds().unwrap_or(f64::INFINITY), done.items);
+        *launches += 1;
+        let is_watched = launches.is_multiple_of(WATCHED);
+        let lineup = tuner.lineup();
+        // Only one trial is under way at a time.
+        let is_trial = trial.is_none() && (lineup.challenger.is_some() || is_watched);
+        let challenger = lineup.challenger.filter(|_| is_trial && lineup.is_challengers_turn);
+        let entrant = challenger.unwrap_or(lineup.leader);
+        Turn {
+            mapped: entrant.code,
+            trial: is_trial.then_some(entrant.number),
+            has_work: is_watched && tuner.is_due() && !tuner.is_waiting(),
         }
-        let next = tuner.next(trial.is_some());
-        let (Next::Trial(number) | Next::Leader(number) | Next::Winner(number)) = next;
-        let choice = tuner.candidate(number).clone();
-        if next == Next::Winner(number) {
-            *winner = Some(number);
-            let index = choice.as_ref().map(|candidate| candidate.index);
-            Cache::of_user().put(source.key(&self.facts), &index);
-            manylane_compiler::trace("plans", source.kernel.name(), || list_times(tuner));
-        }
-        (choice, (next == Next::Trial(number)).then_some(number))
     }
 
     pub fn start(&self, trial: Trial) {
@@ -117,10 +159,14 @@ impl Tuning {
     }
 }
 
-fn list_times(tuner: &Autotuner<Choice>) -> String {
-    let line = |(choice, seconds): (&Choice, f64)| {
-        let plan = choice.as_ref().map_or("plain".to_owned(), |it| format!("{:?}", it.mapping));
-        format!("{:10.2} ps a work-item: {plan}\n", seconds * 1e12)
+/// `None` if the kernel does not suit the mapping, or if compiling fails.
+fn compile(source: &Source, facts: &LaunchFacts, mapping: Mapping) -> Option<Arc<Mapped>> {
+    // Plain code gives the same results, so the application need not hear of a failure.
+    let trace = |error: &crate::Error| {
+        manylane_compiler::trace("plans", source.kernel.name(), || {
+            format!("{mapping} failed: {error}\n")
+        })
     };
-    tuner.times().map(line).collect()
+    let code = source.compile(facts, mapping).inspect_err(trace).ok()??;
+    Some(Arc::new(Mapped { mapping, code }))
 }

@@ -1,89 +1,80 @@
-//! What a work-item costs, alone and in a gang, as a rough count of instructions.
+//! What single instructions cost, alone and in a gang. The unit is the time that a processor takes
+//! to issue one simple vector instruction.
 
-use manylane_ir::cfg::Loop;
-use manylane_ir::{BinaryOp, Block, EntitySet, Function, Op, Terminator, UnaryOp, Value};
+use std::ops::AddAssign;
 
-use super::probe::{AccessKind, BLOCK_BYTES, Probe, TRIPS, weight, working_type};
-use crate::analysis::Order;
+use manylane_ir::{BinaryOp, Function, Op, UnaryOp, Value};
+
+use super::probe::{AccessKind, BLOCK_BYTES, Probe, working_type};
 use crate::gang::Setting;
 
-/// How much longer a gang stays in a divergent loop than its average work-item does.
-const STRAGGLING: f32 = 1.7;
-
-/// The cost of one work-item.
+/// What one row of a gang does.
 #[derive(Clone, Copy, Default)]
-pub struct Costs {
-    pub alone: f32,
-    pub in_gang: f32,
-    /// The part of `in_gang` that goes to work done lane by lane.
+pub struct Work {
+    /// Done once, whatever the lanes.
+    pub scalar: f32,
+    /// Done for each register that the lanes fill, with elements of 1, 2, 4 and 8 bytes.
+    pub vector: [f32; 4],
+    /// Done for each lane.
     pub per_lane: f32,
 }
 
-impl Costs {
-    pub fn of(probe: &Probe, setting: &Setting) -> Costs {
-        let loops = &probe.order.loops;
-        let mut straggling = EntitySet::<Loop>::new();
-        straggling.extend(loops.all.keys().filter(|&id| probe.straggles(id)));
-        let mut costs = Costs::default();
-        for &block in &probe.order.blocks {
-            let straggles = loops.around(block).any(|id| straggling.contains(id));
-            let own = block_costs(probe, block, straggles, setting);
-            let weight = weight(&probe.order, block);
-            let gang_weight =
-                weight * if straggles { STRAGGLING } else { 1.0 } / f32::from(probe.lanes);
-            costs.alone += weight * own.alone;
-            costs.in_gang += gang_weight * (own.in_gang + own.per_lane);
-            costs.per_lane += gang_weight * own.per_lane;
+impl Work {
+    fn scalar(scalar: f32) -> Work {
+        Work { scalar, ..Work::default() }
+    }
+
+    fn per_lane(per_lane: f32) -> Work {
+        Work { per_lane, ..Work::default() }
+    }
+
+    pub fn vector(bytes: u32, cost: f32) -> Work {
+        let mut work = Work::default();
+        work.vector[bytes.clamp(1, 8).ilog2() as usize] = cost;
+        work
+    }
+
+    pub fn times(self, factor: f32) -> Work {
+        Work {
+            scalar: self.scalar * factor,
+            vector: self.vector.map(|cost| cost * factor),
+            per_lane: self.per_lane * factor,
         }
-        costs
     }
 
-    pub fn per_lane_share(self) -> f32 {
-        self.per_lane / self.in_gang.max(f32::MIN_POSITIVE)
-    }
-}
-
-/// The cost of one work-item that keeps the source's vectors whole.
-pub fn whole_cost(function: &Function, setting: &Setting) -> f32 {
-    let order = Order::new(function);
-    let block_cost = |&block: &Block| {
-        let insts = function[block].insts.iter().map(|&inst| scalar_cost(function, inst, setting));
-        let branches = matches!(function[block].terminator, Terminator::Branch { .. });
-        weight(&order, block) * (insts.sum::<f32>() + f32::from(u8::from(branches)))
-    };
-    order.blocks.iter().map(block_cost).sum()
-}
-
-/// The costs of one run of a block, by a work-item and by a whole gang. Work done lane by lane is
-/// not yet counted in `in_gang`.
-fn block_costs(probe: &Probe, block: Block, is_masked: bool, setting: &Setting) -> Costs {
-    let function = &probe.function;
-    let mut costs = Costs::default();
-    for value in probe.instructions(block) {
-        let (whole, each_lane) = match probe.access_kind(value, is_masked) {
-            Some(kind) => access_cost(probe, value, kind, is_masked),
-            None => vector_cost(probe, value, setting),
+    /// The cost of the vector instructions alone.
+    pub fn in_vectors(&self, lanes: u16, setting: &Setting) -> f32 {
+        let register = setting.target.vector_bytes() as f32;
+        let registers = |bytes: f32| match f32::from(lanes) * bytes / register {
+            filled if filled >= 1.0 => filled,
+            _ if setting.tuning.has_narrow_registers => 1.0,
+            _ => PADDING,
         };
-        costs.alone += scalar_cost(function, value, setting);
-        costs.in_gang += whole;
-        costs.per_lane += each_lane * f32::from(probe.lanes);
+        self.vector.iter().zip([1.0, 2.0, 4.0, 8.0]).map(|(cost, it)| cost * registers(it)).sum()
     }
-    if probe.shapes.join_diverges(block) {
-        costs.in_gang += function[block].params.len() as f32;
+
+    pub fn total(&self, lanes: u16, setting: &Setting) -> f32 {
+        self.scalar + self.in_vectors(lanes, setting) + self.per_lane * f32::from(lanes)
     }
-    if let Terminator::Branch { .. } = function[block].terminator {
-        let ends_loop =
-            probe.order.loops.innermost(block).is_some_and(|id| probe.leaves(id, block));
-        let misses = setting.tuning.misprediction * if ends_loop { 3.0 / TRIPS } else { 1.0 };
-        let is_erratic = probe.branches_erratically(block);
-        costs.alone += if is_erratic { 1.0 + misses } else { 1.0 };
-        costs.in_gang += if is_erratic { 3.0 } else { 1.0 };
-    }
-    costs
 }
+
+impl AddAssign for Work {
+    fn add_assign(&mut self, other: Work) {
+        self.scalar += other.scalar;
+        self.vector.iter_mut().zip(other.vector).for_each(|(sum, cost)| *sum += cost);
+        self.per_lane += other.per_lane;
+    }
+}
+
+/// What an instruction costs on a vector that must be padded to a whole register.
+const PADDING: f32 = 3.0;
 
 fn is_division(op: &Op) -> bool {
     matches!(op, Op::Binary(BinaryOp::Sdiv | BinaryOp::Udiv | BinaryOp::Srem | BinaryOp::Urem))
+}
+
+fn is_product(op: &Op) -> bool {
+    matches!(op, Op::Binary(BinaryOp::Mul | BinaryOp::SmulHigh | BinaryOp::UmulHigh))
 }
 
 /// The cost of an operation on one register.
@@ -98,7 +89,20 @@ fn operation_cost(op: &Op, setting: &Setting) -> f32 {
     }
 }
 
-fn scalar_cost(function: &Function, value: Value, setting: &Setting) -> f32 {
+/// The cycles until an instruction's result can be used.
+pub fn latency(function: &Function, value: Value) -> u32 {
+    match &function[value].op {
+        Op::Query(..) | Op::PtrAdd | Op::Extract | Op::Concat => 0,
+        Op::Binary(BinaryOp::Fdiv) | Op::Unary(UnaryOp::Sqrt) => 12,
+        op if is_division(op) => 10,
+        Op::Load(_) => 6,
+        op if is_product(op) || working_type(function, value).is_float() => 3,
+        _ => 1,
+    }
+}
+
+/// What an instruction costs a work-item that runs alone.
+pub fn scalar_cost(function: &Function, value: Value, setting: &Setting) -> f32 {
     let op = &function[value].op;
     let ty = working_type(function, value);
     let registers = ty.bytes(setting.module.address_bits).div_ceil(setting.target.vector_bytes());
@@ -107,46 +111,55 @@ fn scalar_cost(function: &Function, value: Value, setting: &Setting) -> f32 {
     operation_cost(op, setting) * speed * registers.max(1) as f32
 }
 
-/// What an instruction costs a gang once, and what it costs again for each lane.
-fn vector_cost(probe: &Probe, value: Value, setting: &Setting) -> (f32, f32) {
+/// What an instruction that is no load or store costs a row.
+pub fn vector_cost(probe: &Probe, value: Value, setting: &Setting) -> Work {
     let inst = &probe.function[value];
     let ty = working_type(&probe.function, value);
     let bits = ty.lane_bits(setting.module.address_bits);
     match inst.op {
+        Op::Call(_) => Work::per_lane(20.0),
         _ if !probe.varies(value) || inst.op == Op::PtrAdd => {
-            (0.3 * operation_cost(&inst.op, setting), 0.0)
+            Work::scalar(0.3 * operation_cost(&inst.op, setting))
         }
-        Op::Extract | Op::Concat => (0.0, 0.0),
-        Op::Atomic(_) if probe.shapes.shape(inst.args[0]).lanes.is_uniform() => (8.0, 0.0),
-        Op::Collective(..) => (4.0, 0.0),
-        _ if !setting.target.has_float_vectors() && (ty.is_float() || bits == 64) => (0.0, 2.0),
-        _ if !inst.op.is_pure() => (0.0, 1.0 + inst.args.len() as f32 / 2.0),
-        _ if is_division(&inst.op) && bits == 64 => (0.0, 4.0),
-        Op::Binary(BinaryOp::Mul | BinaryOp::SmulHigh | BinaryOp::UmulHigh) if bits == 64 => {
-            (12.0, 0.0)
+        Op::Extract | Op::Concat => Work::default(),
+        Op::Atomic(_) if probe.shapes.shape(inst.args[0]).lanes.is_uniform() => {
+            Work::vector(4, 8.0)
         }
-        _ => (operation_cost(&inst.op, setting) * (bits as f32 / 32.0).max(0.5), 0.0),
+        Op::Collective(..) => Work::vector(4, 4.0),
+        _ if !setting.target.has_float_vectors() && (ty.is_float() || bits == 64) => {
+            Work::per_lane(2.0)
+        }
+        _ if !inst.op.is_pure() => Work::per_lane(1.0 + inst.args.len() as f32 / 2.0),
+        _ if is_division(&inst.op) && bits == 64 => Work::per_lane(4.0),
+        Op::Binary(BinaryOp::Mul) if bits == 64 => Work::vector(8, 6.0),
+        _ if is_product(&inst.op) && bits == 64 => Work::vector(8, 16.0),
+        // Masks are mostly as wide as the 32-bit values that they come from.
+        _ if bits == 1 => Work::vector(2, 1.0),
+        _ => Work::vector(bits / 8, operation_cost(&inst.op, setting)),
     }
 }
 
-/// Like [`vector_cost`], for a load or store.
-fn access_cost(probe: &Probe, value: Value, kind: AccessKind, is_masked: bool) -> (f32, f32) {
+/// What a load or a store costs a row.
+pub fn access_cost(probe: &Probe, value: Value, kind: AccessKind, is_masked: bool) -> Work {
     let ty = working_type(&probe.function, value);
     let components = f32::from(ty.lanes);
-    let bytes = ty.element().bytes(64) as f32;
-    let registers = (bytes / 4.0).max(0.5);
-    let blocks = components * bytes / BLOCK_BYTES as f32;
-    let shuffles = components * registers * (1.0 + components.log2());
+    let bytes = ty.element().bytes(64);
+    let blocks = components * bytes as f32 / BLOCK_BYTES as f32;
+    let shuffles = components * (1.0 + components.log2());
+    let vector = |cost: f32| Work::vector(bytes, cost);
     match kind {
-        AccessKind::Uniform => (1.0, 0.0),
-        AccessKind::Contiguous => (registers, 0.0),
-        AccessKind::Butterfly => (2.0 * registers, 0.0),
-        AccessKind::Transposed => (4.0 * registers, 0.0),
-        AccessKind::Sequential => (f32::from(probe.lanes) * blocks + 2.0 * registers, 0.0),
-        AccessKind::Close(distance) => (distance as f32 / 2.0 + shuffles, 0.0),
+        AccessKind::Uniform => Work::scalar(1.0),
+        AccessKind::Contiguous => vector(1.0),
+        AccessKind::Butterfly => vector(2.0),
+        AccessKind::Transposed => vector(4.0),
+        AccessKind::Sequential => Work { per_lane: blocks, ..vector(2.0) },
+        AccessKind::Close(distance) => vector(2.0 * distance as f32 / bytes as f32 + shuffles),
         AccessKind::Apart { is_extracted } => {
             let extra = u8::from(is_extracted) + u8::from(is_masked);
-            (if ty.is_vector() { shuffles } else { 0.0 }, blocks.ceil() + f32::from(extra))
+            // A store must also take its value out of a vector.
+            let is_store = matches!(probe.function[value].op, Op::Store(_));
+            let per_lane = blocks.ceil() + f32::from(extra) + if is_store { 0.5 } else { 0.0 };
+            Work { per_lane, ..vector(if ty.is_vector() { shuffles } else { 0.0 }) }
         }
     }
 }

@@ -3,19 +3,22 @@
 mod choice;
 mod complexity;
 mod cost;
-mod metrics;
+mod extent;
+mod forms;
+mod model;
 mod probe;
 mod sequential;
-mod sizing;
+mod tally;
 
 use manylane_analysis::Pressure;
-use manylane_ir::{Function, Type};
+use manylane_ir::Type;
 
-pub use choice::choose;
+pub use choice::{choose, propose};
+use extent::Extent;
 
 use super::regions::capacity;
-use crate::Gang;
 use crate::gang::Setting;
+use crate::{Gang, Tactics};
 
 /// What gangs are laid over.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +34,7 @@ pub struct Plan {
     pub domain: Domain,
     pub has_barriers: bool,
     pub gang: Gang,
+    pub tactics: Tactics,
     /// The lanes of the one-row gangs that run what whole gangs cannot.
     pub edge_lanes: u16,
     /// The dimensions along which lanes, rows and planes lie.
@@ -97,21 +101,5 @@ impl Plan {
         granule[usize::from(self.axes[0])] = self.span()[0];
         granule[usize::from(self.axes[1])] = self.band;
         (self.domain == Domain::Grid).then_some(granule)
-    }
-}
-
-/// What was learned of a kernel with lanes and rows along two given dimensions.
-struct Estimate {
-    costs: cost::Costs,
-    metrics: metrics::Metrics,
-    sequential: sequential::SequentialLoops,
-}
-
-impl Estimate {
-    fn new(kernel: &Function, setting: &Setting, axes: [u8; 2]) -> Estimate {
-        let probe = probe::Probe::new(kernel, setting, axes);
-        let costs = cost::Costs::of(&probe, setting);
-        let metrics = metrics::Metrics::of(&probe);
-        Estimate { costs, metrics, sequential: probe.sequential }
     }
 }

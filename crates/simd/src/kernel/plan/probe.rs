@@ -79,7 +79,7 @@ impl Probe {
         self.shapes.shape(value).lanes == Step::Varying
     }
 
-    pub fn instructions(&self, block: Block) -> impl Iterator<Item = Value> {
+    pub fn instructions(&self, block: Block) -> impl DoubleEndedIterator<Item = Value> {
         self.function[block].insts.iter().copied()
     }
 

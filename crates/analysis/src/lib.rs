@@ -9,6 +9,7 @@
 //! | Do work-items differ in this? | [`Uniformity`] |
 //! | By how much does this grow in each iteration? | [`LoopSteps`] |
 //! | How many registers does this code need? | [`most_live`], [`longest_chain`] |
+//! | Is this buffer only updated with atomics? | [`sole_updates`] |
 //! | May this loop wait for another work-item? | [`Waiting`] |
 //!
 //! The control-flow graph is in [`manylane_ir::cfg`], because the verifier needs it too.
@@ -21,6 +22,7 @@ mod pressure;
 mod provenance;
 mod ranges;
 mod uniformity;
+mod updates;
 mod waiting;
 
 pub use affine::{Affine, Affines, before_bitcasts, constant_offset, linear_operands, split_sum};
@@ -31,4 +33,5 @@ pub use pressure::{Pressure, longest_chain, most_live, use_counts};
 pub use provenance::{Origin, Provenance};
 pub use ranges::{Interval, LowBits, Range, Ranges, corners};
 pub use uniformity::{Axes, Rank, Uniformity, ranks, source_of};
+pub use updates::{Update, sole_updates};
 pub use waiting::Waiting;

@@ -206,4 +206,19 @@ impl Provenance {
         });
         escaped
     }
+
+    /// The parameters whose objects cannot change while a kernel runs: each is distinct, and the
+    /// kernel only loads from it.
+    pub fn unchanging_params(&self, kernel: &Function) -> Vec<Value> {
+        let mut changing = self.escaped(kernel);
+        for inst in kernel.instructions().map(|inst| &kernel[inst]) {
+            if inst.op.has_effect() && inst.op != Op::Prefetch {
+                changing.extend(inst.args.first().map(|&pointer| self.of(pointer)));
+            }
+        }
+        let is_unchanging = |&param: &Value| {
+            kernel.pointer_facts[param].distinct && !changing.contains(&Origin::Given(param))
+        };
+        kernel.params().iter().copied().filter(is_unchanging).collect()
+    }
 }

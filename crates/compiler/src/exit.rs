@@ -42,9 +42,8 @@ pub fn precede_late_destructors() {
     impl Drop for AtThreadEnd {
         fn drop(&mut self) {
             let _fork = fork::delay();
-            if COMPILING.try_write().is_err() {
-                register_handler();
-            }
+            // Even if nothing is being compiled: that may start before the handlers are called.
+            register_handler();
         }
     }
     thread_local!(static AT_THREAD_END: AtThreadEnd = const { AtThreadEnd });

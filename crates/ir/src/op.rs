@@ -122,7 +122,8 @@ pub enum Op {
     Print,
     /// `[arguments…]`: an instruction that one target defines, with any effect. Only that target's
     /// overrides of the built-in library write it, and only its back end reads it. The interpreter
-    /// takes one without a result for a hint, and skips it.
+    /// takes one without a result for a hint, and skips it. One whose name starts with `pure.` has no
+    /// effect, and reads only its operands.
     Native(Arc<str>),
 }
 
@@ -464,7 +465,8 @@ impl Op {
     pub fn has_effect(&self) -> bool {
         match self {
             Op::Prefetch | Op::Atomic(_) | Op::Fence(..) | Op::Barrier(_) | Op::Print => true,
-            Op::Call(_) | Op::CallIndirect | Op::CallLanes { .. } | Op::Native(_) => true,
+            Op::Call(_) | Op::CallIndirect | Op::CallLanes { .. } => true,
+            Op::Native(name) => !name.starts_with("pure."),
             _ => self.access().is_some() && !self.is_plain_read(),
         }
     }

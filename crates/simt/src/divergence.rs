@@ -69,6 +69,12 @@ impl Divergence {
         self.regions.iter().filter_map(|(branch, region)| Some((branch, region.as_ref()?)))
     }
 
+    /// Whether some work-items may come to a barrier or a collective while others go another way.
+    pub fn parts_before_convergent(&self, function: &Function) -> bool {
+        let blocks = self.regions().flat_map(|(_, region)| &region.blocks);
+        blocks.flat_map(|&block| &function[block].insts).any(|&it| function[it].op.is_convergent())
+    }
+
     /// The region of `block`'s branch, if the work-items of one thread may disagree there.
     pub fn parting(&self, function: &Function, block: Block) -> Option<&DivergentRegion> {
         let condition = function[block].terminator.operand()?;

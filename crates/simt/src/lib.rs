@@ -5,19 +5,28 @@
 //! which [`Mapping`]s are worth timing, and [`grids`] how to cover a launch with blocks.
 
 mod addresses;
+mod bulk;
 mod candidates;
 mod collectives;
 mod convergence;
 mod divergence;
+mod frequency;
 pub mod grids;
 mod lift_loads;
+mod local_arrays;
+mod local_bins;
 mod local_memory;
+mod local_tables;
+mod offsets;
 mod passes;
+mod quotients;
 mod threads;
 mod unroll;
+mod widen;
+mod word_loads;
 
 pub use candidates::candidates;
 pub use collectives::{Warps, expand_collectives};
 pub use local_memory::STATIC_LOCAL_BYTES;
-pub use passes::{Error, Lowered, Mapping, Options, lower};
+pub use passes::{Error, Lowered, Mapping, Options, lower, optimizer};
 pub use threads::ThreadPlan;

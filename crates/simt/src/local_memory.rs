@@ -6,9 +6,11 @@
 use manylane_ir::abi::BLOCK_ALIGN;
 use manylane_ir::{
     AddressSpace, ArgumentFacts, BinaryOp, Builder, FuncId, Function, Global, GlobalData,
-    LaunchFacts, Module, Op, ParamKind, PrimaryMap, SecondaryMap, Type,
+    LaunchFacts, Module, Op, ParamKind, PrimaryMap, SecondaryMap, Type, Value,
 };
 use manylane_opt::{Replacements, drop_unreached, move_globals};
+
+use crate::offsets::ACCESS_BYTES;
 
 /// The most static local memory that a kernel may have.
 pub const STATIC_LOCAL_BYTES: u64 = 48 << 10;
@@ -17,6 +19,32 @@ fn pool(globals: &mut PrimaryMap<Global, GlobalData>) -> Global {
     let pool = GlobalData::new("__local_pool", AddressSpace::Local, 0, BLOCK_ALIGN);
     let known = globals.iter().find(|(_, data)| data.imported && data.name == pool.name);
     known.map(|(id, _)| id).unwrap_or_else(|| globals.push(GlobalData { imported: true, ..pool }))
+}
+
+/// The bytes of local memory that a kernel's arguments take, if that is known.
+pub fn argument_bytes(kernel: &Function) -> Option<u64> {
+    let is_local = |&&param: &&Value| kernel.param_kind(param) == Some(ParamKind::Local);
+    let sizes = kernel.params().iter().filter(is_local).map(|&it| kernel.pointer_facts[it].size);
+    sizes.map(|size| Some(size?.next_multiple_of(BLOCK_ALIGN.into()))).sum()
+}
+
+/// How much more local memory a block can be given on any GPU, beside its `argument_bytes`.
+pub fn spare_bytes(module: &Module, argument_bytes: Option<u64>) -> u64 {
+    let variables = module.globals.values().filter(|data| data.space == AddressSpace::Local);
+    let taken: u64 = variables.map(|data| data.size.next_multiple_of(ACCESS_BYTES.into())).sum();
+    argument_bytes.map_or(0, |bytes| STATIC_LOCAL_BYTES.saturating_sub(taken + bytes))
+}
+
+/// Adds a variable of so many bytes, if they fit in what is left of some spare `room`.
+pub fn take_room(
+    globals: &mut PrimaryMap<Global, GlobalData>,
+    room: &mut u64,
+    bytes: u64,
+) -> Option<Global> {
+    let bytes = bytes.next_multiple_of(ACCESS_BYTES.into());
+    *room = room.checked_sub(bytes)?;
+    let name = format!("__spare_{}", globals.len());
+    Some(globals.push(GlobalData::new(name, AddressSpace::Local, bytes, ACCESS_BYTES)))
 }
 
 /// Turns each parameter that points to local memory into a 32-bit offset into the pool, in units of

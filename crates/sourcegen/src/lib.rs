@@ -41,10 +41,12 @@ pub struct Config {
     /// Casts of pointers that are not aligned for their new type.
     pub unaligned: bool,
     pub images: bool,
+    /// Calls of `exp`, which on a GPU is an instruction that the interpreter lacks.
+    pub exponentials: bool,
 }
 
 impl Default for Config {
     fn default() -> Config {
-        Config { unaligned: true, images: true }
+        Config { unaligned: true, images: true, exponentials: true }
     }
 }

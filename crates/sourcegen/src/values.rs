@@ -49,6 +49,7 @@ const INTEGER_OPERATIONS: [&str; 26] = [
     "clz($a)",
 ];
 
+/// The exponential comes last.
 const FLOAT_OPERATIONS: [&str; 12] = [
     "$a * $b + $c",
     "$a / $d",
@@ -79,7 +80,10 @@ impl Writer {
         }
         let operation = match self.one_in(2) {
             true => self.pick(&COMMON_OPERATIONS),
-            false if ty.scalar.is_float() => self.pick(&FLOAT_OPERATIONS),
+            false if ty.scalar.is_float() => {
+                let count = FLOAT_OPERATIONS.len() - usize::from(!self.config.exponentials);
+                self.pick(&FLOAT_OPERATIONS[..count])
+            }
             false => self.pick(&INTEGER_OPERATIONS),
         };
         let mut operands = Vec::new();

@@ -111,6 +111,34 @@ impl Unit {
         Val::new(ffi!(LLVMBuildCall2(self.builder, signature.0, callee.0, args, count, UNNAMED)))
     }
 
+    /// Runs assembly text that only reads its operands, and may be moved or dropped.
+    pub fn pure_assembly(
+        &self,
+        text: &str,
+        constraints: &str,
+        result: Ty,
+        args: &[Val],
+    ) -> Val<'_> {
+        let signature = result.function_of(&args.iter().map(|arg| arg.ty()).collect::<Vec<_>>());
+        let callee = ffi!(LLVMGetInlineAsm(
+            signature.0,
+            text.as_ptr().cast(),
+            text.len(),
+            constraints.as_ptr().cast(),
+            constraints.len(),
+            0,
+            0,
+            llvm_sys::LLVMInlineAsmDialect::LLVMInlineAsmDialectATT,
+            0
+        ));
+        let call = self.call(signature, Val::new(callee), args);
+        let [returns, no_unwind] = ["willreturn", "nounwind"].map(super::Attribute::Flag);
+        for attribute in [super::Attribute::Int("memory", 0), returns, no_unwind] {
+            self.add_attribute(call, None, attribute);
+        }
+        call
+    }
+
     /// Calls `llvm.NAME`.
     pub fn intrinsic(&self, name: &str, overloads: &[Ty], args: &[Val]) -> Val<'_> {
         let callee = self.declare_intrinsic(name, overloads);

@@ -15,8 +15,8 @@ use manylane_ir::{
     AddressSpace, FuncId, Function, Global, GlobalData, Module, Op, Ordering, PrimaryMap, Type,
 };
 
-use self::function::Lowering;
-pub use self::repr::Reprs;
+pub use self::function::Lowering;
+pub use self::repr::{Repr, Reprs};
 pub use self::selector::Selector;
 use crate::Error;
 use crate::llvm::{Attribute, Linkage, Ty, Val};

@@ -1,6 +1,6 @@
 //! NVIDIA's GPUs.
 
-use manylane_ir::FuncId;
+use manylane_ir::{FuncId, Function};
 use manylane_opt as opt;
 use manylane_simt::{self as simt, Warps, grids};
 use manylane_target::WARP;
@@ -12,9 +12,13 @@ use crate::{CompiledKernel, Error, GpuKernel, ProgramData, Result};
 
 pub struct Nvptx;
 
+/// The time of NVIDIA's assembler grows faster than the size of a function.
+const PART_SIZES: opt::PartSizes =
+    opt::PartSizes { whole: 30_000, whole_loop: 10_000, part: 2_000 };
+
 impl Backend for Nvptx {
     fn optimizer(&self, _: &Job) -> opt::Options {
-        super::for_threads()
+        simt::optimizer()
     }
 
     fn compile_kernel(
@@ -35,6 +39,15 @@ impl Backend for Nvptx {
                 simt::Error::Optimizer(error) => beyond_limit(error),
             })
         })?;
+        // A hot kernel is compiled again as a whole, while this code runs.
+        let is_first = job.options.mapping.is_some_and(|mapping| mapping.plan.is_none());
+        let is_convergent = |function: &Function| {
+            function.instructions().any(|inst| function[inst].op.is_convergent())
+        };
+        if is_first && !passes.module.functions.values().any(is_convergent) {
+            let sizes = job.options.parts.unwrap_or(PART_SIZES);
+            passes.run("outline", |module| opt::outline_large_functions(module, sizes, 4))?;
+        }
         if ProgramData::with_rings(&passes.module).size > 0 {
             return Err(beyond_limit(
                 "constants point to one another in a ring, which PTX cannot say",
@@ -47,7 +60,12 @@ impl Backend for Nvptx {
             *name = "kernel".to_owned();
         }
         let symbol = name.clone();
-        let output = self.generate(passes, job)?;
+        let mut output = self.generate(passes, job)?;
+        if job.options.mapping.is_some_and(|mapping| mapping.is_lavish) {
+            // Unless it is told how many blocks must fit, the assembler saves registers for many.
+            let ptx = String::from_utf8_lossy(&output);
+            output = ptx.replacen("\n.maxntid ", "\n.minnctapersm 1\n.maxntid ", 1).into_bytes();
+        }
         Ok(CompiledKernel::Gpu(GpuKernel { output, symbol, pooled_bytes: lowered.pooled_bytes }))
     }
 }

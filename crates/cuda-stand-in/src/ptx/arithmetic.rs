@@ -39,6 +39,9 @@ fn integer(instruction: &Instruction, number: Number, sources: [u64; 4]) -> Opti
     let [a, b, c, _] = sources.map(|source| exact(number, source));
     let bits = number.ty.bits();
     let count = |index: usize| (sources[index] as u32).min(bits);
+    let byte = |source: usize, index: u32| {
+        exact(Number { ty: Type::I8, ..instruction.types[source] }, sources[source] >> (8 * index))
+    };
     let product = || match instruction.has("hi") {
         true => a.wrapping_mul(b) >> bits,
         false => a.wrapping_mul(b),
@@ -53,6 +56,15 @@ fn integer(instruction: &Instruction, number: Number, sources: [u64; 4]) -> Opti
         "rem" => a.checked_rem(b).unwrap_or(-1),
         "neg" => -a,
         "abs" => a.abs(),
+        "sad" => (a - b).abs() + c,
+        "vabsdiff4" => {
+            let distances = [0, 1, 2, 3].map(|index| (byte(0, index) - byte(1, index)).abs());
+            match instruction.has("add") {
+                true => distances.iter().sum::<i128>() + c,
+                false => distances.iter().rev().fold(0, |word, distance| word << 8 | distance),
+            }
+        }
+        "dp4a" => (0..4).map(|index| byte(0, index) * byte(1, index)).sum::<i128>() + c,
         "min" if instruction.has("relu") => a.min(b).max(0),
         "max" if instruction.has("relu") => a.max(b).max(0),
         "min" => a.min(b),
@@ -90,8 +102,10 @@ fn integer(instruction: &Instruction, number: Number, sources: [u64; 4]) -> Opti
 }
 
 fn float(instruction: &Instruction, ty: Type, [a, b, c]: [u64; 3]) -> Option<u64> {
-    let [x, y] = [a, b].map(|bits| eval::float_from_bits(ty, bits));
-    let rounded = |value| eval::float_to_bits(ty, value);
+    let is_flushed = |value: f64| instruction.has("ftz") && value.abs() < f32::MIN_POSITIVE.into();
+    let flushed = |value: f64| if is_flushed(value) { 0.0_f64.copysign(value) } else { value };
+    let [x, y] = [a, b].map(|bits| flushed(eval::float_from_bits(ty, bits)));
+    let rounded = |value| eval::float_to_bits(ty, flushed(value));
     let is_lower = x < y || x == y && x.is_sign_negative();
     Some(match &*instruction.name {
         _ if ["rz", "rm", "rp", "NaN"].iter().any(|mode| instruction.has(mode)) => return None,

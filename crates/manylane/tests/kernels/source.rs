@@ -51,13 +51,18 @@ fn the_cpu_device_agrees() {
 #[ignore = "needs an NVIDIA GPU"]
 fn a_gpu_agrees() {
     let device = Device::of_kind(DeviceKind::Gpu).first().expect("there is a GPU");
-    check_device(device, seeds(0..100), Config { unaligned: false, images: false }, 8);
+    check_device(
+        device,
+        seeds(0..100),
+        Config { unaligned: false, images: false, exponentials: false },
+        8,
+    );
 }
 
 #[test]
 fn a_stand_in_for_a_gpu_agrees() {
     crate::gpu::on_stand_in(90, || {
-        let config = Config { unaligned: false, images: false };
+        let config = Config { unaligned: false, images: false, exponentials: false };
         check_device(&Device::of_kind(DeviceKind::Gpu)[0], seeds(0..20), config, 1);
     });
 }

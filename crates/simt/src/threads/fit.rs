@@ -3,6 +3,7 @@
 use manylane_analysis::use_counts;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{AtomicOp, Block, Collective, Function, Op, Scope, Value};
+use rustc_hash::FxHashSet;
 
 use super::ThreadPlan;
 use crate::divergence::Divergence;
@@ -24,14 +25,28 @@ pub fn analyze(function: &Function, plan: &ThreadPlan) -> Option<Divergence> {
         return None;
     }
     let divergence = Divergence::of(function);
-    for (branch, region) in divergence.regions() {
-        let mut insts = region.blocks.iter().flat_map(|&block| &function[block].insts);
-        if insts.any(|&inst| function[inst].op.is_convergent()) {
-            return None;
-        }
+    if divergence.parts_before_convergent(function) {
+        return None;
+    }
+    for (branch, _) in divergence.regions() {
         total += divergence.parting(function, branch).map_or(0, |region| size(&region.blocks));
     }
     (total * copies <= BUDGET).then_some(divergence)
+}
+
+/// A test of plans for a kernel that has yet to be mapped. One that passes may still turn out unfit.
+pub fn may_suit(function: &Function) -> impl Fn(&ThreadPlan) -> bool + use<> {
+    let uses = use_counts(function);
+    let size = manylane_opt::size(function);
+    let ops = function.instructions().filter(|&inst| !function[inst].op.is_pure());
+    let ops: FxHashSet<_> = ops.map(|inst| (function[inst].op.clone(), uses[inst] > 0)).collect();
+    let stays_together = !Divergence::of(function).parts_before_convergent(function);
+    move |plan| {
+        let copies = plan.items.iter().product::<u32>() as usize;
+        let can_copy = || ops.iter().all(|(op, is_used)| can_copy(op, *is_used, plan));
+        copies == 1 && plan.rounds == 1
+            || stays_together && 2 * size * copies <= BUDGET && (copies == 1 || can_copy())
+    }
 }
 
 /// Whether a thread can do this for several work-items.

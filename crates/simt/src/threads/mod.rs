@@ -20,6 +20,7 @@ use manylane_ir::{
 
 use manylane_opt::{Replacements, lower_switches, remove_dead_code};
 
+pub use self::fit::may_suit;
 use crate::Error;
 
 /// How the work-items of whole groups are dealt to threads. No plan changes a result.
@@ -105,7 +106,9 @@ pub fn map_threads(
     b.ret(None);
     if let Some(rounds) = plan.map(|plan| plan.rounds).filter(|&rounds| rounds > 1) {
         // The next group takes over this one's local memory.
-        b.effect(Op::Barrier(Scope::WorkGroup), &[]);
+        if observes_groups {
+            b.effect(Op::Barrier(Scope::WorkGroup), &[]);
+        }
         let next = b.binary_imm(BinaryOp::Add, round, 1);
         let exit = b.function.add_block();
         let more = b.compare_imm(Comparison::Ult, next, rounds.into());

@@ -4,17 +4,20 @@
 //! work-group is a block, a sub-group is a warp, and the launch has no offset.
 
 mod errata;
+mod extrema;
 
 use std::ffi::CStr;
 
+use manylane_analysis::Provenance;
 use manylane_ir::{
-    AddressSpace, AtomicOp, BinaryOp, Collective, Function, Op, Ordering, ParamKind, Query, Scope,
-    Type, UnaryOp,
+    AddressSpace, AtomicOp, BinaryOp, Collective, Comparison, Function, Module, Op, Ordering,
+    PackedOp, ParamKind, Query, Scope, Type, UnaryOp,
 };
 use manylane_target::Target;
 
 use super::{Halves, Isa};
 use crate::llvm::{Atomicity, Attribute, Description, Val};
+use crate::lower::{Reprs, Selector};
 use crate::registers::{Emitter, Parts, Reg};
 
 pub struct Nvptx;
@@ -27,7 +30,7 @@ const DEFAULT_MODEL: &str = "sm_70";
 
 /// NVIDIA's assembler optimizes too. LLVM's vectorizers would only get in the way of its pass that
 /// joins neighbouring accesses.
-const PASSES: &CStr = c"function(sroa,instcombine<no-verify-fixpoint>,simplifycfg<no-speculate-blocks>,early-cse<memssa>,loop-mssa(loop-rotate,licm),simplifycfg<no-speculate-blocks>,adce),cgscc(function-attrs)";
+const PASSES: &CStr = c"function(sroa,bdce,instcombine<no-verify-fixpoint>,simplifycfg<no-speculate-blocks>,early-cse<memssa>,loop-mssa(loop-rotate,licm),simplifycfg<no-speculate-blocks>,adce),cgscc(function-attrs)";
 
 /// LLVM's strength reduction takes time quadratic in the accesses through one pointer. NVIDIA's
 /// assembler still optimizes a larger function.
@@ -51,22 +54,30 @@ fn query<'a>(e: &Emitter<'a>, asked: Query, dimension: u8) -> Option<Reg<'a>> {
         // A grid has three, so this counts up to the last that is longer than 1.
         Query::Dimensions => (1..3).fold(e.int(Type::I32, 1), |so_far, axis| {
             let size = e.binary(Mul, along("nctaid", axis), along("ntid", axis));
-            let is_flat = e.compare_imm(manylane_ir::Comparison::Eq, size, 1);
+            let is_flat = e.compare_imm(Comparison::Eq, size, 1);
             e.select(is_flat, so_far, e.int(Type::I32, i64::from(axis) + 1))
         }),
         _ => return None,
     })
 }
 
-/// Applies an instruction of the special function unit to each lane.
-fn approximate<'a>(e: &Emitter<'a>, name: &str, x: Reg<'a>) -> Reg<'a> {
-    let intrinsic = format!("nvvm.{name}");
-    let lanes =
-        (0..x.lanes().into()).map(|lane| e.extract(x, lane)).map(|x| match name.ends_with(".f") {
-            true => e.intrinsic(&intrinsic, Type::F32, &[x]),
-            false => e.generic(&intrinsic, &[x]),
-        });
-    e.join(&lanes.collect::<Parts>())
+/// Applies an instruction that the built-in library names to each lane.
+fn native<'a>(e: &Emitter<'a>, name: &str, args: &[Reg<'a>]) -> Reg<'a> {
+    let name = name.trim_start_matches("pure.");
+    let lane = |lane| {
+        let args: Parts = args.iter().map(|&arg| e.extract(arg, lane)).collect();
+        match name.ends_with(".f") {
+            true => e.intrinsic(name, Type::F32, &args),
+            false => e.generic(name, &args),
+        }
+    };
+    e.join(&(0..args[0].lanes().into()).map(lane).collect::<Parts>())
+}
+
+/// An instruction on three words that LLVM has no name for.
+fn assembly<'a>(e: &Emitter<'a>, opcode: &str, args: [Reg<'a>; 3]) -> Reg<'a> {
+    let text = format!("{opcode} $0, $1, $2, $3;");
+    args[0].like(e.llvm.pure_assembly(&text, "=r,r,r,r", e.ty(Type::I32), &args.map(|it| it.val)))
 }
 
 impl Isa for Nvptx {
@@ -141,7 +152,14 @@ impl Isa for Nvptx {
         let threads =
             interface.required_group_size.map_or(MAX_GROUP_SIZE, |size| size.iter().product());
         e.llvm.add_attribute(declared, None, Attribute::Text("nvvm.maxntid", &threads.to_string()));
+        // These are then read through the non-coherent cache, and their loads may pass barriers.
+        let unchanging = Provenance::new(kernel).unchanging_params(kernel);
         for (index, param) in interface.params.iter().enumerate() {
+            if unchanging.contains(&kernel.params()[index]) {
+                for flag in ["noalias", "readonly"] {
+                    e.llvm.add_attribute(declared, Some(index), Attribute::Flag(flag));
+                }
+            }
             let (size, align) = match param.kind {
                 ParamKind::Aggregate { size, align } => (size.max(1), align),
                 ParamKind::Image(..) => (size_of::<manylane_ir::abi::ImageDescriptor>() as u32, 8),
@@ -161,11 +179,53 @@ impl Isa for Nvptx {
 
     fn unary<'a>(&self, e: &Emitter<'a>, op: UnaryOp, x: Reg<'a>) -> Option<Reg<'a>> {
         let name = match op {
-            UnaryOp::RsqrtEstimate => "rsqrt.approx.f",
-            UnaryOp::RecipEstimate => "rcp.approx.ftz.f",
+            UnaryOp::RsqrtEstimate => "nvvm.rsqrt.approx.ftz.f",
+            UnaryOp::RecipEstimate => "nvvm.rcp.approx.ftz.f",
             _ => return None,
         };
-        Some(approximate(e, name, x))
+        Some(native(e, name, &[x]))
+    }
+
+    fn binary<'a>(&self, e: &Emitter<'a>, op: BinaryOp, x: Reg<'a>, y: Reg<'a>) -> Option<Reg<'a>> {
+        let distance = |name| e.intrinsic(name, Type::I32, &[x, y, e.int(Type::I32, 0)]);
+        match (op, x.ty) {
+            (BinaryOp::SabsDiff, Type::I32) => Some(distance("nvvm.sad.i")),
+            (BinaryOp::UabsDiff, Type::I32) => Some(distance("nvvm.sad.ui")),
+            _ => extrema::exact(e, op, x, y),
+        }
+    }
+
+    fn selector(
+        &self,
+        _: &Emitter,
+        _: &Module,
+        function: &Function,
+        _: &mut Reprs,
+    ) -> Option<Box<dyn Selector>> {
+        Some(Box::new(extrema::Extrema::of(function)))
+    }
+
+    fn packed_sum<'a>(
+        &self,
+        e: &Emitter<'a>,
+        op: PackedOp,
+        [x, y]: [Reg<'a>; 2],
+        sum: Reg<'a>,
+    ) -> Option<Reg<'a>> {
+        let dot =
+            |signs, x, y| e.intrinsic(&format!("nvvm.idp4a.{signs}"), Type::I32, &[x, y, sum]);
+        Some(match op {
+            _ if sum.ty != Type::I32 => return None,
+            PackedOp::AbsDiff => assembly(e, "vabsdiff4.u32.u32.u32.add", [x, y, sum]),
+            PackedOp::SquaredDiff => {
+                let distances = assembly(e, "vabsdiff4.u32.u32.u32", [x, y, e.int(Type::I32, 0)]);
+                dot("u.u", distances, distances)
+            }
+            PackedOp::UnsignedDot => dot("u.u", x, y),
+            PackedOp::SignedDot => dot("s.s", x, y),
+            PackedOp::MixedDot | PackedOp::SmallDot => dot("u.s", x, y),
+            PackedOp::ShortDot => return None,
+        })
     }
 
     fn work_item_op<'a>(
@@ -191,7 +251,7 @@ impl Isa for Nvptx {
             Op::Collective(Collective::Shuffle, Scope::SubGroup) if ty == Type::I32 => {
                 e.intrinsic("nvvm.shfl.sync.idx.i32", ty, &[present(), args[0], args[1], int(31)])
             }
-            Op::Native(ref name) => approximate(e, name, args[0]),
+            Op::Native(ref name) => native(e, name, args),
             Op::PointsInto(AddressSpace::Global) => e.intrinsic("nvvm.isspacep.global", ty, args),
             Op::PointsInto(AddressSpace::Local) => e.intrinsic("nvvm.isspacep.shared", ty, args),
             Op::PointsInto(AddressSpace::Private) => e.intrinsic("nvvm.isspacep.local", ty, args),

@@ -12,6 +12,9 @@ use super::{check_against_cpu, gpu, on_both, run};
 on_both!(
     random_kernels_agree_with_the_interpreter,
     faults_of_the_assembler_are_avoided,
+    bytes_and_shorts_are_right_at_every_alignment,
+    quotients_roots_and_extrema_are_exact,
+    exponentials_are_within_three_ulp,
     constants_point_to_one_another,
     a_warp_is_whole_for_its_collectives,
     a_lock_orders_memory,
@@ -106,6 +109,71 @@ fn faults_of_the_assembler_are_avoided() {
         );
         check_against_cpu(&source, [data.len() / 3], &data);
     }
+}
+
+/// Each statement works out `x` from the bytes at `a` and `b`, which end where the buffer does.
+fn bytes_and_shorts_are_right_at_every_alignment() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let data: Vec<u32> = (0..64 + 40).map(|_| random.u32(..)).collect();
+    for statement in [
+        "for (int i = 0; i < 32; i++) x += abs_diff(a[i], b[i]);",
+        "for (int i = 0; i < 16; i++) x += (a[i] - b[i]) * (a[i] - b[i]) + a[i + 16] * (char)b[i];",
+        "x = as_uint(vload4(0, a + 28)) ^ as_uint(vload4(0, b + 1)) + a[22] - a[25];",
+        "short8 s = convert_short8(vload8(3, a)) * (short)-300 - convert_short8(vload8(0, b));
+         s = max(s >> 3, rhadd(s, s.s12345670)) + mul_hi(s, s) + as_short8(abs(sub_sat(s, -s)));
+         x = as_uint(s.s01 ^ s.s23 ^ s.s45 ^ s.s67) + convert_uchar_sat(s.s3) + (s.s0 < s.s5);",
+        "char c = a[0]; for (int i = 0; i < (b[0] & 7); i++) c = min(c, (char)b[i]) / 3 + (c << 2); x = c;",
+        "struct { uchar v[301]; } s = {0}, t; s.v[a[0]] = b[0], t = s, t.v[300] += a[1];
+         x = t.v[a[0]] + 7 * t.v[b[3]] + 300 * t.v[299 + (a[2] & 1)];",
+    ] {
+        let source = format!(
+            "kernel void k(global uint *p) {{
+                 uint id = get_global_id(0), x = 0;
+                 global const uchar *a = (global uchar *)(p + 96) - id, *b = a - id % 7;
+                 {statement}
+                 p[id] = x;
+             }}"
+        );
+        check_against_cpu(&source, [64], &data);
+    }
+}
+
+fn quotients_roots_and_extrema_are_exact() {
+    let sizes = [0.0, 1e-44, 1e-38, 3e-31, 1e-16, 1.0, 1.999_999_9, 3.0, 1e38, f32::INFINITY];
+    let edges = sizes.into_iter().flat_map(|size| [size, -size]).chain([f32::NAN]);
+    let pairs = edges.clone().flat_map(|x| edges.clone().flat_map(move |y| [x, y]));
+    let data: Vec<u32> = pairs.map(f32::to_bits).collect();
+    for expression in [
+        "x / y",
+        "1 / x",
+        "x / 7",
+        "sqrt(x)",
+        "sqrt(x / y) / (y / 3 + 1 / x)",
+        "fmin(x, y)",
+        "fmax(x * 2, y) + fmin(x, 0.0f)",
+        "1 / fmax(x, y) < 0 ? 1 : fmin(x, y) < 0",
+    ] {
+        let source = format!(
+            "kernel void k(global uint *p) {{
+                 p += 2 * get_global_id(0);
+                 float x = as_float(p[0]), y = as_float(p[1]), z = {expression};
+                 p[0] = isnan(z) ? 5 : as_uint(z);
+             }}"
+        );
+        check_against_cpu(&source, [data.len() / 2], &data);
+    }
+}
+
+fn exponentials_are_within_three_ulp() {
+    let edges = [f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN, 88.722_83, 88.722_84, 1e-40];
+    let data: Vec<f32> = (-1100..900).map(|step| step as f32 * 0.1003).chain(edges).collect();
+    let source =
+        "kernel void k(global float *p) { p[get_global_id(0)] = exp(p[get_global_id(0)]); }";
+    for (found, x) in run(&gpu(), source, [data.len()], &data).into_iter().zip(data) {
+        let expected = f64::from(x).exp() as f32;
+        assert!(found.to_bits().abs_diff(expected.to_bits()) <= 3, "exp({x}) is not {found}");
+    }
+    assert!(run(&gpu(), source, [1], &[f32::NAN])[0].is_nan());
 }
 
 fn constants_point_to_one_another() {

@@ -16,7 +16,8 @@ fn random_kernels_assemble() {
         let block = case.range.local_size.map(|size| size as u32);
         let plan = ThreadPlan { block, items: [1; 3], spread: false, rounds: 1 };
         let plan = [None, Some(None), Some(Some(plan))][case.seed as usize % 3];
-        let mapping = plan.map(|plan| Mapping { plan, unroll: 4 });
+        let mapping =
+            plan.map(|plan| Mapping { plan, unroll: 4, is_lavish: true, ..Mapping::PLAIN });
         let major = 7 + case.seed as u32 / 3 % 3;
         let options = KernelOptions { mapping, ..KernelOptions::new(Effort::Full) };
         let ptx = compile_kernel(

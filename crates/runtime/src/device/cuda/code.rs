@@ -72,8 +72,11 @@ impl Source {
             Err(compiler::Error::Unfit) => Ok(None),
             Err(error) => Err(Error::of_compiler(error)),
         };
-        let load =
-            |binary: Option<Binary>| binary.map(|binary| Code::load(gpu, &binary)).transpose();
+        // Nor must its loader.
+        let load = |binary: Option<Binary>| {
+            let load = || Ok(binary.map(|binary| Code::load(gpu, &binary)).transpose());
+            compiler::on_compiler_thread(load).map_err(Error::of_compiler)?
+        };
         Cache::of_user().get_or_make(self.key((facts, mapping)), make, load)
     }
 }

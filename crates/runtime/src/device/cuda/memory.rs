@@ -43,8 +43,14 @@ enum Source {
     Host,
 }
 
+/// A kernel may read the whole word that holds an object's last byte.
+fn in_words(size: usize) -> usize {
+    size.next_multiple_of(4)
+}
+
 impl DeviceMemory for &'static Gpu {
     fn allocate(&self, size: usize) -> Result<Box<dyn Allocation>> {
+        let size = in_words(size);
         let entered = self.enter()?;
         let mut address = 0;
         let Some(pool) = entered.0.pool else {
@@ -62,7 +68,7 @@ impl DeviceMemory for &'static Gpu {
         let mut address = 0;
         cu!(cuMemAllocManaged(
             &raw mut address,
-            size,
+            in_words(size),
             sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32
         ))?;
         Ok(Box::new(Block { gpu: self, address, source: Source::Driver }))

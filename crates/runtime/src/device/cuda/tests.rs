@@ -1,7 +1,11 @@
 //! The CUDA device's compiler and grids, with the interpreter standing in for the GPU.
 #![allow(unsafe_code)]
 
-use manylane_compiler::{Effort, Format, KernelOptions, Mapping, ThreadPlan, compile_kernel};
+use std::cell::Cell;
+
+use manylane_compiler::{
+    Effort, Format, KernelOptions, Mapping, Output, ThreadPlan, build, compile_kernel,
+};
 use manylane_ir::abi::{BLOCK_ALIGN, BlockGrid};
 use manylane_ir::{LaunchFacts, Module, Verified, verify};
 use manylane_kernelgen::{Argument, Case, Config, Features, NdRange, Outcome, check_seeds};
@@ -31,8 +35,9 @@ fn compile(
     Ok(verify(module).unwrap())
 }
 
-/// Runs a case as the device would under `plan`, or plainly if the kernel does not suit it.
-fn run(case: &Case, plan: ThreadPlan, unroll: u32, planned_runs: &std::cell::Cell<u32>) -> Outcome {
+/// Runs a case as the device would under `mapping`, or plainly if the kernel does not suit it.
+fn run(case: &Case, facts: &LaunchFacts, mapping: Mapping, planned_runs: &Cell<u32>) -> Outcome {
+    let plan = mapping.plan.expect("there is a plan");
     let NdRange { dimensions, global_size, local_size, offset } = case.range;
     let grid = Grid { dimensions, offset, global_size, local_size, free_local_size: false };
     let observes_groups =
@@ -67,11 +72,10 @@ fn run(case: &Case, plan: ThreadPlan, unroll: u32, planned_runs: &std::cell::Cel
         outcome
     };
 
-    let facts = case.some_facts();
     let mut covered = [0; 3];
     if let Some(Planned { dispatch, covered: groups }) = grids::planned(&grid.describe(0, 0), &plan)
     {
-        match compile(case, &facts, Mapping { plan: Some(plan), unroll }, pool.into()) {
+        match compile(case, facts, mapping, pool.into()) {
             Err(manylane_compiler::Error::Unfit) => {}
             module => {
                 launch(&module?, dispatch)?;
@@ -80,7 +84,7 @@ fn run(case: &Case, plan: ThreadPlan, unroll: u32, planned_runs: &std::cell::Cel
             }
         }
     }
-    let plain = compile(case, &facts, Mapping { plan: None, unroll }, pool.into())?;
+    let plain = compile(case, facts, Mapping { plan: None, ..mapping }, pool.into())?;
     grids::plain(&grid.describe(0, 0), covered, observes_groups)
         .into_iter()
         .try_for_each(|dispatch| launch(&plain, dispatch))?;
@@ -98,7 +102,7 @@ fn random_kernels_give_the_same_bytes_under_any_plan() {
         | Features::DIVERGENT_COLLECTIVES;
     let config =
         Config { features: Features::all() - left_out, sub_group_size: WARP, ..Config::default() };
-    let planned_runs = std::cell::Cell::new(0);
+    let planned_runs = Cell::new(0);
     check_seeds(0..80, &config, |case| {
         let mut random = fastrand::Rng::with_seed(case.seed);
         let local = case.range.local_size.map(|size| size as u32);
@@ -108,7 +112,98 @@ fn random_kernels_give_the_same_bytes_under_any_plan() {
         });
         let block = [0, 1, 2].map(|axis| local[axis] / items[axis]);
         let plan = ThreadPlan { block, items, spread: random.bool(), rounds: random.u32(1..=2) };
-        run(case, plan, 1 << random.u32(..3), &planned_runs)
+        let mapping = Mapping {
+            plan: Some(plan),
+            unroll: 1 << random.u32(..3),
+            local_arrays: random.bool(),
+            local_tables: random.bool(),
+            local_bins: random.bool(),
+            is_lavish: false,
+        };
+        run(case, &case.some_facts(), mapping, &planned_runs)
     });
     assert!(planned_runs.get() >= 20, "only {} kernels suited their plan", planned_runs.get());
+}
+
+/// A launch of a kernel that takes `in`, `table` and `out`, of so many random bytes each.
+fn case_of(body: &str, range: NdRange, sizes: [usize; 3]) -> Case {
+    let name = Case::KERNEL;
+    let source = format!(
+        "kernel void {name}(global const uint *in, constant uchar *table, global uint *out) {{
+             uint x = get_global_id(0), y = get_global_id(1);
+             {body}
+         }}"
+    );
+    let built = build(source.as_bytes(), "", &[], &Target::cuda(9, 0), Output::Executable);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut case = Case::new(0, &Config::default());
+    case.module = verify(built.unwrap().module).unwrap();
+    case.kernel = case.module.find_function(name).unwrap();
+    case.range = range;
+    case.arguments =
+        sizes.map(|size| Argument::Buffer((0..size).map(|_| random.u8(..)).collect())).into();
+    case
+}
+
+const STACK: &str = "uint stack[24] = {0}, depth = 0, sum = 0; ushort marks[9] = {0};
+    for (uint bits = in[x]; bits; bits >>= 1) {
+        stack[depth] = bits, marks[bits % 9] += depth;
+        depth = bits & 1 ? min(depth + 1, 23u) : depth / 2, sum += stack[depth] ^ marks[depth % 9];
+    }
+    out[x] = sum;";
+const LOOK_UPS: &str = "uint h = in[x];
+    for (int i = 0; i < 200; i++) h = h * 33 + table[h >> 24] + table[256 + h % 44];
+    out[x] = h;";
+const HISTOGRAM: &str = "if (in[x] & 3) atomic_sub(out + in[x] % 61, in[x] >> 28);";
+
+#[test]
+fn what_moves_to_local_memory_gives_the_same_bytes() {
+    let plan = ThreadPlan { block: [8, 1, 1], items: [2, 1, 1], spread: true, rounds: 2 };
+    let plain = Mapping { plan: Some(plan), ..Mapping::PLAIN };
+    for (body, mapping) in [
+        (STACK, Mapping { local_arrays: true, ..plain }),
+        (LOOK_UPS, Mapping { local_tables: true, ..plain }),
+        (HISTOGRAM, Mapping { local_bins: true, ..plain }),
+    ] {
+        let case = case_of(body, NdRange::new(&[72], &[8]), [288, 300, 288]);
+        let has_local = |mapping| {
+            let module = compile(&case, &case.facts(), mapping, 0).unwrap();
+            module.globals.values().any(|global| global.space == manylane_ir::AddressSpace::Local)
+        };
+        assert_eq!([plain, mapping].map(has_local), [false, true], "{body}");
+        let found = run(&case, &case.facts(), mapping, &Cell::new(0)).unwrap();
+        assert!(found == case.interpret(&case.module).unwrap(), "{body}");
+    }
+}
+
+#[test]
+fn the_first_candidates_mend_what_holds_a_kernel_back() {
+    let transpose = "global const uchar *from = (global const uchar *)in + 4 * y * 4096 + 8 * x;
+        global uchar *to = (global uchar *)out + 4 * x * 4096 + 8 * y;
+        ushort4 row[4];
+        for (int i = 0; i < 4; i++) row[i] = vload4(0, (global const ushort *)(from + i * 4096));
+        for (int i = 0; i < 4; i++) {
+            ushort4 column = (ushort4)(row[0][i], row[1][i], row[2][i], row[3][i]);
+            vstore4(column, 0, (global ushort *)(to + i * 4096));
+        }";
+    let product = "uint sum = 0;
+        for (int k = 0; k < 512; k++) sum += in[y * 512 + k] * in[(512 + k) * 512 + x];
+        out[y * 512 + x] = sum;";
+    let writes_whole_sectors: fn(Mapping, ThreadPlan) -> bool =
+        |_, plan| WARP / plan.block[0] * plan.items[1] * 8 >= 32;
+    for (body, height, is_mended) in [
+        (STACK, 1, (|mapping, _| mapping.local_arrays) as fn(Mapping, ThreadPlan) -> bool),
+        (HISTOGRAM, 1, |mapping, _| mapping.local_bins),
+        (transpose, 512, writes_whole_sectors),
+        (product, 512, |_, plan| plan.items[0] > 1 && plan.items[1] > 1),
+    ] {
+        let range = NdRange::new(&[512 * 512 / height, height], &[32, 1]);
+        let NdRange { dimensions, global_size, local_size, offset } = range;
+        let grid = Grid { dimensions, offset, global_size, local_size, free_local_size: false };
+        let case =
+            case_of(body, range, [1 << 17, 4, if body == HISTOGRAM { 244 } else { 1 << 17 }]);
+        let facts = LaunchFacts { local_size: None, ..case.facts() };
+        let all = manylane_simt::candidates(&case.module, &facts, &grid.describe(0, 0), 32);
+        assert!(all[..2].iter().any(|&it| is_mended(it, it.plan.unwrap())), "{body}: {all:#?}");
+    }
 }

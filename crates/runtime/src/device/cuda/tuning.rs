@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use manylane_compiler::fork;
+use manylane_compiler::{fork, on_compiler_thread};
 use manylane_ir::{LaunchFacts, abi};
 use manylane_simt::Mapping;
 
@@ -79,7 +79,8 @@ impl Tuning {
             compile_seconds: 0.0,
             measured: None,
         };
-        let mappings = (0_u8..).zip(manylane_simt::candidates(module, launch, multiprocessors));
+        let propose = || Ok(manylane_simt::candidates(module, &facts, launch, multiprocessors));
+        let mappings = (0_u8..).zip(on_compiler_thread(propose).unwrap_or_default());
         let proposed = mappings.map(|(rank, it)| candidate(it, 1.0 + 0.01 * f32::from(rank)));
         Tuning::with(facts, Standings::new(candidate(Mapping::PLAIN, 1.0), proposed), None)
     }

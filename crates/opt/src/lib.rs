@@ -8,6 +8,7 @@
 //! work-items that reached them.
 
 mod calls;
+mod carries;
 mod clean;
 mod constants;
 mod copy;
@@ -44,6 +45,7 @@ mod switches;
 mod unroll;
 
 pub use calls::{MAX_INLINED_INSTRUCTIONS, MAX_LOOP_DEPTH, inline};
+pub use carries::widen_carry_chains;
 pub use clean::{clean_up, remove_dead_code};
 pub use divide_module::divide_module;
 pub use division::{divide_small_data, share_divisions};

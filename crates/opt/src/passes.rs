@@ -186,6 +186,10 @@ fn optimize_function(
     // Before sums are regrouped, while they are still the values that branches tested.
     step!(fold_ranges(context));
     step!(narrow_integers(context, if options.narrow { 8 } else { 32 }));
+    // Before regrouping, which would part a sum from the operand that it is compared with.
+    if !options.scalar_floats {
+        step!(widen_carry_chains(context));
+    }
     step!(reassociate(context));
     // After regrouping, which would break up a remainder that addresses share.
     if options.narrow {

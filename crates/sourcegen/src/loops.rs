@@ -252,6 +252,8 @@ impl Writer {
             "abs($a - $b)",
             "abs_diff((int)$a, (int)$b)",
             "($a - $b) * ($a - $b)",
+            "(($a & 15) - 8) * $b",
+            "($a - bias) * ($b + 3)",
             "$a * 77 >> 4",
             "$a > $b",
         ]);

@@ -2,7 +2,7 @@
 
 use crate::draft::{mentions, optional, reducible};
 use crate::sample::Parameter;
-use crate::types::{Type, Typed};
+use crate::types::{Scalar, Type, Typed};
 use crate::writer::{Array, Writer};
 
 impl Writer {
@@ -33,6 +33,7 @@ impl Writer {
             22 if !self.scope.is_in_helper => self.call(inner),
             23 | 24 => self.sum_of_narrow_values(),
             25 => self.shared_out_array(),
+            26 => self.carry_chain(),
             _ => self.any_loop(inner),
         })
     }
@@ -108,6 +109,28 @@ impl Writer {
             optional(&format!("{label}: {{\n{}{exit}}}\n", self.update_variable()))
         });
         format!("switch ({selector}) {{\n{}}}\n", cases.concat())
+    }
+
+    /// A few words of a long multiplication.
+    fn carry_chain(&mut self) -> String {
+        let ty = self.pick(&[Scalar::Uint, Scalar::Uint, Scalar::Ulong]).times(1);
+        let carry = self.name("carry");
+        let finish = self.pick(&[
+            "$c = high + (low < $c) + (word < low);",
+            "if (low < $c) high++; if (word < low) high++; $c = high;",
+        ]);
+        let finish = finish.replace("$c", &carry);
+        let trips = self.pick(&[1, 2, 4]).min(self.spare_trips());
+        let steps = self.counted(trips, |w, _| {
+            let [x, y, word] = [(); 3].map(|()| w.leaf(ty));
+            format!(
+                "{ty} first = ({x}) * 0x9e3779b1u, second = ~({y}), word = {word};\n\
+                 {ty} low = first * second + {carry}, high = mul_hi(first, second);\n\
+                 word += low; {finish}\n{}",
+                w.absorb(ty.of("word"))
+            )
+        });
+        format!("{ty} {carry} = 0;\n{steps}{}", self.absorb(ty.of(&carry)))
     }
 
     /// Fills a private array, rearranges it, and reads it.

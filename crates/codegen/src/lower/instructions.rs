@@ -158,6 +158,15 @@ impl<'a> Lowering<'a, '_> {
             let parts: Parts = parts.map(|part| e.bitcast(part, cast(part))).collect();
             return e.regroup(&parts, repr.part_lanes);
         }
+        // Multi-word arithmetic keeps cutting sums down to a word. LLVM would pack and unpack them.
+        if op == CastOp::Zext
+            && to.is_vector()
+            && let Inst { op: Op::Cast(CastOp::Trunc), ref args, .. } = self.function[source]
+            && self.ty(args[0]) == to
+        {
+            let low = from.wrap(u64::MAX) as i64;
+            return self.each([args[0]], repr, |[x]| e.binary_imm(BinaryOp::And, x, low));
+        }
         e.convert(op, &self.parts(source), to, repr.part_lanes)
     }
 

@@ -164,3 +164,45 @@ fn sums_that_only_look_alike() {
         check_results(&case(types, sum, &body), &body);
     }
 }
+
+#[test]
+fn carry_chains() {
+    for step in [
+        "low = x * y + carry, word += low; carry = mul_hi(x, y) + (low < carry) + (word < low);",
+        "low = x * y, high = mul_hi(y, x), low += carry; if (low < carry) high++;
+         word += low; if (low > word) ++high; carry = high;",
+        "ulong both = (ulong)x * y; low = both, high = both >> 32;
+         word += low; carry += high + (word < low ? 1 : 0);",
+        "low = word + carry, word = low + x * y; carry = mad_hi(x, y, low < carry) + (word < low);",
+    ] {
+        let body = format!(
+            "uint carry = zero;
+            for (int i = 0; i < 8; i++) {{
+                uint x = a[i], y = b[i], word = a[i + 8], low, high;
+                {step}
+                sum = sum * 31 + word;
+            }}
+            sum ^= carry;"
+        );
+        let code = check_results(&case(["uint"; 2], "uint", &body), &body);
+        assert!(!code.contains("adc") && !code.contains("setb"), "{step}:\n{code}");
+    }
+}
+
+#[test]
+fn carries_that_are_not_a_chain() {
+    for step in [
+        "low = x * y + word; sum += mul_hi(x, word) + (low < word);",
+        "low = x * y + word; sum += mul_hi(x, y) + (low < x);",
+        "low = x * y + word; sum += mul_hi(x, y) - (low < word);",
+        "low = x * y + word; sum += mul_hi(x, y) + (low < word) + (low < word);",
+        "low = x * y, low += low; sum += mul_hi(x, y) + (low < x * y);",
+        "uint2 both = (uint2)(x, y) * word + x, high = mul_hi((uint2)(x, y), (uint2)word);
+         high += as_uint2(both < x); sum += high.x * high.y + both.x;",
+        "uint2 both = (uint2)(x, y) * word + x, high = mul_hi((uint2)(x, y), (uint2)word);
+         high -= as_uint2(both < x); sum += high.x * high.y + both.x;",
+    ] {
+        let body = format!("uint x = a[0], y = b[0], word = a[1], low; {step}");
+        check_results(&case(["uint"; 2], "uint", &body), &body);
+    }
+}

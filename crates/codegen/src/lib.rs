@@ -1,6 +1,7 @@
 //! The back end: verified IR to machine code, through LLVM.
 //!
-//! LLVM is asked to select instructions and allocate registers, and little else. What it does badly
+//! LLVM is asked to select instructions and allocate registers, and little else unless the code is
+//! scalar ([`Level::Scalar`]). What it does badly
 //! or differently from our IR is settled before it sees the program:
 //!
 //! - `lower` walks a module. It holds each vector as *parts* that fill one register, and each
@@ -41,6 +42,9 @@ pub enum Emit {
 pub enum Level {
     Quick,
     Full,
+    /// `Full`, for a processor's code that has next to no vectors. LLVM's optimizer then knows more
+    /// than ours about branches and loops, and may vectorize those.
+    Scalar,
 }
 
 /// Why no code was made.
@@ -75,7 +79,7 @@ pub fn emit(module: &Verified, target: &Target, emit: Emit, level: Level) -> Res
     };
     let machine = llvm::Machine::new(isa.describe(target), level)?;
     let unit = llvm::Unit::new(&machine);
-    lower::module(module, &registers::Emitter::new(&unit, target, isa))?;
+    lower::module(module, &registers::Emitter { llvm: &unit, target, isa, level })?;
     let code = machine.compile(unit, emit)?;
     Ok(if emit == Emit::Llvm { code } else { Code { bytes: isa.amend(code.bytes), ..code } })
 }

@@ -3,6 +3,7 @@
 use manylane_codegen::{Code, Emit, Level};
 use manylane_ir::Verified;
 use manylane_simd::Effort;
+use manylane_target::Arch;
 
 use crate::backend::Job;
 use crate::passes::beyond_limit;
@@ -20,6 +21,12 @@ pub(crate) fn emit(module: &Verified, subject: &str, job: &Job) -> Result<Code> 
     };
     let level = match job.options.effort {
         Effort::Quick => Level::Quick,
+        // A pipeline has no quick variant to run meanwhile, and its schedule says what to vectorize.
+        Effort::Full
+            if job.kernel.is_some() && job.target.arch == Arch::X86 && is_scalar(module) =>
+        {
+            Level::Scalar
+        }
         Effort::Full => Level::Full,
     };
     let generate = |emit| {
@@ -36,4 +43,11 @@ pub(crate) fn emit(module: &Verified, subject: &str, job: &Job) -> Result<Code> 
     let size: usize = module.functions.values().map(manylane_opt::size).sum();
     require_room(size * LLVM_BYTES_AN_INSTRUCTION)?;
     trace::timed(subject, "generate", || generate(emit))
+}
+
+/// Whether the code has no masks, and at most one instruction in twenty yields a vector.
+fn is_scalar(module: &Verified) -> bool {
+    let types = module.functions.values().flat_map(|it| it.instructions().map(|inst| it.ty(inst)));
+    let (vectors, scalars): (Vec<_>, Vec<_>) = types.partition(|ty| ty.is_vector());
+    20 * vectors.len() <= scalars.len() && !vectors.iter().any(|ty| ty.is_bool())
 }

@@ -32,8 +32,10 @@ pub struct CpuTuning {
     pub gather: f32,
     /// A function such as `exp` or `sin`, on one register.
     pub math_function: f32,
-    /// Whether a gather instruction beats a load for each lane.
+    /// Whether a gather instruction is the usual way to load from scattered addresses.
     pub has_fast_gather: bool,
+    /// Whether a load for each lane still beats it where no lane is off, given room for the code.
+    pub gathers_by_microcode: bool,
     /// The bytes of a register within which any shuffle is cheap.
     pub shuffle_bytes: u32,
     /// Whether a vector that fills only part of a register is as quick as a whole one.
@@ -109,6 +111,7 @@ impl Target {
             gather: 8.0,
             math_function: 25.0,
             has_fast_gather: self.arch == Arch::X86 && self.has(Features::AVX2) && !gathers_slowly,
+            gathers_by_microcode: self.model.as_deref().is_some_and(|it| it.starts_with("znver")),
             shuffle_bytes: if is_hexagon { self.vector_bytes() } else { 16 },
             has_narrow_registers: !is_hexagon,
             has_byte_tables: is_hexagon && self.has(Features::HVX),

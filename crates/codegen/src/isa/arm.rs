@@ -43,6 +43,10 @@ impl Isa for Arm {
         }
     }
 
+    fn locks_slowly(&self) -> bool {
+        true
+    }
+
     fn has_integer_masks(&self, _: &Target) -> bool {
         true
     }

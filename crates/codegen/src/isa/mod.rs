@@ -145,6 +145,11 @@ pub trait Isa: Sync {
         Atomicity { ordering, scope: if scope <= Scope::WorkGroup { "singlethread" } else { "" } }
     }
 
+    /// Whether an atomic update costs many times what an atomic load does.
+    fn locks_slowly(&self) -> bool {
+        false
+    }
+
     /// Whether LLVM keeps the ordering of this atomic access. If not, fences go around it.
     fn keeps_ordering(&self, _: &Target, _: AtomicOp) -> bool {
         true

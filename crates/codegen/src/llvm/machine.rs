@@ -45,6 +45,18 @@ unsafe extern "C" {
     fn LLVMInitializeHexagonAsmParser();
 }
 
+/// The part of LLVM's usual pipeline that adds to our own. It makes no selects of branches: that has
+/// been decided, and a branch that is left may be on a path that a select would lengthen.
+const SCALAR_PASSES: &CStr = c"function(\
+    simplifycfg<no-speculate-blocks>,instcombine<no-verify-fixpoint>,\
+    jump-threading,correlated-propagation,simplifycfg<no-speculate-blocks>,\
+    loop-mssa(loop-rotate,licm,simple-loop-unswitch<nontrivial>),\
+    simplifycfg<no-speculate-blocks>,instcombine<no-verify-fixpoint>,\
+    loop(loop-idiom,indvars,loop-deletion),gvn,jump-threading,correlated-propagation,\
+    loop-vectorize,instcombine<no-verify-fixpoint>,\
+    simplifycfg<no-speculate-blocks;switch-to-lookup;hoist-common-insts;sink-common-insts>,\
+    loop-unroll<O3>,instsimplify)";
+
 /// A machine in LLVM's terms.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Description {
@@ -97,7 +109,7 @@ impl Machine {
             features.as_ptr(),
             match level {
                 Level::Quick => LLVMCodeGenOptLevel::LLVMCodeGenLevelLess,
-                Level::Full => LLVMCodeGenOptLevel::LLVMCodeGenLevelDefault,
+                Level::Full | Level::Scalar => LLVMCodeGenOptLevel::LLVMCodeGenLevelDefault,
             },
             LLVMRelocMode::LLVMRelocPIC,
             LLVMCodeModel::LLVMCodeModelDefault
@@ -149,7 +161,10 @@ impl Machine {
         if is_broken {
             return Err(complaint);
         }
-        self.run_passes(unit, self.description.passes[usize::from(self.level != Level::Full)]);
+        if self.level == Level::Scalar {
+            self.run_passes(unit, SCALAR_PASSES);
+        }
+        self.run_passes(unit, self.description.passes[usize::from(self.level == Level::Quick)]);
         let kind = match emit {
             Emit::Llvm => return Ok(unit.text().into_bytes()),
             Emit::Object if !self.description.only_text => LLVMCodeGenFileType::LLVMObjectFile,
@@ -229,7 +244,7 @@ fn frame_size(warning: &str) -> Option<u64> {
 }
 
 fn initialize() {
-    const OPTIONS: [&CStr; 11] = [
+    const OPTIONS: [&CStr; 15] = [
         c"manylane",
         c"-hexagon-small-data-threshold=0",
         // We align HVX accesses ourselves, where it pays.
@@ -243,6 +258,12 @@ fn initialize() {
         c"-hexagon-loop-resched=false",
         c"-rdf-opt=false",
         c"-disable-hexagon-amodeopt",
+        // These make branches of selects, on the guess that they are predictable. Few in kernels are.
+        c"-x86-cmov-converter=false",
+        c"-disable-cgp-select2branch",
+        // The loader has no such functions.
+        c"-disable-loop-idiom-strlen",
+        c"-disable-loop-idiom-wcslen",
         // The scheduler's time is cubic in how many accesses of a block it orders pair by pair.
         c"-dag-maps-huge-region=128",
     ];

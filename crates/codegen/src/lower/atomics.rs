@@ -1,7 +1,7 @@
 //! Atomic accesses.
 
 use manylane_ir::{
-    AddressSpace, Atomic, AtomicOp, BinaryOp, Comparison, Ordering, Scope, Type, Value,
+    AddressSpace, Atomic, AtomicOp, BinaryOp, Comparison, Ordering, Scope, Type, Value, eval,
 };
 use smallvec::smallvec;
 
@@ -34,7 +34,7 @@ impl<'a> Lowering<'a, '_> {
         let is_local = self.ty(args[0]).space() == Some(AddressSpace::Local);
         let scope = if is_local { atomic.scope.min(Scope::WorkGroup) } else { atomic.scope };
         if e.isa.keeps_ordering(e.target, atomic.op) {
-            return self.access(Atomic { scope, ..atomic }, args, ty);
+            return self.access_if_needed(Atomic { scope, ..atomic }, args, ty);
         }
         let [before, after] = match atomic.ordering {
             Relaxed | Acquire => [Relaxed, atomic.ordering],
@@ -46,6 +46,47 @@ impl<'a> Lowering<'a, '_> {
         let result = self.access(Atomic { ordering: Relaxed, scope, ..atomic }, args, ty);
         e.llvm.fence(e.isa.atomicity(after, scope));
         result
+    }
+
+    /// A locked instruction takes its cache line from every other core, even to change nothing. An
+    /// update that releases nothing may then be the load that finds this out.
+    fn access_if_needed(&self, atomic: Atomic, args: &[Value], ty: Type) -> Parts<'a> {
+        use BinaryOp::*;
+        let e = self.e;
+        let access = || self.access(atomic, args, ty);
+        let releases = !matches!(atomic.ordering, Ordering::Relaxed | Ordering::Acquire);
+        if !e.isa.locks_slowly() || atomic.scope <= Scope::WorkGroup || releases || !ty.is_int() {
+            return access();
+        }
+        let Some(x) = args.get(1).map(|&x| self.scalar(x)) else { return access() };
+        let load = || self.access(Atomic { op: AtomicOp::Load, ..atomic }, &args[..1], ty);
+        match atomic.op {
+            // Older programs have no other way to write a load that earlier stores cannot pass.
+            AtomicOp::Update(op)
+                if x.constant.is_some() && x.constant == eval::identity(op, ty) =>
+            {
+                access()
+            }
+            AtomicOp::Update(op @ (And | Or | Smin | Smax | Umin | Umax)) => {
+                let old = load();
+                let is_idle = match op {
+                    Smin => e.compare(Comparison::Sle, old[0], x),
+                    Smax => e.compare(Comparison::Sle, x, old[0]),
+                    Umin => e.compare(Comparison::Ule, old[0], x),
+                    Umax => e.compare(Comparison::Ule, x, old[0]),
+                    _ => e.compare(Comparison::Eq, e.binary(op, old[0], x), old[0]),
+                };
+                e.if_else(is_idle, || old, access)
+            }
+            AtomicOp::Update(Add | Sub | Xor) if x.constant.is_none() => {
+                e.if_else(e.compare_imm(Comparison::Ne, x, 0), access, load)
+            }
+            AtomicOp::CompareExchange => {
+                let old = load();
+                e.if_else(e.compare(Comparison::Eq, old[0], x), access, || old)
+            }
+            _ => access(),
+        }
     }
 
     fn access(&self, atomic: Atomic, args: &[Value], ty: Type) -> Parts<'a> {

@@ -8,9 +8,9 @@ use manylane_ir::{
 use super::Symbols;
 use super::repr::Reprs;
 use super::selector::Selector;
-use crate::Error;
 use crate::llvm::Label;
 use crate::registers::{Emitter, Parts, Reg};
+use crate::{Error, Level};
 
 /// LLVM's scalar evolution takes time quadratic in the length of a chain of integer operations.
 const LONGEST_CHAIN: u8 = 128;
@@ -57,7 +57,10 @@ impl<'a, 'f> Lowering<'a, 'f> {
         order.iter().for_each(|&block| lowering.open(id, block));
         for &block in &order {
             e.llvm.switch_to(lowering.label(block));
-            let mut barriers = lowering.scheduling_barriers(block);
+            let mut barriers = match e.level {
+                Level::Scalar => lowering.vectorization_barrier(block).into_iter().collect(),
+                _ => lowering.scheduling_barriers(block),
+            };
             for &value in &function[block].insts {
                 lowering.values[value] = lowering.instruction(value)?;
                 lowering.cut_long_chain(value);

@@ -17,10 +17,10 @@ use crate::registers::{Parts, Reg};
 const PAGE_SIZE: u32 = 4096;
 
 /// The addresses of a gather or scatter.
-struct Addresses<'a> {
+pub struct Addresses<'a> {
     /// Where `lanes` count from. Without a base, they are pointers.
-    base: Option<Reg<'a>>,
-    lanes: Parts<'a>,
+    pub base: Option<Reg<'a>>,
+    pub lanes: Parts<'a>,
 }
 
 impl<'a> Lowering<'a, '_> {
@@ -123,7 +123,7 @@ impl<'a> Lowering<'a, '_> {
         self.e.if_else(self.reduce(And, mask), whole, partial)
     }
 
-    fn addresses(&self, pointers: Value, part_lanes: u16) -> Addresses<'a> {
+    pub fn addresses(&self, pointers: Value, part_lanes: u16) -> Addresses<'a> {
         let inst = &self.function[pointers];
         if inst.op == Op::PtrAdd && inst.ty.is_vector() {
             if let Some(base) = self.uniform_scalar(inst.args[0]) {

@@ -10,6 +10,7 @@ mod repr;
 mod scheduling_barriers;
 mod selector;
 mod values;
+pub mod x86;
 
 use manylane_ir::{
     AddressSpace, FuncId, Function, Global, GlobalData, Module, Op, Ordering, PrimaryMap, Type,

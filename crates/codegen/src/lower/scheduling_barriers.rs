@@ -5,9 +5,10 @@
 //! barrier.
 
 use manylane_analysis::{longest_chain, most_live};
-use manylane_ir::{Block, Value};
+use manylane_ir::{Block, Op, Value};
 
 use super::function::Lowering;
+use crate::registers::Emitter;
 
 /// The machine instructions between barriers: few enough for the processor to overlap in any order.
 const STRETCH: usize = 48;
@@ -36,6 +37,16 @@ impl Lowering<'_, '_> {
         let barriers =
             insts.iter().copied().zip(sizes()).filter(ends_stretch).map(|(inst, _)| inst);
         barriers.collect::<Vec<_>>().into_iter().rev().collect()
+    }
+
+    /// An instruction of the block that must stay scalar. LLVM vectorizes no loop that has a barrier.
+    pub fn vectorization_barrier(&self, block: Block) -> Option<Value> {
+        self.function[block].insts.iter().copied().find(|&value| {
+            let inst = &self.function[value];
+            let Op::Binary(op) = inst.op else { return false };
+            let has_constant = self.function.as_constant(inst.args[1]).is_some();
+            Emitter::may_vectorize_wrongly(op, inst.ty, has_constant)
+        })
     }
 
     pub fn bar_scheduling_after(&self, value: Value) {

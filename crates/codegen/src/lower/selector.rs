@@ -13,9 +13,13 @@ pub trait Selector {
     fn instruction<'a>(&self, _: &Lowering<'a, '_>, _: Value, _: Repr) -> Option<Parts<'a>>;
 
     /// An access through `address`, with any more that is known of it.
-    fn improve(&self, address: Value, access: Access) -> Access;
+    fn improve(&self, _address: Value, access: Access) -> Access {
+        access
+    }
 
     /// A value as `repr` holds it, where either has a [`LaneOrder`](super::repr::LaneOrder) that
     /// this selector chose.
-    fn reorder<'a>(&self, _: &Lowering<'a, '_>, _: Value, repr: Repr) -> Parts<'a>;
+    fn reorder<'a>(&self, _: &Lowering<'a, '_>, _: Value, _: Repr) -> Parts<'a> {
+        unreachable!("this selector keeps lanes in order")
+    }
 }

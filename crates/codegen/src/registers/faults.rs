@@ -39,13 +39,25 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    /// Whether LLVM could come upon one of those faults by vectorizing a scalar `op` itself.
+    pub fn may_vectorize_wrongly(op: BinaryOp, ty: Type, has_constant: bool) -> bool {
+        use BinaryOp::*;
+        match op {
+            SmulHigh | UmulHigh => true,
+            RotateLeft | Lshr => !has_constant,
+            Mul | SabsDiff | UabsDiff | UsubSat => ty == Type::I64,
+            Sub => ty == Type::I64 && !has_constant,
+            _ => false,
+        }
+    }
+
     fn may_rotate_wrongly(&self, count: Reg<'a>) -> bool {
         let differs_by_lane = count.ty.is_vector() && count.splat_of.is_none();
         differs_by_lane && !count.val.is_constant() && self.isa.lacks_rotation(self, count.ty)
     }
 
-    /// The same integers, of which LLVM knows nothing. It costs no instruction.
-    fn opaque(&self, x: Reg<'a>) -> Reg<'a> {
+    /// The same numbers, of which LLVM knows nothing. It costs no instruction.
+    pub fn opaque(&self, x: Reg<'a>) -> Reg<'a> {
         let per_double = (64 / x.ty.bits()) as u16;
         let whole = self.fit(x, x.lanes().next_multiple_of(per_double));
         let floats = self.bitcast(whole, Type::F64.with_lanes(whole.lanes() / per_double));

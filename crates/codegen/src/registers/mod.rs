@@ -16,6 +16,7 @@ use manylane_target::Target;
 use smallvec::SmallVec;
 
 pub use self::lanes::Pick;
+use crate::Level;
 use crate::isa::{Halves, Isa};
 use crate::llvm::{Opcode, Ty, Unit, Val};
 
@@ -53,13 +54,10 @@ pub struct Emitter<'a> {
     pub llvm: &'a Unit,
     pub target: &'a Target,
     pub isa: &'static dyn Isa,
+    pub level: Level,
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(llvm: &'a Unit, target: &'a Target, isa: &'static dyn Isa) -> Emitter<'a> {
-        Emitter { llvm, target, isa }
-    }
-
     pub fn lane_bits(&self, ty: Type) -> u32 {
         ty.lane_bits(self.target.address_bits())
     }

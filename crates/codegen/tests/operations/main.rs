@@ -37,6 +37,11 @@ fn full_code_on_this_processor() {
 }
 
 #[test]
+fn code_that_llvm_optimizes_on_this_processor() {
+    check_on(&Target::from_environment().unwrap(), 3000, Level::Scalar);
+}
+
+#[test]
 fn neon() {
     check("arm-64-linux", 4000, Level::Quick);
 }
@@ -52,8 +57,12 @@ fn hvx_v65() {
 }
 
 fn assembly(text: &str, target: &str) -> Result<String, Error> {
+    assembly_at(Level::Full, text, target)
+}
+
+fn assembly_at(level: Level, text: &str, target: &str) -> Result<String, Error> {
     let module = manylane_ir::verify(text.parse().unwrap()).unwrap();
-    let bytes = emit(&module, &target.parse().unwrap(), Emit::Asm, Level::Full)?.bytes;
+    let bytes = emit(&module, &target.parse().unwrap(), Emit::Asm, level)?.bytes;
     Ok(String::from_utf8(bytes).unwrap())
 }
 
@@ -125,4 +134,94 @@ fn a_load_does_not_share_a_packet_with_a_store_that_it_may_read() {
         }";
     let code = assembly(text, "hexagon-32-noos-hvx").unwrap();
     assert!(code.split('}').all(|packet| packet.matches("memw(").count() < 2), "{code}");
+}
+
+#[test]
+fn selects_stay_selects() {
+    let text = "export fn @walk(p: ptr.global, count: i32, limit: f32) -> f32 {
+        start:
+            jump step(i32 0, i32 0, f32 0.0, f32 0.0, f32x4 0.0)
+        step(i: i32, least: i32, x: f32, y: f32, vector: f32x4):
+            place = ptr_add p, i
+            number: i32 = load.4 place
+            real: f32 = load.4 place
+            reals: f32x4 = load.4 place
+            scaled = mul least, least
+            smaller = smin scaled, number
+            is_low = flt real, limit
+            is_odd = slt number, least
+            both = and is_low, is_odd
+            next_x = select is_low, real, x
+            next_y = select both, next_x, y
+            next_vector = select is_odd, reals, vector
+            next = add i, i32 4
+            more = slt next, count
+            branch more, step(next, smaller, next_x, next_y, next_vector), done
+        done:
+            store.4 p, next_vector
+            return next_y
+        }";
+    for target in ["x86-64-linux", "x86-64-linux-avx2", "x86-64-linux-avx512"] {
+        let code = assembly(text, target).unwrap();
+        assert_eq!(code.matches("\tj").count(), 1, "{code}");
+    }
+}
+
+#[test]
+fn only_an_update_that_releases_nothing_may_skip_its_lock() {
+    for (ordering, may_skip) in
+        [("relaxed", true), ("acquire", true), ("release", false), ("seq_cst", false)]
+    {
+        let text = format!(
+            "export fn @mark(p: ptr.global, bits: i32) {{
+            start:
+                old = atomic.or.{ordering}.device p, bits
+                return
+            }}"
+        );
+        let code = assembly(&text, "x86-64-linux").unwrap();
+        assert!(code.contains("lock"), "{code}");
+        assert_eq!(code.contains("\tj"), may_skip, "{code}");
+    }
+}
+
+#[test]
+fn zen_gathers_by_loads_and_blends() {
+    let text = "export fn @look_up(table: ptr.global, p: ptr.global) {
+        start:
+            offsets: i32x8 = load.4 p
+            doubled = add offsets, offsets
+            places = ptr_add table, doubled
+            x: f32x8 = gather.4 places, boolx8 1
+            store.4 p, x
+            return
+        }";
+    let code = assembly(text, "x86-64-linux-avx2-tune_znver5").unwrap();
+    assert_eq!(code.matches("vbroadcastss").count(), 8, "{code}");
+    assert!(!["gather", "insert", "vpextrd"].iter().any(|name| code.contains(name)), "{code}");
+}
+
+#[test]
+fn llvm_vectorizes_scalar_loops_except_into_its_faults() {
+    for (operation, is_vectorized) in [("xor", true), ("rotate_left", false)] {
+        let text = format!(
+            "export fn @fold(p: ptr.global, end: i64) -> i32 {{
+            start:
+                jump step(i64 0, i32 0)
+            step(i: i64, sum: i32):
+                offset = shl i, i64 2
+                place = ptr_add p, offset
+                x: i32 = load.4 place
+                term = {operation} i32 12345, x
+                total = add sum, term
+                next = add i, i64 1
+                more = slt next, end
+                branch more, step(next, total), done
+            done:
+                return total
+            }}"
+        );
+        let code = assembly_at(Level::Scalar, &text, "x86-64-linux-avx2").unwrap();
+        assert_eq!(code.contains("ymm"), is_vectorized, "{code}");
+    }
 }

@@ -1,11 +1,13 @@
 //! Atomics. Updates of one address are combined first, and the rest run lane by lane.
 
+use manylane_ir::BinaryOp::{And, Or, Smax, Smin, Umax, Umin};
 use manylane_ir::{
     Access, Args, Atomic, AtomicOp, BinaryOp, CastOp, Comparison, Edge, Op, Ordering, Type, Value,
+    eval,
 };
 use smallvec::smallvec;
 
-use super::forms::{Form, Values};
+use super::forms::{Form, On, Values};
 use super::mem_ref::MemRef;
 use super::{Widener, reduce_lanes, scan_lanes};
 use crate::RemarkKind;
@@ -56,6 +58,22 @@ impl Widener<'_> {
             && self.target.has_float_vectors()
         {
             self.add_floats(value, atomic, row, looped)
+        } else if let AtomicOp::Update(op @ (And | Or | Smin | Smax | Umin | Umax)) = atomic.op
+            && atomic.ordering == Ordering::Relaxed
+            && lanes > 1
+            && self.scalar.as_constant(inst.args[1]) != eval::identity(op, inst.ty)
+        {
+            // Most such updates change nothing, and are then as good as loads.
+            let access = Access::aligned(self.element_bytes(inst.ty) as u32);
+            let mem = MemRef { row, ..MemRef::new(pointer, inst.ty, access) };
+            let seen = self.load_as(self.spacing(mem), mem, on)[0];
+            let given = self.vector(inst.args[1], row);
+            let updated = self.b.binary(op, seen, given);
+            let differs = self.b.compare(Comparison::Ne, updated, seen);
+            let mask = self.mask_vector(on);
+            let changes = self.b.binary(And, differs, mask);
+            let old = self.each_lane(&inst.args, row, On::Some(changes), inst.ty, run)[0];
+            smallvec![self.b.select(changes, old, seen)]
         } else {
             looped(self)
         };
@@ -82,9 +100,8 @@ impl Widener<'_> {
         let address = self.b.emit(Op::Extract, self.scalar.ty(inst.args[0]), &[pointers, first]);
         let spread = self.b.splat(address, lanes);
         let differ = self.b.compare(Comparison::Ne, pointers, spread);
-        let strays = self.b.binary(BinaryOp::And, differ, mask);
-        let [any_on, any_stray] =
-            [mask, strays].map(|flags| reduce_lanes(&mut self.b, BinaryOp::Or, flags));
+        let strays = self.b.binary(And, differ, mask);
+        let [any_on, any_stray] = [mask, strays].map(|flags| reduce_lanes(&mut self.b, Or, flags));
         let is_shared = self.b.binary(BinaryOp::Xor, any_on, any_stray);
         let together = |this: &mut Self| {
             let given = this.vector(inst.args[1], row);

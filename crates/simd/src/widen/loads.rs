@@ -126,7 +126,7 @@ impl Widener<'_> {
         self.load_through_windows(mem, on, apart)
     }
 
-    fn load_as(&mut self, spacing: Spacing, mem: MemRef, on: On) -> Values {
+    pub fn load_as(&mut self, spacing: Spacing, mem: MemRef, on: On) -> Values {
         // Masked loads are slow when they miss the cache, so a loop first tests whether all lanes
         // are on.
         let may_miss = self.is_mask_renewed && !is_unshared(self.scalar.ty(mem.pointer));

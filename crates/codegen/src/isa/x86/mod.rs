@@ -2,11 +2,13 @@
 
 mod packed;
 
-use manylane_ir::{Access, BinaryOp, CastOp, PackedOp, Type, UnaryOp};
+use manylane_ir::{Access, BinaryOp, CastOp, Function, Module, PackedOp, Type, UnaryOp};
 use manylane_target::{Features, Os, Target};
 
 use super::{Halves, Isa, MaskedAccess, VECTOR_PASSES};
 use crate::llvm::{Attribute, Description, Val};
+use crate::lower::x86::X86Selector;
+use crate::lower::{Reprs, Selector};
 use crate::registers::{Emitter, Parts, Reg};
 
 pub struct X86;
@@ -58,6 +60,20 @@ impl Isa for X86 {
     /// Most spilled vectors would otherwise lie across two cache lines.
     fn stack_alignment(&self, target: &Target) -> Option<u32> {
         Some(target.vector_bytes()).filter(|&bytes| bytes > 16)
+    }
+
+    fn selector(
+        &self,
+        e: &Emitter,
+        _: &Module,
+        function: &Function,
+        reprs: &mut Reprs,
+    ) -> Option<Box<dyn Selector>> {
+        Some(Box::new(X86Selector::new(e, function, reprs)))
+    }
+
+    fn locks_slowly(&self) -> bool {
+        true
     }
 
     fn has_integer_masks(&self, target: &Target) -> bool {

@@ -1,11 +1,13 @@
 //! Fills `fuzz/corpus` with the repository's kernels: as source, as SPIR-V from clang, and as
-//! program binaries. It adds one recording. Run it from the repository's root.
+//! program binaries. It adds one recording, and random pipelines. Run it from the repository's root.
 
 use std::error::Error;
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use manylane_pipeline::Machine;
+use manylane_pipelinegen::Case;
 use manylane_recording as recorded;
 use manylane_runtime::{Context, Device, Program};
 
@@ -13,7 +15,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// A larger input takes too long to try.
 const MOST_BYTES: usize = 16 << 10;
-/// A binary's magic word, version and checksum, which the `binary` target supplies.
+/// A binary's magic word, version and checksum, which the `binary` and `pipeline` targets supply.
 const HEADER_BYTES: usize = 8 + 4 + 32;
 const OPTIONS: &str = "-cl-std=CL3.0";
 
@@ -44,6 +46,14 @@ fn main() -> Result<()> {
                 save_binary(&Program::link(&context, devices, "", &[other, program])?.0)?;
             }
         }
+    }
+    let machine = Machine::new("x86-64-linux-avx2".parse()?, 2);
+    for seed in 0..100 {
+        let program = Case::random(seed, &machine).program;
+        save(
+            &["pipeline"],
+            &program.to_bytes(program.inputs().len(), Vec::new())?[HEADER_BYTES..],
+        )?;
     }
     Ok(())
 }

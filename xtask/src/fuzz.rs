@@ -5,7 +5,8 @@ use xshell::{Shell, cmd};
 
 use crate::setup;
 
-pub const TARGETS: [&str; 6] = ["preprocess", "compile", "spirv", "binary", "machine", "recording"];
+pub const TARGETS: [&str; 7] =
+    ["preprocess", "compile", "spirv", "binary", "machine", "recording", "pipeline"];
 
 pub fn run(sh: &Shell, targets: &[String], minutes: u32) -> Result<()> {
     setup::install(sh, &[setup::TO_BUILD, setup::TO_TEST].concat())?;

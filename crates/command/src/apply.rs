@@ -11,12 +11,12 @@ use super::{Extent, file};
 use manylane_jit::{Buffer, Element};
 use manylane_operators::{Colours, Operator};
 
-/// Apply an image operator to a PNG or JPEG file
+/// Apply an image operator to a PNG, JPEG, TIFF or WebP file
 #[derive(clap::Args)]
 pub struct Options {
     operator: Name,
     input: PathBuf,
-    /// A .png or .jpg file. A histogram is CSV, and goes to standard output if this is left out
+    /// A .png, .jpg, .tif or .webp file. A histogram is CSV, and goes to standard output if this is left out
     output: Option<PathBuf>,
     /// Half the side of the window of blur, box-blur, dilate and erode [default: 1, or 3 × sigma]
     #[arg(long)]
@@ -131,8 +131,8 @@ fn process<T: Element + Pod>(
         )
         .into_bytes());
     }
-    let Some(format @ (ImageFormat::Png | ImageFormat::Jpeg)) = format else {
-        bail!("name a .png or .jpg file for the result");
+    let Some(format) = format.filter(ImageFormat::writing_enabled) else {
+        bail!("name a .png, .jpg, .tif or .webp file for the result");
     };
     let mut output: Buffer<T> = operator.run(input.view())?;
     if operator == Operator::Sobel && picture.color().has_alpha() {

@@ -1,10 +1,12 @@
-//! PNG and JPEG files.
+//! PNG, JPEG, TIFF and WebP files.
 
 use std::io::Cursor;
 
 use anyhow::{Context, Result, bail, ensure};
 use image::codecs::jpeg::JpegEncoder;
 use image::codecs::png::{PngDecoder, PngEncoder};
+use image::codecs::tiff::TiffEncoder;
+use image::codecs::webp::{WebPDecoder, WebPEncoder};
 use image::{
     DynamicImage, ExtendedColorType, ImageDecoder, ImageEncoder, ImageFormat, ImageReader,
 };
@@ -13,12 +15,21 @@ const JPEG_QUALITY: u8 = 95;
 
 /// The picture the right way up, and its colour profile if it has one.
 pub fn decode(bytes: &[u8]) -> Result<(DynamicImage, Option<Vec<u8>>)> {
-    let format = image::guess_format(bytes).ok().context("it is not a PNG or JPEG file")?;
+    let format =
+        image::guess_format(bytes).ok().context("it is not a PNG, JPEG, TIFF or WebP file")?;
     let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
     match format {
         ImageFormat::Jpeg => ensure!(has_end_marker(bytes), "the file is cut short"),
-        _ => ensure!(!PngDecoder::new(Cursor::new(bytes))?.is_apng()?, "it is an animation"),
+        ImageFormat::Png => {
+            ensure!(!PngDecoder::new(Cursor::new(bytes))?.is_apng()?, "it is an animation")
+        }
+        ImageFormat::WebP => {
+            ensure!(!WebPDecoder::new(Cursor::new(bytes))?.has_animation(), "it is an animation")
+        }
+        _ => {}
     }
+    let colours = decoder.color_type();
+    ensure!(colours.bytes_per_pixel() <= 2 * colours.channel_count(), "its samples are floats");
     let orientation = decoder.orientation()?;
     let profile = decoder.icc_profile()?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
@@ -57,6 +68,8 @@ impl Samples<'_> {
         let mut file = Vec::new();
         match format {
             ImageFormat::Png => self.write(PngEncoder::new(&mut file), profile)?,
+            ImageFormat::Tiff => self.write(TiffEncoder::new(Cursor::new(&mut file)), profile)?,
+            ImageFormat::WebP => self.write(WebPEncoder::new_lossless(&mut file), profile)?,
             _ if self.is_deep || self.channels.is_multiple_of(2) => {
                 bail!("JPEG has neither alpha nor 16-bit samples: write a .png file")
             }

@@ -7,7 +7,7 @@ use ar_archive_writer::{
     ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream,
 };
 use manylane_compiler::{Emit, Format, compile_module};
-use manylane_pipeline::{Constant, Error, ErrorKind, Input, Machine, Result, bail, ensure};
+use manylane_pipeline::{Constant, Error, ErrorKind, Input, Machine, Result, bail};
 use manylane_target::Os;
 
 use super::jit::Binding;
@@ -34,17 +34,7 @@ impl Pipeline {
     /// arguments of [`Pipeline::call`]; any other image is compiled in.
     pub fn artifact(&self, artifact: Artifact, name: &str, target: &Target) -> Result<Vec<u8>> {
         let constant = |input: &Input| match input {
-            Input::Image(image) => {
-                let binding = Binding::of(image)?;
-                let view = binding.view();
-                ensure!(
-                    (view.ty(), view.dims().len()) == (image.ty(), image.dimensions()),
-                    "{} is set to a buffer of another kind",
-                    image.name()
-                );
-                let (bytes, origin) = view.to_bytes()?;
-                Ok(Constant { dims: view.dims().to_vec(), bytes, origin })
-            }
+            Input::Image(image) => Binding::constant(image),
             Input::Scalar(param) => bail!("{} must be an argument", param.name()),
         };
         let constants: Vec<Constant> =

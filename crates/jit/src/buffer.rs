@@ -31,13 +31,15 @@ pub(crate) fn dense(extents: &[usize]) -> Result<(Vec<Dim>, usize)> {
     let too_large =
         || ErrorKind::Limit.error(format!("a buffer of {extents:?} elements is too large"));
     let mut dims = Vec::new();
-    let mut count = 1i32;
+    let mut count = 1usize;
     for &extent in extents {
-        let extent = extent.try_into().map_err(|_| too_large())?;
-        dims.push(Dim { min: 0, extent, stride: count });
+        let fields = extent.try_into().ok().zip(count.try_into().ok());
+        dims.push(
+            fields.map(|(extent, stride)| Dim { min: 0, extent, stride }).ok_or_else(too_large)?,
+        );
         count = count.checked_mul(extent).ok_or_else(too_large)?;
     }
-    Ok((dims, count as usize))
+    Ok((dims, count))
 }
 
 impl<T: Element> Buffer<T> {
@@ -70,9 +72,9 @@ impl<T: Element> Buffer<T> {
         let (dims, count) = dense(extents)?;
         let mut site = vec![0; extents.len()];
         let at = |index: usize| {
-            site.iter_mut()
-                .zip(&dims)
-                .for_each(|(at, dim)| *at = index as i32 / dim.stride % dim.extent);
+            site.iter_mut().zip(&dims).for_each(|(at, dim)| {
+                *at = (index / dim.stride as usize % dim.extent as usize) as i32
+            });
             element(&site)
         };
         let mut elements = Storage::zeroed(count);
@@ -149,7 +151,11 @@ impl<T: Element> Buffer<T> {
             "{site:?} is outside {:?}",
             self.dims
         );
-        self.dims.iter().zip(site).map(|(dim, at)| ((at - dim.min) * dim.stride) as usize).sum()
+        self.dims
+            .iter()
+            .zip(site)
+            .map(|(dim, at)| (at - dim.min) as usize * dim.stride as usize)
+            .sum()
     }
 }
 

@@ -4,9 +4,9 @@
 use std::sync::{Arc, OnceLock};
 
 use manylane_pipeline::{
-    ArgumentFacts, Condition, Dim, DimFacts, Element, Error, ErrorKind, Facts, Func, Given,
-    ImageParam, Input, Machine, Parameter, Program, Result, SOME_OUTPUTS_EMPTY, Syntax, Type,
-    Version, bail, ensure,
+    ArgumentFacts, Condition, Constant, Dim, DimFacts, Element, Error, ErrorKind, Facts, Func,
+    Given, ImageParam, Input, Machine, Parameter, Program, Result, SOME_OUTPUTS_EMPTY, Syntax,
+    Type, Version, bail, ensure,
 };
 use manylane_runtime::device::cpu::thread_count;
 use manylane_runtime::specialize::Variants;
@@ -71,7 +71,7 @@ pub struct Pipeline {
     parameters: Vec<Parameter>,
     /// How many of the inputs a call gives.
     pub(super) given: usize,
-    machine: Machine,
+    pub(super) machine: Machine,
     accelerator: Option<Accelerator>,
     /// If there are any, one of these serves each call.
     versions: Vec<(Condition, Result<Pipeline>)>,
@@ -111,22 +111,46 @@ impl Pipeline {
         accelerator: Option<Accelerator>,
     ) -> Result<Pipeline> {
         let program = Program::new(outputs)?;
-        if program.has_hexagon_stages() && target.runs_on_host() {
-            super::share_with_dsp();
-        }
         let is_set = |used: &&Input| {
             !inputs.contains(used)
                 && matches!(used, Input::Image(image) if image.binding().is_some())
         };
         let all: Vec<Input> =
             inputs.iter().chain(program.inputs().iter().filter(is_set)).cloned().collect();
-        let program = program.with_inputs(&all)?;
+        Pipeline::placed(program.with_inputs(&all)?, inputs.len(), target, accelerator)
+    }
+
+    /// A pipeline whose calls take the first `given` inputs of a program.
+    pub fn from_program(program: Program, given: usize, target: Target) -> Result<Pipeline> {
+        ensure!(given <= program.inputs().len(), "the program has fewer than {given} inputs");
+        let accelerator = Accelerator::for_target(&target)?;
+        Pipeline::placed(program, given, target, accelerator)
+    }
+
+    /// Another pipeline for the same machine.
+    pub(super) fn with_program(&self, program: Program, given: usize) -> Result<Pipeline> {
+        Pipeline::of_program(program, given, self.machine.clone(), self.accelerator.clone())
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.machine.target
+    }
+
+    fn placed(
+        program: Program,
+        given: usize,
+        target: Target,
+        accelerator: Option<Accelerator>,
+    ) -> Result<Pipeline> {
+        if program.has_hexagon_stages() && target.runs_on_host() {
+            super::share_with_dsp();
+        }
         let machine = Machine {
             target,
             threads: thread_count(),
             gpu: accelerator.as_ref().map(Accelerator::describe),
         };
-        Pipeline::of_program(program, inputs.len(), machine, accelerator)
+        Pipeline::of_program(program, given, machine, accelerator)
     }
 
     fn of_program(
@@ -385,7 +409,7 @@ impl Pipeline {
     }
 }
 
-fn host_target() -> Result<Target> {
+pub(super) fn host_target() -> Result<Target> {
     Target::from_environment().map_err(|error| of_kind(ErrorKind::Usage, error))
 }
 
@@ -462,6 +486,19 @@ impl Binding {
 
     pub fn view(&self) -> View<'_> {
         self.0.view()
+    }
+
+    /// A copy of what an image has been set to.
+    pub fn constant(image: &ImageParam) -> Result<Constant> {
+        let binding = Binding::of(image)?;
+        let view = binding.view();
+        ensure!(
+            (view.ty(), view.dims().len()) == (image.ty(), image.dimensions()),
+            "{} is set to a buffer of another kind",
+            image.name()
+        );
+        let (bytes, origin) = view.to_bytes()?;
+        Ok(Constant { dims: view.dims().to_vec(), bytes, origin })
     }
 }
 

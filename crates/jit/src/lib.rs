@@ -3,9 +3,11 @@
 
 mod ahead;
 mod buffer;
+mod derived;
 mod dsp;
 mod gpu;
 mod jit;
+mod serial;
 mod services;
 mod storage;
 mod variant;
@@ -15,9 +17,14 @@ pub use manylane_target::Target;
 
 pub use self::ahead::Artifact;
 pub use self::buffer::{Buffer, View};
+pub use self::derived::{Adjoint, Outline, propagate_adjoints};
 pub use self::dsp::bytes_copied_for_dsp;
-pub use self::gpu::{Accelerator, CudaArray, DeviceArray, Loan, Residence};
+pub use self::gpu::{Accelerator, CudaArray, CudaLoan, DeviceArray, Loan, Residence};
 pub use self::jit::{Argument, Bind, Memory, Pipeline, Realize};
+pub use self::serial::{
+    deserialize_parameters, deserialize_pipeline, deserialize_program, serialize_pipeline,
+    serialize_program,
+};
 pub use self::services::set_printer;
 pub use self::storage::{Storage, share_with_dsp};
 

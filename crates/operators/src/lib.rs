@@ -150,15 +150,7 @@ impl Operator {
         let counts = *self == Operator::Histogram;
         let output = reshaped(output, if counts { bins } else { pixels })?;
         let input = reshaped(input, pixels)?;
-        let case = Case {
-            device: input.residence().and_then(Residence::device),
-            operator: *self,
-            ty: input.ty(),
-            channels: input.dims()[0].extent,
-            flat: false,
-            is_staged: false,
-            resizing: Resizing::default(),
-        };
+        let case = Case::new(*self, &input);
         match self {
             Operator::Transpose => case.transpose(input, output),
             Operator::Resize { .. } => case.resize(input, output),
@@ -168,6 +160,33 @@ impl Operator {
             _ => case.call(input, output),
         }
     }
+
+    /// The pipeline for images of this type and size, whatever their strides.
+    pub fn pipeline(&self, input: View) -> Result<OperatorPipeline> {
+        self.output_shape(&input)?;
+        let input = reshaped(input, pixels)?;
+        let mut case = Case::new(*self, &input);
+        let mut scalars = Vec::new();
+        match *self {
+            Operator::Resize { width, height } => {
+                let steps;
+                (case, steps) = case.resizing(&input, [width as i32, height as i32]);
+                scalars.extend(steps);
+            }
+            Operator::Transpose | Operator::Convert { .. } | Operator::Histogram => {}
+            _ => case.flat = true,
+        }
+        Ok(OperatorPipeline { pipeline: case.build()?, scalars, is_flat: case.flat })
+    }
+}
+
+/// It takes the input, the scalars and the output.
+pub struct OperatorPipeline {
+    pub pipeline: Pipeline,
+    pub scalars: Vec<f32>,
+    /// Images are `[sample, y]`, with the channels of each pixel side by side, and not
+    /// `[channel, x, y]`.
+    pub is_flat: bool,
 }
 
 fn reshaped<'a>(view: View<'a>, shape: fn(&[Dim]) -> Vec<Dim>) -> Result<View<'a>> {
@@ -217,6 +236,19 @@ fn bins(dims: &[Dim]) -> Vec<Dim> {
 }
 
 impl Case {
+    /// For an input of `[channel, x, y]`.
+    fn new(operator: Operator, input: &View) -> Case {
+        Case {
+            device: input.residence().and_then(Residence::device),
+            operator,
+            ty: input.ty(),
+            channels: input.dims()[0].extent,
+            flat: false,
+            is_staged: false,
+            resizing: Resizing::default(),
+        }
+    }
+
     fn call(self, input: View, output: View) -> Result<()> {
         self.pipeline()?.call([input.into(), output.into()])
     }
@@ -235,15 +267,21 @@ impl Case {
     }
 
     fn resize(self, input: View, output: View) -> Result<()> {
-        let [from, to] = [&input, &output].map(|image| [1, 2].map(|at| image.dims()[at].extent));
+        let (case, [x_step, y_step]) =
+            self.resizing(&input, [1, 2].map(|at| output.dims()[at].extent));
+        case.pipeline()?.call([input.into(), x_step.into(), y_step.into(), output.into()])
+    }
+
+    /// The case that resizes to this width and height, and the steps that it takes as arguments.
+    fn resizing(self, input: &View, to: [i32; 2]) -> (Case, [f32; 2]) {
+        let from = [1, 2].map(|at| input.dims()[at].extent);
         let case = Case {
             // The sizes are arguments, so that one pipeline serves them all.
             operator: Operator::Resize { width: 0, height: 0 },
             resizing: Resizing { enlarges: to[1] > from[1], has_pairs: from.map(|it| it > 1) },
             ..self
         };
-        let [x_step, y_step] = [0, 1].map(|at| from[at] as f32 / to[at].max(1) as f32);
-        case.pipeline()?.call([input.into(), x_step.into(), y_step.into(), output.into()])
+        (case, [0, 1].map(|at| from[at] as f32 / to[at].max(1) as f32))
     }
 
     fn pipeline(self) -> Result<Arc<Pipeline>> {

@@ -19,10 +19,12 @@
 //! This crate runs nothing. The `jit` crate compiles the IR and calls it.
 
 mod auto;
+mod chunks;
 mod emit;
 mod error;
 mod facts;
 mod gpu;
+mod gradient;
 mod halide_buffer;
 mod language;
 mod library;
@@ -30,15 +32,19 @@ mod lower;
 mod offload;
 mod program;
 pub mod reference;
+mod serial;
+mod sizes;
 mod standalone;
 mod term;
 mod version;
 
 pub use auto::Syntax;
+pub use chunks::{Chunked, Window};
 pub use emit::runtime;
 pub use error::{Error, ErrorKind, Result};
 pub use facts::{ArgumentFacts, DimFacts, Facts};
 pub use gpu::{Gpu, Kernel, KernelBuffer, Kernels, Request};
+pub use gradient::{Derivative, Seed};
 pub use halide_buffer::{BufferLayout, HalideBuffer};
 pub use language::arithmetic::{
     cast, clamp, eq, ge, gt, le, likely, lt, max, min, ne, select, strict_float,
@@ -61,6 +67,7 @@ use manylane_ir::passes::Runner;
 use manylane_target::Target;
 pub use offload::{buffer_counts, skeleton_name};
 pub use program::{Parameter, Program};
+pub use serial::Restored;
 pub use standalone::Constant;
 pub use version::{Condition, Given, Version};
 

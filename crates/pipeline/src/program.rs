@@ -223,7 +223,12 @@ impl Program {
         &mut self.funcs[self.positions[&func.id()]].1
     }
 
-    fn image(&self, image: &ImageParam) -> Option<&(ImageParam, Wrappers, Constraints)> {
+    /// An argument may be listed and not be used.
+    pub(crate) fn uses(&self, input: &Input) -> bool {
+        self.revisions.iter().any(|it| it.0 == *input)
+    }
+
+    pub(crate) fn image(&self, image: &ImageParam) -> Option<&(ImageParam, Wrappers, Constraints)> {
         self.images.iter().find(|known| known.0 == *image)
     }
 
@@ -232,6 +237,26 @@ impl Program {
             Source::Func(func) => Some(&self.data(func).wrappers),
             Source::Image(image) => self.image(image).map(|known| &known.1),
         }
+    }
+
+    /// Has each function read the others directly.
+    pub(crate) fn drop_wrappers(&mut self) {
+        self.funcs.iter_mut().for_each(|(_, data)| data.wrappers = Wrappers::default());
+        self.images.iter_mut().for_each(|image| image.1 = Wrappers::default());
+    }
+
+    /// Forgets what was promised or required of the arguments.
+    pub(crate) fn drop_promises(&mut self) {
+        self.requirements.clear();
+        self.funcs.iter_mut().for_each(|(_, data)| data.requirements.clear());
+        self.funcs.iter_mut().for_each(|(_, data)| data.constraints.clear());
+        self.images.iter_mut().for_each(|image| image.2.clear());
+    }
+
+    /// Applies [`Expr::rewrite`] to each expression of the definitions and the schedule.
+    pub(crate) fn rewrite(&mut self, replace: impl Fn(&Expr) -> Option<Expr>) {
+        let exprs = self.funcs.iter_mut().flat_map(|(_, data)| data.exprs_mut());
+        exprs.for_each(|expr| *expr = expr.rewrite(&replace));
     }
 
     /// The constants that were promised of each of [`Program::parameters`].

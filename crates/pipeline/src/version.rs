@@ -118,8 +118,7 @@ impl Program {
             let fact = facts.iter().find(|it| it.0.ty() == node.ty() && it.0.same_as(node));
             fact.map(|it| it.1.clone())
         };
-        let exprs = self.funcs.iter_mut().flat_map(|(_, data)| data.exprs_mut());
-        exprs.for_each(|expr| *expr = expr.rewrite(value_of));
+        self.rewrite(value_of);
         for (leaf, value) in facts {
             // As a promise, a size is also known to the code that lays the buffer out.
             if let Some(constraints) = self.constraints_on(leaf)

@@ -5,6 +5,8 @@ from . import BoundaryConditions as BoundaryConditions
 from . import _native
 from . import operators as operators
 from ._buffer import Buffer as Buffer
+from ._derivative import Derivative as Derivative
+from ._derivative import propagate_adjoints as propagate_adjoints
 from ._expr import Bool as Bool
 from ._expr import Expr as Expr
 from ._expr import Float as Float
@@ -26,6 +28,9 @@ from ._func import Tuple as Tuple
 from ._func import evaluate as evaluate
 from ._func import funcs as funcs
 from ._func import lambda_func as lambda_func
+from ._function import Function as Function
+from ._function import function as function
+from ._function import map_chunks as map_chunks
 from ._generator import Generator as Generator
 from ._generator import GeneratorContext as GeneratorContext
 from ._generator import GeneratorParam as GeneratorParam
@@ -51,6 +56,10 @@ from ._schedule import DeviceAPI as DeviceAPI
 from ._schedule import Partition as Partition
 from ._schedule import PrefetchBoundStrategy as PrefetchBoundStrategy
 from ._schedule import TailStrategy as TailStrategy
+from ._serial import Parameter as Parameter
+from ._serial import deserialize_parameters as deserialize_parameters
+from ._serial import deserialize_pipeline as deserialize_pipeline
+from ._serial import serialize_pipeline as serialize_pipeline
 from ._target import Target as Target
 from ._target import TargetArch as TargetArch
 from ._target import TargetFeature as TargetFeature

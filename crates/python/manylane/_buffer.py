@@ -32,6 +32,7 @@ _names = itertools.count()
 _WORTH_ALIGNING = 32 << 10
 # As in the `target` crate. Only speed depends on their agreeing.
 _CACHE_LINE = 64
+_DLPACK_CPU = (1, 0)
 
 
 @functools.cache
@@ -161,7 +162,8 @@ class Buffer(_native.BufferBase, Shaped[int]):
                 stored = stored.transpose(np.argsort(storage_order).tolist())
             self._hold(stored, is_lent=False)
         else:
-            array = np.asarray(source)
+            has_only_dlpack = hasattr(source, "__dlpack__") and not hasattr(source, "__array__")
+            array = np.from_dlpack(source) if has_only_dlpack else np.asarray(source)
             type_of(array.dtype)
             self._hold(array.T if reverse_axes else array, is_lent=True)
 
@@ -239,6 +241,23 @@ class Buffer(_native.BufferBase, Shaped[int]):
 
     def __buffer__(self, flags: int) -> memoryview:
         return self.__array__().data
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        on_gpu = _native.CudaExport.of(self)
+        return on_gpu.device() if on_gpu else _DLPACK_CPU
+
+    def __dlpack__(self, *, stream: Any = None, **options: Any) -> Any:
+        """Lends the copy on an NVIDIA GPU if there is one, and otherwise the host's memory.
+
+        All work on that GPU is finished first, so any stream can use it.
+        """
+        device = options.get("dl_device")
+        on_gpu = None if device == _DLPACK_CPU else _native.CudaExport.of(self)
+        if on_gpu is None:
+            return self.__array__().__dlpack__(stream=stream, **options)
+        if options.get("copy") or device not in (None, on_gpu.device()):
+            raise BufferError("a Buffer on a GPU is lent where it is, or copied to the host")
+        return on_gpu.capsule((options.get("max_version") or (0, 0))[0] >= 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Buffer._copying, (self._current(), self._mins, self._name)
@@ -355,6 +374,11 @@ class Buffer(_native.BufferBase, Shaped[int]):
         """Says that an array has changed the memory. Nothing can be declared clean."""
         if dirty:
             self._residence.set_host_dirty()
+
+    def set_device_dirty(self, dirty: bool = True) -> None:
+        """Says that another library has changed the GPU's copy."""
+        if dirty:
+            self._residence.set_device_dirty()
 
     def host_dirty(self) -> bool:
         return self._residence.host_dirty()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +14,9 @@ from ._native import HalideError
 if TYPE_CHECKING:
     from ._func import Func
 
+LIVE_INPUTS: weakref.WeakValueDictionary[int, Param | ImageParam] = weakref.WeakValueDictionary()
+"""A function knows only the native parts of its inputs. Pickling finds the objects here."""
+
 
 class Param(Operand):
     """A scalar argument: `Param(type)`, with a name, a value or both."""
@@ -22,11 +26,16 @@ class Param(Operand):
             value = name
             name = ""
         self._param = _native.Param(str(type), name or unique_name("p"))
+        LIVE_INPUTS[id(self)] = self
         if value is not None:
             self.set(value)
 
     def _expr(self) -> _native.Expr:
         return self._param.expr()
+
+    def parameter(self) -> Self:
+        """What `deserialize_pipeline` takes. Here that is the input itself."""
+        return self
 
     def _source(self) -> _native.Param:
         return self._param
@@ -126,6 +135,7 @@ class ImageParam(OutputImageParam):
         self._type, self._dimensions = type, dimensions
         self._buffer: Buffer | None = None
         super().__init__(self._image)
+        LIVE_INPUTS[id(self)] = self
 
     @staticmethod
     def _holding(elements: Buffer | Any, name: str) -> ImageParam:
@@ -133,6 +143,10 @@ class ImageParam(OutputImageParam):
         image = ImageParam(buffer.type(), buffer.dimensions(), name)
         image.set(buffer)
         return image
+
+    def parameter(self) -> Self:
+        """What `deserialize_pipeline` takes. Here that is the input itself."""
+        return self
 
     def _source(self) -> _native.ImageParam:
         return self._image

@@ -9,6 +9,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
+use crate::dlpack::{self, Imported};
 use crate::residence::{Home, Residence};
 use crate::{HalideError, OrRaise};
 
@@ -25,7 +26,7 @@ impl BufferBase {
     }
 }
 
-fn refusal(name: &str, cause: &str) -> PyErr {
+pub fn refusal(name: &str, cause: &str) -> PyErr {
     HalideError::new_err(format!("the buffer for {name} {cause}"))
 }
 
@@ -41,24 +42,32 @@ fn element_type(kind: &str, size: usize, name: &str) -> PyResult<Type> {
     ty.ok_or_else(|| refusal(name, "has elements of a type that pipelines lack"))
 }
 
-/// From the last axis to the first. The strides are in bytes.
+/// From the last axis to the first. The strides are in bytes, and without any there are no gaps.
 fn dimensions(
     shape: &[usize],
-    strides: &[isize],
+    strides: Option<&[isize]>,
     size: usize,
     name: &str,
 ) -> PyResult<SmallVec<[Dim; 4]>> {
-    let dim = |(&extent, &bytes): (&usize, &isize)| {
+    let dim = |(axis, &extent): (usize, &usize)| {
+        let dense = || {
+            shape[axis + 1..].iter().fold(size as isize, |all, &it| all.saturating_mul(it as isize))
+        };
         // The stride of a dimension with one element means nothing.
-        let bytes = if extent > 1 { bytes } else { size as isize };
+        let bytes =
+            if extent > 1 { strides.map_or_else(dense, |it| it[axis]) } else { size as isize };
         if bytes % size as isize != 0 {
             return Err(refusal(name, "has a stride that is not a whole number of elements"));
         }
         let fields = extent.try_into().ok().zip((bytes / size as isize).try_into().ok());
-        let (extent, stride) = fields.ok_or_else(|| refusal(name, "spans 2 GiB or more"))?;
+        let (extent, stride) = fields
+            .ok_or_else(|| refusal(name, "has an extent or a stride of 2^31 elements or more"))?;
         Ok(Dim { min: 0, extent, stride })
     };
-    shape.iter().zip(strides).rev().map(dim).collect()
+    if strides.is_some_and(|it| it.len() != shape.len()) {
+        return Err(refusal(name, "does not have a stride for each axis"));
+    }
+    shape.iter().enumerate().rev().map(dim).collect()
 }
 
 /// An array for one call, on the host or on an NVIDIA GPU.
@@ -83,13 +92,19 @@ struct CudaInterface {
 }
 
 impl Operand {
-    /// Takes what [`Array::of`] does, or anything with `__cuda_array_interface__`.
+    /// Takes what [`Array::of`] does, or anything with `__dlpack__` or `__cuda_array_interface__`.
     pub fn of(object: &Bound<PyAny>, name: &str) -> PyResult<Operand> {
         let py = object.py();
         // SAFETY: the object is alive, and this thread has the GIL.
         let may_be_on_host = unsafe { pyo3::ffi::PyObject_CheckBuffer(object.as_ptr()) } != 0;
         if may_be_on_host && let Ok(array) = Array::of(object, name) {
             return Ok(Operand::Host(array));
+        }
+        // A Buffer has mins, and NumPy's refusals are better explained by the buffer protocol.
+        let is_native = object.is_instance_of::<BufferBase>()
+            || may_be_on_host && object.hasattr(intern!(py, "__array_interface__"))?;
+        if !is_native && object.hasattr(intern!(py, "__dlpack__"))? {
+            return Operand::imported(py, dlpack::import(object, name)?, name);
         }
         let Some(interface) = object.getattr_opt(intern!(py, "__cuda_array_interface__"))? else {
             return Array::of(object, name).map(Operand::Host);
@@ -98,17 +113,34 @@ impl Operand {
         let parts = typestr.strip_prefix(['<', '|']).and_then(|it| it.split_at_checked(1));
         let (kind, size) = parts.filter(|_| mask.is_none()).unwrap_or_default();
         let ty = element_type(kind, size.parse().unwrap_or(0), name)?;
-        let dense = |axis: usize| {
-            let later = shape[axis + 1..].iter();
-            later.fold(ty.bytes() as isize, |bytes, &it| bytes.saturating_mul(it as isize))
+        let (address, is_read_only) = data;
+        let owner = object.clone().unbind();
+        let array = Imported {
+            is_on_gpu: true,
+            ty,
+            address,
+            shape,
+            strides,
+            is_writable: !is_read_only,
+            owner,
         };
-        let strides = strides.unwrap_or_else(|| (0..shape.len()).map(dense).collect());
-        let dims = dimensions(&shape, &strides, ty.bytes() as usize, name)?;
-        // SAFETY: the object is kept with the array, and `Operand::lend` finishes it. Races with
+        Operand::imported(py, array, name)
+    }
+
+    fn imported(py: Python, array: Imported, name: &str) -> PyResult<Operand> {
+        let Imported { is_on_gpu, ty, address, shape, strides, is_writable, owner } = array;
+        let dims = dimensions(&shape, strides.as_deref(), ty.bytes() as usize, name)?;
+        if !is_on_gpu {
+            let _owner = Owner::Object(owner);
+            return Array { _owner, address, is_writable, ty, dims, home: None }
+                .checked(name)
+                .map(Operand::Host);
+        }
+        // SAFETY: the owner is kept with the array, and `Operand::lend` finishes it. Races with
         // other Python threads are the user's.
-        let array = py.detach(|| unsafe { CudaArray::new(ty, data.0, &dims, !data.1) });
+        let array = py.detach(|| unsafe { CudaArray::new(ty, address, &dims, is_writable) });
         let array = array.map_err(|error| format!("{name}: {error}")).or_raise()?;
-        Ok(Operand::Cuda(Box::new(array), object.clone().unbind()))
+        Ok(Operand::Cuda(Box::new(array), owner))
     }
 
     pub fn view(&self) -> View<'_> {
@@ -140,9 +172,19 @@ impl Operand {
     }
 }
 
+/// What keeps an array's memory in place.
+#[expect(dead_code)]
+enum Owner {
+    Buffer(PyUntypedBuffer),
+    Object(Py<PyAny>),
+}
+
 /// An array that stays where it is for as long as this lives. Its last axis is dimension 0.
 pub struct Array {
-    buffer: PyUntypedBuffer,
+    _owner: Owner,
+    /// That of the element at the min of each dimension.
+    address: usize,
+    is_writable: bool,
     ty: Type,
     dims: SmallVec<[Dim; 4]>,
     /// That of the `manylane.Buffer` that this shows.
@@ -186,25 +228,25 @@ impl Array {
             ElementType::Unknown => "",
         };
         let ty = element_type(kind, size, name)?;
-        let mut dims = dimensions(buffer.shape(), buffer.strides(), size, name)?;
+        let mut dims = dimensions(buffer.shape(), Some(buffer.strides()), size, name)?;
         dims.truncate(rank);
         dims.iter_mut().zip(mins).for_each(|(dim, &min)| dim.min = min);
-        let array = Array { buffer, ty, dims, home: None };
-        array.checked_view().map_err(|error| format!("{name}: {error}")).or_raise()?;
-        Ok(array)
+        let address = buffer.buf_ptr().expose_provenance();
+        let is_writable = !buffer.readonly();
+        Array { _owner: Owner::Buffer(buffer), address, is_writable, ty, dims, home: None }
+            .checked(name)
+    }
+
+    fn checked(self, name: &str) -> PyResult<Array> {
+        self.checked_view().map_err(|error| format!("{name}: {error}")).or_raise()?;
+        Ok(self)
     }
 
     fn checked_view(&self) -> manylane::pipeline::Result<View<'_>> {
-        // SAFETY: the buffer protocol keeps the memory in place until the buffer is released. Races
-        // with other Python threads are the user's, as they are in NumPy itself.
-        unsafe {
-            View::from_raw(
-                self.ty,
-                self.buffer.buf_ptr().cast(),
-                &self.dims,
-                !self.buffer.readonly(),
-            )
-        }
+        let origin = std::ptr::with_exposed_provenance_mut(self.address);
+        // SAFETY: the owner keeps the memory in place. Races with other Python threads are the
+        // user's, as they are in NumPy itself.
+        unsafe { View::from_raw(self.ty, origin, &self.dims, self.is_writable) }
     }
 }
 

@@ -3,12 +3,15 @@
 //! The same library is the OpenCL driver, so that the wheel holds one copy of LLVM.
 
 mod array;
+mod derived;
+mod dlpack;
 mod driver;
 mod expr;
 mod func;
 mod operators;
 mod pipeline;
 mod residence;
+mod serial;
 mod shared;
 mod stage;
 mod target;
@@ -59,6 +62,10 @@ mod _native {
     #[pymodule_export]
     use super::array::BufferBase;
     #[pymodule_export]
+    use super::derived::{Derivative, describe, gradient, in_chunks, output_shapes};
+    #[pymodule_export]
+    use super::dlpack::CudaExport;
+    #[pymodule_export]
     use super::expr::{Expr, RDom, Var, apply, convert, print_when, reduce, require};
     #[pymodule_export]
     use super::func::{Func, ImageParam, Param};
@@ -68,6 +75,11 @@ mod _native {
     use super::pipeline::Pipeline;
     #[pymodule_export]
     use super::residence::{Loan, Residence};
+    #[pymodule_export]
+    use super::serial::{
+        deserialize, deserialize_callable, param_bits, serialize, serialize_callable,
+        serialized_inputs, set_param_bits,
+    };
     #[pymodule_export]
     use super::shared::SharedBytes;
     #[pymodule_export]

@@ -5,9 +5,17 @@ use pyo3::prelude::*;
 
 use crate::OrRaise;
 use crate::array::Operand;
+use crate::pipeline::Pipeline;
 
 #[pyclass(frozen)]
 pub struct Operator(ml::Operator);
+
+impl Operator {
+    fn result_for(&self, image: &Operand) -> PyResult<(Vec<usize>, String)> {
+        let (ty, extents) = self.0.output_shape(&image.view()).or_raise()?;
+        Ok((extents.into_iter().rev().collect(), ty.to_string()))
+    }
+}
 
 #[pymethods]
 impl Operator {
@@ -40,6 +48,18 @@ impl Operator {
         }))
     }
 
+    /// The shape and type of the result for an image like this.
+    fn result(&self, image: &Bound<PyAny>) -> PyResult<(Vec<usize>, String)> {
+        self.result_for(&Operand::of(image, "the image")?)
+    }
+
+    /// The callable for images like this, its scalars, and whether it takes rows of samples.
+    fn callable(&self, image: &Bound<PyAny>) -> PyResult<(Pipeline, Vec<f32>, bool)> {
+        let ml::OperatorPipeline { pipeline, scalars, is_flat } =
+            self.0.pipeline(Operand::of(image, "the image")?.view()).or_raise()?;
+        Ok((Pipeline { pipeline }, scalars, is_flat))
+    }
+
     /// Writes to `out`, or to an array that `allocate(shape, dtype)` makes, and returns that.
     fn apply<'py>(
         &self,
@@ -50,11 +70,7 @@ impl Operator {
         let input = Operand::of(image, "the image")?;
         let out = match out {
             Some(out) => out,
-            None => {
-                let (ty, mut shape) = self.0.output_shape(&input.view()).or_raise()?;
-                shape.reverse();
-                allocate.call1((shape, ty.to_string()))?
-            }
+            None => allocate.call1(self.result_for(&input)?)?,
         };
         let output = Operand::of(&out, "the result")?;
         let apply = || self.0.apply(input.view(), output.view());

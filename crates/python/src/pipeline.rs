@@ -19,7 +19,7 @@ pub enum Listed {
 
 #[pyclass(frozen)]
 pub struct Pipeline {
-    pipeline: ml::Pipeline,
+    pub pipeline: ml::Pipeline,
 }
 
 /// An argument, with any array held in place.

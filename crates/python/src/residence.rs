@@ -79,6 +79,10 @@ impl Residence {
         self.ask(py, ml::Residence::set_host_dirty).or_raise()
     }
 
+    fn set_device_dirty(&self, py: Python) -> PyResult<()> {
+        self.ask(py, ml::Residence::set_device_dirty).or_raise()
+    }
+
     fn device_sync(&self, py: Python) -> PyResult<()> {
         self.ask(py, ml::Residence::device_sync).or_raise()
     }

@@ -165,3 +165,49 @@ impl Memory for CudaArray {
         self.array.current_view()
     }
 }
+
+/// The memory that a buffer has on an NVIDIA GPU, kept for another library to use.
+pub struct CudaLoan {
+    memory: manylane_runtime::Buffer,
+    address: u64,
+    ordinal: i32,
+}
+
+impl CudaLoan {
+    /// Makes the GPU's copy of a view current, and waits for all work on that GPU. There is no loan if
+    /// the view has no such copy, or if the host's memory is lent already.
+    pub fn of(view: &View) -> Result<Option<CudaLoan>> {
+        let Some((residence, device)) = view.residence().and_then(|it| Some((it, it.device()?)))
+        else {
+            return Ok(None);
+        };
+        let is_cuda = device.context().is_some_and(|it| it.device().info().kind == DeviceKind::Gpu);
+        let state = &mut *residence.lock();
+        let origin = state.mirror.origin_of(view).filter(|_| is_cuda && !state.is_lent());
+        let Some(origin) = origin else { return Ok(None) };
+        state.mirror.upload(&device, |bytes| device.allocate(bytes))?;
+        device.queue.finish()?;
+        let copy = state.mirror.copy.as_ref().expect("it was uploaded");
+        let memory = super::own::buffer(&copy.memory).clone();
+        let (start, ordinal) = memory.export().map_err(device_error)?;
+        let address = start + origin as u64 * u64::from(view.ty().bytes());
+        Ok(Some(CudaLoan { memory, address, ordinal }))
+    }
+
+    /// That of the element at the min of each dimension.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// CUDA's number for the GPU.
+    pub fn ordinal(&self) -> i32 {
+        self.ordinal
+    }
+}
+
+/// The borrower may still have work under way, which must end before the memory is used again.
+impl Drop for CudaLoan {
+    fn drop(&mut self) {
+        _ = self.memory.export();
+    }
+}

@@ -16,7 +16,7 @@ use manylane_runtime::device::DeviceKind;
 use manylane_target::{Features, GpuModel, GpuTuning, Target};
 
 pub(super) use self::call::{Loaded, request};
-pub use self::foreign::{CudaArray, DeviceArray};
+pub use self::foreign::{CudaArray, CudaLoan, DeviceArray};
 pub use self::residence::{Loan, Residence};
 use manylane_api::{Context, Device};
 

@@ -24,7 +24,7 @@ pub(super) fn open(device: &Device) -> Result<Arc<dyn DeviceQueue>> {
     Ok(own)
 }
 
-fn buffer(handle: &Handle) -> &runtime::Buffer {
+pub(super) fn buffer(handle: &Handle) -> &runtime::Buffer {
     handle.downcast_ref().expect("this queue made it")
 }
 

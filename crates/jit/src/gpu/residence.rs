@@ -141,6 +141,17 @@ impl Residence {
         Ok(())
     }
 
+    /// Says that another library has changed the device's copy.
+    pub fn set_device_dirty(&self) -> Result<()> {
+        let mirror = &mut self.lock().mirror;
+        ensure!(
+            mirror.copy.is_some() && mirror.newer != Newer::Host,
+            "the host has contents that the device lacks: call copy_to_device before writing there"
+        );
+        mirror.newer = Newer::Device;
+        Ok(())
+    }
+
     /// Fetches any results, for the only holder to change.
     #[inline]
     pub(crate) fn give_to_host(&mut self) -> Result<()> {

@@ -269,6 +269,29 @@ fn apply_loses_no_picture() {
 }
 
 #[test]
+fn apply_reads_and_writes_tiff_and_webp() {
+    let folder = Folder::with("");
+    let picture = RgbImage::from_fn(40, 30, |x, y| Rgb([x * y, x * 7, y * 13].map(|it| it as u8)));
+    picture.save(folder.path("a.tif")).unwrap();
+    folder.run("apply transpose a.tif b.webp");
+    folder.run("apply transpose b.webp c.tiff");
+    assert_eq!(image::open(folder.path("c.tiff")).unwrap().as_bytes(), picture.as_raw());
+
+    let deep = image::DynamicImage::from(picture.clone()).into_luma16();
+    deep.save(folder.path("deep.tif")).unwrap();
+    folder.run("apply dilate deep.tif same.tif --radius 0");
+    assert_eq!(image::open(folder.path("same.tif")).unwrap().as_luma16(), Some(&deep));
+    folder.fails("apply transpose deep.tif b.webp", "WebP");
+    image::DynamicImage::from(picture).into_rgb32f().save(folder.path("real.tif")).unwrap();
+    folder.fails("apply transpose real.tif b.png", "its samples are floats");
+    for name in ["a.tif", "b.webp"] {
+        let whole = fs::read(folder.path(name)).unwrap();
+        folder.write("cut", &whole[..whole.len() / 2]);
+        folder.fails("apply transpose cut b.png", "cannot read");
+    }
+}
+
+#[test]
 fn a_colour_profile_stays_while_it_fits_the_channels() {
     let folder = Folder::with("");
     let profile = [&[0; 16][..], b"RGB ", &[0; 112]].concat();

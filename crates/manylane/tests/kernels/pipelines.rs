@@ -388,5 +388,5 @@ fn apply_keeps_the_kind_of_a_picture() {
     assert_eq!(open("out.jpeg").as_rgb8().unwrap(), &RgbImage::from_pixel(4, 6, Rgb([90; 3])));
     folder.fails("apply resize photo.jpg out.png", "resize needs a size");
     folder.fails("apply sobel photo.jpg out.png --radius 2", "no use for --radius");
-    folder.fails("apply blur k.cl out.png", "not a PNG or JPEG file");
+    folder.fails("apply blur k.cl out.png", "not a PNG, JPEG, TIFF or WebP file");
 }

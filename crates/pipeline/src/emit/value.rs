@@ -24,6 +24,10 @@ impl Emitter<'_> {
         let ty = self.terms[term].ty;
         let args = self.terms[term].args.clone();
         let placed = match self.terms[term].kind {
+            Kind::Sum(ref numbers) if args.is_empty() => {
+                let wrapped = self.terms.int(numbers[0]);
+                self.place(wrapped)
+            }
             Kind::Sum(_) => self.sum(self.terms.linear(term)),
             Kind::Load(buffer) => {
                 let address = self.address(buffer, args[0]);
@@ -86,7 +90,9 @@ impl Emitter<'_> {
         let bytes = i64::from(self.buffers[buffer].ty.bytes());
         let sum = self.terms.linear(offset);
         let lane = self.lane.filter(|_| self.frames.frame().role == Role::Lanes);
-        if lane.is_some_and(|lane| is_gather(self.terms, offset, lane)) {
+        let is_short =
+            self.buffers[buffer].is_near || self.on_dsp || self.module.size_type() == ir::Type::I32;
+        if is_short && lane.is_some_and(|lane| is_gather(self.terms, offset, lane)) {
             // Offsets of 32 bits make the cheaper gather.
             let base = self.pointer(buffer, &Linear::default());
             let base = self.frames.local(base);

@@ -44,7 +44,7 @@ pub(crate) struct FuncData {
     pub revision: u64,
     /// Another definition uses it, so an update now would change that one's meaning.
     pub frozen: bool,
-    chain: u32,
+    pub chain: u32,
 }
 
 #[derive(Clone)]
@@ -236,6 +236,19 @@ impl Func {
 
     fn add_update(&self, site: Vec<Expr>, values: Vec<Expr>) -> Result<()> {
         let name = self.name();
+        let domains: Vec<RDom> = site.iter().chain(&values).flat_map(Expr::domains).collect();
+        ensure!(domains.iter().all(|it| it.is(&domains[0])), "an update of {name} uses two RDoms");
+        self.update_over(site, values, domains.first().map(RDom::snapshot).unwrap_or_default())
+    }
+
+    /// Adds an update that visits `domain`, whether or not it mentions its variables.
+    pub(crate) fn update_over(
+        &self,
+        site: Vec<Expr>,
+        values: Vec<Expr>,
+        mut domain: Domain,
+    ) -> Result<()> {
+        let name = self.name();
         let args = self.args();
         let types = self.types();
         ensure!(!self.data().frozen, "{name} cannot be updated after another function has used it");
@@ -254,8 +267,6 @@ impl Func {
         for (value, &ty) in values.iter().zip(&types) {
             ensure!(value.ty() == ty, "{name} is {ty}, but its update is {}", value.ty());
         }
-        let domains: Vec<RDom> = site.iter().chain(&values).flat_map(Expr::domains).collect();
-        ensure!(domains.iter().all(|it| it.is(&domains[0])), "an update of {name} uses two RDoms");
         let detach = |expr: &Expr| {
             expr.rewrite(|node| match node.kind() {
                 Kind::RVar(var, _) => Some((*var).into()),
@@ -265,7 +276,6 @@ impl Func {
                 _ => None,
             })
         };
-        let mut domain = domains.first().map(RDom::snapshot).unwrap_or_default();
         domain.conditions = domain.conditions.iter().map(detach).collect();
         let [site, values] = [site, values].map(|exprs| exprs.iter().map(detach).collect());
         let mut update = Definition::new(&args, site, values, domain);

@@ -260,6 +260,10 @@ impl ImageParam {
         constraints
     }
 
+    pub(crate) fn add_wrappers(&self, more: impl Iterator<Item = (Option<u32>, Func)>) {
+        lock(&self.0.wrappers).0.extend(more);
+    }
+
     pub(crate) fn wrappers(&self) -> Wrappers {
         lock(&self.0.wrappers).clone()
     }

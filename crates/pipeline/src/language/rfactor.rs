@@ -11,7 +11,7 @@ use crate::{ErrorKind, Expr, Exprs, Func, Result, Type, Var, bail, ensure, lt};
 
 /// For each value of an update of the form `f(site) = f(site) op term`, the commutative and
 /// associative `op`.
-fn combiners(update: &Definition) -> Option<Vec<BinaryOp>> {
+pub(crate) fn combiners(update: &Definition) -> Option<Vec<BinaryOp>> {
     let recurs = |expr: &Expr| expr.nodes().iter().any(|it| matches!(it.kind(), Kind::Recur(_)));
     if update.site.iter().chain(&update.domain.conditions).any(recurs) {
         return None;

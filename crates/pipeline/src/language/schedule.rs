@@ -204,6 +204,10 @@ impl Loops {
         self.combiners.as_deref().filter(|_| is_shared)
     }
 
+    pub fn is_on_gpu(&self) -> bool {
+        self.nest.iter().any(|it| it.kind.is_gpu())
+    }
+
     pub fn position(&self, var: Var) -> Option<usize> {
         self.nest.iter().position(|it| it.var == var)
     }

@@ -41,6 +41,11 @@ impl Var {
         Var { name: "v", id: fresh_id() }
     }
 
+    /// Like [`Var::fresh`], with this in its name.
+    pub(crate) fn fresh_with_stem(stem: &str) -> Var {
+        Var { id: fresh_id(), ..Var::new(stem) }
+    }
+
     /// Its name, without the number that tells unnamed variables apart.
     pub(crate) fn stem(self) -> &'static str {
         self.name

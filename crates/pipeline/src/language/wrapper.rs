@@ -41,18 +41,21 @@ impl Wrappers {
         types: &[Type],
         consumers: &[Func],
     ) -> Result<Func> {
-        self.obtain(of, consumers, || {
-            let copy = |(at, &ty)| Expr::new(Kind::Wrapped(at), ty, args.into_exprs());
-            let mut data = FuncData::default();
-            data.define(args.to_vec(), types.iter().enumerate().map(copy).collect());
-            data
-        })
+        self.obtain(of, consumers, || copying(args, types))
     }
 
     pub fn serving(&self, consumer: &Func) -> Option<&Func> {
         let find = |key| self.0.iter().find(|(serves, _)| *serves == key);
         find(Some(consumer.id())).or(find(None)).map(|(_, wrapper)| wrapper)
     }
+}
+
+/// The definition of a stand-in that copies its source.
+pub(crate) fn copying(args: &[Var], types: &[Type]) -> FuncData {
+    let copy = |(at, &ty)| Expr::new(Kind::Wrapped(at), ty, args.into_exprs());
+    let mut data = FuncData::default();
+    data.define(args.to_vec(), types.iter().enumerate().map(copy).collect());
+    data
 }
 
 impl FuncData {

@@ -7,14 +7,37 @@ use super::graph::{Graph, Promise, Region, Stage};
 use super::indices::{self, MAX_MARGIN};
 use super::interval::{Interval, Intervals};
 use super::magnitude::Magnitude;
+use super::storage::MAX_ELEMENTS;
 use super::tree::{Failure, Stmt, code};
 use crate::language::op::Op;
 use crate::language::schedule::Step;
 use crate::term::{NodeId, Span, Term, Terms};
 use crate::{Result, Type};
 
-/// Offsets in a buffer, and in a margin beside it, fit in 32 bits.
-pub(crate) const MAX_BYTES: i128 = (1 << 31) - (1 << 20);
+/// The greatest offset of 32 bits that leaves room for a margin beside it.
+const MAX_OFFSET: i128 = (1 << 31) - (1 << 20);
+
+/// How far the code of a pipeline can reach within one buffer.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    /// Offsets have 64 bits.
+    Anywhere,
+    /// They count elements in 32 bits, as a GPU's do.
+    Elements,
+    /// Addresses themselves have 32 bits.
+    Bytes,
+}
+
+impl Reach {
+    /// The most elements of this many bytes, and how a message puts that.
+    pub fn limit(self, bytes: u32) -> (i128, &'static str) {
+        match self {
+            Reach::Anywhere => ((MAX_ELEMENTS - 1) / i128::from(bytes), "128 TiB"),
+            Reach::Elements => (MAX_OFFSET, "2^31 elements"),
+            Reach::Bytes => (MAX_OFFSET / i128::from(bytes), "2 GiB"),
+        }
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Checks {
@@ -115,8 +138,8 @@ impl Checks {
         Ok(checks)
     }
 
-    /// Checks what was promised of each buffer, and that its offsets fit in 32 bits.
-    pub fn buffers(&mut self, terms: &mut Terms, graph: &Graph) -> Result<Vec<Stmt>> {
+    /// Checks what was promised of each buffer, and that the code can reach all of it.
+    pub fn buffers(&mut self, terms: &mut Terms, graph: &Graph, reach: Reach) -> Result<Vec<Stmt>> {
         let mut checks = Vec::new();
         for &Promise { parameter, dimension, field, actual, promised } in &graph.promises {
             let name = &graph.parameters[parameter].name;
@@ -127,11 +150,14 @@ impl Checks {
             let holds = terms.eq(actual, promised);
             checks.extend(self.require(terms, holds, code::CONSTRAINT_VIOLATED, message)?);
         }
-        for (parameter, shape) in graph.parameters.iter().zip(&graph.shapes) {
-            let limit = terms.number(Type::I64, MAX_BYTES / i128::from(parameter.ty.bytes()));
+        for (parameter, shape) in
+            graph.parameters.iter().zip(&graph.shapes).filter(|_| reach != Reach::Anywhere)
+        {
+            let (limit, amount) = reach.limit(parameter.ty.bytes());
+            let limit = terms.number(Type::I64, limit);
             let span = span(terms, shape);
             let holds = terms.make(Op::less(Type::I64), Type::Bool, &[span, limit]);
-            let message = format!("the buffer {} spans 2 GiB or more", parameter.name);
+            let message = format!("the buffer {} spans {amount} or more", parameter.name);
             checks.extend(self.require(terms, holds, code::TOO_LARGE, message)?);
         }
         Ok(checks)

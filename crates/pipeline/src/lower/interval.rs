@@ -428,7 +428,15 @@ impl<'a> Intervals<'a> {
         self.provided(vec![is_above], found, term)
     }
 
-    fn remainder(&mut self, term: Term, divisor: Interval) -> Interval {
+    fn remainder(&mut self, term: Term, dividend: Interval, divisor: Interval) -> Interval {
+        let constants = [dividend.min, dividend.max, divisor.as_point()];
+        if let [Some(low), Some(high), Some(period @ 1..)] =
+            constants.map(|it| self.terms.as_int(it?))
+            && low.div_euclid(period) == high.div_euclid(period)
+        {
+            let [low, high] = [low, high].map(|end| self.terms.int(end.rem_euclid(period)));
+            return Interval::between(low, high);
+        }
         let greatest = divisor.ends().map(|Span { first: min, last: max }| {
             // One less than the size of each end, in an order that cannot overflow.
             let below = self.terms.sum(&self.terms.linear(min).times(-1).offset(-1));
@@ -548,7 +556,7 @@ impl<'a> Intervals<'a> {
                 let count = b.as_point()?;
                 a.map(|end| self.terms.make(op, ty, &[end, count]))
             }
-            (Op::Mod, &[_, b]) if ty == Type::I32 => self.remainder(term, b),
+            (Op::Mod, &[a, b]) if ty == Type::I32 => self.remainder(term, a, b),
             _ => return None,
         })
     }

@@ -27,7 +27,7 @@ mod tabulate;
 mod tests;
 mod text;
 pub(crate) mod tree;
-mod verify;
+pub(crate) mod verify;
 mod windows;
 
 use manylane_ir::passes::{Runner, Subject, timed};

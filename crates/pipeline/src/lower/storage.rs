@@ -1,14 +1,20 @@
 //! How a function's values lie in memory, and which of them a sliding window keeps.
 
+use manylane_ir::BinaryOp;
+
 use super::bounds::Extent;
 use super::graph::{Node, Region};
 use super::indices::MAX_MARGIN;
 use super::tree::{Loop, LoopMode};
 use crate::Type;
+use crate::language::op::Op;
 use crate::term::{BufferId, Linear, Span, Term, Terms};
 
 /// Storage of a varying size is given its greatest size, if that is at most this many bytes.
 const ROUND_UP_LIMIT: i64 = 256 << 10;
+
+/// No address space has room for this many elements.
+pub(crate) const MAX_ELEMENTS: i128 = 1 << 47;
 
 /// The most rows of a sliding window that is kept in a ring.
 const MAX_FOLD: i64 = 1024;
@@ -61,7 +67,7 @@ fn opened(terms: &Terms, coordinate: Term) -> Linear {
 }
 
 /// Lays out `region` of a function, with rows that start a multiple of `line` bytes apart. Returns
-/// the axes and the number of elements, an `int64` that is cut off at 2³¹.
+/// the axes and the number of elements, an `int64` that is cut off at [`MAX_ELEMENTS`].
 pub(crate) fn lay_out(
     terms: &mut Terms,
     node: &Node,
@@ -86,7 +92,6 @@ pub(crate) fn lay_out(
     let mut axes = vec![StorageAxis { min: zero, stride: zero, fold: None }; region.len()];
     let mut stride = terms.int(1);
     let mut size = terms.number(Type::I64, 1);
-    let limit = terms.number(Type::I64, 1 << 31);
     for (place, &dimension) in node.storage.order.iter().enumerate() {
         let fold = fold.filter(|it| it.dimension == dimension).map(|_| extents[dimension]);
         axes[dimension] = StorageAxis { min: region[dimension].first, stride, fold };
@@ -98,11 +103,27 @@ pub(crate) fn lay_out(
             extent = rounded_up(terms, extent, multiple.into());
         }
         stride = terms.mul(stride, extent);
-        let wide = terms.cast(extent, Type::I64);
-        size = terms.make(crate::language::op::Op::mul(Type::I64), Type::I64, &[size, wide]);
-        size = terms.min(size, limit);
+        size = size_times(terms, size, extent);
     }
     (axes, size)
+}
+
+/// The product of a size and an extent, cut off at [`MAX_ELEMENTS`].
+fn size_times(terms: &mut Terms, size: Term, extent: Term) -> Term {
+    let extent = terms.cast(extent, Type::I64);
+    let [limit, shift, coarse_limit] =
+        [MAX_ELEMENTS, 16, MAX_ELEMENTS >> 16].map(|it| terms.number(Type::I64, it));
+    let mut apply = |op, a, b| terms.make(Op::Binary(op), Type::I64, &[a, b]);
+    let product = apply(BinaryOp::Mul, size, extent);
+    let cut = apply(BinaryOp::Smin, product, limit);
+    // A product that has wrapped shows in one of the upper bits alone.
+    let upper = apply(BinaryOp::Ashr, size, shift);
+    let coarse = apply(BinaryOp::Mul, upper, extent);
+    if terms[size].range.high <= 1 << 32 {
+        return cut;
+    }
+    let is_exact = terms.le(coarse, coarse_limit);
+    terms.select(is_exact, cut, limit)
 }
 
 /// Rows start on cache lines, and successive ones do not all fall in one set of the cache.

@@ -49,7 +49,7 @@ fn terms_within(
     Ok(())
 }
 
-fn types_agree(kind: &Kind, ty: Type, args: &[Type]) -> bool {
+pub(crate) fn types_agree(kind: &Kind, ty: Type, args: &[Type]) -> bool {
     let all_are = |ty: Type| args.iter().all(|&arg| arg == ty);
     match (kind, args) {
         (Kind::Sum(numbers), _) => {

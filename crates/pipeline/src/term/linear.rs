@@ -120,7 +120,8 @@ impl Terms {
         let multiples = sum.parts.iter().map(|&(_, multiple)| multiple);
         let numbers: SmallVec<_> = multiples.chain([sum.constant]).collect();
         match numbers[..] {
-            [constant] => self.int(constant),
+            // An offset in a large buffer may pass 32 bits, and is only ever computed in 64.
+            [constant] if Type::I32.holds(constant.into()) => self.int(constant),
             [1, 0] => args[0],
             _ => self.intern(Kind::Sum(numbers), Type::I32, &args, None),
         }
@@ -142,7 +143,6 @@ impl Terms {
     pub fn widened(&mut self, term: Term) -> Term {
         let data = &self[term];
         match data.kind {
-            _ if data.reads => self.cast(term, Type::I64),
             Kind::Op(Op::Product) => {
                 let factors = [data.args[0], data.args[1]].map(|factor| self.widened(factor));
                 self.make(Op::mul(Type::I64), Type::I64, &factors)

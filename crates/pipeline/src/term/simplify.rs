@@ -29,7 +29,12 @@ impl Terms {
         let term = self.simpler(op, ty, &key.2).unwrap_or_else(|| {
             let term = self.intern(Kind::Op(op), ty, &key.2, None);
             let range = self[term].range;
-            if range.low == range.high { self.number(ty, range.low) } else { term }
+            // The range of a product that is an offset may have been cut to that of an `int32`.
+            if range.low == range.high && op != Op::Product {
+                self.number(ty, range.low)
+            } else {
+                term
+            }
         });
         self.simplified.insert(key, term);
         term

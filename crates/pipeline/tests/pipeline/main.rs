@@ -5,6 +5,7 @@ mod interpret;
 mod loops;
 mod overflow;
 mod random;
+mod serial;
 
 use manylane_pipeline::Machine;
 

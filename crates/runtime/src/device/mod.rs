@@ -61,8 +61,8 @@ pub trait DeviceMemory: Send + Sync {
     }
 
     /// Checks that some bytes are the device's own, though another library allocated them, and
-    /// waits for all that other libraries have given the device to do.
-    fn adopt(&self, _address: u64, _size: usize) -> Result<()> {
+    /// waits for all that other libraries have given the device to do. Returns their number for it.
+    fn adopt(&self, _address: u64, _size: usize) -> Result<i32> {
         crate::bail!(InvalidOperation, "the device shares no memory with other libraries")
     }
 

@@ -84,6 +84,20 @@ impl Buffer {
         Ok(Buffer::whole(Storage::adopted(context, address, size)?))
     }
 
+    /// For another library: the address on the context's first device, and that library's number for
+    /// the device. This waits for all work on the device. No command may be waiting to use the buffer.
+    pub fn export(&self) -> Result<(u64, i32)> {
+        let device = &self.context().devices()[0];
+        let mut place = None;
+        Site::temporary(device, |site| {
+            self.acquire(site, Side::Device, 0..self.size(), Use::Update).map(|it| place = Some(it))
+        })?;
+        let (Some(Place::Device(address)), Some(memory)) = (place, device.driver().memory()) else {
+            crate::bail!(InvalidOperation, "the device has no memory of its own");
+        };
+        Ok((address, memory.adopt(address, self.size())?))
+    }
+
     /// Shared virtual memory: [`Buffer::host_pointer`] is its address on every device too.
     pub fn shared(context: &Context, size: usize, sharing: Sharing) -> Result<Buffer> {
         let able = context.devices().iter().all(|device| device.info().sharing >= sharing);

@@ -16,7 +16,7 @@ use manylane_ir::eval;
 use rustc_hash::FxHashMap;
 
 use super::bounds::{Bounds, Extent, Extents, Needs};
-use super::checks::{Checks, MAX_BYTES};
+use super::checks::{Checks, Reach};
 use super::graph::{Graph, Region, Stage, StageId};
 use super::interval::Returns;
 use super::nest::{Nest, Setting};
@@ -159,14 +159,27 @@ impl<'a> Builder<'a> {
         Ok(steps.concat())
     }
 
+    fn reach(&self) -> Reach {
+        let Machine { target, gpu, .. } = self.machine;
+        let loops = || self.graph.computed().flat_map(|it| &it.1.stages).map(|it| &it.loops);
+        let gpu = gpu.filter(|_| loops().any(|it| it.is_on_gpu()));
+        let is_narrow = target.address_bits() < 64 || gpu.is_some_and(|it| it.address_bits < 64);
+        match gpu {
+            _ if is_narrow || loops().any(|it| it.is_remote) => Reach::Bytes,
+            Some(_) => Reach::Elements,
+            None => Reach::Anywhere,
+        }
+    }
+
     fn allocate(&mut self, id: NodeId) -> Vec<Stmt> {
         let node = &self.graph.nodes[id];
         let bytes = node.types.iter().map(|ty| ty.bytes()).max().unwrap_or(1);
-        let limit = self.terms.number(Type::I64, MAX_BYTES / i128::from(bytes));
+        let (limit, amount) = self.reach().limit(bytes);
+        let limit = self.terms.number(Type::I64, limit);
         let mut stmts = Vec::new();
         for &(ref layouts, size) in &self.stored[id].allocations {
             let fits = self.terms.le(size, limit);
-            let message = || format!("{} needs 2 GiB of storage or more", node.name());
+            let message = || format!("{} needs storage of {amount} or more", node.name());
             stmts.extend(self.checks.check(self.terms, fits, code::TOO_LARGE, message));
             stmts.extend(layouts.iter().map(|layout| Stmt::Allocate(layout.buffer, size)));
         }

@@ -14,7 +14,7 @@ use crate::term::{NodeId, Term, Terms};
 impl Builder<'_> {
     pub(super) fn root(&mut self) -> Result<Vec<Stmt>> {
         let graph = self.graph;
-        let mut body = self.checks.buffers(self.terms, graph)?;
+        let mut body = self.checks.buffers(self.terms, graph, self.reach())?;
         for effect in &graph.effects {
             let holds = self.terms.not(effect.when);
             let message = effect.message(self.terms);

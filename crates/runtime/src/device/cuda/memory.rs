@@ -74,10 +74,10 @@ impl DeviceMemory for &'static Gpu {
         Ok(Box::new(Block { gpu: self, address, source: Source::Driver }))
     }
 
-    fn adopt(&self, address: u64, size: usize) -> Result<()> {
+    fn adopt(&self, address: u64, size: usize) -> Result<i32> {
         let _entered = self.enter()?;
+        let mut ordinal = 0;
         let is_ours = |address: u64| {
-            let mut ordinal = 0;
             let mut device = 0;
             let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
             cu!(cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address))
@@ -91,7 +91,7 @@ impl DeviceMemory for &'static Gpu {
             "the memory is not on {}",
             self.info.name
         );
-        cu!(cuCtxSynchronize())
+        cu!(cuCtxSynchronize()).map(|()| ordinal)
     }
 
     fn allocate_pinned(&self, size: usize) -> Option<Box<dyn Allocation>> {

@@ -60,7 +60,10 @@ pub use if_convert::convert_branches;
 pub use inline::{append_body, inline_call};
 pub use jump_threading::thread_jumps;
 pub use manylane_analysis::Context;
-pub use memory::{forward_loads, hoist_common, merge_stores, promote_in_loops, remove_dead_stores};
+pub use memory::{
+    PassDependences, forward_loads, hoist_common, merge_stores, promote_in_loops,
+    remove_dead_stores,
+};
 pub use narrow::narrow_integers;
 pub use outline::{PartSizes, outline_large_functions};
 pub use packed_sums::{pack_sums, sink_reductions};
@@ -77,7 +80,9 @@ pub use specialize::{lower_images, specialize};
 pub use split_vectors::split_vectors;
 pub use ssa::{Renamer, Variable, repair_ssa};
 pub use switches::lower_switches;
-pub use unroll::{MAX_UNROLLED_INSTRUCTIONS, unroll_counted, unroll_loops};
+pub use unroll::{
+    MAX_UNROLLED_INSTRUCTIONS, MainLoop, add_main_loop, is_counted, unroll_counted, unroll_loops,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/contributing.md")]

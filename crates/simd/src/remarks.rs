@@ -20,6 +20,8 @@ pub enum RemarkKind {
     /// A test or clamp that gangs away from the edge do without.
     Interior,
     CombinedAtomic,
+    /// A loop whose passes run as lanes.
+    Batched,
     OneLaneAtATime,
     /// A read by which a loop may wait for another work-item.
     MayWait,
@@ -121,6 +123,7 @@ impl fmt::Display for RemarkKind {
             RemarkKind::DivergentLoop(cause) => {
                 write!(f, "loop diverges: its end depends on {cause}")
             }
+            RemarkKind::Batched => f.write_str("the passes of this loop run as lanes"),
             RemarkKind::Interior => f.write_str("settled once a gang, away from the edges"),
             RemarkKind::CombinedAtomic => f.write_str("one atomic for all lanes"),
             RemarkKind::OneLaneAtATime => f.write_str("runs one lane at a time"),

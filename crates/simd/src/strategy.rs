@@ -20,6 +20,11 @@ bitflags::bitflags! {
     pub struct Tactics: u16 {
         /// Lanes lie along y, and rows along x.
         const TURNED = 1;
+        /// A work-item that runs alone makes lanes of the passes of its inner loops.
+        const BATCHED = 1 << 6;
+        /// Even a large buffer that is only updated with atomics has a copy for each tile. There should
+        /// then be few tiles.
+        const COPIED = 1 << 7;
         /// Even a gang of one lane takes the source's vectors apart.
         const SPLIT = 1 << 1;
         /// Loops in which each work-item walks its own memory are not unrolled to transpose it.

@@ -2,6 +2,7 @@
 
 mod accesses;
 mod api;
+mod batches;
 mod builtins;
 mod checks;
 mod command;

@@ -37,6 +37,20 @@ impl Location {
             let ahead = other.residue.wrapping_sub(self.residue);
             return ahead < mine || ahead.wrapping_neg() < theirs;
         }
+        self.may_share_object(other)
+    }
+
+    /// The same access, so many bytes on.
+    pub fn moved(&self, bytes: i64) -> Location {
+        Location {
+            offset: self.offset.wrapping_add(bytes),
+            residue: self.residue.wrapping_add(bytes as u32),
+            ..*self
+        }
+    }
+
+    /// Like [`Location::may_overlap`], wherever in their objects the two may be.
+    pub fn may_share_object(&self, other: &Location) -> bool {
         let is_generic = [self.space, other.space].contains(&AddressSpace::Generic);
         if self.is_immutable || other.is_immutable || self.space != other.space && !is_generic {
             return false;

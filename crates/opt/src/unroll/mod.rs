@@ -19,7 +19,7 @@ use crate::hoist::preheader;
 use crate::properties::size;
 use crate::ssa::repair_with_copies;
 use crate::{Context, Folder, Options};
-pub use partial::unroll_counted;
+pub use partial::{MainLoop, add_main_loop, is_counted, unroll_counted};
 use simulate::{Outcome, simulate};
 
 /// The most instructions that an ordinary loop may become.

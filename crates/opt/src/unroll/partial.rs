@@ -5,8 +5,10 @@
 //!                                   for (; i < n; i++) f(i);
 //! ```
 
+use std::sync::Arc;
+
 use manylane_analysis::{Range, Ranges, homes};
-use manylane_ir::cfg::EdgeId;
+use manylane_ir::cfg::{Cfg, EdgeId, Loop, Loops};
 use manylane_ir::{BinaryOp, Block, Comparison, Edge, Function, Terminator, Unroll, Value};
 
 use super::copy_once;
@@ -28,15 +30,52 @@ pub fn unroll_counted(
     header: Block,
     factor: u32,
 ) -> bool {
+    let Some(main) = add_main_loop(function, context, header, factor) else { return false };
+    let mut copier = Copier::new(&main.untested, &main.cfg, None);
+    let mut folder = Folder::new(function, context);
+    folder.block = main.body;
+    if (0..factor).all(|_| copy_once(&mut folder, &mut copier, &main.blocks)) {
+        folder.function[folder.block].terminator.edges_mut()[0].block = main.header;
+    }
+    true
+}
+
+/// A loop that goes on while another has a number of passes left, and then leads to that one.
+pub struct MainLoop {
+    /// It has the parameters of the other's header.
+    pub header: Block,
+    /// An empty block that jumps to the other's header. It is to make the passes, and come back here.
+    pub body: Block,
+    /// The function as it was, but with no way out of the other loop.
+    pub untested: Function,
+    cfg: Arc<Cfg>,
+    blocks: Vec<Block>,
+}
+
+/// Tells the loops that [`add_main_loop`] takes.
+pub fn is_counted<'a>(
+    function: &'a Function,
+    cfg: &'a Cfg,
+    loops: &'a Loops,
+) -> impl Fn(Loop) -> bool + 'a {
+    let homes = homes(function, cfg);
+    move |id| recognize(function, cfg, loops, &homes, id).is_some()
+}
+
+/// The first step of [`unroll_counted`].
+pub fn add_main_loop(
+    function: &mut Function,
+    context: &Context,
+    header: Block,
+    factor: u32,
+) -> Option<MainLoop> {
     let (cfg, loops) = make_preheaders(function);
-    let Some(id) = loops.headed_by(header).filter(|_| factor > 1) else { return false };
-    let Some(counted) = recognize(function, &cfg, &loops, &homes(function, &cfg), id) else {
-        return false;
-    };
+    let id = loops.headed_by(header).filter(|_| factor > 1)?;
+    let counted = recognize(function, &cfg, &loops, &homes(function, &cfg), id)?;
     let ty = function.ty(counted.bound);
     let stride = i128::from(counted.step.unsigned_abs()) * i128::from(factor);
     if stride >> (ty.lane_bits(context.address_bits).min(32) - 1) != 0 {
-        return false;
+        return None;
     }
     let entry = preheader(&cfg, &loops, id);
     let start = function[entry].terminator.edges()[0].args[counted.counter];
@@ -77,12 +116,7 @@ pub fn unroll_counted(
     folder.function[main].terminator =
         Terminator::Branch { condition, edges: [body.into(), Edge::new(header, &params)] };
 
-    let mut copier = Copier::new(&snapshot, &cfg, None);
-    folder.block = body;
-    if (0..factor).all(|_| copy_once(&mut folder, &mut copier, &loops[id].blocks)) {
-        folder.function[folder.block].terminator.edges_mut()[0].block = main;
-    }
-    true
+    Some(MainLoop { header: main, body, untested: snapshot, cfg, blocks: loops[id].blocks.clone() })
 }
 
 fn add(folder: &mut Folder, x: Value, amount: i64) -> Value {

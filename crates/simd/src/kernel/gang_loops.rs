@@ -8,12 +8,12 @@
 
 use manylane_ir::{BinaryOp, Builder, Comparison, EntityRef, FuncId, Function, Type, Value};
 
-use super::ids;
 use super::outline::outline_if_large;
 use super::plan::Plan;
+use super::{ids, inner_loops};
 use crate::edit::counted_loop;
 use crate::gang::Setting;
-use crate::{Gang, Remark, prepare};
+use crate::{Gang, Remark, Tactics, prepare};
 
 /// The start and the end along each dimension. The box is not empty.
 pub type Bounds = [[Value; 2]; 3];
@@ -72,10 +72,15 @@ impl GangLoops<'_> {
         });
     }
 
-    fn versions(&mut self, region: Function, is_shortened: bool) -> Versions {
+    fn versions(&mut self, mut region: Function, is_shortened: bool) -> Versions {
         let plan = self.plan;
         let setting = self.setting;
         let edge_gang = Gang { lanes: plan.edge_lanes, rows: 1 };
+        if plan.gang.items() == 1 && plan.tactics.contains(Tactics::BATCHED) {
+            self.remarks.extend(
+                setting.step("batch loops", &mut region, |it| inner_loops::batch(it, setting)),
+            );
+        }
         let bound = |mut function, gang, has_tail| {
             setting
                 .step("bind ids", &mut function, |it| ids::bind(it, plan, gang, has_tail, setting));

@@ -10,6 +10,7 @@ mod groups;
 mod ids;
 mod images;
 mod inductions;
+mod inner_loops;
 mod outline;
 mod plan;
 mod privatize;
@@ -25,11 +26,16 @@ use manylane_ir::{
 use manylane_target::Target;
 
 use crate::gang::Setting;
-use crate::{Error, Options, Proposal, Remark, RemarkKind, Strategy, Vectorized, prepare, remarks};
+use crate::{
+    Error, Options, Proposal, Remark, RemarkKind, Strategy, Tactics, Vectorized, prepare, remarks,
+};
 use gang_loops::GangLoops;
 use plan::Domain;
-use privatize::{PrivateCopy, privatize};
+use privatize::{PrivateCopy, can_privatize, privatize};
 use scratch::Scratch;
+
+/// What copying large buffers is taken to do to a kernel's time.
+const COPYING: f32 = 0.8;
 
 /// A kernel after the steps that all strategies share.
 struct Prepared {
@@ -42,7 +48,7 @@ struct Prepared {
 }
 
 impl Prepared {
-    fn new(mut function: Function, setting: &Setting) -> Prepared {
+    fn new(mut function: Function, tactics: Tactics, setting: &Setting) -> Prepared {
         let interface = function.kernel.take().expect("the function is a kernel");
         let image_fields = setting
             .step("take image fields", &mut function, |it| images::take_fields(it, &interface));
@@ -56,8 +62,9 @@ impl Prepared {
             setting.clean_up(&mut function);
         }
         let mut scratch = Scratch::default();
-        let copies =
-            setting.step("privatize", &mut function, |it| privatize(it, &mut scratch, setting));
+        let copies = setting.step("privatize", &mut function, |it| {
+            privatize(it, &mut scratch, tactics.contains(Tactics::COPIED), setting)
+        });
         Prepared { function, interface, image_fields, remarks, scratch, copies }
     }
 }
@@ -79,8 +86,20 @@ pub fn propose_strategies(
 ) -> Result<Vec<Proposal>, Error> {
     let (function, waiting) = take_kernel(module, kernel);
     let setting = Setting::new(module, target, facts);
-    let function = Prepared::new(function, &setting).function;
-    plan::propose(function, &setting, matches!(waiting, Waiting::ForAnyone(_)))
+    let may_copy = can_privatize(&function, &setting);
+    let function = Prepared::new(function, Tactics::empty(), &setting).function;
+    let mut proposals =
+        plan::propose(function, &setting, matches!(waiting, Waiting::ForAnyone(_)))?;
+    if may_copy {
+        // Only the clock knows how many updates there are to an element.
+        let copied = |&Proposal { strategy, time, instructions }: &Proposal| {
+            let strategy = Strategy { tactics: strategy.tactics | Tactics::COPIED, ..strategy };
+            Proposal { strategy, time: time * COPYING, instructions }
+        };
+        proposals.extend(proposals.iter().map(copied).collect::<Vec<_>>());
+        proposals.sort_by(|a, b| a.time.total_cmp(&b.time));
+    }
+    Ok(proposals)
 }
 
 /// Replaces a kernel by an [`abi::KernelEntry`](manylane_ir::abi::KernelEntry) of the same name.
@@ -97,7 +116,11 @@ pub fn vectorize_kernel(
     let (function, waiting) = take_kernel(module, kernel);
     let setting = Setting::new(module, target, facts);
     let Prepared { function, interface, image_fields, mut remarks, mut scratch, copies } =
-        Prepared::new(function, &setting);
+        Prepared::new(
+            function,
+            options.strategy.map_or(Tactics::empty(), |it| it.tactics),
+            &setting,
+        );
     let (mut function, plan) =
         plan::choose(function, &setting, options, matches!(waiting, Waiting::ForAnyone(_)))?;
     setting.step("prove alignment", &mut function, |it| prepare::prove_alignment(it, &setting));

@@ -1,4 +1,4 @@
-//! Privatization of histograms and counters: small buffers that a kernel only updates with atomics.
+//! Privatization of histograms and counters: buffers that a kernel only updates with atomics.
 //!
 //! ```text
 //! atomic_inc(&bins[k]);    =>    copy[k] += 1;                          // each work-item
@@ -23,6 +23,9 @@ const MOST_BYTES: u64 = 256 << 10;
 /// Each tile clears and adds the whole copy, so the launch must be this much larger than it.
 const ITEMS_PER_ELEMENT: u64 = 16;
 
+/// With [`Tactics::COPIED`](crate::Tactics::COPIED), the copies may come to this much in all.
+const MOST_COPIED_BYTES: u64 = 3 << 20;
+
 /// A buffer and its copy, as indices of the kernel's parameters.
 pub struct PrivateCopy {
     buffer: usize,
@@ -31,38 +34,58 @@ pub struct PrivateCopy {
     bytes: u32,
 }
 
+/// The buffers that can be copied, as indices of parameters, with their updates and sizes. With
+/// `is_generous`, they need not be sure to repay it.
+fn to_copy(kernel: &Function, setting: &Setting, is_generous: bool) -> Vec<(usize, Update, u32)> {
+    let items = setting
+        .facts
+        .global_size
+        .map_or(0, |size| size.iter().fold(1, |items: u64, &length| items.saturating_mul(length)));
+    let has_atomics = || kernel.instructions().any(|inst| matches!(kernel[inst].op, Op::Atomic(_)));
+    if items == 0 && !is_generous || !has_atomics() {
+        return Vec::new();
+    }
+    let updates =
+        sole_updates(kernel, &Provenance::new(kernel), &Ranges::new(kernel, &setting.context()));
+    let mut room = MOST_COPIED_BYTES;
+    let chosen = |(buffer, param): (usize, &Value)| {
+        let facts = kernel.pointer_facts[*param];
+        let update = (*updates.get(param)?)?;
+        // Programs update the last bytes of a buffer through a word that reaches past its end.
+        let elements = facts.size?.div_ceil(update.ty.bytes(64).into());
+        let bytes = elements * u64::from(update.ty.bytes(64));
+        let is_own = facts.distinct
+            && facts.align_log2 >= 3
+            && kernel.ty(*param) == Type::ptr(AddressSpace::Global);
+        let repays = bytes <= MOST_BYTES && elements <= items / ITEMS_PER_ELEMENT;
+        (is_own && elements > 0 && (repays || is_generous)).then_some(())?;
+        room = room.checked_sub(bytes)?;
+        Some((buffer, update, bytes as u32))
+    };
+    kernel.params().iter().enumerate().filter_map(chosen).collect()
+}
+
+/// Whether a generous [`privatize`] would copy anything.
+pub fn can_privatize(kernel: &Function, setting: &Setting) -> bool {
+    !to_copy(kernel, setting, true).is_empty()
+}
+
 /// Points the atomics on such buffers at copies in scratch memory.
 pub fn privatize(
     kernel: &mut Function,
     scratch: &mut Scratch,
+    is_generous: bool,
     setting: &Setting,
 ) -> Vec<PrivateCopy> {
-    let Some(size) = setting.facts.global_size else { return Vec::new() };
-    let items = size.iter().fold(1, |items: u64, &length| items.saturating_mul(length));
-    if !kernel.instructions().any(|inst| matches!(kernel[inst].op, Op::Atomic(_))) {
-        return Vec::new();
-    }
-    let provenance = Provenance::new(kernel);
-    let updates = sole_updates(kernel, &provenance, &Ranges::new(kernel, &setting.context()));
     let mut copies = Vec::new();
-    for (buffer, param) in kernel.params().to_vec().into_iter().enumerate() {
-        let facts = kernel.pointer_facts[param];
-        let (Some(&Some(update)), Some(size)) = (updates.get(&param), facts.size) else { continue };
-        // Programs update the last bytes of a buffer through a word that reaches past its end.
-        let elements = size.div_ceil(update.ty.bytes(64).into());
-        let is_own = facts.distinct
-            && facts.align_log2 >= 3
-            && kernel.ty(param) == Type::ptr(AddressSpace::Global);
-        if is_own && size <= MOST_BYTES && (1..=items / ITEMS_PER_ELEMENT).contains(&elements) {
-            let copy = kernel.params().len();
-            let bytes = elements as u32 * update.ty.bytes(64);
-            scratch.add_area(kernel, AddressSpace::Private, bytes.into(), 1);
-            copies.push(PrivateCopy { buffer, copy, update, bytes });
-        }
+    for (buffer, update, bytes) in to_copy(kernel, setting, is_generous) {
+        copies.push(PrivateCopy { buffer, copy: kernel.params().len(), update, bytes });
+        scratch.add_area(kernel, AddressSpace::Private, bytes.into(), 1);
     }
     if copies.is_empty() {
         return copies;
     }
+    let provenance = Provenance::new(kernel);
     split_block(kernel, Function::ENTRY, 0);
     let mut names = FxHashMap::default();
     for copy in &copies {

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use manylane_compiler::Tactics;
 use manylane_ir::FuncId;
 use manylane_ir::abi::{ArgumentLayout, MAX_GROUP_SIZE, Tile};
 use memmap2::MmapMut;
@@ -101,15 +102,20 @@ impl CpuKernel {
             waits: leader.needs.waits || challenger.needs.waits,
             granule: None,
         };
-        let tile = |granule| tile(items, granule, needs.waits, &launch.grid, expected_seconds);
+        let tile =
+            |granule, most| tile(items, granule, most, needs.waits, &launch.grid, expected_seconds);
+        let most_tiles = sides.map(most_tiles);
 
         // Two sides share the tiles if there are enough. If not, they take turns at whole launches.
         let first_side = usize::from(lineup.is_challengers_turn);
-        let shared =
-            lineup.challenger.as_ref().map(|_| tile(common_granule(granules[0], granules[1])));
-        let shared = shared.filter(|(tiling, _)| tiling.count() >= 2 * thread_count());
+        let is_duel = lineup.challenger.is_some();
+        let shared = is_duel.then(|| {
+            tile(common_granule(granules[0], granules[1]), most_tiles[0].min(most_tiles[1]))
+        });
+        let shared = shared.filter(|(tiling, _)| tiling.count() >= TURNS_A_THREAD * thread_count());
         let is_shared = shared.is_some();
-        let (tiling, expected) = shared.unwrap_or_else(|| tile(granules[first_side]));
+        let (tiling, expected) =
+            shared.unwrap_or_else(|| tile(granules[first_side], most_tiles[first_side]));
         let turn = tiling.count().div_ceil(TURNS_A_THREAD * thread_count());
         let clocks = [Clock::default(), Clock::default()];
         // A challenger has lost once it has taken as long as the leader would over everything.
@@ -121,6 +127,7 @@ impl CpuKernel {
         };
 
         let failure = OnceLock::new();
+        let start = (is_duel && !is_shared).then(Instant::now);
         pool::share(tiling.count(), expected, &|tiles| {
             let variables = self.variants.program.variables.address;
             let call = Invocation::new(&self.layout, launch, needs.scratch_bytes, variables);
@@ -150,8 +157,10 @@ impl CpuKernel {
             if sample.items > 0.0 {
                 sides[side].record(sample);
             }
-            if lineup.challenger.is_some() && expected != Expected::Short {
-                // Threads that a large gang leaves with nothing to do count against it.
+            // Threads that a side leaves with nothing to do count against it.
+            if let Some(start) = start.filter(|_| side == first_side) {
+                sample.seconds = start.elapsed().as_secs_f64() * thread_count() as f64;
+            } else if is_shared && expected != Expected::Short {
                 let pieces = Tiling::new(items, granules[side], u64::MAX).count();
                 sample.seconds *= imbalance(pieces as f64, thread_count());
             }
@@ -188,6 +197,11 @@ fn granule(variant: &Variant, grid: &Grid) -> [u64; 3] {
     variant.needs.granule.map_or(grid.local_size, |granule| granule.map(u64::from))
 }
 
+fn most_tiles(variant: &Variant) -> u64 {
+    let copies_buffers = variant.making.strategy.tactics.contains(Tactics::COPIED);
+    thread_count() as u64 * if copies_buffers { 1 } else { MOST_TILES_A_THREAD }
+}
+
 /// The slabs of a launch, if it is to have several.
 fn slabs(lineup: &Lineup, grid: &Grid, whole: &Tile) -> Option<Tiling> {
     let leader = &lineup.leader.variant;
@@ -204,12 +218,13 @@ fn slabs(lineup: &Lineup, grid: &Grid, whole: &Tile) -> Option<Tiling> {
 fn tile(
     items: &Tile,
     granule: [u64; 3],
+    most: u64,
     waits: bool,
     grid: &Grid,
     seconds: Option<f64>,
 ) -> (Tiling, Expected) {
     let threads = thread_count() as u64;
-    let most = threads * MOST_TILES_A_THREAD;
+
     if waits {
         // Whole groups, in order, so that one may wait for an earlier one. A program that launches no
         // more groups than we have compute units may have each wait for all.
@@ -222,9 +237,9 @@ fn tile(
     }
     if seconds.is_some_and(|seconds| seconds < WORTH_SHARING.as_secs_f64()) {
         // In pieces all the same, so that a wrong guess is found out early.
-        return (Tiling::new(items, granule, 4), Expected::Short);
+        return (Tiling::new(items, granule, most.min(4)), Expected::Short);
     }
-    let wanted = seconds.map_or(most, |seconds| ((seconds / TILE_TIME) as u64).clamp(2, most));
+    let wanted = seconds.map_or(most, |seconds| ((seconds / TILE_TIME) as u64).max(2).min(most));
     (Tiling::new(items, granule, wanted), Expected::Long)
 }
 

@@ -89,7 +89,7 @@ pub fn choose(
         domain,
         has_barriers: needs.barriers,
         gang: Gang { lanes: 1, rows: 1 },
-        tactics: Tactics::empty(),
+        tactics: options.strategy.map_or(Tactics::empty(), |it| it.tactics & Tactics::COPIED),
         edge_lanes: 1,
         axes: [0, 1, 2],
         rows_in_line: false,
@@ -103,7 +103,7 @@ pub fn choose(
         return Ok((kernel, plan));
     }
 
-    let given = fixed.map(Strategy::from).or(options.strategy);
+    let given = fixed.map(|gang| Strategy { gang, tactics: plan.tactics }).or(options.strategy);
     let must_turn = given.is_some_and(|given| given.tactics.contains(Tactics::TURNED));
     let forms = KernelForms::new(kernel, domain, needs.vectors, must_turn, setting);
     let tally = &forms.orientation(Tactics::empty()).tally;

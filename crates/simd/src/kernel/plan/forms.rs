@@ -1,6 +1,7 @@
 //! The forms of a kernel that strategies start from, and what the cost model makes of each.
 
-use manylane_ir::Function;
+use manylane_ir::{Block, Function};
+use rustc_hash::FxHashSet;
 
 use super::model::Model;
 use super::probe::Probe;
@@ -8,6 +9,7 @@ use super::sequential::SequentialLoops;
 use super::tally::{Tally, work_alone};
 use super::{Domain, Extent};
 use crate::gang::Setting;
+use crate::kernel::inner_loops;
 use crate::{Effort, Gang, Proposal, Strategy, Tactics, prepare};
 
 /// About how many machine instructions a gang of several registers may have.
@@ -22,6 +24,9 @@ const WHOLE_BIAS: f32 = 0.75;
 /// Where lanes along y look as good as along x, they are a little worse: tiles are cut for long rows.
 const TURNING: f32 = 1.05;
 
+/// The share of a loop's time that batching its passes is taken to save.
+const BATCHING_GAIN: f32 = 0.6;
+
 const MOST_REGISTERS: u16 = 4;
 const MOST_ROWS: u16 = 16;
 
@@ -32,6 +37,8 @@ pub struct KernelForms {
     whole_share: Option<f32>,
     /// It has only scalars and simplified addresses, as suits a gang of several lanes.
     split: Function,
+    /// The same with local arrays laid out field by field, if that is another form.
+    rearranged: Option<Function>,
     straight: Orientation,
     /// If lanes may lie along y, and that might be better.
     turned: Option<Orientation>,
@@ -88,18 +95,19 @@ impl KernelForms {
             setting.clean_up(&mut whole);
             // Across lanes, each matrix would be transposed twice more: in and out.
             let bias = if transposes { WHOLE_BIAS / 3.0 } else { WHOLE_BIAS };
-            bias * work_alone(&whole, setting) / work_alone(&split, setting).max(1.0)
+            bias * work_alone(&whole, setting, |_| true)
+                / work_alone(&split, setting, |_| true).max(1.0)
         });
-        let rearranged = prepare::as_struct_of_arrays(&split, setting);
+        let mut rearranged = prepare::as_struct_of_arrays(&split, setting);
         setting.simplify_addresses(&mut split);
+        rearranged.iter_mut().for_each(|it| setting.simplify_addresses(it));
         let mut straight = Orientation::new(&split, domain, [0, 1, 2], setting);
-        if let Some(mut rearranged) = rearranged {
-            setting.simplify_addresses(&mut rearranged);
-            let other = Orientation::new(&rearranged, domain, [0, 1, 2], setting);
-            if other.row_cost(setting)[0] < straight.row_cost(setting)[0] {
-                split = rearranged;
-                straight = other;
-            }
+        if let Some(other) =
+            rearranged.as_ref().map(|it| Orientation::new(it, domain, [0, 1, 2], setting))
+            && other.row_cost(setting)[0] < straight.row_cost(setting)[0]
+        {
+            split = rearranged.take().expect("it was just tallied");
+            straight = other;
         }
         let [total, per_lane] = straight.row_cost(setting);
         let Extent { width, height } = straight.extent;
@@ -109,7 +117,7 @@ impl KernelForms {
         let may_gain = has_y && (is_short || per_lane > 0.2 * total);
         let turned = (domain == Domain::Grid && (must_turn || may_gain))
             .then(|| Orientation::new(&split, domain, [1, 0, 2], setting));
-        KernelForms { whole, whole_share, split, straight, turned }
+        KernelForms { whole, whole_share, split, rearranged, straight, turned }
     }
 
     pub fn orientation(&self, tactics: Tactics) -> &Orientation {
@@ -166,8 +174,27 @@ impl KernelForms {
                 }
             }
         }
+        if !is_quick {
+            let alone = proposals.iter().rfind(|it| it.strategy.gang.items() == 1);
+            proposals.extend(alone.and_then(|&alone| self.batched(alone, setting)));
+        }
         proposals.sort_by(|a, b| a.time.total_cmp(&b.time));
         proposals
+    }
+
+    /// The proposal to batch inner loops, given one to run alone without that.
+    fn batched(&self, alone: Proposal, setting: &Setting) -> Option<Proposal> {
+        let function = self.rearranged.as_ref().unwrap_or(&self.split);
+        let loops = inner_loops::find(function, setting);
+        let blocks: FxHashSet<Block> =
+            loops.iter().flat_map(|it| it.blocks.iter().copied()).collect();
+        let share = work_alone(function, setting, |block| blocks.contains(&block))
+            / work_alone(function, setting, |_| true);
+        (share > 0.1).then(|| Proposal {
+            strategy: Strategy { tactics: Tactics::BATCHED, ..alone.strategy },
+            time: alone.time * (1.0 - BATCHING_GAIN * share),
+            instructions: 2 * alone.instructions,
+        })
     }
 
     /// Each mixture of the tactics that would change this kernel's code.
@@ -187,6 +214,9 @@ impl KernelForms {
     /// The form that a strategy runs.
     pub fn into_function(self, strategy: Strategy, effort: Effort, setting: &Setting) -> Function {
         let Strategy { gang, tactics } = strategy;
+        if gang.items() == 1 && tactics.contains(Tactics::BATCHED) {
+            return self.rearranged.unwrap_or(self.split);
+        }
         if gang.lanes == 1 && !tactics.contains(Tactics::SPLIT) {
             return self.whole;
         }

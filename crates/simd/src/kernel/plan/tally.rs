@@ -191,8 +191,9 @@ impl Body {
     }
 }
 
-/// What a work-item costs that runs alone and keeps the vectors that `function` has.
-pub fn work_alone(function: &Function, setting: &Setting) -> f32 {
+/// What a work-item costs that runs alone and keeps the vectors that `function` has, in the blocks
+/// that count.
+pub fn work_alone(function: &Function, setting: &Setting, counts: impl Fn(Block) -> bool) -> f32 {
     let order = Order::new(function);
     let odds = odds(function, &order, |_| false);
     let block_cost = |&block: &Block| {
@@ -201,7 +202,7 @@ pub fn work_alone(function: &Function, setting: &Setting) -> f32 {
         let branches = matches!(function[block].terminator, Terminator::Branch { .. });
         odds[block] * weight(&order, block) * (work + f32::from(u8::from(branches)))
     };
-    order.blocks.iter().map(block_cost).sum()
+    order.blocks.iter().filter(|&&block| counts(block)).map(block_cost).sum()
 }
 
 /// The chance that each block runs, if each loop made one pass. A branch goes either way as often,

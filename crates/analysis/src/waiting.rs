@@ -11,8 +11,8 @@
 
 use manylane_ir::cfg::{Cfg, EdgeId, Loop, Loops};
 use manylane_ir::{
-    AddressSpace, AtomicOp, Block, CastOp, Comparison, FuncId, Function, Module, Op, Scope,
-    SecondaryMap, Span, Terminator, Value,
+    AddressSpace, AtomicOp, Block, CastOp, Comparison, EntitySet, FuncId, Function, Module, Op,
+    Scope, SecondaryMap, Span, Terminator, Value,
 };
 use rustc_hash::FxHashSet;
 
@@ -109,8 +109,10 @@ impl<'a> Search<'a> {
             // A whole group runs each iteration of such a loop together, however it is run.
             let has_barrier =
                 self.instructions(id).any(|it| function[it].op == Op::Barrier(Scope::WorkGroup));
+            let alongside = self.between_same_barriers(self.loops[id].header);
             for read in self.polled_reads(id) {
-                let mut outside = writes.iter().filter(|&&write| !self.is_inside(id, write));
+                let mut outside =
+                    writes.iter().filter(|&&it| !self.is_inside(id, it) && alongside.contains(it));
                 if !has_barrier && outside.any(|&write| self.may_meet(read, write)) {
                     return Waiting::ForAnyone(function[read].span);
                 }
@@ -120,6 +122,36 @@ impl<'a> Search<'a> {
             }
         }
         most
+    }
+
+    /// What some work-items of a group may have yet to run while others are at the start of `block`.
+    fn between_same_barriers(&self, block: Block) -> EntitySet<Value> {
+        let function = self.function;
+        let is_barrier = |&inst: &Value| function[inst].op.is_group_sync();
+        let mut starts = Vec::new();
+        let mut seen = EntitySet::new();
+        let mut pending = vec![block];
+        while let Some(block) = pending.pop() {
+            starts.extend((block == Function::ENTRY).then_some((block, 0)));
+            for &from in self.cfg.predecessors(block).iter().filter(|&&from| seen.insert(from)) {
+                match function[from].insts.iter().rposition(is_barrier) {
+                    Some(barrier) => starts.push((from, barrier + 1)),
+                    None => pending.push(from),
+                }
+            }
+        }
+        seen.clear();
+        let mut found = EntitySet::new();
+        while let Some((block, first)) = starts.pop() {
+            let insts = &function[block].insts[first..];
+            found.extend(insts.iter().take_while(|inst| !is_barrier(inst)).copied());
+            if !insts.iter().any(is_barrier) {
+                starts.extend(
+                    function.successors(block).filter(|&it| seen.insert(it)).map(|it| (it, 0)),
+                );
+            }
+        }
+        found
     }
 
     fn instructions(&self, id: Loop) -> impl Iterator<Item = Value> {

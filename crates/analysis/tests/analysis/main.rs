@@ -167,6 +167,8 @@ fn only_a_loop_that_polls_what_is_written_elsewhere_runs_alone() {
     let poll = "seen: i32 = load.4.volatile a \n more = ne seen, i32 0";
     assert_eq!(waiting(poll, "store.4 a, i32 0"), "anyone");
     assert_eq!(waiting(poll, "store.4 b, i32 0"), "groups");
+    assert_eq!(waiting(poll, "barrier.work_group \n store.4 a, i32 0"), "groups");
+    assert_eq!(waiting(poll, "store.4 a, i32 0 \n barrier.work_group"), "anyone");
     let count = "x: i32 = load.4.volatile a \n seen = add guess, i32 1 \n more = ne seen, i32 9";
     assert_eq!(waiting(count, "store.4 a, i32 0"), "never");
     let exchange = |expected| {

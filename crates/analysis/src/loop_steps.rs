@@ -58,7 +58,7 @@ impl LoopSteps {
     }
 
     /// The constant by which a value grows in each iteration.
-    fn advance(&self, value: Value) -> Option<i64> {
+    pub fn advance(&self, value: Value) -> Option<i64> {
         *self.0.get(&value).unwrap_or(&Some(0))
     }
 }

@@ -3,10 +3,12 @@
 use manylane_ir::cfg::reverse_postorder;
 use manylane_ir::{
     AddressSpace, Args, AtomicOp, BinaryOp, Block, Builder, CastOp, Comparison, Edge, Function,
-    Inst, Op, SecondaryMap, Type, Value,
+    Inst, Op, Query, SecondaryMap, Type, Value,
 };
 use manylane_target::Target;
 use rustc_hash::FxHashMap;
+
+use crate::Gang;
 
 /// Rebuilds each block. Where `rewrite` returns a value, what it has emitted replaces the
 /// instruction, and that value its result; otherwise the instruction follows what was emitted.
@@ -146,4 +148,22 @@ pub fn address_count(op: &Op) -> usize {
         Op::Load(_) | Op::Store(_) | Op::Fill(_) | Op::Atomic(_) | Op::Prefetch => 1,
         _ => 0,
     }
+}
+
+/// A work-item's number in its gang.
+pub fn item_number(b: &mut Builder, gang: Gang) -> Value {
+    let lane = b.emit(Op::Query(Query::Lane, 0), Type::I32, &[]);
+    if gang.rows == 1 {
+        return lane;
+    }
+    let row = b.emit(Op::Query(Query::Lane, 1), Type::I32, &[]);
+    let before = b.binary_imm(BinaryOp::Mul, row, gang.lanes.into());
+    b.binary(BinaryOp::Add, before, lane)
+}
+
+/// Gives each work-item the private memory of its place in the gang.
+pub fn bind_private_memory(function: &mut Function, gang: Gang) {
+    rewrite(function, |b, inst| {
+        (b.function[inst].op == Op::Query(Query::Lane, 2)).then(|| item_number(b, gang))
+    });
 }

@@ -9,8 +9,9 @@ use manylane_opt as opt;
 use manylane_target::{CpuTuning, Target};
 use serde::{Deserialize, Serialize};
 
+use crate::added::Added;
 use crate::analysis::{Divergence, Order, Rules, View};
-use crate::{Cause, Remark, RemarkKind, linearize, prepare, widen};
+use crate::{Cause, Remark, RemarkKind, Tactics, linearize, prepare, widen};
 
 /// The work-items that run as one stream of code. Both numbers are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,17 +40,17 @@ impl fmt::Display for Gang {
 }
 
 /// What every step may need to know.
-#[derive(Clone, Copy)]
 pub struct Setting<'a> {
     pub module: &'a Module,
     pub target: &'a Target,
     pub tuning: CpuTuning,
     pub facts: &'a LaunchFacts,
+    pub added: Added,
 }
 
 impl<'a> Setting<'a> {
     pub fn new(module: &'a Module, target: &'a Target, facts: &'a LaunchFacts) -> Setting<'a> {
-        Setting { module, target, tuning: target.cpu_tuning(), facts }
+        Setting { module, target, tuning: target.cpu_tuning(), facts, added: Added::default() }
     }
 
     /// Runs a step that changes a function, under its name in traces.
@@ -59,7 +60,7 @@ impl<'a> Setting<'a> {
         function: &mut Function,
         step: impl FnOnce(&mut Function) -> T,
     ) -> T {
-        Runner::within(&function.name.clone(), self.module).run(name, function, step)
+        Runner::within(&function.name.clone(), self).run(name, function, step)
     }
 
     pub fn context(&self) -> opt::Context<'a> {
@@ -129,6 +130,47 @@ impl<'a> Setting<'a> {
         Rules { gang, view, provenance, address_bits: self.module.address_bits, speculative: false }
     }
 
+    /// Normalizes a function, and finds the shapes that most gangs have.
+    pub fn likely_shapes(
+        &self,
+        function: &mut Function,
+        gang: Gang,
+        view: View,
+    ) -> (Order, Divergence) {
+        self.normalize(function);
+        let order = Order::new(function);
+        let provenance = Provenance::new(function);
+        let rules = Rules { speculative: true, ..self.rules(gang, view, &provenance) };
+        let divergence = Divergence::new(function, &order, rules);
+        (order, divergence)
+    }
+
+    /// Like [`Setting::vectorize`], with those of `tactics` that reshape one gang's control flow.
+    pub fn vectorize_with(
+        &self,
+        mut function: Function,
+        gang: Gang,
+        tactics: Tactics,
+    ) -> (Function, Vec<Remark>) {
+        let mut remarks = Vec::new();
+        if tactics.contains(Tactics::SYNCED) {
+            let (order, divergence) = self.likely_shapes(&mut function, gang, View::Gang);
+            let counters = prepare::counters_to_share(&function, &order, &divergence);
+            remarks = self.step("share counters", &mut function, |it| {
+                prepare::share_counters(it, &order, &counters)
+            });
+        }
+        if tactics.contains(Tactics::PACKED) {
+            let (order, divergence) = self.likely_shapes(&mut function, gang, View::Gang);
+            self.step("pack arms", &mut function, |it| {
+                prepare::pack_arms(it, &order, &divergence, gang, self)
+            });
+        }
+        let (wide, more) = self.vectorize(function, gang);
+        remarks.extend(more);
+        (wide, remarks)
+    }
+
     /// Vectorizes a function whose parameters are uniform, and whose work-items differ by
     /// [`Query::Lane`] alone.
     pub fn vectorize(&self, mut function: Function, gang: Gang) -> (Function, Vec<Remark>) {
@@ -154,7 +196,7 @@ impl<'a> Setting<'a> {
         let rules = self.rules(gang, View::Gang, &provenance);
         let widen = || widen::widen(&function, &masks, rules, self);
         let (wide, memory_remarks) = timed(&function.name, "widen", widen);
-        Runner::within(&function.name, self.module).inspect("widen", &wide);
+        Runner::within(&function.name, self).inspect("widen", &wide);
         remarks.extend(memory_remarks);
         (wide, remarks)
     }

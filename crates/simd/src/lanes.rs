@@ -7,7 +7,7 @@ use manylane_ir::{
 };
 use manylane_target::Target;
 
-use crate::edit::{rewrite, split_block};
+use crate::edit::{bind_private_memory, split_block};
 use crate::gang::Setting;
 use crate::{Error, Gang, Remark, prepare, remarks};
 
@@ -38,6 +38,7 @@ pub fn vectorize_lanes(module: &mut Module, target: &Target) -> Result<Vec<Remar
             }
         }
         setting.finish(&mut caller);
+        setting.added.append_to(module);
         module.functions[id] = caller;
     }
     Ok(remarks::tidy(all_remarks))
@@ -83,15 +84,10 @@ fn expand(
     setting.step("expand copies", &mut function, prepare::expand_small_copies);
     setting.split_vectors(&mut function);
     setting.simplify_addresses(&mut function);
-    if !function.slots.is_empty() {
-        setting.step("replicate slots", &mut function, |it| {
-            prepare::replicate_slots(it, gang.items(), setting.module.address_bits)
-        })?;
-        rewrite(&mut function, |b, inst| {
-            let is_item = b.function[inst].op == Op::Query(Query::Lane, 2);
-            is_item.then(|| b.emit(Op::Query(Query::Lane, 0), Type::I32, &[]))
-        });
-    }
+    setting.step("replicate slots", &mut function, |it| {
+        prepare::replicate_with_callees(it, gang.items(), gang, setting)
+    })?;
+    bind_private_memory(&mut function, gang);
 
     let mut interior = function.clone();
     let mut remarks = setting.step("assume interior", &mut interior, |it| {

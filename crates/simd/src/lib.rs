@@ -9,7 +9,9 @@
 //! 3. For each region, `analysis` finds how values differ across the gang, `linearize` turns
 //!    divergent branches into masks, and `widen` writes the vector code.
 
+mod added;
 mod analysis;
+mod convention;
 mod edit;
 mod gang;
 mod kernel;

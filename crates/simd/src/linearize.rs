@@ -17,11 +17,11 @@ use manylane_ir::{
     Terminator, Type, UnaryOp, Value,
 };
 
-use crate::analysis::{Divergence, Order};
+use crate::analysis::{Divergence, EFFECT_WORK, Order, block_work};
 
 /// Code that costs more than this is skipped when no work-item is on. Less is cheaper to run than
 /// to test for.
-const WORTH_SKIPPING: u32 = 24;
+const WORTH_SKIPPING: u32 = EFFECT_WORK;
 
 /// How many dominators are searched for one with the same mask.
 const INHERITANCE_DEPTH: usize = 32;
@@ -55,7 +55,7 @@ struct Arrival {
 
 pub fn linearize(function: &mut Function, order: &Order, divergence: &Divergence) -> Masks {
     let mut linearizer = Linearizer {
-        costs: dominated_costs(function, order),
+        costs: dominated_costs(function, order, divergence),
         everyone: function.constant(Type::BOOL, 1),
         no_one: function.constant(Type::BOOL, 0),
         b: Builder::new(function, Function::ENTRY),
@@ -71,21 +71,27 @@ pub fn linearize(function: &mut Function, order: &Order, divergence: &Divergence
 }
 
 /// What skipping each block would save: its cost, and that of the blocks that it dominates.
-fn dominated_costs(function: &Function, order: &Order) -> SecondaryMap<Block, u32> {
+fn dominated_costs(
+    function: &Function,
+    order: &Order,
+    divergence: &Divergence,
+) -> SecondaryMap<Block, u32> {
     let mut costs = SecondaryMap::<Block, u32>::new();
     for &block in order.blocks.iter().rev() {
-        let cost = |&value: &Value| match function[value].op {
-            Op::Binary(BinaryOp::Sdiv | BinaryOp::Udiv | BinaryOp::Srem | BinaryOp::Urem) => 12,
-            Op::Binary(BinaryOp::Fdiv) | Op::Unary(UnaryOp::Sqrt) => 6,
-            ref op if op.is_pure() => 1,
-            ref op if op.is_plain_read() => 12,
-            _ => WORTH_SKIPPING,
-        };
         // A uniform loop must be skipped when no work-item is on, as its bounds may then be
         // garbage.
         let must_skip = function[block].cold || order.loops.headed_by(block).is_some();
-        let own = function[block].insts.iter().map(cost).sum::<u32>();
-        costs[block] = (costs[block] + own + u32::from(must_skip) * WORTH_SKIPPING).min(1 << 16);
+        // A branch on data often goes one way for a whole gang, and masked loads are slow.
+        let is_spread = |&inst: &Value| {
+            function[inst].op.is_plain_read()
+                && !divergence.shape(function[inst].args[0]).is_uniform()
+        };
+        let loads_on_data = function[block].insts.iter().any(is_spread)
+            && order.parent(block).is_some_and(|it| divergence.branches_erratically(function, it));
+        let own = block_work(function, block);
+        costs[block] =
+            (costs[block] + own + u32::from(must_skip || loads_on_data) * WORTH_SKIPPING)
+                .min(1 << 16);
         if let Some(parent) = order.parent(block) {
             costs[parent] += costs[block];
         }
@@ -254,10 +260,25 @@ impl Linearizer<'_> {
             let is_undef = |value: Value| self.b.function[value].op == Op::Undef;
             if is_undef(*old) {
                 *old = new;
-            } else if !is_undef(new) && *old != new {
+            } else if !is_undef(new) && !self.already_holds(*old, new, receivers) {
                 *old = self.b.select(receivers, new, *old);
             }
         }
+    }
+
+    /// Whether `old` is `new` for all of `receivers`, as when they have passed an earlier exit.
+    fn already_holds(&self, old: Value, new: Value, receivers: Value) -> bool {
+        let function = &*self.b.function;
+        let narrowed_from = |&mask: &Value| {
+            (function[mask].op == Op::Binary(BinaryOp::And)).then(|| function[mask].args[0])
+        };
+        let mut wider =
+            std::iter::successors(Some(receivers), narrowed_from).take(INHERITANCE_DEPTH);
+        let earlier = &function[old];
+        old == new
+            || earlier.op == Op::Select
+                && earlier.args[1] == new
+                && wider.any(|it| it == earlier.args[0])
     }
 
     /// Points an edge of the current block at the first block that anyone waits for.

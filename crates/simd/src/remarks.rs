@@ -19,6 +19,13 @@ pub enum RemarkKind {
     DivergentLoop(Cause),
     /// A test or clamp that gangs away from the edge do without.
     Interior,
+    /// A loop whose lanes take other work while some are still in it.
+    Refilled,
+    /// An arm whose work-items are packed into as few registers as they need.
+    Packed,
+    /// A loop whose lanes wait for one another, so as to share its counter.
+    SharedCounter,
+    VectorCall,
     CombinedAtomic,
     /// A loop whose passes run as lanes.
     Batched,
@@ -79,6 +86,8 @@ impl Cause {
         match function[source].op {
             Op::Param => Cause::Paths,
             Op::Query(..) => Cause::Id,
+            // A refilled lane gets its work-item from a counter.
+            Op::Atomic(_) if function[source].span.line == 0 => Cause::Id,
             Op::Load(_) => Cause::Load(function[source].span),
             _ => Cause::Result(function[source].span),
         }
@@ -125,6 +134,12 @@ impl fmt::Display for RemarkKind {
             }
             RemarkKind::Batched => f.write_str("the passes of this loop run as lanes"),
             RemarkKind::Interior => f.write_str("settled once a gang, away from the edges"),
+            RemarkKind::Refilled => f.write_str("lanes that leave this loop early take new work"),
+            RemarkKind::Packed => f.write_str("the lanes that come here are packed together"),
+            RemarkKind::SharedCounter => {
+                f.write_str("lanes wait for one another, to share this loop's counter")
+            }
+            RemarkKind::VectorCall => f.write_str("one call for all lanes"),
             RemarkKind::CombinedAtomic => f.write_str("one atomic for all lanes"),
             RemarkKind::OneLaneAtATime => f.write_str("runs one lane at a time"),
             RemarkKind::MayWait => {
@@ -144,7 +159,9 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Cause::Id => f.write_str("the work-item's id"),
-            Cause::Load(span) if span.line == 0 => f.write_str("a value from before a barrier"),
+            Cause::Load(span) if span.line == 0 => {
+                f.write_str("a value from before a barrier or a call")
+            }
             Cause::Load(span) => write!(f, "the load on line {}", span.line),
             Cause::Result(span) => write!(f, "the result on line {}", span.line),
             Cause::Paths => f.write_str("a variable that work-items set differently"),

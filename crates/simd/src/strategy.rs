@@ -29,7 +29,18 @@ bitflags::bitflags! {
         const SPLIT = 1 << 1;
         /// Loops in which each work-item walks its own memory are not unrolled to transpose it.
         const ROLLED = 1 << 2;
+        /// A lane that leaves an uneven loop early goes on to other work, and to the next work-item.
+        const REFILLED = 1 << 3;
+        /// The lanes that take a costly arm are packed into as few registers as they need.
+        const PACKED = 1 << 4;
+        /// Lanes whose loops start at different indices wait for one another, to share the counter.
+        const SYNCED = 1 << 5;
     }
+}
+
+impl Tactics {
+    /// Those for work-items that part ways. They need several lanes, and seldom help one another.
+    pub const DIVERGENT: Tactics = Tactics::REFILLED.union(Tactics::PACKED).union(Tactics::SYNCED);
 }
 
 /// A strategy that is worth a trial, and what the cost model expects of it.

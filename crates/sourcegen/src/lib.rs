@@ -18,6 +18,7 @@
 //! ```
 
 mod atomics;
+mod divergence;
 mod draft;
 mod grid;
 mod groups;

@@ -17,7 +17,7 @@ impl Writer {
 
     pub fn statement(&mut self, depth: u32) -> String {
         let inner = |w: &mut Writer| w.statements(depth - 1);
-        optional(&match self.rng.u8(if depth == 0 { 0..12 } else { 4..32 }) {
+        optional(&match self.rng.u8(if depth == 0 { 0..12 } else { 4..35 }) {
             0..8 => self.update_variable(),
             8 | 9 => self.update_output(),
             10 => self.count(),
@@ -34,6 +34,7 @@ impl Writer {
             23 | 24 => self.sum_of_narrow_values(),
             25 => self.shared_out_array(),
             26 => self.carry_chain(),
+            27 | 28 => self.costly_arm(depth - 1),
             _ => self.any_loop(inner),
         })
     }
@@ -140,7 +141,7 @@ impl Writer {
         let name = self.name("array");
         let fill = self.counted(len, |w, i| format!("{name}[{i}] = {};\n", w.value(ty, 1)));
         let last = len - 1;
-        let change = match self.rng.u8(..5) {
+        let change = match self.rng.u8(..8) {
             0 if ty.lanes == 1 && len * len <= self.spare_trips() => format!(
                 "for (int a = 0; a < {last}; a++) for (int b = 0; b < {last} - a; b++) {{\n\
                  {ty} low = {name}[b], high = {name}[b + 1];\n\
@@ -154,6 +155,8 @@ impl Writer {
                 let index = w.data_below(len);
                 format!("{name}[{index}] += ({ty})1;\n")
             }),
+            3 | 4 => self.band(&name, ty, len),
+            5 => self.call_with_array(&name, ty, len),
             _ => {
                 let element = ty.of(format!("{name}[{}]", self.below(len)));
                 self.update(&element, 1)

@@ -76,9 +76,8 @@ fn for_vectors(job: &Job) -> opt::Options {
         ..opt::Options::default()
     };
     match (job.kernel, job.options.effort) {
-        // Vector code makes a call for one lane at a time.
         (Some(_), crate::Effort::Full) => {
-            opt::Options { growth: 16 * usual.growth, unroll_trees: true, ..usual }
+            opt::Options { growth: 4 * usual.growth, unroll_trees: true, ..usual }
         }
         _ => usual,
     }

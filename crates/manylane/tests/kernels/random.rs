@@ -32,6 +32,22 @@ fn interpreted_avx512_code_agrees() {
     });
 }
 
+#[test]
+fn each_tactic_for_divergence_agrees() {
+    let target = Target::from_environment().unwrap();
+    check_seeds(200..230, &config(&target), |case| {
+        execute(case, &machine_code(case, &case.facts(), &target, for_divergence(case))?)
+    });
+}
+
+/// One of the tactics for work-items that part ways, with a gang that suits it.
+pub fn for_divergence(case: &Case) -> KernelOptions {
+    let strategies =
+        ["8x1,refilled", "8x8,packed", "8x1,synced", "4x2,refilled", "32x1,packed", "16x2,synced"];
+    let strategy = strategies[case.seed as usize % strategies.len()].parse().ok();
+    KernelOptions { strategy, ..KernelOptions::new(Effort::Full) }
+}
+
 fn config(target: &Target) -> Config {
     Config { sub_group_size: target.sub_group_size(), ..Config::default() }
 }

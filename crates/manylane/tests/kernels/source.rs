@@ -16,7 +16,7 @@ use manylane_target::Target;
 
 use crate::guarded::{Placement, execute_placed};
 use crate::launches::{case_of, on_device};
-use crate::random::{machine_code, variant};
+use crate::random::{for_divergence, machine_code, variant};
 
 /// One way to run a sample, and its name.
 type Way<'a> = (&'a str, &'a dyn Fn(&Sample, &Case) -> Outcome);
@@ -30,12 +30,15 @@ fn cold_and_hot_code_agrees() {
         placement.weaken(&mut facts, &case.arguments);
         execute_placed(case, &machine_code(case, &facts, target, options)?, placement)
     };
-    let ways: [Way; 3] = [
+    let ways: [Way; 4] = [
         ("cold", &|_, case| {
             run(case, 0, (case.lasting_facts(), KernelOptions::new(Effort::Quick)))
         }),
         ("hot", &|_, case| run(case, 1, (case.facts(), KernelOptions::new(Effort::Full)))),
         ("as the seed chooses", &|_, case| run(case, 2, variant(case))),
+        ("with a tactic for divergence", &|_, case| {
+            run(case, 0, (case.facts(), for_divergence(case)))
+        }),
     ];
     // Each instruction set has seeds of its own.
     let first = 100 * u64::from(target.features.bits().count_ones());

@@ -10,7 +10,7 @@ use manylane_ir::cfg::Loop;
 use manylane_ir::{Block, Edge, EntitySet, Function, Op, SecondaryMap, Terminator, Value};
 use smallvec::SmallVec;
 
-use super::{Order, Rules, Shape};
+use super::{Order, Rules, Shape, Step};
 
 /// After this many sweeps, an alignment that still shrinks is given up.
 const PATIENT_SWEEPS: u32 = 3;
@@ -77,6 +77,40 @@ impl Divergence {
     /// The blocks after a loop at which work-items wait while others repeat it.
     pub fn deferred_exits(&self, id: Loop) -> &[Block] {
         &self.deferred_exits[id]
+    }
+
+    /// Whether a block ends in a branch on data. Neighbouring work-items often disagree on those,
+    /// and seldom on a branch on ids and counters.
+    pub fn branches_erratically(&self, function: &Function, block: Block) -> bool {
+        let condition = function[block].terminator.operand();
+        condition.is_some_and(|condition| !self.is_made_of_counters(function, condition, 0))
+    }
+
+    fn is_made_of_counters(&self, function: &Function, condition: Value, depth: u32) -> bool {
+        let varies = |value| self.shape(value).lanes == Step::Varying;
+        let mut args = function[condition].args.iter().copied();
+        match function[condition].op {
+            _ if !varies(condition) => true,
+            Op::Compare(_) => !args.any(varies),
+            Op::Binary(_) | Op::Unary(_) if depth < 8 => {
+                args.all(|arg| self.is_made_of_counters(function, arg, depth + 1))
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether work-items leave a loop at very different times.
+    pub fn is_uneven(&self, function: &Function, order: &Order, id: Loop) -> bool {
+        order.loops[id].blocks.iter().any(|&block| {
+            self.branches_erratically(function, block)
+                && function.successors(block).any(|next| !order.loops.contains(id, next))
+        })
+    }
+
+    /// The headers of the [uneven](Self::is_uneven) loops that are not cold.
+    pub fn uneven_loops(&self, function: &Function, order: &Order) -> Vec<Block> {
+        let uneven = order.loops.all.iter().filter(|&(id, _)| self.is_uneven(function, order, id));
+        uneven.map(|(_, data)| data.header).filter(|&header| !order.is_cold(header)).collect()
     }
 }
 

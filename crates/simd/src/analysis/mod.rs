@@ -7,6 +7,7 @@ mod offsets;
 mod order;
 mod rules;
 mod shape;
+mod work;
 
 pub use butterflies::path_to_butterfly;
 pub use divergence::Divergence;
@@ -15,3 +16,4 @@ pub use offsets::lane_offsets;
 pub use order::Order;
 pub use rules::{Rules, View};
 pub use shape::{Shape, Step};
+pub use work::{DominatedWork, EFFECT_WORK, block_work, costly_arms};

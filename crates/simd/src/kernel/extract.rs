@@ -68,7 +68,7 @@ impl CutKernel<'_> {
         }
         let Copier { inputs, outputs, .. } = copier;
         let outputs = outputs.into_iter().map(|(variable, _)| variable).collect();
-        Runner::within(&function.name, self.setting.module).inspect("extract region", &function);
+        Runner::within(&function.name, self.setting).inspect("extract region", &function);
         self.setting.promote_slots(&mut function);
         Region {
             function,

@@ -6,10 +6,11 @@
 //!     for each line and each narrow gang that it covers: edge(narrow gang)
 //! ```
 
-use manylane_ir::{BinaryOp, Builder, Comparison, EntityRef, FuncId, Function, Type, Value};
+use manylane_ir::{BinaryOp, Builder, Comparison, Function, Type, Value};
 
 use super::outline::outline_if_large;
 use super::plan::Plan;
+use super::refill::Refilling;
 use super::{ids, inner_loops};
 use crate::edit::counted_loop;
 use crate::gang::Setting;
@@ -22,8 +23,6 @@ pub struct GangLoops<'a> {
     pub plan: &'a Plan,
     pub setting: &'a Setting<'a>,
     pub remarks: Vec<Remark>,
-    /// Functions that the loops call, to be added to the module in this order.
-    pub outlined: Vec<Function>,
 }
 
 /// The code for one region.
@@ -45,13 +44,19 @@ impl GangLoops<'_> {
         bounds: Bounds,
         is_shortened: bool,
     ) {
-        let mut versions = self.versions(region, is_shortened);
-        for version in [&mut versions.wide, &mut versions.edge].into_iter().flatten() {
-            let id = FuncId::new(self.setting.module.functions.len() + self.outlined.len());
-            self.outlined.extend(outline_if_large(version, id, self.setting));
-        }
         let plan = self.plan;
         let [across, down, planes] = plan.axes.map(|axis| bounds[usize::from(axis)]);
+        let is_line = b.function.as_constant(down[1]) == Some(1);
+        if plan.tactics.contains(Tactics::REFILLED)
+            && let Some(refilling) = Refilling::new(&region, plan, is_line, self.setting)
+        {
+            refilling.run(b, args, [across, down, planes], self.setting);
+            return self.remarks.extend(refilling.remarks);
+        }
+        let mut versions = self.versions(region, is_shortened);
+        for version in [&mut versions.wide, &mut versions.edge].into_iter().flatten() {
+            outline_if_large(version, self.setting);
+        }
         let ends = [across[1], down[1]];
         let edge = versions.edge.as_ref();
         counted_loop(b, planes, 1, |b, plane| {
@@ -102,7 +107,7 @@ impl GangLoops<'_> {
                 setting.clean_up(&mut function);
             }
             if may_give_up || plan.gang != edge_gang {
-                let (function, remarks) = setting.vectorize(function, plan.gang);
+                let (function, remarks) = setting.vectorize_with(function, plan.gang, plan.tactics);
                 self.remarks.extend(remarks);
                 needs_edge = may_give_up || is_shortened || !plan.is_covered_by(plan.span());
                 wide = Some(function);
@@ -111,7 +116,7 @@ impl GangLoops<'_> {
         let edge = needs_edge.then(|| {
             let has_tail = !plan.is_covered_by([plan.edge_lanes.into(), 1]);
             let (function, remarks) =
-                setting.vectorize(bound(region, edge_gang, has_tail), edge_gang);
+                setting.vectorize_with(bound(region, edge_gang, has_tail), edge_gang, plan.tactics);
             if wide.is_none() {
                 self.remarks.extend(remarks);
             }
@@ -194,7 +199,7 @@ impl GangCall<'_> {
 }
 
 /// The range of `length` from `start`, as far as it lies before `end`.
-fn clipped(b: &mut Builder, start: Value, length: u32, end: Value) -> [Value; 2] {
+pub fn clipped(b: &mut Builder, start: Value, length: u32, end: Value) -> [Value; 2] {
     let own_end = b.binary_imm(BinaryOp::Add, start, length.into());
     [start, b.binary(BinaryOp::Umin, own_end, end)]
 }

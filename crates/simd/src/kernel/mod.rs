@@ -14,6 +14,7 @@ mod inner_loops;
 mod outline;
 mod plan;
 mod privatize;
+mod refill;
 mod regions;
 mod rematerialize;
 mod scratch;
@@ -31,6 +32,7 @@ use crate::{
 };
 use gang_loops::GangLoops;
 use plan::Domain;
+pub use plan::suits_lanes;
 use privatize::{PrivateCopy, can_privatize, privatize};
 use scratch::Scratch;
 
@@ -126,7 +128,7 @@ pub fn vectorize_kernel(
     setting.step("prove alignment", &mut function, |it| prepare::prove_alignment(it, &setting));
 
     setting.step("replicate slots", &mut function, |it| {
-        prepare::replicate_slots(it, plan.private_copies(&setting), module.address_bits)
+        prepare::replicate_with_callees(it, plan.private_copies(&setting), plan.gang, &setting)
     })?;
     setting.step("move to scratch", &mut function, |it| scratch.take_memory_of(it, module));
     setting.clean_up(&mut function);
@@ -142,8 +144,7 @@ pub fn vectorize_kernel(
     let shared = body.params().to_vec();
     let launch = entry::add_launch_params(&mut body);
     let mut b = Builder::new(&mut body, Function::ENTRY);
-    let mut loops =
-        GangLoops { plan: &plan, setting: &setting, remarks: Vec::new(), outlined: Vec::new() };
+    let mut loops = GangLoops { plan: &plan, setting: &setting, remarks: Vec::new() };
     let bounds = entry::tile_bounds(&mut b, launch, plan.index, &setting);
     copies.iter().for_each(|copy| copy.begin(&mut b, &shared));
     let group_ids: Option<[Value; 3]> = match regions {
@@ -155,8 +156,7 @@ pub fn vectorize_kernel(
     };
     copies.iter().for_each(|copy| copy.end(&mut b, &shared));
     b.ret(None);
-    let GangLoops { remarks: on_gangs, outlined, .. } = loops;
-    remarks.extend(on_gangs);
+    remarks.extend(loops.remarks);
     if plan.gang.lanes > 1 && plan.pressure.registers > target.vector_registers() {
         remarks.push(Remark {
             span: plan.pressure.peak,
@@ -166,7 +166,7 @@ pub fn vectorize_kernel(
     if let (Waiting::ForAnyone(span), 1) = (waiting, plan.gang.items()) {
         remarks.push(Remark { span, kind: RemarkKind::MayWait });
     }
-    outlined.into_iter().for_each(|function| _ = module.functions.push(function));
+    setting.added.append_to(module);
     let setting = Setting::new(module, target, facts);
     Runner::within(&body.name, setting.module).inspect("build loops", &body);
     setting.step("answer queries", &mut body, |it| {

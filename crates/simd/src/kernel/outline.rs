@@ -4,22 +4,21 @@
 //! and register allocation would take quadratic time.
 
 use manylane_ir::cfg::reverse_postorder;
-use manylane_ir::{Args, Builder, FuncId, Function, Inlining, Op, Type};
+use manylane_ir::{Args, Builder, Function, Op, Type};
 
+use crate::added::Calling;
 use crate::edit::rewrite;
 use crate::gang::Setting;
 
 const MOST_INLINED_BLOCKS: usize = 256;
 
-/// If `gang` is that large, moves its code to a function that will be `id`, and returns that.
-pub fn outline_if_large(gang: &mut Function, id: FuncId, setting: &Setting) -> Option<Function> {
+/// If `gang` is that large, moves its code to a function of its own.
+pub fn outline_if_large(gang: &mut Function, setting: &Setting) {
     if reverse_postorder(gang).len() <= MOST_INLINED_BLOCKS {
-        return None;
+        return;
     }
     let caller = gang.with_same_params(gang.result);
     let mut callee = std::mem::replace(gang, caller);
-    callee.name = format!("{}.{id}", callee.name);
-    callee.inlining = Inlining::Never;
     setting.clean_up(&mut callee);
 
     // Only the function that runs the tile can answer queries.
@@ -38,7 +37,7 @@ pub fn outline_if_large(gang: &mut Function, id: FuncId, setting: &Setting) -> O
             param
         }))
     });
-    let result = b.emit(Op::Call(id), callee.result, &args);
-    b.ret((callee.result != Type::VOID).then_some(result));
-    Some(callee)
+    let ty = callee.result;
+    let result = b.emit(Op::Call(setting.add_function(callee, Calling::Vectorized)), ty, &args);
+    b.ret((ty != Type::VOID).then_some(result));
 }

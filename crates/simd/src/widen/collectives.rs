@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use manylane_ir::{BinaryOp, Builder, Collective, Op, Scope, Value};
+use manylane_ir::{BinaryOp, Builder, Collective, Op, Scope, Type, UnaryOp, Value};
 use smallvec::smallvec;
 
 use super::Widener;
@@ -14,8 +14,24 @@ impl Widener<'_> {
         let ty = self.scalar.ty(value);
         let x = args[0];
         let form = match (kind, scope) {
-            (Collective::Reduce(op), Scope::Gang) => {
+            (Collective::Reduce(BinaryOp::Add), Scope::Gang)
+                if self.scalar.as_constant(x) == Some(1) =>
+            {
+                Form::Same(self.count_on())
+            }
+            (Collective::Reduce(BinaryOp::Or), Scope::Gang)
+                if self.mask.is_some_and(|it| it.value == x) =>
+            {
+                Form::Same(self.combine_booleans(BinaryOp::Or, x, 0..self.copies(x)))
+            }
+            (Collective::Reduce(op), Scope::Gang) if self.mask.is_none() && ty.is_bool() => {
                 Form::Same(self.combine_booleans(op, x, 0..self.copies(x)))
+            }
+            (Collective::Reduce(op), Scope::Gang) => {
+                let rows: Vec<Value> =
+                    (0..self.gang.rows).map(|row| self.contributions(op, x, row)).collect();
+                let lanes = rows.into_iter().reduce(|x, y| self.b.binary(op, x, y));
+                Form::Same(reduce_lanes(&mut self.b, op, lanes.expect("a gang has a row")))
             }
             (Collective::Broadcast, Scope::Gang) => {
                 let lane = self.scalar.as_constant(args[1]).expect("a constant lane") as u16;
@@ -46,6 +62,27 @@ impl Widener<'_> {
             }
         };
         smallvec![form]
+    }
+
+    /// How many work-items are on.
+    fn count_on(&mut self) -> Value {
+        let mut total = self.b.int(Type::I32, 0);
+        for row in 0..self.gang.rows {
+            let on = self.on(row);
+            let mask = self.mask_vector(on);
+            let count = self.count_true(mask);
+            total = self.b.binary(BinaryOp::Add, total, count);
+        }
+        total
+    }
+
+    fn count_true(&mut self, booleans: Value) -> Value {
+        if self.tuning.has_mask_bits && (2..=32).contains(&self.b.ty(booleans).lanes) {
+            let bits = self.b.emit(Op::MaskBits, Type::I32, &[booleans]);
+            return self.b.unary(UnaryOp::Popcount, bits);
+        }
+        let ones = self.b.resize(booleans, Type::I32, false);
+        reduce_lanes(&mut self.b, BinaryOp::Add, ones)
     }
 
     /// A row of `value`, with the identity of `op` in the lanes that are off.

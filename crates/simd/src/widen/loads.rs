@@ -127,6 +127,11 @@ impl Widener<'_> {
     }
 
     pub fn load_as(&mut self, spacing: Spacing, mem: MemRef, on: On) -> Values {
+        if let On::Some(_) = on
+            && let Some(address) = self.whole_row(spacing, mem)
+        {
+            return smallvec![self.load_whole_row(mem, address)];
+        }
         // Masked loads are slow when they miss the cache, so a loop first tests whether all lanes
         // are on.
         let may_miss = self.is_mask_renewed && !is_unshared(self.scalar.ty(mem.pointer));

@@ -11,6 +11,7 @@
 
 mod atomics;
 mod butterflies;
+mod calls;
 mod collectives;
 mod dense;
 mod forms;
@@ -21,6 +22,7 @@ mod serial;
 mod stores;
 mod tables;
 mod transposes;
+mod whole_rows;
 mod window;
 mod words;
 
@@ -38,6 +40,7 @@ pub use dense::{WIDEST_FREE_STRIDE, shuffles_freely};
 use forms::{Form, On, RowForms, Values};
 pub use transposes::interleave;
 
+use crate::added::Calling;
 use crate::analysis::{Divergence, Order, Rules, Step};
 use crate::edit::is_observed;
 use crate::gang::Setting;
@@ -62,6 +65,7 @@ pub fn widen(
         likely: Divergence::new(scalar, &order, Rules { speculative: true, ..rules }),
         provenance: rules.provenance,
         gang: rules.gang,
+        setting,
         module: setting.module,
         target: setting.target,
         tuning: setting.tuning,
@@ -71,6 +75,7 @@ pub fn widen(
         is_cold: false,
         is_mask_renewed: false,
         spare: None,
+        frame: None,
         remarks: Vec::new(),
     };
     widener.declare_blocks(&order.blocks);
@@ -95,6 +100,7 @@ struct Widener<'a> {
     likely: Divergence,
     provenance: &'a Provenance,
     gang: Gang,
+    setting: &'a Setting<'a>,
     module: &'a Module,
     target: &'a Target,
     tuning: CpuTuning,
@@ -108,6 +114,8 @@ struct Widener<'a> {
     is_mask_renewed: bool,
     /// Memory that stands in for an address when no work-item is on.
     spare: Option<Slot>,
+    /// Where calls find their arguments and leave their results.
+    frame: Option<Slot>,
     remarks: Vec<Remark>,
 }
 
@@ -183,6 +191,12 @@ impl Widener<'_> {
             Op::Collective(kind, scope) => self.collective(value, kind, scope),
             Op::Atomic(atomic) => {
                 (0..self.gang.rows).map(|row| self.atomic(value, atomic, row)).collect()
+            }
+            Op::Call(id) if let Some((callee, calling)) = self.setting.added_function(id) => {
+                let Calling::Packed { results } = calling else {
+                    return self.forms[value] = self.call_together(value, id);
+                };
+                return self.call_packed(value, &callee, &results);
             }
             _ if inst.op.is_pure() => {
                 (0..self.copies(value)).map(|row| self.pure(value, row)).collect()

@@ -146,7 +146,7 @@ impl Widener<'_> {
         self.b.add_slot(size, align)
     }
 
-    fn element_address(&mut self, buffer: Value, ty: Type, lane: Value) -> Value {
+    pub fn element_address(&mut self, buffer: Value, ty: Type, lane: Value) -> Value {
         let bytes = self.element_bytes(ty.stored());
         let offset = self.b.binary_imm(BinaryOp::Mul, lane, bytes);
         self.b.ptr_add(buffer, offset)

@@ -96,6 +96,12 @@ impl Widener<'_> {
         if spacing == Spacing::Scattered && is_scratch && self.can_scatter(mem.ty) {
             return self.store_apart(mem, value, on);
         }
+        if let On::Some(mask) = on
+            && let Some(address) = self.whole_row(spacing, mem)
+        {
+            self.store_blended(mem, address, components[0], mask);
+            return Values::new();
+        }
         let has_instruction = spacing == Spacing::Contiguous && self.has_masked_access(mem.ty);
         let masked = |this: &mut Self| match on {
             On::Some(mask) if has_instruction => {

@@ -3,7 +3,7 @@
 use manylane_compiler::{CpuEntry, Format, KernelOptions, Output, build, compile_kernel};
 use manylane_interp::{Argument, Entry, Machine, NdRange};
 use manylane_ir::{ArgumentFacts, LaunchFacts, Module, PointerFacts, verify};
-use manylane_simd::Effort;
+use manylane_simd::{Effort, Strategy};
 use manylane_target::Target;
 
 /// Checks that `kernel void k(PARAMS) { BODY }` gives the same results both ways, on buffers of
@@ -18,6 +18,18 @@ pub fn vectorized(
     let source = format!(
         "kernel void k({params}) {{\nint x = get_global_id(0), y = get_global_id(1);\n{body}\n}}"
     );
+    vectorized_by(&source, sizes, range, target, None)
+}
+
+/// The same for a whole program with a kernel `k`, by the strategy given or else the likeliest.
+#[track_caller]
+pub fn vectorized_by(
+    source: &str,
+    sizes: &[usize],
+    range: &NdRange,
+    target: &str,
+    strategy: Option<Strategy>,
+) -> CpuEntry {
     let mut random = fastrand::Rng::with_seed(1);
     let buffer = |&size: &usize| Argument::Buffer((0..size).map(|_| random.u8(..)).collect());
     let arguments: Vec<Argument> = sizes.iter().map(buffer).collect();
@@ -42,7 +54,8 @@ pub fn vectorized(
     let mut wanted = arguments.clone();
     Machine::new(&scalar).launch(id, range, &mut wanted).unwrap();
 
-    let options = KernelOptions { format: Format::Ir, ..KernelOptions::new(Effort::Full) };
+    let options =
+        KernelOptions { format: Format::Ir, strategy, ..KernelOptions::new(Effort::Full) };
     let code = compile_kernel(&scalar, "k", &facts, &target, options).unwrap().into_cpu();
     let vector: Module = str::from_utf8(&code.output).unwrap().parse().unwrap();
     let vector = verify(vector).unwrap();

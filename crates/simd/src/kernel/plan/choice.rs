@@ -125,7 +125,7 @@ impl Plan {
     ) {
         let is_grid = self.domain == Domain::Grid;
         self.gang = gang;
-        self.tactics = tactics;
+        self.tactics = if gang.lanes == 1 { tactics - Tactics::DIVERGENT } else { tactics };
         self.axes = axes;
         self.rows_in_line = extent.lines_up(gang);
         if !self.rows_in_line {

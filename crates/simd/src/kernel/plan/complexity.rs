@@ -20,6 +20,10 @@ pub const MOST_FOR_LANES: u64 = 100_000;
 /// With more than this, one that has barriers or sub-groups is refused: they need the analysis.
 pub const MOST_FOR_GROUPS: u64 = 500_000;
 
+pub fn suits_lanes(function: &Function) -> bool {
+    pending_masks(function) <= MOST_FOR_LANES
+}
+
 /// The masks that a gang may have to keep at each block, beyond the usual number, summed over
 /// blocks.
 pub fn pending_masks(kernel: &Function) -> u64 {

@@ -114,17 +114,24 @@ pub fn scalar_cost(function: &Function, value: Value, setting: &Setting) -> f32 
 /// What an instruction that is no load or store costs a row.
 pub fn vector_cost(probe: &Probe, value: Value, setting: &Setting) -> Work {
     let inst = &probe.function[value];
-    let ty = working_type(&probe.function, value);
-    let bits = ty.lane_bits(setting.module.address_bits);
     match inst.op {
-        Op::Call(_) => Work::per_lane(20.0),
-        _ if !probe.varies(value) || inst.op == Op::PtrAdd => {
-            Work::scalar(0.3 * operation_cost(&inst.op, setting))
-        }
-        Op::Extract | Op::Concat => Work::default(),
+        _ if !probe.varies(value) => Work::scalar(0.3 * operation_cost(&inst.op, setting)),
         Op::Atomic(_) if probe.shapes.shape(inst.args[0]).lanes.is_uniform() => {
             Work::vector(4, 8.0)
         }
+        _ => varying_cost(&probe.function, value, setting),
+    }
+}
+
+/// What one component of an instruction costs a row whose lanes differ in it. Accesses are taken to
+/// be in a row.
+pub fn varying_cost(function: &Function, value: Value, setting: &Setting) -> Work {
+    let inst = &function[value];
+    let ty = working_type(function, value);
+    let bits = ty.lane_bits(setting.module.address_bits);
+    match inst.op {
+        Op::PtrAdd | Op::Extract | Op::Concat => Work::default(),
+        Op::Load(_) | Op::Store(_) => Work::vector(bits / 8, 1.0),
         Op::Collective(..) => Work::vector(4, 4.0),
         _ if !setting.target.has_float_vectors() && (ty.is_float() || bits == 64) => {
             Work::per_lane(2.0)

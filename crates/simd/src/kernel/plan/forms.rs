@@ -5,9 +5,8 @@ use rustc_hash::FxHashSet;
 
 use super::model::Model;
 use super::probe::Probe;
-use super::sequential::SequentialLoops;
 use super::tally::{Tally, work_alone};
-use super::{Domain, Extent};
+use super::{Domain, Extent, divergent};
 use crate::gang::Setting;
 use crate::kernel::inner_loops;
 use crate::{Effort, Gang, Proposal, Strategy, Tactics, prepare};
@@ -49,19 +48,14 @@ pub struct Orientation {
     pub axes: [u8; 3],
     pub extent: Extent,
     pub tally: Tally,
-    sequential: SequentialLoops,
+    probe: Probe,
 }
 
 impl Orientation {
     fn new(split: &Function, domain: Domain, axes: [u8; 3], setting: &Setting) -> Orientation {
         let probe = Probe::new(split, setting, [axes[0], axes[1]]);
         let extent = Extent::of(domain, axes, setting);
-        Orientation {
-            axes,
-            extent,
-            tally: Tally::of(&probe, setting),
-            sequential: probe.sequential,
-        }
+        Orientation { axes, extent, tally: Tally::of(&probe, setting), probe }
     }
 
     /// The cost of a row of one register, and the part of it that is work done lane by lane.
@@ -131,7 +125,7 @@ impl KernelForms {
         let native = setting.native_lanes();
         let is_quick = effort == Effort::Quick;
         let mut proposals = Vec::new();
-        for tactics in self.useful_tactics(effort) {
+        for tactics in self.useful_tactics(effort, setting) {
             let Orientation { extent, tally, .. } = self.orientation(tactics);
             let model = Model {
                 tally,
@@ -145,7 +139,7 @@ impl KernelForms {
             let widest = extent.width.map_or(u64::MAX, u64::next_power_of_two);
             let fitting = u64::from(native).min(widest) as u16;
             let is_wanted = |lanes: u16| match lanes {
-                1 => !tactics.contains(Tactics::ROLLED),
+                1 => !tactics.intersects(Tactics::ROLLED | Tactics::DIVERGENT),
                 _ if tactics.contains(Tactics::SPLIT) => false,
                 _ => {
                     lanes == fitting
@@ -157,7 +151,9 @@ impl KernelForms {
                 powers_of_two(if is_quick { 1 } else { MOST_ROWS })
                     .map(move |rows| Gang { lanes, rows })
             });
-            for gang in gangs {
+            // Packing gains most in the largest gang.
+            let packs = |gang: &Gang| gang.lanes == native && gang.items() == prepare::MOST_PACKED;
+            for gang in gangs.filter(|gang| packs(gang) || !tactics.contains(Tactics::PACKED)) {
                 let strategy = Strategy { gang, tactics };
                 let instructions = model.instructions(strategy);
                 let is_least = gang.rows == 1 && gang.lanes <= native;
@@ -177,6 +173,13 @@ impl KernelForms {
         if !is_quick {
             let alone = proposals.iter().rfind(|it| it.strategy.gang.items() == 1);
             proposals.extend(alone.and_then(|&alone| self.batched(alone, setting)));
+        }
+        // What wins or loses by the data is never taken without a trial.
+        let is_gamble = |it: &Proposal| it.strategy.tactics.intersects(Tactics::DIVERGENT);
+        let safest =
+            proposals.iter().filter(|it| !is_gamble(it)).map(|it| it.time).fold(f32::MAX, f32::min);
+        for gamble in proposals.iter_mut().filter(|it| is_gamble(it) && it.time <= safest) {
+            gamble.time = safest * (1.02 + 0.02 * gamble.time / safest);
         }
         proposals.sort_by(|a, b| a.time.total_cmp(&b.time));
         proposals
@@ -198,16 +201,20 @@ impl KernelForms {
     }
 
     /// Each mixture of the tactics that would change this kernel's code.
-    fn useful_tactics(&self, effort: Effort) -> impl Iterator<Item = Tactics> {
+    fn useful_tactics(&self, effort: Effort, setting: &Setting) -> impl Iterator<Item = Tactics> {
         let is_full = effort == Effort::Full;
+        let divergent = match is_full {
+            true => divergent::useful_tactics(&self.straight.probe, setting),
+            false => Tactics::empty(),
+        };
         let mixtures = (0..=Tactics::all().bits()).filter_map(Tactics::from_bits);
         mixtures.filter(move |&tactics| {
-            let mut useful = Tactics::empty();
+            let mut useful = divergent;
             useful.set(Tactics::TURNED, self.turned.is_some());
             useful.set(Tactics::SPLIT, is_full && self.whole_share.is_some());
-            let has_sequences = !self.orientation(tactics).sequential.loops.is_empty();
+            let has_sequences = !self.orientation(tactics).probe.sequential.loops.is_empty();
             useful.set(Tactics::ROLLED, has_sequences);
-            useful.contains(tactics)
+            useful.contains(tactics) && (tactics & Tactics::DIVERGENT).bits().count_ones() <= 1
         })
     }
 
@@ -223,7 +230,7 @@ impl KernelForms {
         let turned = self.turned.filter(|_| tactics.contains(Tactics::TURNED));
         let mut split = self.split;
         if gang.lanes > 1 && !tactics.contains(Tactics::ROLLED) {
-            turned.unwrap_or(self.straight).sequential.unroll(&mut split, setting, effort);
+            turned.unwrap_or(self.straight).probe.sequential.unroll(&mut split, setting, effort);
         }
         split
     }

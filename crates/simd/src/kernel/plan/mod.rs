@@ -1,8 +1,10 @@
 //! Chooses a kernel's gang, and how gangs cover the range.
 
+mod callees;
 mod choice;
 mod complexity;
 mod cost;
+mod divergent;
 mod extent;
 mod forms;
 mod model;
@@ -14,6 +16,7 @@ use manylane_analysis::Pressure;
 use manylane_ir::Type;
 
 pub use choice::{choose, propose};
+pub use complexity::suits_lanes;
 use extent::Extent;
 
 use super::regions::capacity;

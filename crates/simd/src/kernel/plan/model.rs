@@ -26,6 +26,11 @@ const OVERLAP: f32 = 6.0;
 /// How much longer a gang stays in an uneven loop, each time that it doubles.
 const STRAGGLING: f32 = 0.15;
 
+/// Guesses at what some tactics do to the time, which depends on the data. Refilling also cuts
+/// [`STRAGGLING`].
+const TACTIC_FACTORS: [(Tactics, f32); 3] =
+    [(Tactics::REFILLED, 1.25), (Tactics::PACKED, 0.75), (Tactics::SYNCED, 0.6)];
+
 /// What work done lane by lane costs beyond its count, to get into and out of vectors.
 const LANE_TRAFFIC: f32 = 1.4;
 
@@ -67,7 +72,10 @@ impl Model<'_> {
     /// With `rows_in_line`, rows follow one another along the lanes' dimension and share nothing.
     pub fn time(&self, strategy: Strategy, rows_in_line: bool) -> f32 {
         let items = strategy.gang.items() as f32;
-        let straggling = 1.0 + STRAGGLING * items.log2();
+        let mut straggling = 1.0 + STRAGGLING * items.log2();
+        if strategy.tactics.contains(Tactics::REFILLED) {
+            straggling = straggling.sqrt();
+        }
         let body_time = |body: &Body| {
             let passes = match strategy.gang.items() {
                 1 => body.passes,
@@ -90,7 +98,8 @@ impl Model<'_> {
             } else {
                 0.0
             };
-        time / items * (1.0 + penalty)
+        let used = TACTIC_FACTORS.iter().filter(|&&(tactic, _)| strategy.tactics.contains(tactic));
+        time / items * (1.0 + penalty) * used.map(|(_, factor)| factor).product::<f32>()
     }
 
     /// About how many machine instructions a gang has.

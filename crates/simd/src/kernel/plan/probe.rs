@@ -123,33 +123,12 @@ impl Probe {
         })
     }
 
-    /// Whether a block ends in a branch on data. Neighbouring work-items often disagree on those,
-    /// and seldom on a branch on ids and counters.
     pub fn branches_erratically(&self, block: Block) -> bool {
-        let condition = self.function[block].terminator.operand();
-        condition.is_some_and(|condition| !self.is_made_of_counters(condition, 0))
-    }
-
-    fn is_made_of_counters(&self, condition: Value, depth: u32) -> bool {
-        let mut args = self.function[condition].args.iter().copied();
-        match self.function[condition].op {
-            _ if !self.varies(condition) => true,
-            Op::Compare(_) => !args.any(|arg| self.varies(arg)),
-            Op::Binary(_) | Op::Unary(_) if depth < 8 => {
-                args.all(|arg| self.is_made_of_counters(arg, depth + 1))
-            }
-            _ => false,
-        }
+        self.shapes.branches_erratically(&self.function, block)
     }
 
     pub fn leaves(&self, id: Loop, block: Block) -> bool {
         self.function.successors(block).any(|next| !self.order.loops.contains(id, next))
-    }
-
-    /// Whether work-items leave a loop at very different times.
-    pub fn straggles(&self, id: Loop) -> bool {
-        let mut blocks = self.order.loops[id].blocks.iter();
-        blocks.any(|&block| self.branches_erratically(block) && self.leaves(id, block))
     }
 }
 

@@ -5,6 +5,7 @@ use manylane_ir::cfg::Loop;
 use manylane_ir::{Block, EntityRef, Function, Op, SecondaryMap, Terminator, Value};
 use rustc_hash::FxHashMap;
 
+use super::callees::Callees;
 use super::cost::{self, Work};
 use super::probe::{AccessKind, Probe, TRIPS, weight, working_type};
 use crate::CACHE_LINE;
@@ -81,7 +82,8 @@ impl Tally {
         let most_live = |blocks: &[Block]| {
             most_live(function, blocks, &uses, |it| registers(probe, it), |it| !order.is_cold(it))
         };
-        let is_uneven: Vec<bool> = loops.all.keys().map(|id| probe.straggles(id)).collect();
+        let is_uneven: Vec<bool> =
+            loops.all.keys().map(|id| probe.shapes.is_uneven(function, order, id)).collect();
         let odds = [false, true].map(|together| {
             odds(function, order, |block| together && probe.branches_erratically(block))
         });
@@ -103,6 +105,7 @@ impl Tally {
                         && !probe.branches_erratically(block)
                 }),
         };
+        let mut callees = Callees::default();
         for blocks in &own_blocks {
             let Some(&head) = blocks.first() else { continue };
             let id = loops.innermost(head);
@@ -120,7 +123,7 @@ impl Tally {
             };
             for &block in blocks {
                 let shares = odds.each_ref().map(|odds| odds[block] / odds[head].max(1e-9));
-                body.add(probe, block, shares, setting);
+                body.add(probe, block, shares, &mut callees, setting);
             }
             let mut insts = blocks.iter().flat_map(|&block| probe.instructions(block));
             match id {
@@ -129,17 +132,34 @@ impl Tally {
             }
             tally.bodies.push(body);
         }
+        tally.instructions += callees.instructions;
+        tally.vector_instructions += callees.instructions;
         tally
     }
 }
 
 impl Body {
     /// Adds a block that runs in these shares of the passes of a work-item and of a gang.
-    fn add(&mut self, probe: &Probe, block: Block, shares: [f32; 2], setting: &Setting) {
+    fn add(
+        &mut self,
+        probe: &Probe,
+        block: Block,
+        shares: [f32; 2],
+        callees: &mut Callees,
+        setting: &Setting,
+    ) {
         let function = &probe.function;
         let [share, gang_share] = shares;
         let is_masked = self.uneven_loops > 0;
         for value in probe.instructions(block) {
+            if let Op::Call(id) = function[value].op {
+                let call = callees.cost(id, setting);
+                self.alone.work += share * call.alone;
+                self.alone.own += gang_share * call.alone;
+                self.own += call.in_lanes.times(gang_share);
+                self.pressure = self.pressure.max(call.pressure as f32);
+                continue;
+            }
             let kind = probe.access_kind(value, is_masked);
             let subject = if kind.is_some() { function[value].args[0] } else { value };
             let shape = probe.shapes.shape(subject);

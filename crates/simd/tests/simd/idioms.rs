@@ -132,6 +132,14 @@ fn short_rows_of_a_padded_tile_move_whole() {
 }
 
 #[test]
+fn the_check_for_the_interior_loads_nothing_through_a_clamp_that_it_has_yet_to_check() {
+    for index in ["max(x - 256, 0) >> 8", "y < 1 ? 0 : y - 1"] {
+        let body = format!("if (x < (int)(a[{index}] & 1023)) out[y * 1024 + x] = 1;");
+        vectorized([INTS, &body], &[64, 4 * 8192], &plane(1024, 8), AVX512);
+    }
+}
+
+#[test]
 fn a_small_table_is_permuted() {
     let params = "global const uint *a, global uint *out, constant uint *table";
     let expected = [LOAD, SHUFFLED_LOADS, STORE];

@@ -79,11 +79,16 @@ pub fn assume_interior(
     }
     let mut remarks = Vec::new();
     let mut names = FxHashMap::default();
+    // These are only right once the check has passed, so it must not load through them.
+    let mut unchecked = EntitySet::new();
     for value in insts {
         let inst = &mut interior.b.function[value];
+        let is_unchecked =
+            inst.args.iter().any(|arg| names.contains_key(arg) || unchecked.contains(*arg));
+        unchecked.extend(is_unchecked.then_some(value));
         inst.args.iter_mut().for_each(|arg| *arg = *names.get(arg).unwrap_or(arg));
         let span = inst.span;
-        let may_move = inst.op.is_pure() || early_loads.contains(&value);
+        let may_move = inst.op.is_pure() || !is_unchecked && early_loads.contains(&value);
         let early = may_move.then(|| interior.learn(value)).flatten();
         if !steering.contains(value) || interior.assumptions.len() >= MOST_ASSUMPTIONS {
             continue;

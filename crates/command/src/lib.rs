@@ -3,6 +3,7 @@
 mod apply;
 mod compile;
 mod devices;
+mod driver;
 mod explain;
 mod file;
 mod install;

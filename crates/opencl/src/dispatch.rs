@@ -307,5 +307,7 @@ pub unsafe extern "C" fn clGetPlatformInfo(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clGetExtensionFunctionAddress(name: *const c_char) -> *mut c_void {
     // SAFETY: the caller's promise.
-    unsafe { find_extension(name) }
+    unsafe {
+        manylane_recorder::layer::proxy::look_up(name).unwrap_or_else(|| find_extension(name))
+    }
 }

@@ -222,6 +222,16 @@ def test_spirv(folder):
     )
 
 
+def test_the_layer_can_stand_in_for_the_driver(folder):
+    script = """
+assert "OPENCL_LAYERS" not in os.environ
+kernel(ADD)(queue, (8,), None, buffer(numbers), np.int32(1))
+"""
+    folder.record(script, "--driver manylane.icd")
+    assert folder.replay().endswith("1 same\n")
+    assert "libm.so.6: the library is not" in folder.record(script, "--driver libm.so.6", status=1)
+
+
 def test_bounds_and_selection(folder):
     script = """
 add = kernel(ADD)

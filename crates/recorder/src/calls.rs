@@ -30,14 +30,18 @@ macro_rules! create {
 /// Asks a `clGet…Info` for a list of numbers or handles.
 macro_rules! ask_list {
     ($table:expr, $name:ident($($arg:expr),*)) => {
-        $crate::calls::list(|room, place, size| $crate::calls::call!($table, $name($($arg,)* room, place, size)))
+        $crate::calls::list(|room, place, size| {
+            $crate::calls::call!($table, $name($($arg,)* room, place, size))
+        })
     };
 }
 
 /// Asks a `clGet…Info` for one number or handle.
 macro_rules! ask {
     ($table:expr, $name:ident($($arg:expr),*)) => {
-        $crate::calls::one(|room, place| $crate::calls::call!($table, $name($($arg,)* room, place, std::ptr::null_mut())))
+        $crate::calls::one(|room, place| {
+            $crate::calls::call!($table, $name($($arg,)* room, place, std::ptr::null_mut()))
+        })
     };
 }
 
@@ -53,7 +57,7 @@ pub(crate) use {ask, ask_list, ask_text, call, create};
 
 pub fn status(entry_point: &str, code: cl_int) -> Result<()> {
     if code != CL_SUCCESS {
-        bail!("{entry_point} gave error {code}");
+        bail!("{entry_point} gave {} ({code})", opencl3::error_codes::error_text(code));
     }
     Ok(())
 }

@@ -6,4 +6,5 @@
 
 mod calls;
 pub mod layer;
+mod library;
 pub mod player;

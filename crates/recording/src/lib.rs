@@ -1,7 +1,7 @@
 //! Kernel launches that were captured from a program, each with all that it takes to run it again.
 //!
-//! The program's processes append to a [`journal`], from which a [`Recording`] is gathered. The types
-//! on this page are the stored format, so a change to any of them needs a new version in `file.rs`.
+//! The program's processes append to a [`journal`], from which a [`Recording`] is gathered. The
+//! types on this page are the stored format, so a change to any needs a new version in `file.rs`.
 //! Numbers that OpenCL defines, such as flags and image formats, are kept as it defines them.
 
 mod check;
@@ -127,7 +127,7 @@ pub enum MemoryKind {
     Buffer { access: u64 },
     /// Its bytes are the pixels, with no padding.
     Image { access: u64, layout: ImageLayout },
-    /// Shared virtual memory. Any word of a launch's data that points into it is taken for a pointer.
+    /// Shared virtual memory. Any word of the launch's data that points into it is a pointer.
     Shared { address: u64 },
 }
 

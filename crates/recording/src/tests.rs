@@ -192,7 +192,8 @@ fn headers_are_found_in_their_new_place_and_stay_within_it() {
     assert_eq!(unpacked.text, b"#include \"F/root/opt/a.h\"\n#define HALF(opt) (1 /opt)\n");
     assert_eq!(
         unpacked.options,
-        "-IF/root/opt -I \"F/root/opt/x y\" -I F/here/.. -DAT=F/root/opt/app -DB=/other -DC=A-I -I F/here"
+        "-IF/root/opt -I \"F/root/opt/x y\" -I F/here/.. -DAT=F/root/opt/app \
+         -DB=/other -DC=A-I -I F/here"
     );
     for path in ["root/opt/a.h", "here/../b.h", "root/c.h"] {
         assert_eq!(fs::read(folder.path().join(path)).unwrap(), b"x");

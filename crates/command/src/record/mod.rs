@@ -3,14 +3,17 @@
 mod summary;
 
 use std::ffi::OsString;
+use std::num::NonZeroU64;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::{env, io};
+use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
+use manylane_recorder::layer::proxy;
 use manylane_recording::journal::{self, Bounds, Journal};
 
+use crate::driver::Driver;
 use crate::{file, install};
 
 /// The loader's list of layers, with colons between.
@@ -26,8 +29,8 @@ pub struct Options {
     #[arg(short, long = "kernel", value_name = "NAME", value_delimiter = ',')]
     kernels: Vec<String>,
     /// How many launches to keep of each kernel with the same global and local sizes
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..))]
-    first: u64,
+    #[arg(long, value_name = "N", default_value = "2")]
+    first: NonZeroU64,
     /// How many such launches to pass over before those
     #[arg(long, value_name = "N", default_value_t = 0)]
     skip: u64,
@@ -37,7 +40,11 @@ pub struct Options {
     /// Leave out launches that could take the data past this, before it is compressed
     #[arg(long, value_name = "MB", default_value_t = 1024)]
     limit: u32,
-    /// The library that holds the layer [default: libmanylane_opencl.so beside this program, or in ../lib]
+    /// Offer the program this driver alone, which works with any loader: a library, its .icd file,
+    /// or a conda prefix that holds it [default: the drivers that the program's loader finds]
+    #[arg(long, value_name = "PATH")]
+    driver: Option<Driver>,
+    /// The library that holds the layer [default: Manylane's driver]
     #[arg(long, value_name = "FILE")]
     library: Option<PathBuf>,
     /// The program and its arguments
@@ -67,19 +74,26 @@ pub fn main(options: &Options, driver: Option<PathBuf>) -> Result<()> {
     let bounds = Bounds {
         kernels: options.kernels.clone(),
         skip: options.skip,
-        keep: options.first,
+        keep: options.first.get(),
         sizes: options.sizes,
         most_bytes: u64::from(options.limit) << 20,
     };
     Journal::create(&journal, &bounds)?;
     let program = options.command[0].display();
-    let status =
-        run(&options.command, &layer, &journal).with_context(|| format!("cannot run {program}"))?;
+    let mut command = Command::new(&options.command[0]);
+    command.args(&options.command[1..]).env(journal::VARIABLE, &journal);
+    // A program that comes from PyOpenCL's cache has no source.
+    command.env("PYOPENCL_NO_CACHE", "1");
+    match &options.driver {
+        Some(driver) => stand_in_for(driver, &layer, scratch.path(), &mut command)?,
+        None => add_layer(&layer, &mut command),
+    }
+    let status = run(command).with_context(|| format!("cannot run {program}"))?;
 
     let mut recording = journal::gather(&journal)?.with_context(|| {
         format!(
-            "{program} ended ({status}) and never loaded the recording layer. It must use OpenCL \
-             through a loader that knows layers: ocl-icd 2.3 or later, or Khronos's from 2021 on"
+            "{program} ended ({status}) and never loaded the recording layer. If it uses OpenCL, \
+             its loader may be too old for layers: name the driver with --driver"
         )
     })?;
     summary::add_to(&mut recording);
@@ -100,21 +114,31 @@ pub fn main(options: &Options, driver: Option<PathBuf>) -> Result<()> {
     Ok(())
 }
 
-fn run(command: &[OsString], layer: &Path, journal: &Path) -> io::Result<ExitStatus> {
+fn add_layer(layer: &Path, command: &mut Command) {
     // The first in the list is nearest to the driver.
     let mut layers = OsString::from(layer);
     if let Some(others) = env::var_os(LAYERS).filter(|others| !others.is_empty()) {
         layers.extend([":".into(), others]);
     }
-    let mut child = Command::new(&command[0])
-        .args(&command[1..])
-        .env(LAYERS, layers)
-        .env(journal::VARIABLE, journal)
-        // A program that comes from PyOpenCL's cache has no source.
-        .env("PYOPENCL_NO_CACHE", "1")
-        .spawn()?;
+    command.env(LAYERS, layers);
+}
+
+/// Makes the layer's library the only driver that the loader finds, in the folder `vendors`.
+fn stand_in_for(
+    driver: &Driver,
+    layer: &Path,
+    vendors: &Path,
+    command: &mut Command,
+) -> Result<()> {
+    fs::write(vendors.join("manylane.icd"), [layer.as_os_str().as_bytes(), b"\n"].concat())?;
+    command.env("OCL_ICD_VENDORS", std::path::absolute(vendors)?).env_remove("OCL_ICD_FILENAMES");
+    driver.add_dependencies(command.env(proxy::VARIABLE, &driver.library))
+}
+
+fn run(mut command: Command) -> io::Result<ExitStatus> {
+    let mut child = command.spawn()?;
     #[expect(unsafe_code)]
-    // SAFETY: this only ignores Ctrl-C for a while, so that it ends the program and keeps the recording.
+    // SAFETY: this only ignores Ctrl-C for a while, so that it ends the program alone.
     unsafe {
         let handler = libc::signal(libc::SIGINT, libc::SIG_IGN);
         let status = child.wait();

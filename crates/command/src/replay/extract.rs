@@ -255,7 +255,8 @@ fn value(bytes: &[u8], declared: Option<Number>) -> Result<String> {
     };
     let lanes: Vec<String> = with_rust_type!(scalar, T => {
         let lanes = bytes.chunks_exact(size_of::<T>());
-        lanes.map(bytemuck::pod_read_unaligned).map(|lane| format!("{:?}", T::from_le_bytes(lane))).collect()
+        let lanes = lanes.map(bytemuck::pod_read_unaligned).map(T::from_le_bytes);
+        lanes.map(|lane| format!("{lane:?}")).collect()
     });
     Ok(format!("{}:{}", lanes.join(","), Number { scalar, lanes: lanes.len() }))
 }

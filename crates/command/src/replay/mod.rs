@@ -1,19 +1,21 @@
 //! `manylane replay`: lists, checks, times and extracts recorded launches.
 
-mod drivers;
 mod extract;
 mod report;
 mod selection;
 mod worker;
+mod workers;
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
-use self::drivers::{Driver, Workers};
 use self::report::Report;
 use self::selection::{Selected, Selection};
 pub use self::worker::{WORKER, WorkerOptions, work};
+use self::workers::Workers;
+use crate::driver::Driver;
 use crate::{Extent, file, install};
 
 /// Check or time recorded launches on any OpenCL drivers, side by side
@@ -38,8 +40,8 @@ pub struct Options {
     #[arg(long = "driver", value_name = "[NAME=]PATH")]
     drivers: Vec<Driver>,
     /// With --time, how many times to measure each launch. The best times count
-    #[arg(long, value_name = "N", default_value_t = 1, requires = "time", value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
+    #[arg(long, value_name = "N", default_value = "1", requires = "time")]
+    rounds: NonZeroU32,
     /// Print only the means and the lowest ratios, and name no kernel
     #[arg(long, conflicts_with_all = ["list", "save", "extract", "verbose"])]
     summary: bool,
@@ -76,7 +78,11 @@ pub fn main(options: &Options, own_driver: Option<PathBuf>, own_arguments: usize
     for Selected { application, names, recording } in &files {
         for (name, launch) in names.iter().zip(&recording.launches) {
             let alone = recording.with_only([launch.clone()]);
-            report.add(application, name, &workers.play(&alone, &drivers, options.rounds)?)?;
+            report.add(
+                application,
+                name,
+                &workers.play(&alone, &drivers, options.rounds.get())?,
+            )?;
         }
     }
     report.end()

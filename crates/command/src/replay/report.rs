@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use manylane_recording::Verdict;
 
-use super::drivers::Driver;
 use super::launches;
 use super::selection::Selected;
 use super::worker::{Outcome, Played, Times};
+use crate::driver::Driver;
 use crate::print;
 
-/// Results are put down to the kernel if a peer has at least this share of the subject's wrong ones.
+/// A difference is put down to the kernel if another driver has one at least this large beside it.
 const COMPARABLE_SHARE: f64 = 0.25;
 /// Of a build log or the like.
 const MOST_LINES: usize = 8;
@@ -144,7 +144,10 @@ fn word(outcomes: &[Outcome], index: usize) -> &'static str {
         Verdict::Unchecked => "unchecked",
         Verdict::Differs { share: own, .. } => {
             let others = outcomes[..index].iter().chain(&outcomes[index + 1..]).flatten();
-            let is_comparable = |other: &Played| matches!(other.verdict, Verdict::Differs { share, .. } if share >= own * COMPARABLE_SHARE);
+            let is_comparable = |other: &Played| match other.verdict {
+                Verdict::Differs { share, .. } => share >= own * COMPARABLE_SHARE,
+                _ => false,
+            };
             if others.into_iter().any(is_comparable) { "varies" } else { DIFFERS }
         }
     }

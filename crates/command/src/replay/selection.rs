@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -19,9 +20,9 @@ pub struct Selection {
     /// Keep only these applications, recordings, kernels or launches, as --list names them
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     only: Vec<String>,
-    /// Of each recording, keep one launch of each of the N kernels and sizes that took the most time
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    costliest: Option<u32>,
+    /// Of each recording, keep one launch of each of the N kernels and sizes that took longest
+    #[arg(long, value_name = "N")]
+    costliest: Option<NonZeroUsize>,
 }
 
 /// What is kept of one file.
@@ -87,7 +88,7 @@ impl Selection {
                 )))
             });
             kept.sort_by(|(_, a), (_, b)| b.usage.seconds().total_cmp(&a.usage.seconds()));
-            kept.truncate(count as usize);
+            kept.truncate(count.get());
         }
         let (names, launches): (Vec<_>, Vec<_>) =
             kept.into_iter().map(|(name, it)| (name, it.clone())).unzip();

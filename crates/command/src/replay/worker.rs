@@ -31,7 +31,8 @@ pub struct Method {
     #[arg(short, long, value_name = "KIND", value_parser = ["cpu", "gpu", "accelerator"])]
     device: Option<String>,
     /// With --time, the seconds of launches before the hot time is taken
-    #[arg(long, value_name = "SECONDS", default_value = "1.2", requires = "time", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "1.2", value_parser = seconds)]
+    #[arg(requires = "time")]
     warm: Duration,
     /// How far a float may be off, as a share of its size plus that of a typical result
     #[arg(long, value_name = "SHARE", default_value_t = 1e-3, value_parser = share)]

@@ -96,7 +96,7 @@ impl Capture {
         self.0.iter().map(add).collect()
     }
 
-    /// Adds the buffers and images among a kernel's arguments. Buffers that overlap become one memory.
+    /// Adds the buffers and images among a kernel's arguments. Buffers that overlap are joined.
     unsafe fn add_args(&mut self, kernel: cl_kernel) -> Result<Vec<Arg>> {
         // SAFETY: the kernel is alive.
         let count: cl_uint = unsafe { ask!(below(), clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS))? };

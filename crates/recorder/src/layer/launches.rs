@@ -210,7 +210,7 @@ unsafe extern "C" fn enqueue_task(
 
 unsafe extern "C" fn create_user_event(context: cl_context, code: *mut cl_int) -> cl_event {
     // SAFETY: the entry point's contract.
-    let event = unsafe { forward!(clCreateUserEvent(context, code) else null_mut()) };
+    let event = unsafe { forward!(clCreateUserEvent(context, code)) };
     if !event.is_null() {
         state().unset_user_events.insert(event as Id);
     }

@@ -4,8 +4,8 @@
 //! The layer notes what cannot be asked of the driver later: how programs were built, what
 //! arguments were set, and which handles and addresses are memory.
 //!
-//! Each hook has the contract of the entry point that it stands for. It reads its arguments only
-//! once the driver has accepted them, and no lock is held while the driver runs.
+//! Each hook has the contract of the entry point that it stands for. No lock is held while the
+//! driver runs, since that may call the program back.
 
 mod capture;
 mod extensions;
@@ -13,11 +13,13 @@ mod headers;
 mod launches;
 mod objects;
 mod programs;
+pub mod proxy;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::c_void;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+use anyhow::{Context, Result, ensure};
 use manylane_recording::journal::{self, Bounds, Entry, Journal};
 use opencl_sys::*;
 
@@ -77,13 +79,23 @@ fn omit(what: String) {
     }
 }
 
-/// Passes a call on to the driver. Where that lacks the entry point, gives `$missing`.
+/// What an entry point gives where the driver lacks it.
+trait Refusal {
+    const REFUSAL: Self;
+}
+
+impl Refusal for cl_int {
+    const REFUSAL: cl_int = CL_INVALID_OPERATION;
+}
+
+impl Refusal for *mut c_void {
+    const REFUSAL: *mut c_void = std::ptr::null_mut();
+}
+
+/// Passes a call on to the driver.
 macro_rules! forward {
-    ($name:ident($($arg:expr),*)) => {
-        $crate::layer::forward!($name($($arg),*) else opencl_sys::CL_INVALID_OPERATION)
-    };
-    ($name:ident($($arg:expr),*) else $missing:expr) => {
-        $crate::layer::below().$name.map_or($missing, |entry| entry($($arg),*))
+    ($name:ident($($arg:expr),* $(,)?)) => {
+        $crate::layer::below().$name.map_or($crate::layer::Refusal::REFUSAL, |call| call($($arg),*))
     };
 }
 use forward;
@@ -128,16 +140,30 @@ pub unsafe fn init(
     own_count: *mut cl_uint,
     own_table: *mut *const Table,
 ) -> cl_int {
-    let Some(path) = std::env::var_os(journal::VARIABLE) else { return CL_INVALID_OPERATION };
-    let (journal, bounds) = match Journal::attach(path.as_ref()) {
-        Ok(attached) => attached,
-        Err(error) => {
-            eprintln!("manylane record: cannot open {}: {error}", path.display());
-            return CL_INVALID_OPERATION;
-        }
-    };
     let count = (count as usize).min(size_of::<Table>() / size_of::<usize>());
-    // SAFETY: a table is all optional pointers, and the loader's has at least `count` of them.
+    // SAFETY: the loader's table has `count` entries, and it gives places for both answers.
+    unsafe {
+        match install(target, count) {
+            Ok(hooks) => *own_table = hooks,
+            Err(why) => {
+                eprintln!("manylane record: {why:#}");
+                return CL_INVALID_OPERATION;
+            }
+        }
+        *own_count = count as cl_uint;
+    }
+    CL_SUCCESS
+}
+
+/// Opens the journal, and returns the entry points that stand in for those of `target`.
+///
+/// # Safety
+/// `target` has `count` entries, which is no more than a [`Table`] has.
+unsafe fn install(target: *const Table, count: usize) -> Result<&'static Table> {
+    let path = std::env::var_os(journal::VARIABLE).context("it did not start this program")?;
+    let attached = Journal::attach(path.as_ref());
+    let (journal, bounds) = attached.with_context(|| format!("cannot open {}", path.display()))?;
+    // SAFETY: a table is all optional pointers, and the caller's has `count` of them.
     let below = unsafe {
         let mut below: Table = std::mem::zeroed();
         target.cast::<usize>().copy_to((&raw mut below).cast(), count);
@@ -159,14 +185,7 @@ pub unsafe fn init(
         counts: launches::Counts::default(),
         omissions: HashSet::new(),
     });
-    if LAYER.set(Layer { below, hooks, bounds, state }).is_err() {
-        omit("a process has two OpenCL loaders, and only the first is recorded".into());
-        return CL_INVALID_OPERATION;
-    }
-    // SAFETY: the loader gives places for both.
-    unsafe {
-        *own_count = count as cl_uint;
-        *own_table = &layer().hooks;
-    }
-    CL_SUCCESS
+    let is_first = LAYER.set(Layer { below, hooks, bounds, state }).is_ok();
+    ensure!(is_first, "only the first of this process's two loaders is recorded, without --driver");
+    Ok(&layer().hooks)
 }

@@ -31,43 +31,48 @@ macro_rules! hook_makers {
     ($table:ident, $note:ident; $($name:ident($($arg:ident: $ty:ty),*);)*) => {$({
         unsafe extern "C" fn hook($($arg: $ty,)* code: *mut cl_int) -> *mut c_void {
             // SAFETY: the entry point's contract.
-            unsafe { $note(forward!($name($($arg,)* code) else null_mut())) }
+            unsafe { $note(forward!($name($($arg,)* code))) }
         }
         $table.$name = Some(hook);
     })*};
 }
 
+type Context = cl_context;
 type Flags = cl_mem_flags;
+type List = *const u64;
 type Format = *const cl_image_format;
 type Description = *const cl_image_desc;
 type Host = *mut c_void;
 
 pub fn hook(table: &mut Table) {
     hook_makers! { table, made_memory;
-        clCreateBuffer(context: cl_context, flags: Flags, size: usize, host: Host);
-        clCreateBufferWithProperties(context: cl_context, list: *const u64, flags: Flags, size: usize, host: Host);
-        clCreateSubBuffer(parent: cl_mem, flags: Flags, kind: cl_uint, region: *const c_void);
-        clCreateImage(context: cl_context, flags: Flags, format: Format, description: Description, host: Host);
+        clCreateBuffer(context: Context, flags: Flags, size: usize, host: Host);
+        clCreateBufferWithProperties(
+            context: Context, list: List, flags: Flags, size: usize, host: Host
+        );
+        clCreateSubBuffer(parent: cl_mem, flags: Flags, kind: u32, region: *const c_void);
+        clCreateImage(context: Context, flags: Flags, format: Format, of: Description, host: Host);
         clCreateImageWithProperties(
-            context: cl_context, list: *const u64, flags: Flags, format: Format, description: Description, host: Host
+            context: Context, list: List, flags: Flags, format: Format, of: Description, host: Host
         );
         clCreateImage2D(
-            context: cl_context, flags: Flags, format: Format, width: usize, height: usize, pitch: usize, host: Host
+            context: Context, flags: Flags, format: Format, width: usize, height: usize,
+            row_pitch: usize, host: Host
         );
         clCreateImage3D(
-            context: cl_context, flags: Flags, format: Format, width: usize, height: usize, depth: usize,
-            row_pitch: usize, slice_pitch: usize, host: Host
+            context: Context, flags: Flags, format: Format, width: usize, height: usize,
+            depth: usize, row_pitch: usize, slice_pitch: usize, host: Host
         );
-        clCreatePipe(context: cl_context, flags: Flags, size: cl_uint, packets: cl_uint, list: *const isize);
-        clCreateFromGLBuffer(context: cl_context, flags: Flags, name: cl_uint);
-        clCreateFromGLRenderbuffer(context: cl_context, flags: Flags, name: cl_uint);
-        clCreateFromGLTexture(context: cl_context, flags: Flags, target: cl_uint, level: cl_int, name: cl_uint);
-        clCreateFromGLTexture2D(context: cl_context, flags: Flags, target: cl_uint, level: cl_int, name: cl_uint);
-        clCreateFromGLTexture3D(context: cl_context, flags: Flags, target: cl_uint, level: cl_int, name: cl_uint);
+        clCreatePipe(context: Context, flags: Flags, size: u32, packets: u32, list: *const isize);
+        clCreateFromGLBuffer(context: Context, flags: Flags, name: u32);
+        clCreateFromGLRenderbuffer(context: Context, flags: Flags, name: u32);
+        clCreateFromGLTexture(context: Context, flags: Flags, target: u32, level: i32, name: u32);
+        clCreateFromGLTexture2D(context: Context, flags: Flags, target: u32, level: i32, name: u32);
+        clCreateFromGLTexture3D(context: Context, flags: Flags, target: u32, level: i32, name: u32);
     }
     hook_makers! { table, made_sampler;
-        clCreateSampler(context: cl_context, normalized: cl_bool, addressing: cl_uint, filter: cl_uint);
-        clCreateSamplerWithProperties(context: cl_context, list: *const u64);
+        clCreateSampler(context: Context, normalized: cl_bool, addressing: u32, filter: u32);
+        clCreateSamplerWithProperties(context: Context, list: List);
     }
     hook_makers! { table, made_kernel;
         clCreateKernel(program: cl_program, name: *const std::ffi::c_char);
@@ -118,7 +123,7 @@ unsafe fn made_kernel(kernel: cl_kernel) -> cl_kernel {
 
 unsafe extern "C" fn clone_kernel(original: cl_kernel, code: *mut cl_int) -> cl_kernel {
     // SAFETY: the entry point's contract.
-    let clone = unsafe { forward!(clCloneKernel(original, code) else null_mut()) };
+    let clone = unsafe { forward!(clCloneKernel(original, code)) };
     let mut state = state();
     let args = state.args.get(&(original as Id)).cloned().unwrap_or_default();
     state.args.insert(clone as Id, args);
@@ -139,7 +144,7 @@ pub fn given(
     status
 }
 
-/// Drivers need not say what type a parameter has, so a value that equals a handle is taken for one.
+/// Drivers need not give the types of parameters, so a value that equals a handle is taken for one.
 unsafe extern "C" fn set_arg(
     kernel: cl_kernel,
     index: cl_uint,
@@ -180,6 +185,7 @@ pub fn allocated(pointer: *mut c_void, allocation: Allocation) -> *mut c_void {
     pointer
 }
 
+/// Call this before the driver frees it, since another thread may be given the address at once.
 pub fn freed(pointer: *mut c_void) {
     state().allocations.remove(&(pointer as u64));
 }
@@ -191,7 +197,7 @@ unsafe extern "C" fn allocate(
     align: cl_uint,
 ) -> *mut c_void {
     // SAFETY: the entry point's contract.
-    let pointer = unsafe { forward!(clSVMAlloc(context, flags, size, align) else null_mut()) };
+    let pointer = unsafe { forward!(clSVMAlloc(context, flags, size, align)) };
     allocated(pointer, Allocation { size, context: context as Id, is_unified: false })
 }
 

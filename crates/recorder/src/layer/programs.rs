@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
-use std::ptr::null_mut;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -27,7 +26,7 @@ enum Origin {
 #[derive(Clone)]
 pub struct KnownProgram {
     origin: Origin,
-    /// How it was last built for each device. Zero stands for all others.
+    /// How it was last built for each device.
     builds: BTreeMap<Id, Arc<Build>>,
 }
 
@@ -36,10 +35,11 @@ pub struct Build {
     pub digest: Digest,
 }
 
+/// A sub-device has no build of its own, and takes any.
 pub fn build_of(program: Id, device: Id) -> Option<Arc<Build>> {
     let state = state();
     let builds = &state.programs.get(&program)?.builds;
-    builds.get(&device).or(builds.get(&0)).cloned()
+    builds.get(&device).or(builds.values().next()).cloned()
 }
 
 pub fn hook(table: &mut Table) {
@@ -90,7 +90,6 @@ fn built(
     if devices.is_empty() {
         // SAFETY: the driver has accepted the program, and this is a list of handles.
         devices = unsafe { ask_list!(below(), clGetProgramInfo(handle, CL_PROGRAM_DEVICES))? };
-        devices.push(0);
     }
     let alone = |code| Program {
         units: vec![Unit { code, options: options.to_owned() }],
@@ -156,7 +155,7 @@ unsafe extern "C" fn from_source(
 ) -> cl_program {
     // SAFETY: the entry point's contract, by which a string with no length is terminated.
     unsafe {
-        let program = forward!(clCreateProgramWithSource(context, count, strings, lengths, code) else null_mut());
+        let program = forward!(clCreateProgramWithSource(context, count, strings, lengths, code));
         made(program, || {
             let lengths = slice(lengths, count as usize);
             let mut text = Vec::new();
@@ -187,13 +186,7 @@ unsafe extern "C" fn from_il(
     code: *mut cl_int,
 ) -> cl_program {
     // SAFETY: the entry point's contract.
-    unsafe {
-        made_of_il(
-            forward!(clCreateProgramWithIL(context, il, size, code) else null_mut()),
-            il,
-            size,
-        )
-    }
+    unsafe { made_of_il(forward!(clCreateProgramWithIL(context, il, size, code)), il, size) }
 }
 
 unsafe extern "C" fn from_binaries(
@@ -207,10 +200,9 @@ unsafe extern "C" fn from_binaries(
 ) -> cl_program {
     // SAFETY: the entry point's contract, by which each list has `count` items.
     unsafe {
-        let program = forward!(
-            clCreateProgramWithBinary(context, count, devices, sizes, binaries, statuses, code)
-                else null_mut()
-        );
+        let program = forward!(clCreateProgramWithBinary(
+            context, count, devices, sizes, binaries, statuses, code
+        ));
         let binary =
             |at| Ok((*devices.add(at) as Id, add(slice(*binaries.add(at), *sizes.add(at)))?));
         made(program, || {
@@ -233,7 +225,7 @@ unsafe extern "C" fn from_built_in_kernels(
 ) -> cl_program {
     // SAFETY: the entry point's contract.
     let program = unsafe {
-        forward!(clCreateProgramWithBuiltInKernels(context, count, devices, names, code) else null_mut())
+        forward!(clCreateProgramWithBuiltInKernels(context, count, devices, names, code))
     };
     made(program, || anyhow::bail!("its kernels are built into the device"))
 }
@@ -324,10 +316,17 @@ unsafe extern "C" fn link(
 ) -> cl_program {
     // SAFETY: the entry point's contract.
     unsafe {
-        let program = forward!(
-            clLinkProgram(context, count, devices, options, input_count, inputs, notify, data, code)
-                else null_mut()
-        );
+        let program = forward!(clLinkProgram(
+            context,
+            count,
+            devices,
+            options,
+            input_count,
+            inputs,
+            notify,
+            data,
+            code
+        ));
         if !program.is_null() {
             let inputs = slice(inputs, input_count as usize).iter().map(|&input| input as Id);
             made(program, || Ok(Origin::Linked(inputs.collect())));

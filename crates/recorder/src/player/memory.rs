@@ -148,7 +148,7 @@ impl<'a> Memories<'a> {
         let start = bytes.start;
         let size = bytes.len();
         let no_event = null_mut();
-        // SAFETY: the handles are alive. Shared memory is as large as `before`, and its copy blocks.
+        // SAFETY: the handles are alive. Shared memory has the size of `before`; its copy blocks.
         unsafe {
             let object = match (placed.storage, placed.pristine) {
                 (Storage::Shared(pointer), _) => {

@@ -6,7 +6,7 @@
 mod memory;
 mod program;
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CString, c_void};
 use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
@@ -16,7 +16,8 @@ use manylane_recording::{Launch, NdRange, Store};
 use opencl_sys::*;
 
 use self::memory::Memories;
-use crate::calls::{Queue, Table, ask, ask_text, call, create, status};
+use crate::calls::{Queue, ask, ask_text, call, create, status};
+use crate::library::{Library, Platform};
 
 /// A device of a driver, with a context and a queue.
 pub struct Device {
@@ -34,8 +35,6 @@ pub struct Player<'a> {
     pub build_time: Duration,
 }
 
-type ListPlatforms = unsafe extern "C" fn(cl_uint, *mut cl_platform_id, *mut cl_uint) -> cl_int;
-
 impl Device {
     /// The driver's first device of the kind `cpu`, `gpu` or `accelerator`, or else of any kind.
     ///
@@ -49,22 +48,10 @@ impl Device {
             Some("accelerator") => CL_DEVICE_TYPE_ACCELERATOR,
             Some(other) => bail!("there is no kind of device called `{other}`"),
         };
-        // SAFETY: the caller's promise. `cl_khr_icd` gives these signatures, and says that a
-        // platform starts with the address of its table. The library is never unloaded.
+        // SAFETY: the caller's promise, and each list is as long as is said.
         unsafe {
-            let library = Box::leak(Box::new(libloading::Library::new(library)?));
-            let look_up = library
-                .get::<unsafe extern "C" fn(*const c_char) -> Option<ListPlatforms>>(
-                    "clGetExtensionFunctionAddress",
-                );
-            let list = look_up.ok().and_then(|look_up| look_up(c"clIcdGetPlatformIDsKHR".as_ptr()));
-            let list = list.context("the library is not an OpenCL driver")?;
-            let mut count = 0;
-            status("clIcdGetPlatformIDsKHR", list(0, null_mut(), &mut count))?;
-            let mut platforms = vec![null_mut(); count as usize];
-            status("clIcdGetPlatformIDsKHR", list(count, platforms.as_mut_ptr(), null_mut()))?;
-            for platform in platforms {
-                let table = *platform.cast::<&'static Table>();
+            for Platform { handle: platform, table } in Library::open(library)?.platforms {
+                let table = &*table;
                 let mut id = null_mut();
                 if call!(table, clGetDeviceIDs(platform, wanted, 1, &mut id, null_mut())).is_ok() {
                     let properties = [CL_CONTEXT_PLATFORM, platform as isize, 0];

@@ -1,70 +1,20 @@
-//! The drivers that the user names, and the processes that load them.
+//! Starts the processes that play launches, and hears how they fared.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
-use std::str::FromStr;
 use std::{env, iter};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use manylane_recording::Recording;
 
 use super::worker::{JOB, Job, Method, OUTCOME, Outcome, Played, Times, WORKER};
+use crate::driver::Driver;
 
 /// Where drivers keep compiled kernels.
 const CACHE_VARIABLES: [&str; 3] = ["XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"];
-const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
-
-#[derive(Clone)]
-pub struct Driver {
-    pub name: String,
-    /// A path, or a name for the dynamic linker to find.
-    pub library: PathBuf,
-    /// The folder of the libraries that it loads, if that is not the system's.
-    pub dependencies: Option<PathBuf>,
-}
-
-impl FromStr for Driver {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Driver> {
-        let (name, path) =
-            text.split_once('=').map_or((None, text), |(name, path)| (Some(name), path));
-        let path = Path::new(path);
-        let stem = path.file_prefix().unwrap_or_default().to_string_lossy();
-        let name = name.unwrap_or(stem.trim_start_matches("lib")).to_owned();
-        if path.is_dir() {
-            let vendors = path.join("etc/OpenCL/vendors");
-            let mut entries: Vec<_> =
-                vendors.read_dir().into_iter().flatten().flatten().map(|it| it.path()).collect();
-            entries.retain(|entry| is_entry(entry));
-            let [entry] = &entries[..] else {
-                bail!("{} does not hold one .icd file", vendors.display())
-            };
-            let dependencies = Some(std::path::absolute(path.join("lib"))?);
-            return Ok(Driver { name, library: read_entry(entry)?, dependencies });
-        }
-        let library = match path {
-            _ if is_entry(path) => read_entry(path)?,
-            _ if path.exists() => std::path::absolute(path)?,
-            _ if path.parent() == Some(Path::new("")) => path.to_owned(),
-            _ => bail!("there is no {}", path.display()),
-        };
-        Ok(Driver { name, library, dependencies: None })
-    }
-}
-
-fn is_entry(path: &Path) -> bool {
-    path.extension().is_some_and(|it| it == "icd")
-}
-
-fn read_entry(path: &Path) -> Result<PathBuf> {
-    let text =
-        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text.lines().next().unwrap_or_default().trim().into())
-}
 
 /// Starts this program again as a worker.
 pub struct Workers<'a> {
@@ -89,7 +39,7 @@ impl<'a> Workers<'a> {
         Ok(Workers { prefix, method, is_timed, is_verbose })
     }
 
-    /// Plays a recording of one launch. The drivers take turns, so that a slow spell hits all alike.
+    /// Plays a recording of one launch. The drivers take turns, so a slow spell hits all alike.
     pub fn play(
         &self,
         launch: &Recording,
@@ -120,14 +70,7 @@ impl<'a> Workers<'a> {
         let mut command = Command::new(env::current_exe()?);
         command.arg0(&self.prefix[0]).args(&self.prefix[1..]).arg(WORKER).arg(folder.path());
         command.envs(CACHE_VARIABLES.map(|name| (name, folder.path()))).stdin(Stdio::null());
-        if let Some(dependencies) = &driver.dependencies {
-            let others = env::var_os(LIBRARY_PATH).unwrap_or_default();
-            let others = env::split_paths(&others).filter(|it| !it.as_os_str().is_empty());
-            command.env(
-                LIBRARY_PATH,
-                env::join_paths(iter::once(dependencies.clone()).chain(others))?,
-            );
-        }
+        driver.add_dependencies(&mut command)?;
         let errors = folder.path().join("errors");
         if !self.is_verbose {
             command.stdout(Stdio::null()).stderr(File::create(&errors)?);

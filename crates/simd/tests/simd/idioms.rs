@@ -56,6 +56,12 @@ fn a_bounds_test_needs_no_mask_in_the_interior() {
 }
 
 #[test]
+fn a_test_that_parts_every_gang_is_not_assumed_away() {
+    let remarks = ["branch diverges: it depends on the work-item's id", LOAD, STORE];
+    check(INTS, "if ((x & 7) < 3) out[x] = a[x] + 1;", &[1024; 2], line(256), &remarks);
+}
+
+#[test]
 fn bytes_fill_their_registers() {
     let gang = check(BYTES, "out[x] = a[x] ^ 5;", &[300; 2], line(300), &[LOAD, STORE]);
     assert_eq!(gang.lanes, 64);

@@ -188,8 +188,17 @@ impl Interior<'_> {
             early.is_assumed |= arg.is_assumed;
         }
         early.shape = self.rules.of(self.b.function, value, |arg| self.shape(arg));
+        early.is_wide_ranging &= early.shape.lanes.is_uniform() || !self.starts_again_soon(inst);
         self.early[value] = (early.depth <= DEEPEST).then_some(early);
         self.early[value]
+    }
+
+    /// Whether an instruction counts through so few values that most gangs hold both ends, as
+    /// `id & 7` does.
+    fn starts_again_soon(&self, inst: &Inst) -> bool {
+        let most = inst.args.get(1).and_then(|&it| self.b.function.as_constant(it));
+        matches!(inst.op, Op::Binary(BinaryOp::And | BinaryOp::Urem))
+            && most.is_some_and(|most| most <= 2 * u64::from(self.rules.gang.lanes))
     }
 
     /// Marks as early what the check has emitted since index `start`, with the depth of `early`.

@@ -104,7 +104,7 @@ impl Target {
             matches!(self.model.as_deref(), Some("znver1" | "znver2" | "znver3" | "znver4"));
         CpuTuning {
             look_ahead: if is_hexagon { 0 } else { 32 },
-            misprediction: 6.0,
+            misprediction: 8.0,
             float_division: 8.0,
             integer_division: 6.0,
             variable_division: 30.0,

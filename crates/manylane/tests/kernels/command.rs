@@ -35,10 +35,21 @@ impl Folder {
     }
 
     /// Words are parted by spaces, and `~` stands for a space within one.
-    fn command(&self, line: &str) -> Output {
+    fn prepare(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_manylane"));
         command.current_dir(&self.0).env("XDG_CACHE_HOME", self.path("cache"));
-        command.args(line.split(' ').map(|word| word.replace('~', " "))).output().unwrap()
+        command.args(line.split(' ').map(|word| word.replace('~', " ")));
+        command
+    }
+
+    fn command(&self, line: &str) -> Output {
+        self.prepare(line).output().unwrap()
+    }
+
+    /// The standard error of a command that has these settings.
+    pub fn errors(&self, line: &str, settings: &[(&str, &str)]) -> String {
+        let output = self.prepare(line).envs(settings.iter().copied()).output().unwrap();
+        String::from_utf8_lossy(&output.stderr).into()
     }
 
     /// The standard output of a command that must succeed.
@@ -68,7 +79,7 @@ impl Folder {
         );
     }
 
-    fn read_npy<T: Pod>(&self, name: &str) -> (Vec<u64>, Vec<T>) {
+    pub fn read_npy<T: Pod>(&self, name: &str) -> (Vec<u64>, Vec<T>) {
         let mut bytes = &fs::read(self.path(name)).unwrap()[..];
         let header = npyz::NpyHeader::from_reader(&mut bytes).unwrap();
         (header.shape().into(), pod_collect_to_vec(bytes))

@@ -23,5 +23,6 @@ mod random;
 mod source;
 mod spirv;
 mod targets;
+mod tuning;
 mod variants;
 mod waiting;

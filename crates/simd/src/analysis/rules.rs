@@ -1,6 +1,6 @@
 //! The shape of one instruction, given the shapes of its operands.
 
-use manylane_analysis::{LowBits, Provenance};
+use manylane_analysis::{LowBits, Origin, Provenance};
 use manylane_ir::BinaryOp::*;
 use manylane_ir::{
     BinaryOp, CastOp, Collective, Comparison, Function, Op, Query, Scope, Type, UnaryOp, Value,
@@ -78,6 +78,15 @@ impl Rules<'_> {
                 Shape::VARYING
             }
             _ if is_observed(function, inst) => Shape::VARYING,
+            // Until the plan is made, one slot stands for the copies of all work-items.
+            Op::Load(_)
+                if matches!(
+                    (self.view, self.provenance.of(inst.args[0])),
+                    (View::Planned { .. }, Origin::Slot(_))
+                ) =>
+            {
+                Shape::VARYING
+            }
             Op::Compare(comparison) if self.is_settled(comparison, arg(0), arg(1)) => {
                 Shape { lanes: Step::UNIFORM, ..scrambled }
             }

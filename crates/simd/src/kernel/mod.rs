@@ -36,8 +36,9 @@ pub use plan::suits_lanes;
 use privatize::{PrivateCopy, can_privatize, privatize};
 use scratch::Scratch;
 
-/// What copying large buffers is taken to do to a kernel's time.
-const COPYING: f32 = 0.8;
+/// What copying large buffers is taken to do to a kernel's time. It may as well halve it as double it,
+/// so it is never the first choice.
+const COPYING: f32 = 1.01;
 
 /// A kernel after the steps that all strategies share.
 struct Prepared {

@@ -23,7 +23,7 @@ pub use self::standings::{Candidate, Choice, Standings};
 const HORIZON: f64 = 2.0;
 
 /// The most time that goes to compiling, as a share of the time that the calls have taken.
-const COMPILING_SHARE: f64 = 0.25;
+const COMPILING_SHARE: f64 = 0.2;
 
 /// The leader's pace is taken over so many seconds of calls.
 const PACE_SECONDS: f64 = 50e-3;

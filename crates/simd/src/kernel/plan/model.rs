@@ -13,29 +13,32 @@ use crate::{CACHE_LINE, Strategy, Tactics};
 // These figures were fitted to the times of the benchmark's kernels under many strategies.
 
 /// What a pass through a loop costs beside its instructions, and what a gang does.
-const PASS_OVERHEAD: f32 = 2.0;
+const PASS_OVERHEAD: f32 = 1.6;
 const GANG_OVERHEAD: f32 = 2.0;
 
 /// The instructions that could be issued in a cycle spent waiting, with latencies as `cost` has them.
-const ISSUE_WIDTH: f32 = 4.5;
+const ISSUE_WIDTH: f32 = 4.0;
 
 /// A processor overlaps so many times [`look_ahead`](manylane_target::CpuTuning::look_ahead)
 /// instructions from one pass to the next.
 const OVERLAP: f32 = 6.0;
 
 /// How much longer a gang stays in an uneven loop, each time that it doubles.
-const STRAGGLING: f32 = 0.15;
+const STRAGGLING: f32 = 0.2;
 
 /// Guesses at what some tactics do to the time, which depends on the data. Refilling also cuts
 /// [`STRAGGLING`].
 const TACTIC_FACTORS: [(Tactics, f32); 3] =
-    [(Tactics::REFILLED, 1.25), (Tactics::PACKED, 0.75), (Tactics::SYNCED, 0.6)];
+    [(Tactics::REFILLED, 1.9), (Tactics::PACKED, 0.75), (Tactics::SYNCED, 0.6)];
 
 /// What work done lane by lane costs beyond its count, to get into and out of vectors.
 const LANE_TRAFFIC: f32 = 1.4;
 
 /// So many times the registers are live before spills cost anything: most become memory operands.
-const FREE_SPILLS: f32 = 1.5;
+const FREE_SPILLS: f32 = 1.2;
+
+/// What a spill adds to an instruction.
+const SPILL: f32 = 0.65;
 
 /// What it costs to visit a cache line for a few of its bytes.
 const LINE_VISIT: f32 = 1.6;
@@ -151,7 +154,7 @@ impl Model<'_> {
         work.per_lane *= LANE_TRAFFIC;
         let registers = f32::from(lanes) / f32::from(setting.native_lanes());
         let spilled = self.spilled_share((body.pressure + 1.0) * registers * rows);
-        work.total(lanes, setting) + spilled * work.in_vectors(lanes, setting)
+        work.total(lanes, setting) + SPILL * spilled * work.in_vectors(lanes, setting)
     }
 
     /// The share of so many live registers that must be kept in memory.

@@ -2,7 +2,7 @@
 
 use manylane_analysis::Provenance;
 use manylane_ir::cfg::Loop;
-use manylane_ir::{Block, Function, Op, Type, Value};
+use manylane_ir::{AddressSpace, Block, Function, Op, Type, Value};
 use manylane_target::Target;
 
 use super::sequential::{self, SequentialLoops};
@@ -83,6 +83,11 @@ impl Probe {
         self.function[block].insts.iter().copied()
     }
 
+    /// Whether each work-item will have its own copy of what a pointer leads to.
+    pub fn is_private(&self, pointer: Value) -> bool {
+        self.function.ty(pointer).space() == Some(AddressSpace::Private)
+    }
+
     /// How a plain load or store reaches memory.
     pub fn access_kind(&self, inst: Value, is_masked: bool) -> Option<AccessKind> {
         let function = &self.function;
@@ -102,6 +107,7 @@ impl Probe {
         };
         Some(match shape.lanes.stride().map(i64::unsigned_abs) {
             _ if is_observed(function, &function[inst]) => return None,
+            _ if shape.lanes.is_uniform() && self.is_private(pointer) => AccessKind::Contiguous,
             _ if shape.lanes.is_uniform() => AccessKind::Uniform,
             Some(distance) if distance == bytes => AccessKind::Contiguous,
             _ if shape.rows == Step::By(bytes as i64) && !ty.is_vector() && !is_masked => {

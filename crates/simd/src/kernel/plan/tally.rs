@@ -163,7 +163,8 @@ impl Body {
             let kind = probe.access_kind(value, is_masked);
             let subject = if kind.is_some() { function[value].args[0] } else { value };
             let shape = probe.shapes.shape(subject);
-            let is_shared = shape.rows.is_uniform();
+            let is_shared =
+                shape.rows.is_uniform() && !(kind.is_some() && probe.is_private(subject));
             let alone = cost::scalar_cost(function, value, setting);
             self.alone.work += share * alone;
             *match (is_shared, shape.lanes.is_uniform()) {
@@ -256,11 +257,19 @@ fn recurrence(probe: &Probe, id: Loop, blocks: &[Block]) -> u32 {
     let function = &probe.function;
     let header = probe.order.loops[id].header;
     // What hangs on a counter can be begun many passes ahead.
+    let incoming = |block: Block, index: usize| {
+        let edges = blocks.iter().flat_map(|&from| function[from].terminator.edges());
+        edges.filter(move |edge| edge.block == block).map(move |edge| edge.args[index])
+    };
+    let latch = probe.order.loops[id].latches[0];
     let is_counter = |index: usize, param: Value| {
-        let edges =
-            probe.order.loops[id].latches.iter().flat_map(|&it| function[it].terminator.edges());
-        let mut back_edges = edges.filter(|edge| edge.block == header);
-        back_edges.all(|edge| split_sum(function, edge.args[index]).0 == param)
+        let steps = |next: Value| split_sum(function, next).0 == param;
+        incoming(header, index).all(|next| {
+            match function[latch].params.iter().position(|&it| it == next) {
+                Some(index) => incoming(latch, index).all(steps),
+                None => steps(next),
+            }
+        })
     };
     let params = function[header].params.iter().copied().enumerate();
     let params = params.filter(|&(index, param)| probe.varies(param) && !is_counter(index, param));

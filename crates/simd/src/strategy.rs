@@ -57,7 +57,7 @@ impl Strategy {
     /// How little the time of one says about the time of the other. Twice the rows are 1 away.
     pub fn distance(self, other: Strategy) -> f32 {
         const TACTIC: f32 = 4.0;
-        const LANES_OR_NONE: f32 = 8.0;
+        const LANES_OR_NONE: f32 = 30.0;
         let doublings = |a: u32, b: u32| a.ilog2().abs_diff(b.ilog2()) as f32;
         let [a, b] = [self.gang, other.gang];
         let rows = doublings(a.rows.into(), b.rows.into());

@@ -23,6 +23,9 @@ const SPIN_TIME: Duration = Duration::from_micros(250);
 /// About what it costs to share a job with a worker that sleeps.
 pub const WORTH_SHARING: Duration = Duration::from_micros(12);
 
+/// A pool with fewer threads would miss one too much, so it shares its cores with other work of ours.
+const FEWEST_TO_SPARE: usize = 4;
+
 const MOST_THREADS: usize = 1024;
 
 /// The threads that work on a job: `MANYLANE_THREADS`, or as many as the affinity mask and the
@@ -90,7 +93,7 @@ pub fn share(count: usize, expected: Expected, work: &Work) {
     }
 }
 
-/// While this lives, jobs leave one core to other work of ours.
+/// While this lives, jobs leave one core to other work of ours, if they have enough.
 pub struct ReservedCore(&'static Pool);
 
 impl ReservedCore {
@@ -181,6 +184,7 @@ impl Pool {
 
     fn may_work(&self, thread: usize) -> bool {
         self.needs_every_thread.load(Relaxed)
+            || self.shares.len() < FEWEST_TO_SPARE
             || thread + self.reserved.load(Relaxed) < self.shares.len()
     }
 

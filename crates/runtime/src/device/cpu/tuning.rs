@@ -21,11 +21,24 @@ use crate::sync::lock;
 const ROUNDS: Rounds = Rounds { seconds: 500e-6, most: 6 };
 
 /// Quick code is taken to need this many times as long as full code with the same strategy.
-const QUICK_HANDICAP: f32 = 1.25;
+const QUICK_HANDICAP: f32 = 1.15;
 
 /// Compiling a kernel of no instructions takes as long as compiling this many more.
 const FIXED_INSTRUCTIONS: f32 = 400.0;
 const BYTES_AN_INSTRUCTION: f32 = 6.0;
+
+/// Where it shares a core with a launch, a thread of this priority gets about a fifth of it.
+const NICENESS: i32 = 6;
+
+/// Starts to compile, unless no thread can be started.
+fn in_background(core: ReservedCore, work: impl FnOnce() -> compiler::Result<()> + Send + 'static) {
+    _ = compiler::spawn_compiler_thread(move || {
+        let _core = core;
+        // On Linux this is a property of the thread.
+        _ = rustix::process::nice(NICENESS);
+        work()
+    });
+}
 
 impl Choice for Strategy {
     fn distance(self, other: Strategy) -> f32 {
@@ -144,8 +157,7 @@ impl Tiers {
             let this = self.clone();
             let tuning = tuning.clone();
             // If no thread starts, the leader goes on serving.
-            _ = compiler::spawn_compiler_thread(move || {
-                let _core = core;
+            in_background(core, move || {
                 this.compile_due(&tuning);
                 Ok(())
             });
@@ -179,14 +191,14 @@ impl Tiers {
         Some(Tuning::new(facts, Tuner::new(standings, code, 0.0, ROUNDS)))
     }
 
-    /// Begins a tuning once a quick variant has run for as long as it took to compile.
+    /// Begins a tuning once a quick variant has run for twice as long as it took to compile.
     fn profile(self: &Arc<Self>, launch: &Launch, quick: &Arc<Variant>, sample: Sample) {
         let Some(profile) = &quick.profile else { return };
         profile.note(launch);
         let nanoseconds = (sample.seconds * 1e9) as u64;
         let busy = (profile.busy_nanoseconds.fetch_add(nanoseconds, Relaxed) + nanoseconds) as f64;
         // A tuning that assumed nothing would be chosen over quick variants that are faster.
-        if busy * 1e-9 < quick.making.time.as_secs_f64()
+        if busy * 1e-9 < 2.0 * quick.making.time.as_secs_f64()
             || profile.is_proposing.load(Relaxed)
             || self.hot.count() + 1 >= KernelSource::MOST_VARIANTS
         {
@@ -202,8 +214,7 @@ impl Tiers {
         let this = self.clone();
         let quick = quick.clone();
         // If this fails, the quick variant goes on serving.
-        _ = compiler::spawn_compiler_thread(move || {
-            let _core = core;
+        in_background(core, move || {
             let profile = quick.profile.as_ref().expect("it had one above");
             let facts = this.source.widen(this.relevant(seen), &this.hot, UNHINDERED);
             let earlier = this.findings().recall::<Strategy>();

@@ -22,6 +22,9 @@ pub use self::standings::{Candidate, Choice, Standings};
 /// Code that has run for some time is expected to run so many times as long again.
 const HORIZON: f64 = 2.0;
 
+/// No cost model is believed if it promises to save more than this share of the time.
+const MOST_TRUSTED_GAIN: f32 = 0.25;
+
 /// The most time that goes to compiling, as a share of the time that the calls have taken.
 const COMPILING_SHARE: f64 = 0.2;
 
@@ -33,9 +36,6 @@ const DRIFT: f64 = 1.4;
 
 /// The seconds of calls that must pass before the first rematch. Each that changes nothing doubles it.
 const PATIENCE: f64 = 0.25;
-
-/// The share of the time that the first proposal is taken to save if nothing is timed.
-const UNMEASURED_GAIN: f32 = 0.25;
 
 /// A duel can go wrong, so those that lost narrowly also get a rematch whenever the calls' total has grown by this factor.
 const REVIEW: f64 = 8.0;
@@ -251,7 +251,7 @@ impl<P: Choice, C: Clone> Tuner<P, C> {
         let is_untried = |number: usize| matches!(self.slots[number], Slot::Empty);
         let due = |(number, gain): (usize, f32)| {
             let price = f64::from(self.standings.candidates[number].compile_seconds);
-            let repaid = price / (f64::from(gain) * HORIZON);
+            let repaid = price / (f64::from(gain.min(MOST_TRUSTED_GAIN)) * HORIZON);
             (number, repaid.max(self.compiling / COMPILING_SHARE))
         };
         self.wanted = match self.is_measuring {
@@ -259,7 +259,7 @@ impl<P: Choice, C: Clone> Tuner<P, C> {
             false if self.standings.leader > 0 || self.is_waiting() => None,
             false => (0..self.slots.len())
                 .find(|&it| is_untried(it))
-                .map(|it| due((it, UNMEASURED_GAIN))),
+                .map(|it| due((it, MOST_TRUSTED_GAIN))),
         };
     }
 }

@@ -12,7 +12,7 @@ const MARGIN: f32 = 1.015;
 const DOUBT: f32 = 0.15;
 
 /// The code from before assumes less and was compiled with less care, which sets it this far apart.
-const FIRST_CODE_DISTANCE: f32 = 2.0;
+const FIRST_CODE_DISTANCE: f32 = 0.7;
 
 /// A candidate is not compiled if it is expected to save less than this share of the time.
 const LEAST_GAIN: f32 = 0.02;

@@ -24,7 +24,7 @@ const WHOLE_BIAS: f32 = 0.75;
 const TURNING: f32 = 1.05;
 
 /// The share of a loop's time that batching its passes is taken to save.
-const BATCHING_GAIN: f32 = 0.6;
+const BATCHING_GAIN: f32 = 0.5;
 
 const MOST_REGISTERS: u16 = 4;
 const MOST_ROWS: u16 = 16;
@@ -139,6 +139,11 @@ impl KernelForms {
             let widest = extent.width.map_or(u64::MAX, u64::next_power_of_two);
             let fitting = u64::from(native).min(widest) as u16;
             let is_wanted = |lanes: u16| match lanes {
+                1 if tactics.contains(Tactics::TURNED)
+                    && self.straight.tally.column_step.is_none() =>
+                {
+                    false
+                }
                 1 => !tactics.intersects(Tactics::ROLLED | Tactics::DIVERGENT),
                 _ if tactics.contains(Tactics::SPLIT) => false,
                 _ => {

@@ -54,6 +54,13 @@ fn command(py: Python, arguments: Vec<OsString>, driver: PathBuf) -> u8 {
         );
         return 1;
     }
+    // The recorded program loads this library, and may not be Python.
+    if arguments.get(1).is_some_and(|it| it == "record")
+        && let Err(error) = driver::weaken_python_symbols(&driver)
+    {
+        let library = driver.display();
+        eprintln!("warning: only Python can be recorded, as {library} cannot be changed: {error}");
+    }
     py.detach(|| manylane::cli::main(arguments, Some(driver)))
 }
 

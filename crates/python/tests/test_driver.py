@@ -48,6 +48,26 @@ def test_the_installed_driver_serves_c_programs_and_pipelines(tmp_path):
     run(sys.executable, "-c", ON_OPENCL)
 
 
+def test_the_module_records_and_replays(tmp_path):
+    shutil.copytree(Path(hl.__file__).parent, tmp_path / "manylane")
+    (library,) = (tmp_path / "manylane").glob("_native*.so")
+
+    def command(*words):
+        words = [sys.executable, "-m", "manylane", *words]
+        return subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+
+    record = ["record", "-o", "app.mlrec", "--driver", library, "--"]
+    # The layer is loaded even into a program that is not Python.
+    assert "with no launch to record" in command(*record, "clinfo", "--list").stderr
+    script = """
+import pyopencl as cl, pyopencl.array
+pyopencl.array.arange(cl.CommandQueue(cl.Context(dev_type=cl.device_type.CPU)), 9, dtype=int)
+"""
+    recorded = command(*record, sys.executable, "-c", script)
+    assert recorded.returncode == 0, recorded.stderr
+    assert command("replay", "app.mlrec").stdout.endswith("1 same\n")
+
+
 def test_gpu_loops_need_a_gpu_target():
     x, xi = hl.vars("x xi")
     with pytest.raises(hl.HalideError, match="the target has no GPU: use host-cuda"):

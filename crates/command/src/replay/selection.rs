@@ -1,6 +1,6 @@
 //! Reads recordings, names their launches, and keeps those that the user asked for.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -57,14 +57,8 @@ impl Selection {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let application = stem.split('.').next().unwrap_or_default();
         let mut kept = Vec::new();
-        for (index, launch) in whole.launches.iter().enumerate() {
+        for (launch, numbered) in whole.launches.iter().zip(numbered_kernels(&whole.launches)) {
             let kernel = &*launch.kernel;
-            let namesakes =
-                |launches: &[Launch]| launches.iter().filter(|it| it.kernel == kernel).count();
-            let numbered = match namesakes(&whole.launches) {
-                1 => kernel.to_owned(),
-                _ => format!("{kernel}#{}", namesakes(&whole.launches[..=index])),
-            };
             let name = format!("{stem}/{numbered}");
             let aliases =
                 [application, &stem, kernel, &numbered, &format!("{stem}/{kernel}"), &name];
@@ -98,6 +92,22 @@ impl Selection {
         }
         Ok(Selected { application: application.to_owned(), names, recording })
     }
+}
+
+/// The name of each launch's kernel, with a number if there are several launches of that name.
+fn numbered_kernels(launches: &[Launch]) -> Vec<String> {
+    let mut counts = HashMap::<&str, usize>::new();
+    let mut numbers = Vec::new();
+    for launch in launches {
+        let count = counts.entry(&launch.kernel).or_default();
+        *count += 1;
+        numbers.push(*count);
+    }
+    let name = |(Launch { kernel, .. }, number): (&Launch, usize)| match counts[&**kernel] {
+        1 => kernel.clone(),
+        _ => format!("{kernel}#{number}"),
+    };
+    launches.iter().zip(numbers).map(name).collect()
 }
 
 fn recordings_at(path: &Path) -> Result<Vec<PathBuf>> {

@@ -12,7 +12,7 @@ impl Writer {
         let arm = self.nested(|w| {
             let ty = Scalar::Uint.times(1);
             let start = w.value(ty, 1);
-            let rounds = format!("{name} = ({name} ^ {name} >> 9) * 5 + 1;\n").repeat(12);
+            let rounds = format!("{name} = ({name} ^ {name} >> 9) * 5 + 1;\n").repeat(24);
             let rounds = optional(&rounds).repeat(4);
             let result = w.absorb(ty.of(&name));
             format!("uint {name} = {start};\n{rounds}{result}{}", w.statements(depth))
@@ -23,7 +23,7 @@ impl Writer {
     /// Updates a range of a private array, which starts and ends where each work-item says.
     pub fn band(&mut self, array: &str, ty: Type, len: usize) -> String {
         let [first, last] = [(); 2].map(|()| self.data_below(len));
-        let j = self.name("j");
+        let j = self.name("in_band");
         let head = match self.rng.u8(..3) {
             0 => format!("int {j} = {first}; {j} >= (int)({last}) / 2; {j}--"),
             step => format!("int {j} = {first}; {j} <= (int)({last}); {j} += {step}"),

@@ -36,15 +36,20 @@ fn interpreted_avx512_code_agrees() {
 fn each_tactic_for_divergence_agrees() {
     let target = Target::from_environment().unwrap();
     check_seeds(200..230, &config(&target), |case| {
-        execute(case, &machine_code(case, &case.facts(), &target, for_divergence(case))?)
+        let tactics = Tactics::DIVERGENT.iter().nth(case.seed as usize % 3);
+        let options = for_divergence(case, tactics.expect("there are three"));
+        execute(case, &machine_code(case, &case.facts(), &target, options)?)
     });
 }
 
-/// One of the tactics for work-items that part ways, with a gang that suits it.
-pub fn for_divergence(case: &Case) -> KernelOptions {
-    let strategies =
-        ["8x1,refilled", "8x8,packed", "8x1,synced", "4x2,refilled", "32x1,packed", "16x2,synced"];
-    let strategy = strategies[case.seed as usize % strategies.len()].parse().ok();
+/// A tactic for work-items that part ways, with a gang that suits it.
+pub fn for_divergence(case: &Case, tactics: Tactics) -> KernelOptions {
+    let gangs = match tactics {
+        Tactics::PACKED => [(8, 8), (32, 1), (16, 2)],
+        _ => [(8, 1), (4, 2), (16, 2)],
+    };
+    let (lanes, rows) = gangs[fastrand::Rng::with_seed(case.seed).usize(..gangs.len())];
+    let strategy = Some(Strategy { gang: Gang { lanes, rows }, tactics });
     KernelOptions { strategy, ..KernelOptions::new(Effort::Full) }
 }
 

@@ -8,7 +8,7 @@ use std::error::Error;
 use fastrand::Rng;
 use manylane::Device;
 use manylane::runtime::device::DeviceKind;
-use manylane_compiler::{Effort, KernelOptions};
+use manylane_compiler::{Effort, KernelOptions, Tactics};
 use manylane_ir::Op;
 use manylane_kernelgen::{Argument, Case, Outcome, attempt, seeds};
 use manylane_sourcegen::{Config, Sample};
@@ -36,8 +36,8 @@ fn cold_and_hot_code_agrees() {
         }),
         ("hot", &|_, case| run(case, 1, (case.facts(), KernelOptions::new(Effort::Full)))),
         ("as the seed chooses", &|_, case| run(case, 2, variant(case))),
-        ("with a tactic for divergence", &|_, case| {
-            run(case, 0, (case.facts(), for_divergence(case)))
+        ("with a tactic for divergence", &|sample, case| {
+            run(case, 0, (case.facts(), for_divergence(case, likeliest_tactic(sample))))
         }),
     ];
     // Each instruction set has seeds of its own.
@@ -75,6 +75,15 @@ fn samples_have_no_races() {
     let backwards = |_: &Sample, case: &Case| interpret(case, true);
     let target = "x86-64-linux-avx2".parse().unwrap();
     check(seeds(0..60), Config::default(), &target, &[("backwards", &backwards)]);
+}
+
+/// The tactic for divergence that is likeliest to change a sample's code, by the generator's names.
+fn likeliest_tactic(sample: &Sample) -> Tactics {
+    match sample.source() {
+        source if source.contains("in_band") => Tactics::SYNCED,
+        source if source.contains("mixed") => Tactics::PACKED,
+        _ => Tactics::REFILLED,
+    }
 }
 
 fn check_device(

@@ -227,3 +227,27 @@ fn rotations_by_counts_that_turn_out_to_be_zero() {
         check(&source, NdRange::new(&[16, 16], &[4, 4]), &[], expected);
     }
 }
+
+#[test]
+fn scattered_accesses_by_some_lanes() {
+    for ty in ["uchar", "short", "int", "long", "float", "half", "int2"] {
+        // Runs of work-items are all off, all on, or mixed. Those that are off point far away.
+        let source = format!(
+            "#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+            kernel void k(global int *out, global const int *places) {{
+                local {ty} tile[64];
+                int id = get_global_id(0), place = places[id];
+                tile[id % 64] = 0;
+                barrier(CLK_LOCAL_MEM_FENCE);
+                if (place < 64) tile[place] = id % 100;
+                barrier(CLK_LOCAL_MEM_FENCE);
+                if (place < 64) out[id] = (({ty})tile[place]){};
+            }}",
+            if ty == "int2" { ".y" } else { "" }
+        );
+        let is_on = |id: i32| id >= 32 && (id < 64 || id * id % 7 < 2);
+        let places = (0..256).map(|id| if is_on(id) { id * 37 % 64 } else { 1 << 27 });
+        let expected = (0..256).map(|id| if is_on(id) { id % 100 } else { 0 });
+        check(&source, line(256), &[buffer(places)], expected);
+    }
+}

@@ -165,6 +165,13 @@ impl Widener<'_> {
         {
             return self.load_masked(spacing, mem, on);
         }
+        let unmasked =
+            |this: &mut Self, mem, _: &[Value]| this.load_unmasked(Spacing::Strided, mem);
+        if spacing == Spacing::Scattered
+            && let Some(components) = self.by_repeating_a_lane(mem, on, &[], unmasked)
+        {
+            return components;
+        }
         self.by_mask(
             on,
             |this| this.load_unmasked(spacing, mem),

@@ -10,6 +10,9 @@ use crate::analysis::Step;
 /// The largest access that scalar code makes: a `long16`.
 const SPARE: SlotData = SlotData { size: 128, align: 128 };
 
+/// With more lanes, too many may be off.
+const MOST_REPEATING_LANES: u16 = 16;
+
 /// A memory reference: the load or store that one row of a gang makes.
 #[derive(Clone, Copy)]
 pub struct MemRef {
@@ -19,7 +22,7 @@ pub struct MemRef {
     /// What one work-item moves.
     pub ty: Type,
     pub access: Access,
-    /// A start and a vector of offsets that take the place of `pointer`, for scattered loads.
+    /// A start and a vector of offsets that take the place of `pointer`, for scattered accesses.
     pub redirected: Option<(Value, Value)>,
 }
 
@@ -209,6 +212,49 @@ impl Widener<'_> {
             On::Some(mask) => self.b.emit(Op::Reduce(BinaryOp::And), Type::BOOL, &[mask]),
         };
         self.either(all, unmasked, masked)
+    }
+
+    /// Makes a scattered access without its mask, unless no lane is on. Each lane that is off repeats
+    /// the last that is on: `access` gets the addresses, and these `components`, changed to suit.
+    /// That has no branch for each lane, which a loop over those that are on would mispredict.
+    pub fn by_repeating_a_lane(
+        &mut self,
+        mem: MemRef,
+        on: On,
+        components: &[Value],
+        access: impl FnOnce(&mut Self, MemRef, &[Value]) -> Values,
+    ) -> Option<Values> {
+        let lanes = self.gang.lanes;
+        let On::Some(mask) = on else { return None };
+        if lanes > MOST_REPEATING_LANES || self.is_cold || !self.tuning.has_mask_bits {
+            return None;
+        }
+        let (base, offsets) = self.base_and_offset(mem)?;
+        let bits = self.b.emit(Op::MaskBits, Type::I32, &[mask]);
+        let any = self.b.compare_imm(Comparison::Ne, bits, 0);
+        let some = |this: &mut Self| {
+            let b = &mut this.b;
+            let above = b.unary(UnaryOp::Clz, bits);
+            let last = b.binary_imm(BinaryOp::Xor, above, 31);
+            let last = b.splat(last, lanes);
+            let mut repeated = |vector: Value| {
+                // Processors permute narrow lanes badly.
+                let ty = b.ty(vector);
+                let is_narrow = ty.is_int() && ty.bits() < 32;
+                let own = if is_narrow { b.resize(vector, Type::I32, false) } else { vector };
+                let everywhere = b.emit(Op::Permute, b.ty(own), &[own, last]);
+                let chosen = b.select(mask, own, everywhere);
+                if is_narrow { b.resize(chosen, ty, false) } else { chosen }
+            };
+            let redirected = Some((base, repeated(offsets)));
+            let components: Values = components.iter().copied().map(repeated).collect();
+            access(this, MemRef { redirected, ..mem }, &components)
+        };
+        let none = |this: &mut Self| {
+            let loaded = if components.is_empty() { mem.ty.lanes } else { 0 };
+            Values::from_elem(this.b.function.undef(mem.ty.with_lanes(lanes)), loaded.into())
+        };
+        Some(self.either(any, some, none))
     }
 
     /// The number of the lowest lane that is on, or any lane if none is.

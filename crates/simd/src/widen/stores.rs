@@ -102,6 +102,15 @@ impl Widener<'_> {
             self.store_blended(mem, address, components[0], mask);
             return Values::new();
         }
+        let unmasked = |this: &mut Self, mem, components: &[Value]| {
+            this.store_unmasked(Spacing::Strided, mem, components)
+        };
+        if spacing == Spacing::Scattered
+            && !self.can_scatter(mem.ty)
+            && let Some(nothing) = self.by_repeating_a_lane(mem, on, &components, unmasked)
+        {
+            return nothing;
+        }
         let has_instruction = spacing == Spacing::Contiguous && self.has_masked_access(mem.ty);
         let masked = |this: &mut Self| match on {
             On::Some(mask) if has_instruction => {

@@ -42,12 +42,27 @@ impl Widener<'_> {
         let entries = entries as u16;
         let lanes = self.gang.lanes;
         let length = entries.next_power_of_two().max(lanes);
-        let table = self.b.load(mem.ty.with_lanes(entries), start, bytes as u32);
-        let table = self.b.shuffle(&[table], (0..length).map(|lane| lane % entries));
+        let table = self.load_table(mem.ty.with_lanes(entries), start, length);
         let indices = self.b.binary_imm(BinaryOp::Lshr, offsets, bytes.ilog2().into());
         let indices = self.b.shuffle(&[indices], (0..length).map(|lane| lane % lanes));
         let found = self.b.emit(Op::Permute, self.b.ty(table), &[table, indices]);
         Some(self.b.shuffle(&[found], 0..lanes))
+    }
+
+    /// A table, repeated to fill so many lanes. Two loads that overlap cover one of any length,
+    /// which would otherwise be put together entry by entry.
+    fn load_table(&mut self, ty: Type, start: Value, length: u16) -> Value {
+        let entries = ty.lanes;
+        let bytes = self.element_bytes(ty);
+        let piece =
+            if self.tuning.has_slow_unaligned_vectors { entries } else { 1 << entries.ilog2() };
+        let mut pieces = vec![self.b.load(ty.with_lanes(piece), start, bytes as u32)];
+        if piece < entries {
+            let rest = self.b.ptr_add_imm(start, i64::from(entries - piece) * bytes);
+            pieces.push(self.b.load(ty.with_lanes(piece), rest, bytes as u32));
+        }
+        let place = |entry| if entry < piece { entry } else { entry + 2 * piece - entries };
+        self.b.shuffle(&pieces, (0..length).map(|lane| place(lane % entries)))
     }
 
     /// The same load, but with the lanes that are off pointed at the object's start. It needs no

@@ -1,10 +1,11 @@
 //! Functions, globals and their attributes.
 
 use llvm_sys::core::*;
+use llvm_sys::debuginfo::{LLVMMetadataReplaceAllUsesWith, LLVMTemporaryMDNode};
 use llvm_sys::prelude::*;
 use llvm_sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMModuleFlagBehavior, LLVMUnnamedAddr};
 
-use super::{Ty, UNNAMED, Unit, Val, array};
+use super::{Label, Ty, UNNAMED, Unit, Val, array};
 
 /// Who sees a symbol.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,6 +93,20 @@ impl Unit {
             true => ffi!(LLVMSetMetadata(to.0, kind, LLVMMetadataAsValue(context, node))),
             false => ffi!(LLVMGlobalSetMetadata(to.0, kind, node)),
         }
+    }
+
+    /// Gives a hint such as `llvm.licm.disable` to the loop that this block ends, its only latch.
+    pub fn add_loop_hint(&self, latch: Label, hint: &str) {
+        let context = self.context;
+        let name = ffi!(LLVMMDStringInContext2(context, hint.as_ptr().cast(), hint.len()));
+        let hint = ffi!(LLVMMDNodeInContext2(context, array(&[name]), 1));
+        // A loop's node starts with itself.
+        let itself = ffi!(LLVMTemporaryMDNode(context, std::ptr::null_mut(), 0));
+        let node = ffi!(LLVMMDNodeInContext2(context, array(&[itself, hint]), 2));
+        let node_value = ffi!(LLVMMetadataAsValue(context, node));
+        let kind = ffi!(LLVMGetMDKindIDInContext(context, c"llvm.loop".as_ptr(), 9));
+        ffi!(LLVMSetMetadata(LLVMGetBasicBlockTerminator(latch.0), kind, node_value));
+        ffi!(LLVMMetadataReplaceAllUsesWith(itself, node));
     }
 
     /// Declares `llvm.NAME` for these overloaded types.

@@ -55,6 +55,7 @@ impl<'a, 'f> Lowering<'a, 'f> {
             chains: SecondaryMap::new(),
         };
         order.iter().for_each(|&block| lowering.open(id, block));
+        let crowded_latches = lowering.latches_of_crowded_loops();
         for &block in &order {
             e.llvm.switch_to(lowering.label(block));
             let mut barriers = match e.level {
@@ -69,6 +70,9 @@ impl<'a, 'f> Lowering<'a, 'f> {
                 }
             }
             lowering.terminator(&function[block].terminator);
+            if crowded_latches.contains(&block) {
+                e.llvm.add_loop_hint(e.llvm.current_block(), "llvm.licm.disable");
+            }
         }
         let insts = order.iter().flat_map(|&block| &function[block].insts);
         let size = insts.map(|&inst| lowering.values[inst].len().max(1)).sum();

@@ -3,6 +3,7 @@
 //! Where the machine has no instruction for one, LLVM would test and branch for each lane in turn,
 //! which is slow both to compile and to run. We loop over the lanes that are on.
 
+use manylane_analysis::constant_offset;
 use manylane_ir::BinaryOp::{self, And, Or};
 use manylane_ir::{Access, CastOp, Comparison, Op, Type, UnaryOp, Value};
 use smallvec::smallvec;
@@ -128,7 +129,7 @@ impl<'a> Lowering<'a, '_> {
         if inst.op == Op::PtrAdd && inst.ty.is_vector() {
             if let Some(base) = self.uniform_scalar(inst.args[0]) {
                 let lanes = self.in_parts_of(inst.args[1], part_lanes);
-                return Addresses { base: Some(self.scalar(base)), lanes };
+                return Addresses { base: Some(self.whole_base(base)), lanes };
             }
             // A field of an array's elements: the same offsets from a later base.
             if self.is_deferred(inst.args[0])
@@ -141,6 +142,18 @@ impl<'a> Lowering<'a, '_> {
             }
         }
         Addresses { base: None, lanes: self.in_parts_of(pointers, part_lanes) }
+    }
+
+    /// A pointer whose own offset LLVM cannot see. To hoist more from a loop, it would add that offset
+    /// after the lanes', which then need 64 bits each.
+    fn whole_base(&self, pointer: Value) -> Reg<'a> {
+        let e = self.e;
+        let (start, constant) = constant_offset(self.function, pointer);
+        if self.function[start].op != Op::PtrAdd || e.target.is_gpu() {
+            return self.scalar(pointer);
+        }
+        let start = self.scalar(start);
+        e.ptr_add(start.like(e.llvm.freeze(start.val)), e.int(e.size_type(), constant))
     }
 
     fn resolve(&self, base: Option<Reg<'a>>, lanes: Reg<'a>) -> Reg<'a> {

@@ -2,6 +2,7 @@
 
 mod atomics;
 mod function;
+mod hoisting;
 pub mod hvx;
 mod instructions;
 mod masked;

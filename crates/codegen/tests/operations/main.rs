@@ -225,3 +225,61 @@ fn llvm_vectorizes_scalar_loops_except_into_its_faults() {
         assert_eq!(code.contains("ymm"), is_vectorized, "{code}");
     }
 }
+
+#[test]
+fn a_tile_is_not_hoisted_onto_the_stack() {
+    let steps: String = (1..=40)
+        .map(|k| {
+            format!(
+                "at{k} = ptr_add tile, i32 {}
+                row{k}: f32x8 = load.4 at{k}
+                sum{k} = fma row{k}, sum0, sum{}
+                ",
+                32 * k,
+                k - 1
+            )
+        })
+        .collect();
+    let (places, rest): (Vec<_>, Vec<_>) = steps.lines().partition(|line| line.contains("ptr_add"));
+    let text = format!(
+        "export fn @product(tile: ptr.global, out: ptr.global, count: i32) {{
+        start:
+            first: f32x8 = load.4 out
+            {}
+            jump step(i32 0, first)
+        step(i: i32, sum0: f32x8):
+            {}
+            next = add i, i32 1
+            more = slt next, count
+            branch more, step(next, sum40), done
+        done:
+            store.4 out, sum40
+            return
+        }}",
+        places.join("\n"),
+        rest.join("\n")
+    );
+    let code = assembly(&text, "x86-64-linux-avx2").unwrap();
+    assert!(!code.contains("Spill"), "{code}");
+}
+
+#[test]
+fn a_gather_whose_base_moves_keeps_32_bit_offsets() {
+    let text = "export fn @walk(table: ptr.global, p: ptr.global, end: i64) {
+        start:
+            offsets: i32x8 = load.4 p
+            jump fetch(i64 0, i32x8 0)
+        fetch(at: i64, sum: i32x8):
+            base = ptr_add table, at
+            places = ptr_add base, offsets
+            x: i32x8 = gather.4 places, boolx8 1
+            total = add sum, x
+            next = add at, i64 4
+            more = slt next, end
+            branch more, fetch(next, total), done
+        done:
+            store.4 p, total
+            return
+        }";
+    assert!(assembly(text, "x86-64-linux-avx2").unwrap().contains("vpgatherdd"));
+}

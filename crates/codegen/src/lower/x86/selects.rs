@@ -67,7 +67,7 @@ impl<'a> Lowering<'a, '_> {
     fn in_register(&self, scalar: Reg<'a>) -> Reg<'a> {
         let e = self.e;
         let ty = scalar.ty.with_lanes((128 / scalar.ty.bits()) as u16);
-        e.insert(Reg::new(e.llvm.freeze(e.ty(ty).poison()), ty), 0, scalar)
+        e.insert(Reg::new(e.ty(ty).poison(), ty), 0, scalar)
     }
 
     /// Integers as wide as `ty`, the first of which is all ones if the condition holds.

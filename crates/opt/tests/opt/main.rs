@@ -3,6 +3,7 @@
 mod arithmetic;
 mod control;
 mod counted;
+mod idioms;
 mod integers;
 mod limits;
 mod memory;

@@ -22,7 +22,13 @@ use crate::{ThreadPlan, Warps, expand_collectives};
 
 /// How to optimize the code that [`lower`] is given.
 pub fn optimizer() -> opt::Options {
-    opt::Options { narrow: false, slow_division: true, packed_sums: true, ..Default::default() }
+    opt::Options {
+        narrow: false,
+        slow_division: true,
+        packed_sums: true,
+        exact_float_atomics: true,
+        ..Default::default()
+    }
 }
 
 /// How a device of ours wants a kernel's work-items dealt to threads. No choice changes a result.

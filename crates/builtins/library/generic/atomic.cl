@@ -67,19 +67,14 @@ $T __ml_fetch_add_${ORDER}_$S(volatile $A $T *p, $T x) = atomic.fadd.$ORDER.$S;
 
 $T atomic_fetch_add_explicit(volatile $A $T *p, $T x, memory_order order, memory_scope scope) {
 #if TARGET: cpu nvptx
-    bool is_exact = true;
-    #if TARGET: nvptx
-    // Its instruction flushes subnormal floats. Beside an addend this large, none can matter or arise.
-    is_exact = sizeof(x) == 8 || fabs(x) >= 0x1p-100f;
-    #endif
-    if (is_exact && scope == memory_scope_all_devices)
+    if (scope == memory_scope_all_devices)
         return order ? __ml_fetch_add_seq_cst_system(p, x) : __ml_fetch_add_relaxed_system(p, x);
-    if (is_exact)
-        return order ? __ml_fetch_add_seq_cst_device(p, x) : __ml_fetch_add_relaxed_device(p, x);
-#endif
+    return order ? __ml_fetch_add_seq_cst_device(p, x) : __ml_fetch_add_relaxed_device(p, x);
+#else
     $T old = atomic_load_explicit(p, memory_order_relaxed, scope);
     while (!atomic_compare_exchange_weak_explicit(p, &old, old + x, order, order, scope)) {}
     return old;
+#endif
 }
 
 $T atomic_fetch_sub_explicit(volatile $A $T *p, $T x, memory_order order, memory_scope scope) {

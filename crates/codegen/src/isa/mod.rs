@@ -145,6 +145,11 @@ pub trait Isa: Sync {
         Atomicity { ordering, scope: if scope <= Scope::WorkGroup { "singlethread" } else { "" } }
     }
 
+    /// Whether an atomic addition of singles takes subnormal numbers for zero.
+    fn flushes_atomic_sums(&self) -> bool {
+        false
+    }
+
     /// Whether an atomic update costs many times what an atomic load does.
     fn locks_slowly(&self) -> bool {
         false

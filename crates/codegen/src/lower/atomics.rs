@@ -1,7 +1,8 @@
 //! Atomic accesses.
 
 use manylane_ir::{
-    AddressSpace, Atomic, AtomicOp, BinaryOp, Comparison, Ordering, Scope, Type, Value, eval,
+    AddressSpace, Atomic, AtomicOp, BinaryOp, Comparison, Ordering, Scope, Type, UnaryOp, Value,
+    eval,
 };
 use smallvec::smallvec;
 
@@ -109,6 +110,15 @@ impl<'a> Lowering<'a, '_> {
             }
             AtomicOp::Exchange => update(Some(LLVMAtomicRMWBinOpXchg), &|_| x),
             AtomicOp::CompareExchange => llvm.compare_exchange(pointer.val, x.val, y.val, how),
+            AtomicOp::Update(op @ BinaryOp::Fadd)
+                if ty == Type::F32 && e.isa.flushes_atomic_sums() =>
+            {
+                // Beside an addend this large, no subnormal number can matter or arise.
+                let least = e.float(ty, 2f64.powi(-100));
+                let is_large = e.compare(Comparison::Fle, least, e.unary(UnaryOp::Fabs, x));
+                let add = |how| smallvec![x.like(update(how, &|old| e.binary(op, old, x)))];
+                return e.if_else(is_large, || add(instruction(op, ty)), || add(None));
+            }
             AtomicOp::Update(op) => update(instruction(op, ty), &|old| e.binary(op, old, x)),
         };
         smallvec![Reg::new(old, ty)]

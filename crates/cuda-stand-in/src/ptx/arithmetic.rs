@@ -109,6 +109,7 @@ fn float(instruction: &Instruction, ty: Type, [a, b, c]: [u64; 3]) -> Option<u64
     let is_lower = x < y || x == y && x.is_sign_negative();
     Some(match &*instruction.name {
         _ if ["rz", "rm", "rp", "NaN"].iter().any(|mode| instruction.has(mode)) => return None,
+        "add" if instruction.has("ftz") => rounded(x + y),
         "add" => eval::binary(Fadd, ty, a, b),
         "sub" => eval::binary(Fsub, ty, a, b),
         "mul" => eval::binary(Fmul, ty, a, b),

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use cudarc::driver::sys::CUresult::{self, *};
 
+use manylane_ir::Type;
+
 use super::arithmetic::evaluate;
 use super::{
     DYNAMIC_SHARED_OFFSET, Function, Instruction, Operand, Program, SHARED_WINDOW, STACK_WINDOW,
@@ -292,7 +294,8 @@ impl<'a> Thread<'a> {
                 let plain = Instruction {
                     guard: None,
                     name: name.to_owned(),
-                    modifiers: Vec::new(),
+                    // This instruction flushes subnormal singles unasked.
+                    modifiers: Vec::from_iter((number.ty == Type::F32).then(|| "ftz".to_owned())),
                     types: vec![number],
                     operands: Vec::new(),
                 };

@@ -141,6 +141,10 @@ impl Isa for Nvptx {
         scope <= Scope::Device
     }
 
+    fn flushes_atomic_sums(&self) -> bool {
+        true
+    }
+
     fn amend(&self, text: Vec<u8>) -> Vec<u8> {
         errata::work_around(&String::from_utf8_lossy(&text)).into_bytes()
     }

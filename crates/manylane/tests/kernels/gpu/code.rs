@@ -234,10 +234,16 @@ fn a_lock_orders_memory() {
 }
 
 fn atomic_addition_keeps_subnormal_floats() {
-    let source = "kernel void k(global float *p) {
-        atomic_fetch_add((global atomic_float *)p + get_global_id(0), p[4 + get_global_id(0)]);
-    }";
-    let [tiny, least] = [f32::from_bits(3), f32::MIN_POSITIVE];
-    let sums = run(&gpu(), source, [4], &[tiny, tiny, 1.5 * least, tiny, tiny, 0.0, -least, 1.0]);
-    assert_eq!(sums[..4], [2.0 * tiny, tiny, 0.5 * least, 1.0]);
+    for statement in [
+        "atomic_fetch_add((global atomic_float *)p, p[4]);",
+        "uint old; do old = as_uint(*(volatile global float *)p);
+         while (atomic_cmpxchg((global uint *)p, old, as_uint(as_float(old) + more)) != old);",
+    ] {
+        let source = format!(
+            "kernel void k(global float *p) {{ p += get_global_id(0); float more = p[4]; {statement} }}"
+        );
+        let [tiny, least] = [f32::from_bits(3), f32::MIN_POSITIVE];
+        let data = [tiny, tiny, 1.5 * least, tiny, tiny, 0.0, -least, 1.0];
+        assert_eq!(run(&gpu(), &source, [4], &data)[..4], [2.0 * tiny, tiny, 0.5 * least, 1.0]);
+    }
 }

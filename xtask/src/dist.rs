@@ -78,7 +78,7 @@ fn debian_package(sh: &Shell, stage: &Path, tree: &Path, dist: &Path) -> Result<
          Maintainer: {MAINTAINER}\nSection: libs\nPriority: optional\n\
          Installed-Size: {size}\nDepends: {depends}, ocl-icd-libopencl1 | libopencl1\n\
          Provides: opencl-icd\n\
-         Description: OpenCL 3.0 driver and kernel compiler\n \
+         Description: OpenCL 3.1 driver and kernel compiler\n \
          Runs OpenCL kernels on the vector units of the CPU, and on NVIDIA GPUs.\n"
     );
     sh.write_file("root/DEBIAN/control", control)?;

@@ -43,6 +43,7 @@ impl Uniformity {
             Op::Query(Query::GlobalId | Query::LocalId, axis) => 1 << axis,
             Op::Query(Query::Lane, _) | Op::SlotAddress(_) => Uniformity::ALL_AXES,
             Op::Atomic(_) | Op::Collective(..) | Op::Call(_) => Uniformity::ALL_AXES,
+            Op::Clock(_) => Uniformity::ALL_AXES,
             _ => operands,
         })
     }

@@ -21,5 +21,5 @@ mod watcher;
 pub use instrument::instrument;
 pub use manifest::Manifest;
 pub use report::Report;
-pub use session::{ArgumentMemory, OutOfMemory, Session, WorkItems};
+pub use session::{ArgumentMemory, OutOfMemory, Session, Surroundings, WorkItems};
 pub use watcher::{HookCall, Watcher};

@@ -2,8 +2,13 @@
 
 use manylane_ir::{AddressSpace, Global, Span};
 
-/// The number of an object that is not known. The offset of a pointer into it is its address.
-pub(crate) const UNKNOWN: u32 = u32::MAX;
+/// Set in the number of an object that is not known. The offset of a pointer into it is its address.
+/// The other bits are the low ones of the number of the block where the pointer first pointed, from
+/// which the host finds the allocation that it belongs to.
+pub(crate) const UNKNOWN: u32 = 1 << 31;
+
+/// The size of those blocks.
+pub(crate) const BLOCK_LOG2: u32 = manylane_ir::abi::BLOCK_ALIGN.ilog2();
 
 /// An odd multiplier that spreads bits, for hashing.
 pub(crate) const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;

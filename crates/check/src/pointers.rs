@@ -9,7 +9,7 @@ use manylane_ir::{
 use manylane_opt::{Context, Folder};
 use rustc_hash::FxHashMap;
 
-use crate::manifest::{Object, SizeSource, UNKNOWN};
+use crate::manifest::{BLOCK_LOG2, Object, SizeSource, UNKNOWN};
 
 /// The bytes for each object in the table that the launch passes: its starting offset and limit.
 pub(crate) const TABLE_ENTRY_BYTES: usize = 16;
@@ -191,7 +191,10 @@ impl Tracker<'_> {
                 self.pointers.loses_track = true;
                 let address = self.folder.reinterpret(inst, self.module.size_type());
                 let address = self.folder.resize(address, Type::I64, false);
-                unknown(self.folder.function, address)
+                let block = self.folder.binary_imm(BinaryOp::Lshr, address, BLOCK_LOG2.into());
+                let block = self.folder.resize(block, Type::I32, false);
+                let object = self.folder.binary_imm(BinaryOp::Or, block, UNKNOWN.into());
+                Companions { object, ..unknown(self.folder.function, address) }
             }
         }
     }

@@ -260,15 +260,14 @@ impl Wording<'_> {
     }
 
     fn space(&self, spot: Spot) -> AddressSpace {
-        self.manifest.objects[spot.object as usize].space
+        self.manifest.objects.get(spot.object as usize).map_or(AddressSpace::Global, |it| it.space)
     }
 
     fn spot(&self, Spot { object, offset, bytes }: Spot) -> String {
         let plural = if bytes == 1 { "" } else { "s" };
-        format!(
-            "{bytes} byte{plural} at offset {} of {}",
-            offset as i64, self.manifest.objects[object as usize].name
-        )
+        let object = self.manifest.objects.get(object as usize);
+        let name = object.map_or("a shared allocation", |object| &object.name);
+        format!("{bytes} byte{plural} at offset {} of {name}", offset as i64)
     }
 
     fn place(&self, place: Option<u32>) -> String {

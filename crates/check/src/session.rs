@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use manylane_ir::{AddressSpace, Global};
 
-use crate::manifest::{Manifest, SizeSource};
+use crate::manifest::{Manifest, Object, SizeSource};
 use crate::report::{Findings, Report};
 use crate::shadow::SharedCell;
 use crate::watcher::Watcher;
@@ -44,10 +44,27 @@ impl WorkItems {
 /// The memory that an argument gives a kernel.
 #[derive(Clone, Debug, Default)]
 pub struct ArgumentMemory {
-    /// The addresses that may be reached. Of local memory, only the length matters.
+    /// The addresses that may be reached. Of local memory, only the length matters. A pointer to
+    /// memory whose bounds nobody knows has them all.
     pub range: Range<u64>,
     /// The address that the kernel receives.
     pub address: u64,
+}
+
+/// What is known of the memory that a launch does not name. Kernels reach it through pointers that
+/// they find in memory.
+#[derive(Clone, Copy)]
+pub struct Surroundings {
+    /// Whether the kernel may use the page at this address.
+    pub may_reach: fn(u64) -> bool,
+    /// The allocation that holds an address or ends there, if its bounds are known. It starts at a
+    /// multiple of `BLOCK_ALIGN`, and no other object starts in the block where it ends.
+    pub allocation_at: fn(u64) -> Option<Range<u64>>,
+}
+
+impl Surroundings {
+    pub const NOTHING: Surroundings =
+        Surroundings { may_reach: |_| false, allocation_at: |_| None };
 }
 
 /// The record of a launch's accesses could not be allocated.
@@ -60,6 +77,8 @@ pub struct OutOfMemory(pub u64);
 pub(crate) struct Location {
     pub start: u64,
     pub size: u64,
+    /// The bounds are not known. The start and the size are then 0, so that offsets are addresses.
+    pub is_unbounded: bool,
     /// The shadow whose cells record accesses, if they can race.
     pub shadow: Option<usize>,
 }
@@ -79,7 +98,7 @@ pub struct Session<'a> {
     pub(crate) shadows: Vec<ShadowMemory>,
     /// One less than a power of two that the number of watchers does not pass.
     pub(crate) thread_mask: u64,
-    pub(crate) may_reach: fn(u64) -> bool,
+    pub(crate) surroundings: Surroundings,
     pub(crate) has_failed: AtomicBool,
     table: Vec<u8>,
     watchers: AtomicU64,
@@ -87,14 +106,14 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// `arguments` has an entry for each of the kernel's own parameters. `may_reach` says whether
-    /// the kernel may use a page that holds none of its objects. At most `threads` watchers may be made.
+    /// `arguments` has an entry for each of the kernel's own parameters. At most `threads` watchers
+    /// may be made.
     pub fn new(
         manifest: &'a Manifest,
         work_items: WorkItems,
         arguments: &[ArgumentMemory],
         variables: &dyn Fn(Global) -> ArgumentMemory,
-        may_reach: fn(u64) -> bool,
+        surroundings: Surroundings,
         threads: usize,
     ) -> Result<Session<'a>, OutOfMemory> {
         let memories = manifest.objects.iter().map(|object| match object.source {
@@ -104,12 +123,13 @@ impl<'a> Session<'a> {
             SizeSource::Variable(global) => variables(global),
         });
         let memories: Vec<ArgumentMemory> = memories.collect();
-        let place = |memory: &ArgumentMemory| Location {
-            start: memory.range.start,
-            size: memory.range.end - memory.range.start,
-            shadow: None,
+        let place = |(memory, object): (&ArgumentMemory, &Object)| {
+            let Range { start, end } = memory.range;
+            let is_unbounded = end == u64::MAX && object.source != SizeSource::Print;
+            let size = if is_unbounded { 0 } else { end - start };
+            Location { start, size, is_unbounded, shadow: None }
         };
-        let mut objects: Vec<Location> = memories.iter().map(place).collect();
+        let mut objects: Vec<_> = memories.iter().zip(&manifest.objects).map(place).collect();
         let shadows = make_shadows(manifest, &mut objects)?;
         let mut table = Vec::new();
         for (memory, location) in memories.iter().zip(&objects) {
@@ -122,7 +142,7 @@ impl<'a> Session<'a> {
             objects,
             shadows,
             thread_mask: threads.next_power_of_two() as u64 - 1,
-            may_reach,
+            surroundings,
             has_failed: AtomicBool::new(false),
             table,
             watchers: AtomicU64::new(0),

@@ -31,7 +31,7 @@ use crate::types::{Qualified, Qualifiers, Type};
 /// The variant of OpenCL C that is being read.
 #[derive(Clone, Copy)]
 pub struct Language {
-    /// 100, 110, 120, 200 or 300.
+    /// 100, 110, 120, 200, 300 or 310.
     pub version: u32,
     pub has_double: bool,
     pub has_half: bool,

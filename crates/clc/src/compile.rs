@@ -58,6 +58,7 @@ pub fn compile(
     let module = (!check.session.diagnostics.has_errors()).then(|| {
         check.adopt_builtin_prototypes();
         check_sub_group_sizes(&mut check, dialect, output);
+        settle_sub_group_sizes(&mut check, dialect);
         lower::module(&mut check, output)
     });
     let log = check.session.log();
@@ -67,22 +68,37 @@ pub fn compile(
     }
 }
 
-/// A device has one size of sub-group. A program may require another only if it cannot tell.
+/// A program may require a size of sub-group that the device lacks only if it cannot tell.
 fn check_sub_group_sizes(check: &mut Checker, dialect: &Dialect, output: Output) {
-    let actual = dialect.sub_group_size;
+    let sizes = dialect.sub_group_sizes();
     let mut required = check.required_sub_group_sizes.iter();
-    let Some(&(size, span)) = required.find(|&&(size, _)| Some(size) != actual) else { return };
+    let Some(&(size, span)) = required.find(|(size, _)| !sizes.contains(size)) else { return };
     let imports =
         output == Output::Object && check.program.functions.values().any(Function::is_imported);
-    if imports || check.calls_sub_group_functions() {
-        let reason = match actual {
-            Some(actual) => format!("this device's have {actual}"),
-            None => "this target's driver chooses their size".to_owned(),
+    if imports || check.calls_builtin_with("sub_group") {
+        let reason = match sizes {
+            [] => "this target's driver chooses their size".to_owned(),
+            [only] => format!("this device's have {only}"),
+            _ => format!("this device's have one of {sizes:?}"),
         };
         check.error(
             span,
             format!("the kernel requires sub-groups of {size} work-items, but {reason}"),
         );
+    }
+}
+
+/// Leaves each kernel a size of sub-group that the device has, or none.
+///
+/// Programs for Intel's GPUs, OpenCV's matrix products among them, require groups that are 8 or 16
+/// wide, and take each row for a sub-group without saying so.
+fn settle_sub_group_sizes(check: &mut Checker, dialect: &Dialect) {
+    let is_for_intel = check.calls_builtin_with("intel_sub_group");
+    for kernel in check.program.functions.values_mut().filter_map(|it| it.kernel.as_mut()) {
+        let width = kernel.required_group_size.map(|[width, ..]| width);
+        let implied = width.filter(|width| is_for_intel && matches!(width, 8 | 16));
+        let wanted = kernel.required_sub_group_size.or(implied);
+        kernel.required_sub_group_size = wanted.filter(|it| dialect.sub_group_sizes().contains(it));
     }
 }
 

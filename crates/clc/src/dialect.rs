@@ -15,7 +15,7 @@ pub struct Dialect {
     pub features: Vec<String>,
     /// Whether a fused multiply-add is as fast as a multiplication, so that `a * b + c` is fused.
     pub has_fma: bool,
-    /// The work-items in a sub-group, unless a driver of another vendor chooses it.
+    /// The work-items in a sub-group where the kernel requires no size, unless a driver of another vendor chooses it.
     pub sub_group_size: Option<u32>,
     /// Which target's overrides of the built-in library apply.
     pub flavour: Flavour,
@@ -26,6 +26,14 @@ impl Dialect {
     pub fn builtins_config(&self, options: &Options) -> Config {
         let Dialect { address_bits, flavour, has_fma, .. } = *self;
         Config { address_bits, flavour, has_fma, relaxed_math: options.fast_relaxed_math }
+    }
+
+    /// The sizes of sub-group that a kernel may require, in rising order.
+    pub fn sub_group_sizes(&self) -> &[u32] {
+        match self.flavour {
+            Flavour::Cpu if self.has("cl_intel_required_subgroup_size") => &[4, 8, 16, 32, 64],
+            _ => self.sub_group_size.as_slice(),
+        }
     }
 
     /// Whether the device has this extension or feature.

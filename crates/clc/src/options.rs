@@ -14,6 +14,7 @@ pub enum Version {
     V1_2 = 120,
     V2_0 = 200,
     V3_0 = 300,
+    V3_1 = 310,
 }
 
 /// What a `-D` or `-U` asks for.
@@ -36,7 +37,7 @@ pub enum OptionsError {
     MissingValue(String),
     #[error("a double quote in the options is not closed")]
     OpenQuote,
-    #[error("'-cl-std={0}' is not one of CL1.0, CL1.1, CL1.2, CL2.0 and CL3.0")]
+    #[error("'-cl-std={0}' is not one of CL1.0, CL1.1, CL1.2, CL2.0, CL3.0 and CL3.1")]
     Standard(String),
     #[error("C++ for OpenCL is taken as SPIR-V only: compile it with `clang --target=spirv64`")]
     CppSource,
@@ -124,6 +125,7 @@ impl Options {
                     "CL1.2" => Version::V1_2,
                     "CL2.0" => Version::V2_0,
                     "CL3.0" => Version::V3_0,
+                    "CL3.1" => Version::V3_1,
                     upper if upper.starts_with("CLC++") => return Err(OptionsError::CppSource),
                     _ => return Err(OptionsError::Standard(name.into())),
                 });

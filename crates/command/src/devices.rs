@@ -25,14 +25,26 @@ pub fn main() -> Result<()> {
             info.global_memory as f64 / f64::from(1 << 30),
         ))?;
     }
+    for kind in DeviceKind::ALL {
+        if let Some(why) = Device::absence(kind) {
+            eprintln!("no {}: {why}", word_for(kind));
+        }
+    }
+    if let Err(why) = crate::registration::check() {
+        eprintln!("OpenCL programs do not see these devices: {why:#}");
+    }
     Ok(())
 }
 
 /// The device with this number, or the first of this kind.
 pub fn find(name: &str) -> Result<&'static Device> {
-    let found = match DeviceKind::ALL.into_iter().find(|&kind| word_for(kind) == name) {
+    let kind = DeviceKind::ALL.into_iter().find(|&kind| word_for(kind) == name);
+    let found = match kind {
         Some(kind) => Device::of_kind(kind).first(),
         None => name.parse().ok().and_then(|number| Device::all().nth(number)),
     };
-    found.with_context(|| format!("there is no device `{name}`: see `manylane devices`"))
+    found.with_context(|| match kind.and_then(Device::absence) {
+        Some(why) => format!("there is no device `{name}`: {why}"),
+        None => format!("there is no device `{name}`: see `manylane devices`"),
+    })
 }

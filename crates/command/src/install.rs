@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-const LIBRARY: &str = "libmanylane_opencl.so";
+use crate::registration::{LIBRARY, VENDORS};
 
 /// Register the OpenCL driver, so that every OpenCL program sees it
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ pub struct Options {
     #[arg(long)]
     undo: bool,
     /// The loader's folder. Programs find another one through OCL_ICD_VENDORS
-    #[arg(long, value_name = "DIR", default_value = "/etc/OpenCL/vendors")]
+    #[arg(long, value_name = "DIR", default_value = VENDORS)]
     vendors: PathBuf,
     /// The driver [default: libmanylane_opencl.so beside this program, or in ../lib]
     #[arg(long, value_name = "FILE", conflicts_with = "undo")]

@@ -9,6 +9,7 @@ mod file;
 mod install;
 mod picture_file;
 mod record;
+mod registration;
 mod replay;
 mod run;
 mod source;
@@ -26,7 +27,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "manylane", version)]
 enum Command {
-    /// List the devices
+    /// List the devices, and say why one is missing or why OpenCL programs do not see them
     Devices,
     Run(run::Options),
     Compile(compile::Options),

@@ -14,7 +14,9 @@ const EXTENSIONS: &[&str] = &[
     "cl_khr_fp64",
     "cl_khr_fp16",
     "cl_khr_3d_image_writes",
+    "cl_khr_depth_images",
     "cl_khr_extended_bit_ops",
+    "cl_khr_kernel_clock",
     "cl_khr_integer_dot_product",
     "cl_khr_subgroup_extended_types",
     "cl_khr_subgroup_non_uniform_vote",
@@ -25,6 +27,16 @@ const EXTENSIONS: &[&str] = &[
     "cl_khr_subgroup_clustered_reduce",
     "cl_khr_subgroup_rotate",
     "cl_ext_float_atomics",
+    "cl_intel_required_subgroup_size",
+];
+
+/// Programs that find these count on sub-groups of 8 or 16, which only a CPU can give them.
+const CPU_EXTENSIONS: &[&str] = &[
+    "cl_intel_subgroups",
+    "cl_intel_subgroups_char",
+    "cl_intel_subgroups_short",
+    "cl_intel_subgroups_long",
+    "cl_intel_spirv_subgroups",
 ];
 
 const FEATURES: &[&str] = &[
@@ -40,6 +52,9 @@ const FEATURES: &[&str] = &[
     "__opencl_c_generic_address_space",
     "__opencl_c_program_scope_global_variables",
     "__opencl_c_subgroups",
+    "__opencl_c_kernel_clock_scope_device",
+    "__opencl_c_kernel_clock_scope_work_group",
+    "__opencl_c_kernel_clock_scope_sub_group",
     "__opencl_c_work_group_collective_functions",
     "__opencl_c_integer_dot_product_input_4x8bit",
     "__opencl_c_integer_dot_product_input_4x8bit_packed",
@@ -58,13 +73,14 @@ pub fn dialect(target: &Target) -> Dialect {
     // Each word rules out the names that hold it.
     let (flavour, lacks): (Flavour, &[&str]) = match target.arch {
         Arch::X86 | Arch::Arm => (Flavour::Cpu, &[]),
-        Arch::Hexagon => (Flavour::Hexagon, &["fp64", "fp16", "image", "all_devices"]),
+        Arch::Hexagon => (Flavour::Hexagon, &["fp64", "fp16", "image", "all_devices", "clock"]),
         Arch::Nvptx => (Flavour::Nvptx, &[]),
         Arch::Amdgcn => (Flavour::Amdgpu, &[]),
-        Arch::R600 => {
-            (Flavour::Amdgpu, &["fp64", "fp16", "khr_int64", "subgroup", "generic", "_ext_"])
-        }
-        Arch::Spirv => (Flavour::Spirv, &[]),
+        Arch::R600 => (
+            Flavour::Amdgpu,
+            &["fp64", "fp16", "khr_int64", "subgroup", "generic", "_ext_", "clock", "depth"],
+        ),
+        Arch::Spirv => (Flavour::Spirv, &["clock", "depth", "intel"]),
     };
     let offered = |names: &[&str]| {
         let kept = names.iter().filter(|name| !lacks.iter().any(|word| name.contains(word)));
@@ -72,7 +88,9 @@ pub fn dialect(target: &Target) -> Dialect {
     };
     Dialect {
         address_bits: target.address_bits(),
-        extensions: offered(EXTENSIONS),
+        extensions: offered(
+            &[EXTENSIONS, if flavour == Flavour::Cpu { CPU_EXTENSIONS } else { &[] }].concat(),
+        ),
         features: offered(FEATURES),
         has_fma: target.has_fma(),
         sub_group_size: (flavour != Flavour::Spirv).then(|| target.sub_group_size()),

@@ -68,6 +68,7 @@ api! {
         let text = c"Stand-in for a GPU";
         name.copy_from(text.as_ptr(), (text.count_bytes() + 1).min(room as usize));
     }
+    fn cuDeviceGetUuid_v2(uuid: &mut [u8; 16], _: i32) { *uuid = *b"a stand-in's id." }
     fn cuDeviceGetAttribute(value: &mut i32, attribute: CUdevice_attribute, _: i32) {
         use CUdevice_attribute::*;
         *value = match attribute {

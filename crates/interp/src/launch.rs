@@ -126,6 +126,7 @@ impl Machine<'_> {
     ) -> Result<()> {
         let function = self.function(kernel);
         let Some(interface) = &function.kernel else { bail!("@{} is not a kernel", function.name) };
+        self.sub_group_size = interface.required_sub_group_size.unwrap_or(self.sub_group_size);
         self.with_buffers(interface, arguments, |machine, arguments, addresses| {
             let globals = machine.module.globals.iter();
             let local = globals.filter(|(_, global)| global.space == AddressSpace::Local);

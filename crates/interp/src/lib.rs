@@ -82,6 +82,7 @@ type HostFunction<'m> = Rc<dyn Fn(&mut Machine<'m>, &[Lanes]) -> Result<Lanes> +
 pub struct Machine<'m> {
     pub memory: Memory,
     /// A power of two, at most 64. It is 8 at first, and is also the size of a gang.
+    /// Launching a kernel that requires a size sets it.
     pub sub_group_size: u32,
     /// Runs groups, sub-groups and work-items last to first. A kernel without races cannot tell.
     pub backwards: bool,

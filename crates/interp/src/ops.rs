@@ -60,6 +60,8 @@ pub(crate) fn execute(machine: &mut Machine, frame: &Frame, inst: &Inst) -> Resu
             machine.memory.load(lane(0, 0) + ImageDescriptor::offset_of(*field) as u64, ty)?
         }
         Op::Atomic(atomic) => self::atomic(&mut machine.memory, atomic.op, &operands)?,
+        // Each step uses up some fuel.
+        Op::Clock(_) => each(&|_| !machine.fuel),
         Op::Prefetch | Op::Fence(..) => Lanes::new(),
         Op::Native(_) if inst.ty == Type::VOID => Lanes::new(),
         Op::Print => {

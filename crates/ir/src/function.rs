@@ -187,6 +187,8 @@ pub struct Function {
     pub exported: bool,
     /// Whether the body is elsewhere. The entry block then only gives the parameters.
     pub imported: bool,
+    /// Whether other modules may define it too, all alike. The linker keeps one definition.
+    pub link_once: bool,
     pub inlining: Inlining,
     /// Present on kernels, which other functions may also call.
     pub kernel: Option<Kernel>,
@@ -211,6 +213,7 @@ impl Function {
             result,
             exported: false,
             imported: false,
+            link_once: false,
             inlining: Inlining::Auto,
             kernel: None,
             pointer_facts: SecondaryMap::new(),

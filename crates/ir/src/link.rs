@@ -22,10 +22,10 @@ pub enum LinkError {
     Recursion(String),
 }
 
-#[derive(Default, PartialEq)]
 struct Linkage {
     exported: bool,
     imported: bool,
+    link_once: bool,
 }
 
 /// What functions and globals have in common.
@@ -41,7 +41,7 @@ impl Symbol for Function {
     }
 
     fn linkage(&self) -> Linkage {
-        Linkage { exported: self.exported, imported: self.imported }
+        Linkage { exported: self.exported, imported: self.imported, link_once: self.link_once }
     }
 
     fn agrees_with(&self, other: &Function) -> bool {
@@ -56,7 +56,7 @@ impl Symbol for GlobalData {
     }
 
     fn linkage(&self) -> Linkage {
-        Linkage { exported: self.exported, imported: self.imported }
+        Linkage { exported: self.exported, imported: self.imported, link_once: self.link_once }
     }
 
     /// An import may not know its size.
@@ -81,16 +81,17 @@ fn merge<K: EntityRef, T: Symbol>(
     for (module, table) in tables.into_iter().enumerate() {
         let mut keys = Vec::new();
         for (_, mut item) in table {
-            let Linkage { exported, imported } = item.linkage();
+            let Linkage { exported, imported, link_once } = item.linkage();
             if !exported && !imported {
                 keys.push(merged.items.push((module, item)));
             } else if let Some(&key) = linked.get(item.name()) {
                 let (_, known) = &merged.items[key];
-                if !imported && !known.linkage().imported {
+                let gives_way = known.linkage().imported || known.linkage().link_once;
+                if !imported && !link_once && !gives_way {
                     return Err(LinkError::Duplicate(item.name().clone()));
                 } else if !known.agrees_with(&item) {
                     return Err(LinkError::Mismatch(item.name().clone()));
-                } else if !imported {
+                } else if !imported && gives_way {
                     merged.items[key] = (module, item);
                 }
                 keys.push(key);
@@ -103,7 +104,8 @@ fn merge<K: EntityRef, T: Symbol>(
     }
     let mut taken: FxHashSet<String> = linked.into_keys().collect();
     for (key, (_, item)) in &mut merged.items {
-        while item.linkage() == Linkage::default() && !taken.insert(item.name().clone()) {
+        let Linkage { exported, imported, .. } = item.linkage();
+        while !exported && !imported && !taken.insert(item.name().clone()) {
             *item.name() = format!("{}.{}", item.name(), key.index());
         }
     }

@@ -103,6 +103,8 @@ pub struct GlobalData {
     pub exported: bool,
     /// Whether the definition is in another module.
     pub imported: bool,
+    /// Whether other modules may define it too, all alike. The linker keeps one definition.
+    pub link_once: bool,
 }
 
 impl GlobalData {
@@ -117,6 +119,7 @@ impl GlobalData {
             relocations: Vec::new(),
             exported: false,
             imported: false,
+            link_once: false,
         }
     }
 }
@@ -135,6 +138,10 @@ pub struct Kernel {
     /// One for each parameter of the function.
     pub params: Vec<KernelParam>,
     pub required_group_size: Option<[u32; 3]>,
+    /// The work-items in a sub-group, where that is not left to the device.
+    pub required_sub_group_size: Option<u32>,
+    /// The sub-groups that each work-group must have.
+    pub required_sub_group_count: Option<u32>,
     /// The attributes as `CL_KERNEL_ATTRIBUTES` reports them.
     pub attributes: String,
     /// Whether the local size must divide the global size.
@@ -184,6 +191,24 @@ pub enum ImageKind {
     Image2d,
     Image2dArray,
     Image3d,
+    /// A 2D image whose pixels are one float each.
+    Image2dDepth,
+    Image2dArrayDepth,
+}
+
+impl ImageKind {
+    /// The kind that has the same dimensions, and holds colours.
+    pub fn without_depth(self) -> ImageKind {
+        match self {
+            ImageKind::Image2dDepth => ImageKind::Image2d,
+            ImageKind::Image2dArrayDepth => ImageKind::Image2dArray,
+            other => other,
+        }
+    }
+
+    pub fn is_depth(self) -> bool {
+        self != self.without_depth()
+    }
 }
 
 /// What a kernel may do with an image.

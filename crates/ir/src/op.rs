@@ -117,6 +117,9 @@ pub enum Op {
     Barrier(Scope),
     /// Combines one scalar from each work-item of the work-group or sub-group.
     Collective(Collective, Scope),
+    /// The time, as an `i64` of ticks of some length, by a clock that the work-items of this scope
+    /// have in common. It never runs backward.
+    Clock(Scope),
     /// `[format, arguments…]`: OpenCL's `printf`, yielding an `i32`. The format is a constant
     /// pointer. Scalar arguments have had C's default promotions, and vectors have not.
     Print,
@@ -465,7 +468,7 @@ impl Op {
     pub fn has_effect(&self) -> bool {
         match self {
             Op::Prefetch | Op::Atomic(_) | Op::Fence(..) | Op::Barrier(_) | Op::Print => true,
-            Op::Call(_) | Op::CallIndirect | Op::CallLanes { .. } => true,
+            Op::Call(_) | Op::CallIndirect | Op::CallLanes { .. } | Op::Clock(_) => true,
             Op::Native(name) => !name.starts_with("pure."),
             _ => self.access().is_some() && !self.is_plain_read(),
         }

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::sync::Mutex;
 
+use runtime::device::Sharing;
+
 use crate::abi::unknown_query;
 use crate::prelude::*;
-use crate::{device, platform};
+use crate::{device, platform, usm};
 
 type Notify = Option<unsafe extern "C" fn(*const c_char, *const c_void, usize, *mut c_void)>;
 
@@ -17,6 +19,10 @@ pub type Destructor = Option<unsafe extern "C" fn(*mut c_void, *mut c_void)>;
 pub struct Context {
     /// What `clSVMAlloc` has given out, by address.
     pub shared: Mutex<BTreeMap<usize, runtime::Buffer>>,
+    /// What the allocators of unified shared memory have given out, by address.
+    pub unified: Mutex<BTreeMap<usize, (runtime::Buffer, usm::Request)>>,
+    /// The buffers whose addresses the application may ask for, by their address on each device.
+    pub addressed: Mutex<BTreeMap<usize, runtime::WeakBuffer>>,
     pub inner: runtime::Context,
     /// In the order of `inner`'s.
     pub devices: Vec<Ref<Device>>,
@@ -30,6 +36,26 @@ impl Kind for Context {
 impl Context {
     pub fn handle_of(&self, device: &runtime::Device) -> Result<Address> {
         Ok(self.devices[self.inner.index_of(device)?].handle())
+    }
+
+    /// Checks that some device shares memory at least so closely.
+    pub fn require_sharing(&self, least: Sharing) -> Result<()> {
+        let any = self.inner.devices().iter().any(|device| device.info().sharing >= least);
+        ensure!(any, InvalidOperation, "no device of the context shares memory so closely");
+        Ok(())
+    }
+
+    /// The allocation or buffer that a kernel's pointer points into, and the offset there.
+    pub fn locate(&self, pointer: Address) -> Option<(runtime::Buffer, usize)> {
+        runtime::Buffer::find_shared(&self.inner, pointer.0).or_else(|| {
+            let addressed = lock(&self.addressed);
+            let (&start, buffer) = addressed.range(..=pointer.0).next_back()?;
+            let buffer = buffer.upgrade()?;
+            // The buffer takes this lock when it goes.
+            drop(addressed);
+            let offset = pointer.0 - start;
+            (offset <= buffer.size()).then_some((buffer, offset))
+        })
     }
 }
 
@@ -120,7 +146,15 @@ fn new(
     let inner = runtime::Context::with_listener(&inner, listener)?;
     let find = |own: &runtime::Device| devices.iter().find(|device| device.inner == *own).cloned();
     let devices = inner.devices().iter().filter_map(find).collect();
-    Ok(Ref::new(Context { shared: Mutex::default(), inner, devices, properties }).give())
+    Ok(Ref::new(Context {
+        shared: Mutex::default(),
+        unified: Mutex::default(),
+        addressed: Mutex::default(),
+        inner,
+        devices,
+        properties,
+    })
+    .give())
 }
 
 pub fn info(context: Ref<Context>, name: cl_context_info, reply: Reply) -> Result<()> {

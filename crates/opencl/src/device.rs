@@ -4,18 +4,27 @@ use std::sync::OnceLock;
 
 use manylane_ir::ImageKind;
 use manylane_ir::abi::BLOCK_ALIGN;
+use manylane_spirv::support as spirv;
 use runtime::device::{DeviceKind, Sharing};
 use runtime::{ImageLayout, process};
 
 use crate::abi::unknown_query;
 use crate::platform::{self, EXTENSION_VERSION, Platform};
 use crate::prelude::*;
+use crate::sub_device::{self, Partition};
+use crate::usm;
 
 /// The queue properties that every device has.
 pub const QUEUE_PROPERTIES: cl_command_queue_properties =
     CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_PROFILING_ENABLE;
 
-const SPIRV_MINOR_VERSIONS: [u32; 5] = [0, 1, 2, 3, 4];
+const SPIRV_MINOR_VERSIONS: [u32; 7] = [0, 1, 2, 3, 4, 5, 6];
+
+const FINE_GRAINED_BUFFERS: cl_device_svm_capabilities =
+    CL_DEVICE_SVM_COARSE_GRAIN_BUFFER | CL_DEVICE_SVM_FINE_GRAIN_BUFFER | CL_DEVICE_SVM_ATOMICS;
+
+/// The extensions of a device that shares addresses with the host.
+const POINTER_EXTENSIONS: [&str; 2] = ["cl_ext_buffer_device_address", usm::EXTENSION];
 
 const DOT_PRODUCT_ACCELERATION: [cl_device_info; 2] = [
     CL_DEVICE_INTEGER_DOT_PRODUCT_ACCELERATION_PROPERTIES_8BIT,
@@ -30,6 +39,8 @@ const FP_ATOMIC_LOAD_STORE_ADD_MIN_MAX: u64 = 0b111;
 
 pub struct Device {
     pub inner: runtime::Device,
+    /// `None` for a root device.
+    pub partition: Option<Partition>,
 }
 
 impl Kind for Device {
@@ -45,12 +56,18 @@ fn type_bit(kind: DeviceKind) -> cl_device_type {
 }
 
 fn extension_version(name: &str) -> cl_version {
-    if name == "cl_khr_integer_dot_product" { make_version(2, 0, 0) } else { EXTENSION_VERSION }
+    match name {
+        "cl_ext_buffer_device_address" => make_version(1, 0, 2),
+        "cl_intel_subgroups_short" => make_version(1, 1, 0),
+        "cl_khr_integer_dot_product" => make_version(2, 0, 0),
+        usm::EXTENSION => make_version(1, 2, 0),
+        _ => EXTENSION_VERSION,
+    }
 }
 
 fn of_kind(kind: DeviceKind) -> &'static [Ref<Device>] {
     static DEVICES: [OnceLock<Vec<Ref<Device>>>; 3] = [const { OnceLock::new() }; 3];
-    let wrap = |inner: &runtime::Device| Ref::new(Device { inner: inner.clone() });
+    let wrap = |inner: &runtime::Device| Ref::new(Device { inner: inner.clone(), partition: None });
     runtime::sync::once(&DEVICES[kind as usize], || {
         runtime::Device::of_kind(kind).iter().map(wrap).collect()
     })
@@ -84,21 +101,6 @@ pub fn list(
     Ok(())
 }
 
-/// Root devices are not counted.
-pub fn keep(_: Ref<Device>) -> Result<()> {
-    Ok(())
-}
-
-pub fn partition(
-    _: Ref<Device>,
-    _: In<cl_device_partition_property>,
-    _: cl_uint,
-    _: Out<Address>,
-    _: Out<cl_uint>,
-) -> Result<()> {
-    bail!(InvalidValue, "the device cannot be partitioned")
-}
-
 pub fn host_timer(_: Ref<Device>, time: Out<cl_ulong>) -> Result<()> {
     ensure!(!time.is_null(), InvalidValue, "the time has nowhere to go");
     time.write(process::now());
@@ -118,10 +120,12 @@ pub fn info(device: Ref<Device>, name: cl_device_info, reply: Reply) -> Result<(
     let info = device.inner.info();
     let dialect = manylane_compiler::dialect(&info.target);
     let has_images = device.inner.has_images();
+    let partition = device.partition.as_ref();
     let extensions = || {
         let mut names: Vec<_> =
             dialect.extensions.iter().map(String::as_str).chain(platform::EXTENSIONS).collect();
         names.extend(has_images.then_some("cl_khr_image2d_from_buffer"));
+        names.extend(POINTER_EXTENSIONS.into_iter().filter(|_| device.inner.shares_memory()));
         names.sort_unstable();
         names.dedup();
         names
@@ -172,6 +176,12 @@ pub fn info(device: Ref<Device>, name: cl_device_info, reply: Reply) -> Result<(
         CL_DEVICE_VERSION => reply.text(platform::VERSION),
         CL_DEVICE_NUMERIC_VERSION => reply.value(platform::NUMERIC_VERSION),
         CL_DRIVER_VERSION => reply.text(env!("CARGO_PKG_VERSION")),
+        CL_DEVICE_UUID => reply.list(&device.inner.uuid()),
+        CL_DRIVER_UUID => reply.list(&runtime::device::uuid_of(platform::VERSION)),
+        // Only Windows has these.
+        CL_DEVICE_LUID_VALID => reply.flag(false),
+        CL_DEVICE_LUID => reply.list(&[0_u8; CL_LUID_SIZE_KHR]),
+        CL_DEVICE_NODE_MASK => reply.value(0_u32),
         // The form that the specification demands, with a date that no version of the suite has.
         CL_DEVICE_LATEST_CONFORMANCE_VERSION_PASSED => reply.text("v0000-01-01-00"),
         CL_DEVICE_AVAILABLE | CL_DEVICE_COMPILER_AVAILABLE | CL_DEVICE_LINKER_AVAILABLE => {
@@ -193,11 +203,12 @@ pub fn info(device: Ref<Device>, name: cl_device_info, reply: Reply) -> Result<(
         CL_DEVICE_OPENCL_C_VERSION => reply.text("OpenCL C 1.2 Manylane"),
         CL_DEVICE_OPENCL_C_NUMERIC_VERSION_KHR => reply.value(make_version(1, 2, 0)),
         CL_DEVICE_OPENCL_C_ALL_VERSIONS => reply.names(
-            [(1, 0), (1, 1), (1, 2), (3, 0)]
+            [(1, 0), (1, 1), (1, 2), (3, 0), (3, 1)]
                 .map(|(major, minor)| ("OpenCL C", make_version(major, minor, 0))),
         ),
-        CL_DEVICE_OPENCL_C_FEATURES => reply
-            .names(dialect.features.iter().map(|name| (name.as_str(), platform::NUMERIC_VERSION))),
+        CL_DEVICE_OPENCL_C_FEATURES => {
+            reply.names(dialect.features.iter().map(|name| (name.as_str(), make_version(3, 0, 0))))
+        }
         CL_DEVICE_EXTENSIONS => reply.text(extensions().join(" ")),
         CL_DEVICE_EXTENSIONS_WITH_VERSION => {
             reply.names(extensions().into_iter().map(|name| (name, extension_version(name))))
@@ -208,6 +219,15 @@ pub fn info(device: Ref<Device>, name: cl_device_info, reply: Reply) -> Result<(
         CL_DEVICE_ILS_WITH_VERSION => {
             reply.names(SPIRV_MINOR_VERSIONS.map(|minor| ("SPIR-V", make_version(1, minor, 0))))
         }
+        CL_DEVICE_SPIRV_EXTENDED_INSTRUCTION_SETS => reply.strings(spirv::instruction_sets()),
+        CL_DEVICE_SPIRV_EXTENSIONS => reply.strings(spirv::extensions(&dialect)),
+        CL_DEVICE_SPIRV_CAPABILITIES => reply.list(&spirv::capabilities(&dialect)),
+        CL_DEVICE_KERNEL_CLOCK_CAPABILITIES_KHR => reply.value(if_has(
+            "cl_khr_kernel_clock",
+            CL_DEVICE_KERNEL_CLOCK_SCOPE_DEVICE_KHR
+                | CL_DEVICE_KERNEL_CLOCK_SCOPE_WORK_GROUP_KHR
+                | CL_DEVICE_KERNEL_CLOCK_SCOPE_SUB_GROUP_KHR,
+        )),
         CL_DEVICE_BUILT_IN_KERNELS => reply.text(""),
         CL_DEVICE_BUILT_IN_KERNELS_WITH_VERSION => reply.names([]),
         CL_DEVICE_SINGLE_FP_CONFIG => reply.value(floats | CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT),
@@ -263,7 +283,11 @@ pub fn info(device: Ref<Device>, name: cl_device_info, reply: Reply) -> Result<(
         CL_DEVICE_PREFERRED_WORK_GROUP_SIZE_MULTIPLE => reply.value(info.sub_group_size as usize),
         CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT => reply.flag(true),
         CL_DEVICE_MAX_NUM_SUB_GROUPS => {
-            reply.value(info.max_group_size.div_ceil(info.sub_group_size))
+            let narrowest = dialect.sub_group_sizes().first().copied();
+            reply.value(info.max_group_size.div_ceil(narrowest.unwrap_or(info.sub_group_size)))
+        }
+        CL_DEVICE_SUB_GROUP_SIZES_INTEL => {
+            reply.list(&Vec::from_iter(dialect.sub_group_sizes().iter().map(|&it| it as usize)))
         }
         CL_DEVICE_SUB_GROUP_INDEPENDENT_FORWARD_PROGRESS => {
             reply.flag(dialect.has("cl_khr_subgroups"))
@@ -292,12 +316,12 @@ pub fn info(device: Ref<Device>, name: cl_device_info, reply: Reply) -> Result<(
         CL_DEVICE_SVM_CAPABILITIES => reply.value(match info.sharing {
             Sharing::None => 0,
             Sharing::Coarse => CL_DEVICE_SVM_COARSE_GRAIN_BUFFER,
-            Sharing::Fine => {
-                CL_DEVICE_SVM_COARSE_GRAIN_BUFFER
-                    | CL_DEVICE_SVM_FINE_GRAIN_BUFFER
-                    | CL_DEVICE_SVM_ATOMICS
-            }
+            Sharing::Fine => FINE_GRAINED_BUFFERS,
+            Sharing::System => FINE_GRAINED_BUFFERS | CL_DEVICE_SVM_FINE_GRAIN_SYSTEM,
         }),
+        CL_DEVICE_HOST_MEM_CAPABILITIES_INTEL..=CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL => {
+            reply.value(usm::capabilities(info.sharing, name))
+        }
         // 0 stands for the natural alignment.
         CL_DEVICE_PREFERRED_PLATFORM_ATOMIC_ALIGNMENT
         | CL_DEVICE_PREFERRED_GLOBAL_ATOMIC_ALIGNMENT
@@ -321,16 +345,20 @@ pub fn info(device: Ref<Device>, name: cl_device_info, reply: Reply) -> Result<(
             reply.value(if_images(1))
         }
 
-        // Partitions, pipes and device queues, of which there are none.
-        CL_DEVICE_PARENT_DEVICE => reply.value(Address::NULL),
-        CL_DEVICE_REFERENCE_COUNT => reply.value(1_u32),
-        CL_DEVICE_PARTITION_PROPERTIES => reply.value::<cl_device_partition_property>(0),
-        CL_DEVICE_PARTITION_TYPE => reply.list::<cl_device_partition_property>(&[]),
+        // Partitions.
+        CL_DEVICE_PARENT_DEVICE => {
+            reply.value(partition.map_or(Address::NULL, |it| it.parent.handle()))
+        }
+        CL_DEVICE_REFERENCE_COUNT => reply.value(partition.map_or(1, |_| device.references())),
+        CL_DEVICE_PARTITION_PROPERTIES => reply.list(sub_device::schemes(&device.inner)),
+        CL_DEVICE_PARTITION_TYPE => reply.list(partition.map_or(&[][..], |it| &it.properties)),
+        CL_DEVICE_PARTITION_MAX_SUB_DEVICES => reply.value(device.inner.most_sub_devices()),
+
+        // Affinity domains, pipes and device queues, of which there are none.
         CL_DEVICE_PARTITION_AFFINITY_DOMAIN
         | CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES
         | CL_DEVICE_QUEUE_ON_DEVICE_PROPERTIES => reply.value::<cl_bitfield>(0),
-        CL_DEVICE_PARTITION_MAX_SUB_DEVICES
-        | CL_DEVICE_PIPE_SUPPORT
+        CL_DEVICE_PIPE_SUPPORT
         | CL_DEVICE_MAX_PIPE_ARGS
         | CL_DEVICE_PIPE_MAX_ACTIVE_RESERVATIONS
         | CL_DEVICE_PIPE_MAX_PACKET_SIZE

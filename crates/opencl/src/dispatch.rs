@@ -15,7 +15,8 @@ use crate::prelude::*;
 use crate::program::Program;
 use crate::sampler::Sampler;
 use crate::{
-    buffer, context, device, event, image, kernel, memory, platform, program, queue, sampler, svm,
+    buffer, context, device, event, image, kernel, kernel_memory, memory, platform, program, queue,
+    sampler, sub_device, svm, usm,
 };
 
 struct Table(cl_icd_dispatch);
@@ -41,9 +42,9 @@ fn entry_points() -> cl_icd_dispatch {
 
         clGetDeviceIDs: device::list.status(),
         clGetDeviceInfo: device::info.with_tail(),
-        clRetainDevice: device::keep.status(),
-        clReleaseDevice: device::keep.status(),
-        clCreateSubDevices: device::partition.status(),
+        clRetainDevice: sub_device::retain.status(),
+        clReleaseDevice: sub_device::release.status(),
+        clCreateSubDevices: sub_device::create.status(),
         clGetHostTimer: device::host_timer.status(),
         clGetDeviceAndHostTimer: device::both_timers.status(),
 
@@ -110,13 +111,14 @@ fn entry_points() -> cl_icd_dispatch {
         clRetainKernel: retain::<Kernel>.status(),
         clReleaseKernel: release::<Kernel>.status(),
         clSetKernelArg: kernel::set_argument.status(),
-        clSetKernelArgSVMPointer: kernel::set_shared_argument.status(),
-        clSetKernelExecInfo: kernel::set_execution_info.status(),
+        clSetKernelArgSVMPointer: kernel_memory::set_shared.status(),
+        clSetKernelExecInfo: kernel_memory::set_execution_info.status(),
         clGetKernelInfo: kernel::info.with_tail(),
         clGetKernelArgInfo: kernel::argument_info.with_tail(),
         clGetKernelWorkGroupInfo: kernel::group_info.with_tail(),
         clGetKernelSubGroupInfo: kernel::sub_group_info.with_tail(),
         clGetKernelSubGroupInfoKHR: kernel::sub_group_info.with_tail(),
+        clGetKernelSuggestedLocalWorkSize: launch::suggest_local_size.status(),
 
         clCreateUserEvent: event::create.creates(),
         clSetUserEventStatus: event::signal.status(),
@@ -177,8 +179,8 @@ fn entry_points() -> cl_icd_dispatch {
         clEnqueueReleaseEGLObjectsKHR: Refused::refused(),
         clCreateEventFromEGLSyncKHR: Refused::refused(),
         clCreateSubDevicesEXT: Refused::refused(),
-        clRetainDeviceEXT: device::keep.status(),
-        clReleaseDeviceEXT: device::keep.status(),
+        clRetainDeviceEXT: sub_device::retain.status(),
+        clReleaseDeviceEXT: sub_device::release.status(),
 
         // SAFETY: the rest, which exist only on Windows, are optional pointers that may be null.
         ..unsafe { std::mem::zeroed() }
@@ -247,16 +249,40 @@ unsafe extern "C" fn find_extension(name: *const c_char) -> *mut c_void {
     // SAFETY: the name is null or a terminated string.
     let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_bytes());
     let table = table();
-    let address = match name.unwrap_or_default() {
-        b"clIcdGetPlatformIDsKHR" => table.clGetPlatformIDs.map(|function| function as _),
-        b"clGetPlatformInfo" => table.clGetPlatformInfo.map(|function| function as _),
-        b"clCreateProgramWithILKHR" => table.clCreateProgramWithIL.map(|function| function as _),
-        b"clCreateCommandQueueWithPropertiesKHR" => {
-            table.clCreateCommandQueueWithProperties.map(|function| function as _)
-        }
-        _ => None,
-    };
-    address.unwrap_or(std::ptr::null_mut())
+    // The type, from Khronos's header, is what the entry point is checked against.
+    macro_rules! functions {
+        ($($name:literal: $type:ty = $function:expr,)*) => {
+            match name.unwrap_or_default() {
+                $($name => {
+                    let function: $type = $function;
+                    function.map_or(std::ptr::null_mut(), |function| function as _)
+                })*
+                _ => std::ptr::null_mut(),
+            }
+        };
+    }
+    functions! {
+        b"clIcdGetPlatformIDsKHR": _ = table.clGetPlatformIDs,
+        b"clGetPlatformInfo": _ = table.clGetPlatformInfo,
+        b"clCreateProgramWithILKHR": _ = table.clCreateProgramWithIL,
+        b"clCreateCommandQueueWithPropertiesKHR": _ = table.clCreateCommandQueueWithProperties,
+        b"clGetKernelSubGroupInfoKHR": _ = table.clGetKernelSubGroupInfoKHR,
+        b"clGetKernelSuggestedLocalWorkSizeKHR": _ = table.clGetKernelSuggestedLocalWorkSize,
+        b"clSetKernelArgDevicePointerEXT": clSetKernelArgDevicePointerEXT_t =
+            kernel_memory::set_device_address.status(),
+        b"clSetKernelArgMemPointerINTEL": clSetKernelArgMemPointerINTEL_t =
+            kernel_memory::set_unified.status(),
+        b"clHostMemAllocINTEL": clHostMemAllocINTEL_t = usm::allocate_on_host.creates(),
+        b"clDeviceMemAllocINTEL": clDeviceMemAllocINTEL_t = usm::allocate_on_device.creates(),
+        b"clSharedMemAllocINTEL": clSharedMemAllocINTEL_t = usm::allocate_shared.creates(),
+        b"clMemFreeINTEL": clMemFreeINTEL_t = usm::free.status(),
+        b"clMemBlockingFreeINTEL": clMemBlockingFreeINTEL_t = usm::free_when_unused.status(),
+        b"clGetMemAllocInfoINTEL": clGetMemAllocInfoINTEL_t = usm::info.with_tail(),
+        b"clEnqueueMemcpyINTEL": clEnqueueMemcpyINTEL_t = usm::copy.with_tail(),
+        b"clEnqueueMemFillINTEL": clEnqueueMemFillINTEL_t = usm::fill.with_tail(),
+        b"clEnqueueMigrateMemINTEL": clEnqueueMigrateMemINTEL_t = usm::migrate.with_tail(),
+        b"clEnqueueMemAdviseINTEL": clEnqueueMemAdviseINTEL_t = usm::advise.with_tail(),
+    }
 }
 
 unsafe extern "C" fn find_extension_of(

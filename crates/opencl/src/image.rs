@@ -166,6 +166,7 @@ fn new(
     host: In<u8>,
 ) -> Result<Address> {
     Flags::new(flags)?;
+    ensure!(properties.properties().len() <= 1, InvalidProperty, "images have no properties");
     let format = pixel_format(format.read())?;
     let Some((shape, kind)) = shape.and_then(|shape| Some((shape, kind_of(shape.image_type)?)))
     else {
@@ -181,8 +182,10 @@ fn new(
     let extent = match kind {
         ImageKind::Image1d | ImageKind::Image1dBuffer => [width, 1, 1],
         ImageKind::Image1dArray => [width, 1, shape.image_array_size],
-        ImageKind::Image2d => [width, height, 1],
-        ImageKind::Image2dArray => [width, height, shape.image_array_size],
+        ImageKind::Image2d | ImageKind::Image2dDepth => [width, height, 1],
+        ImageKind::Image2dArray | ImageKind::Image2dArrayDepth => {
+            [width, height, shape.image_array_size]
+        }
         ImageKind::Image3d => [width, height, shape.image_depth],
     };
     let tight = ImageLayout::new(kind, format, extent)?;
@@ -242,12 +245,12 @@ pub fn formats(
     count: Out<cl_uint>,
 ) -> Result<()> {
     Flags::new(flags & !CL_MEM_KERNEL_READ_AND_WRITE)?;
-    ensure!(kind_of(kind).is_some(), InvalidValue, "{kind:#x} is not a type of image");
+    let Some(kind) = kind_of(kind) else { bail!(InvalidValue, "{kind:#x} is not a type of image") };
     ensure!(out.is_null() || room > 0, InvalidValue, "the list has no room");
     let has_images = context.inner.require_images().is_ok();
     let formats = || {
         PixelFormat::supported()
-            .filter(|_| has_images)
+            .filter(|format| has_images && format.suits(kind))
             .filter(|format| format.is_writable() || flags & CL_MEM_READ_ONLY != 0)
     };
     count.write(formats().count() as cl_uint);

@@ -5,26 +5,37 @@ use std::sync::atomic::Ordering;
 
 use manylane_ir::{AddressSpace, ImageAccess, ParamKind};
 use runtime::device::Sharing;
-use runtime::{Arg, Buffer, WeakBuffer, WeakImage};
+use runtime::{Arg, IndirectAccess, WeakBuffer, WeakImage};
 
 use crate::abi::unknown_query;
+use crate::kernel_memory::ExecutionInfo;
 use crate::prelude::*;
 use crate::program::Program;
 use crate::sampler::Sampler;
 
 pub struct Kernel {
     pub inner: runtime::Kernel,
-    settings: Mutex<Vec<Setting>>,
+    pub settings: Mutex<Settings>,
     program: Ref<Program>,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub args: Vec<Setting>,
+    pub execution: ExecutionInfo,
 }
 
 /// An argument between `clSetKernelArg` and a launch. A kernel does not keep memory alive.
 #[derive(Clone)]
-enum Setting {
+pub enum Setting {
     Unset,
     Plain(Arg),
     Pointer(WeakBuffer, usize),
     Image(WeakImage),
+    /// It points to whatever lies there at the launch.
+    AnyPointer(Address),
+    /// It points to memory that the application has allocated itself.
+    SystemPointer(Address),
 }
 
 impl Kind for Kernel {
@@ -39,16 +50,23 @@ impl Drop for Kernel {
 
 impl Kernel {
     fn create(program: &Ref<Program>, inner: runtime::Kernel) -> Ref<Kernel> {
-        let settings = Mutex::new(vec![Setting::Unset; inner.params().len()]);
+        let settings = Mutex::new(Settings {
+            args: vec![Setting::Unset; inner.params().len()],
+            execution: ExecutionInfo::default(),
+        });
         program.kernels.fetch_add(1, Ordering::Relaxed);
         Ref::new(Kernel { inner, settings, program: program.clone() })
     }
 
-    /// The arguments as they are now.
-    pub fn arguments(&self) -> Result<Vec<Arg>> {
+    pub fn context(&self) -> &Context {
+        &self.program.context
+    }
+
+    /// The arguments as they are now, for a launch on `device`, and what else the kernel reaches.
+    pub fn arguments(&self, device: &runtime::Device) -> Result<(Vec<Arg>, IndirectAccess)> {
         let settings = lock(&self.settings);
-        let mut args = Vec::with_capacity(settings.len());
-        for (index, setting) in settings.iter().enumerate() {
+        let mut args = Vec::with_capacity(settings.args.len());
+        for (index, setting) in settings.args.iter().enumerate() {
             let name = self.inner.name();
             let arg = match setting {
                 Setting::Unset => {
@@ -59,18 +77,32 @@ impl Kernel {
                     buffer.upgrade().map(|buffer| Arg::Pointer(buffer, *offset))
                 }
                 Setting::Image(image) => image.upgrade().map(Arg::Image),
+                &Setting::AnyPointer(pointer) => Some(match self.context().locate(pointer) {
+                    Some((buffer, offset)) => Arg::Pointer(buffer, offset),
+                    None if pointer.is_null() => Arg::Null,
+                    None => Arg::Address(pointer.0 as u64),
+                }),
+                &Setting::SystemPointer(pointer) => {
+                    ensure!(
+                        device.info().sharing == Sharing::System
+                            && !settings.execution.forbids_system_memory,
+                        InvalidOperation,
+                        "argument {index} of `{name}` is no pointer into a shared allocation"
+                    );
+                    Some(Arg::Address(pointer.0 as u64))
+                }
             };
             let Some(arg) = arg else {
                 bail!(MissingArguments, "argument {index} of `{name}` has been released")
             };
             args.push(arg);
         }
-        Ok(args)
+        Ok((args, settings.execution.indirect_access(self.context())))
     }
 
-    fn set(&self, index: usize, arg: Arg) -> Result<()> {
+    pub fn set(&self, index: usize, arg: Arg) -> Result<()> {
         self.inner.check_argument(index, &arg)?;
-        lock(&self.settings)[index] = match arg {
+        lock(&self.settings).args[index] = match arg {
             Arg::Pointer(buffer, offset) => Setting::Pointer(buffer.downgrade(), offset),
             Arg::Image(image) => Setting::Image(image.downgrade()),
             plain => Setting::Plain(plain),
@@ -85,17 +117,6 @@ impl Kernel {
             (None, [only]) => Ok(only.clone()),
             _ => bail!(InvalidDevice, "the query names none of the kernel's devices"),
         }
-    }
-
-    fn check_sharing(&self) -> Result<()> {
-        let any = self
-            .inner
-            .context()
-            .devices()
-            .iter()
-            .any(|device| device.info().sharing != Sharing::None);
-        ensure!(any, InvalidOperation, "no device of the context shares memory");
-        Ok(())
     }
 }
 
@@ -189,41 +210,6 @@ pub fn set_argument(kernel: Ref<Kernel>, index: cl_uint, size: usize, value: In<
     kernel.set(index, arg)
 }
 
-pub fn set_shared_argument(kernel: Ref<Kernel>, index: cl_uint, pointer: Address) -> Result<()> {
-    kernel.check_sharing()?;
-    let takes_pointer = matches!(kernel.inner.param(index as usize)?.kind, ParamKind::Buffer(_));
-    let arg = match Buffer::find_shared(kernel.inner.context(), pointer.0) {
-        Some((buffer, offset)) if takes_pointer => Arg::Pointer(buffer, offset),
-        None if takes_pointer && pointer.is_null() => Arg::Null,
-        _ => bail!(InvalidArgumentValue, "argument {index} is no pointer into a shared allocation"),
-    };
-    kernel.set(index as usize, arg)
-}
-
-/// Every shared allocation is always within a kernel's reach, so there is nothing to remember.
-pub fn set_execution_info(
-    kernel: Ref<Kernel>,
-    name: cl_kernel_exec_info,
-    size: usize,
-    value: In<u8>,
-) -> Result<()> {
-    kernel.check_sharing()?;
-    match name {
-        CL_KERNEL_EXEC_INFO_SVM_PTRS => {
-            let is_list =
-                size.is_multiple_of(size_of::<usize>()) && (size == 0 || !value.is_null());
-            ensure!(is_list, InvalidValue, "the value is not a list of pointers");
-        }
-        CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM => {
-            ensure!(size == size_of::<cl_bool>(), InvalidValue, "the value is not a boolean");
-            let wanted = value.cast::<cl_bool>().require("the value")? != CL_FALSE;
-            ensure!(!wanted, InvalidOperation, "kernels reach only memory from clSVMAlloc");
-        }
-        _ => bail!(InvalidValue, "{name:#x} is not a setting of kernels"),
-    }
-    Ok(())
-}
-
 pub fn info(kernel: Ref<Kernel>, name: cl_kernel_info, reply: Reply) -> Result<()> {
     match name {
         CL_KERNEL_FUNCTION_NAME => reply.text(kernel.inner.name()),
@@ -293,12 +279,14 @@ pub fn group_info(
             reply.value(resources.limits.preferred_multiple as usize)
         }
         CL_KERNEL_PRIVATE_MEM_SIZE => reply.value(resources.private_memory),
+        // 0 would promise that no register is spilled, and machine code is only made at a launch.
+        CL_KERNEL_SPILL_MEM_SIZE_INTEL => reply.value(resources.private_memory.max(1)),
         CL_KERNEL_LOCAL_MEM_SIZE => {
             let add = |total: u64, setting: &Setting| match *setting {
                 Setting::Plain(Arg::Local(size)) => total.saturating_add(size as u64),
                 _ => total,
             };
-            reply.value(lock(&kernel.settings).iter().fold(resources.local_memory, add))
+            reply.value(lock(&kernel.settings).args.iter().fold(resources.local_memory, add))
         }
         _ => unknown_query(name),
     }
@@ -314,7 +302,8 @@ pub fn sub_group_info(
 ) -> Result<()> {
     const WORD: usize = size_of::<usize>();
     let device = kernel.device(device)?;
-    let width = device.info().sub_group_size as usize;
+    let interface = kernel.inner.interface();
+    let width = interface.required_sub_group_size.unwrap_or(device.info().sub_group_size) as usize;
     let most = kernel.inner.resources(&device)?.limits.max_group_size as usize;
     let words = |size: usize| {
         ensure!(
@@ -330,7 +319,7 @@ pub fn sub_group_info(
         Ok(sizes.iter().fold(1, |product: usize, &size| product.saturating_mul(size)))
     };
     match name {
-        CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE => reply.value(product()?.min(width)),
+        CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE => product().and_then(|_| reply.value(width)),
         CL_KERNEL_SUB_GROUP_COUNT_FOR_NDRANGE => reply.value(product()?.div_ceil(width)),
         CL_KERNEL_LOCAL_SIZE_FOR_SUB_GROUP_COUNT => {
             ensure!(input_size == WORD, InvalidValue, "the input is one size");
@@ -340,7 +329,12 @@ pub fn sub_group_info(
             reply.list(&sizes[..count])
         }
         CL_KERNEL_MAX_NUM_SUB_GROUPS => reply.value(most.div_ceil(width)),
-        CL_KERNEL_COMPILE_NUM_SUB_GROUPS => reply.value(0_usize),
+        CL_KERNEL_COMPILE_NUM_SUB_GROUPS => {
+            reply.value(interface.required_sub_group_count.unwrap_or(0) as usize)
+        }
+        CL_KERNEL_COMPILE_SUB_GROUP_SIZE_INTEL => {
+            reply.value(interface.required_sub_group_size.unwrap_or(0) as usize)
+        }
         _ => unknown_query(name),
     }
 }

@@ -1,4 +1,4 @@
-//! OpenCL 3.0's C interface to [`manylane_runtime`], as an installable client driver.
+//! OpenCL 3.1's C interface to [`manylane_runtime`], as an installable client driver.
 //!
 //! Entry points are plain functions that take checked handles and return a `Result`. [`abi`] makes
 //! C functions of them, and `dispatch` lists them for the loader. A rule that concerns flags,
@@ -15,13 +15,16 @@ mod enqueue;
 mod event;
 mod image;
 mod kernel;
+mod kernel_memory;
 mod layer;
 mod memory;
 mod platform;
 mod program;
 mod queue;
 mod sampler;
+mod sub_device;
 mod svm;
+mod usm;
 
 pub use dispatch::{clGetExtensionFunctionAddress, clGetPlatformInfo, clIcdGetPlatformIDsKHR};
 

@@ -97,7 +97,11 @@ impl Origin {
         host: Address,
     ) -> Result<Origin> {
         let properties = properties.properties();
-        ensure!(properties.len() <= 1, InvalidProperty, "memory objects have no properties");
+        ensure!(
+            matches!(properties[..], [] | [0] | [CL_MEM_DEVICE_PRIVATE_ADDRESS_EXT, 0 | 1, 0]),
+            InvalidProperty,
+            "the only property of a memory object is whether it has a device address"
+        );
         let flags = Flags::new(flags)?;
         ensure!(
             host.is_null() != flags.has(CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR),
@@ -106,6 +110,12 @@ impl Origin {
         );
         let host_pointer = if flags.has(CL_MEM_USE_HOST_PTR) { host } else { Address::NULL };
         Ok(Origin { flags, host_pointer, parent: None, offset: 0, properties, context })
+    }
+
+    /// Whether the application may ask for the address (`cl_ext_buffer_device_address`).
+    pub fn has_device_address(&self) -> bool {
+        let of_parent = self.parent.as_ref().is_some_and(|it| it.origin.has_device_address());
+        of_parent || self.properties.starts_with(&[CL_MEM_DEVICE_PRIVATE_ADDRESS_EXT, 1])
     }
 
     /// For an object that lives in `parent`, from `offset` on.
@@ -206,6 +216,11 @@ pub fn info(memory: Ref<Memory>, name: cl_mem_info, reply: Reply) -> Result<()> 
         CL_MEM_OFFSET => reply.value(origin.offset),
         CL_MEM_USES_SVM_POINTER => reply.flag(memory.bytes().is_shared()),
         CL_MEM_PROPERTIES => reply.list(&origin.properties),
+        CL_MEM_DEVICE_ADDRESS_EXT => {
+            let has_one = origin.has_device_address() && layout.is_none();
+            ensure!(has_one, InvalidOperation, "the object was not made with a device address");
+            reply.list(&crate::buffer::device_addresses(memory.bytes())?)
+        }
         _ => unknown_query(name),
     }
 }

@@ -7,17 +7,22 @@ use crate::prelude::*;
 
 pub const VENDOR: &str = "Manylane";
 pub const PROFILE: &str = "FULL_PROFILE";
-pub const VERSION: &str = concat!("OpenCL 3.0 Manylane ", env!("CARGO_PKG_VERSION"));
-pub const NUMERIC_VERSION: cl_version = make_version(3, 0, 0);
+pub const VERSION: &str = concat!("OpenCL 3.1 Manylane ", env!("CARGO_PKG_VERSION"));
+pub const NUMERIC_VERSION: cl_version = make_version(3, 1, 0);
 pub const EXTENSION_VERSION: cl_version = make_version(1, 0, 0);
 
 /// The extensions that only concern the API. Every device has them.
-pub const EXTENSIONS: [&str; 5] = [
+pub const EXTENSIONS: [&str; 10] = [
+    "cl_intel_devicelib_assert",
     "cl_khr_create_command_queue",
+    "cl_khr_device_uuid",
     "cl_khr_extended_versioning",
     "cl_khr_icd",
     "cl_khr_il_program",
+    "cl_khr_spirv_linkonce_odr",
     "cl_khr_spirv_no_integer_wrap_decoration",
+    "cl_khr_spirv_queries",
+    "cl_khr_suggested_local_work_size",
 ];
 
 pub struct Platform;

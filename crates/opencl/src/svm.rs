@@ -25,11 +25,7 @@ pub fn allocate(
         _ => bail!(InvalidValue, "the flags {flags:#x} do not go together"),
     };
     Flags::new(flags & Flags::KERNEL_ACCESS)?;
-    ensure!(
-        align == 0 || align.is_power_of_two() && align <= BLOCK_ALIGN,
-        InvalidValue,
-        "an alignment is a power of two up to {BLOCK_ALIGN}, not {align}"
-    );
+    check_alignment(align)?;
     let buffer = Buffer::shared(&context.inner, size, sharing)?;
     let address = buffer.host_pointer()? as usize;
     lock(&context.shared).insert(address, buffer);
@@ -47,12 +43,17 @@ pub fn free(context: &Ref<Context>, pointer: Address) -> Result<()> {
     Ok(())
 }
 
-pub fn check_support(device: &runtime::Device) -> Result<()> {
+pub fn check_alignment(align: cl_uint) -> Result<()> {
     ensure!(
-        device.info().sharing != Sharing::None,
-        InvalidOperation,
-        "the device shares no memory"
+        align == 0 || align.is_power_of_two() && align <= BLOCK_ALIGN,
+        InvalidValue,
+        "an alignment is a power of two up to {BLOCK_ALIGN}, not {align}"
     );
+    Ok(())
+}
+
+pub fn check_support(device: &runtime::Device) -> Result<()> {
+    ensure!(device.shares_memory(), InvalidOperation, "the device shares no memory");
     Ok(())
 }
 
@@ -95,12 +96,15 @@ pub fn copy(
     size: usize,
     order: Order,
 ) -> Result<()> {
+    order.submit(&queue, CL_COMMAND_SVM_MEMCPY, blocking, copy_command(&queue, to, from, size)?)
+}
+
+pub fn copy_command(queue: &Queue, to: Address, from: Address, size: usize) -> Result<Command> {
     check_support(queue.inner.device())?;
-    let command = match size {
-        0 => Command::nothing(),
-        _ => Command::copy(region(&queue, from, size)?, region(&queue, to, size)?)?,
-    };
-    order.submit(&queue, CL_COMMAND_SVM_MEMCPY, blocking, command)
+    match size {
+        0 => Ok(Command::nothing()),
+        _ => Command::copy(region(queue, from, size)?, region(queue, to, size)?),
+    }
 }
 
 pub fn fill(
@@ -111,13 +115,29 @@ pub fn fill(
     size: usize,
     order: Order,
 ) -> Result<()> {
+    let command = fill_command(&queue, to, value, value_size, size)?;
+    order.enqueue(&queue, CL_COMMAND_SVM_MEMFILL, command)
+}
+
+pub fn fill_command(
+    queue: &Queue,
+    to: Address,
+    value: In<u8>,
+    value_size: usize,
+    size: usize,
+) -> Result<Command> {
     check_support(queue.inner.device())?;
     let pattern = pattern(&value, value_size, to.0, size)?;
-    let command = match size {
-        0 => Command::nothing(),
-        _ => Command::fill(region(&queue, to, size)?, pattern)?,
-    };
-    order.enqueue(&queue, CL_COMMAND_SVM_MEMFILL, command)
+    if size == 0 {
+        return Ok(Command::nothing());
+    }
+    ensure!(
+        queue.inner.device().info().sharing == Sharing::System
+            || Buffer::find_shared(queue.inner.context(), to.0).is_some(),
+        InvalidValue,
+        "the device fills only memory that the context has allocated"
+    );
+    Command::fill(region(queue, to, size)?, pattern)
 }
 
 // The memory has one address and one value everywhere, so the rest only order the host's accesses.
@@ -155,7 +175,10 @@ pub fn migrate(
     for (index, pointer) in pointers.filled(count, "the list of pointers")?.iter().enumerate() {
         let size = sizes.slice(count as usize).map_or(0, |sizes| sizes[index]);
         let found = Buffer::find_shared(queue.inner.context(), pointer.0);
-        let fits = found.is_some_and(|(buffer, offset)| size <= buffer.size() - offset);
+        let reaches_all = queue.inner.device().info().sharing == Sharing::System;
+        let fits = found.map_or(reaches_all && !pointer.is_null(), |(buffer, offset)| {
+            size <= buffer.size() - offset
+        });
         ensure!(fits, InvalidValue, "range {index} lies in no shared allocation");
     }
     order.enqueue(&queue, CL_COMMAND_SVM_MIGRATE_MEM, Command::nothing())

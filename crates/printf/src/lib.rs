@@ -19,7 +19,12 @@ mod lower;
 mod render;
 
 pub use lower::lower;
-pub use render::render;
+pub use render::{failed_assertion, render};
+
+/// A call with this format reports that an assertion has failed. The arguments are the file, the
+/// line, the function, the three global ids, the three local ids and the condition.
+pub const ASSERTION_FORMAT: &str =
+    "%s:%d: %s: global id: [%lu,%lu,%lu], local id: [%lu,%lu,%lu] Assertion `%s` failed.";
 
 /// The size of the header.
 pub const HEADER_BYTES: usize = 8;

@@ -4,29 +4,47 @@ use fish_printf::{Arg, printf_c_locale};
 
 use crate::decimal::decimal;
 use crate::format::{self, Conversion, Count, MAX_FIELD, Piece};
-use crate::{HEADER_BYTES, ItemHeader, ItemKind, used_bytes};
+use crate::{ASSERTION_FORMAT, HEADER_BYTES, ItemHeader, ItemKind, used_bytes};
 
-/// The text that a buffer stands for. A kernel may have written anything there: reading stops at
-/// the first record that makes no sense.
+/// The text that a buffer stands for, without the reports of assertions.
 pub fn render(buffer: &[u8]) -> Vec<u8> {
-    let used = buffer.first_chunk().map_or(0, used_bytes).min(buffer.len());
-    let mut records = buffer.get(HEADER_BYTES..used).unwrap_or_default();
     let mut out = Vec::new();
-    while let Some(items) = read_record(&mut records) {
-        let mut items = items.into_iter();
-        let Some(format) = items.next() else { break };
-        for piece in format::pieces(format.bytes) {
-            match piece {
-                Piece::Text(text) => out.extend_from_slice(text),
-                Piece::Conversion(conversion) => {
-                    if write_conversion(&conversion, &mut items, &mut out).is_none() {
-                        out.extend_from_slice(conversion.spelling);
-                    }
+    records(buffer).filter(|it| !is_assertion(it)).for_each(|it| write_record(it, &mut out));
+    out
+}
+
+/// The report of the first assertion that failed.
+pub fn failed_assertion(buffer: &[u8]) -> Option<String> {
+    let mut out = Vec::new();
+    write_record(records(buffer).find(|record| is_assertion(record))?, &mut out);
+    Some(String::from_utf8_lossy(&out).into_owned())
+}
+
+/// A kernel may have written anything to the buffer: reading stops at the first record that makes
+/// no sense.
+fn records(buffer: &[u8]) -> impl Iterator<Item = Vec<RecordedItem<'_>>> {
+    let used = buffer.first_chunk().map_or(0, used_bytes).min(buffer.len());
+    let mut rest = buffer.get(HEADER_BYTES..used).unwrap_or_default();
+    std::iter::from_fn(move || read_record(&mut rest).filter(|items| !items.is_empty()))
+}
+
+fn is_assertion(record: &[RecordedItem]) -> bool {
+    record[0].bytes == ASSERTION_FORMAT.as_bytes()
+}
+
+fn write_record(record: Vec<RecordedItem>, out: &mut Vec<u8>) {
+    let format = record[0].bytes;
+    let mut arguments = record.into_iter().skip(1);
+    for piece in format::pieces(format) {
+        match piece {
+            Piece::Text(text) => out.extend_from_slice(text),
+            Piece::Conversion(conversion) => {
+                if write_conversion(&conversion, &mut arguments, out).is_none() {
+                    out.extend_from_slice(conversion.spelling);
                 }
             }
         }
     }
-    out
 }
 
 struct RecordedItem<'a> {

@@ -1,13 +1,13 @@
 //! Devices, and the contexts that group them.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use crate::device::{DeviceInfo, DeviceKind, Driver};
-use crate::memory::WeakBuffer;
-use crate::sync::{DropHooks, Locked, lock, once};
-use crate::{Error, Result, ensure};
+use crate::device::cpu::SubDevice;
+use crate::device::{DeviceInfo, DeviceKind, Driver, Sharing};
+use crate::queue::Scheduler;
+use crate::sync::{DropHooks, lock, once};
+use crate::{Error, ErrorKind, Result, ensure};
 
 /// A processor that runs kernels.
 #[derive(Clone)]
@@ -20,8 +20,12 @@ impl Device {
 
     /// The devices of one kind. Looking for one kind wakes no other kind's driver.
     pub fn of_kind(kind: DeviceKind) -> &'static [Device] {
-        static FOUND: [OnceLock<Vec<Device>>; 3] = [const { OnceLock::new() }; 3];
-        once(&FOUND[kind as usize], || discover(kind).into_iter().map(Device).collect()).as_slice()
+        discover(kind).as_deref().unwrap_or_default()
+    }
+
+    /// Why there is no device of this kind, if there is none.
+    pub fn absence(kind: DeviceKind) -> Option<&'static Error> {
+        discover(kind).as_ref().err()
     }
 
     /// Every device, the CPU first.
@@ -55,21 +59,59 @@ impl Device {
         self.0.memory().is_none()
     }
 
+    /// Whether the device can use [unified](crate::Buffer::unified) memory.
+    pub fn shares_memory(&self) -> bool {
+        self.info().sharing != Sharing::None
+    }
+
+    /// Tells the device from the machine's others, and is the same in every process.
+    pub fn uuid(&self) -> [u8; 16] {
+        self.0.uuid().unwrap_or_else(|| crate::device::uuid_of(&self.info().name))
+    }
+
+    /// The most sub-devices that [`Device::partition`] makes, which is 0 if it makes none.
+    pub fn most_sub_devices(&self) -> u32 {
+        let DeviceInfo { kind, compute_units, .. } = *self.info();
+        if kind == DeviceKind::Cpu && compute_units > 1 { compute_units } else { 0 }
+    }
+
+    /// Divides the device into parts with these numbers of compute units.
+    pub fn partition(&self, units: &[u32]) -> Result<Vec<Device>> {
+        let most = self.most_sub_devices();
+        ensure!(most > 0, InvalidValue, "the device cannot be partitioned");
+        let total: u64 = units.iter().copied().map(u64::from).sum();
+        ensure!(
+            !units.contains(&0) && (1..=most.into()).contains(&total),
+            InvalidPartitionCount,
+            "{most} compute units cannot be divided into {units:?}"
+        );
+        Ok(SubDevice::divide(self, units).map(|part| Device(Arc::new(part))).collect())
+    }
+
+    /// The device that this is a part of.
+    pub fn parent(&self) -> Option<&Device> {
+        self.0.as_sub_device().map(SubDevice::parent)
+    }
+
     pub(crate) fn driver(&self) -> &dyn Driver {
         &*self.0
     }
 }
 
-fn discover(kind: DeviceKind) -> Vec<Arc<dyn Driver>> {
-    let opened: Result<Vec<Arc<dyn Driver>>> = match kind {
-        DeviceKind::Cpu => crate::device::cpu::open().map(|cpu| vec![cpu]),
-        DeviceKind::Gpu => crate::device::cuda::open_all(),
-        DeviceKind::Accelerator => crate::device::hexagon::discover(),
-    };
-    // Listing devices has no way to return an error, and a missing device needs an explanation.
-    opened.unwrap_or_else(|error| {
-        crate::process::warn(&error);
-        Vec::new()
+fn discover(kind: DeviceKind) -> &'static Result<Vec<Device>> {
+    static FOUND: [OnceLock<Result<Vec<Device>>>; 3] = [const { OnceLock::new() }; 3];
+    once(&FOUND[kind as usize], || {
+        let opened: Result<Vec<Arc<dyn Driver>>> = match kind {
+            DeviceKind::Cpu => crate::device::cpu::open().map(|cpu| vec![cpu]),
+            DeviceKind::Gpu => crate::device::cuda::open_all(),
+            DeviceKind::Accelerator => crate::device::hexagon::discover(),
+        };
+        // Listing devices has no way to return an error, and a broken device needs an explanation.
+        if let Some(error) = opened.as_ref().err().filter(|it| it.kind != ErrorKind::DeviceNotFound)
+        {
+            crate::process::warn(error);
+        }
+        Ok(opened?.into_iter().map(Device).collect())
     })
 }
 
@@ -89,10 +131,8 @@ pub struct Context(Arc<Inner>);
 struct Inner {
     devices: Vec<Device>,
     listener: Option<ErrorListener>,
-    /// The live shared allocations, by address.
-    shared: Mutex<BTreeMap<usize, WeakBuffer>>,
-    /// The queues that have been made.
-    queues: AtomicUsize,
+    queues: Mutex<Vec<Weak<Scheduler>>>,
+    queues_made: AtomicUsize,
     hooks: DropHooks,
 }
 
@@ -117,8 +157,8 @@ impl Context {
         Ok(Context(Arc::new(Inner {
             devices: distinct,
             listener,
-            shared: Mutex::default(),
-            queues: AtomicUsize::new(0),
+            queues: Mutex::default(),
+            queues_made: AtomicUsize::new(0),
             hooks: DropHooks::default(),
         })))
     }
@@ -137,7 +177,7 @@ impl Context {
     /// The place of `device` in [`Context::devices`].
     pub fn index_of(&self, device: &Device) -> Result<usize> {
         let index = self.devices().iter().position(|own| own == device);
-        index.ok_or_else(|| Error::new(crate::ErrorKind::InvalidDevice, "not the context's device"))
+        index.ok_or_else(|| Error::new(ErrorKind::InvalidDevice, "not the context's device"))
     }
 
     /// Calls `hook` once the context and all that was made from it are gone, the latest hook first.
@@ -150,21 +190,25 @@ impl Context {
         self.0.listener.as_ref().map(|listener| listener(error)).is_some()
     }
 
-    pub(crate) fn count_queue(&self) {
-        self.0.queues.fetch_add(1, Ordering::Relaxed);
+    pub(crate) fn add_queue(&self, queue: &Arc<Scheduler>) {
+        self.0.queues_made.fetch_add(1, Ordering::Relaxed);
+        let mut queues = lock(&self.0.queues);
+        queues.retain(|queue| queue.strong_count() > 0);
+        queues.push(Arc::downgrade(queue));
+    }
+
+    /// The queues that are open or still hold commands.
+    pub(crate) fn queues(&self) -> Vec<Arc<Scheduler>> {
+        lock(&self.0.queues).iter().filter_map(Weak::upgrade).collect()
     }
 
     pub(crate) fn has_had_several_queues(&self) -> bool {
-        self.0.queues.load(Ordering::Relaxed) > 1
+        self.0.queues_made.load(Ordering::Relaxed) > 1
     }
 
     pub(crate) fn check_same(&self, other: &Context) -> Result<()> {
         ensure!(self == other, InvalidContext, "the objects belong to different contexts");
         Ok(())
-    }
-
-    pub(crate) fn shared(&self) -> Locked<'_, BTreeMap<usize, WeakBuffer>> {
-        lock(&self.0.shared)
     }
 }
 

@@ -45,6 +45,7 @@ pub enum ErrorKind {
     DependencyFailed = -14,
     CompileFailure = -15,
     LinkFailure = -17,
+    PartitionFailed = -18,
     ArgumentInfoNotAvailable = -19,
     InvalidValue = -30,
     InvalidDeviceType = -31,
@@ -82,6 +83,7 @@ pub enum ErrorKind {
     InvalidImageDescriptor = -65,
     InvalidCompilerOptions = -66,
     InvalidLinkerOptions = -67,
+    InvalidPartitionCount = -68,
     InvalidSpecializationId = -71,
 }
 

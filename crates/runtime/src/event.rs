@@ -144,13 +144,18 @@ impl Event {
 
     /// Like [`Event::wait`], but fails only with what the queue has not reported yet.
     pub(crate) fn wait_for_queue(&self) -> Result<()> {
+        self.wait_until_finished();
+        self.0.unreported.get().map_or(Ok(()), |failure| failure.report())
+    }
+
+    /// Like [`Event::wait`], but leaves all failures for another call to report.
+    pub(crate) fn wait_until_finished(&self) {
         if !self.is_finished() {
             if let Some(queue) = self.scheduler() {
                 queue.work_toward(self);
             }
             self.sleep(None);
         }
-        self.0.unreported.get().map_or(Ok(()), |failure| failure.report())
     }
 
     /// Sleeps until another thread has finished the command, or for `limit` at most.

@@ -19,6 +19,8 @@ pub enum Arg {
     Null,
     /// A pointer to this offset in a buffer.
     Pointer(Buffer, usize),
+    /// A pointer to memory that is no buffer's, such as what `malloc` gives.
+    Address(u64),
     /// This many bytes of local memory.
     Local(usize),
     Image(Image),
@@ -247,19 +249,19 @@ impl Kernel {
                 Arg::Bytes(bytes) if bytes.len() == size as usize => Ok(()),
                 _ => refuse(ErrorKind::InvalidArgumentSize, &format!("a value of {size} bytes")),
             },
-            (ParamKind::Buffer(_), Arg::Null) => Ok(()),
+            (ParamKind::Buffer(_), Arg::Null | Arg::Address(_)) => Ok(()),
             (ParamKind::Buffer(_), Arg::Pointer(buffer, offset)) if *offset <= buffer.size() => {
                 Ok(())
             }
             (ParamKind::Buffer(_), _) => refuse(ErrorKind::InvalidMemoryObject, "a buffer"),
-            (ParamKind::Local, Arg::Local(1..)) => Ok(()),
-            (ParamKind::Local, _) => refuse(ErrorKind::InvalidArgumentSize, "a size that is not 0"),
+            (ParamKind::Local, Arg::Local(_)) => Ok(()),
+            (ParamKind::Local, _) => refuse(ErrorKind::InvalidArgumentSize, "a size"),
             (ParamKind::Image(_, access), Arg::Image(image))
                 if access != ImageAccess::ReadOnly && !image.layout().format.is_writable() =>
             {
                 refuse(ErrorKind::InvalidArgumentValue, "of a format that kernels can write")
             }
-            (ParamKind::Image(kind, _), Arg::Image(image)) if image.layout().kind == kind => Ok(()),
+            (ParamKind::Image(kind, _), Arg::Image(image)) if image.layout().suits(kind) => Ok(()),
             (ParamKind::Image(kind, _), _) => {
                 refuse(ErrorKind::InvalidMemoryObject, &format!("an {kind}"))
             }

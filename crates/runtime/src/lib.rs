@@ -19,7 +19,7 @@ pub mod specialize;
 pub mod sync;
 mod usage;
 
-pub use command::{Command, NdRange, PRINT_BUFFER_SIZE, Region};
+pub use command::{Command, IndirectAccess, NdRange, PRINT_BUFFER_SIZE, Region};
 pub use context::{Context, Device, ErrorListener};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Stage};
@@ -28,6 +28,6 @@ pub use image::{
     WeakImage,
 };
 pub use kernel::{Arg, Kernel, KernelResources};
-pub use memory::{Buffer, Use, WeakBuffer};
+pub use memory::{Buffer, Home, Use, WeakBuffer};
 pub use program::{Binary, BinaryKind, BuildReport, BuildStatus, Program};
 pub use queue::{Queue, QueueOptions};

@@ -52,3 +52,8 @@ pub(crate) fn warn(error: &Error) {
         _ = writeln!(std::io::stderr(), "manylane: {error}");
     }
 }
+
+/// What the dynamic loader said of a library that it could not load.
+pub fn loader_message(error: &libloading::Error) -> String {
+    std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
+}

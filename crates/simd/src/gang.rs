@@ -46,11 +46,20 @@ pub struct Setting<'a> {
     pub tuning: CpuTuning,
     pub facts: &'a LaunchFacts,
     pub added: Added,
+    pub sub_group_size: u16,
 }
 
 impl<'a> Setting<'a> {
     pub fn new(module: &'a Module, target: &'a Target, facts: &'a LaunchFacts) -> Setting<'a> {
-        Setting { module, target, tuning: target.cpu_tuning(), facts, added: Added::default() }
+        let tuning = target.cpu_tuning();
+        let sub_group_size = target.sub_group_size() as u16;
+        Setting { module, target, tuning, facts, added: Added::default(), sub_group_size }
+    }
+
+    /// The same setting, with the size of sub-group that a kernel requires.
+    pub fn for_kernel(self, kernel: Option<&manylane_ir::Kernel>) -> Setting<'a> {
+        let required = kernel.and_then(|kernel| kernel.required_sub_group_size);
+        Setting { sub_group_size: required.map_or(self.sub_group_size, |size| size as u16), ..self }
     }
 
     /// Runs a step that changes a function, under its name in traces.

@@ -9,21 +9,7 @@ use spirv::{
 };
 
 use crate::binary::{Id, Instruction, string, unknown_form};
-use crate::{Result, ensure, error};
-
-const EXTENSIONS: [&str; 11] = [
-    "SPV_EXT_relaxed_printf_string_address_space",
-    "SPV_EXT_shader_atomic_float_add",
-    "SPV_EXT_shader_atomic_float_min_max",
-    "SPV_KHR_bit_instructions",
-    "SPV_KHR_expect_assume",
-    "SPV_KHR_integer_dot_product",
-    "SPV_KHR_linkonce_odr",
-    "SPV_KHR_no_integer_wrap_decoration",
-    "SPV_KHR_non_semantic_info",
-    "SPV_KHR_subgroup_rotate",
-    "SPV_KHR_uniform_group_instructions",
-];
+use crate::{Result, ensure, error, support};
 
 /// The decorations of one id that matter to us.
 #[derive(Clone, Default)]
@@ -98,17 +84,25 @@ pub enum InstructionSet {
     Ignored,
 }
 
-/// A work-group size that a kernel requires.
+/// A number in an execution mode.
 #[derive(Clone, Copy)]
-pub enum GroupSize {
-    Literal([u32; 3]),
-    Constants([Id; 3]),
+pub enum Count {
+    Literal(u32),
+    Constant(Id),
+}
+
+/// What a kernel requires of its launches.
+#[derive(Clone, Copy, Default)]
+pub struct Requirements {
+    pub group_size: Option<[Count; 3]>,
+    pub sub_group_size: Option<Count>,
+    pub sub_group_count: Option<Count>,
 }
 
 #[derive(Default)]
 pub struct Annotations {
     pub entry_points: Vec<(Id, String)>,
-    pub group_sizes: FxHashMap<Id, GroupSize>,
+    pub requirements: FxHashMap<Id, Requirements>,
     pub sets: FxHashMap<Id, InstructionSet>,
     pub strings: FxHashMap<Id, String>,
     pub names: FxHashMap<Id, String>,
@@ -134,7 +128,7 @@ impl Annotations {
             },
             (Op::Extension, name) => {
                 let (name, _) = string(name)?;
-                ensure!(EXTENSIONS.contains(&&*name), "the extension {name} is not supported");
+                ensure!(support::is_extension(&name), "the extension {name} is not supported");
             }
             (Op::ExtInstImport, &[id, ref name @ ..]) => {
                 let set = match &*string(name)?.0 {
@@ -171,6 +165,11 @@ impl Annotations {
             | (Op::Source | Op::SourceContinued | Op::SourceExtension | Op::DecorationGroup, _)
             | (Op::MemberDecorate | Op::GroupMemberDecorate, _)
             | (Op::DecorateString | Op::MemberDecorateString, _) => {}
+            // Which accesses may overlap is worked out, and never taken on trust.
+            (
+                Op::AliasDomainDeclINTEL | Op::AliasScopeDeclINTEL | Op::AliasScopeListDeclINTEL,
+                _,
+            ) => {}
             _ => return Ok(false),
         }
         Ok(true)
@@ -178,14 +177,21 @@ impl Annotations {
 
     fn execution_mode(&mut self, function: Id, mode: u32, operands: &[u32]) -> Result<()> {
         use ExecutionMode::*;
-        let size = match (ExecutionMode::from_u32(mode).ok_or_else(unknown_form)?, operands) {
-            (LocalSize, &[x, y, z]) => GroupSize::Literal([x, y, z]),
-            (LocalSizeId, &[x, y, z]) => GroupSize::Constants([x, y, z]),
+        let required = self.requirements.entry(function).or_default();
+        match (ExecutionMode::from_u32(mode).ok_or_else(unknown_form)?, operands) {
+            (LocalSize, &[x, y, z]) => required.group_size = Some([x, y, z].map(Count::Literal)),
+            (LocalSizeId, &[x, y, z]) => required.group_size = Some([x, y, z].map(Count::Constant)),
+            (SubgroupSize, &[size]) => required.sub_group_size = Some(Count::Literal(size)),
+            (SubgroupsPerWorkgroup, &[count]) => {
+                required.sub_group_count = Some(Count::Literal(count));
+            }
+            (SubgroupsPerWorkgroupId, &[count]) => {
+                required.sub_group_count = Some(Count::Constant(count));
+            }
             // We contract nothing in SPIR-V: its producer has written `fma` where it wanted one.
-            (LocalSizeHint | LocalSizeHintId | VecTypeHint | ContractionOff, _) => return Ok(()),
+            (LocalSizeHint | LocalSizeHintId | VecTypeHint | ContractionOff, _) => {}
             (mode, _) => return Err(error!("the execution mode {mode:?} is not supported")),
-        };
-        self.group_sizes.insert(function, size);
+        }
         Ok(())
     }
 }

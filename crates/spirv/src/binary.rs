@@ -8,7 +8,6 @@ use crate::{Error, Result, ensure, error};
 const HEADER_WORDS: usize = 5;
 /// The largest module, in bytes.
 const MAX_BYTES: usize = 64 << 20;
-/// Versions after 1.4 add nothing that a kernel needs, so they are read too.
 const LAST_VERSION: u32 = 0x0001_0600;
 
 /// A name for a type, value or anything else.

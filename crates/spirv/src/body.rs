@@ -7,6 +7,7 @@ mod control;
 mod extended;
 mod group;
 mod image;
+mod intel_group;
 mod library;
 mod memory;
 
@@ -111,6 +112,7 @@ impl<'t, 'a> Body<'t, 'a> {
             _ if self.control(op, operands)?
                 || self.memory_statement(op, operands)?
                 || self.synchronize(op, operands)?
+                || self.write_block(op, operands)?
                 || self.write_image(op, operands)? => {}
             (Op::SampledImage, &[_, id, image, sampler]) => {
                 _ = self.sampled_images.insert(id, SampledImage { image, sampler })
@@ -127,7 +129,7 @@ impl<'t, 'a> Body<'t, 'a> {
     pub fn expression(&mut self, op: Op, ty: Id, id: Id, operands: &[u32]) -> Result<Operand> {
         // An instruction that we do not know need not start with a type.
         let ty = self.translator.ty(ty).map_err(|_| unknown_form())?;
-        let handlers: [fn(&mut Self, &Expression) -> Translated; 8] = [
+        let handlers: [fn(&mut Self, &Expression) -> Translated; 9] = [
             Self::arithmetic,
             Self::memory,
             Self::composite,
@@ -136,6 +138,7 @@ impl<'t, 'a> Body<'t, 'a> {
             Self::atomic,
             Self::group,
             Self::image,
+            Self::intel_group,
         ];
         let expression = Expression { op, ty, id, operands };
         let value = handlers.iter().find_map(|handler| handler(self, &expression).transpose());

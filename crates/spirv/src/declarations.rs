@@ -14,7 +14,7 @@ use crate::annotations::Annotations;
 use crate::binary::{Binary, Id, Instruction, unknown_form};
 use crate::body::Body;
 use crate::constants::Constant;
-use crate::mangling::{self, Demangled};
+use crate::mangling::{self, Demangled, Intrinsic};
 use crate::types::{Type, TypeKind};
 use crate::{Result, ensure, error};
 
@@ -33,6 +33,21 @@ pub enum Callee {
     Function(FuncId),
     /// Producers leave the built-ins that they have no instruction for as imported functions.
     Builtin(Demangled),
+    /// One of LLVM's intrinsics, which they leave in the same way.
+    Intrinsic(Intrinsic),
+    /// What DPC++ calls when an `assert` fails.
+    AssertionFailure,
+}
+
+/// The function that an import means, if it is for the device to provide.
+fn provided(symbol: &str) -> Option<Callee> {
+    match symbol {
+        "__devicelib_assert_fail" => Some(Callee::AssertionFailure),
+        _ if let Some(intrinsic) = mangling::intrinsic(symbol) => {
+            Some(Callee::Intrinsic(intrinsic))
+        }
+        _ => mangling::built_in(symbol).map(Callee::Builtin),
+    }
 }
 
 /// How a function or variable is known to other modules.
@@ -40,11 +55,13 @@ struct Linkage {
     name: String,
     exported: bool,
     imported: bool,
+    link_once: bool,
 }
 
 pub struct Translator<'a> {
     pub module: Module,
     pub options: &'a Options,
+    pub dialect: &'a Dialect,
     pub annotations: Annotations,
     pub specializations: FxHashMap<u32, &'a [u8]>,
     pub types: FxHashMap<Id, Rc<Type>>,
@@ -73,7 +90,7 @@ impl<'a> Translator<'a> {
         binary: &'a Binary,
         specializations: &'a [(u32, Vec<u8>)],
         options: &'a Options,
-        dialect: &Dialect,
+        dialect: &'a Dialect,
     ) -> Result<Translator<'a>> {
         let mut annotations = Annotations::default();
         let mut instructions = Vec::new();
@@ -86,6 +103,7 @@ impl<'a> Translator<'a> {
         Ok(Translator {
             module: Module::new(dialect.address_bits),
             options,
+            dialect,
             kernel_names: annotations.entry_points.iter().map(|(_, name)| name.clone()).collect(),
             annotations,
             specializations: specializations.iter().map(|(id, bytes)| (*id, &bytes[..])).collect(),
@@ -186,7 +204,7 @@ impl<'a> Translator<'a> {
         let initial = initial.unwrap_or_else(|| Constant::zero(ty.clone()).into());
         ensure!(initial.ty.size == ty.size, "the initializer has the wrong type");
         self.charge(initial.weight())?;
-        let Linkage { name, exported, imported } = self.linkage(id)?;
+        let Linkage { name, exported, imported, link_once } = self.linkage(id)?;
         let global = self.module.globals.push(GlobalData {
             name,
             space,
@@ -196,6 +214,7 @@ impl<'a> Translator<'a> {
             relocations: initial.relocations.clone(),
             exported: exported && space != AddressSpace::Local,
             imported,
+            link_once,
         });
         self.define_constant(id, Constant::address(pointer, global))
     }
@@ -215,10 +234,10 @@ impl<'a> Translator<'a> {
         });
         let params = params.collect::<Result<Vec<_>>>()?;
         let linkage = self.annotations.of(id).linkage.as_ref().filter(|_| !defined);
-        let callee = match linkage.and_then(|(name, _)| mangling::built_in(name)) {
-            Some(demangled) => Callee::Builtin(demangled),
+        let callee = match linkage.and_then(|(name, _)| provided(name)) {
+            Some(callee) => callee,
             None => {
-                let Linkage { name, exported, imported } = self.linkage(id)?;
+                let Linkage { name, exported, imported, link_once } = self.linkage(id)?;
                 ensure!(imported != defined, "a function has a body unless it is imported");
                 let hidden = result.is_aggregate().then_some(result.ir);
                 let types: Vec<_> =
@@ -227,6 +246,7 @@ impl<'a> Translator<'a> {
                 let mut function = Function::new(name, &types, returned);
                 function.exported = exported;
                 function.imported = imported;
+                function.link_once = link_once;
                 // `DontInline` is left unheeded: clang puts it on every function at -O0.
                 if FunctionControl::from_bits_retain(control).contains(FunctionControl::INLINE) {
                     function.inlining = Inlining::Always;
@@ -241,20 +261,23 @@ impl<'a> Translator<'a> {
 
     fn linkage(&mut self, id: Id) -> Result<Linkage> {
         match self.annotations.of(id).linkage.clone() {
-            // The name of a kernel goes to the function that the host launches. `LinkOnceODR`
-            // definitions are all the same, so each module keeps its own.
-            Some((name, kind @ (LinkageType::Export | LinkageType::Import)))
-                if !self.kernel_names.contains(&*name) =>
-            {
+            // The name of a kernel goes to the function that the host launches.
+            Some((name, kind)) if !self.kernel_names.contains(&*name) => {
                 self.claim_name(&name)?;
-                let exported = kind == LinkageType::Export;
-                Ok(Linkage { name: name.to_string(), exported, imported: !exported })
+                let imported = kind == LinkageType::Import;
+                let link_once = kind == LinkageType::LinkOnceODR;
+                Ok(Linkage { name: name.to_string(), exported: !imported, imported, link_once })
             }
             _ => {
                 let name = self.annotations.names.get(&id).map_or("", String::as_str);
                 let name: String =
                     name.chars().filter(|&c| c.is_ascii_alphanumeric() || c == '_').collect();
-                Ok(Linkage { name: format!("_{name}${id}"), exported: false, imported: false })
+                Ok(Linkage {
+                    name: format!("_{name}${id}"),
+                    exported: false,
+                    imported: false,
+                    link_once: false,
+                })
             }
         }
     }

@@ -3,8 +3,9 @@
 use manylane_ir::{
     self as ir, Access, AddressSpace, Builder, Function, Inlining, Kernel, KernelParam, ParamKind,
 };
+use spirv::LinkageType;
 
-use crate::annotations::GroupSize;
+use crate::annotations::Count;
 use crate::binary::Id;
 use crate::body::number;
 use crate::declarations::{Callee, Translator};
@@ -40,10 +41,22 @@ impl Translator<'_> {
         builder.effect(ir::Op::Call(callee), &args);
         builder.ret(None);
 
+        let required = self.annotations.requirements.get(&id).copied().unwrap_or_default();
+        let sizes = |[x, y, z]: [Count; 3]| Ok([self.count(x)?, self.count(y)?, self.count(z)?]);
+        let linkage = &self.annotations.of(id).linkage;
         function.exported = true;
+        function.link_once = matches!(linkage, Some((_, LinkageType::LinkOnceODR)));
         function.kernel = Some(Kernel {
             params,
-            required_group_size: self.group_size(id)?,
+            required_group_size: required.group_size.map(sizes).transpose()?,
+            required_sub_group_size: required
+                .sub_group_size
+                .map(|size| self.required_sub_group_size(size))
+                .transpose()?,
+            required_sub_group_count: required
+                .sub_group_count
+                .map(|count| self.count(count))
+                .transpose()?,
             attributes: String::new(),
             uniform_groups: self.options.uniform_work_group_size,
             flushes_denormals: self.options.denorms_are_zero,
@@ -53,15 +66,23 @@ impl Translator<'_> {
         Ok(())
     }
 
-    fn group_size(&self, id: Id) -> Result<Option<[u32; 3]>> {
-        let size = match self.annotations.group_sizes.get(&id) {
-            None => return Ok(None),
-            Some(&GroupSize::Literal(size)) => size,
-            Some(&GroupSize::Constants(ids)) => ids
-                .map(|id| self.integer(id).ok().and_then(|size| size.try_into().ok()).unwrap_or(0)),
+    fn count(&self, count: Count) -> Result<u32> {
+        let number = match count {
+            Count::Literal(number) => number,
+            Count::Constant(id) => self.integer(id)?.try_into().unwrap_or(0),
         };
-        ensure!(!size.contains(&0), "its work-group size must be positive integers");
-        Ok(Some(size))
+        ensure!(number > 0, "the sizes that it requires must be positive integers");
+        Ok(number)
+    }
+
+    fn required_sub_group_size(&self, size: Count) -> Result<u32> {
+        let size = self.count(size)?;
+        let sizes = self.dialect.sub_group_sizes();
+        ensure!(
+            sizes.contains(&size),
+            "its sub-groups of {size} are not one of the sizes {sizes:?}"
+        );
+        Ok(size)
     }
 
     fn describe(&self, id: Id, ty: &Type) -> Result<KernelParam> {

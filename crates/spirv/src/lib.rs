@@ -14,6 +14,7 @@ mod constants;
 mod declarations;
 mod kernel;
 mod mangling;
+pub mod support;
 mod types;
 
 pub use binary::{Binary, is_spirv};

@@ -45,6 +45,38 @@ pub fn built_in(symbol: &str) -> Option<Demangled> {
     Some(Demangled { name: name.into(), numbers })
 }
 
+/// The built-in function that does what one of LLVM's intrinsics does.
+#[derive(Clone, Copy)]
+pub struct Intrinsic {
+    pub name: &'static str,
+    pub signed: bool,
+    /// Any further arguments only say which results may be poison.
+    pub arity: usize,
+}
+
+/// Reads a name such as `llvm.usub.sat.i32`, whose last part is the type.
+pub fn intrinsic(symbol: &str) -> Option<Intrinsic> {
+    let (operation, _) = symbol.strip_prefix("llvm.")?.rsplit_once('.')?;
+    let (name, arity) = match operation {
+        "uadd.sat" | "sadd.sat" => ("add_sat", 2),
+        "usub.sat" | "ssub.sat" => ("sub_sat", 2),
+        "umin" | "smin" => ("min", 2),
+        "umax" | "smax" => ("max", 2),
+        "abs" => ("abs", 1),
+        "ctpop" => ("popcount", 1),
+        "ctlz" => ("clz", 1),
+        "cttz" => ("ctz", 1),
+        "bitreverse" => ("bit_reverse", 1),
+        "fabs" => ("fabs", 1),
+        "minnum" => ("fmin", 2),
+        "maxnum" => ("fmax", 2),
+        "fma" => ("fma", 3),
+        "fmuladd" => ("mad", 3),
+        _ => return None,
+    };
+    Some(Intrinsic { name, signed: !operation.starts_with('u'), arity })
+}
+
 fn skip(rest: &mut &str, code: &str) -> bool {
     rest.strip_prefix(code).map(|after| *rest = after).is_some()
 }

@@ -77,8 +77,11 @@ fn image(operands: &[u32]) -> Result<TypeKind> {
     let &[_, dimensions, depth, arrayed, multisampled, _, _, access] = operands else {
         return Err(unknown_form());
     };
-    ensure!(depth != 1 && multisampled == 0, "depth and multi-sample images are not supported");
+    ensure!(multisampled == 0, "multi-sample images are not supported");
     let kind = match (Dim::from_u32(dimensions), arrayed) {
+        (Some(Dim::Dim2D), 0) if depth == 1 => ImageKind::Image2dDepth,
+        (Some(Dim::Dim2D), 1) if depth == 1 => ImageKind::Image2dArrayDepth,
+        _ if depth == 1 => return Err(error!("a depth image has two dimensions")),
         (Some(Dim::Dim1D), 0) => ImageKind::Image1d,
         (Some(Dim::Dim1D), 1) => ImageKind::Image1dArray,
         (Some(Dim::Dim2D), 0) => ImageKind::Image2d,

@@ -12,9 +12,7 @@ uint get_sub_group_size(void) {
     return min(__ml_capacity(), __ml_total_local_size() - get_sub_group_id() * __ml_capacity());
 }
 
-uint get_max_sub_group_size(void) {
-    return min(__ml_capacity(), __ml_total_enqueued_local_size());
-}
+uint get_max_sub_group_size(void) = sub_group_capacity;
 
 @ F: num_sub_groups=local_size enqueued_num_sub_groups=enqueued_local_size
 uint get_$F(void) { return (__ml_total_${F.value}() + __ml_capacity() - 1) >> ctz(__ml_capacity()); }

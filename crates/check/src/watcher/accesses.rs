@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use manylane_ir::AddressSpace;
 
 use super::{HookCall, Watcher};
-use crate::manifest::{Access, Initialized, MIXER, SizeSource, UNKNOWN};
+use crate::manifest::{Access, BLOCK_LOG2, Initialized, MIXER, SizeSource, UNKNOWN};
 use crate::report::{Problem, Spot};
 use crate::shadow::{self, Conflict, Stamp, Touch};
 
@@ -21,7 +21,11 @@ impl Watcher<'_> {
         if bytes == 0 {
             return true;
         }
-        if call.object == UNKNOWN {
+        let is_lost = call.object & UNKNOWN != 0;
+        if is_lost && let Some(problem) = self.strays_from_allocation(call, bytes) {
+            return self.refuse(call.site, call.item, problem);
+        }
+        if is_lost || session.objects[call.object as usize].is_unbounded {
             match self.find(call.item, call.offset, bytes) {
                 Some(Spot { object, offset, .. }) => call = HookCall { object, offset, ..call },
                 None => return self.access_elsewhere(call, access, bytes),
@@ -110,12 +114,29 @@ impl Watcher<'_> {
         has_run_one(touch.stamp) && (conflict.has_company || has_run_one(conflict.stamp))
     }
 
+    /// Whether an access through a pointer that was found in memory leaves the allocation which
+    /// that pointed into.
+    fn strays_from_allocation(&mut self, call: HookCall, bytes: u64) -> Option<Problem> {
+        // Of all blocks whose number ends in those 31 bits, the nearest is meant.
+        let block = call.offset >> BLOCK_LOG2;
+        let distance = (call.object.wrapping_sub(block as u32) << 1).cast_signed() >> 1;
+        let origin = block.wrapping_add_signed(distance.into()) << BLOCK_LOG2;
+        if self.looked_up.0 != origin {
+            self.looked_up = (origin, (self.session.surroundings.allocation_at)(origin));
+        }
+        let Range { start, end } = self.looked_up.1.clone()?;
+        let is_inside = call.offset >= start && call.offset.saturating_add(bytes) <= end;
+        let spot = Spot { object: UNKNOWN, offset: call.offset.wrapping_sub(start), bytes };
+        (!is_inside).then_some(Problem::OutOfBounds { spot, size: end - start })
+    }
+
     /// Judges an access that lies in none of the launch's objects.
     fn access_elsewhere(&mut self, call: HookCall, access: Access, bytes: u64) -> bool {
         let address = call.offset;
         let mut exists = |address: u64| {
             let page = address - address % PAGE;
-            let exists = self.mapped_page == Some(page) || (self.session.may_reach)(page);
+            let exists =
+                self.mapped_page == Some(page) || (self.session.surroundings.may_reach)(page);
             self.mapped_page = exists.then_some(page);
             exists
         };

@@ -5,6 +5,7 @@ mod barriers;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use manylane_ir::AddressSpace;
@@ -73,6 +74,8 @@ pub struct Watcher<'a> {
     any_synchronized: u64,
     /// The page that was last found to exist.
     mapped_page: Option<u64>,
+    /// The address that was last looked up, and the allocation there.
+    looked_up: (u64, Option<Range<u64>>),
     /// The group's first fault. What else goes wrong may only follow from it.
     fault: Option<Fault>,
     /// A work-item was stopped for a fault elsewhere, so the group is no longer judged.
@@ -103,6 +106,7 @@ impl<'a> Watcher<'a> {
             synchronized: Vec::new(),
             any_synchronized: 0,
             mapped_page: None,
+            looked_up: (0, None),
             fault: None,
             is_abandoned: false,
         }

@@ -50,8 +50,15 @@ fn play(seed: u64, space: AddressSpace, flag: u64) -> bool {
         sub_group_size: SUB_GROUP,
     };
     let memory = [ArgumentMemory { range: 64..68, address: 64 }];
-    let session =
-        Session::new(&manifest, work_items, &memory, &|_| unreachable!(), |_| true, 1).unwrap();
+    let session = Session::new(
+        &manifest,
+        work_items,
+        &memory,
+        &|_| unreachable!(),
+        crate::Surroundings::NOTHING,
+        1,
+    )
+    .unwrap();
     let mut watcher = session.watcher();
     let mut history = Vec::<Earlier>::new();
     for group in 0..2 {

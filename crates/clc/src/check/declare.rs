@@ -30,6 +30,7 @@ pub struct Attributes {
     pub unroll: Unroll,
     pub vector: Option<VectorExtent>,
     pub required_group_size: Option<[u32; 3]>,
+    pub required_sub_group_size: Option<u32>,
     /// Those that `CL_KERNEL_ATTRIBUTES` reports.
     pub reported: Vec<String>,
 }

@@ -179,6 +179,9 @@ impl Checker {
         }
         self.program.functions[id].kernel = Some(Kernel {
             required_group_size: attributes.required_group_size.or(kernel.required_group_size),
+            required_sub_group_size: attributes
+                .required_sub_group_size
+                .or(kernel.required_sub_group_size),
             uniform_groups: self.language.uniform_groups,
             flushes_denormals: self.language.flushes_denormals,
             ..kernel

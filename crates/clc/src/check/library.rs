@@ -53,10 +53,10 @@ impl Checker {
         is_public(name) || self.language.is_library && builtins::is_builtin(name)
     }
 
-    /// Whether the source so far calls a built-in that lets it tell the size of its sub-groups.
-    pub fn calls_sub_group_functions(&self) -> bool {
+    /// Whether the source so far calls a built-in whose name holds `word`.
+    pub fn calls_builtin_with(&self, word: &str) -> bool {
         let mut resolved = self.library.calls.iter().filter(|(_, overload)| overload.is_some());
-        resolved.any(|(&(name, _), _)| self.session.symbols[name].contains("sub_group"))
+        resolved.any(|(&(name, _), _)| self.session.symbols[name].contains(word))
     }
 
     pub(super) fn call_builtin(

@@ -153,6 +153,7 @@ impl Parser<'_> {
             Attribute::RequiredSubGroupSize => {
                 let size = self.parenthesized(Self::count)?;
                 self.check.required_sub_group_sizes.push((size, span));
+                all.required_sub_group_size = Some(size);
                 all.report(name, size.to_string());
             }
             Attribute::VectorTypeHint => {

@@ -47,11 +47,12 @@ impl Preprocessor<'_> {
         let listed = |names: &[String]| names.iter().any(|known| known == name);
         let body = match name {
             "__OPENCL_C_VERSION__" => return Some(("", options.version().to_string())),
-            "__OPENCL_VERSION__" | "CL_VERSION_3_0" => "300",
+            "__OPENCL_VERSION__" | "CL_VERSION_3_1" => "310",
             "CL_VERSION_1_0" => "100",
             "CL_VERSION_1_1" => "110",
             "CL_VERSION_1_2" => "120",
             "CL_VERSION_2_0" => "200",
+            "CL_VERSION_3_0" => "300",
             // Left undefined, these would compare equal, and portable code would swap its bytes.
             "__BYTE_ORDER__" | "__ORDER_LITTLE_ENDIAN__" => "1234",
             "__ORDER_BIG_ENDIAN__" => "4321",

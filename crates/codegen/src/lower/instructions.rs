@@ -1,6 +1,7 @@
 //! Spreads each instruction over the parts of its operands.
 
-use manylane_ir::{BinaryOp, CastOp, Comparison, Inst, Op, Slot, Type, UnaryOp, Value};
+use manylane_ir::{BinaryOp, CastOp, Comparison, Inst, Op, Scope, Slot, Type, UnaryOp, Value};
+use manylane_target::Arch;
 use smallvec::smallvec;
 
 use super::function::Lowering;
@@ -78,6 +79,17 @@ impl<'a> Lowering<'a, '_> {
             Op::Fence(ordering, scope) => {
                 e.llvm.fence(e.isa.atomicity(ordering, scope));
                 Parts::new()
+            }
+            Op::Clock(scope) => {
+                // The cores of an x86 count cycles in step. Arm lets no program read that counter,
+                // and each of a GPU's processors has its own.
+                let counts_cycles = match e.target.arch {
+                    Arch::X86 => true,
+                    Arch::Arm => false,
+                    _ => scope <= Scope::WorkGroup,
+                };
+                let name = if counts_cycles { "readcyclecounter" } else { "readsteadycounter" };
+                self.received(value, e.intrinsic(name, *ty, &[]).val)
             }
 
             Op::Call(callee) => {

@@ -18,8 +18,8 @@ fn shape(kind: ImageKind) -> (Dim, u16) {
         ImageKind::Image1d => (Dim::Dim1D, 1),
         ImageKind::Image1dBuffer => (Dim::DimBuffer, 1),
         ImageKind::Image1dArray => (Dim::Dim1D, 2),
-        ImageKind::Image2d => (Dim::Dim2D, 2),
-        ImageKind::Image2dArray => (Dim::Dim2D, 3),
+        ImageKind::Image2d | ImageKind::Image2dDepth => (Dim::Dim2D, 2),
+        ImageKind::Image2dArray | ImageKind::Image2dArrayDepth => (Dim::Dim2D, 3),
         ImageKind::Image3d => (Dim::Dim3D, 3),
     }
 }
@@ -43,6 +43,9 @@ impl Emitter<'_, '_> {
     }
 
     pub fn image_type(&mut self, kind: ImageKind, access: ImageAccess) -> Result<Id> {
+        if kind.is_depth() {
+            return unsupported("a depth image");
+        }
         let (dim, _) = shape(kind);
         self.writer.require(Capability::ImageBasic);
         match dim {

@@ -118,6 +118,7 @@ impl Emitter<'_, '_> {
             initial: if byte == 0 { Vec::new() } else { vec![byte as u8; size as usize] },
             relocations: Vec::new(),
             exported: false,
+            link_once: false,
             imported: false,
         };
         let variable = self.writer.define(&data, 0)?;

@@ -77,6 +77,7 @@ impl Suite {
             initial: self.memory,
             relocations: Vec::new(),
             exported: true,
+            link_once: false,
             imported: false,
         });
         let module = manylane_ir::verify(self.module).unwrap();

@@ -40,8 +40,8 @@ fn suffix<T>(text: &mut &str, read: impl FnOnce(&str) -> Option<T>) -> Option<T>
 fn dimensions_of(kind: ImageKind) -> usize {
     match kind {
         ImageKind::Image1d | ImageKind::Image1dBuffer => 1,
-        ImageKind::Image1dArray | ImageKind::Image2d => 2,
-        ImageKind::Image2dArray | ImageKind::Image3d => 3,
+        ImageKind::Image1dArray | ImageKind::Image2d | ImageKind::Image2dDepth => 2,
+        ImageKind::Image2dArray | ImageKind::Image2dArrayDepth | ImageKind::Image3d => 3,
     }
 }
 
@@ -162,6 +162,7 @@ fn layout(
 ) -> Result<ImageLayout> {
     use ChannelType::*;
     let order = match pixel.lanes {
+        1 if kind.is_depth() => ChannelOrder::Depth,
         1 => ChannelOrder::R,
         2 => ChannelOrder::Rg,
         4 => ChannelOrder::Rgba,

@@ -121,6 +121,7 @@ impl fmt::Display for Op {
                 write!(f, "atomic.{}.{ordering}.{scope}", name_in(&ATOMICS, op))
             }
             Op::Fence(ordering, scope) => write!(f, "fence.{ordering}.{scope}"),
+            Op::Clock(scope) => write!(f, "clock.{scope}"),
             Op::Call(_) => write!(f, "call"),
             Op::CallLanes { lanes, .. } => write!(f, "call_lanes.{lanes}"),
             Op::Query(query, 0) if !has_dimension(*query) => write!(f, "{query}"),
@@ -180,6 +181,7 @@ fn parse_op(word: &str) -> Option<Op> {
         ["native", _, ..] => Op::Native(parts[1..].join(".").into()),
         ["image", field] => Op::Image(read(field)?),
         ["points_into", space] => Op::PointsInto(read(space)?),
+        ["clock", scope] => Op::Clock(read(scope)?),
         ["barrier", scope] => Op::Barrier(read(scope)?),
         [scope, "broadcast"] => Op::Collective(Collective::Broadcast, read(scope)?),
         [scope, "shuffle"] => Op::Collective(Collective::Shuffle, read(scope)?),

@@ -32,16 +32,19 @@ impl FromStr for Module {
             } else {
                 let exported = tokens.eat("export");
                 let imported = tokens.eat("import");
+                let link_once = tokens.eat("link_once");
                 if tokens.eat("global") {
                     module.globals.push(GlobalData {
                         exported,
                         imported,
+                        link_once,
                         ..global(tokens, &symbols)?
                     });
                 } else {
                     let mut function =
                         FunctionParser::new(&symbols, &module).read(tokens, imported)?;
                     function.exported = exported;
+                    function.link_once = link_once;
                     module.functions.push(function);
                 }
             }
@@ -212,6 +215,12 @@ impl<'a, 'm> FunctionParser<'a, 'm> {
                 let size = tokens.list("]", |tokens| tokens.parse("a size"))?.try_into();
                 kernel.required_group_size =
                     Some(size.map_err(|_| tokens.error("expected 3 sizes"))?);
+            }
+            if tokens.eat("sub_group_size") {
+                kernel.required_sub_group_size = Some(tokens.parse("a size")?);
+            }
+            if tokens.eat("sub_group_count") {
+                kernel.required_sub_group_count = Some(tokens.parse("a count")?);
             }
             kernel.uniform_groups = tokens.eat("uniform_groups");
             kernel.flushes_denormals = tokens.eat("flushes_denormals");

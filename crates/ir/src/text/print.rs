@@ -117,7 +117,11 @@ impl Symbols {
 
     fn define(&self, id: Global, data: &GlobalData) -> impl Display {
         from_fn(move |f| {
-            let linkage = flags(&[(data.exported, "export"), (data.imported, "import")]);
+            let linkage = flags(&[
+                (data.exported, "export"),
+                (data.imported, "import"),
+                (data.link_once, "link_once"),
+            ]);
             let GlobalData { space, size, align, .. } = data;
             write!(f, "{linkage}global {} {space} size {size} align {align}", self.global(id))?;
             if !data.initial.is_empty() {
@@ -296,6 +300,7 @@ impl<'a> Printer<'a> {
         let words = flags(&[
             (function.exported, "export"),
             (function.imported, "import"),
+            (function.link_once, "link_once"),
             (function.inlining == Inlining::Always, "inline"),
             (function.inlining == Inlining::Never, "noinline"),
             (kernel.is_some(), "kernel"),
@@ -310,6 +315,12 @@ impl<'a> Printer<'a> {
         if let Some(kernel) = kernel {
             if let Some(size) = kernel.required_group_size {
                 write!(f, " group_size {size:?}")?;
+            }
+            if let Some(size) = kernel.required_sub_group_size {
+                write!(f, " sub_group_size {size}")?;
+            }
+            if let Some(count) = kernel.required_sub_group_count {
+                write!(f, " sub_group_count {count}")?;
             }
             if kernel.uniform_groups {
                 write!(f, " uniform_groups")?;

@@ -164,6 +164,7 @@ fn memory_fits(module: &Module, op: &Op, args: &[Type], ty: Type) -> bool {
             is_address(*pointer) && atomic_fits(atomic.op, values, ty)
         }
         (Op::Fence(..), []) => void,
+        (Op::Clock(_), []) => ty == Type::I64,
         _ => false,
     }
 }

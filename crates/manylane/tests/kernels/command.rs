@@ -93,6 +93,28 @@ fn devices_lists_the_cpu_first() {
 }
 
 #[test]
+fn devices_says_why_one_is_missing_and_why_programs_would_not_see_the_driver() {
+    let folder = Folder::with("");
+    let reasons = || {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_manylane"));
+        command
+            .arg("devices")
+            .env("OCL_ICD_VENDORS", folder.path(""))
+            .env_remove("MANYLANE_DEVICES");
+        String::from_utf8(command.output().unwrap().stderr).unwrap()
+    };
+    let said = reasons();
+    assert!(
+        said.contains("no accelerator: ") && said.contains("MANYLANE_DEVICES=hexagon"),
+        "{said}"
+    );
+    assert!(said.contains("which OCL_ICD_VENDORS chooses, does not name the driver"), "{said}");
+    folder.write("old.icd", "/moved/libmanylane_opencl.so\n");
+    let said = reasons();
+    assert!(said.contains("cannot be loaded: /moved/libmanylane_opencl.so: cannot open"), "{said}");
+}
+
+#[test]
 fn arrays_give_one_result_however_they_were_saved() {
     let folder = Folder::with(&format!("\u{feff}{}", SCALE.replace('\n', "\r\n")));
     let rows = [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0];

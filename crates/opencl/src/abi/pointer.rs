@@ -76,6 +76,18 @@ impl<T: Copy> In<T> {
         self.list(count, what)
     }
 
+    /// The elements before the first 0. Empty if the pointer is null.
+    pub fn terminated(&self) -> &[T]
+    where
+        T: Default + PartialEq,
+    {
+        let mut count = 0;
+        while self.slice(count + 1).is_some_and(|list| list[count] != T::default()) {
+            count += 1;
+        }
+        self.slice(count).unwrap_or_default()
+    }
+
     /// A list of names and values, with the 0 that ends it. Empty if the pointer is null.
     pub fn properties(&self) -> Vec<T>
     where

@@ -1,7 +1,7 @@
 //! The answer to a `clGet…Info` call.
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 
 use bytemuck::NoUninit;
 use manylane_runtime::{Result, bail, ensure};
@@ -34,6 +34,11 @@ impl Reply {
 
     pub fn text(self, text: impl AsRef<[u8]>) -> Result<()> {
         self.list(&[text.as_ref(), &[0]].concat())
+    }
+
+    /// An array of pointers to strings.
+    pub fn strings(self, strings: impl Iterator<Item = &'static CStr>) -> Result<()> {
+        self.list(&Vec::from_iter(strings.map(|text| text.as_ptr() as usize)))
     }
 
     /// An array of `cl_name_version`.

@@ -16,20 +16,42 @@ pub fn nd_range(
     local_size: In<usize>,
     order: Order,
 ) -> Result<()> {
+    let mut range = read_range(dimensions, offset, global_size)?;
+    if let Some(local_size) = local_size.slice(dimensions as usize) {
+        range = range.with_local_size(local_size)?;
+    }
+    order.enqueue(&queue, CL_COMMAND_NDRANGE_KERNEL, launch(&queue, &kernel, &range)?)
+}
+
+fn read_range(dimensions: cl_uint, offset: In<usize>, global_size: In<usize>) -> Result<NdRange> {
     let count = dimensions as usize;
     ensure!(
         (1..=3).contains(&count),
         InvalidWorkDimension,
         "a range has 1 to 3 dimensions, not {count}"
     );
-    let mut range = NdRange::new(global_size.slice(count).unwrap_or(&[0; 3][..count]))?;
-    if let Some(offset) = offset.slice(count) {
-        range = range.with_offset(offset)?;
-    }
-    if let Some(local_size) = local_size.slice(count) {
-        range = range.with_local_size(local_size)?;
-    }
-    order.enqueue(&queue, CL_COMMAND_NDRANGE_KERNEL, launch(&queue, &kernel, &range)?)
+    let range = NdRange::new(global_size.slice(count).unwrap_or(&[0; 3][..count]))?;
+    offset.slice(count).map_or(Ok(range), |offset| range.with_offset(offset))
+}
+
+/// The local size that a launch gets if it names none.
+pub fn suggest_local_size(
+    queue: Ref<Queue>,
+    kernel: Ref<Kernel>,
+    dimensions: cl_uint,
+    offset: In<usize>,
+    global_size: In<usize>,
+    local_size: Out<usize>,
+) -> Result<()> {
+    let range = read_range(dimensions, offset, global_size)?;
+    let has_items = global_size.slice(dimensions as usize).is_some_and(|it| !it.contains(&0));
+    ensure!(has_items, InvalidGlobalSize, "the range has no work-items");
+    ensure!(!local_size.is_null(), InvalidValue, "the local size has nowhere to go");
+    // Whatever would refuse the launch refuses this too.
+    launch(&queue, &kernel, &range)?;
+    let chosen = range.local_size(queue.inner.device(), &kernel.inner)?;
+    local_size.write_all(chosen.into_iter().take(dimensions as usize).map(|size| size as usize));
+    Ok(())
 }
 
 pub fn task(queue: Ref<Queue>, kernel: Ref<Kernel>, order: Order) -> Result<()> {
@@ -43,8 +65,10 @@ fn launch(queue: &Queue, kernel: &Kernel, range: &NdRange) -> Result<Command> {
         InvalidContext,
         "the kernel belongs to another context"
     );
+    let device = queue.inner.device();
+    let (args, indirect) = kernel.arguments(device)?;
     // SAFETY: the specification leaves it to the application that its kernels are well behaved.
-    unsafe { Command::launch(queue.inner.device(), &kernel.inner, kernel.arguments()?, range) }
+    Ok(unsafe { Command::launch(device, &kernel.inner, args, range)? }.reaching(indirect))
 }
 
 pub fn native(

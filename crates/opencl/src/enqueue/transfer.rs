@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use manylane_ir::ImageKind;
-use runtime::{Command, Image, Region};
+use runtime::{ChannelOrder, Command, Image, Region};
 
 use super::{Order, check_context};
 use crate::image::has_slices;
@@ -309,7 +309,11 @@ pub fn fill_image(
     order: Order,
 ) -> Result<()> {
     let (image, to) = pixels(&queue, &memory, origin, extent)?;
-    let pixel = image.layout().format.encode(color.cast().require("the colour")?);
+    let format = image.layout().format;
+    let pixel = format.encode(match format.order {
+        ChannelOrder::Depth => [color.cast().require("the depth")?; 4],
+        _ => color.cast().require("the colour")?,
+    });
     order.enqueue(&queue, CL_COMMAND_FILL_IMAGE, Command::fill(to, &pixel)?)
 }
 

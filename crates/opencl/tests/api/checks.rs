@@ -3,6 +3,7 @@
 use crate::harness::*;
 use crate::images::image;
 use crate::memory::part;
+use crate::pointers::{allocate, point};
 use crate::process::{alone_with, heap_in_use};
 
 /// Runs `scenario` with checks on, and requires these reports, in order.
@@ -67,6 +68,26 @@ fn shared_memory_is_followed_through_the_pointers_that_it_holds() {
         point(&|_| links as u64 + 64);
         set(kernel, 1, &-2);
         run(rig, kernel, 8);
+    });
+}
+
+#[test]
+fn a_pointer_in_memory_keeps_the_bounds_of_its_allocation() {
+    reports(&["out-of-bounds write of global memory"; 3], |rig| {
+        let kernel = rig.kernel(
+            "typedef struct { global uint *words; } Closure;
+            kernel void k(global Closure *closure, long first) {
+                closure->words[first + get_global_id(0)] = 1;
+            }",
+        );
+        let [words, neighbour] = [(); 2].map(|()| allocate(rig, CL_MEM_TYPE_SHARED_INTEL, 128));
+        // The closure is the application's own memory, and points to the end of the words.
+        let closure = words.wrapping_byte_add(128);
+        point(kernel, 0, (&raw const closure).cast());
+        for first in [-32, -8, -7, -33, (neighbour as i64 - closure as i64) / 4] {
+            set(kernel, 1, &first);
+            run(rig, kernel, 8);
+        }
     });
 }
 

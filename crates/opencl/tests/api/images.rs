@@ -175,3 +175,62 @@ fn a_kernel_samples_an_image() {
     assert_eq!((set(kernel, 1, &image), set(kernel, 2, &sampler)), (CL_SUCCESS, CL_SUCCESS));
     assert_eq!(rig.results(kernel, 4), [10, 10, 20, 20]);
 }
+
+#[test]
+fn depth_images_hold_one_float_a_pixel() {
+    let rig = Rig::new();
+    let kernel = rig.kernel(
+        "kernel void k(read_only image2d_depth_t from, write_only image2d_array_depth_t to) {
+            int x = get_global_id(0);
+            sampler_t blend = CLK_ADDRESS_CLAMP | CLK_FILTER_LINEAR;
+            float depth = x ? read_imagef(from, blend, (float2)(2, 0.5f)) : read_imagef(from, (int2)0);
+            write_imagef(to, (int4)(x, 0, get_image_array_size(to) - get_image_dim(from).y, 0), depth);
+        }",
+    );
+    let from = image(&rig, CL_DEPTH, CL_FLOAT, CL_MEM_OBJECT_IMAGE2D, [2, 1, 1]).unwrap();
+    let to = image(&rig, CL_DEPTH, CL_UNORM_INT16, CL_MEM_OBJECT_IMAGE2D_ARRAY, [2, 1, 2]).unwrap();
+    for (image, depth, extent) in [(from, 0.4_f32, [2, 1, 1]), (to, 1.0, [2, 1, 2])] {
+        let depth = (&raw const depth).cast();
+        ok!(clEnqueueFillImage(
+            rig.queue,
+            image,
+            depth,
+            [0; 3].as_ptr(),
+            extent.as_ptr(),
+            0,
+            null(),
+            null_mut()
+        ));
+    }
+    let colour = image(&rig, CL_R, CL_FLOAT, CL_MEM_OBJECT_IMAGE2D, [2, 1, 1]).unwrap();
+    assert_eq!(set(kernel, 0, &colour), CL_INVALID_MEM_OBJECT);
+    assert_eq!([set(kernel, 0, &from), set(kernel, 1, &to), rig.launch(kernel, 2, None)], [0; 3]);
+    // The second is halfway to the border, which is 0.
+    let expected = [0xffff_u16, 0xffff, 0x6666, 0x3333];
+    assert_eq!(read(&rig, to, [2, 1, 2]), expected.map(u16::to_le_bytes).concat());
+    let solid = image(&rig, CL_DEPTH, CL_FLOAT, CL_MEM_OBJECT_IMAGE3D, [2; 3]);
+    assert_eq!(solid, Err(CL_IMAGE_FORMAT_NOT_SUPPORTED));
+}
+
+#[test]
+fn intels_blocks_move_an_images_bytes_as_they_are() {
+    let rig = Rig::new();
+    let kernel = rig.kernel(
+        "__attribute__((intel_reqd_sub_group_size(4)))
+        kernel void k(global uint *out, read_write image2d_t image) {
+            uint i = get_global_id(0), word = 0x03020100 + 0x04040404 * i;
+            intel_sub_group_block_write2(image, (int2)0, (uint2)(word, word + 0x10101010));
+            sub_group_barrier(CLK_IMAGE_MEM_FENCE);
+            out[i] = intel_sub_group_block_read_us2(image, (int2)(7, 1)).y;
+        }",
+    );
+    // The fourth word of each row is dropped, and reads beyond the edges repeat the third.
+    let pixels = image(&rig, CL_RGBA, CL_UNORM_INT8, CL_MEM_OBJECT_IMAGE2D, [3, 2, 1]).unwrap();
+    let out = rig.buffer(&[0; 4]);
+    assert_eq!(
+        [set(kernel, 0, &out), set(kernel, 1, &pixels), rig.launch(kernel, 4, Some(4))],
+        [0; 3]
+    );
+    assert_eq!(rig.read(out), [0x1817, 0x1a19, 0x181b, 0x1a19]);
+    assert_eq!(read(&rig, pixels, [3, 2, 1]), Vec::from_iter((0..12).chain(16..28)));
+}

@@ -10,6 +10,16 @@ macro_rules! cl {
     }};
 }
 
+/// Calls an extension's function, which has this type.
+macro_rules! extension {
+    ($type:ident($($arg:expr),* $(,)?)) => {{
+        let name = CString::new(stringify!($type).trim_end_matches("_t")).unwrap();
+        let address = cl!(clGetExtensionFunctionAddressForPlatform(platform(), name.as_ptr()));
+        // SAFETY: the header gives the function this type, and the rest is as for `cl!`.
+        unsafe { std::mem::transmute::<*mut c_void, $type>(address).expect("it exists")($($arg),*) }
+    }};
+}
+
 /// Calls an entry point that must succeed.
 macro_rules! ok {
     ($name:ident($($arg:expr),* $(,)?)) => {
@@ -38,10 +48,12 @@ macro_rules! query {
 }
 
 mod checks;
+mod devices;
 mod events;
 mod harness;
 mod images;
 mod memory;
+mod pointers;
 mod process;
 mod programs;
 mod queues;

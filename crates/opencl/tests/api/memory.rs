@@ -142,10 +142,6 @@ fn kernels_follow_pointers_in_shared_memory() {
     copy(table.wrapping_byte_add(8), (&raw const target).cast(), 8);
     let kernel = rig.kernel("kernel void k(global ulong *p) { *(global uint *)*p = 7; }");
     let mut value = 0_u32;
-    assert_eq!(
-        cl!(clSetKernelArgSVMPointer(kernel, 0, (&raw const value).cast())),
-        CL_INVALID_ARG_VALUE
-    );
     ok!(clSetKernelArgSVMPointer(kernel, 0, table.wrapping_byte_add(8)));
     assert_eq!(rig.launch(kernel, 1, None), CL_SUCCESS);
     copy((&raw mut value).cast(), target, 4);

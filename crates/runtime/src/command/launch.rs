@@ -58,6 +58,12 @@ impl NdRange {
         Ok(())
     }
 
+    /// The local size that a launch of this range would have.
+    pub fn local_size(&self, device: &Device, kernel: &Kernel) -> Result<[u64; 3]> {
+        let on_device = kernel.on_device(kernel.context().index_of(device)?)?;
+        Ok(self.grid(device, kernel, on_device)?.local_size)
+    }
+
     /// Checks the range against a kernel and its device, and settles the local size.
     fn grid(&self, device: &Device, kernel: &Kernel, on_device: &OnDevice) -> Result<Grid> {
         let NdRange { dimensions, offset, global_size, .. } = *self;
@@ -77,7 +83,10 @@ impl NdRange {
 
         let interface = on_device.interface();
         let required = interface.required_group_size.map(|size| size.map(u64::from));
-        let Some(local_size) = self.local_size.or(required) else {
+        let lanes = u64::from(interface.required_sub_group_size.unwrap_or(info.sub_group_size));
+        let sub_groups = interface.required_sub_group_count.map(u64::from);
+        let fitting = sub_groups.map(|count| [count * lanes, 1, 1]);
+        let Some(local_size) = self.local_size.or(required).or(fitting) else {
             let wished = on_device.code.choose_local_size(global_size.map(|size| size.max(1)));
             let local_size = shrink(wished, on_device.limits.max_group_size.into());
             return Ok(Grid { dimensions, offset, global_size, local_size, free_local_size: true });
@@ -89,6 +98,11 @@ impl NdRange {
             "`{name}` requires another local size than {local_size:?}"
         );
         let group = local_size.iter().fold(1, |group: u64, &size| group.saturating_mul(size));
+        ensure!(
+            sub_groups.is_none_or(|count| count == group.div_ceil(lanes)),
+            InvalidWorkGroupSize,
+            "`{name}` requires another number of sub-groups than {local_size:?} has"
+        );
         let sides = info.max_item_sizes;
         let most = on_device.limits.max_group_size;
         ensure!(
@@ -127,6 +141,14 @@ fn pad(sizes: &[usize], missing: u64) -> [u64; 3] {
     std::array::from_fn(|n| sizes.get(n).map_or(missing, |&size| size as u64))
 }
 
+/// The memory that a kernel may reach through pointers other than its arguments.
+#[derive(Clone, Default)]
+pub struct IndirectAccess {
+    pub buffers: Vec<Buffer>,
+    /// Any [unified](Buffer::unified) allocation of the context.
+    pub all_unified: bool,
+}
+
 /// Who keeps a kernel within its memory.
 pub(super) enum Trust {
     /// Whoever launches it has promised that it stays there.
@@ -141,6 +163,7 @@ pub(super) struct KernelLaunch {
     /// The device's place in the context.
     device: usize,
     args: Vec<Arg>,
+    pub indirect: IndirectAccess,
     grid: Grid,
     /// What runs in place of the kernel's own code, if that is not trusted.
     confined: Option<Arc<dyn DeviceKernel>>,
@@ -172,7 +195,9 @@ impl KernelLaunch {
             Trust::Trusted => None,
             Trust::Confined => Some(on_device.code.confined()?),
         };
-        let run = KernelLaunch { kernel: kernel.clone(), device: index, args, grid, confined };
+        let indirect = IndirectAccess::default();
+        let run =
+            KernelLaunch { kernel: kernel.clone(), device: index, args, indirect, grid, confined };
         Ok((run.items() > 0).then_some(run))
     }
 
@@ -182,6 +207,7 @@ impl KernelLaunch {
 
     pub fn check_belongs(&self, context: &Context, device: &Device) -> Result<()> {
         context.check_same(self.kernel.context())?;
+        self.indirect.buffers.iter().try_for_each(|buffer| context.check_same(buffer.context()))?;
         let same = context.devices()[self.device] == *device;
         ensure!(same, InvalidDevice, "the launch was made for another device");
         Ok(())
@@ -208,12 +234,18 @@ impl KernelLaunch {
         usage.has_loops && usage.can_poll
     }
 
+    /// The buffers that the launch names.
+    pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        self.args.iter().filter_map(Arg::memory).chain(&self.indirect.buffers)
+    }
+
     /// The buffers that the kernel can be expected to write.
     pub fn written(&self) -> impl Iterator<Item = &Buffer> {
         let pairs = self.args.iter().zip(&self.on_device().interface().params);
-        pairs.filter_map(|(arg, param)| {
+        let direct = pairs.filter_map(|(arg, param)| {
             arg.memory().filter(|_| !param.is_const && usage(arg, param.kind) != Use::Read)
-        })
+        });
+        direct.chain(self.indirect.buffers.iter().filter(|buffer| !buffer.is_read_only()))
     }
 
     /// # Safety
@@ -226,6 +258,10 @@ impl KernelLaunch {
         let mut arguments = SmallVec::<[Argument; 8]>::new();
         for (arg, param) in self.args.iter().zip(&on_device.interface().params) {
             arguments.push(resolve(site, arg, param.kind)?);
+        }
+        for buffer in &self.indirect.buffers {
+            let usage = if buffer.is_read_only() { Use::Read } else { Use::Update };
+            buffer.acquire(site, Side::Device, 0..buffer.size(), usage)?;
         }
         let printer = on_device
             .usage
@@ -264,11 +300,12 @@ fn resolve<'a>(site: Site, arg: &'a Arg, kind: ParamKind) -> Result<Argument<'a>
     let usage = usage(arg, kind);
     let reach = |buffer: &Buffer| {
         let start = buffer.acquire(site, Side::Device, 0..buffer.size(), usage)?.address();
-        Ok(Reach { start, end: start + buffer.size() as u64, escapes: buffer.is_shared() })
+        Ok(Reach { start, end: start + buffer.size() as u64, escapes: buffer.escapes() })
     };
     Ok(match arg {
         Arg::Bytes(bytes) => Argument::Bytes(bytes),
         Arg::Null => Argument::Pointer(0, Reach::default()),
+        Arg::Address(address) => Argument::Pointer(*address, Reach::ANYWHERE),
         Arg::Pointer(buffer, offset) => {
             let reach = reach(buffer)?;
             Argument::Pointer(reach.start + *offset as u64, reach)

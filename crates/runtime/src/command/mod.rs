@@ -6,7 +6,7 @@ mod region;
 
 use smallvec::SmallVec;
 
-pub use self::launch::NdRange;
+pub use self::launch::{IndirectAccess, NdRange};
 use self::launch::{KernelLaunch, Trust};
 pub use self::print::PRINT_BUFFER_SIZE;
 pub use self::region::Region;
@@ -102,6 +102,14 @@ impl Command {
         Ok(Command(launch.map_or(Work::Nothing, Work::Launch)))
     }
 
+    /// Says what a launch reaches through pointers that it finds in memory.
+    pub fn reaching(mut self, indirect: IndirectAccess) -> Command {
+        if let Work::Launch(launch) = &mut self.0 {
+            launch.indirect = indirect;
+        }
+        self
+    }
+
     /// Lets the host use the bytes at [`Region::host_pointer`].
     pub fn map(region: Region, usage: Use) -> Command {
         Command(Work::Map(region, usage))
@@ -141,6 +149,33 @@ impl Command {
                 buffers.iter().try_for_each(check)
             }
             Work::Launch(run) => run.check_belongs(context, device),
+        }
+    }
+
+    /// Whether the work may read or write some of the memory that `buffer` is a view of.
+    pub(crate) fn may_use(&self, buffer: &Buffer) -> bool {
+        let is_it = |used: &Buffer| used.starts_beside(buffer).is_some();
+        match &self.0 {
+            Work::Nothing => false,
+            Work::Copy { from, to } => from.buffer().into_iter().chain(to.buffer()).any(is_it),
+            Work::Fill { to: region, .. } | Work::Map(region, _) | Work::Unmap(region, _) => {
+                region.buffer().is_some_and(is_it)
+            }
+            Work::Migrate(buffers, ..) | Work::Call(buffers, _) => buffers.iter().any(is_it),
+            Work::Launch(launch) => {
+                launch.indirect.all_unified && buffer.is_shared() || launch.buffers().any(is_it)
+            }
+        }
+    }
+
+    /// The device that must do a copy or fill, because no other reaches the memory.
+    fn sole_user(&self) -> Option<&Device> {
+        match &self.0 {
+            Work::Copy { from, to } => {
+                to.buffer().into_iter().chain(from.buffer()).find_map(Buffer::sole_user)
+            }
+            Work::Fill { to, .. } => to.buffer()?.sole_user(),
+            _ => None,
         }
     }
 
@@ -198,6 +233,11 @@ impl Command {
     /// The command is kept until the stream has done the work.
     #[expect(unsafe_code)]
     pub(crate) unsafe fn submit(&mut self, site: Site) -> Result<()> {
+        if let Some(owner) = self.sole_user().filter(|&owner| owner != site.device).cloned() {
+            site.stream.synchronize()?;
+            // SAFETY: `temporary` waits for the work.
+            return Site::temporary(&owner, |site| unsafe { self.submit(site) });
+        }
         match &mut self.0 {
             Work::Nothing => Ok(()),
             Work::Copy { from, to } => {

@@ -1,7 +1,9 @@
 //! The buffer in which a launch records its calls of `printf`.
 #![allow(unsafe_code)]
 
-use manylane_printf::{HEADER_BYTES, empty_header, overflowed, render, used_bytes};
+use manylane_printf::{
+    HEADER_BYTES, empty_header, failed_assertion, overflowed, render, used_bytes,
+};
 
 use crate::device::{Place, Transfer};
 use crate::memory::{Side, Site, Use};
@@ -33,7 +35,7 @@ impl PrintBuffer {
         self.start.address()
     }
 
-    /// Waits for the launch, and prints what it recorded.
+    /// Waits for the launch, and prints what it recorded. Fails if an assertion did.
     pub fn emit(self, site: Site) -> Result<()> {
         let mut header = [0; HEADER_BYTES];
         self.fetch(site, &mut header)?;
@@ -47,7 +49,8 @@ impl PrintBuffer {
                 "a kernel printed more than its buffer holds",
             ));
         }
-        Ok(())
+        failed_assertion(&records)
+            .map_or(Ok(()), |it| Err(Error::new(ErrorKind::OutOfResources, it)))
     }
 
     fn fetch(&self, site: Site, bytes: &mut [u8]) -> Result<()> {

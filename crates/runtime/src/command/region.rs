@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::device::{Place, Strided};
-use crate::memory::{Side, Site, Use};
+use crate::memory::{Side, Site, Use, unified};
 use crate::{Buffer, Result, bail, ensure};
 
 /// A box of bytes that has been checked to lie within its buffer.
@@ -105,6 +105,9 @@ impl Region {
         let usage = if usage == Use::Overwrite && has_gaps { Use::Update } else { usage };
         let start = match &self.buffer {
             Some(buffer) => buffer.acquire(site, side, self.span.clone(), usage)?,
+            None if !site.device.uses_host_memory() && unified::is_on_device(self.span.start) => {
+                Place::Device(self.span.start as u64)
+            }
             None => Place::Host(self.span.start as u64),
         };
         Ok(Strided { start, row_pitch: self.pitches[0], slice_pitch: self.pitches[1] })

@@ -20,6 +20,8 @@ pub enum Sharing {
     Coarse,
     /// Shared allocations that both may use at once, atomics included.
     Fine,
+    /// The same of all the process's memory, whoever allocated it.
+    System,
 }
 
 /// The facts that differ between devices. The language, the image formats and the remaining

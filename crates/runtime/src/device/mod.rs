@@ -21,6 +21,15 @@ pub use self::info::{DeviceInfo, DeviceKind, KernelLimits, Sharing};
 pub use self::work::{Argument, Fill, Grid, Launch, Place, Reach, Strided, Transfer};
 use crate::Result;
 
+/// The UUID that stands for a name: one of version 8, which leaves its bits to whoever makes it.
+pub fn uuid_of(name: &str) -> [u8; 16] {
+    let hash = blake3::hash(name.as_bytes());
+    let mut uuid: [u8; 16] = std::array::from_fn(|index| hash.as_bytes()[index]);
+    uuid[6] = uuid[6] & 0x0f | 0x80;
+    uuid[8] = uuid[8] & 0x3f | 0x80;
+    uuid
+}
+
 /// A processor that runs kernels.
 ///
 /// # Safety
@@ -29,6 +38,16 @@ use crate::Result;
 #[expect(unsafe_code)]
 pub unsafe trait Driver: Send + Sync {
     fn info(&self) -> &DeviceInfo;
+
+    /// The identifier that the hardware's maker gives the device, which other APIs report too.
+    fn uuid(&self) -> Option<[u8; 16]> {
+        None
+    }
+
+    /// This, if it is a part of another device.
+    fn as_sub_device(&self) -> Option<&cpu::SubDevice> {
+        None
+    }
 
     /// The device's own memory, or `None` if kernels work on the host's.
     fn memory(&self) -> Option<&dyn DeviceMemory> {

@@ -60,8 +60,13 @@ pub enum Argument<'a> {
 pub struct Reach {
     pub start: u64,
     pub end: u64,
-    /// This is shared virtual memory, to which the kernel may find further pointers in memory.
+    /// The kernel may find further pointers to these bytes in memory.
     pub escapes: bool,
+}
+
+impl Reach {
+    /// That of a pointer into memory which we did not allocate.
+    pub const ANYWHERE: Reach = Reach { start: 0, end: u64::MAX, escapes: true };
 }
 
 /// An address, and whose it is. A device without memory of its own is only given `Host` ones.

@@ -1,7 +1,7 @@
 //! The formats of pixels.
 
 use half::f16;
-use manylane_ir::ImageFormat;
+use manylane_ir::{ImageFormat, ImageKind};
 use smallvec::SmallVec;
 use strum::{EnumIter, FromRepr, IntoEnumIterator};
 
@@ -22,6 +22,8 @@ pub enum ChannelOrder {
     Intensity = 0x10b8,
     /// One value, read as red, green and blue.
     Luminance = 0x10b9,
+    /// One value, which kernels read and write as a scalar.
+    Depth = 0x10bd,
     Srgba = 0x10c1,
     Sbgra = 0x10c2,
     Abgr = 0x10c3,
@@ -31,7 +33,10 @@ impl ChannelOrder {
     /// For each channel, the component of red, green, blue and alpha that is stored in it.
     fn components(self) -> &'static [usize] {
         match self {
-            ChannelOrder::R | ChannelOrder::Intensity | ChannelOrder::Luminance => &[0],
+            ChannelOrder::R
+            | ChannelOrder::Intensity
+            | ChannelOrder::Luminance
+            | ChannelOrder::Depth => &[0],
             ChannelOrder::A => &[3],
             ChannelOrder::Rg => &[0, 1],
             ChannelOrder::Ra => &[0, 3],
@@ -124,7 +129,7 @@ pub struct PixelFormat {
 }
 
 impl PixelFormat {
-    /// The formats that every device reads, in every kind of image.
+    /// The formats that every device reads, in the kinds of image that they [suit](Self::suits).
     pub fn supported() -> impl Iterator<Item = PixelFormat> {
         let with = |order| ChannelType::iter().map(move |channel| PixelFormat { order, channel });
         ChannelOrder::iter().flat_map(with).filter(|format| format.is_supported())
@@ -139,7 +144,14 @@ impl PixelFormat {
             Srgba | Sbgra => self.channel == ChannelType::Unorm8,
             Bgra | Argb | Abgr => self.channel.size() == 1,
             Intensity | Luminance => !self.channel.is_integer(),
+            Depth => matches!(self.channel, ChannelType::Unorm16 | ChannelType::F32),
         }
+    }
+
+    /// Whether an image of this kind can have the format.
+    pub fn suits(self, kind: ImageKind) -> bool {
+        self.order != ChannelOrder::Depth
+            || matches!(kind.without_depth(), ImageKind::Image2d | ImageKind::Image2dArray)
     }
 
     /// Whether kernels may write images of this format.

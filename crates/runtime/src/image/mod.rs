@@ -30,15 +30,17 @@ impl ImageLayout {
             ImageKind::Image1d => [SIDE, 1, 1],
             ImageKind::Image1dBuffer => [1 << 27, 1, 1],
             ImageKind::Image1dArray => [SIDE, 1, LAYERS],
-            ImageKind::Image2d => [SIDE, SIDE, 1],
-            ImageKind::Image2dArray => [SIDE, SIDE, LAYERS],
+            ImageKind::Image2d | ImageKind::Image2dDepth => [SIDE, SIDE, 1],
+            ImageKind::Image2dArray | ImageKind::Image2dArrayDepth => [SIDE, SIDE, LAYERS],
             ImageKind::Image3d => [2048; 3],
         }
     }
 
     /// A layout without gaps.
     pub fn new(kind: ImageKind, format: PixelFormat, extent: [usize; 3]) -> Result<ImageLayout> {
-        ensure!(format.is_supported(), ImageFormatNotSupported, "{format:?} is not supported");
+        let kind = kind.without_depth();
+        let is_supported = format.is_supported() && format.suits(kind);
+        ensure!(is_supported, ImageFormatNotSupported, "{format:?} is not supported in an {kind}");
         let most = ImageLayout::max_extent(kind);
         ensure!(!extent.contains(&0), InvalidImageDescriptor, "an image cannot be empty");
         ensure!(
@@ -48,6 +50,12 @@ impl ImageLayout {
         );
         let row_pitch = extent[0] * format.size();
         Ok(ImageLayout { kind, format, extent, row_pitch, slice_pitch: row_pitch * extent[1] })
+    }
+
+    /// Whether a kernel's parameter of this kind takes the image.
+    pub fn suits(&self, kind: ImageKind) -> bool {
+        self.kind == kind.without_depth()
+            && (self.format.order == ChannelOrder::Depth || !kind.is_depth())
     }
 
     /// The same image with wider pitches. A pitch of 0 leaves no gap.

@@ -25,8 +25,10 @@ impl HostBytes {
         let align = if huge { HUGE_PAGE } else { BLOCK_ALIGN as usize };
         let stagger = if size >= STAGGER_FROM { next_stagger() } else { 0 };
         let used = (stagger + size).next_multiple_of(align);
+        // No other object starts near the end, so that a pointer to the end is known to be ours.
+        let padded = used + align + BLOCK_ALIGN as usize;
         // SAFETY: `calloc` takes any size.
-        let block = unsafe { libc::calloc(used + align, 1) } as usize;
+        let block = unsafe { libc::calloc(padded, 1) } as usize;
         let aligned = block.next_multiple_of(align);
         let bytes = HostBytes { block, start: aligned + stagger };
         ensure!(

@@ -3,6 +3,7 @@
 mod host;
 mod residency;
 mod storage;
+pub(crate) mod unified;
 mod writers;
 
 use std::ops::Range;
@@ -14,9 +15,10 @@ use manylane_ir::abi::BLOCK_ALIGN;
 pub use self::residency::Use;
 use self::storage::Storage;
 pub(crate) use self::storage::{Side, Site};
-use crate::device::{Place, Sharing, Transfer};
+pub use self::unified::Home;
+use crate::device::{Place, Transfer};
 use crate::sync::DropHooks;
-use crate::{Context, Event, Result, ensure};
+use crate::{Context, Device, Event, Result, ensure};
 
 /// Memory that kernels read and write. A clone is another name for the same bytes.
 #[derive(Clone)]
@@ -98,26 +100,6 @@ impl Buffer {
         Ok((address, memory.adopt(address, self.size())?))
     }
 
-    /// Shared virtual memory: [`Buffer::host_pointer`] is its address on every device too.
-    pub fn shared(context: &Context, size: usize, sharing: Sharing) -> Result<Buffer> {
-        let able = context.devices().iter().all(|device| device.info().sharing >= sharing);
-        ensure!(able, InvalidOperation, "a device of the context cannot share memory so closely");
-        let buffer = Buffer::whole(Storage::shared(context, size)?);
-        let address = buffer.host_pointer()? as usize;
-        context.shared().insert(address, buffer.downgrade());
-        let context = context.clone();
-        buffer.on_drop(move || drop(context.shared().remove(&address)));
-        Ok(buffer)
-    }
-
-    /// The shared allocation that holds `address` or ends there, and the offset there.
-    pub fn find_shared(context: &Context, address: usize) -> Option<(Buffer, usize)> {
-        let below = context.shared().range(..=address).next_back().map(|(&a, b)| (a, b.clone()));
-        let (start, buffer) = below?;
-        let buffer = buffer.upgrade()?;
-        (address - start <= buffer.size()).then_some((buffer, address - start))
-    }
-
     fn whole(storage: Storage) -> Buffer {
         Buffer(Arc::new(View {
             hooks: DropHooks::default(),
@@ -181,9 +163,21 @@ impl Buffer {
         self.0.storage.context()
     }
 
-    /// Whether this lies in shared virtual memory.
-    pub fn is_shared(&self) -> bool {
-        self.0.storage.is_shared()
+    /// The buffer's address on a device, which then stays the same. Kernels may keep it in memory,
+    /// and a launch that follows it must [name](crate::IndirectAccess) the buffer.
+    pub fn device_address(&self, device: &Device) -> Result<u64> {
+        Ok(self.0.storage.disclose_address(device)? + self.0.range.start as u64)
+    }
+
+    /// Whether a kernel may find pointers to these bytes in memory.
+    pub(crate) fn escapes(&self) -> bool {
+        self.0.storage.escapes()
+    }
+
+    /// Waits for the commands that are enqueued and may use these bytes.
+    pub fn wait_until_unused(&self) {
+        let users: Vec<_> = self.context().queues().iter().flat_map(|it| it.users(self)).collect();
+        users.iter().for_each(Event::wait_until_finished);
     }
 
     pub(crate) fn is_read_only(&self) -> bool {
@@ -259,5 +253,9 @@ impl PartialEq for Buffer {
 impl WeakBuffer {
     pub fn upgrade(&self) -> Option<Buffer> {
         self.0.upgrade().map(Buffer)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.0.strong_count() == 0
     }
 }

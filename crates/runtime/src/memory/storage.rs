@@ -2,10 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
 use super::host::{Borrowed, HostBytes};
 use super::residency::{Residency, Use};
+use super::unified::Home;
 use super::writers::Writers;
 use crate::device::{Allocation, DeviceMemory, Place, Stream, Transfer};
 use crate::sync::{lock, once};
@@ -41,7 +44,10 @@ const WORTH_PINNING: usize = 128 << 10;
 
 pub struct Storage {
     size: usize,
-    shared: bool,
+    /// Only unified memory has one. It has no copies, and `host` is its one allocation.
+    home: Option<Home>,
+    /// Whether the application has been told an address on a device.
+    is_disclosed: AtomicBool,
     host: OnceLock<Box<dyn Allocation>>,
     /// `None` if every device uses the host's copy.
     copies: Option<Mutex<Copies>>,
@@ -89,13 +95,23 @@ impl Storage {
         Ok(storage)
     }
 
-    pub fn shared(context: &Context, size: usize) -> Result<Storage> {
+    pub fn unified(context: &Context, size: usize, home: Home) -> Result<Storage> {
         let storage = Storage::unallocated(context, size, None)?;
-        let bytes = match own_memory(context) {
-            Some(memory) => memory.allocate_shared(size)?,
-            None => Box::new(HostBytes::new(size)?),
+        let mut sharers = context.devices().iter().filter(|device| device.shares_memory());
+        let memory = match &home {
+            Home::Device(device) => device.driver().memory(),
+            Home::Host | Home::Migrating => sharers.find_map(|device| device.driver().memory()),
         };
-        Ok(Storage { shared: true, host: bytes.into(), copies: None, ..storage })
+        let bytes = match (memory, &home) {
+            (None, _) => Box::new(HostBytes::new(size)?),
+            (Some(memory), Home::Device(_)) => memory.allocate(size)?,
+            (Some(memory), Home::Migrating) => memory.allocate_shared(size)?,
+            (Some(memory), Home::Host) => match memory.allocate_pinned(size) {
+                Some(bytes) => bytes,
+                None => bail!(OutOfHostMemory, "the host has no room for {size} pinned bytes"),
+            },
+        };
+        Ok(Storage { home: Some(home), host: bytes.into(), copies: None, ..storage })
     }
 
     fn unallocated(context: &Context, size: usize, holder: Option<usize>) -> Result<Storage> {
@@ -112,7 +128,8 @@ impl Storage {
         });
         Ok(Storage {
             size,
-            shared: false,
+            home: None,
+            is_disclosed: AtomicBool::new(false),
             host: OnceLock::new(),
             copies,
             writers: Writers::default(),
@@ -124,8 +141,22 @@ impl Storage {
         self.size
     }
 
-    pub fn is_shared(&self) -> bool {
-        self.shared
+    pub fn home(&self) -> Option<&Home> {
+        self.home.as_ref()
+    }
+
+    pub fn escapes(&self) -> bool {
+        self.home.is_some() || self.is_disclosed.load(Relaxed)
+    }
+
+    /// The start of the copy that `device` uses.
+    pub fn disclose_address(&self, device: &Device) -> Result<u64> {
+        let memory = self.context.index_of(device)? + 1;
+        self.is_disclosed.store(true, Relaxed);
+        match &self.copies {
+            Some(copies) => self.place(&mut lock(copies).allocations, memory).map(Place::address),
+            None => self.host_address(),
+        }
     }
 
     pub fn context(&self) -> &Context {
@@ -160,7 +191,13 @@ impl Storage {
     ) -> Result<Place> {
         let start = range.start;
         let Some(copies) = &self.copies else {
-            return Ok(Place::Host(self.host_address()?).offset(start));
+            // A stream may touch the host's memory before its earlier work is done, so unified
+            // memory counts as the device's.
+            let is_devices = side == Side::Device
+                && site.device.shares_memory()
+                && !site.device.uses_host_memory();
+            let place = if is_devices { Place::Device } else { Place::Host };
+            return Ok(place(self.host_address()?).offset(start));
         };
         let memory = match side {
             Side::Device if !site.device.uses_host_memory() => {

@@ -298,8 +298,16 @@ impl Program {
         }
     }
 
+    /// The device whose build `device` runs: itself, or if it has none, one that it is a part of.
+    fn source_of_build<'a>(&self, device: &'a Device) -> &'a Device {
+        let is_built = |device: &&Device| {
+            self.with_build(device, |build| build.status != BuildStatus::None) == Ok(true)
+        };
+        std::iter::successors(Some(device), |part| part.parent()).find(is_built).unwrap_or(device)
+    }
+
     pub fn report(&self, device: &Device) -> Result<BuildReport> {
-        self.with_build(device, |build| {
+        self.with_build(self.source_of_build(device), |build| {
             let modules = build.product.iter().flat_map(|product| &product.module);
             let globals = modules.flat_map(|module| module.globals.values());
             BuildReport {
@@ -317,22 +325,23 @@ impl Program {
 
     /// The bytes that [`Binary::decode`] reads, or none if nothing has been built.
     pub fn binary(&self, device: &Device) -> Result<Vec<u8>> {
-        self.with_build(device, |build| {
+        self.with_build(self.source_of_build(device), |build| {
             build.product.as_ref().map(|product| product.binary.encode()).unwrap_or_default()
         })
     }
 
     /// For each device of the context, what has been loaded on it.
     fn executables(&self) -> Result<Vec<Option<Runnable>>> {
-        let loaded = |build: &Option<Build>| {
-            let build = build.as_ref().filter(|build| build.status == BuildStatus::Succeeded)?;
-            let product = build.product.as_ref()?;
+        let loaded = |build: &mut Build| {
+            let product =
+                build.product.as_ref().filter(|_| build.status == BuildStatus::Succeeded)?;
             Some(Runnable {
                 module: product.module.clone()?,
                 executable: product.executable.clone()?,
             })
         };
-        let all: Vec<_> = lock(&self.0.builds).iter().map(loaded).collect();
+        let on = |device| self.with_build(self.source_of_build(device), loaded).ok()?;
+        let all: Vec<_> = self.context().devices().iter().map(on).collect();
         ensure!(
             all.iter().any(Option::is_some),
             InvalidExecutable,

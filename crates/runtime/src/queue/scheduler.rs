@@ -16,11 +16,12 @@ use super::worker::{self, GRACE, Worker};
 use super::writers::{self, Holdup};
 use super::{Failure, QueueOptions};
 use crate::device::Stream;
+use crate::device::cpu::SubDevice;
 use crate::event::Due;
 use crate::memory::Site;
 use crate::sync::{Locked, contain, lock};
 use crate::{
-    Command, Context, Device, Error, ErrorKind, Event, Result, Stage, bail, ensure, process,
+    Buffer, Command, Context, Device, Error, ErrorKind, Event, Result, Stage, bail, ensure, process,
 };
 
 /// Each time the line has grown by this much, whoever adds to it lets the worker catch up.
@@ -141,15 +142,16 @@ impl Scheduler {
         device: &Device,
         options: QueueOptions,
     ) -> Result<Arc<Scheduler>> {
-        context.count_queue();
-        Ok(Arc::new(Scheduler {
+        let scheduler = Arc::new(Scheduler {
             state: Mutex::new(State { generation: process::generation(), ..State::default() }),
             retirement: Mutex::default(),
             stream: device.driver().stream()?,
             options,
             device: device.clone(),
             context: context.clone(),
-        }))
+        });
+        context.add_queue(&scheduler);
+        Ok(scheduler)
     }
 
     /// Locks the queue. The first time in the child of a `fork`, it puts the queue in order.
@@ -260,6 +262,16 @@ impl Scheduler {
                 obstacle.cloned().map_or(Holdup::Doubtful, Holdup::Event)
             }
         }
+    }
+
+    /// The commands that may use `buffer`. The one that is running cannot be asked, and counts.
+    pub fn users(self: &Arc<Self>, buffer: &Buffer) -> Vec<Event> {
+        let state = self.state();
+        let waiting = state.line.iter().chain(state.parked.values());
+        let waiting = waiting.filter(|entry| entry.command.may_use(buffer)).map(|it| &it.event);
+        let flying = state.in_flight.iter().filter(|flight| flight.command.may_use(buffer));
+        let running = state.running.iter().map(|running| &running.event).chain(&state.retiring);
+        running.chain(flying.map(|flight| &flight.event)).chain(waiting).cloned().collect()
     }
 
     fn front_is_ready(&self, state: &State) -> bool {
@@ -395,6 +407,7 @@ impl Scheduler {
         event.advance(if fences.is_some() { Stage::Submitted } else { Stage::Running }).call();
         let start = fences.filter(|_| timed).map(|fences| fences.insert(true)).transpose()?;
         event.stamp(Stage::Running, process::now);
+        let _member = self.device.driver().as_sub_device().map(SubDevice::enter);
         // SAFETY: `run` keeps the command until its fence, or until the stream has done all.
         unsafe { command.submit(Site { device: &self.device, stream: &*self.stream })? };
         fences.map(|fences| Ok(FencePair { start, end: fences.insert(timed)?.into() })).transpose()

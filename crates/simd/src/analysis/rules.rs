@@ -74,6 +74,7 @@ impl Rules<'_> {
         let steps = match inst.op {
             Op::Query(query, dimension) => self.query(query, dimension),
             Op::Collective(kind, scope) => self.collective(kind, scope, scrambled),
+            Op::Clock(_) => return Shape::VARYING,
             Op::Atomic(_) | Op::Call(_) | Op::CallIndirect | Op::CallLanes { .. } | Op::Print => {
                 Shape::VARYING
             }

@@ -78,7 +78,7 @@ pub fn answer_queries(
                 return Some(b.resize(ids[usize::from(dimension)], size, false));
             }
             Query::SubGroupCapacity => {
-                return Some(b.int(ty, setting.target.sub_group_size().into()));
+                return Some(b.int(ty, setting.sub_group_size.into()));
             }
             Query::GlobalSize => offset_of!(Launch, global_size),
             Query::GlobalOffset => offset_of!(Launch, global_offset),

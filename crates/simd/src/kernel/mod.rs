@@ -88,7 +88,7 @@ pub fn propose_strategies(
     target: &Target,
 ) -> Result<Vec<Proposal>, Error> {
     let (function, waiting) = take_kernel(module, kernel);
-    let setting = Setting::new(module, target, facts);
+    let setting = Setting::new(module, target, facts).for_kernel(function.kernel.as_ref());
     let may_copy = can_privatize(&function, &setting);
     let function = Prepared::new(function, Tactics::empty(), &setting).function;
     let mut proposals =
@@ -117,7 +117,7 @@ pub fn vectorize_kernel(
     options: &Options,
 ) -> Result<Vectorized, Error> {
     let (function, waiting) = take_kernel(module, kernel);
-    let setting = Setting::new(module, target, facts);
+    let setting = Setting::new(module, target, facts).for_kernel(function.kernel.as_ref());
     let Prepared { function, interface, image_fields, mut remarks, mut scratch, copies } =
         Prepared::new(
             function,
@@ -168,7 +168,7 @@ pub fn vectorize_kernel(
         remarks.push(Remark { span, kind: RemarkKind::MayWait });
     }
     setting.added.append_to(module);
-    let setting = Setting::new(module, target, facts);
+    let setting = Setting::new(module, target, facts).for_kernel(Some(&interface));
     Runner::within(&body.name, setting.module).inspect("build loops", &body);
     setting.step("answer queries", &mut body, |it| {
         entry::answer_queries(it, launch, group_ids, &setting)

@@ -1,4 +1,4 @@
-//! Atomics, fences and barriers.
+//! Atomics, fences, barriers and clocks.
 
 use manylane_ir::{self as ir, AddressSpace, Atomic, AtomicOp, BinaryOp, Ordering, Scope, Value};
 use spirv::{MemorySemantics, Op};
@@ -119,6 +119,11 @@ impl Body<'_, '_> {
     }
 
     pub(super) fn atomic(&mut self, expression: &Expression) -> Translated {
+        if let (Op::ReadClockKHR, &[scope]) = (expression.op, expression.operands) {
+            let scope = self.memory_scope(scope).min(Scope::Device);
+            let time = self.build().emit(ir::Op::Clock(scope), ir::Type::I64, &[]);
+            return self.reinterpret(time, expression.ty.ir).map(Some);
+        }
         let Some((&place, rest)) = expression.operands.split_first_chunk() else { return Ok(None) };
         let ty = expression.ty.ir;
         let (op, values) = match (expression.op, rest) {

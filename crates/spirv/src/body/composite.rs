@@ -20,7 +20,11 @@ impl Body<'_, '_> {
         Ok(Some(match (op, operands) {
             (Op::Undef, []) if ty.is_aggregate() => self.temporary(ty),
             (Op::Undef, []) => self.function.undef(ty.ir),
-            (Op::CopyObject | Op::ExpectKHR, &[x, ..]) if !ty.is_aggregate() => self.value(x)?,
+            (Op::CopyObject | Op::ExpectKHR | Op::ArithmeticFenceEXT, &[x, ..])
+                if !ty.is_aggregate() =>
+            {
+                self.value(x)?
+            }
             (Op::CopyObject | Op::CopyLogical, &[x]) => {
                 let x = self.operand(x)?;
                 self.copy_logical(&x, ty, 0)?

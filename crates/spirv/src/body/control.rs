@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use spirv::{LoopControl, Op};
 
 use super::{Body, Expression, Translated};
-use crate::binary::{Id, Instruction};
+use crate::binary::{Id, Instruction, unknown_form};
 use crate::declarations::Callee;
+use crate::mangling::Intrinsic;
 use crate::{Result, ensure, error};
 
 /// The most arguments on all the edges of a function. Their number is edges times phis, so it can
@@ -97,7 +98,8 @@ impl Body<'_, '_> {
         }
         let from = self.flow.label.ok_or_else(|| error!("this stands in no block"))?;
         let terminator = match (op, operands) {
-            (Op::LoopMerge, &[_, _, control, ref operands @ ..]) => {
+            (Op::LoopMerge, &[_, _, control, ref operands @ ..])
+            | (Op::LoopControlINTEL, &[control, ref operands @ ..]) => {
                 self.function[self.flow.blocks[&from]].unroll = unroll(control, operands);
                 return Ok(true);
             }
@@ -177,6 +179,11 @@ impl Body<'_, '_> {
                     declaration.ok_or_else(|| error!("%{callee} is not a function"))?;
                 match &declaration.callee {
                     Callee::Builtin(demangled) => self.call_mangled(demangled, arguments, ty)?,
+                    &Callee::Intrinsic(Intrinsic { name, signed, arity }) => {
+                        let used = arguments.get(..arity).ok_or_else(unknown_form)?;
+                        self.call_with_ids(name, used, signed)?
+                    }
+                    Callee::AssertionFailure => self.report_assertion(arguments)?,
                     &Callee::Function(callee) => {
                         let result = ty.is_aggregate().then(|| self.temporary(ty));
                         let mut args = Vec::from_iter(result);

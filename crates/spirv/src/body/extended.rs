@@ -1,7 +1,8 @@
 //! The `OpenCL.std` instructions. Most are the built-in function of the same name.
 
 use manylane_builtins::{Element, Number};
-use manylane_ir::{self as ir, AddressSpace, CastOp, Value};
+use manylane_ir::{self as ir, AddressSpace, CastOp, GlobalData, Value};
+use manylane_printf::ASSERTION_FORMAT;
 use spirv::{Op, OpenclStd100Op as Std};
 
 use super::library::{number, pointer, rounding_suffix};
@@ -22,7 +23,10 @@ impl Body<'_, '_> {
         let ty = expression.ty.ir;
         let name = format!("{which:?}");
         Ok(Some(match (which, operands) {
-            (Std::printf, &[format, ref arguments @ ..]) => self.print(format, arguments)?,
+            (Std::printf, &[format, ref arguments @ ..]) => {
+                let format = self.value(format)?;
+                self.print(format, arguments)?
+            }
             (
                 Std::vloadn | Std::vload_half | Std::vload_halfn | Std::vloada_halfn,
                 &[offset, address, ..],
@@ -86,8 +90,22 @@ impl Body<'_, '_> {
         }))
     }
 
-    fn print(&mut self, format: Id, arguments: &[Id]) -> Result<Value> {
-        let format = self.value(format)?;
+    /// Leaves a record in the print buffer, from which the host fails the launch.
+    pub(super) fn report_assertion(&mut self, arguments: &[Id]) -> Result<Value> {
+        ensure!(arguments.len() == 10, "an assertion is reported with ten arguments");
+        let globals = &mut self.translator.module.globals;
+        let name = format!("_$assertion{}", globals.len());
+        let size = ASSERTION_FORMAT.len() as u64 + 1;
+        let blank = GlobalData::new(name, AddressSpace::Constant, size, 1);
+        let format = globals.push(GlobalData { initial: ASSERTION_FORMAT.into(), ..blank });
+        let pointer = ir::Type::ptr(AddressSpace::Constant);
+        let format = self.build().emit(ir::Op::GlobalAddress(format), pointer, &[]);
+        // The condition is given first, and printed last.
+        self.print(format, &[&arguments[1..], &arguments[..1]].concat())?;
+        Ok(self.function.undef(ir::Type::VOID))
+    }
+
+    fn print(&mut self, format: Value, arguments: &[Id]) -> Result<Value> {
         let mut args = vec![self.reinterpret(format, ir::Type::ptr(AddressSpace::Constant))?];
         for value in self.values(arguments)? {
             args.push(match self.function.ty(value) {

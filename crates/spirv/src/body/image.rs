@@ -49,7 +49,9 @@ impl Body<'_, '_> {
                 let fields: &[_] = match image.ty.kind {
                     TypeKind::Image(ImageKind::Image1d | ImageKind::Image1dBuffer, _) => &[Width],
                     TypeKind::Image(ImageKind::Image1dArray, _) => &[Width, Depth],
-                    TypeKind::Image(ImageKind::Image2d, _) => &[Width, Height],
+                    TypeKind::Image(ImageKind::Image2d | ImageKind::Image2dDepth, _) => {
+                        &[Width, Height]
+                    }
                     TypeKind::Image(..) => &[Width, Height, Depth],
                     _ => return Err(error!("expected an image")),
                 };
@@ -96,7 +98,8 @@ impl Body<'_, '_> {
     fn read(&mut self, arguments: &[TypedValue], ty: ir::Type, flags: &[u32]) -> Result<Value> {
         let mut call = |suffix| self.call(&format!("read_image{suffix}"), arguments);
         match ty.scalar {
-            Scalar::F32 => call("f"),
+            // Clang gives a depth four lanes.
+            Scalar::F32 => call("f").and_then(|texel| self.adapt(texel, ty, true)),
             Scalar::F16 => call("h"),
             _ => {
                 let signed = call("i")?;
@@ -116,7 +119,7 @@ impl Body<'_, '_> {
         let at = self.coordinates(at)?;
         let texel = self.value(texel)?;
         let ty = self.function.ty(texel);
-        ensure!(ty.lanes == 4, "a texel has four lanes");
+        ensure!(ty.lanes == 4 || ty == ir::Type::F32, "a texel has four lanes, or is a depth");
         if ty.is_float() {
             let name = if ty.scalar == Scalar::F16 { "write_imageh" } else { "write_imagef" };
             self.call(name, &[image, at, self.number_argument(texel, true)?])?;

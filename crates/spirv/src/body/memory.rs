@@ -19,7 +19,9 @@ fn access(operands: &[u32], default_align: u32) -> Result<(Access, &[u32])> {
         ensure!(access.align.is_power_of_two(), "an alignment cannot be {}", access.align);
         access.align = access.align.min(ir::abi::BLOCK_ALIGN);
     }
-    Ok((access, rest))
+    let alias_lists = MemoryAccess::ALIAS_SCOPE_INTEL_MASK | MemoryAccess::NO_ALIAS_INTEL_MASK;
+    let skipped = (flags & alias_lists).bits().count_ones() as usize;
+    Ok((access, rest.get(skipped..).ok_or_else(unknown_form)?))
 }
 
 impl Body<'_, '_> {

@@ -148,7 +148,7 @@ fn faults_are_named() {
 #[test]
 fn damage_is_refused_or_harmless() {
     let mut random = fastrand::Rng::with_seed(1);
-    for module in [specialized_module(), swapping_module()] {
+    for module in [specialized_module(), swapping_module(), hinted_module()] {
         // Cut off before its entry point, it is a valid module of nothing.
         for length in 100..module.len() {
             assert!(translate(&module[..length], &[]).is_err(), "cut at {length}");
@@ -178,4 +178,47 @@ fn floats_are_updated_atomically() {
         "%added %least %most",
     );
     check(&module, &[], &[7, 2, 2]);
+}
+
+/// What DPC++ writes beside its code. None of it may change a result.
+fn hinted_module() -> Vec<u8> {
+    assemble(
+        "OpExtension \"SPV_INTEL_memory_access_aliasing\"\nOpExtension \"SPV_INTEL_fp_fast_math_mode\"
+         %domain = OpAliasDomainDeclINTEL\n%scope = OpAliasScopeDeclINTEL %domain
+         %list = OpAliasScopeListDeclINTEL %scope
+         OpDecorate %floor LinkageAttributes \"llvm.usub.sat.i32\" Import
+         OpDecorate %most LinkageAttributes \"llvm.smax.i32\" Import",
+        "%cell = OpVariable %buffer CrossWorkgroup %three\n%minus = OpConstant %int 0xffffffff
+         %binary = OpTypeFunction %int %int %int
+         %floor = OpFunction %int None %binary\n%a = OpFunctionParameter %int
+         %b = OpFunctionParameter %int\nOpFunctionEnd
+         %most = OpFunction %int None %binary\n%c = OpFunctionParameter %int
+         %d = OpFunctionParameter %int\nOpFunctionEnd",
+        "OpCopyMemory %out %cell Aligned|AliasScopeINTELMask|NoAliasINTELMask 4 %list %list Aligned 4
+         %x = OpLoad %int %out Aligned|NoAliasINTELMask 4 %list
+         %y = OpFunctionCall %int %floor %x %minus\n%z = OpFunctionCall %int %most %x %minus",
+        "%x %y %z",
+    )
+}
+
+#[test]
+fn hints_are_skipped_and_intrinsics_are_provided() {
+    check(&hinted_module(), &[], &[3, 0, 3]);
+}
+
+#[test]
+fn intels_sub_groups_shuffle_and_move_blocks() {
+    let module = assemble(
+        "OpExtension \"SPV_INTEL_subgroups\"",
+        "%rows = OpTypeVector %int 2",
+        "%block = OpSubgroupBlockReadINTEL %rows %out
+         %low = OpCompositeExtract %int %block 0\n%high = OpCompositeExtract %int %block 1
+         %down = OpSubgroupShuffleDownINTEL %int %low %high %three
+         %up = OpSubgroupShuffleUpINTEL %int %low %high %one
+         %swapped = OpSubgroupShuffleXorINTEL %int %up %one
+         %both = OpCompositeConstruct %rows %down %swapped\nOpSubgroupBlockWriteINTEL %out %both",
+        "",
+    );
+    let words = run(translate(&module, &[]).unwrap(), 8, &Vec::from_iter(0..16), &[]);
+    assert_eq!(words, [3, 4, 5, 6, 7, 8, 9, 10, 8, 7, 10, 9, 12, 11, 14, 13]);
 }

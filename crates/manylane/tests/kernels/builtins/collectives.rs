@@ -94,3 +94,63 @@ fn divergent_sub_groups() {
         ],
     );
 }
+
+#[test]
+fn sub_groups_have_the_size_that_a_kernel_requires() {
+    for size in [4, 8, 16, 32, 64] {
+        for (ty, grid) in [("uchar", [200, 1]), ("double", [24, 5])] {
+            let source = format!(
+                "__attribute__((intel_reqd_sub_group_size({size}))) kernel void k(global int *out) {{
+                    int i = get_local_linear_id(), lane = i % {size}, first = i - lane;
+                    int count = min({size}, (int)(get_local_size(0) * get_local_size(1)) - first);
+                    {ty} x = i;
+                    int ok = get_max_sub_group_size() == {size} && get_sub_group_size() == count;
+                    ok &= sub_group_reduce_max(x) == first + count - 1;
+                    barrier(CLK_LOCAL_MEM_FENCE);
+                    ok &= sub_group_scan_exclusive_add(({ty})1) == lane;
+                    ok &= sub_group_shuffle(x, count - 1 - lane) == first + count - 1 - lane;
+                    if (i % 2)
+                        ok &= sub_group_ballot_bit_count(sub_group_ballot(1)) == count / 2;
+                    out[i] = ok;
+                }}"
+            );
+            let items = grid[0] * grid[1];
+            let found = run::<i32>(&source, Grid::new(grid).local(grid), &[], items);
+            assert_eq!(found, vec![1; items], "{size} {ty}");
+        }
+    }
+}
+
+#[test]
+fn intels_functions_take_the_rows_of_a_narrow_group_for_sub_groups() {
+    let source = "__attribute__((reqd_work_group_size(8, 4, 1))) kernel void k(global int *out) {
+        out[get_local_linear_id()] = intel_sub_group_shuffle((int)get_local_id(1), 7) * get_max_sub_group_size();
+    }";
+    let expected = Vec::from_iter((0..32).map(|item| item / 8 * 8));
+    assert_eq!(run::<i32>(source, Grid::new([8, 4]).local([8, 4]), &[], 32), expected);
+}
+
+#[test]
+fn intels_blocks_and_shuffles_work_for_each_width() {
+    for (ty, suffix) in [("uchar", "_uc"), ("ushort", "_us"), ("uint", ""), ("ulong", "_ul")] {
+        let source = format!(
+            "__attribute__((intel_reqd_sub_group_size(16))) kernel void k(global int *out) {{
+                int i = get_global_id(0);
+                global {ty} *rows = (global {ty} *)(out + 16);
+                intel_sub_group_block_write{suffix}4(rows, ({ty}4)(i, 16 + i, 32 + i, 48 + i));
+                sub_group_barrier(CLK_GLOBAL_MEM_FENCE);
+                {ty}2 pair = intel_sub_group_block_read{suffix}2(rows + 5);
+                int ok = rows[3 * i] == 3 * i && pair.x == 5 + i && pair.y == 21 + i;
+                ok &= intel_sub_group_shuffle_down(pair.x, pair.y, i + 1) == 6 + 2 * i;
+                ok &= intel_sub_group_shuffle_up(pair.x, pair.y, 3) == 18 + i;
+                ok &= intel_sub_group_shuffle_xor(pair, 9).y == 21 + (i ^ 9);
+                out[i] = ok + intel_sub_group_reduce_add((short)i);
+            }}"
+        );
+        assert_eq!(
+            run::<i32>(&source, Grid::new([16]).local([16]), &[], 144)[..16],
+            [121; 16],
+            "{ty}"
+        );
+    }
+}

@@ -125,3 +125,18 @@ fn long_products_and_divisions_by_constants() {
         assert!(expected.eq(results.iter().copied().skip(i).step_by(256)), "{x} and {y}");
     }
 }
+
+#[test]
+fn clocks_advance_while_a_kernel_works() {
+    for scope in ["device", "work_group", "sub_group"] {
+        let source = format!(
+            "kernel void k(global int *out) {{
+                ulong before = clock_read_{scope}();
+                for (int i = 0; i < 5000; i++) atomic_xchg(out + get_global_id(0), i);
+                uint2 after = clock_read_hilo_{scope}();
+                out[get_global_id(0)] = upsample(after.y, after.x) > before;
+            }}"
+        );
+        crate::harness::check(&source, &[1; 19]);
+    }
+}

@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use manylane::runtime::{
-    Arg, Buffer, Command, Context, Device, ErrorKind, Event, Kernel, NdRange, Program, Queue,
-    QueueOptions, Region, Result, Stage,
+    Arg, Buffer, Command, Context, Device, ErrorKind, Event, Home, IndirectAccess, Kernel, NdRange,
+    Program, Queue, QueueOptions, Region, Result, Stage,
 };
 
 use super::{gpu, on_both, on_stand_in};
@@ -12,6 +12,8 @@ on_both!(
     bytes_arrive_by_every_route,
     fills_and_boxes_match_the_cpus,
     a_queue_waits_for_anothers_event,
+    unified_memory_is_reached_from_each_queue,
+    a_buffer_that_is_reached_by_its_address_follows_its_users,
     all_the_local_memory_that_is_reported_can_be_used,
     a_fault_is_reported_by_the_next_wait,
     running_out_of_memory_is_an_error,
@@ -230,4 +232,46 @@ fn exit_waits_for_the_assembler() {
             std::thread::yield_now();
         }
     });
+}
+
+/// Adds one to each byte that an address leads to.
+const FOLLOW: &str = "kernel void k(ulong bytes) { ((global uchar *)bytes)[get_global_id(0)]++; }";
+
+fn unified_memory_is_reached_from_each_queue() {
+    let [on_gpu, on_cpu] = queues([gpu(), Device::cpu().unwrap()]);
+    let context = on_gpu.context();
+    let follow = kernel(&on_gpu, FOLLOW);
+    // Large enough to be staged, if it were taken for ordinary memory of the host's.
+    let size = 3 << 20;
+    for home in [Home::Host, Home::Device(gpu()), Home::Migrating] {
+        let memory = Buffer::unified(context, size, home).unwrap();
+        on_cpu.run(Command::fill(Region::whole(&memory), &[4]).unwrap(), &[]).unwrap();
+        let address = memory.host_pointer().unwrap() as u64;
+        let args = [Arg::bytes(&address.to_le_bytes())];
+        launch(&on_gpu, &follow, &args, &NdRange::new(&[2]).unwrap()).unwrap();
+        let other = Buffer::unified(context, size, Home::Device(gpu())).unwrap();
+        on_gpu
+            .run(Command::copy(Region::whole(&memory), Region::whole(&other)).unwrap(), &[])
+            .unwrap();
+        for queue in [&on_gpu, &on_cpu] {
+            assert_eq!(read(queue, &other).unwrap()[..3], [5, 5, 4]);
+        }
+    }
+    assert_ne!(gpu().uuid(), on_cpu.device().uuid());
+}
+
+fn a_buffer_that_is_reached_by_its_address_follows_its_users() {
+    let queues = queues([gpu(), Device::cpu().unwrap()]);
+    let follow = kernel(&queues[0], FOLLOW);
+    let buffer = Buffer::from_bytes(queues[0].context(), &[1, 2]).unwrap();
+    for queue in [&queues[1], &queues[0], &queues[1]] {
+        let address = buffer.device_address(queue.device()).unwrap();
+        let args = vec![Arg::bytes(&address.to_le_bytes())];
+        // SAFETY: the kernel stays within the buffer.
+        let launch =
+            unsafe { Command::launch(queue.device(), &follow, args, &NdRange::new(&[2]).unwrap()) };
+        let indirect = IndirectAccess { buffers: vec![buffer.clone()], all_unified: false };
+        queue.run(launch.unwrap().reaching(indirect), &[]).unwrap();
+    }
+    assert_eq!(read(&queues[0], &buffer).unwrap(), [4, 5]);
 }

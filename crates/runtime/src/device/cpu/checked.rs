@@ -4,7 +4,9 @@
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
 
-use manylane_check::{ArgumentMemory, HookCall, Manifest, Session, Watcher, WorkItems};
+use manylane_check::{
+    ArgumentMemory, HookCall, Manifest, Session, Surroundings, Watcher, WorkItems,
+};
 use manylane_compiler::{self as compiler, ProgramData};
 use manylane_ir::abi::{ArgumentLayout, Tile};
 use manylane_ir::{FuncId, Global, Module};
@@ -15,6 +17,7 @@ use super::variants::{Tiers, Variant};
 use super::{Mode, Program, Variables};
 use crate::device::arguments::Invocation;
 use crate::device::{Argument, DeviceKernel, KernelLimits, Launch, Stream};
+use crate::memory::unified::allocation_at;
 use crate::sync::once;
 use crate::{Error, ErrorKind, Result};
 
@@ -25,9 +28,7 @@ pub struct CheckedKernel {
     program: Arc<Program>,
     function: FuncId,
     instrumented: Arc<OnceLock<Result<Instrumented>>>,
-    /// Whether a pointer may lead to this page, which the launch does not name. Shared virtual
-    /// memory is reached in that way.
-    may_reach: fn(u64) -> bool,
+    surroundings: Surroundings,
 }
 
 struct Instrumented {
@@ -45,7 +46,7 @@ impl CheckedKernel {
             program,
             function,
             instrumented: Arc::default(),
-            may_reach: is_mapped,
+            surroundings: Surroundings { may_reach: is_mapped, allocation_at },
         }
     }
 
@@ -96,19 +97,20 @@ impl DeviceKernel for CheckedKernel {
     }
 
     fn confined(&self) -> Result<Arc<dyn DeviceKernel>> {
-        Ok(Arc::new(CheckedKernel { may_reach: |_| false, ..self.clone() }))
+        Ok(Arc::new(CheckedKernel { surroundings: Surroundings::NOTHING, ..self.clone() }))
     }
 
     unsafe fn launch(&self, _: &dyn Stream, launch: &Launch) -> Result<()> {
         let kernel =
             once(&self.instrumented, || self.instrument()).as_ref().map_err(Error::clone)?;
         let grid = &launch.grid;
+        let required = kernel.variants.interface().required_sub_group_size;
         let work_items = WorkItems {
             dimensions: grid.dimensions,
             offset: grid.offset,
             global_size: grid.global_size,
             local_size: grid.local_size,
-            sub_group_size: self.program.device.target.sub_group_size(),
+            sub_group_size: required.unwrap_or(self.program.device.target.sub_group_size()),
         };
         let memories: Vec<ArgumentMemory> = launch.arguments.iter().map(memory).collect();
         let variables = self.program.variables.address;
@@ -124,7 +126,7 @@ impl DeviceKernel for CheckedKernel {
             work_items,
             &memories,
             &variable,
-            self.may_reach,
+            self.surroundings,
             thread_count(),
         )
         .map_err(out_of_resources)?;

@@ -9,6 +9,7 @@ mod kernel;
 mod loader;
 mod machine;
 mod pool;
+mod sub_device;
 mod tiling;
 mod transfer;
 mod tuning;
@@ -26,6 +27,7 @@ use self::checked::CheckedKernel;
 use self::kernel::CpuKernel;
 pub use self::loader::Code;
 pub use self::pool::{parallel_for, thread_count};
+pub use self::sub_device::SubDevice;
 pub(super) use self::tiling::choose_local_size;
 pub(super) use self::transfer::HostStream;
 use super::{DeviceInfo, DeviceKernel, DeviceKind, Driver, Executable, Sharing, Stream};
@@ -91,7 +93,7 @@ fn describe(target: Target) -> DeviceInfo {
         local_memory: LOCAL_MEMORY,
         cache_size: Caches::of_host().shared_bytes,
         cache_line: CACHE_LINE,
-        sharing: Sharing::Fine,
+        sharing: Sharing::System,
         target: target.without_offload(),
     }
 }

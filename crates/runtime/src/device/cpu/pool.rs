@@ -3,19 +3,23 @@
 //! The thread that brings a job works on it too, and never waits for a worker that has not begun.
 //! Each thread has the same share of the items every time, so that data stays in its cache, and
 //! takes from the others' shares when its own is done. A worker spins briefly and then sleeps.
+//!
+//! The process has one pool, and the [`Team`] of each sub-device has another.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{LazyLock, Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use manylane_compiler::StandardFloatMode;
 
 use crate::process;
+use crate::sync::lock;
 
 /// Longer than the gap between the launches of a busy Python program.
 const SPIN_TIME: Duration = Duration::from_micros(250);
@@ -28,9 +32,18 @@ const FEWEST_TO_SPARE: usize = 4;
 
 const MOST_THREADS: usize = 1024;
 
-/// The threads that work on a job: `MANYLANE_THREADS`, or as many as the affinity mask and the
-/// cgroup's quota allow.
+thread_local! {
+    /// The pool that this thread's jobs go to, if that is not simply the process's.
+    static JOINED: Cell<Option<&'static Pool>> = const { Cell::new(None) };
+}
+
+/// The threads that work on this thread's jobs.
 pub fn thread_count() -> usize {
+    Pool::joined().map_or_else(process_thread_count, |pool| pool.shares.len())
+}
+
+/// `MANYLANE_THREADS`, or as many threads as the affinity mask and the cgroup's quota allow.
+fn process_thread_count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| {
         let chosen =
             std::env::var("MANYLANE_THREADS").ok().and_then(|text| text.trim().parse().ok());
@@ -93,6 +106,40 @@ pub fn share(count: usize, expected: Expected, work: &Work) {
     }
 }
 
+/// Some of the process's compute units. Teams that are equal share their threads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Team {
+    pub first: usize,
+    pub size: usize,
+}
+
+impl Team {
+    /// While the result lives, this thread's jobs go to the team's threads.
+    pub fn join(self) -> Membership {
+        static POOLS: Mutex<Vec<(Team, &'static Pool)>> = Mutex::new(Vec::new());
+        let mut pools = lock(&POOLS);
+        pools.retain(|(_, pool)| pool.is_alive());
+        let known = pools.iter().find(|&&(team, _)| team == self).map(|&(_, pool)| pool);
+        let pool = known.unwrap_or_else(|| {
+            let pool = Pool::new(self.size);
+            pools.push((self, pool));
+            pool
+        });
+        Membership { before: JOINED.replace(Some(pool)) }
+    }
+}
+
+/// See [`Team::join`].
+pub struct Membership {
+    before: Option<&'static Pool>,
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        JOINED.set(self.before);
+    }
+}
+
 /// While this lives, jobs leave one core to other work of ours, if they have enough.
 pub struct ReservedCore(&'static Pool);
 
@@ -144,28 +191,39 @@ struct Job<'a> {
 }
 
 impl Pool {
-    /// The pool of this process. The child of a `fork` has none of its parent's threads, and so
-    /// abandons its parent's pool.
-    fn current() -> &'static Pool {
-        static CURRENT: AtomicPtr<Pool> = AtomicPtr::new(null_mut());
-        let known = CURRENT.load(Acquire);
-        let generation = process::generation();
-        // SAFETY: pools are never freed.
-        if let Some(pool) = unsafe { known.as_ref() }.filter(|pool| pool.generation == generation) {
-            return pool;
-        }
-        let fresh = Box::leak(Box::new(Pool {
-            generation,
+    fn new(threads: usize) -> &'static Pool {
+        Box::leak(Box::new(Pool {
+            generation: process::generation(),
             workers: OnceLock::new(),
-            shares: (0..thread_count()).map(|_| Share::default()).collect(),
+            shares: (0..threads).map(|_| Share::default()).collect(),
             is_leased: AtomicBool::new(false),
             reserved: AtomicUsize::new(0),
             needs_every_thread: AtomicBool::new(false),
             state: AtomicU64::new(0),
             job: AtomicPtr::new(null_mut()),
-        }));
-        _ = CURRENT.compare_exchange(known, fresh, AcqRel, Acquire);
-        Pool::current()
+        }))
+    }
+
+    /// The child of a `fork` has none of its parent's threads, and so abandons its parent's pools.
+    fn is_alive(&self) -> bool {
+        self.generation == process::generation()
+    }
+
+    fn joined() -> Option<&'static Pool> {
+        JOINED.get().filter(|pool| pool.is_alive())
+    }
+
+    /// The pool of this thread's team, or else of the process.
+    fn current() -> &'static Pool {
+        static CURRENT: AtomicPtr<Pool> = AtomicPtr::new(null_mut());
+        let known = CURRENT.load(Acquire);
+        // SAFETY: pools are never freed.
+        let shared = unsafe { known.as_ref() }.filter(|pool| pool.is_alive());
+        Pool::joined().or(shared).unwrap_or_else(|| {
+            let fresh = std::ptr::from_ref(Pool::new(process_thread_count())).cast_mut();
+            _ = CURRENT.compare_exchange(known, fresh, AcqRel, Acquire);
+            Pool::current()
+        })
     }
 
     fn lease(&'static self) -> Option<Lease> {
@@ -201,8 +259,9 @@ impl Pool {
             .for_each(|(worker, _)| worker.unpark());
     }
 
-    fn serve(&self, thread: usize) -> ! {
+    fn serve(&'static self, thread: usize) -> ! {
         let _mode = StandardFloatMode::enter();
+        JOINED.set(Some(self));
         let mut latest = 0;
         loop {
             wait_until(|| self.state.load(Relaxed) / JOB_STEP != latest);
@@ -314,6 +373,24 @@ mod tests {
                 });
             }
         });
+    }
+
+    #[test]
+    fn a_team_runs_a_job_on_as_many_threads_as_it_has() {
+        for size in [1, 3] {
+            let _member = Team { first: 1, size }.join();
+            let all_have_come = std::sync::Barrier::new(size);
+            share(size, Expected::Together, &|items| {
+                items.for_each(|_| {
+                    assert_eq!(thread_count(), size);
+                    all_have_come.wait();
+                })
+            });
+            let threads = Mutex::new(std::collections::HashSet::new());
+            parallel_for(1000, &|_| _ = lock(&threads).insert(thread::current().id()));
+            assert!(lock(&threads).len() <= size);
+        }
+        assert_eq!(thread_count(), process_thread_count());
     }
 
     #[test]

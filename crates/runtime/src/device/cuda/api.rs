@@ -10,11 +10,13 @@ use std::sync::LazyLock;
 use cudarc::driver::sys::CUresult;
 use libloading::Library;
 
+use crate::process::loader_message;
 use crate::{Error, ErrorKind, Result};
 
-// SAFETY: loading NVIDIA's library runs only its own initializers.
-pub static DRIVER: LazyLock<Option<Library>> =
-    LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.ok());
+pub static DRIVER: LazyLock<Result<Library, String>> = LazyLock::new(|| {
+    // SAFETY: loading NVIDIA's library runs only its own initializers.
+    unsafe { Library::new("libcuda.so.1") }.map_err(|error| loader_message(&error))
+});
 
 /// Calls the CUDA driver, and yields its status.
 macro_rules! status {
@@ -51,7 +53,7 @@ pub(super) use {cu, infer, status};
 
 pub fn find(name: &str) -> Option<usize> {
     // SAFETY: only the symbol's address is read.
-    let symbol = unsafe { DRIVER.as_ref()?.get::<*const ()>(name) };
+    let symbol = unsafe { DRIVER.as_ref().ok()?.get::<*const ()>(name) };
     Some(*symbol.ok()? as usize)
 }
 

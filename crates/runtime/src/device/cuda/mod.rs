@@ -20,7 +20,7 @@ use std::ffi::CStr;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::CUdevice_attribute::*;
-use cudarc::driver::sys::{CUdevice, CUresult};
+use cudarc::driver::sys::{CUdevice, CUresult, CUuuid};
 use manylane_compiler::ProgramData;
 use manylane_ir::{FuncId, Module, PrimaryMap};
 use manylane_simt::{STATIC_LOCAL_BYTES, grids};
@@ -34,7 +34,7 @@ use super::{
     Allocation, DeviceInfo, DeviceKernel, DeviceKind, DeviceMemory, Driver, Executable, Place,
     Sharing, Stream, Transfer,
 };
-use crate::{Result, ensure};
+use crate::{Result, bail, ensure};
 
 const NVIDIA: u32 = 0x10de;
 
@@ -43,11 +43,13 @@ const OLDEST_DRIVER: i32 = 12_010;
 
 /// The GPUs from Volta on. This makes no CUDA context.
 pub fn open_all() -> Result<Vec<Arc<dyn Driver>>> {
-    if api::DRIVER.is_none() {
-        return Ok(Vec::new());
+    if let Err(why) = &*api::DRIVER {
+        bail!(DeviceNotFound, "NVIDIA's driver could not be loaded: {why}");
     }
     match status!(cuInit(0)) {
-        CUresult::CUDA_ERROR_NO_DEVICE => return Ok(Vec::new()),
+        CUresult::CUDA_ERROR_NO_DEVICE => {
+            bail!(DeviceNotFound, "NVIDIA's driver finds none, or CUDA_VISIBLE_DEVICES hides all")
+        }
         status => check("cuInit", status)?,
     }
     let mut version = 0;
@@ -59,7 +61,10 @@ pub fn open_all() -> Result<Vec<Arc<dyn Driver>>> {
         "NVIDIA GPUs need a driver for CUDA 12.1 or later"
     );
     cu!(cuDeviceGetCount(&raw mut count))?;
-    (0..count).filter_map(|ordinal| open(ordinal).transpose()).collect()
+    let gpus: Result<Vec<_>> = (0..count).filter_map(|ordinal| open(ordinal).transpose()).collect();
+    let gpus = gpus?;
+    ensure!(!gpus.is_empty(), DeviceNotFound, "NVIDIA GPUs need compute capability 7.0 or later");
+    Ok(gpus)
 }
 
 fn open(ordinal: i32) -> Result<Option<Arc<dyn Driver>>> {
@@ -110,6 +115,12 @@ struct Cuda(&'static Gpu);
 unsafe impl Driver for Cuda {
     fn info(&self) -> &DeviceInfo {
         &self.0.info
+    }
+
+    fn uuid(&self) -> Option<[u8; 16]> {
+        let mut uuid = CUuuid { bytes: [0; 16] };
+        cu!(cuDeviceGetUuid_v2(&raw mut uuid, self.0.device)).ok()?;
+        Some(uuid.bytes.map(|byte| byte as u8))
     }
 
     fn memory(&self) -> Option<&dyn DeviceMemory> {

@@ -23,7 +23,10 @@ use crate::Result;
 pub fn discover() -> Result<Vec<Arc<dyn Driver>>> {
     let wanted = std::env::var("MANYLANE_DEVICES").unwrap_or_default();
     if !wanted.split(',').any(|name| name.trim().eq_ignore_ascii_case("hexagon")) {
-        return Ok(Vec::new());
+        crate::bail!(
+            DeviceNotFound,
+            "the simulated Hexagon is only listed if MANYLANE_DEVICES=hexagon"
+        );
     }
     Ok(vec![open(Simulator::shared()?)])
 }

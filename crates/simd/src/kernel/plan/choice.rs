@@ -54,7 +54,7 @@ fn fixed_gang(
         return Err(Error::TooManyCrossingJumps);
     }
     let is_alone = runs_alone || pending > complexity::MOST_FOR_LANES;
-    let lanes = if needs.sub_groups { Some(setting.native_lanes()) } else { is_alone.then_some(1) };
+    let lanes = if needs.sub_groups { Some(setting.sub_group_size) } else { is_alone.then_some(1) };
     Ok(lanes.map(|lanes| Gang { lanes, rows: 1 }))
 }
 
@@ -111,7 +111,11 @@ pub fn choose(
     let effort = if is_short_loop { Effort::Full } else { options.effort };
     let strategy = given.unwrap_or_else(|| forms.proposals(effort, setting)[0].strategy);
     plan.follow(strategy, forms.orientation(strategy.tactics), effort, setting);
-    plan.rows_in_line |= needs.sub_groups;
+    if needs.sub_groups {
+        // A sub-group is never divided, though it be short or lie at an edge.
+        plan.rows_in_line = true;
+        plan.edge_lanes = plan.gang.lanes;
+    }
     Ok((forms.into_function(strategy, options.effort, setting), plan))
 }
 
@@ -153,7 +157,7 @@ fn choose_domain(needs: &Requirements, setting: &Setting) -> Domain {
         None => needs.sub_groups && facts.dimensions != Some(1),
         Some([_, 1, 1]) => false,
         Some([width, ..]) if needs.sub_groups => {
-            width % u32::from(setting.native_lanes()) != 0 || !facts.uniform_groups
+            width % u32::from(setting.sub_group_size) != 0 || !facts.uniform_groups
         }
         Some([width, ..]) => width < 4,
     };

@@ -1,5 +1,6 @@
 //! Fills `fuzz/corpus` with the repository's kernels: as source, as SPIR-V from clang, and as
-//! program binaries. It adds one recording, and random pipelines. Run it from the repository's root.
+//! program binaries. It adds one recording, and random pipelines. Run it from the repository's
+//! root.
 
 use std::error::Error;
 use std::fs;

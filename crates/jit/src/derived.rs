@@ -63,8 +63,8 @@ fn outline_facts(parameter: &Parameter, outline: &Outline) -> Result<ArgumentFac
 
 impl Pipeline {
     /// The pipeline for the adjoints of the inputs at the `wanted` positions. Its calls give this
-    /// one's inputs, and then the adjoint of each output of a float type. The extents of the outputs
-    /// must have been set, with [`Func::constrain`].
+    /// one's inputs, and then the adjoint of each output of a float type. The extents of the
+    /// outputs must have been set, with [`Func::constrain`].
     pub fn gradient(&self, wanted: &[usize]) -> Result<Pipeline> {
         let (program, given) = compiling(|| self.program.gradient(self.given, wanted))?;
         self.with_program(program, given)
@@ -77,8 +77,8 @@ impl Pipeline {
     }
 
     /// For a call with these arguments, inputs and outputs, that is too large to make at once: the
-    /// pipeline that computes a chunk of the outputs, with the same parameters and the same bits. With
-    /// it comes, for each of `chunks`, the window of each argument that its call needs.
+    /// pipeline that computes a chunk of the outputs, with the same parameters and the same bits.
+    /// With it comes, for each of `chunks`, the window of each argument that its call needs.
     pub fn in_chunks(
         &self,
         arguments: &[Outline],

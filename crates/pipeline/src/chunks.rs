@@ -69,8 +69,8 @@ impl Chunked {
         program
     }
 
-    /// For each chunk of the outputs, the window of each parameter that its call needs. An output's may
-    /// be larger than the chunk, as where it is a scan.
+    /// For each chunk of the outputs, the window of each parameter that its call needs. An output's
+    /// may be larger than the chunk, as where it is a scan.
     pub fn windows(&self, chunks: &[Window]) -> Result<Vec<Vec<Window>>> {
         let mut all = Vec::new();
         for chunks in chunks.chunks(CHUNKS_AT_ONCE) {

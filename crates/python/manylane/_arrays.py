@@ -10,6 +10,7 @@ import numpy as np
 
 from ._buffer import Buffer, aligned
 from ._native import HalideError
+from ._target import Target
 
 # DLPack's numbers for CUDA's own memory, and for its managed memory.
 _ON_GPU = (2, 13)
@@ -61,6 +62,9 @@ class Results:
         if self._library in ("manylane", "numpy", "torch", "cupy"):
             return result
         like = self._like
+        if isinstance(result, Buffer) and not result.has_device_allocation():
+            # A stage with few points runs on the host.
+            result.copy_to_device(Target("host-cuda"))
         if hasattr(like, "__array_namespace__"):
             return like.__array_namespace__().from_dlpack(result)
         if isinstance(result, np.ndarray):

@@ -22,7 +22,8 @@ Parameter: TypeAlias = Param | ImageParam
 
 def _serialize(outputs: Sequence[Func]) -> tuple[bytes, list[Parameter | None]]:
     """With the bytes comes the object for each input. A Buffer has none, and is among the bytes."""
-    known = list(LIVE_INPUTS.values())
+    # Another thread may be making inputs meanwhile.
+    known = [it for reference in LIVE_INPUTS.valuerefs() if (it := reference()) is not None]
     data, positions = _native.serialize(
         [it._func for it in outputs], [it._source() for it in known]
     )

@@ -38,8 +38,8 @@ pub fn deserialize(bytes: &[u8], inputs: Vec<Option<Listed>>) -> PyResult<Vec<Fu
     Ok(program.outputs().iter().cloned().map(Func).collect())
 }
 
-/// An input as its name, its type, the dimensions of an image, the bits of a scalar, and whether its
-/// elements came with it.
+/// An input as its name, its type, the dimensions of an image, the bits of a scalar, and whether
+/// its elements came with it.
 #[derive(IntoPyObject)]
 pub struct Declared(String, String, Option<usize>, Option<u64>, bool);
 

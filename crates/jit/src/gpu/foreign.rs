@@ -174,8 +174,8 @@ pub struct CudaLoan {
 }
 
 impl CudaLoan {
-    /// Makes the GPU's copy of a view current, and waits for all work on that GPU. There is no loan if
-    /// the view has no such copy, or if the host's memory is lent already.
+    /// Makes the GPU's copy of a view current, and waits for all work on that GPU. There is no loan
+    /// if the view has no such copy, or if the host's memory is lent already.
     pub fn of(view: &View) -> Result<Option<CudaLoan>> {
         let Some((residence, device)) = view.residence().and_then(|it| Some((it, it.device()?)))
         else {

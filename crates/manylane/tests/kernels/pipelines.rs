@@ -390,3 +390,30 @@ fn apply_keeps_the_kind_of_a_picture() {
     folder.fails("apply sobel photo.jpg out.png --radius 2", "no use for --radius");
     folder.fails("apply blur k.cl out.png", "not a PNG, JPEG, TIFF or WebP file");
 }
+
+#[test]
+fn a_gradient_is_serialized_and_run() {
+    let x = Var::new("x");
+    let image = ImageParam::new(Type::F32, 1, "image");
+    let gain = Param::new(Type::F32, "gain");
+    let all = RDom::new(image.ranges()).unwrap();
+    let edges = Boundary::RepeatEdge.around(&image).unwrap();
+    let products = Func::define("products", x, edges.at(x) * edges.at(x + 1) * &gain).unwrap();
+    let loss = Func::define("loss", (), sum(products.at(all.x()))).unwrap();
+    let derivative = propagate_adjoints(&loss, Adjoint::One).unwrap();
+    let outputs = [derivative.of_image(&image).unwrap(), derivative.of_param(&gain).unwrap()];
+    let original = Pipeline::with_inputs(&outputs, &[(&gain).into(), (&image).into()]).unwrap();
+
+    let bytes = serialize_pipeline(&original).unwrap();
+    let inputs = deserialize_parameters(&bytes).unwrap();
+    assert_eq!(Vec::from_iter(inputs.iter().map(Input::name)), ["gain", "image"]);
+    let pipeline = deserialize_pipeline(&bytes, &inputs).unwrap();
+    let pixels = Buffer::from_vec(&[3], vec![1f32, 2.0, 3.0]).unwrap();
+    let mut of_image = Buffer::<f32>::new(&[3]).unwrap();
+    let mut of_gain = Buffer::<f32>::new(&[]).unwrap();
+    let results = [(&mut of_image).into(), (&mut of_gain).into()];
+    pipeline.call([10f32.into(), (&pixels).into()].into_iter().chain(results)).unwrap();
+    // The loss is gain * (a*b + b*c + c*c).
+    assert_eq!(of_image.as_slice(), [20.0, 40.0, 80.0]);
+    assert_eq!(of_gain.as_slice(), [17.0]);
+}

@@ -1,8 +1,9 @@
 //! Adds up the contributions to one value of a function.
 //!
-//! A coordinate such as `clamp(x + 1, a, b)` or `mirror(x)` cannot be inverted, but it is a *fold* of
-//! one that can. The contribution then goes to the adjoint of the unfolded function, which is folded
-//! afterwards, along one dimension at a time. The other dimensions so stay free to run in parallel.
+//! A coordinate such as `clamp(x + 1, a, b)` or `mirror(x)` cannot be inverted, but it is a *fold*
+//! of one that can. The contribution then goes to the adjoint of the unfolded function, which is
+//! folded afterwards, along one dimension at a time. The other dimensions so stay free to run in
+//! parallel.
 
 use manylane_ir::BinaryOp;
 
@@ -14,8 +15,8 @@ use crate::lower::interval::Intervals;
 use crate::term::{NodeId, Span, Substitution, Term, Terms};
 use crate::{Result, Type, Var};
 
-/// How many partial sums a reduction along rows keeps for each element, if the elements are few, and
-/// if they may be many.
+/// How many partial sums a reduction along rows keeps for each element, if the elements are few,
+/// and if they may be many.
 const MANY_LANES: i64 = 1024;
 const FEW_LANES: i64 = 16;
 

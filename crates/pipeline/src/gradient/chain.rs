@@ -1,6 +1,6 @@
 //! The chain rule, within one definition.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use manylane_ir::{BinaryOp, Comparison, UnaryOp};
 use rustc_hash::FxHashMap;
@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::export::Exporter;
 use crate::language::op::{Math, Op};
-use crate::term::{Kind, Term, Terms};
+use crate::term::{Args, Kind, Term, TermData, Terms};
 use crate::{Result, Type};
 
 /// An adjoint is worth a function of its own if this many reads need it, and it has this many
@@ -57,8 +57,7 @@ pub(super) fn backwards(
             let shared = out.define(name, args, &[adjoint])?;
             adjoint = out.read(shared, 0, args);
         }
-        let operands = out[term].args.clone();
-        for (position, operand) in operands.into_iter().enumerate() {
+        for (position, operand) in operands_of(out, term).into_iter().enumerate() {
             if leaves.contains_key(&operand) {
                 arriving.push((operand, Rule::new(out, term, adjoint).of(op, position)));
             }
@@ -66,17 +65,41 @@ pub(super) fn backwards(
     }
 }
 
+/// The operands of a term. A `bfloat16` is converted by arithmetic on its bits, which counts as one
+/// operation on the float that goes in.
+fn operands_of(terms: &Terms, term: Term) -> Args {
+    let TermData { kind, ty, args, .. } = &terms[term];
+    if *kind != Kind::Op(Op::Reinterpret) {
+        return if matches!(kind, Kind::Op(_)) { args.clone() } else { Args::new() };
+    }
+    let is_on_bits = |it: &TermData| !it.ty.is_float() && matches!(it.kind, Kind::Op(_));
+    let on_bits = terms.collect(args.iter().copied(), is_on_bits);
+    let mut floats: Args = on_bits.iter().flat_map(|&it| terms[it].args.iter().copied()).collect();
+    floats.retain(|it| terms[*it].ty.is_float());
+    floats.dedup();
+    let is_bfloat = |ty: Type| ty.bits() == 16 && ty != Type::F16;
+    match floats[..] {
+        [only] if is_bfloat(*ty) != is_bfloat(terms[only].ty) => floats,
+        _ => Args::new(),
+    }
+}
+
 /// The terms that have a derivative, each with a few of the calls at plain coordinates in it.
 fn leaves_of(terms: &Terms, seeds: &[Adjoined]) -> FxHashMap<Term, SmallVec<[Term; SHARED_BY]>> {
     use UnaryOp::{Ceil, Floor, RoundEven, RoundToZero};
-    let mut floats = terms.collect(seeds.iter().map(|it| it.0), |it| it.ty.is_float());
-    floats.sort_unstable();
+    let mut floats = BTreeSet::new();
+    let mut pending: Vec<Term> = seeds.iter().map(|it| it.0).collect();
+    while let Some(term) = pending.pop() {
+        if terms[term].ty.is_float() && floats.insert(term) {
+            pending.extend(operands_of(terms, term));
+        }
+    }
     let mut leaves: FxHashMap<Term, SmallVec<_>> = FxHashMap::default();
     for term in floats {
-        let args = &terms[term].args;
+        let args = operands_of(terms, term);
         let mut own = SmallVec::new();
         match terms[term].kind {
-            Kind::Call(..) => own.extend(args.iter().all(|&it| !terms[it].reads).then_some(term)),
+            Kind::Call(..) => own.extend((terms.accesses([term]).len() == 1).then_some(term)),
             Kind::Argument(_) => {}
             Kind::Op(Op::Unary(Floor | Ceil | RoundEven | RoundToZero)) => continue,
             _ if !args.iter().any(|it| leaves.contains_key(it)) => continue,
@@ -158,6 +181,7 @@ impl<'a> Rule<'a> {
                 adjoint
             }
             (Op::Report(_), _) => zero,
+            (Op::Reinterpret, _) => adjoint,
             (Op::Binary(Fsub) | Op::Unary(UnaryOp::Fneg), _) => self.negated(adjoint),
             (Op::Binary(Fmul) | Op::MulAdd, _) => self.times(self.args[1 - position]),
             (Op::Binary(Fdiv), 0) => self.over(self.args[1]),

@@ -80,7 +80,8 @@ pub(super) fn differentiate(seeds: &[Seed]) -> Result<Derivative> {
     Ok(derivative)
 }
 
-/// A function with an update for each seed, which reads all of its box. Bounds inference starts there.
+/// A function with an update for each seed, which reads all of its box. Bounds inference starts
+/// there.
 fn probe(seeds: &[Seed]) -> Result<Func> {
     let probe = Func::define("loss", (), 0.0)?;
     for Seed { output, bounds, .. } in seeds {

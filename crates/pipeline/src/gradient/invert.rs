@@ -141,7 +141,8 @@ impl Inverse {
         let Some(mut parts) = moving.iter().map(plain).collect::<Option<Vec<_>>>() else {
             return false;
         };
-        // The others are looped over for each element, so the one that reaches furthest is solved for.
+        // The others are looped over for each element, so the one that reaches furthest is solved
+        // for.
         parts.reverse();
         parts.sort_by_key(|&(sweep, multiple)| {
             let reach =

@@ -1,9 +1,9 @@
-//! Reverse-mode differentiation. The *adjoint* of a value is the derivative of the loss with respect
-//! to it.
+//! Reverse-mode differentiation. The *adjoint* of a value is the derivative of the loss with
+//! respect to it.
 //!
 //! Functions are visited from the outputs back. Each point of a definition adds something to the
-//! adjoint of each element that it reads, which is a *contribution*. As written that is a scatter, so
-//! wherever a coordinate can be inverted it is turned into a gather:
+//! adjoint of each element that it reads, which is a *contribution*. As written that is a scatter,
+//! so wherever a coordinate can be inverted it is turned into a gather:
 //!
 //! ```text
 //! g(x) = 3 * f(x + 1), from 0 to n      =>      d_f(x) = select(1 <= x <= n + 1, 3 * d_g(x - 1), 0)
@@ -12,14 +12,14 @@
 //! | Module | Step |
 //! |---|---|
 //! | `forward` | Imports the program as terms, and finds the region over which each function is needed |
-//! | `updates` | Works back through the definitions of one function |
+//! | `updates`, `scans` | Work back through the definitions of one function |
 //! | `chain` | Applies the chain rule to one definition's terms |
 //! | `invert` | Solves a contribution's coordinates for its variables |
 //! | `adjoint` | Adds up the contributions to one function |
 //! | `export` | Turns terms back into functions, which are scheduled like any others |
 //!
-//! An adjoint is zero outside the region that the outputs need. It can be computed anywhere, since it
-//! reads nothing that the outputs do not.
+//! An adjoint is zero outside the region that the outputs need. It can be computed anywhere, since
+//! it reads nothing that the outputs do not.
 
 mod adjoint;
 mod chain;
@@ -27,6 +27,7 @@ mod copy;
 mod export;
 mod forward;
 mod invert;
+mod scans;
 mod updates;
 
 use self::copy::Copies;
@@ -136,8 +137,9 @@ impl Seed {
 
 impl Program {
     /// The program that computes the adjoints of the `wanted` inputs, over the sizes that have been
-    /// promised for the outputs. Its inputs are the first `given` of this one's, the adjoint of each
-    /// float value of each output, and the rest. It is returned with the number before the rest.
+    /// promised for the outputs. Its inputs are the first `given` of this one's, the adjoint of
+    /// each float value of each output, and the rest. It is returned with the number before the
+    /// rest.
     pub fn gradient(&self, given: usize, wanted: &[usize]) -> Result<(Program, usize)> {
         // New inputs, so that the wrappers and strides of the old ones stay behind.
         let mut inputs = self.inputs().to_vec();

@@ -8,12 +8,14 @@
 //! | Keeps the least, the greatest or the last value | A pass finds the step that won |
 //! | Writes each element at most once, as a scan does | The same scan runs backwards over the adjoint |
 //! | Does anything else to one element, as a product does | A tape keeps the value at each step |
+//!
+//! The last two are in `scans`.
 
 use manylane_ir::{BinaryOp, Comparison, eval};
 use rustc_hash::FxHashMap;
 
 use super::adjoint::Contribution;
-use super::chain::{Adjoined, Sharing, adjoint_type, backwards};
+use super::chain::{Adjoined, Sharing, backwards};
 use super::copy::redefine;
 use super::forward::{Adjoints, Differentiator, Variate};
 use super::invert::{Inverse, Sweep};
@@ -21,7 +23,7 @@ use crate::language::op::Op;
 use crate::language::rfactor::combiners;
 use crate::language::schedule::stage_name;
 use crate::lower::graph::{Root, StageId, callee};
-use crate::term::{Kind, NodeId, Substitution, Term, Terms};
+use crate::term::{Kind, NodeId, Term, TermData, Terms};
 use crate::{Func, Result, Type, bail, ensure};
 
 /// A dimension that is no longer than this is not one for vectors to run along.
@@ -29,31 +31,31 @@ const SHORT: i64 = 16;
 
 /// One definition, with the ranges of its variables.
 #[derive(Clone)]
-struct Points {
-    id: StageId,
+pub(super) struct Points {
+    pub id: StageId,
     /// What the functions that are made for it are named after.
-    name: String,
+    pub name: String,
     /// The reduction variables, innermost first, and then the pure ones.
-    sweeps: Vec<Sweep>,
-    site: Vec<Term>,
-    values: Vec<Term>,
-    conditions: Vec<Term>,
+    pub sweeps: Vec<Sweep>,
+    pub site: Vec<Term>,
+    pub values: Vec<Term>,
+    pub conditions: Vec<Term>,
     /// A condition may be all that keeps its reads within bounds.
-    is_guarded: bool,
+    pub is_guarded: bool,
 }
 
 /// An update, and what surrounds it.
-struct Update {
-    points: Points,
+pub(super) struct Update {
+    pub points: Points,
     /// The function before it, and after it.
-    old: NodeId,
-    new: NodeId,
+    pub old: NodeId,
+    pub new: NodeId,
     /// The adjoints of `new`.
-    after: Adjoints,
+    pub after: Adjoints,
 }
 
 impl Points {
-    fn reductions(&self) -> Vec<Sweep> {
+    pub(super) fn reductions(&self) -> Vec<Sweep> {
         self.sweeps.iter().copied().filter(|it| !it.is_pure).collect()
     }
 
@@ -75,7 +77,7 @@ impl Points {
 }
 
 /// Replaces each call of `node`, given the position of its value and its coordinates.
-fn replace_calls(
+pub(super) fn replace_calls(
     terms: &mut Terms,
     term: Term,
     node: NodeId,
@@ -93,22 +95,12 @@ fn replace_calls(
 }
 
 /// Counts the points of some loops from 0, in the order in which they run.
-fn step_number(terms: &mut Terms, sweeps: &[Sweep]) -> Term {
+pub(super) fn step_number(terms: &mut Terms, sweeps: &[Sweep]) -> Term {
     sweeps.iter().rfold(terms.int(0), |outer, sweep| {
         let length = terms.length(sweep.span);
         let parts = [terms.mul(outer, length), terms.sub(sweep.variable, sweep.span.first)];
         terms.add(parts[0], parts[1])
     })
-}
-
-/// Makes loops run from their ends.
-fn reversal(terms: &mut Terms, sweeps: &[Sweep]) -> Substitution {
-    let mirror = |&Sweep { variable, span, .. }: &Sweep| {
-        let ends = terms.add(span.first, span.last);
-        (variable, terms.sub(ends, variable))
-    };
-    let pairs: Vec<_> = sweeps.iter().map(mirror).collect();
-    Substitution::of(terms, pairs)
 }
 
 impl Differentiator<'_> {
@@ -191,9 +183,9 @@ impl Differentiator<'_> {
     }
 
     /// A term of a definition that can be computed even where its conditions fail.
-    fn confined(&mut self, points: &Points, term: Term) -> Term {
+    pub(super) fn confined(&mut self, points: &Points, term: Term) -> Term {
         let Differentiator { out, regions, .. } = self;
-        let enter = |it: &crate::term::TermData| it.reads && points.is_guarded;
+        let enter = |it: &TermData| it.reads && points.is_guarded;
         out.rewrite(term, &mut FxHashMap::default(), &enter, &mut |terms, term| {
             let Kind::Call(node, _) = terms[term].kind else { return term };
             let Some(region) = &regions[node] else { return term };
@@ -204,7 +196,7 @@ impl Differentiator<'_> {
     }
 
     /// Adds the adjoint of each call and parameter to that of what it reads.
-    fn distribute(&mut self, points: &Points, found: Vec<Adjoined>) {
+    pub(super) fn distribute(&mut self, points: &Points, found: Vec<Adjoined>) {
         let holds = self.out.all(points.conditions.iter().copied());
         for (leaf, adjoint) in found {
             let (to, limits) = match self.out[leaf].kind {
@@ -225,7 +217,7 @@ impl Differentiator<'_> {
     }
 
     /// Adds to the adjoint of one value before an update. `value` gives that at each element.
-    fn carry(
+    pub(super) fn carry(
         &mut self,
         points: &Points,
         at: usize,
@@ -242,7 +234,7 @@ impl Differentiator<'_> {
     }
 
     /// Like `carry`, of the adjoint after the update, where the element `is_kept`.
-    fn carry_kept(
+    pub(super) fn carry_kept(
         &mut self,
         update: &Update,
         at: usize,
@@ -351,8 +343,9 @@ impl Differentiator<'_> {
         Ok(before)
     }
 
-    /// A function with the number of the first (`Smin`) or last (`Smax`) step that writes each element
-    /// and `qualifies`, or else the identity of `pick`. With it comes the number of the current step.
+    /// A function with the number of the first (`Smin`) or last (`Smax`) step that writes each
+    /// element and `qualifies`, or else the identity of `pick`. With it comes the number of the
+    /// current step.
     fn winner(
         &mut self,
         points: &Points,
@@ -389,222 +382,6 @@ impl Differentiator<'_> {
                 let sides = [this.out.read(winner, 0, site), this.out.int(0)];
                 this.out.lt(sides[0], sides[1])
             });
-        }
-        Ok(())
-    }
-
-    /// A function that starts as the adjoints after an update, with `more` arguments, and is to be
-    /// updated backwards. It has a value for each of the function's.
-    fn running_adjoints(&mut self, update: &Update, more: &[Term]) -> Result<NodeId> {
-        let Update { points, after, .. } = update;
-        let out = &mut self.out;
-        let args = out.graph.nodes[points.id.node].args.clone();
-        let start = |(&value, adjoint): (&Term, &Option<NodeId>)| match *adjoint {
-            Some(node) => out.read(node, 0, &args),
-            None => out.terms.constant(adjoint_type(out.terms[value].ty), 0),
-        };
-        let values: Vec<Term> = points.values.iter().zip(after).map(start).collect();
-        out.define(&format!("{}_running", points.name), &[&args, more].concat(), &values)
-    }
-
-    /// The adjoints of the calls and parameters in an update, given a function of `running_adjoints`.
-    fn backwards_from(
-        &mut self,
-        points: &Points,
-        running: NodeId,
-        site: &[Term],
-    ) -> Result<Vec<Adjoined>> {
-        let seed = |(at, &value): (usize, &Term)| (value, self.out.read(running, at, site));
-        let seeds: Vec<Adjoined> = points.values.iter().enumerate().map(seed).collect();
-        backwards(&mut self.out, &seeds, None)
-    }
-
-    /// Adds an update that runs an update's loops backwards, after the `inner` ones.
-    fn update_backwards(
-        &mut self,
-        points: &Points,
-        running: NodeId,
-        inner: &[Sweep],
-        site: &[Term],
-        values: &[Term],
-    ) -> Result<()> {
-        let reductions = points.reductions();
-        let mut reversal = reversal(&mut self.out, &reductions);
-        let [site, values, conditions] = [site, values, &points.conditions].map(|all| {
-            let mut convert = |&term| {
-                let term = self.confined(points, term);
-                reversal.apply(&mut self.out, term)
-            };
-            all.iter().map(&mut convert).collect::<Vec<_>>()
-        });
-        self.out.update(running, &site, &values, &[inner, &reductions].concat(), &conditions)
-    }
-
-    /// `inverse` gives the one step, if any, that writes the element at `target`.
-    fn back_through_scan(
-        &mut self,
-        update: &Update,
-        inverse: &Inverse,
-        target: &[Term],
-    ) -> Result<()> {
-        let Update { points, old, new, .. } = update;
-        let own = points.id.node;
-        let terms = &mut self.out.terms;
-        let mut point = inverse.clamped(terms);
-        let mut tests = points.conditions.clone();
-        tests.extend(inverse.rest.iter().map(|&at| terms.eq(target[at], points.site[at])));
-        let tests = terms.all(tests);
-        let tests = [inverse.is_inside(terms), inverse.is_whole(terms), point.apply(terms, tests)];
-        let is_written = terms.all(tests);
-        let mut writer = inverse.exact(terms);
-        let mut is_earlier = terms.boolean(false);
-        for Sweep { variable, .. } in points.reductions() {
-            let then = writer.apply(terms, variable);
-            let [is_less, is_same] = [terms.lt(then, variable), terms.eq(then, variable)];
-            let within = terms.and(is_same, is_earlier);
-            is_earlier = terms.binary(BinaryOp::Or, is_less, within);
-        }
-        let is_fresh = terms.and(is_written, is_earlier);
-        let at_site = |terms: &mut Terms, term, site: &[Term]| {
-            Substitution::of(terms, target.iter().copied().zip(site.iter().copied()))
-                .apply(terms, term)
-        };
-        let as_it_was = |terms: &mut Terms, term| {
-            replace_calls(terms, term, own, &mut |terms, at, ty, site| {
-                let is_fresh = at_site(terms, is_fresh, site);
-                let [new, old] = [*new, *old].map(|it| terms.call(it, at, ty, site));
-                terms.select(is_fresh, new, old)
-            })
-        };
-
-        let running = self.running_adjoints(update, &[])?;
-        let mut found = self.backwards_from(points, running, &points.site)?;
-        let terms = &mut self.out.terms;
-        // Each place that is read, and what goes back to each value that an earlier step wrote there.
-        let mut returns: Vec<(Vec<Term>, FxHashMap<usize, Term>)> = Vec::new();
-        for (leaf, adjoint) in &mut found {
-            let site = terms[*leaf].args.clone();
-            let site: Vec<Term> = site.into_iter().map(|it| as_it_was(terms, it)).collect();
-            *leaf = terms.with_args(*leaf, &site);
-            *adjoint = as_it_was(terms, *adjoint);
-            let Kind::Call(_, at) = terms[*leaf].kind else { continue };
-            let is_fresh = if callee(terms, *leaf) == own {
-                at_site(terms, is_fresh, &site)
-            } else {
-                continue;
-            };
-            if terms.as_int(is_fresh) != Some(0) {
-                let place = returns.iter().position(|it| it.0 == site).unwrap_or_else(|| {
-                    returns.push((site, FxHashMap::default()));
-                    returns.len() - 1
-                });
-                returns[place].1.insert(at, terms.or_zero(is_fresh, *adjoint));
-                let zero = terms.zero_like(*adjoint);
-                *adjoint = terms.select(is_fresh, zero, *adjoint);
-            }
-        }
-        self.return_to_earlier_steps(points, running, &returns)?;
-        self.distribute(points, found);
-        for at in 0..points.values.len() {
-            self.carry_kept(update, at, |this, site| {
-                let is_written = at_site(&mut this.out, is_written, site);
-                let is_written = this.confined(points, is_written);
-                this.out.not(is_written)
-            });
-        }
-        Ok(())
-    }
-
-    /// An update writes one element at a time, so an inner loop goes through the places.
-    fn return_to_earlier_steps(
-        &mut self,
-        points: &Points,
-        running: NodeId,
-        returns: &[(Vec<Term>, FxHashMap<usize, Term>)],
-    ) -> Result<()> {
-        if returns.is_empty() {
-            return Ok(());
-        }
-        let out = &mut self.out;
-        let count = out.int(returns.len() as i64);
-        let place = Sweep::counting(out, count);
-        let choose = |terms: &mut Terms, choices: Vec<Term>| {
-            let choose = |rest, (at, choice): (usize, Term)| {
-                let at = terms.int(at as i64);
-                let is_chosen = terms.eq(place.variable, at);
-                terms.select(is_chosen, choice, rest)
-            };
-            choices
-                .iter()
-                .copied()
-                .enumerate()
-                .rev()
-                .skip(1)
-                .fold(choices[choices.len() - 1], choose)
-        };
-        let coordinate = |at| choose(out, returns.iter().map(|it| it.0[at]).collect());
-        let site: Vec<Term> = (0..points.site.len()).map(coordinate).collect();
-        let value = |at| {
-            let so_far = out.read(running, at, &site);
-            let zero = out.zero_like(so_far);
-            let more =
-                choose(out, returns.iter().map(|it| *it.1.get(&at).unwrap_or(&zero)).collect());
-            out.plus(so_far, more)
-        };
-        let values: Vec<Term> = (0..points.values.len()).map(value).collect();
-        let inner = if returns.len() > 1 { &[place][..] } else { &[] };
-        self.update_backwards(points, running, inner, &site, &values)
-    }
-
-    /// Each element has a loop of its own over `steps`, which reads no other.
-    fn back_through_tape(&mut self, update: &Update, steps: &[Sweep]) -> Result<()> {
-        let Update { points, old, .. } = update;
-        let own = points.id.node;
-        let count = points.values.len();
-        let time = self.out.variable();
-        let now = step_number(&mut self.out, steps);
-        let next = self.out.offset(now, 1);
-        let [now, next] = [now, next].map(|it| [&points.site[..], &[it]].concat());
-
-        let args = self.out.graph.nodes[own].args.clone();
-        let mut start = |at| {
-            let value = self.out.read(*old, at, &args);
-            self.confined(points, value)
-        };
-        let start: Vec<Term> = (0..count).map(&mut start).collect();
-        let name = format!("{}_tape", points.name);
-        let tape = self.out.define(&name, &[&args[..], &[time]].concat(), &start)?;
-        let as_it_was = |terms: &mut Terms, term| {
-            replace_calls(terms, term, own, &mut |terms, at, ty, _| terms.call(tape, at, ty, &now))
-        };
-        let mut record = |&value| {
-            let value = as_it_was(&mut self.out, value);
-            self.confined(points, value)
-        };
-        let values: Vec<Term> = points.values.iter().map(&mut record).collect();
-        self.out.update(tape, &next, &values, &points.reductions(), &[])?;
-
-        let running = self.running_adjoints(update, &[time])?;
-        let mut earlier: Vec<Term> =
-            (0..count).map(|at| self.out.read(running, at, &next)).collect();
-        earlier.iter_mut().for_each(|it| *it = self.out.zero_like(*it));
-        let mut found = Vec::new();
-        for (leaf, adjoint) in self.backwards_from(points, running, &next)? {
-            let adjoint = as_it_was(&mut self.out, adjoint);
-            match self.out[leaf].kind {
-                Kind::Call(node, at) if node == own => earlier[at] = adjoint,
-                _ => found.push((as_it_was(&mut self.out, leaf), adjoint)),
-            }
-        }
-        self.update_backwards(points, running, &[], &now, &earlier)?;
-        self.distribute(points, found);
-        for at in 0..count {
-            if self.out[points.values[at]].ty.is_float() {
-                self.carry(points, at, |this, site| {
-                    let first = this.out.int(0);
-                    this.out.read(running, at, &[site, &[first]].concat())
-                });
-            }
         }
         Ok(())
     }

@@ -64,8 +64,8 @@ pub enum Command {
         axes: Vec<(VarId, ExprId, ExprId)>,
         conditions: Vec<ExprId>,
     },
-    /// Has `consumers` read `wrapper` in place of `source`. `None` stands for all of them. A wrapper
-    /// with no definition becomes a copy of the source, and one that has any is a clone.
+    /// Has `consumers` read `wrapper` in place of `source`. `None` stands for all of them. A
+    /// wrapper with no definition becomes a copy of the source, and one that has any is a clone.
     Wrap {
         source: Owner,
         wrapper: FuncId,

@@ -336,8 +336,8 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// The directives that turn one nest into another. Names are reused, so in between each loop has
-    /// a new one.
+    /// The directives that turn one nest into another. Names are reused, so in between each loop
+    /// has a new one.
     fn reshape(
         &mut self,
         plain: &[ScheduledLoop],

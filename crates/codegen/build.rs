@@ -4,7 +4,8 @@
 use std::path::Path;
 use std::process::Command;
 
-const COMPONENTS: [&str; 6] = ["passes", "x86", "aarch64", "hexagon", "nvptx", "amdgpu"];
+const COMPONENTS: [&str; 8] =
+    ["passes", "bitwriter", "x86", "aarch64", "arm", "hexagon", "nvptx", "amdgpu"];
 
 fn output(program: &str, args: &[&str]) -> Option<String> {
     let output = Command::new(program).args(args).output().ok()?;

@@ -28,6 +28,8 @@ use self::isa::Isa;
 pub enum Emit {
     /// LLVM's IR as text, as it goes to instruction selection.
     Llvm,
+    /// The same in LLVM's binary form.
+    Bitcode,
     /// Assembly text; for NVIDIA, PTX.
     Asm,
     /// A relocatable, position-independent object; for NVIDIA, PTX.
@@ -81,7 +83,11 @@ pub fn emit(module: &Verified, target: &Target, emit: Emit, level: Level) -> Res
     let unit = llvm::Unit::new(&machine);
     lower::module(module, &registers::Emitter { llvm: &unit, target, isa, level })?;
     let code = machine.compile(unit, emit)?;
-    Ok(if emit == Emit::Llvm { code } else { Code { bytes: isa.amend(code.bytes), ..code } })
+    Ok(if matches!(emit, Emit::Llvm | Emit::Bitcode) {
+        code
+    } else {
+        Code { bytes: isa.amend(code.bytes), ..code }
+    })
 }
 
 /// Makes an object of Hexagon assembly text, for the few lines that the IR cannot express.

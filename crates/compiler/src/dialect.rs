@@ -73,6 +73,7 @@ pub fn dialect(target: &Target) -> Dialect {
     // Each word rules out the names that hold it.
     let (flavour, lacks): (Flavour, &[&str]) = match target.arch {
         Arch::X86 | Arch::Arm => (Flavour::Cpu, &[]),
+        Arch::Arm32 => (Flavour::Cpu, &["clock"]),
         Arch::Hexagon => (Flavour::Hexagon, &["fp64", "fp16", "image", "all_devices", "clock"]),
         Arch::Nvptx => (Flavour::Nvptx, &[]),
         Arch::Amdgcn => (Flavour::Amdgpu, &[]),

@@ -7,7 +7,7 @@ use ar_archive_writer::{
     ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream,
 };
 use manylane_compiler::{Emit, Format, compile_module};
-use manylane_pipeline::{Constant, Error, ErrorKind, Input, Machine, Result, bail};
+use manylane_pipeline::{Constant, Error, ErrorKind, Input, Machine, Result, bail, ensure};
 use manylane_target::Os;
 
 use super::jit::Binding;
@@ -23,6 +23,11 @@ pub enum Artifact {
     Object,
     Assembly,
     LlvmAssembly,
+    Bitcode,
+    /// The whole pipeline as C, which runs on one thread.
+    CSource,
+    /// C for a Python module that calls the object.
+    PythonExtension,
     Header,
     StaticLibrary,
     /// The stages that are marked `hexagon()`, for QuRT: what `libNAME_skel.so` is linked from.
@@ -33,13 +38,27 @@ impl Pipeline {
     /// The bytes of a file that defines or declares the C function `name`. It takes the
     /// arguments of [`Pipeline::call`]; any other image is compiled in.
     pub fn artifact(&self, artifact: Artifact, name: &str, target: &Target) -> Result<Vec<u8>> {
+        ensure!(
+            self.externs.is_empty(),
+            "{name} has an extern function, which works only in this process"
+        );
         let constant = |input: &Input| match input {
             Input::Image(image) => Binding::constant(image),
             Input::Scalar(param) => bail!("{} must be an argument", param.name()),
         };
         let constants: Vec<Constant> =
             self.program.inputs()[self.given..].iter().map(constant).collect::<Result<_>>()?;
+        let machine = Machine::new(target.clone(), USUAL_THREADS);
         let emit = match artifact {
+            Artifact::CSource => {
+                return compiling(|| {
+                    Ok(self.program.c_source(name, &constants, &machine)?.into_bytes())
+                });
+            }
+            Artifact::PythonExtension => {
+                return Ok(self.program.python_extension(name, constants.len())?.into_bytes());
+            }
+            Artifact::Bitcode => Emit::Bitcode,
             Artifact::Header => {
                 return Ok(self.program.header(name, constants.len())?.into_bytes());
             }
@@ -47,7 +66,6 @@ impl Pipeline {
             Artifact::Assembly => Emit::Asm,
             Artifact::LlvmAssembly => Emit::Llvm,
         };
-        let machine = Machine::new(target.clone(), USUAL_THREADS);
         let code = compiling(|| {
             let (module, target) =
                 match (artifact, self.program.standalone(name, &constants, &machine)?) {
@@ -63,7 +81,11 @@ impl Pipeline {
             return Ok(code);
         }
         let member = NewArchiveMember::new(code, &DEFAULT_OBJECT_READER, format!("{name}.o"));
-        let kind = if target.os == Os::Osx { ArchiveKind::Darwin } else { ArchiveKind::Gnu };
+        let kind = if matches!(target.os, Os::Osx | Os::Ios) {
+            ArchiveKind::Darwin
+        } else {
+            ArchiveKind::Gnu
+        };
         let mut archive = Cursor::new(Vec::new());
         write_archive_to_stream(&mut archive, &[member], kind, false, None)
             .map_err(|error| of_kind(ErrorKind::Internal, error))?;

@@ -5,15 +5,17 @@ use std::sync::{Arc, OnceLock};
 
 use manylane_pipeline::{
     ArgumentFacts, Condition, Constant, Dim, DimFacts, Element, Error, ErrorKind, Facts, Func,
-    Given, ImageParam, Input, Machine, Parameter, Program, Result, SOME_OUTPUTS_EMPTY, Syntax,
-    Type, Version, bail, ensure,
+    Given, ImageParam, Input, Machine, Parameter, Program, Queried, Result, SOME_OUTPUTS_EMPTY,
+    Syntax, Type, Version, bail, ensure,
 };
 use manylane_runtime::device::cpu::thread_count;
 use manylane_runtime::specialize::Variants;
+use manylane_target::Features;
 
+use super::external::Externs;
 use super::gpu::Accelerator;
 use super::variant::{CallFacts, Variant};
-use super::{Buffer, Target, View, compiling, of_kind};
+use super::{Buffer, Profile, Target, View, compiling, of_kind};
 
 /// The last of a pipeline's variants assumes nothing.
 const MAX_VARIANTS: usize = 16;
@@ -73,11 +75,14 @@ pub struct Pipeline {
     pub(super) given: usize,
     pub(super) machine: Machine,
     accelerator: Option<Accelerator>,
+    pub(super) externs: Externs,
     /// If there are any, one of these serves each call.
     versions: Vec<(Condition, Result<Pipeline>)>,
     variants: Variants<CallFacts, Variant>,
     /// Serves the calls that are too large for what the variants assume.
     without_assumptions: OnceLock<Box<Pipeline>>,
+    /// Scheduled for calls that failed under the automatic schedule of another size.
+    refitted: Variants<CallFacts, Variant>,
 }
 
 impl Pipeline {
@@ -104,7 +109,7 @@ impl Pipeline {
         Pipeline::build(outputs, inputs, target, Some(device.clone()))
     }
 
-    fn build(
+    pub(super) fn build(
         outputs: &[Func],
         inputs: &[Input],
         target: Target,
@@ -115,9 +120,11 @@ impl Pipeline {
             !inputs.contains(used)
                 && matches!(used, Input::Image(image) if image.binding().is_some())
         };
-        let all: Vec<Input> =
-            inputs.iter().chain(program.inputs().iter().filter(is_set)).cloned().collect();
-        Pipeline::placed(program.with_inputs(&all)?, inputs.len(), target, accelerator)
+        let given: Vec<&Input> = inputs.iter().filter(|it| !it.is_extern()).collect();
+        let used = || program.inputs().iter();
+        let rest = used().filter(is_set).chain(used().filter(|it| it.is_extern()));
+        let all: Vec<Input> = given.iter().copied().chain(rest).cloned().collect();
+        Pipeline::placed(program.with_inputs(&all)?, given.len(), target, accelerator)
     }
 
     /// A pipeline whose calls take the first `given` inputs of a program.
@@ -129,7 +136,7 @@ impl Pipeline {
 
     /// Another pipeline for the same machine.
     pub(super) fn with_program(&self, program: Program, given: usize) -> Result<Pipeline> {
-        Pipeline::of_program(program, given, self.machine.clone(), self.accelerator.clone())
+        Pipeline::with_externs(program, given, self.machine.clone(), self.accelerator.clone())
     }
 
     pub fn target(&self) -> &Target {
@@ -145,12 +152,34 @@ impl Pipeline {
         if program.has_hexagon_stages() && target.runs_on_host() {
             super::share_with_dsp();
         }
-        let machine = Machine {
-            target,
-            threads: thread_count(),
-            gpu: accelerator.as_ref().map(Accelerator::describe),
-        };
-        Pipeline::of_program(program, given, machine, accelerator)
+        let gpu = accelerator.as_ref().map(Accelerator::describe);
+        let machine = Machine { gpu, ..Machine::new(target, thread_count()) };
+        Pipeline::with_externs(program, given, machine, accelerator)
+    }
+
+    fn with_externs(
+        program: Program,
+        given: usize,
+        machine: Machine,
+        accelerator: Option<Accelerator>,
+    ) -> Result<Pipeline> {
+        let externs = Externs::new(program.inputs(), &machine, accelerator.as_ref())?;
+        Ok(Pipeline { externs, ..Pipeline::of_program(program, given, machine, accelerator)? })
+    }
+
+    /// The same pipeline, for a target with the feature `profile`. See [`Profile::of`].
+    pub fn profiled(&self) -> Result<Pipeline> {
+        let mut machine = self.machine.clone();
+        machine.target.features |= Features::PROFILE;
+        Pipeline::with_externs(self.program.clone(), self.given, machine, self.accelerator.clone())
+    }
+
+    /// Compiles with timers, makes one [`call`](Pipeline::call), and tells where its time went.
+    pub fn profile<'a>(
+        &self,
+        arguments: impl IntoIterator<Item = Argument<'a>>,
+    ) -> Result<Profile> {
+        Profile::of(|| self.profiled()?.call(arguments))
     }
 
     fn of_program(
@@ -190,6 +219,8 @@ impl Pipeline {
             versions: Vec::new(),
             variants: Variants::default(),
             without_assumptions: OnceLock::new(),
+            refitted: Variants::default(),
+            externs: Externs::default(),
         }
     }
 
@@ -250,6 +281,38 @@ impl Pipeline {
     /// The loops, as Halide's `print_loop_nest` shows them.
     pub fn loop_nest(&self) -> Result<String> {
         compiling(|| self.program.loop_nest(&self.machine))
+    }
+
+    /// The statements that code for large dense buffers is made from.
+    pub fn lowered_text(&self) -> Result<String> {
+        compiling(|| self.program.lowered_text(&self.machine))
+    }
+
+    /// A line for each definition that is scalar in code for large dense buffers, which says why.
+    pub fn remarks(&self) -> Result<Vec<String>> {
+        let summaries =
+            compiling(|| self.program.summaries(&self.program.usual_facts(), &self.machine))?;
+        Ok(super::profile::remarks(summaries.iter()))
+    }
+
+    /// A bounds query: gives each open argument the least shape with which a call succeeds. There
+    /// is an argument for each of the program's [`parameters`](Program::parameters).
+    pub fn query(&self, arguments: &mut [Queried]) -> Result<()> {
+        ensure!(
+            self.externs.is_empty(),
+            "a pipeline with an extern function answers no bounds query"
+        );
+        let count = self.parameters.len();
+        ensure!(arguments.len() == count, "the pipeline has {count} parameters");
+        for (argument, Parameter { name, dimensions, .. }) in arguments.iter().zip(&self.parameters)
+        {
+            let found = match argument {
+                Queried::Scalar(_) => None,
+                Queried::Fixed(dims) | Queried::Open(dims) => Some(dims.len()),
+            };
+            ensure!(found == *dimensions, "{name} has {} dimensions", dimensions.unwrap_or(0));
+        }
+        compiling(|| self.program.query(arguments, &self.machine))
     }
 
     /// The schedule that Manylane chooses for large dense buffers, as code to start from.
@@ -329,7 +392,7 @@ impl Pipeline {
         self.call_partly(self.given, arguments)
     }
 
-    fn run(&self, mut arguments: Vec<Argument>) -> Result<()> {
+    pub(super) fn run(&self, mut arguments: Vec<Argument>) -> Result<()> {
         self.parameters
             .iter()
             .zip(&arguments)
@@ -361,7 +424,21 @@ impl Pipeline {
             }
         }
         // SAFETY: the variant admits the arguments, and the rest was checked above.
-        match unsafe { self.variant(&arguments)?.run(&arguments) } {
+        let run = |variant: &Variant| unsafe { variant.run(&arguments) };
+        let mut outcome = run(self.variant(&arguments)?);
+        let may_be_schedule = |error: &Error| match error.kind() {
+            ErrorKind::Limit => self.program.is_automatic(&self.machine),
+            ErrorKind::Bounds => self.program.is_partly_scheduled(),
+            _ => false,
+        };
+        if outcome.as_ref().is_err_and(may_be_schedule) {
+            let facts = || CallFacts(exact_facts(&arguments, true));
+            outcome = self
+                .refitted
+                .get_or_make(&arguments[..], facts, |it| self.make_variant(it))
+                .and_then(run);
+        }
+        match outcome {
             Err(error) if error.kind() == ErrorKind::Assumption => {
                 self.without_assumptions().run(arguments)
             }
@@ -385,7 +462,9 @@ impl Pipeline {
             Input::Image(image) => Binding::of(image).map(Some),
             Input::Scalar(_) => Ok(None),
         };
-        let rest = self.program.inputs().get(given..).unwrap_or_default();
+        let inputs = self.program.inputs();
+        let hidden = inputs.iter().filter(|it| it.is_extern()).count();
+        let rest = inputs.get(given..inputs.len() - hidden).unwrap_or_default();
         let bindings: Vec<Option<Arc<Binding>>> = rest.iter().map(held).collect::<Result<_>>()?;
         let mut arguments = arguments.into_iter();
         let mut all = Vec::new();
@@ -402,10 +481,10 @@ impl Pipeline {
         arguments.for_each(|argument| all.push(argument));
         let outputs = self.parameters.len() - self.program.inputs().len();
         ensure!(
-            all.len() == self.parameters.len(),
+            all.len() + hidden == self.parameters.len(),
             "the pipeline takes {given} inputs and then {outputs} outputs"
         );
-        self.run(all)
+        if hidden == 0 { self.run(all) } else { self.run_with_externs(all) }
     }
 }
 
@@ -424,7 +503,7 @@ fn exact_facts(arguments: &[Argument], with_scalars: bool) -> Facts {
     Facts(arguments.iter().map(facts).collect())
 }
 
-fn check(
+pub(super) fn check(
     Parameter { name, ty, dimensions, is_output }: &Parameter,
     argument: &Argument,
 ) -> Result<()> {
@@ -505,11 +584,18 @@ impl Binding {
 /// Gives an image the elements that `realize` reads.
 pub trait Bind {
     fn set(&self, memory: impl Memory);
+
+    /// The dimensions of what it has been given, if anything.
+    fn dims(&self) -> Option<Vec<Dim>>;
 }
 
 impl Bind for ImageParam {
     fn set(&self, memory: impl Memory) {
         self.bind(Some(Arc::new(Binding(Box::new(memory)))));
+    }
+
+    fn dims(&self) -> Option<Vec<Dim>> {
+        Some(Binding::of(self).ok()?.view().dims().to_vec())
     }
 }
 

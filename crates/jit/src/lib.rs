@@ -5,9 +5,13 @@ mod ahead;
 mod buffer;
 mod derived;
 mod dsp;
+mod external;
 mod gpu;
 mod jit;
+mod memo;
+mod profile;
 mod serial;
+mod server;
 mod services;
 mod storage;
 mod variant;
@@ -19,8 +23,10 @@ pub use self::ahead::Artifact;
 pub use self::buffer::{Buffer, View};
 pub use self::derived::{Adjoint, Outline, propagate_adjoints};
 pub use self::dsp::bytes_copied_for_dsp;
+pub use self::external::{DefineExtern, Extern};
 pub use self::gpu::{Accelerator, CudaArray, CudaLoan, DeviceArray, Loan, Residence};
 pub use self::jit::{Argument, Bind, Memory, Pipeline, Realize};
+pub use self::profile::{FuncProfile, Profile};
 pub use self::serial::{
     deserialize_parameters, deserialize_pipeline, deserialize_program, serialize_pipeline,
     serialize_program,

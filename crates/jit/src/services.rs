@@ -46,6 +46,7 @@ pub fn resolve(name: &str) -> Option<usize> {
         runtime::ALLOCATE_SHARED => super::dsp::allocate as *const (),
         runtime::FREE_SHARED => super::dsp::free as *const (),
         runtime::PRINT => print as *const (),
+        runtime::SERVE => super::server::serve as *const (),
         runtime::GPU => super::gpu::request as *const (),
         _ => return None,
     };
@@ -127,7 +128,7 @@ unsafe extern "C" fn parallel_for(
 
 static PRINTER: OnceLock<fn(&str)> = OnceLock::new();
 
-/// Has each line of [`print`](super::print) go to `printer`, on whichever thread computes it, and
+/// Has each line of [`print`](super::print), a trace or a profile go to `printer`, on whichever thread computes it, and
 /// not to standard error. Only the first call of this in a process counts.
 pub fn set_printer(printer: fn(&str)) {
     PRINTER.get_or_init(|| printer);
@@ -141,9 +142,12 @@ unsafe extern "C" fn print(format: *const u8, length: u32, values: *const u64, c
         use std::slice::from_raw_parts;
         (from_raw_parts(format, length as usize), from_raw_parts(values, count as usize))
     };
-    let line = printed_line(&String::from_utf8_lossy(format), values);
+    show(&printed_line(&String::from_utf8_lossy(format), values));
+}
+
+pub fn show(text: &str) {
     match PRINTER.get() {
-        Some(printer) => printer(&line),
-        None => _ = std::io::stderr().write_all(line.as_bytes()),
+        Some(printer) => printer(text),
+        None => _ = std::io::stderr().write_all(text.as_bytes()),
     }
 }

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use super::dsp::Remote;
 use super::gpu::{Accelerator, Loaded, Loan, Residence};
+use super::server::{Served, Server};
 use super::{Argument, View, compiler_error, compiling, device_error, services};
 
 const ENTRY: &str = "pipeline";
@@ -40,6 +41,7 @@ pub struct Variant {
     _code: Code,
     kernels: Option<Loaded>,
     inputs: usize,
+    served: Served,
 }
 
 fn object_of(module: Module, target: &Target) -> Result<Vec<u8>> {
@@ -56,13 +58,14 @@ impl Variant {
         machine: &Machine,
         accelerator: Option<&Accelerator>,
     ) -> Result<Variant> {
-        let (object, remote, failures, kernels) = compiling(|| {
-            let Lowered { module, dsp, dsp_parameters, failures, kernels } =
+        let (object, remote, failures, kernels, served) = compiling(|| {
+            let Lowered { module, dsp, dsp_parameters, failures, kernels, services, summaries } =
                 program.lower(ENTRY, facts, machine)?;
             let remote =
                 dsp.map(|dsp| object_of(dsp, &machine.target.dsp(Os::Qurt))).transpose()?;
             let remote = remote.map(|object| (object, dsp_parameters));
-            Ok((object_of(module, &machine.target)?, remote, failures, kernels))
+            let served = Served { services, summaries, memos: Default::default() };
+            Ok((object_of(module, &machine.target)?, remote, failures, kernels, served))
         })?;
         let remote = remote
             .map(|(object, used)| Remote::load(&object, &skeleton_name(ENTRY), used))
@@ -84,6 +87,7 @@ impl Variant {
             _code: code,
             kernels,
             inputs: program.inputs().len(),
+            served,
         })
     }
 
@@ -117,8 +121,11 @@ impl Variant {
             Argument::Scalar(_, bits) => std::ptr::from_ref(bits).cast(),
             Argument::Buffer(_) => std::ptr::from_ref(buffer).cast(),
         };
-        let pointers: SmallVec<[*const u8; 8]> =
+        let mut pointers: SmallVec<[*const u8; 8]> =
             arguments.iter().zip(&buffers).map(pointer).collect();
+        let server =
+            (!self.served.services.is_empty()).then(|| Server::new(&self.served, arguments));
+        pointers.extend(server.as_ref().map(|it| std::ptr::from_ref(it).cast()));
         let _mode = StandardFloatMode::enter();
         // SAFETY: the caller has checked what the code assumes, and it checks the bounds itself.
         let host = || Ok(unsafe { (self.entry)(pointers.as_ptr()) });
@@ -130,7 +137,11 @@ impl Variant {
                 host()?
             }
         };
-        if status == 0 { Ok(()) } else { Err(self.failures[status as usize - 1].error()) }
+        if status != 0 {
+            return Err(self.failures[status as usize - 1].error());
+        }
+        server.into_iter().for_each(Server::finish);
+        Ok(())
     }
 }
 

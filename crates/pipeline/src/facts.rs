@@ -1,6 +1,7 @@
 //! What is known of a pipeline's arguments when it is compiled.
 
-use crate::{Dim, Field, Program};
+use crate::language::input::Constraints;
+use crate::{Dim, Field, Input, Program};
 
 /// Assumptions about each of [`Program::parameters`]. They never change a result. The default
 /// assumes nothing.
@@ -73,25 +74,61 @@ impl Program {
         inputs.map(|input| vec![0; input.dimensions.unwrap_or(0)]).chain(outputs).collect()
     }
 
-    /// The usual case for code compiled ahead of time: outputs that are not tiny, and a first
-    /// stride of 1 wherever the user has said nothing else.
-    pub fn usual_facts(&self) -> Facts {
-        let buffer =
-            |(comfortable, constraints): (Vec<i32>, crate::language::input::Constraints<i32>)| {
-                let dense = !constraints
-                    .iter()
-                    .any(|it| it.1 == Field::Stride && (it.0 == 0 || it.2 == Some(1)));
-                let dim = |(at, least_extent)| {
-                    let fixed = constraints.iter().any(|it| (it.0, it.1) == (at, Field::Extent));
-                    let fields = [None, None, (at == 0 && dense).then_some(1)];
-                    DimFacts {
-                        fields,
-                        least_extent: if fixed { 0 } else { least_extent },
-                        likely_extent: None,
-                    }
-                };
-                ArgumentFacts::Buffer(comfortable.into_iter().enumerate().map(dim).collect())
-            };
-        Facts(self.comfortable().into_iter().zip(self.constraints()).map(buffer).collect())
+    /// The min and extent that the user expects of each dimension of each parameter.
+    pub(crate) fn estimates(&self) -> Vec<Vec<Option<[i32; 2]>>> {
+        let latest = |estimates: &[(usize, [i32; 2])], dimensions| -> Vec<_> {
+            (0..dimensions).map(|at| Some(estimates.iter().rfind(|it| it.0 == at)?.1)).collect()
+        };
+        let inputs = self.inputs().iter().map(|input| match input {
+            Input::Image(image) => latest(&image.estimates(), image.dimensions()),
+            Input::Scalar(_) => Vec::new(),
+        });
+        let outputs = self.outputs().iter().flat_map(|output| {
+            let data = self.data(output);
+            vec![latest(&data.storage.estimates, data.args.len()); data.types().len()]
+        });
+        inputs.chain(outputs).collect()
     }
+
+    /// The usual case for code compiled ahead of time: outputs that are not tiny, as many channels
+    /// as were estimated, and a first stride of 1, wherever the user has promised nothing else.
+    pub fn usual_facts(&self) -> Facts {
+        let each = self.comfortable().into_iter().zip(self.constraints()).zip(self.estimates());
+        let buffer = |((comfortable, promises), estimates): ((Vec<i32>, _), Vec<_>)| {
+            ArgumentFacts::Buffer(usual_dims(&comfortable, &promises, &estimates))
+        };
+        Facts(each.map(buffer).collect())
+    }
+}
+
+fn usual_dims(
+    comfortable: &[i32],
+    promises: &Constraints<i32>,
+    estimates: &[Option<[i32; 2]>],
+) -> Vec<DimFacts> {
+    let is_open = |at, field| !promises.iter().any(|it| (it.0, it.1) == (at, field));
+    let is_dense = is_open(0, Field::Stride)
+        && !promises.iter().any(|it| (it.1, it.2) == (Field::Stride, Some(1)));
+    // They come first or last, beside two dimensions or more.
+    let channels = |at: usize| {
+        estimates[at]
+            .filter(|&[_, extent]| extent <= MAX_CHANNELS && estimates.len() > 2 && at != 1)
+    };
+    let dim = |at: usize| {
+        let stride = match at {
+            0 => Some(1),
+            1 => channels(0).map(|[_, extent]| extent),
+            _ => None,
+        };
+        let fields = [
+            channels(at).map(|it| it[0]),
+            channels(at).map(|it| it[1]),
+            stride.filter(|_| is_dense),
+        ];
+        let fields = Field::ALL.map(|field| fields[field as usize].filter(|_| is_open(at, field)));
+        let least_extent = estimates[at].map_or(comfortable[at], |it| it[1].min(comfortable[at]));
+        let least_extent = if is_open(at, Field::Extent) { least_extent } else { 0 };
+        DimFacts { fields, least_extent, likely_extent: None }
+    };
+    (0..comfortable.len()).map(dim).collect()
 }

@@ -31,8 +31,10 @@ mod library;
 mod lower;
 mod offload;
 mod program;
+mod query;
 pub mod reference;
 mod serial;
+mod service;
 mod sizes;
 mod standalone;
 mod term;
@@ -45,20 +47,25 @@ pub use error::{Error, ErrorKind, Result};
 pub use facts::{ArgumentFacts, DimFacts, Facts};
 pub use gpu::{Gpu, Kernel, KernelBuffer, Kernels, Request};
 pub use gradient::{Derivative, Seed};
+pub use half::{bf16, f16};
 pub use halide_buffer::{BufferLayout, HalideBuffer};
 pub use language::arithmetic::{
     cast, clamp, eq, ge, gt, le, likely, lt, max, min, ne, select, strict_float,
 };
 pub use language::boundary::Boundary;
-pub use language::directives::{Schedule, Stage, TileAxis};
+pub use language::directives::{SavedSchedule, Schedule, Stage, TileAxis};
 pub use language::expr::{Expr, Exprs};
+pub use language::external::{ExternArgument, ExternStage};
 pub use language::func::Func;
 pub use language::input::{Dim, Field, ImageParam, Input, Param};
 pub use language::math::*;
 pub use language::random::{random_float, random_int, random_uint};
 pub use language::reduction::{Reduction, argmax, argmin, maximum, minimum, product, sum};
 pub use language::report::{Word, print, print_when, printed_line, require};
-pub use language::schedule::{Directive, LoopKind, LoopLevel, Prefetch, Source, TailStrategy};
+pub use language::schedule::{
+    Directive, Fusion, LoopAlignStrategy, LoopKind, LoopLevel, Prefetch, Source, TailStrategy,
+    Trace,
+};
 pub use language::types::{Element, Type};
 pub use language::var::{RDom, RVar, Var, vars};
 pub use lower::tree::Failure;
@@ -67,7 +74,9 @@ use manylane_ir::passes::Runner;
 use manylane_target::Target;
 pub use offload::{buffer_counts, skeleton_name};
 pub use program::{Parameter, Program};
+pub use query::Queried;
 pub use serial::Restored;
+pub use service::{FuncSummary, Service, StageSummary};
 pub use standalone::Constant;
 pub use version::{Condition, Given, Version};
 
@@ -81,12 +90,15 @@ pub struct Machine {
     pub threads: usize,
     /// The device for block loops, if there is one.
     pub gpu: Option<Gpu>,
+    /// The most bytes of storage that an automatic schedule gives one function.
+    pub storage_bytes: u64,
 }
 
 impl Machine {
     /// One without a GPU.
     pub fn new(target: Target, threads: usize) -> Machine {
-        Machine { target, threads, gpu: None }
+        // A little is left for the padding of rows.
+        Machine { target, threads, gpu: None, storage_bytes: 15 << 27 }
     }
 }
 
@@ -105,6 +117,10 @@ pub struct Lowered {
     pub failures: Vec<Failure>,
     /// What the module asks [`runtime::GPU`] to run.
     pub kernels: Kernels,
+    /// What the module asks of [`runtime::SERVE`], by number.
+    pub services: Vec<Service>,
+    /// The functions that are computed, as the services number them.
+    pub summaries: Vec<FuncSummary>,
 }
 
 /// These recurse as deep as the pipeline is, so they want a compiler's stack.
@@ -112,14 +128,16 @@ impl Program {
     pub fn lower(&self, name: &str, facts: &Facts, machine: &Machine) -> Result<Lowered> {
         let target = &machine.target;
         let mut module = Module::new(target.address_bits());
-        let LoopCode { mut terms, tree, kernels } = lower::lower(self, facts, machine)?;
+        let LoopCode { mut terms, mut tree, kernels } = lower::lower(self, facts, machine)?;
+        let services = std::mem::take(&mut tree.services.all);
+        let summaries = std::mem::take(&mut tree.summaries);
         let mut stages = offload::Stages { all: Vec::new(), are_aligned: true };
         let emit = |module: &mut _| emit::emit(&mut terms, tree, name, target, module, &mut stages);
         let (entry, failures) = Runner::new(name).try_run("emit", &mut module, emit)?;
         module.functions[entry].exported = true;
         let dsp = offload::split(&mut module, name, &stages.all, offload::Stack::Callers);
         let dsp_parameters = stages.all.into_iter().flat_map(|stage| stage.parameters).collect();
-        Ok(Lowered { module, dsp, dsp_parameters, failures, kernels })
+        Ok(Lowered { module, dsp, dsp_parameters, failures, kernels, services, summaries })
     }
 
     /// Fails if the schedule is illegal, or a bound is wrong, whatever the arguments.
@@ -137,6 +155,16 @@ impl Program {
         lower::loop_nest(self, &self.usual_facts(), machine)
     }
 
+    /// The statements that code is made from, with their bounds, checks and storage.
+    pub fn lowered_text(&self, machine: &Machine) -> Result<String> {
+        Ok(lower::lower(self, &self.usual_facts(), machine)?.to_string())
+    }
+
+    /// Which definitions are vectorized, and why the others are not.
+    pub fn summaries(&self, facts: &Facts, machine: &Machine) -> Result<Vec<FuncSummary>> {
+        Ok(lower::scheduled_loops(self, facts, machine)?.tree.summaries)
+    }
+
     /// The schedule that Manylane would choose, as code that applies it.
     pub fn automatic_schedule(
         &self,
@@ -145,7 +173,7 @@ impl Program {
         syntax: Syntax,
     ) -> Result<String> {
         ensure!(
-            self.is_unscheduled(),
+            self.is_automatic(machine),
             Schedule,
             "{} already has a schedule",
             self.outputs()[0].name()

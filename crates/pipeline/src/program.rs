@@ -9,7 +9,9 @@ use crate::language::func::{Definition, FuncData};
 use crate::language::input::{Constraints, checked_promises, constant_promises};
 use crate::language::schedule::{Loops, Step};
 use crate::language::wrapper::Wrappers;
-use crate::{Expr, Func, Given, ImageParam, Input, Result, Source, Type, bail, ensure};
+use crate::{
+    Expr, Func, Given, ImageParam, Input, LoopLevel, Machine, Result, Source, Type, bail, ensure,
+};
 
 /// The functions that some outputs need, with their definitions and schedules.
 #[derive(Clone)]
@@ -26,6 +28,8 @@ pub struct Program {
     pub(crate) requirements: Vec<Expr>,
     /// Its code may assume that indices are small, and check that at each call.
     pub(crate) assumes_small: bool,
+    /// Its schedule is taken as written, even if that leaves most of it open.
+    is_literal: bool,
 }
 
 /// One argument of a compiled pipeline.
@@ -50,6 +54,7 @@ impl Program {
             revisions: Vec::new(),
             requirements: Vec::new(),
             assumes_small: true,
+            is_literal: false,
         };
         for (at, output) in outputs.iter().enumerate() {
             ensure!(output.is_defined(), "the output {} has no definition", output.name());
@@ -103,6 +108,14 @@ impl Program {
                     let wrappers = image.wrappers();
                     pending.extend(wrappers.0.iter().map(|(_, wrapper)| wrapper.clone()));
                     self.images.push((image.clone(), wrappers, image.constraints()));
+                    if let Some((stage, _)) = image.producer() {
+                        nodes.extend(stage.inputs()?.iter().map(|input| match input {
+                            Input::Scalar(param) => param.into(),
+                            Input::Image(image) => {
+                                Expr::new(Kind::Image(image.clone()), image.ty(), [])
+                            }
+                        }));
+                    }
                 }
                 let required = input.requirements();
                 nodes.extend(required.iter().flat_map(Expr::nodes));
@@ -193,6 +206,47 @@ impl Program {
         self.funcs.iter().all(|(_, data)| !data.scheduled)
     }
 
+    /// Whether the schedule only pins some functions at root or inline, and says nothing of the
+    /// outputs' loops. On a CPU, the automatic scheduler then does the rest.
+    pub fn is_partly_scheduled(&self) -> bool {
+        let leaves_room = |(func, data): &(Func, FuncData)| {
+            let storage = &data.storage;
+            let loops = || data.definitions.iter().map(|it| &it.loops);
+            let is_shaped = loops().any(|it| it.is_shaped);
+            let is_pinned = match storage.compute {
+                _ if self.outputs.contains(func) => !is_shaped,
+                LoopLevel::Root => true,
+                LoopLevel::Inline => !is_shaped && !(data.scheduled && data.definitions.len() > 1),
+                LoopLevel::At(_) => false,
+            };
+            // Another schedule would print or require at other points.
+            let mut nodes =
+                data.definitions.iter().flat_map(Definition::exprs).flat_map(Expr::nodes);
+            is_pinned
+                && storage.store.is_none()
+                && !storage.is_async
+                && storage.traces.is_empty()
+                && loops().all(|it| !it.is_remote && it.fusion.is_none() && !it.is_specialized())
+                && !nodes.any(|node| matches!(node.kind(), Kind::Report(_)))
+        };
+        !self.is_literal
+            && !self.is_unscheduled()
+            && self.funcs.iter().all(leaves_room)
+            && !self.images.iter().any(|it| it.0.traces_loads())
+    }
+
+    /// The program whose schedule is just what was written. It serves a call that the completed
+    /// schedule cannot, as when a function that is no longer inlined needs more of an input.
+    pub(crate) fn as_written(&self) -> Program {
+        Program { is_literal: true, ..self.clone() }
+    }
+
+    /// Whether the automatic scheduler has a say, on this machine.
+    pub fn is_automatic(&self, machine: &Machine) -> bool {
+        let is_cpu = machine.gpu.is_none() && !machine.target.is_dsp();
+        self.is_unscheduled() || is_cpu && self.is_partly_scheduled()
+    }
+
     /// Whether a definition, schedule or constraint has changed since this was made.
     pub fn is_stale(&self) -> bool {
         self.funcs.iter().any(|(func, data)| func.data().revision != data.revision)
@@ -210,7 +264,8 @@ impl Program {
                 _ => None,
             })
         };
-        let default = if self.is_unscheduled() { crate::auto::COMFORTABLE_EXTENT } else { 1 };
+        let is_open = self.is_unscheduled() || self.is_partly_scheduled();
+        let default = if is_open { crate::auto::COMFORTABLE_EXTENT } else { 1 };
         let extent = |at| factor_of(at).map_or(if at < 2 { default } else { 1 }, |it| it as i32);
         (0..data.args.len()).map(extent).collect()
     }
@@ -259,19 +314,22 @@ impl Program {
         exprs.for_each(|expr| *expr = expr.rewrite(&replace));
     }
 
-    /// The constants that were promised of each of [`Program::parameters`].
-    pub(crate) fn constraints(&self) -> Vec<Constraints<i32>> {
+    /// What was promised of each of [`Program::parameters`].
+    pub(crate) fn promises(&self) -> Vec<Constraints> {
         let input = |input: &Input| match input {
-            Input::Image(image) => {
-                self.image(image).map_or(Vec::new(), |it| constant_promises(&it.2))
-            }
+            Input::Image(image) => self.image(image).map_or(Vec::new(), |it| it.2.clone()),
             Input::Scalar(_) => Vec::new(),
         };
         let output = |output| {
             let data = self.data(output);
-            vec![constant_promises(&data.constraints); data.types().len()]
+            vec![data.constraints.clone(); data.types().len()]
         };
         self.inputs.iter().map(input).chain(self.outputs.iter().flat_map(output)).collect()
+    }
+
+    /// Those of the promises that are constants.
+    pub(crate) fn constraints(&self) -> Vec<Constraints<i32>> {
+        self.promises().iter().map(constant_promises).collect()
     }
 
     /// The promises about the buffer whose field this is.
@@ -314,6 +372,7 @@ impl FuncData {
     pub(crate) fn exprs_mut(&mut self) -> Vec<&mut Expr> {
         let bounds = self.storage.bounds.iter_mut().flat_map(|(_, min, extent)| [min, extent]);
         let mut exprs: Vec<&mut Expr> = bounds.collect();
+        exprs.extend(self.storage.extents.iter_mut().map(|(_, most)| most));
         for Definition { site, values, domain, loops } in &mut self.definitions {
             exprs.extend(site.iter_mut().chain(values).chain(&mut domain.conditions));
             exprs.extend(domain.axes.iter_mut().flat_map(|axis| [&mut axis.min, &mut axis.extent]));

@@ -21,6 +21,39 @@ struct Generator<'a> {
 
 /// The functions of a pipeline, producers first.
 pub fn random(rng: &mut Rng) -> Vec<Func> {
+    let stages = |generator: &mut Generator, count| {
+        for at in 0..count {
+            let func = generator.func(&format!("f{at}"), at + 1 == count)?;
+            generator.funcs.push(func);
+        }
+        Ok(())
+    };
+    generate(rng, stages)
+}
+
+/// The extended input, some functions that read only that, and an output that reads them all.
+pub fn siblings(rng: &mut Rng) -> Vec<Func> {
+    generate(rng, |generator, count| {
+        let site = generator.args[..].into_exprs();
+        let mut siblings = Vec::new();
+        let mut total = Expr::from(0);
+        for at in 0..count.clamp(2, 3) {
+            siblings.push(generator.func(&format!("f{at}"), false)?);
+            let input = std::mem::replace(&mut generator.funcs, siblings[at..].to_vec());
+            total = total * 3 + generator.value(&site, Type::I32);
+            generator.funcs = input;
+        }
+        generator.funcs.extend(siblings);
+        generator.funcs.push(Func::define("total", site, total)?);
+        Ok(())
+    })
+}
+
+/// `add_stages` is given a random number of stages.
+fn generate(
+    rng: &mut Rng,
+    add_stages: impl FnOnce(&mut Generator, usize) -> Result<()>,
+) -> Vec<Func> {
     let args = vars(["x", "y", "c"])[..rng.choice([1, 2, 2, 2, 2, 3]).unwrap_or(2)].to_vec();
     let input = ImageParam::new(TYPES[rng.usize(..TYPES.len())], args.len(), "input");
     let boundary = match rng.u8(..8) {
@@ -38,12 +71,7 @@ pub fn random(rng: &mut Rng) -> Vec<Func> {
     let stages = rng.usize(1..5);
     let overflows = rng.bool();
     let mut generator = Generator { rng, args, funcs, param, wild, overflows };
-    for at in 0..stages {
-        let func = generator
-            .func(&format!("f{at}"), at + 1 == stages)
-            .expect("generated definitions are valid");
-        generator.funcs.push(func);
-    }
+    add_stages(&mut generator, stages).expect("generated definitions are valid");
     generator.funcs
 }
 
@@ -214,6 +242,7 @@ impl Generator<'_> {
             .collect();
         let values = match kind {
             0 => vec![self.value(&site, ty), self.value(&site, Type::U8)],
+            9 => vec![self.value(&site, ty), self.value(&site, Type::F32)],
             1 => {
                 vec![sum(self.value(&window, ty) + axes[0].clone().cast(ty)) + self.read(&site, ty)]
             }
@@ -226,6 +255,14 @@ impl Generator<'_> {
         let dimension = self.rng.usize(..site.len());
         moving[dimension] = axes[0].clone();
         match kind {
+            9 if ty != Type::F32 => {
+                let old = func.tuple_at(site.clone())?;
+                let new = self.value(&window, Type::F32);
+                let wins = lt(&new, &old[1]);
+                let values =
+                    [select(&wins, axes[0].clone().cast(ty), &old[0]), select(wins, new, &old[1])];
+                func.set(site, values)?
+            }
             3 | 4 => func.add(site, self.value(&window, ty))?,
             5 => func.set(site.clone(), func.at(site.clone()) * 3 + self.value(&window, ty))?,
             6 if !is_output => {

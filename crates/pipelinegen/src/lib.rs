@@ -81,6 +81,14 @@ impl Case {
         Case::calling(rng, &funcs[funcs.len() - 1])
     }
 
+    /// Like [`Case::random`], with producers that do not need each other and have like loops.
+    pub fn with_siblings(seed: u64, machine: &Machine) -> Case {
+        let rng = &mut Rng::with_seed(seed);
+        let funcs = algorithm::siblings(rng);
+        schedule::randomize_alike(rng, &funcs, machine);
+        Case::calling(rng, &funcs[funcs.len() - 1])
+    }
+
     /// A call of any pipeline that reads its inputs only within their bounds.
     pub fn calling(rng: &mut Rng, output: &Func) -> Case {
         Case::calling_within(rng, output, [40, 12, 4])

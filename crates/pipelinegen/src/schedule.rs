@@ -2,16 +2,20 @@
 
 use fastrand::Rng;
 use manylane_pipeline::*;
+use manylane_target::Features;
 
 /// The reasons for which a level may be refused. Since refused levels are left out, a legal one that
 /// was refused for some other reason would otherwise go unnoticed.
-const GOOD_REASONS: [&str; 6] = [
+const GOOD_REASONS: [&str; 9] = [
     "which is a race",
     "is stored inside the loop that computes it",
     "uses it outside that loop",
     "has no loop over",
     "is computed inline",
     "is not part of the pipeline",
+    "cannot be computed with",
+    "`async_`",
+    "cannot be memoized",
 ];
 
 fn is_legal(output: &Func, machine: &Machine) -> bool {
@@ -93,10 +97,97 @@ pub fn randomize(rng: &mut Rng, funcs: &[Func], machine: &Machine) {
                 loops.extend(shape_for_gpu(rng, &stage, vars, is_inner, &is_legal));
                 continue;
             }
+            // Floats would round differently.
+            if is_on_cpu(machine) && !func.types()[0].is_float() && rng.u8(..3) == 0 {
+                let _ = stage.atomic();
+            }
             vars.extend(func.args());
             loops.extend(shape_loops(rng, &stage, vars, &funcs[..at]));
         }
         levels.extend(loops.into_iter().map(|var| LoopLevel::at(func, var)));
+    }
+    if is_on_cpu(machine) {
+        share_work(rng, funcs, machine);
+    }
+}
+
+/// Computes all but the first and last of `funcs` at one level and with the same loops, which is
+/// where they can be fused or run beside one another.
+pub fn randomize_alike(rng: &mut Rng, funcs: &[Func], machine: &Machine) {
+    let [input, siblings @ .., output] = funcs else { return };
+    let loops = shape_loops(rng, output, output.args(), &[]);
+    let level = match rng
+        .choice(loops)
+        .filter(|&var| output.pure().loops().is_ok_and(|it| it.contains(&var)))
+    {
+        Some(var) if rng.u8(..3) > 0 => LoopLevel::at(output, var),
+        _ => LoopLevel::Root,
+    };
+    let splits: Vec<(Var, Var, i32, u8)> = output
+        .args()
+        .into_iter()
+        .map(|var| (var, Var::fresh(), rng.i32(2..6), rng.u8(..8)))
+        .collect();
+    let attempt = |func: &Func, directive| {
+        let before = func.schedule();
+        if func.apply(directive).is_ok() && !is_legal(output, machine) {
+            before.restore();
+        }
+    };
+    for func in siblings {
+        func.apply(Directive::ComputeAt(level.clone())).expect("any level can be named");
+        for stage in (0..func.update_count()).map(|at| func.update(at)).chain([func.pure()]) {
+            for &(var, inner, factor, choice) in splits.iter().filter(|it| it.3 < 4) {
+                // An update may lack the loop.
+                let _ = stage.split(var, var, inner, factor).and_then(|stage| match choice {
+                    0 => stage.vectorize(inner),
+                    1 => stage.unroll(inner),
+                    2 => stage.parallel(var),
+                    _ => Ok(stage),
+                });
+            }
+        }
+    }
+    for func in siblings.iter().filter(|_| rng.u8(..3) == 0) {
+        attempt(func, Directive::StoreAt(LoopLevel::Root));
+    }
+    for func in siblings.iter().filter(|_| rng.u8(..3) == 0).collect::<Vec<_>>() {
+        let copy = input.in_(std::slice::from_ref(func)).expect("it is defined");
+        let var = rng.choice(func.args()).expect("it has a dimension");
+        attempt(&copy, Directive::ComputeAt(LoopLevel::at(func, var)));
+    }
+    (0..2).for_each(|_| share_work(rng, &funcs[1..], machine));
+}
+
+fn is_on_cpu(machine: &Machine) -> bool {
+    machine.gpu.is_none() && !machine.target.is_dsp() && !machine.target.has(Features::HVX)
+}
+
+/// Tries `compute_with`, `async_`, `memoize` and `bound_extent`.
+fn share_work(rng: &mut Rng, funcs: &[Func], machine: &Machine) {
+    let output = &funcs[funcs.len() - 1];
+    for _ in 0..6 {
+        let [func, other] = [(); 2].map(|()| &funcs[rng.usize(..funcs.len())]);
+        let [stage, beside] = [func, other].map(|it| match rng.usize(..=it.update_count()) {
+            0 => it.pure(),
+            number => it.update(number - 1),
+        });
+        let loops = beside.loops().expect("it is defined");
+        let var = rng.choice(&loops).copied().unwrap_or(Var::OUTERMOST);
+        use LoopAlignStrategy::{AlignEnd, AlignStart, NoAlign};
+        let align = |&var: &Var| (var, [NoAlign, AlignStart, AlignEnd][rng.usize(..3)]);
+        let alignments: Vec<_> = loops.iter().map(align).collect();
+        let before = func.schedule();
+        match rng.u8(..8) {
+            0..4 => stage.compute_with_aligned(&beside, var, &alignments).map(drop),
+            4 | 5 => func.async_().map(drop),
+            6 => func.memoize().map(drop),
+            _ => func.bound_extent(func.args()[0], 1 << 20).map(drop),
+        }
+        .expect("only the whole schedule can be refused");
+        if !is_legal(output, machine) {
+            before.restore();
+        }
     }
 }
 

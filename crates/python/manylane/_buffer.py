@@ -7,19 +7,20 @@ record of which side is current, `Residence`.
 from __future__ import annotations
 
 import functools
+import importlib.util
 import itertools
 import math
 import operator
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _native
-from ._expr import Expr, Operand, Type, Value, coordinates
+from ._expr import PACKAGE, Expr, Operand, Type, Value, coordinates
 from ._native import HalideError
 from ._target import Target, get_jit_target_from_environment
 
@@ -27,12 +28,24 @@ if TYPE_CHECKING:
     from ._inputs import ImageParam
 
 Size = TypeVar("Size", int, Expr)
+Ranges: TypeAlias = Sequence[tuple[int, int]]
+Shape: TypeAlias = Sequence[tuple[int, int, int]]
+"""The min, extent and stride of each dimension."""
 _names = itertools.count()
 # Finding an array's address takes as long as aligned stores would save on this many bytes.
 _WORTH_ALIGNING = 32 << 10
 # As in the `target` crate. Only speed depends on their agreeing.
 _CACHE_LINE = 64
 _DLPACK_CPU = (1, 0)
+
+
+@functools.cache
+def numpy_type(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        if importlib.util.find_spec("ml_dtypes") is None:
+            raise HalideError("NumPy has bfloat16 only with the package ml_dtypes")
+        importlib.import_module("ml_dtypes")
+    return np.dtype(name)
 
 
 @functools.cache
@@ -48,7 +61,7 @@ def aligned(
     shape: Sequence[int], dtype: str, make: Callable[[Any, str], NDArray[Any]] = np.empty
 ) -> NDArray[Any]:
     """A new array. A large one starts on a cache line, so that no vector store spans two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * numpy_type(dtype).itemsize
     if shared := _native.SharedBytes.zeros(size):
         return np.ndarray(shape, dtype, np.asarray(shared).data)
     if size < _WORTH_ALIGNING:
@@ -134,14 +147,21 @@ class Buffer(_native.BufferBase, Shaped[int]):
     _image: _native.ImageParam | None = None
     _readers: weakref.WeakSet[ImageParam] | None = None
 
+    _is_query = False
+
     def __init__(
         self,
-        source: Type | Any,
+        source: Type | Any = None,
         sizes: Sequence[int] | str = (),
         storage_order: Sequence[int] | str | bool | None = None,
         name: str = "",
         reverse_axes: bool = True,
+        *,
+        type: Type | None = None,
     ) -> None:
+        source = source if type is None else type
+        if source is None:
+            raise HalideError("a Buffer needs an array, or a type and sizes")
         if isinstance(sizes, str):
             name = sizes
         elif isinstance(storage_order, str):
@@ -185,6 +205,29 @@ class Buffer(_native.BufferBase, Shaped[int]):
         return Buffer._owning(elements.copy(order="K"), mins, name)
 
     @staticmethod
+    def _shaped(type: Type, shape: Shape) -> Buffer:
+        """Zeros, with strides that are not negative."""
+        count = 1 + sum(max(extent - 1, 0) * stride for _, extent, stride in shape)
+        memory = aligned([count], str(type), np.zeros)
+        extents = [extent for _, extent, _ in shape]
+        strides = [stride * type.bytes() for _, _, stride in shape]
+        elements = np.ndarray(extents, memory.dtype, memory.view("uint8").data, 0, strides)
+        return Buffer._owning(elements, [min for min, _, _ in shape])
+
+    @staticmethod
+    def make_bounds_query(type: Type, sizes: Sequence[int], name: str = "") -> Buffer:
+        """An output for `infer_input_bounds` to give the shape that it needs."""
+        buffer = Buffer(type, sizes, name=name)
+        buffer._is_query = True
+        return buffer
+
+    def is_bounds_query(self) -> bool:
+        return self._is_query
+
+    def _shape(self) -> Shape:
+        return [self.dim(at)._fields for at in range(self.dimensions())]
+
+    @staticmethod
     def make_scalar(type: Type, name: str = "") -> Buffer:
         return Buffer(type, [], name=name)
 
@@ -204,7 +247,7 @@ class Buffer(_native.BufferBase, Shaped[int]):
         return buffer
 
     def _become(self, other: Buffer) -> None:
-        self._elements, self._mins = other._elements, other._mins
+        self._elements, self._mins, self._residence = other._elements, other._mins, other._residence
         if self._image is not None:
             self._image.set(self)
         for reader in list(self._readers or ()):
@@ -216,6 +259,8 @@ class Buffer(_native.BufferBase, Shaped[int]):
         self._readers.add(reader)
 
     def _exported(self) -> tuple[NDArray[Any], list[int], _native.Residence]:
+        if self._is_query:
+            raise HalideError(f"{self._name} is a bounds query: give it to infer_input_bounds")
         return self._elements.T, self._mins, self._residence
 
     def _current(self) -> NDArray[Any]:
@@ -237,7 +282,9 @@ class Buffer(_native.BufferBase, Shaped[int]):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy:
             return np.array(self._current().T, dtype)
-        return np.asarray(_Lent(self._elements.T, self._residence.lend()), dtype)
+        lent = np.asarray(_Lent(self._elements.T, self._residence.lend()))
+        # The array interface has no name for bfloat16.
+        return np.asarray(lent.view(self._elements.dtype), dtype)
 
     def __buffer__(self, flags: int) -> memoryview:
         return self.__array__().data
@@ -263,8 +310,8 @@ class Buffer(_native.BufferBase, Shaped[int]):
         return Buffer._copying, (self._current(), self._mins, self._name)
 
     def __repr__(self) -> str:
-        shape = [list(self.dim(at)._fields) for at in range(self.dimensions())]
-        return f"<manylane.Buffer of type {self.type()} shape:{shape}>"
+        shape = str([list(fields) for fields in self._shape()]).replace(" ", "")
+        return f"<{PACKAGE}.Buffer of type {self.type()} shape:{shape}>"
 
     def name(self) -> str:
         return self._name
@@ -397,7 +444,13 @@ class Buffer(_native.BufferBase, Shaped[int]):
     def reverse_axes(self) -> Buffer:
         return self._with(self._elements.T, self._mins[::-1])
 
-    def cropped(self, dimension: int, min: int, extent: int) -> Buffer:
+    def cropped(self, dimension: int | Ranges, min: int = 0, extent: int = 0) -> Buffer:
+        """Takes one dimension with a min and an extent, or a list of those for each."""
+        if isinstance(dimension, Sequence):
+            buffer = self._with(self._elements, self._mins)
+            for at, (first, count) in enumerate(dimension):
+                buffer = buffer.cropped(at, first, count)
+            return buffer
         start = min - self.dim(dimension).min()
         if not 0 <= start <= start + extent <= self.dim(dimension).extent():
             raise HalideError(f"the crop reaches outside dimension {dimension} of {self._name}")
@@ -409,21 +462,29 @@ class Buffer(_native.BufferBase, Shaped[int]):
         mins = self._mins[:dimension] + self._mins[dimension + 1 :]
         return self._with(one._elements.squeeze(dimension), mins)
 
-    def translated(self, dimension: int, dx: int) -> Buffer:
-        return self._with(
-            self._elements, [low + dx * (at == dimension) for at, low in enumerate(self._mins)]
-        )
+    def translated(self, dimension: int | Sequence[int], dx: int = 0) -> Buffer:
+        """Takes one dimension and a distance, or a distance for each."""
+        steps = dict(enumerate(dimension)) if isinstance(dimension, Sequence) else {dimension: dx}
+        for at in steps:
+            self.dim(at)
+        mins = [low + steps.get(at, 0) for at, low in enumerate(self._mins)]
+        return self._with(self._elements, mins)
 
-    def transposed(self, d1: int, d2: int) -> Buffer:
-        mins = list(self._mins)
-        mins[d1], mins[d2] = mins[d2], mins[d1]
-        return self._with(self._elements.swapaxes(d1, d2), mins)
+    def transposed(self, d1: int | Sequence[int], d2: int = 0) -> Buffer:
+        """Exchanges two dimensions, or moves each to the place that a list gives it."""
+        places = list(d1) if isinstance(d1, Sequence) else list(range(self.dimensions()))
+        if not isinstance(d1, Sequence):
+            places[d1], places[d2] = d2, d1
+        if sorted(places) != list(range(self.dimensions())):
+            raise HalideError(f"{places} is no order of the dimensions of {self._name}")
+        order = np.argsort(places).tolist()
+        return self._with(self._elements.transpose(order), [self._mins[at] for at in order])
 
-    def crop(self, dimension: int, min: int, extent: int) -> None:
+    def crop(self, dimension: int | Ranges, min: int = 0, extent: int = 0) -> None:
         self._become(self.cropped(dimension, min, extent))
 
-    def translate(self, dimension: int, dx: int) -> None:
+    def translate(self, dimension: int | Sequence[int], dx: int = 0) -> None:
         self._become(self.translated(dimension, dx))
 
-    def transpose(self, d1: int, d2: int) -> None:
+    def transpose(self, d1: int | Sequence[int], d2: int = 0) -> None:
         self._become(self.transposed(d1, d2))

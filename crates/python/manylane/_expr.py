@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Sequence
+import string
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,64 +15,151 @@ import numpy as np
 from . import _native
 from ._native import HalideError
 
+PACKAGE = __name__.partition(".")[0]
+"""The name that this was imported under, which programs written for Halide may make `halide`."""
 
-@dataclass(frozen=True)
+
+class TypeCode(Enum):
+    Int = "int"
+    UInt = "uint"
+    Float = "float"
+    BFloat = "bfloat"
+    Handle = "handle"
+
+
+@dataclass(frozen=True, init=False, repr=False)
 class Type:
-    """The type of an expression or of a buffer's elements, under its NumPy name."""
+    """The type of an expression or of a buffer's elements: `Type(code, bits)`, or its NumPy name.
 
-    _name: str
+    Vectors and handles can be described, but no expression has such a type.
+    """
 
-    def __post_init__(self) -> None:
-        _native.Expr.limit(self._name, True)
+    _code: TypeCode
+    _bits: int
+    _lanes: int
+
+    def __init__(self, code: TypeCode | str | None = None, bits: int = 0, lanes: int = 1) -> None:
+        if isinstance(code, str):
+            _native.Expr.limit(code, True)
+            stem = code.rstrip(string.digits)
+            bits = int(code.removeprefix(stem) or 1)
+            code = TypeCode.UInt if stem == "bool" else TypeCode(stem)
+        self.__dict__.update(_code=code or TypeCode.Handle, _bits=bits, _lanes=lanes if code else 0)
+        if not self.is_handle():
+            _native.Expr.limit(self._element_name(), True)
+
+    def _element_name(self) -> str:
+        return "bool" if self.is_bool() else f"{self._code.value}{self._bits}"
 
     def __str__(self) -> str:
-        return self._name
+        return self._element_name() + (f"x{self._lanes}" if self.is_vector() else "")
+
+    def __repr__(self) -> str:
+        return f"<{PACKAGE}.Type {self}>"
+
+    def code(self) -> TypeCode:
+        return self._code
 
     def bits(self) -> int:
-        return 1 if self.is_bool() else 8 * self.bytes()
+        return self._bits
 
     def bytes(self) -> int:
-        return np.dtype(self._name).itemsize
+        return (self._bits + 7) // 8
 
     def lanes(self) -> int:
-        return 1
+        return self._lanes
 
     def is_bool(self) -> bool:
-        return self._name == "bool"
+        return self.is_uint() and self._bits == 1
 
     def is_int(self) -> bool:
-        return self._name.startswith("int")
+        return self._code is TypeCode.Int
 
     def is_uint(self) -> bool:
-        return not (self.is_int() or self.is_float())
+        return self._code is TypeCode.UInt
 
     def is_float(self) -> bool:
-        return self._name.startswith("float")
+        return self._code in (TypeCode.Float, TypeCode.BFloat)
+
+    def is_bfloat(self) -> bool:
+        return self._code is TypeCode.BFloat
+
+    def is_handle(self) -> bool:
+        return self._code is TypeCode.Handle
+
+    def is_scalar(self) -> bool:
+        return self._lanes == 1
+
+    def is_vector(self) -> bool:
+        return self._lanes > 1
+
+    def same_handle_type(self, other: Type) -> bool:
+        return self.is_handle() and other.is_handle()
+
+    def with_code(self, code: TypeCode) -> Type:
+        return Type(code, self._bits, self._lanes)
 
     def with_bits(self, bits: int) -> Type:
-        return (Float if self.is_float() else Int if self.is_int() else UInt)(bits)
+        return Type(self._code, bits, self._lanes)
+
+    def with_lanes(self, lanes: int) -> Type:
+        return Type(self._code, self._bits, lanes)
+
+    def element_of(self) -> Type:
+        return self.with_lanes(1)
+
+    def _integers(self) -> range:
+        """The run of whole numbers around 0 that it has every one of."""
+        if self.is_float():
+            digits = {16: 8 if self.is_bfloat() else 11, 32: 24, 64: 53}[self._bits]
+            return range(-(2**digits), 2**digits + 1)
+        least = -(2 ** (self._bits - 1)) if self.is_int() else 0
+        return range(least, least + 2**self._bits)
+
+    def can_represent(self, other: Type) -> bool:
+        """Whether each value of `other` is one of this type."""
+        if self == other or self.is_handle() or other.is_handle() or self._lanes != other._lanes:
+            return self == other
+        if other.is_float():
+            return self.is_float() and self._bits > other._bits
+        own, others = self._integers(), other._integers()
+        return own.start <= others.start and others.stop <= own.stop
+
+    def is_min(self, value: int) -> bool:
+        return not self.is_float() and value == self._integers().start
+
+    def is_max(self, value: int) -> bool:
+        return not self.is_float() and value == self._integers().stop - 1
 
     def min(self) -> Expr:
-        return Expr(_native.Expr.limit(self._name, False))
+        return Expr(_native.Expr.limit(str(self), False))
 
     def max(self) -> Expr:
-        return Expr(_native.Expr.limit(self._name, True))
+        return Expr(_native.Expr.limit(str(self), True))
 
 
-def Int(bits: int) -> Type:
-    return Type(f"int{bits}")
+def Int(bits: int, lanes: int = 1) -> Type:
+    return Type(TypeCode.Int, bits, lanes)
 
 
-def UInt(bits: int) -> Type:
-    return Bool() if bits == 1 else Type(f"uint{bits}")
+def UInt(bits: int, lanes: int = 1) -> Type:
+    return Type(TypeCode.UInt, bits, lanes)
 
 
-def Float(bits: int) -> Type:
-    return Type(f"float{bits}")
+def Float(bits: int, lanes: int = 1) -> Type:
+    return Type(TypeCode.Float, bits, lanes)
 
 
-def Bool() -> Type:
-    return Type("bool")
+def BFloat(bits: int, lanes: int = 1) -> Type:
+    return Type(TypeCode.BFloat, bits, lanes)
+
+
+def Bool(lanes: int = 1) -> Type:
+    return UInt(1, lanes)
+
+
+def Handle(lanes: int = 1) -> Type:
+    return Type(TypeCode.Handle, 64, lanes)
 
 
 Value: TypeAlias = "Operand | int | float | np.number[Any] | np.bool_"
@@ -101,8 +191,23 @@ def apply(name: str, *operands: Value) -> Expr:
     return Expr(_native.apply(name, [literal(operand) for operand in operands]))
 
 
+def _warn_of_lost_digits(operand: Operand, number: float) -> None:
+    """Beside an integer, nothing says how wide a float is meant to be."""
+    if float(f"{number:.9g}") != number == number and not operand.type().is_float():
+        with np.errstate(over="ignore"):
+            if float(np.float32(number)) == number:
+                return
+        message = (
+            f"{number} has more digits than a float32, which this arithmetic is in unless it "
+            "meets a float64: choose with f32(…) or f64(…)"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Operand, Value], Expr]:
     def method(self: Operand, other: Value) -> Expr:
+        if isinstance(other, float):
+            _warn_of_lost_digits(self, other)
         return apply(name, other, self) if reflected else apply(name, self, other)
 
     return method
@@ -166,14 +271,21 @@ class Operand:
         raise ValueError("an expression has no truth value: use &, |, ~ and select")
 
     def __repr__(self) -> str:
-        return f"<manylane.{builtins.type(self).__name__} of type {self.type()}: {self._expr()}>"
+        return f"<{PACKAGE}.{builtins.type(self).__name__} of type {self.type()}: {self}>"
+
+    def __str__(self) -> str:
+        return repr(self._expr())
 
 
 class Expr(Operand):
     """A value computed from coordinates, parameters, images and functions."""
 
     def __init__(self, value: Value | _native.Expr | None = None) -> None:
-        self._native = value if value is None or isinstance(value, _native.Expr) else exact(value)
+        if isinstance(value, Expr):
+            value = value._native
+        self._native: _native.Expr | None = (
+            value if value is None or isinstance(value, _native.Expr) else exact(value)
+        )
 
     def defined(self) -> bool:
         return self._native is not None
@@ -182,6 +294,12 @@ class Expr(Operand):
         if self._native is None:
             raise HalideError("an undefined Expr is used")
         return self._native
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.defined() else f"<{PACKAGE}.Expr, undefined>"
+
+    def __str__(self) -> str:
+        return super().__str__() if self.defined() else repr(self)
 
 
 def is_absent(value: Value | None) -> bool:
@@ -205,7 +323,10 @@ class Axis(Operand):
         return self._var.name()
 
     def __repr__(self) -> str:
-        return f"<manylane.{builtins.type(self).__name__} {self.name()}>"
+        return f"<{PACKAGE}.{builtins.type(self).__name__} '{self}'>"
+
+    def __str__(self) -> str:
+        return self.name()
 
 
 class Var(Axis):
@@ -222,6 +343,9 @@ class Var(Axis):
 
     def is_implicit(self) -> bool:
         return self.name()[:1] == "_" and self.name()[1:].isdigit()
+
+    def implicit_index(self) -> int:
+        return int(self.name()[1:]) if self.is_implicit() else -1
 
     def is_placeholder(self) -> bool:
         return self.same_as(_)
@@ -288,6 +412,10 @@ def ranges_of(region: Sequence[RangeLike] | Any) -> list[Range]:
     return [part if isinstance(part, Range) else Range(*part) for part in region]
 
 
+class _NoDimension(KeyError, IndexError):
+    """Halide raises the first, and a sequence the second."""
+
+
 class RDom(Axis):
     """A box of points, perhaps cut down by conditions, that an update visits in order."""
 
@@ -311,11 +439,16 @@ class RDom(Axis):
     def _var(self) -> _native.Var:  # type: ignore[override]
         return self._only()._var
 
-    def __repr__(self) -> str:
-        return f"<manylane.RDom {', '.join(var.name() for var in self._vars)}>"
+    def __str__(self) -> str:
+        return ", ".join(var.name() for var in self._vars)
 
     def __getitem__(self, dimension: int) -> RVar:
+        if not 0 <= dimension < len(self._vars):
+            raise _NoDimension(f"the RDom has no dimension {dimension}")
         return self._vars[dimension]
+
+    def __iter__(self) -> Iterator[RVar]:
+        return iter(self._vars)
 
     def __len__(self) -> int:
         return len(self._vars)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Self, TypeAlias
 
 from . import _native
 from ._expr import (
+    PACKAGE,
     Axis,
     Expr,
     Operand,
@@ -22,12 +23,14 @@ from ._expr import (
     coordinates,
     exact,
     literal,
+    ranges_of,
 )
-from ._inputs import OutputImageParam
+from ._extern import Argument, Code, Needs, native_argument
+from ._inputs import OutputImageParam, estimate
 from ._native import HalideError
 from ._pipeline import Compilable
 from ._schedule import Schedulable, flattened
-from ._target import Target
+from ._target import Target, get_jit_target_from_environment
 
 Values: TypeAlias = "Value | Sequence[Value]"
 
@@ -66,12 +69,20 @@ class LoopLevel:
     def inlined() -> LoopLevel:
         return LoopLevel(False)
 
+    def _loop(self) -> tuple[Func, Axis]:
+        if not isinstance(self._func, Func) or self._var is None:
+            raise HalideError("a loop is named by a function and a variable")
+        return self._func, self._var
+
     def _native(self) -> tuple[_native.Func, _native.Var] | bool | None:
         if not isinstance(self._func, Func):
             return self._func
-        if self._var is None:
-            raise HalideError(f"a loop of {self._func.name()} is named by a variable")
-        return self._func._func, self._var._var
+        func, var = self._loop()
+        return func._func, var._var
+
+
+class FuncTupleElementRef(Expr):
+    """One of the values of a function, at some coordinates."""
 
 
 class FuncRef(Operand):
@@ -101,7 +112,7 @@ class FuncRef(Operand):
         return iter(self._values())
 
     def __getitem__(self, position: int) -> Expr:
-        return self._values()[position]
+        return FuncTupleElementRef(self._values()[position])
 
     def __setitem__(self, position: int, value: Value) -> None:
         """An update of one of the values."""
@@ -182,7 +193,7 @@ class Func(Schedulable, Compilable):
         return self._func
 
     def __repr__(self) -> str:
-        return f"<manylane.Func '{self.name()}'>"
+        return f"<{PACKAGE}.Func '{self.name()}'>"
 
     def __getitem__(self, key: Values) -> FuncRef:
         return FuncRef(self, key)
@@ -280,6 +291,53 @@ class Func(Schedulable, Compilable):
         self._func.bound(var._var, literal(min), literal(extent))
         return self
 
+    def bound_extent(self, var: Var, extent: Value) -> Self:
+        """Promises that at most this much is needed at once, so that it can be unrolled whole."""
+        self._func.bound_extent(var._var, literal(extent))
+        return self
+
+    def async_(self) -> Self:
+        """Computes this on another thread, beside what does not need it yet."""
+        self._func.async_()
+        return self
+
+    def memoize(self) -> Self:
+        """Keeps what is computed, for later calls that give it the same parameters and images."""
+        self._func.memoize()
+        return self
+
+    def trace_loads(self) -> Self:
+        self._func.trace("loads")
+        return self
+
+    def trace_stores(self) -> Self:
+        self._func.trace("stores")
+        return self
+
+    def trace_realizations(self) -> Self:
+        self._func.trace("realizations")
+        return self
+
+    def define_extern(
+        self,
+        function: str | Callable[..., object],
+        params: Sequence[Argument],
+        types: Type | Sequence[Type],
+        arguments: int | Sequence[Var],
+        *,
+        needs: Needs | None = None,
+    ) -> None:
+        """Has other code compute this: see `_extern.Code`. `arguments` may be just their number."""
+        listed = [types] if isinstance(types, Type) else list(types)
+        if isinstance(arguments, int):
+            arguments = [Var.implicit(at) for at in range(arguments)]
+        self._func.define_extern(
+            Code(function, listed, needs),
+            [native_argument(param) for param in params],
+            [str(type) for type in listed],
+            flattened(arguments),
+        )
+
     def reorder_storage(self, *vars: Var | Sequence[Var]) -> Self:
         self._func.reorder_storage(flattened(vars))
         return self
@@ -305,11 +363,16 @@ class Func(Schedulable, Compilable):
     hoist_storage = hoist_storage_root = _bounds_hint
 
     def set_estimate(self, var: Var, min: Value, extent: Value) -> Self:
-        """Has no effect: the scheduler sees the buffers themselves."""
+        """Says what range an output usually has, for code that is compiled before it is known."""
+        args = self._func.args()
+        if var._var not in args:
+            raise HalideError(f"{var} is not a pure variable of {self.name()}")
+        estimate(self._func, args.index(var._var), min, extent)
         return self
 
     def set_estimates(self, estimates: Sequence[RangeLike]) -> Self:
-        """Has no effect: the scheduler sees the buffers themselves."""
+        for dimension, span in enumerate(ranges_of(estimates)):
+            estimate(self._func, dimension, span.min, span.extent)
         return self
 
 
@@ -337,5 +400,17 @@ def evaluate(values: Values, target: Target | None = None) -> Any:
     """The number that an expression has now, or a tuple of them for several."""
     func = Func()
     func[()] = values
-    results = func.realize(target=target)
+    return _only_values(func.realize(target=target))
+
+
+def evaluate_may_gpu(values: Values) -> Any:
+    """Like `evaluate`, on the GPU if the target in the environment has one."""
+    func = Func()
+    func[()] = values
+    if get_jit_target_from_environment().has_gpu_feature():
+        func.gpu_single_thread()
+    return _only_values(func.realize())
+
+
+def _only_values(results: Any) -> Any:
     return tuple(it[()] for it in results) if isinstance(results, tuple) else results[()]

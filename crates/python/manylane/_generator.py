@@ -17,7 +17,7 @@ from ._func import Func
 from ._inputs import ImageParam, OutputImageParam, Param
 from ._math import cast
 from ._native import HalideError
-from ._pipeline import AutoschedulerParams, Pipeline
+from ._pipeline import AutoschedulerParams, OutputFileType, Pipeline
 from ._target import Target, get_jit_target_from_environment
 
 Setting: TypeAlias = bool | int | float | str | Type
@@ -117,7 +117,7 @@ class _Scalar(Expr):
     """A value that stands where a generator expects a `Param`."""
 
     def set_estimate(self, value: float) -> None:
-        """Has no effect."""
+        """The value itself is known, so it needs none."""
 
 
 class Generator:
@@ -269,41 +269,32 @@ def alias(**aliases: Mapping[str, Setting]) -> Callable[[type[Generator]], type[
     return register
 
 
-# What `-e` takes, with the artifact and the extension of each.
-_FILES = {
-    "static_library": ("static_library", "a"),
-    "c_header": ("header", "h"),
-    "object": ("object", "o"),
-    "assembly": ("assembly", "s"),
-    "llvm_assembly": ("llvm_assembly", "ll"),
-}
-
-
 def main(argv: Sequence[str] | None = None) -> None:
     """Compiles a registered generator ahead of time, as the command line says."""
+    kinds = OutputFileType.__members__
     parser = argparse.ArgumentParser(description=main.__doc__)
     parser.add_argument("-g", required=True, choices=_registered, help="the generator")
     parser.add_argument("-o", required=True, type=Path, help="the folder to write to")
     parser.add_argument("-f", help="the C function (default: the generator's name)")
     parser.add_argument("-n", help="the files' stem (default: the function's name)")
-    parser.add_argument("-e", default="static_library,c_header", help=f"of {','.join(_FILES)}")
+    parser.add_argument("-e", default="static_library,c_header", help=f"of {','.join(kinds)}")
     parser.add_argument("-p", help="Halide's scheduler plugins, which are not needed")
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="target=… among them")
     options = parser.parse_intermixed_args(argv)
     cls, defaults = _registered[options.g]
     settings = {**defaults, **dict(it.partition("=")[::2] for it in options.settings)}
-    if "target" not in settings or not set(options.e.split(",")) <= set(_FILES):
-        parser.error(f"give target=…, and to -e only {','.join(_FILES)}")
+    if "target" not in settings or not set(options.e.split(",")) <= set(kinds):
+        parser.error(f"give target=…, and to -e only {','.join(kinds)}")
     scheduler = AutoschedulerParams(str(settings.pop("autoscheduler", "")))
     settings = {key: it for key, it in settings.items() if not key.startswith("autoscheduler.")}
     function = options.f or re.sub(r".*\.", "", options.g)
-    files = {
-        artifact: options.o / f"{options.n or function}.{extension}"
-        for artifact, extension in map(_FILES.__getitem__, options.e.split(","))
-    }
+    stem = options.n or function
     try:
         with GeneratorContext(Target(str(settings.pop("target"))), scheduler) as context:
             pipeline, inputs = cls(settings)._build({})
-        pipeline._write(files, inputs, function, context.target())
+        target = context.target()
+        wanted = [kinds[name] for name in options.e.split(",")]
+        files = {kind: options.o / (stem + kind.extension(target)) for kind in wanted}
+        pipeline.compile_to(files, inputs, function, target)
     except HalideError as error:
         sys.exit(f"error: {error}")

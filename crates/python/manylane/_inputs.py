@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Any, Self
 
 from . import _native
 from ._buffer import Buffer, Dimension, Shaped, unique_name
-from ._expr import Expr, Operand, RangeLike, Type, Value, coordinates, optional
+from ._expr import (
+    PACKAGE,
+    Expr,
+    Operand,
+    RangeLike,
+    Type,
+    Value,
+    coordinates,
+    literal,
+    optional,
+    ranges_of,
+)
 from ._native import HalideError
 
 if TYPE_CHECKING:
@@ -16,6 +27,13 @@ if TYPE_CHECKING:
 
 LIVE_INPUTS: weakref.WeakValueDictionary[int, Param | ImageParam] = weakref.WeakValueDictionary()
 """A function knows only the native parts of its inputs. Pickling finds the objects here."""
+
+
+def estimate(owner: _native.ImageParam | _native.Func, at: int, min: Value, extent: Value) -> None:
+    first, count = literal(min).as_integer(), literal(extent).as_integer()
+    if first is None or count is None:
+        raise HalideError(f"an estimate for {owner.name()} must be a constant integer")
+    owner.set_estimate(at, first, count)
 
 
 class Param(Operand):
@@ -29,6 +47,12 @@ class Param(Operand):
         LIVE_INPUTS[id(self)] = self
         if value is not None:
             self.set(value)
+
+    @staticmethod
+    def _around(param: _native.Param) -> Param:
+        made = Param.__new__(Param)
+        made._param = param
+        return made
 
     def _expr(self) -> _native.Expr:
         return self._param.expr()
@@ -63,7 +87,8 @@ class Param(Operand):
         self.set_range(self.min_value(), max)
 
     def set_estimate(self, value: float) -> None:
-        """Has no effect."""
+        """Its usual value, by which the automatic scheduler sizes the RDoms that it bounds."""
+        self._param.set_estimate(value)
 
 
 class ParamDimension(Dimension[Expr]):
@@ -101,7 +126,7 @@ class ParamDimension(Dimension[Expr]):
         return self.set_min(min).set_extent(extent)
 
     def set_estimate(self, min: Value, extent: Value) -> Self:
-        """Has no effect."""
+        estimate(self._owner, self._dimension, min, extent)
         return self
 
     def dim(self, dimension: int) -> ParamDimension:
@@ -119,7 +144,9 @@ class OutputImageParam(Shaped[Expr]):
         return ParamDimension(self._owner, dimension)
 
     def set_estimates(self, estimates: Sequence[RangeLike]) -> Self:
-        """Has no effect: the scheduler sees the buffers themselves."""
+        """Says what ranges it usually has, for code that is compiled before they are known."""
+        for dimension, span in enumerate(ranges_of(estimates)):
+            estimate(self._owner, dimension, span.min, span.extent)
         return self
 
     def set_host_alignment(self, bytes: int) -> Self:
@@ -131,11 +158,24 @@ class ImageParam(OutputImageParam):
     """An image argument."""
 
     def __init__(self, type: Type, dimensions: int, name: str = "") -> None:
-        self._image = _native.ImageParam(str(type), dimensions, name or unique_name("p"))
-        self._type, self._dimensions = type, dimensions
+        self._adopt(_native.ImageParam(str(type), dimensions, name or unique_name("p")))
+
+    def _adopt(self, image: _native.ImageParam) -> None:
+        self._image = image
+        self._type, self._dimensions = Type(image.type()), image.dimensions()
         self._buffer: Buffer | None = None
-        super().__init__(self._image)
+        super().__init__(image)
         LIVE_INPUTS[id(self)] = self
+
+    @staticmethod
+    def _around(image: _native.ImageParam) -> ImageParam:
+        """The user's own object for this image, if that is still alive."""
+        for known in list(LIVE_INPUTS.values()):
+            if isinstance(known, ImageParam) and known._image.same_as(image):
+                return known
+        made = ImageParam.__new__(ImageParam)
+        made._adopt(image)
+        return made
 
     @staticmethod
     def _holding(elements: Buffer | Any, name: str) -> ImageParam:
@@ -158,7 +198,7 @@ class ImageParam(OutputImageParam):
         return Expr(self._image.at(coordinates(key, self._dimensions)))
 
     def __repr__(self) -> str:
-        return f"<manylane.ImageParam '{self.name()}' of type {self._type}>"
+        return f"<{PACKAGE}.ImageParam '{self.name()}' of type {self._type}>"
 
     def type(self) -> Type:
         return self._type
@@ -181,6 +221,9 @@ class ImageParam(OutputImageParam):
 
     def get(self) -> Buffer | None:
         return self._buffer
+
+    def trace_loads(self) -> None:
+        self._image.trace_loads()
 
     def reset(self) -> None:
         self._image.set(None)

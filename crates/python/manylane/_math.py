@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from . import _native
-from ._expr import Expr, Float, Int, RDom, Type, UInt, Value, apply, exact, literal, words
+from ._expr import BFloat, Expr, Float, Int, RDom, Type, UInt, Value, apply, exact, literal, words
 from ._func import values_of
 from ._native import HalideError
 
@@ -110,6 +110,11 @@ def reinterpret(type: Type, value: Value) -> Expr:
     return Expr(_native.convert("reinterpret", str(type), exact(value)))
 
 
+def undef(type: Type) -> Expr:
+    """As a whole value of a definition, leaves in place what the memory holds."""
+    return Expr(_native.Expr.undef(str(type)))
+
+
 def _to(type: Type) -> Callable[[Value], Expr]:
     return functools.partial(cast, type)
 
@@ -118,6 +123,7 @@ def _saturated(type: Type) -> Callable[[Value], Expr]:
     return functools.partial(saturating_cast, type)
 
 
+f16, bf16 = _to(Float(16)), _to(BFloat(16))
 f32, f64 = _to(Float(32)), _to(Float(64))
 i8, i16, i32, i64 = _to(Int(8)), _to(Int(16)), _to(Int(32)), _to(Int(64))
 u8, u16, u32, u64 = _to(UInt(8)), _to(UInt(16)), _to(UInt(32)), _to(UInt(64))
@@ -157,6 +163,8 @@ def select(condition: Any, value: Any, *rest: Any) -> Expr | tuple[Expr, ...]:
     conditions = condition if isinstance(condition, Sequence) else [condition] * len(values)
     if not len(conditions) == len(values) == len(others):
         raise HalideError("the tuples of a select differ in length")
+    if len(rest) > 1 and isinstance(condition, Sequence) != isinstance(rest[0], Sequence):
+        raise HalideError("the conditions of a select are all tuples, or none is")
     chosen = tuple(
         apply("select", *parts) for parts in zip(conditions, values, others, strict=True)
     )

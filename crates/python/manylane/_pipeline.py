@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import html
 import os
 import sys
-from collections.abc import Sequence
+from collections import abc
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,10 +16,11 @@ import numpy as np
 
 from . import _native
 from ._buffer import Buffer, aligned
-from ._expr import Value, literal, words
+from ._expr import Type, Value, literal, words
 from ._inputs import ImageParam, Param
 from ._native import HalideError
-from ._target import Target, get_jit_target_from_environment, get_target_from_environment
+from ._profile import Profile
+from ._target import Target, TargetOS, get_jit_target_from_environment, get_target_from_environment
 
 if TYPE_CHECKING:
     from ._func import Func
@@ -26,6 +30,31 @@ FileName: TypeAlias = str | os.PathLike[str]
 
 Callable = _native.Pipeline
 """Takes the inputs and then the outputs: numbers, Buffers, or arrays, whose last axis is x."""
+
+
+class OutputFileType(Enum):
+    """What `compile_to` writes. Each value is the file's usual extension."""
+
+    assembly = ".s"
+    bitcode = ".bc"
+    c_header = ".h"
+    c_source = ".halide_generated.cpp"
+    llvm_assembly = ".ll"
+    object = ".o"
+    python_extension = ".py.cpp"
+    schedule = ".schedule.py"
+    static_library = ".a"
+    stmt = ".stmt"
+    stmt_html = ".stmt.html"
+
+    def extension(self, target: Target) -> str:
+        renamed = {".o": ".obj", ".a": ".lib"} if target.os is TargetOS.Windows else {}
+        return renamed.get(self.value, self.value)
+
+
+class StmtOutputFormat(Enum):
+    Text = OutputFileType.stmt
+    HTML = OutputFileType.stmt_html
 
 
 @dataclass(frozen=True)
@@ -47,6 +76,19 @@ def load_plugin(name: str) -> None:
     """Accepts the name of any of Halide's schedulers, for which Manylane's own stands in."""
     if "autoschedule" not in name:
         raise HalideError(f"{name} is no scheduler, and Manylane has no other plugins")
+
+
+def _writer(kind: OutputFileType) -> abc.Callable[..., None]:
+    def write(
+        self: Compilable,
+        filename: FileName,
+        arguments: Arguments,
+        fn_name: str | Target = "",
+        target: Target | None = None,
+    ) -> None:
+        self.compile_to({kind: filename}, arguments, fn_name, target)
+
+    return write
 
 
 class Compilable:
@@ -72,9 +114,11 @@ class Compilable:
         target: Target | None = None,
     ) -> Any:
         """Returns a new Buffer of these sizes for each value, or fills the ones given."""
+        return self._realize(self._compiled(target), sizes)
+
+    def _realize(self, pipeline: _native.Pipeline, sizes: Any) -> Any:
         if isinstance(sizes, int):
             raise TypeError("realize takes a list of sizes, as in realize([width, height])")
-        pipeline = self._compiled(target)
         if not isinstance(sizes, Sequence):
             return pipeline.realize([sizes])
         extents: list[Any] = [size for size in sizes if isinstance(size, (int, float, np.number))]
@@ -87,6 +131,47 @@ class Compilable:
         buffers = [Buffer._owning(aligned(shape, type, np.zeros).T) for type in types]
         pipeline.realize(buffers)
         return buffers[0] if len(buffers) == 1 else tuple(buffers)
+
+    def profile(self, sizes: Any = (), target: Target | None = None, runs: int = 3) -> Profile:
+        """Realizes this with timers, and tells where the time of the quickest run went."""
+        timed = self._compiled(target).profiled()
+        return Profile(lambda: self._realize(timed, sizes), runs)
+
+    def remarks(self, target: Target | None = None) -> list[str]:
+        """A line for each definition that is scalar, which says why."""
+        return self._compiled(target).remarks()
+
+    def infer_arguments(self) -> list[Param | ImageParam]:
+        """The images and then the parameters that it uses, each in order of name. Buffers that
+        definitions read directly are left out."""
+        used = sorted(_native.Pipeline.inputs_of(self._outputs()), key=lambda it: it.name())
+        images = [it for it in used if isinstance(it, _native.ImageParam)]
+        wrapped = [ImageParam._around(it) for it in images]
+        given: list[Param | ImageParam] = [
+            it for it in wrapped if it.get() is not None or not it._image.is_set()
+        ]
+        return given + [Param._around(it) for it in used if isinstance(it, _native.Param)]
+
+    def infer_input_bounds(
+        self, outputs: Sequence[int] | Buffer | Sequence[Buffer], target: Target | None = None
+    ) -> None:
+        """Gives each image that has not been set a buffer of zeros, with all that will be read.
+
+        It takes the sizes or the buffers that `realize` will. A bounds query among them is given
+        the shape that it needs too.
+        """
+        listed = list(outputs) if isinstance(outputs, Sequence) else [outputs]
+        buffers = [it for it in listed if isinstance(it, Buffer)]
+        wanted = [(it._shape(), it.is_bounds_query()) for it in buffers]
+        if not buffers:
+            shape = [(0, size, 1) for size in listed if not isinstance(size, Buffer)]
+            wanted = [(shape, True) for func in self._outputs() for _ in func.types()]
+        inputs, shapes = self._compiled(target).query(wanted)
+        for image, needed in inputs:
+            ImageParam._around(image).set(Buffer._shaped(Type(image.type()), needed))
+        for buffer, needed in zip(buffers, shapes, strict=False):
+            if buffer.is_bounds_query():
+                buffer._become(Buffer._shaped(buffer.type(), needed))
 
     def compile_jit(self, target: Target | None = None) -> None:
         """Compiles now, for dense buffers of any size that is not tiny."""
@@ -113,56 +198,64 @@ class Compilable:
         """The schedule that Manylane chooses, as code that expects `hl` and `pipeline`."""
         return self._compiled(target).automatic_schedule()
 
-    def _write(
+    def compile_to(
         self,
-        files: dict[str, FileName],
+        outputs: Mapping[OutputFileType, FileName],
         arguments: Arguments,
-        name: str | Target,
-        target: Target | None,
+        fn_name: str | Target = "",
+        target: Target | None = None,
     ) -> None:
-        if isinstance(name, Target):
-            target = name
-            name = ""
+        """Writes each of these files, for a C function with this name."""
+        if isinstance(fn_name, Target):
+            target = fn_name
+            fn_name = ""
+        name = fn_name or self._outputs()[0].name()
         target = target or get_target_from_environment()
         pipeline = self.compile_to_callable(arguments, target)
-        for artifact, path in files.items():
-            pipeline.compile_to(artifact, path, name or self._outputs()[0].name(), str(target))
+        for kind, path in outputs.items():
+            if kind is OutputFileType.schedule:
+                Path(path).write_text(pipeline.automatic_schedule(), "utf-8")
+            elif kind is OutputFileType.stmt:
+                Path(path).write_text(pipeline.lowered_text(), "utf-8")
+            elif kind is OutputFileType.stmt_html:
+                title, text = html.escape(name), html.escape(pipeline.lowered_text())
+                page = (
+                    f'<!DOCTYPE html><meta charset="utf-8"><title>{title}</title><pre>{text}</pre>'
+                )
+                Path(path).write_text(page, "utf-8")
+            else:
+                artifact = "header" if kind is OutputFileType.c_header else kind.name
+                pipeline.compile_to(artifact, path, name, str(target))
 
-    def compile_to_object(
+    compile_to_assembly = _writer(OutputFileType.assembly)
+    compile_to_bitcode = _writer(OutputFileType.bitcode)
+    compile_to_c = _writer(OutputFileType.c_source)
+    compile_to_header = _writer(OutputFileType.c_header)
+    compile_to_llvm_assembly = _writer(OutputFileType.llvm_assembly)
+    compile_to_object = _writer(OutputFileType.object)
+
+    def compile_to_lowered_stmt(
         self,
         filename: FileName,
         arguments: Arguments,
-        fn_name: str | Target = "",
+        fmt: StmtOutputFormat = StmtOutputFormat.Text,
         target: Target | None = None,
     ) -> None:
-        self._write({"object": filename}, arguments, fn_name, target)
+        """Writes the loops that code is made from, with their bounds, checks and storage."""
+        self.compile_to({fmt.value: filename}, arguments or self.infer_arguments(), "", target)
 
-    def compile_to_header(
+    def _write_with_header(
         self,
-        filename: FileName,
+        kind: OutputFileType,
+        prefix: FileName,
         arguments: Arguments,
-        fn_name: str | Target = "",
-        target: Target | None = None,
+        name: str,
+        target: Target | None,
     ) -> None:
-        self._write({"header": filename}, arguments, fn_name, target)
-
-    def compile_to_assembly(
-        self,
-        filename: FileName,
-        arguments: Arguments,
-        fn_name: str | Target = "",
-        target: Target | None = None,
-    ) -> None:
-        self._write({"assembly": filename}, arguments, fn_name, target)
-
-    def compile_to_llvm_assembly(
-        self,
-        filename: FileName,
-        arguments: Arguments,
-        fn_name: str | Target = "",
-        target: Target | None = None,
-    ) -> None:
-        self._write({"llvm_assembly": filename}, arguments, fn_name, target)
+        target = target or get_target_from_environment()
+        kinds = kind, OutputFileType.c_header
+        files = {it: os.fspath(prefix) + it.extension(target) for it in kinds}
+        self.compile_to(files, arguments, name or Path(prefix).name, target)
 
     def compile_to_static_library(
         self,
@@ -171,10 +264,9 @@ class Compilable:
         fn_name: str = "",
         target: Target | None = None,
     ) -> None:
-        """Writes `PREFIX.a` and `PREFIX.h`."""
-        prefix = os.fspath(filename_prefix)
-        files: dict[str, FileName] = {"static_library": f"{prefix}.a", "header": f"{prefix}.h"}
-        self._write(files, arguments, fn_name or Path(prefix).name, target)
+        """Writes `PREFIX.a`, or `.lib` for Windows, and `PREFIX.h`."""
+        kind = OutputFileType.static_library
+        self._write_with_header(kind, filename_prefix, arguments, fn_name, target)
 
     def compile_to_file(
         self,
@@ -183,10 +275,8 @@ class Compilable:
         fn_name: str = "",
         target: Target | None = None,
     ) -> None:
-        """Writes `PREFIX.o` and `PREFIX.h`."""
-        prefix = os.fspath(filename_prefix)
-        files: dict[str, FileName] = {"object": f"{prefix}.o", "header": f"{prefix}.h"}
-        self._write(files, arguments, fn_name or Path(prefix).name, target)
+        """Writes `PREFIX.o`, or `.obj` for Windows, and `PREFIX.h`."""
+        self._write_with_header(OutputFileType.object, filename_prefix, arguments, fn_name, target)
 
 
 class Pipeline(Compilable):

@@ -11,7 +11,7 @@ from ._expr import Axis, Value, Var, literal
 from ._native import HalideError
 
 if TYPE_CHECKING:
-    from ._func import Func, Stage
+    from ._func import Func, LoopLevel, Stage
     from ._inputs import ImageParam
 
 
@@ -50,7 +50,17 @@ class DeviceAPI(Enum):
     OpenCL = 2
 
 
+class LoopAlignStrategy(Enum):
+    """Which iterations of two loops run together under `compute_with`."""
+
+    Auto = "Auto"
+    NoAlign = "NoAlign"
+    AlignStart = "AlignStart"
+    AlignEnd = "AlignEnd"
+
+
 Tails: TypeAlias = TailStrategy | Sequence[TailStrategy]
+Alignment: TypeAlias = LoopAlignStrategy | Sequence[tuple[Axis, LoopAlignStrategy]]
 _TILE_FORM = "a tile has variables, perhaps outer ones, inner ones, and factors"
 
 
@@ -148,8 +158,27 @@ class Schedulable:
         return self
 
     def atomic(self) -> Self:
-        """Lets GPU blocks and threads run the reduction variables of an update of integers."""
+        """Lets threads, lanes and GPUs run the reduction variables of an associative update."""
         self._stage.atomic()
+        return self
+
+    def compute_with(
+        self,
+        other: Schedulable | LoopLevel,
+        var: Axis | Alignment | None = None,
+        align: Alignment = LoopAlignStrategy.Auto,
+    ) -> Self:
+        """Shares the loops of another definition, from the outermost down to `var`."""
+        if not isinstance(other, Schedulable):
+            align = align if var is None or isinstance(var, Axis) else var
+            other, var = other._loop()
+        if not isinstance(var, Axis):
+            raise HalideError("compute_with needs the variable of a loop")
+        if isinstance(align, LoopAlignStrategy):
+            alignments = [(loop, align.value) for loop in other._stage.loops()]
+        else:
+            alignments = [(loop._var, how.value) for loop, how in align]
+        self._stage.compute_with(other._stage, var._var, alignments)
         return self
 
     def serial(self, var: Axis) -> Self:

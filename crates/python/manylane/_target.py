@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from enum import Enum
 
 from . import _native
-from ._expr import Type
+from ._expr import PACKAGE, Type
 
 
 class TargetArch(Enum):
@@ -20,6 +20,7 @@ class TargetOS(Enum):
     Linux = "linux"
     Android = "android"
     OSX = "osx"
+    IOS = "ios"
     Windows = "windows"
     QuRT = "qurt"
     NoOS = "noos"
@@ -35,6 +36,7 @@ class TargetFeature(Enum):
     AVX512_Skylake = "avx512_skylake"
     ARMDotProd = "arm_dot_prod"
     ARMFp16 = "arm_fp16"
+    ARMv7s = "armv7s"
     HVX = "hvx"
     HVX_v65 = "hvx_v65"
     HVX_v66 = "hvx_v66"
@@ -44,14 +46,23 @@ class TargetFeature(Enum):
     NoAsserts = "no_asserts"
     NoBoundsQuery = "no_bounds_query"
     NoRuntime = "no_runtime"
+    Profile = "profile"
+    # A program may ask for these, but no target has them.
+    Metal = "metal"
+    Vulkan = "vulkan"
+    D3D12Compute = "d3d12compute"
+    WebGPU = "webgpu"
 
 
 class Target:
-    """`Target("x86-64-linux-avx2")`, or `Target(os, arch, bits, features)`."""
+    """`Target("x86-64-linux-avx2")`, or `Target(os, arch, bits, features)`.
+
+    `Target()` is this kind of machine with no optional feature, to be filled in.
+    """
 
     def __init__(
         self,
-        name: str | TargetOS = "host",
+        name: str | TargetOS | None = None,
         arch: TargetArch = TargetArch.X86,
         bits: int = 64,
         features: Iterable[TargetFeature] = (),
@@ -59,8 +70,19 @@ class Target:
         if isinstance(name, TargetOS):
             self._name = str(_native.Target.of(arch.value, bits, name.value))
             self.set_features(features)
+        elif name is None:
+            host = _native.Target("host")
+            self._name = str(_native.Target.of(host.arch(), host.bits(), host.os()))
         else:
-            self._name = str(_native.Target(name))
+            self._name = str(_native.Target(name or "host"))
+
+    @staticmethod
+    def validate_target_string(name: str) -> bool:
+        try:
+            Target(name)
+        except _native.HalideError:
+            return False
+        return True
 
     @property
     def _parsed(self) -> _native.Target:
@@ -80,8 +102,7 @@ class Target:
 
     @bits.setter
     def bits(self, bits: int) -> None:
-        """Each architecture has one width, so this can only refuse another."""
-        _native.Target.of(self.arch.value, bits, self.os.value)
+        self._name = str(self._parsed.with_bits(bits))
 
     @property
     def os(self) -> TargetOS:
@@ -97,7 +118,7 @@ class Target:
     __str__ = to_string
 
     def __repr__(self) -> str:
-        return f"<manylane.Target {self._name}>"
+        return f"<{PACKAGE}.Target {self._name}>"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Target) and self._name == other._name
@@ -128,6 +149,11 @@ class Target:
 def get_host_target() -> Target:
     """This machine, as far as `MANYLANE_TARGET` allows."""
     return Target(str(_native.Target(None)))
+
+
+def host_supports_target_device(target: Target) -> bool:
+    """Whether this process can run the target's code, on any GPU that it names."""
+    return target._parsed.is_available()
 
 
 def get_target_from_environment() -> Target:

@@ -209,6 +209,10 @@ impl Array {
         let refuse = |cause| refusal(name, cause);
         let (buffer, rank) = match PyUntypedBuffer::get(object) {
             Ok(buffer) => (buffer, usize::MAX),
+            Err(_) if is_bfloat16(object) => {
+                let bits = object.call_method1("view", ("uint16",))?;
+                return Ok(Array { ty: Type::BF16, ..Array::plain(&bits, mins, name)? });
+            }
             // PyO3 takes no buffer without dimensions, so one element stands in for it.
             Err(_) => {
                 let one = object.call_method1(intern!(object.py(), "reshape"), (1,));
@@ -259,4 +263,9 @@ impl Memory for Array {
             None => view,
         }
     }
+}
+
+/// The buffer protocol has no format for the type that `ml_dtypes` gives NumPy.
+fn is_bfloat16(array: &Bound<PyAny>) -> bool {
+    array.getattr("dtype").and_then(|dtype| dtype.str()).is_ok_and(|name| name == "bfloat16")
 }

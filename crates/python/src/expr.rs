@@ -41,6 +41,11 @@ impl Expr {
         checked(if greatest { ty.highest() } else { ty.lowest() })
     }
 
+    #[staticmethod]
+    fn undef(ty: &str) -> PyResult<Expr> {
+        Ok(Expr(ml::Expr::undef(ty.parse().or_raise()?)))
+    }
+
     fn r#type(&self) -> String {
         self.0.ty().to_string()
     }
@@ -54,7 +59,7 @@ impl Expr {
     }
 
     fn __repr__(&self) -> String {
-        format!("{:?}", self.0)
+        self.0.to_string()
     }
 }
 
@@ -129,12 +134,6 @@ pub fn words(message: Vec<Word>) -> impl Iterator<Item = ml::Word> {
 
 #[pyfunction]
 pub fn print_when(condition: Expr, value: Expr, rest: Vec<Word>) -> PyResult<Expr> {
-    // Notebooks and tests replace `sys.stdout`. A stream that fails is no reason to stop.
-    ml::set_printer(|line| {
-        Python::try_attach(|py| {
-            py.import("sys")?.getattr("stdout")?.call_method1("write", (line,)).map(drop)
-        });
-    });
     checked(ml::print_when(condition.0, value.0, words(rest)))
 }
 

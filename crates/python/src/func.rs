@@ -1,11 +1,14 @@
 //! Functions with their schedules, and a pipeline's inputs.
 
-use manylane::pipeline::{self as ml, Bind, Boundary, Directive, LoopLevel, Schedule};
+use manylane::pipeline::{
+    self as ml, Bind, Boundary, DefineExtern, Directive, LoopLevel, Schedule,
+};
 use pyo3::prelude::*;
 
 use crate::OrRaise;
 use crate::array::Array;
 use crate::expr::{Expr, Var, Word, checked, unwrapped, words, wrapped};
+use crate::external::{Code, Given};
 use crate::stage::Stage;
 
 pub fn plain(vars: Vec<Var>) -> Vec<ml::Var> {
@@ -140,6 +143,39 @@ impl Func {
         self.direct(Directive::Bound { var: var.0, min: min.0, extent: extent.0 })
     }
 
+    fn bound_extent(&self, var: Var, most: Expr) -> PyResult<()> {
+        self.direct(Directive::BoundExtent(var.0, most.0))
+    }
+
+    fn async_(&self) -> PyResult<()> {
+        self.direct(Directive::Async)
+    }
+
+    fn memoize(&self) -> PyResult<()> {
+        self.direct(Directive::Memoize)
+    }
+
+    fn trace(&self, events: &str) -> PyResult<()> {
+        self.direct(Directive::Trace(events.parse().or_raise()?))
+    }
+
+    fn set_estimate(&self, dimension: usize, min: i32, extent: i32) -> PyResult<()> {
+        self.0.set_estimate(dimension, min, extent).map(drop).or_raise()
+    }
+
+    fn define_extern(
+        &self,
+        code: Py<PyAny>,
+        arguments: Vec<Given>,
+        types: Vec<String>,
+        args: Vec<Var>,
+    ) -> PyResult<()> {
+        let arguments: Vec<ml::ExternArgument> = arguments.into_iter().map(Into::into).collect();
+        let types: Vec<ml::Type> =
+            types.iter().map(|ty| ty.parse()).collect::<Result<_, _>>().or_raise()?;
+        self.0.define_extern(Code(code), &arguments, &types, &plain(args)).map(drop).or_raise()
+    }
+
     fn reorder_storage(&self, vars: Vec<Var>) -> PyResult<()> {
         self.direct(Directive::ReorderStorage(plain(vars)))
     }
@@ -190,6 +226,10 @@ impl Param {
         self.0.set_range(min.map(|it| it.0), max.map(|it| it.0)).or_raise()
     }
 
+    fn set_estimate(&self, value: &Bound<PyAny>) -> PyResult<()> {
+        scalar_bits(self.0.ty(), value, self.0.name()).map(|bits| self.0.set_estimate(bits))
+    }
+
     fn range(&self) -> (Option<Expr>, Option<Expr>) {
         self.0.range().map(|limit| limit.map(Expr)).into()
     }
@@ -231,6 +271,30 @@ impl ImageParam {
 
     fn wrapper(&self, consumers: Vec<Func>) -> PyResult<Func> {
         self.0.in_(&inner(consumers)).map(Func).or_raise()
+    }
+
+    fn set_estimate(&self, dimension: usize, min: i32, extent: i32) -> PyResult<()> {
+        self.0.set_estimate(dimension, min, extent).map(drop).or_raise()
+    }
+
+    fn r#type(&self) -> String {
+        self.0.ty().to_string()
+    }
+
+    fn dimensions(&self) -> usize {
+        self.0.dimensions()
+    }
+
+    fn is_set(&self) -> bool {
+        self.0.binding().is_some()
+    }
+
+    fn same_as(&self, other: &ImageParam) -> bool {
+        self.0 == other.0
+    }
+
+    fn trace_loads(&self) {
+        self.0.trace_loads();
     }
 
     fn to_func(&self) -> PyResult<Func> {

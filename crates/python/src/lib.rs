@@ -7,9 +7,11 @@ mod derived;
 mod dlpack;
 mod driver;
 mod expr;
+mod external;
 mod func;
 mod operators;
 mod pipeline;
+mod profile;
 mod residence;
 mod serial;
 mod shared;
@@ -66,6 +68,8 @@ fn command(py: Python, arguments: Vec<OsString>, driver: PathBuf) -> u8 {
 
 #[pymodule]
 mod _native {
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use super::array::BufferBase;
     #[pymodule_export]
@@ -80,6 +84,8 @@ mod _native {
     use super::operators::Operator;
     #[pymodule_export]
     use super::pipeline::Pipeline;
+    #[pymodule_export]
+    use super::profile::Profile;
     #[pymodule_export]
     use super::residence::{Loan, Residence};
     #[pymodule_export]
@@ -98,4 +104,15 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &Bound<PyModule>) -> PyResult<()> {
+        // Notebooks and tests replace `sys.stdout`. A stream that fails is no reason to stop.
+        manylane::pipeline::set_printer(|line| {
+            Python::try_attach(|py| {
+                py.import("sys")?.getattr("stdout")?.call_method1("write", (line,)).map(drop)
+            });
+        });
+        Ok(())
+    }
 }

@@ -2,16 +2,17 @@
 
 use std::path::PathBuf;
 
-use manylane::pipeline::{self as ml, Argument, Input, Program, Syntax};
+use manylane::pipeline::{self as ml, Argument, Bind, Input, Program, Queried, Syntax};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use smallvec::SmallVec;
 
 use crate::array::Operand;
+use crate::external::{Shape, dims_of, shape_of};
 use crate::func::{Func, ImageParam, Param, scalar_bits};
 use crate::{HalideError, OrRaise};
 
-#[derive(FromPyObject)]
+#[derive(FromPyObject, IntoPyObject)]
 pub enum Listed {
     Scalar(Param),
     Image(ImageParam),
@@ -21,6 +22,8 @@ pub enum Listed {
 pub struct Pipeline {
     pub pipeline: ml::Pipeline,
 }
+
+type Answers = (Vec<(ImageParam, Shape)>, Vec<Shape>);
 
 /// An argument, with any array held in place.
 enum Held {
@@ -99,6 +102,64 @@ impl Pipeline {
             held.iter().filter_map(|it| if let Held::Array(it) = it { Some(it) } else { None });
         let outputs = wanted().filter(|it| it.is_output).count();
         Operand::lend(py, arrays, outputs, || self.pipeline.call(arguments))
+    }
+
+    fn profiled(&self, py: Python) -> PyResult<Pipeline> {
+        Ok(Pipeline { pipeline: py.detach(|| self.pipeline.profiled()).or_raise()? })
+    }
+
+    /// Takes the shape of each output, and whether that may change. Returns what each image that has
+    /// not been set needs, and then the shapes of the outputs.
+    fn query(&self, py: Python, outputs: Vec<(Shape, bool)>) -> PyResult<Answers> {
+        let inputs = self.pipeline.program().inputs();
+        let input = |input: &Input| match input {
+            Input::Image(image) => {
+                let open = || Queried::Open(vec![ml::Dim::default(); image.dimensions()]);
+                Ok(image.dims().map_or_else(open, Queried::Fixed))
+            }
+            Input::Scalar(param) => {
+                let unset = || format!("{} has not been set", param.name());
+                param.bits().map(Queried::Scalar).ok_or_else(unset).or_raise()
+            }
+        };
+        let mut arguments: Vec<Queried> = inputs.iter().map(input).collect::<PyResult<_>>()?;
+        arguments.extend(outputs.into_iter().map(|(shape, is_open)| match is_open {
+            true => Queried::Open(dims_of(shape)),
+            false => Queried::Fixed(dims_of(shape)),
+        }));
+        py.detach(|| self.pipeline.query(&mut arguments)).or_raise()?;
+        let mut answers = Answers::default();
+        for (at, argument) in arguments.iter().enumerate() {
+            match (inputs.get(at), argument) {
+                (Some(Input::Image(image)), Queried::Open(dims)) => {
+                    answers.0.push((ImageParam(image.clone()), shape_of(dims)))
+                }
+                (None, Queried::Open(dims) | Queried::Fixed(dims)) => {
+                    answers.1.push(shape_of(dims))
+                }
+                _ => {}
+            }
+        }
+        Ok(answers)
+    }
+
+    /// The parameters and images that these outputs use.
+    #[staticmethod]
+    fn inputs_of(outputs: Vec<Func>) -> PyResult<Vec<Listed>> {
+        let program = Program::new(&crate::func::inner(outputs)).or_raise()?;
+        let listed = |input: &Input| match input.clone() {
+            Input::Scalar(param) => Listed::Scalar(Param(param)),
+            Input::Image(image) => Listed::Image(ImageParam(image)),
+        };
+        Ok(program.inputs().iter().filter(|it| !it.is_extern()).map(listed).collect())
+    }
+
+    fn lowered_text(&self, py: Python) -> PyResult<String> {
+        py.detach(|| self.pipeline.lowered_text()).or_raise()
+    }
+
+    fn remarks(&self, py: Python) -> PyResult<Vec<String>> {
+        py.detach(|| self.pipeline.remarks()).or_raise()
     }
 
     fn is_stale(&self) -> bool {

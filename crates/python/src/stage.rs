@@ -58,6 +58,21 @@ impl Stage {
         self.0.atomic().map(drop).or_raise()
     }
 
+    fn compute_with(
+        &self,
+        other: &Stage,
+        var: Var,
+        alignments: Vec<(Var, String)>,
+    ) -> PyResult<()> {
+        let alignment = |(var, how): (Var, String)| Ok((var.0, how.parse().or_raise()?));
+        let alignments = alignments.into_iter().map(alignment).collect::<PyResult<Vec<_>>>()?;
+        self.0.compute_with_aligned(&other.0, var.0, &alignments).map(drop).or_raise()
+    }
+
+    fn loops(&self) -> PyResult<Vec<Var>> {
+        Ok(self.0.loops().or_raise()?.into_iter().map(Var).collect())
+    }
+
     fn hexagon(&self) -> PyResult<()> {
         self.direct(Directive::Hexagon)
     }

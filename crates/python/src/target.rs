@@ -31,7 +31,7 @@ impl Target {
     }
 
     fn arch(&self) -> String {
-        self.0.arch.to_string()
+        self.0.arch.family().to_string()
     }
 
     fn bits(&self) -> u32 {
@@ -54,13 +54,28 @@ impl Target {
     /// DSP and the hosts do not share.
     fn with_arch(&self, name: &str) -> PyResult<Target> {
         let plain = parsed(name)?;
-        if self.0.arch == plain.0.arch {
+        if self.0.arch.family() == plain.0.arch {
             Ok(Target(self.0.clone()))
         } else if self.0.is_dsp() || plain.0.is_dsp() {
             Ok(plain)
         } else {
             plain.with_os(&self.os())
         }
+    }
+
+    /// The two widths of ARM share no features.
+    fn with_bits(&self, bits: u32) -> PyResult<Target> {
+        if bits == self.bits() {
+            Ok(Target(self.0.clone()))
+        } else {
+            Target::of(&self.arch(), bits, &self.os())
+        }
+    }
+
+    /// Whether this process can run its code, and has any GPU that it names.
+    fn is_available(&self, py: Python) -> bool {
+        self.0.runs_on_host()
+            && py.detach(|| manylane::pipeline::Accelerator::for_target(&self.0).is_ok())
     }
 
     fn with_os(&self, name: &str) -> PyResult<Target> {

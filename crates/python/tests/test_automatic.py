@@ -137,3 +137,60 @@ def test_a_function_too_large_for_any_cache_gets_a_large_ring():
     result[x, y] = sum(costly[x, y + d] for d in range(4))
     result.output_buffer().dim(0).set_bounds(0, 40_000)
     assert "compute_at" in hl.Pipeline(result).automatic_schedule()
+
+
+def vector_stages(func, sizes):
+    return [it.name for it in func.profile(sizes, runs=1).funcs if max(it.lanes) > 1]
+
+
+@pytest.mark.parametrize("width", [256, 1001])
+def test_searches_run_in_lanes_and_find_the_first_of_equals(width):
+    values = np.random.default_rng(0).integers(-9, 1, (150, width)).astype("float32")
+    values[(values == 0) & (np.random.default_rng(1).random(values.shape) < 0.5)] = -0.0
+    values[:, :40:7] = np.nan
+    image, y = hl.Buffer(values), hl.Var()
+    row, whole = hl.RDom([(0, width)]), hl.RDom(image)
+    first = np.nanargmax(values, 1)
+    rows = hl.lambda_func(y, (hl.argmax(image[row, y])[0], hl.maximum(image[row, y])))
+    places, greatest = map(np.asarray, rows.realize([150]))
+    np.testing.assert_array_equal(places, first)
+    assert greatest.tobytes() == values[np.arange(150), first].tobytes()
+    assert {"argmax_intm", "maximum_intm"} <= set(vector_stages(rows, [150]))
+    best = hl.lambda_func(hl.argmax(image[whole.x, whole.y]))
+    assert [it[()] for it in best.realize()] == [first[0], 0, 0]
+    assert "argmax_intm" in vector_stages(best, [])
+
+
+def test_a_sum_of_floats_is_reordered_only_if_it_is_atomic():
+    ones, total = hl.Buffer(np.ones(1 << 16, "float32")), hl.Func("total")
+    total[()] = 2.0**24
+    total[()] += ones[hl.RDom(ones)]
+    assert total.realize()[()] == 2**24
+    total.update().atomic()
+    assert total.realize()[()] == 2**24 + 2**16
+    assert "total_intm" in vector_stages(total, [])
+
+
+def test_a_partial_schedule_is_completed_around_its_pins():
+    x, y = hl.vars("x y")
+    cheap, own, out = hl.funcs("cheap own out")
+    cheap[x, y], own[x] = x + y, x * x
+    out[x, y] = cheap[x, y] + own[x]
+    cheap.compute_root()
+    own.compute_root().unroll(x, 2)
+    assert [it.name for it in out.profile([256, 64]).funcs] == ["cheap", "own", "out"]
+    assert vector_stages(out, [256, 64]) == ["cheap", "out"]
+    out.serial(x)
+    assert vector_stages(out, [256, 64]) == []
+
+
+def test_a_partial_schedule_needs_no_more_of_an_input_than_as_written():
+    x, y = hl.vars("x y")
+    image, costly, out = hl.ImageParam(hl.Float(32), 1), *hl.funcs("costly out")
+    costly[x, y] = hl.exp(hl.sin(image[x - y]))
+    out[x, y] = sum(costly[x % 8 + at, x % 8 + at] for at in range(3))
+    call = out.compute_root().compile_to_callable([image])
+    for size in (512, 600):
+        result = np.zeros((size, size), "float32")
+        call(np.zeros(1, "float32"), result)
+        assert (result == 3).all()

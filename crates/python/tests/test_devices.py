@@ -194,9 +194,7 @@ def test_atomic_updates(add, rows):
     most[hl.i32(image[r.x, r.y] // 8)] = hl.max(most[hl.i32(image[r.x, r.y] // 8)], r.x * r.y)
     with pytest.raises(hl.HalideError, match=r"is a race.*or atomic"):
         most.update().gpu_threads(r.x)
-    with pytest.raises(hl.HalideError, match="is a race"):
-        most.update().atomic().parallel(r.y)
-    most.update().split(r.y, r.y, part, rows).gpu_blocks(r.y).gpu_threads(r.x)
+    most.update().atomic().split(r.y, r.y, part, rows).gpu_blocks(r.y).gpu_threads(r.x)
     expected = np.full(32, -1)
     np.maximum.at(expected, pixels // 8, np.outer(range(100), range(90)))
     assert np.array_equal(most.realize([32], GPU), expected)
@@ -379,3 +377,12 @@ def test_each_operation_means_on_a_device_what_it_does_on_the_host(add, monkeypa
             np.testing.assert_allclose(found, expected, 1e-6, 1e-6)
         else:
             np.testing.assert_array_equal(found, expected)
+
+
+def test_floats_are_added_atomically():
+    x, r, block, thread = hl.Var(), hl.RDom([(0, 1000)]), hl.RVar(), hl.RVar()
+    total = hl.Func()
+    total[x] = 0.0
+    total[r % 3] += hl.f32(r)
+    total.update().atomic().split(r, block, thread, 32).gpu_blocks(block).gpu_threads(thread)
+    assert list(total.realize([3], GPU)) == [166833, 166167, 166500]

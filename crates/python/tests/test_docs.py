@@ -6,7 +6,7 @@ import pytest
 DOCS = Path(__file__).parents[3] / "docs"
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "operators.md", "arrays.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "operators.md", "arrays.md", "profiling.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S)

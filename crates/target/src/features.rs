@@ -19,6 +19,8 @@ bitflags::bitflags! {
         /// Half-precision arithmetic on ARM.
         const ARM_FP16 = 1 << 8;
         const ARM_DOT_PROD = 1 << 9;
+        /// On 32-bit ARM, Apple's A6 and later: a fused multiply-add and integer division.
+        const ARMV7S = 1 << 10;
 
         /// On Hexagon, 128-byte vectors. Elsewhere, a Hexagon DSP to offload to.
         const HVX = 1 << 12;
@@ -30,14 +32,19 @@ bitflags::bitflags! {
         const CUDA = 1 << 16;
         /// Offload through any OpenCL driver.
         const OPENCL = 1 << 17;
+
+        /// Pipelines time their stages.
+        const PROFILE = 1 << 24;
     }
 }
 
 impl Features {
     pub(crate) const X86: Features = Features::from_bits_truncate(0xff);
-    pub(crate) const ARM: Features = Features::from_bits_truncate(0xf00);
+    pub(crate) const ARM: Features = Features::from_bits_truncate(0x300);
     pub(crate) const HEXAGON: Features = Features::from_bits_truncate(0xf000);
-    pub(crate) const OFFLOAD: Features = Features::from_bits_truncate(0xff000);
+    /// What only a pipeline on a host makes use of.
+    pub(crate) const OFFLOAD: Features =
+        Features::from_bits_truncate(0xff000).union(Features::PROFILE);
 
     /// Each feature with those that it needs, the most demanding first.
     const IMPLICATIONS: [(Features, Features); 8] = [

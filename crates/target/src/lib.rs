@@ -33,6 +33,8 @@ pub enum Arch {
     X86,
     /// AArch64, with NEON.
     Arm,
+    /// ARMv7, with NEON. Target strings spell it `arm-32`.
+    Arm32,
     Hexagon,
     /// NVIDIA GPUs.
     #[strum(to_string = "nvptx", serialize = "nvptx64")]
@@ -47,9 +49,14 @@ pub enum Arch {
 }
 
 impl Arch {
+    /// The first word of a target string.
+    pub fn family(self) -> Arch {
+        if self == Arch::Arm32 { Arch::Arm } else { self }
+    }
+
     pub const fn address_bits(self) -> u32 {
         match self {
-            Arch::Hexagon | Arch::R600 => 32,
+            Arch::Arm32 | Arch::Hexagon | Arch::R600 => 32,
             _ => 64,
         }
     }
@@ -62,6 +69,7 @@ pub enum Os {
     Linux,
     Android,
     Osx,
+    Ios,
     Windows,
     /// Qualcomm's kernel for Hexagon.
     Qurt,
@@ -99,7 +107,7 @@ impl Target {
         Target::new(Arch::Hexagon, os, self.features & Features::HEXAGON | Features::HVX)
     }
 
-    /// This target, less the features that name another processor to offload to.
+    /// This target, less the features that name another processor to offload to, or a profile.
     pub fn without_offload(&self) -> Target {
         match self.arch {
             Arch::Hexagon => self.clone(),
@@ -113,7 +121,7 @@ impl Target {
 
     /// Whether the hardware runs one work-item a thread, so that kernels are not vectorized.
     pub fn is_gpu(&self) -> bool {
-        !matches!(self.arch, Arch::X86 | Arch::Arm | Arch::Hexagon)
+        !matches!(self.arch, Arch::X86 | Arch::Arm | Arch::Arm32 | Arch::Hexagon)
     }
 
     /// Whether this process can run the target's code.
@@ -140,6 +148,7 @@ impl Target {
     pub fn vector_registers(&self) -> u32 {
         match self.arch {
             Arch::X86 if !self.has(Features::AVX512) => 16,
+            Arch::Arm32 => 16,
             _ => 32,
         }
     }
@@ -148,6 +157,7 @@ impl Target {
     pub fn has_fma(&self) -> bool {
         match self.arch {
             Arch::X86 => self.has(Features::FMA),
+            Arch::Arm32 => self.has(Features::ARMV7S),
             Arch::Hexagon | Arch::R600 => false,
             _ => true,
         }
@@ -182,7 +192,7 @@ impl Target {
     /// The work-items in a sub-group: on a CPU, the `f32` lanes of a register.
     pub fn sub_group_size(&self) -> u32 {
         match self.arch {
-            Arch::X86 | Arch::Arm | Arch::Hexagon => self.vector_bytes() / 4,
+            Arch::X86 | Arch::Arm | Arch::Arm32 | Arch::Hexagon => self.vector_bytes() / 4,
             Arch::Nvptx => WARP,
             // RDNA's models have four digits. In its waves of 64, a shuffle stays within one half.
             Arch::Amdgcn if self.model.as_ref().is_some_and(|model| model.len() > 6) => 32,

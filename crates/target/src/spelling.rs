@@ -40,7 +40,10 @@ impl Arch {
     /// The systems that run this instruction set, the default first.
     fn systems(self) -> &'static [Os] {
         match self {
-            Arch::X86 | Arch::Arm => &[Os::Linux, Os::Android, Os::Osx, Os::Windows, Os::Noos],
+            Arch::X86 | Arch::Arm => {
+                &[Os::Linux, Os::Android, Os::Osx, Os::Ios, Os::Windows, Os::Noos]
+            }
+            Arch::Arm32 => &[Os::Linux, Os::Android, Os::Ios, Os::Noos],
             Arch::Hexagon => &[Os::Noos, Os::Qurt, Os::Linux],
             Arch::Nvptx => &[Os::Cuda],
             Arch::Amdgcn => &[Os::Amdhsa],
@@ -52,6 +55,7 @@ impl Arch {
         match self {
             Arch::X86 => Features::X86 | Features::OFFLOAD,
             Arch::Arm => Features::ARM | Features::OFFLOAD,
+            Arch::Arm32 => Features::ARMV7S,
             Arch::Hexagon => Features::HEXAGON,
             _ => Features::empty(),
         }
@@ -71,7 +75,7 @@ impl Arch {
                 "gfx1010", "gfx1030", "gfx1100", "gfx1200",
             ],
             Arch::R600 => &["cedar", "redwood", "juniper", "cypress", "barts", "turks", "cayman"],
-            Arch::Arm | Arch::Hexagon | Arch::Spirv => &[],
+            Arch::Arm | Arch::Arm32 | Arch::Hexagon | Arch::Spirv => &[],
         }
     }
 }
@@ -118,10 +122,13 @@ impl Target {
         let mut target = match words.next().unwrap_or_default() {
             "host" => Target::host(),
             word => {
-                let arch: Arch = word.parse().map_err(|_| {
+                let mut arch: Arch = word.parse().map_err(|_| {
                     format!("it must start with one of host, {}", Arch::VARIANTS.join(", "))
                 })?;
                 let bits = words.next_if(|word| word.parse::<u32>().is_ok());
+                if (arch, bits) == (Arch::Arm, Some("32")) {
+                    arch = Arch::Arm32;
+                }
                 if bits.is_some_and(|bits| bits.parse() != Ok(arch.address_bits())) {
                     return Err(format!("{arch} is supported with {} bits", arch.address_bits()));
                 }
@@ -168,7 +175,7 @@ impl FromStr for Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}-{}", self.arch, self.address_bits(), self.os)?;
+        write!(f, "{}-{}-{}", self.arch.family(), self.address_bits(), self.os)?;
         for (name, _) in (self.features - self.features.implied()).iter_names() {
             write!(f, "-{}", name.to_lowercase())?;
         }
@@ -190,6 +197,7 @@ mod tests {
             ("hexagon-32-qurt-hvx-hvx_v65", "hexagon-32-qurt-hvx_v65"),
             ("nvptx-sm_90", "nvptx-64-cuda-sm_90"),
             ("arm-64-linux-no_asserts-hvx-jit", "arm-64-linux-hvx"),
+            ("arm-32-ios-armv7s", "arm-32-ios-armv7s"),
             ("spirv", "spirv-64-opencl"),
         ] {
             let target: Target = text.parse().unwrap();

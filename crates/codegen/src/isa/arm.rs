@@ -23,6 +23,7 @@ impl Isa for Arm {
             triple: match target.os {
                 Os::Android => c"aarch64-unknown-linux-android",
                 Os::Osx => c"arm64-apple-macosx11.0",
+                Os::Ios => c"arm64-apple-ios12.0",
                 Os::Windows => c"aarch64-pc-windows-msvc",
                 _ => c"aarch64-unknown-linux-gnu",
             },

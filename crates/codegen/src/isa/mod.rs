@@ -2,6 +2,7 @@
 
 mod amdgcn;
 mod arm;
+mod arm32;
 pub mod hexagon;
 mod nvptx;
 mod r600;
@@ -240,6 +241,7 @@ pub fn of(target: &Target) -> Option<&'static dyn Isa> {
     Some(match target.arch {
         Arch::X86 => &x86::X86,
         Arch::Arm => &arm::Arm,
+        Arch::Arm32 => &arm32::Arm32,
         Arch::Amdgcn => &amdgcn::Amdgcn,
         Arch::Nvptx => &nvptx::Nvptx,
         Arch::R600 => &r600::R600,

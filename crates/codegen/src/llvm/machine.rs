@@ -9,6 +9,7 @@ use std::sync::{Mutex, Once, PoisonError};
 
 use llvm_sys::LLVMDiagnosticSeverity;
 use llvm_sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
+use llvm_sys::bit_writer::LLVMWriteBitcodeToMemoryBuffer;
 use llvm_sys::core::*;
 use llvm_sys::error::{LLVMConsumeError, LLVMErrorRef};
 use llvm_sys::prelude::*;
@@ -81,6 +82,14 @@ unsafe impl Send for Machine {}
 
 static IDLE: Mutex<Vec<Machine>> = Mutex::new(Vec::new());
 const MOST_IDLE: usize = 8;
+
+fn take_bytes(buffer: LLVMMemoryBufferRef) -> Vec<u8> {
+    let start = ffi!(LLVMGetBufferStart(buffer));
+    let size = ffi!(LLVMGetBufferSize(buffer));
+    let bytes = ffi!(std::slice::from_raw_parts(start.cast(), size)).to_vec();
+    ffi!(LLVMDisposeMemoryBuffer(buffer));
+    bytes
+}
 
 impl Machine {
     pub fn new(description: Description, level: Level) -> Result<Machine, Error> {
@@ -167,6 +176,9 @@ impl Machine {
         self.run_passes(unit, self.description.passes[usize::from(self.level == Level::Quick)]);
         let kind = match emit {
             Emit::Llvm => return Ok(unit.text().into_bytes()),
+            Emit::Bitcode => {
+                return Ok(take_bytes(ffi!(LLVMWriteBitcodeToMemoryBuffer(unit.module))));
+            }
             Emit::Object if !self.description.only_text => LLVMCodeGenFileType::LLVMObjectFile,
             _ => LLVMCodeGenFileType::LLVMAssemblyFile,
         };
@@ -182,11 +194,7 @@ impl Machine {
         {
             return Err(take_message(message));
         }
-        let start = ffi!(LLVMGetBufferStart(buffer));
-        let size = ffi!(LLVMGetBufferSize(buffer));
-        let bytes = ffi!(std::slice::from_raw_parts(start.cast(), size)).to_vec();
-        ffi!(LLVMDisposeMemoryBuffer(buffer));
-        Ok(bytes)
+        Ok(take_bytes(buffer))
     }
 
     fn run_passes(&self, unit: &Unit, passes: &CStr) {
@@ -276,6 +284,10 @@ fn initialize() {
         LLVMInitializeAArch64Target,
         LLVMInitializeAArch64TargetMC,
         LLVMInitializeAArch64AsmPrinter,
+        LLVMInitializeARMTargetInfo,
+        LLVMInitializeARMTarget,
+        LLVMInitializeARMTargetMC,
+        LLVMInitializeARMAsmPrinter,
         LLVMInitializeHexagonTargetInfo,
         LLVMInitializeHexagonTarget,
         LLVMInitializeHexagonTargetMC,

@@ -57,6 +57,12 @@ pub fn run(object: &[u8], target: &Target, size: usize) -> Vec<u8> {
         output_of(directory, "cc main.c cases.o -lm -o program");
         return output_of(directory, "env ./program");
     }
+    if target.arch == Arch::Arm32 {
+        write("main.c", HOSTED);
+        let link = "clang-22 --target=arm-linux-gnueabihf -fuse-ld=lld -static";
+        output_of(directory, &format!("{link} main.c cases.o -lm -o program"));
+        return output_of(directory, "qemu-arm program");
+    }
     assert_eq!(target.arch, Arch::Arm, "this machine cannot run code for {target}");
     write("start.s", ARM);
     output_of(directory, "llvm-mc-22 -triple=aarch64 -filetype=obj start.s -o start.o");

@@ -47,6 +47,11 @@ fn neon() {
 }
 
 #[test]
+fn neon_of_32_bits() {
+    check("arm-32-linux", 4500, Level::Full);
+}
+
+#[test]
 fn hvx() {
     check("hexagon-32-noos-hvx", 5000, Level::Full);
 }

@@ -58,7 +58,7 @@ pub trait Backend: Sync {
 
 pub fn of(target: &Target) -> &'static dyn Backend {
     match target.arch {
-        Arch::X86 | Arch::Arm => &cpu::Cpu,
+        Arch::X86 | Arch::Arm | Arch::Arm32 => &cpu::Cpu,
         Arch::Hexagon => &hexagon::Hexagon,
         Arch::Nvptx => &nvptx::Nvptx,
         Arch::Amdgcn => &foreign::Foreign::Amdgcn,

@@ -31,6 +31,40 @@ fn random_pipelines_agree_with_plain_evaluation() {
         .for_each(|seed| check_case(&Case::random(seed, machine), machine, seed));
 }
 
+#[test]
+fn fused_and_concurrent_producers_agree_with_plain_evaluation() {
+    let machine = &Machine::new(Target::from_environment().unwrap(), 2);
+    manylane_kernelgen::seeds(1500..1510)
+        .for_each(|seed| check_case(&Case::with_siblings(seed, machine), machine, seed));
+}
+
+#[test]
+fn an_extern_function_is_given_what_it_asks_for() -> Result<()> {
+    struct Reversal;
+    impl Extern for Reversal {
+        fn query(&self, arguments: &mut [(Type, Queried)], output: &[Dim]) -> Result<()> {
+            let Dim { min, extent, .. } = output[0];
+            arguments[0].1 = Queried::Open(vec![Dim { min: 1 - min - extent, extent, stride: 1 }]);
+            Ok(())
+        }
+
+        fn compute(&self, arguments: &[Argument], outputs: &mut [View]) -> Result<()> {
+            let Argument::Buffer(source) = &arguments[0] else { panic!("it is a function") };
+            let result = outputs[0].as_mut_slice::<i32>()?;
+            result.copy_from_slice(source.as_slice()?);
+            result.reverse();
+            Ok(())
+        }
+    }
+    let [x] = vars(["x"]);
+    let cubes = ExternArgument::Func(Func::define("cubes", x, x * x * x)?);
+    let mirrored = Func::new("mirrored");
+    mirrored.define_extern(Reversal, &[cubes], &[Type::I32], &[x])?;
+    let out = Func::define("out", x, mirrored.at(x + 1))?;
+    assert_eq!(out.realize::<i32>(&[3])?.into_vec(), [-1, -8, -27]);
+    Ok(())
+}
+
 /// The CPU device runs the kernels, unless `MANYLANE_GPU_TARGET` is a target such as `host-cuda`.
 fn some_device(seed: u64) -> Accelerator {
     let device = match std::env::var("MANYLANE_GPU_TARGET") {
@@ -47,7 +81,7 @@ fn some_device(seed: u64) -> Accelerator {
 fn random_gpu_schedules_agree_with_plain_evaluation() {
     for seed in manylane_kernelgen::seeds(2000..2010) {
         let gpu = Some(some_device(seed).describe());
-        let machine = &Machine { target: Target::from_environment().unwrap(), threads: 2, gpu };
+        let machine = &Machine { gpu, ..Machine::new(Target::from_environment().unwrap(), 2) };
         check_case(&Case::random(seed, machine), machine, seed);
     }
 }
@@ -229,9 +263,11 @@ int main(void) {
 fn objects_link_into_c_programs() -> Result<()> {
     let blur = blur()?;
     let host = Target::host().to_string();
+    const CLANG_FOR_ARM: &str = "clang-22 --target=arm-linux-gnueabihf -fuse-ld=lld -w";
     for (target, compiler, artifact, file, runner) in [
         (&host[..], "cc", Artifact::StaticLibrary, "blur.a", "env"),
         ("arm-64-linux", "aarch64-linux-gnu-gcc", Artifact::Object, "blur.o", "qemu-aarch64"),
+        ("arm-32-linux", CLANG_FOR_ARM, Artifact::Object, "blur.o", "qemu-arm"),
     ] {
         let folder = Folder::with("");
         let target = target.parse().unwrap();
@@ -249,11 +285,12 @@ fn objects_link_into_c_programs() -> Result<()> {
             assert!(output.status.success(), "{program}: {error}");
             (out, error)
         };
-        run(compiler, &["-Wall", "-Werror", "-static", "-pthread", "main.c", file, "-o", "main"]);
+        let link = format!("{compiler} -Wall -Werror -static -pthread main.c {file} -o main");
+        run("env", &link.split(' ').collect::<Vec<_>>());
         let (out, error) = run(runner, &["./main"]);
         assert_eq!(out, "0 -4 -3 -44 -12\n");
         assert!(
-            error.starts_with("blur: the input input is too small in dimension 1\n"),
+            error.starts_with("blur: the input input is too small in dimension 1 (read by "),
             "{error}"
         );
     }

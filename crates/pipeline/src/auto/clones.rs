@@ -2,7 +2,7 @@
 
 use super::cost::{Survey, volume};
 use super::groups::{self, Place, Places};
-use super::{Action, Automatic, Choice};
+use super::{Action, Automatic, Choice, Pin};
 use crate::term::NodeId;
 use crate::{Facts, Func, Machine, Program, Result};
 
@@ -37,7 +37,7 @@ impl Grouping {
                 let action = Action::Clone(consumers, clone);
                 steps.push(Choice { func: func.clone(), stage: 0, action });
             }
-            let mut survey = Survey::new(&program, facts, machine)?;
+            let mut survey = Survey::new(&program, &automatic.pins, facts, machine)?;
             let trial = Grouping { places: groups::place(&mut survey, machine)?, survey };
             if trial.cost() < self.cost() {
                 (self, automatic.program) = (trial, program);
@@ -54,6 +54,7 @@ impl Grouping {
         survey.graph.computed().rev().find_map(|(id, node)| {
             let func = survey.func(id);
             let suits = node.can_inline()
+                && survey.pins[id] == Pin::Free
                 && places.place[id] == Place::Root
                 && self.leaves_cache(id)
                 && program.data(func).wrappers.0.is_empty()

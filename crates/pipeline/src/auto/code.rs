@@ -153,10 +153,11 @@ impl ScheduleWriter<'_> {
                 let name = self.declare('f', clone.name(), call);
                 return self.funcs.push((clone.id(), name));
             }
-            Action::Directive(Directive::Split { old, inner, factor, tail, .. }) => {
+            Action::Directive(Directive::Split { old, outer, inner, factor, tail }) => {
                 let old = list(self, &[*old]);
+                let outer = self.var(func, *stage, *outer, "chunk");
                 let inner = self.var(func, *stage, *inner, &format!("{}i", &old[2..]));
-                let arguments = format!("{old}, {old}, {inner}, {factor:?}");
+                let arguments = format!("{old}, {outer}, {inner}, {factor}");
                 match tail {
                     TailStrategy::Auto => format!("split({arguments})"),
                     _ => self.pick(

@@ -4,6 +4,7 @@ use cranelift_entity::SecondaryMap;
 use manylane_ir::{BinaryOp, UnaryOp};
 use manylane_target::CpuTuning;
 
+use super::{Pin, Pins};
 use crate::language::op::Op;
 use crate::lower::bounds::{Bounds, Extent, Needs, nonempty};
 use crate::lower::graph::{Graph, Region, Stage, StageId, callee};
@@ -30,6 +31,7 @@ pub(super) struct Survey {
     pub returns: Returns,
     pub tuning: CpuTuning,
     store_cost: f64,
+    pub pins: SecondaryMap<NodeId, Pin>,
     /// Whether each function runs on a Hexagon DSP.
     pub on_dsp: SecondaryMap<NodeId, bool>,
     pub regions: SecondaryMap<NodeId, Option<Extent>>,
@@ -53,7 +55,7 @@ pub(super) fn volume(extents: &[i64]) -> f64 {
 }
 
 impl Survey {
-    pub fn new(program: &Program, facts: &Facts, machine: &Machine) -> Result<Survey> {
+    pub fn new(program: &Program, pins: &Pins, facts: &Facts, machine: &Machine) -> Result<Survey> {
         let mut terms = Terms::new(machine.target.has_fma(), program.assumes_small);
         let mut graph = Graph::new(&mut terms, program, facts);
         indices::find(&mut terms, &mut graph, facts);
@@ -65,11 +67,17 @@ impl Survey {
             on_dsp: SecondaryMap::with_default(machine.target.is_dsp()),
             tuning: machine.target.cpu_tuning(),
             store_cost: if machine.gpu.is_some() { GPU_STORE } else { STORE },
+            pins: SecondaryMap::new(),
             regions: SecondaryMap::new(),
             extents: SecondaryMap::new(),
             callers: SecondaryMap::new(),
             hosts: SecondaryMap::new(),
         };
+        for (&func, &pin) in pins {
+            if let Some(id) = survey.graph.find(func) {
+                survey.pins[id] = pin;
+            }
+        }
         let mut work: SecondaryMap<NodeId, f64> = SecondaryMap::new();
         for (id, node) in survey.graph.computed() {
             // A call of a function that is next to free counts as its definition.
@@ -97,7 +105,8 @@ impl Survey {
         if node.stages.is_empty() {
             return Ok(());
         }
-        let can_inline = node.can_inline();
+        let pin = self.pins[id];
+        let can_inline = node.can_inline() && matches!(pin, Pin::Free | Pin::Inline);
         let consumers = self.graph.consumers(&self.terms, id);
         let parameter = node.parameter;
         self.choose_processor(id, &consumers);
@@ -113,7 +122,10 @@ impl Survey {
                 let extent = bounds.extent(&mut self.terms, id, &needed)?;
                 self.extents[id] = self.lengths(&extent.whole);
                 self.regions[id] = Some(extent);
-                if can_inline && !stays && self.is_better_inlined(id, work, &consumers) {
+                if can_inline
+                    && (pin == Pin::Inline
+                        || !stays && self.is_better_inlined(id, work, &consumers))
+                {
                     self.graph.inline(&mut self.terms, id);
                 }
             }

@@ -6,6 +6,7 @@
 
 use cranelift_entity::SecondaryMap;
 
+use super::Pin;
 use super::cost::{Survey, volume};
 use crate::facts::MAX_CHANNELS;
 use crate::lower::bounds::{Bounds, Extent};
@@ -84,7 +85,9 @@ impl Survey {
     fn roles(&self, id: NodeId) -> Roles {
         let node = &self.graph.nodes[id];
         let extents = &self.extents[id];
-        let mut order: Vec<usize> = (0..extents.len()).collect();
+        let mut order = node.storage.order.clone();
+        // An image has no order of its own.
+        order.extend(order.len()..extents.len());
         if let Some(parameter) = node.parameter {
             let stride =
                 |&at: &usize| self.terms.as_int(self.graph.shapes[parameter][at][2]).map(i64::abs);
@@ -209,7 +212,7 @@ pub(super) fn place(survey: &mut Survey, machine: &Machine) -> Result<Places> {
         let leader = consumers
             .first()
             .and_then(|first| places.leader[first.node])
-            .filter(|_| !node.is_output());
+            .filter(|_| !node.is_output() && survey.pins[id] == Pin::Free);
         let leader = leader
             .filter(|&leader| consumers.iter().all(|it| places.leader[it.node] == Some(leader)));
         let leader = leader.filter(|&leader| survey.on_dsp[leader] == survey.on_dsp[id]);
@@ -248,9 +251,11 @@ pub(super) fn place(survey: &mut Survey, machine: &Machine) -> Result<Places> {
         windows[id] = survey.regions[id].clone();
         let roles = &places.roles[id];
         let node = &survey.graph.nodes[id];
-        if let (Some(y), Some(window), true) =
-            (roles.rows, &mut windows[id], node.stages.len() == 1 && !stands_alone)
-        {
+        if let (Some(y), Some(window), true) = (
+            roles.rows,
+            &mut windows[id],
+            node.stages.len() == 1 && !stands_alone && survey.pins[id] != Pin::Whole,
+        ) {
             for &at in roles.outer.iter().chain([&y]) {
                 let counter = survey.terms.counter(window.whole[at].first, window.whole[at].last);
                 window.stages[0][at] = Span::point(counter);

@@ -5,7 +5,7 @@ use manylane_target::CACHE_LINE;
 
 use super::cost::{ReductionLoop, Survey, volume};
 use super::groups::{Place, Places, Roles, SHORT_REDUCTION};
-use super::{Automatic, Editor};
+use super::{Automatic, Editor, Pin};
 use crate::facts::MAX_CHANNELS;
 use crate::language::op::Op;
 use crate::lower::graph::{Node, Stage, callee};
@@ -44,6 +44,9 @@ pub(super) fn arrange(
 ) -> Result<()> {
     let mut levels: SecondaryMap<NodeId, Option<GroupLoops<LoopLevel>>> = SecondaryMap::new();
     for (id, node) in funcs.iter().map(|&id| (id, &survey.graph.nodes[id])) {
+        if survey.pins[id] == Pin::Whole {
+            continue;
+        }
         let func = survey.func(id);
         let place = places.place[id];
         let roles = &places.roles[id];
@@ -60,9 +63,8 @@ pub(super) fn arrange(
             }
             Place::Lane => {}
         }
-        if let Some(along) =
-            roles.along.filter(|&at| at > 0 && place != Place::Lane && !node.is_output())
-        {
+        let is_free = place != Place::Lane && !node.is_output() && node.storage.order.is_sorted();
+        if let Some(along) = roles.along.filter(|&at| at > 0 && is_free) {
             let args = func.args();
             editor.apply(Directive::ReorderStorage(
                 [along].into_iter().chain(0..along).map(|at| args[at]).collect(),

@@ -52,7 +52,7 @@ pub(super) fn arrange(
         let is_atomic = |at: usize| {
             let update = &automatic.program.data(&func).definitions[at];
             KernelStage { survey, places, gpu, id, at }.has_few_points(&stages[at])
-                && rfactor::atomic_combiners(update).is_some()
+                && rfactor::suits_gpu_atomics(update)
         };
         let atomic: Vec<bool> = (0..stages.len()).map(is_atomic).collect();
         let is_small = stages.iter().any(|it| points(survey, id, it) < LEAST_THREADS);

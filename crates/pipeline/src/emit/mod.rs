@@ -46,6 +46,9 @@ pub mod runtime {
     /// `void print(const char *format, int length, const uint64_t *values, int count)`: shows what
     /// [`printed_line`](crate::printed_line) makes of them.
     pub const PRINT: &str = "manylane_print";
+    /// `void serve(void *context, int number, const uint64_t *words, int count)`: carries out a
+    /// [`Service`](crate::Service). The context is the argument that follows the parameters.
+    pub const SERVE: &str = "manylane_serve";
 }
 
 pub(crate) const POINTER: ir::Type = ir::Type::ptr(AddressSpace::Global);
@@ -57,6 +60,8 @@ struct Emitter<'a> {
     module: &'a mut Module,
     name: &'a str,
     failures: Vec<Failure>,
+    /// The position of the argument that services are given.
+    context: usize,
     frames: Frames,
     /// The counter of the latest vector loop.
     lane: Option<Term>,
@@ -96,6 +101,7 @@ pub(crate) fn emit(
         module,
         name,
         failures: tree.failures,
+        context: tree.services.context,
         frames: Frames::default(),
         lane: None,
         alignment: storage_alignment(target),

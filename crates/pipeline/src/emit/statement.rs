@@ -1,14 +1,15 @@
 //! IR for the statements of a loop tree.
 
 use manylane_ir::{
-    BinaryOp, Block, Builder, CastOp, Comparison, Edge, Function, Inlining, Op, Ordering, Scope,
-    Type, Unroll, Value,
+    Atomic, AtomicOp, BinaryOp, Block, Builder, CastOp, Comparison, Edge, Function, Inlining, Op,
+    Ordering, Scope, Type, Unroll, Value,
 };
 
 use super::frames::{CAPTURE_BYTES, Key, Placed, Role};
 use super::{CLOSURE, Emitter, POINTER, constant_data, runtime, store};
 use crate::lower::MAX_LANE_STORAGE;
-use crate::lower::tree::{Failure, Loop, LoopMode, Stmt, code};
+use crate::lower::tree::{Failure, Loop, LoopMode, Stmt, Write, code};
+use crate::standalone::as_global;
 use crate::term::{BufferId, Term};
 use crate::{ErrorKind, Request};
 
@@ -40,18 +41,10 @@ impl Emitter<'_> {
                 Stmt::If { condition, ref then, ref otherwise } => {
                     self.branch(condition, [then, otherwise])
                 }
-                Stmt::Store(ref writes) => self.statement(|this| {
-                    let evaluate = |it: &crate::lower::tree::Write| {
-                        (
-                            this.value(it.value),
-                            this.address(it.buffer, it.offset),
-                            this.buffers[it.buffer].ty,
-                        )
-                    };
-                    for (value, address, ty) in writes.iter().map(evaluate).collect::<Vec<_>>() {
-                        store(&mut this.frames.here(), address, value, ty.bytes());
-                    }
-                }),
+                Stmt::Store(ref writes) => self.write(writes),
+                Stmt::Serve(number, ref words, ref buffers) => {
+                    self.statement(|this| this.serve(number, words, buffers))
+                }
                 Stmt::Prefetch(buffer, offset) => self.statement(|this| {
                     let address = this.address(buffer, offset);
                     this.frames.here().effect(Op::Prefetch, &[address]);
@@ -83,6 +76,63 @@ impl Emitter<'_> {
         let result = emit(self);
         self.frames.leave();
         result
+    }
+
+    fn write(&mut self, writes: &[Write]) {
+        let ready: Vec<[Value; 2]> = self.statement(|this| {
+            let evaluate = |it: &Write| [this.value(it.value), this.address(it.buffer, it.offset)];
+            writes.iter().map(evaluate).collect()
+        });
+        for (write, [value, address]) in writes.iter().zip(ready) {
+            let align = self.buffers[write.buffer].ty.bytes();
+            match write.combines {
+                Some(op) => self.combine(address, op, value),
+                None => store(&mut self.frames.here(), address, value, align),
+            }
+        }
+    }
+
+    /// Combines a value with the one at an address, atomically.
+    fn combine(&mut self, address: Value, op: BinaryOp, value: Value) {
+        let atomic =
+            |op| Op::Atomic(Atomic { op, ordering: Ordering::Relaxed, scope: Scope::Device });
+        let mut b = self.frames.here();
+        let ty = b.ty(value);
+        // Other threads may reach storage on this one's stack, so it must not pass for private.
+        let address = as_global(&mut b, address, self.module.address_bits);
+        if !matches!(op, BinaryOp::Mul | BinaryOp::Fmul | BinaryOp::Fmin | BinaryOp::Fmax) {
+            b.emit(atomic(AtomicOp::Update(op)), ty, &[address, value]);
+            return;
+        }
+        let word = Type::int(ty.bits());
+        let retyped = |b: &mut Builder, value, to| match ty.is_float() {
+            true => b.cast(CastOp::Bitcast, value, to),
+            false => value,
+        };
+        let [again, after] = [(); 2].map(|()| b.function.add_block());
+        let guess = b.function.add_param(again, word);
+        let first = b.emit(atomic(AtomicOp::Load), word, &[address]);
+        b.jump(again, &[first]);
+        b.block = again;
+        let old = retyped(&mut b, guess, ty);
+        let new = b.binary(op, old, value);
+        let new = retyped(&mut b, new, word);
+        let seen = b.emit(atomic(AtomicOp::CompareExchange), word, &[address, guess, new]);
+        let was_changed = b.compare(Comparison::Ne, seen, guess);
+        b.branch(was_changed, Edge::new(again, &[seen]), after);
+        self.frames.move_to(after);
+    }
+
+    fn serve(&mut self, number: usize, words: &[Term], buffers: &[BufferId]) {
+        let mut values: Vec<Value> = words.iter().map(|&word| self.value(word)).collect();
+        let first = self.terms.int(0);
+        values.extend(buffers.iter().map(|&buffer| self.address(buffer, first)));
+        let context = self.argument(self.context, |_, context| context);
+        let context = self.frames.local(context);
+        let mut b = self.frames.here();
+        let [number, count] = [number, values.len()].map(|it| b.int(Type::I32, it as i64));
+        let words = words_on_stack(&mut b, &values);
+        self.call(runtime::SERVE, Type::VOID, &[context, number, words, count]);
     }
 
     fn new_block(&mut self) -> Block {
@@ -200,7 +250,8 @@ impl Emitter<'_> {
 
     fn print(&mut self, format: &str, values: &[Term]) {
         if self.on_dsp {
-            self.error = Some(ErrorKind::Schedule.error("a stage on the DSP cannot `print`"));
+            self.error =
+                Some(ErrorKind::Schedule.error("a stage on the DSP cannot `print` or be traced"));
         }
         let values: Vec<Value> = values.iter().map(|&value| self.value(value)).collect();
         let mut b = self.frames.here();

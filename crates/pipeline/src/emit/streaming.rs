@@ -43,7 +43,10 @@ impl Emitter<'_> {
         let distance = |write: &Write| {
             let apart = self.terms.difference(write.offset, first.offset);
             Some(apart.constant * bytes).filter(|it| {
-                write.buffer == first.buffer && apart.parts.is_empty() && it % LINE == 0
+                write.buffer == first.buffer
+                    && write.combines.is_none()
+                    && apart.parts.is_empty()
+                    && it % LINE == 0
             })
         };
         let distances = writes.iter().map(distance).collect::<Option<_>>().filter(|_| suits)?;

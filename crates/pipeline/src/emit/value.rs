@@ -139,7 +139,11 @@ impl Emitter<'_> {
         let (inner, outer) = self.split_innermost(offset);
         let mut operands = vec![self.pointer(buffer, &outer)];
         for &(atom, _) in &inner {
-            let wide = if self.on_dsp { atom } else { self.terms.widened(atom) };
+            let wide = if self.on_dsp || self.module.address_bits == 32 {
+                atom
+            } else {
+                self.terms.widened(atom)
+            };
             operands.push(self.place(wide));
         }
         let bytes = i64::from(self.buffers[buffer].ty.bytes());

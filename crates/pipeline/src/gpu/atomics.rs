@@ -55,6 +55,7 @@ impl KernelBuilder<'_> {
             let ranges = || own().map(|it| self.terms[it.offset].range);
             let length = 1 + ranges().map(|it| it.high).max().expect("there is a write");
             let gains = self.gpu.tuning.has_fast_local_memory
+                && !op.is_float()
                 && own().all(|it| it.combines == Some(op))
                 && ranges().all(|it| it.low >= 0)
                 && length <= MAX_PRIVATIZED.min(self.gpu.local_memory as i128 / 16)

@@ -418,7 +418,7 @@ impl KernelBuilder<'_> {
                 Stmt::Store(ref writes) => self.scoped(|this| this.write(writes)),
                 Stmt::Allocate(buffer, size) => self.allocate_private(buffer, size)?,
                 Stmt::Free(_) | Stmt::Prefetch(..) => {}
-                Stmt::Print(..) => bail!(Schedule, "a GPU block cannot `print`"),
+                Stmt::Print(..) => bail!(Schedule, "a GPU block cannot `print` or be traced"),
                 Stmt::Check(..) => bail!(
                     Schedule,
                     "a GPU block cannot `require`, and its storage must have a size, and any fold a length, that is known to be enough"

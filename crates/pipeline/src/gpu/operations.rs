@@ -194,9 +194,17 @@ fn cast(op: CastOp, x: &Operand, to: Type) -> String {
     if gives_sign { kept_as(to, result) } else { result }
 }
 
-/// An atomic update of the `uint` at an address.
+/// An atomic update of the `uint` or `float` at an address.
 pub(super) fn atomic(op: BinaryOp, space: AddressSpace, address: &str, value: &Operand) -> String {
     let name = match op {
+        // OpenCL C 1.2 has only an exchange for floats.
+        BinaryOp::Fadd => {
+            let place = format!("(volatile {space} uint *)({address})");
+            return format!(
+                "for (uint old, seen = *{place}; old = seen, (seen = atomic_cmpxchg({place}, old, \
+                 as_uint(as_float(old) + {value}))) != old;) {{}}"
+            );
+        }
         BinaryOp::Add => "atomic_add",
         BinaryOp::Sub => "atomic_sub",
         BinaryOp::Smin | BinaryOp::Umin => "atomic_min",

@@ -15,6 +15,8 @@ fn common_type(a: Type, b: Type) -> Type {
     match (a.is_float(), b.is_float()) {
         (true, false) => a,
         (false, true) => b,
+        // Neither of the two 16-bit floats has all the other's values.
+        (true, true) if a != b && a.bits() == b.bits() => Type::F32,
         _ => wider.with_sign(a.is_signed() || b.is_signed()),
     }
 }
@@ -32,7 +34,29 @@ impl Expr {
                 self.cast(ty)
             }
             Kind::Literal(Literal::Float(_)) if ty.is_float() => self.cast(ty),
+            _ if self.is_untyped() && ty == Type::F64 => self.cast(ty),
             _ => self.checked()?,
+        })
+    }
+
+    /// An integer as a `float32` that may yet become a `float64`. An untyped float stays as it is.
+    pub(super) fn untyped_float(self) -> Expr {
+        match self.as_integer() {
+            Some(value) => (value as f64).into(),
+            None if self.is_untyped() => self,
+            None => self.cast(Type::F32).with_untyped(true),
+        }
+    }
+
+    /// An untyped float, computed in `float64` from its literals and integers on.
+    fn in_float64(&self) -> Expr {
+        let wide = Type::F64;
+        self.fold(|node, mut args: Vec<Expr>| match *node.kind() {
+            _ if !node.is_untyped() => node.clone(),
+            Kind::Op(Op::Cast) => args.remove(0).cast(wide),
+            Kind::Op(Op::Div) => Expr::op(Op::Binary(BinaryOp::Fdiv), wide, args),
+            Kind::Op(op) => Expr::op(op, wide, args),
+            _ => node.clone().cast(wide),
         })
     }
 
@@ -49,11 +73,18 @@ impl Expr {
             Kind::Literal(Literal::Float(value)) if ty.is_float() => {
                 Expr::from_bits(ty, ty.bits_of_float(value))
             }
-            _ if from == ty => self,
+            _ if from == ty => self.with_untyped(false),
+            _ if self.is_untyped() && ty == Type::F64 => self.in_float64(),
             _ if from.is_float() && ty.is_integer() && ty.bits() < 32 => {
                 self.cast(Type::I32).cast(ty)
             }
             _ if from == Type::Bool && ty.is_float() => self.cast(Type::I32).cast(ty),
+            _ if from == Type::BF16 || ty == Type::BF16 => match self.constant_bits() {
+                Some(bits) if from.is_float() && ty.is_float() => {
+                    Expr::from_bits(ty, ty.bits_of_float(from.float_value(bits)))
+                }
+                _ => Expr::op(Op::Cast, ty, [self]),
+            },
             _ => match self.constant_bits().and_then(|bits| Op::Cast.evaluate(ty, from, &[bits])) {
                 Some(bits) => Expr::from_bits(ty, bits),
                 None => Expr::op(Op::Cast, ty, [self]),
@@ -71,6 +102,10 @@ pub fn cast<T: Element>(value: impl Into<Expr>) -> Expr {
 pub(crate) fn matched(a: Expr, b: Expr) -> Result<(Expr, Expr)> {
     let a = a.checked()?;
     let b = b.checked()?;
+    let is_open = |it: &Expr| it.is_untyped() || !it.ty().is_float();
+    if (a.is_untyped() || b.is_untyped()) && is_open(&a) && is_open(&b) {
+        return Ok((a.untyped_float(), b.untyped_float()));
+    }
     let (a, b) = match (a.is_literal(), b.is_literal()) {
         (true, false) => (a.adapted(b.ty())?, b),
         (false, true) => (a.clone(), b.adapted(a.ty())?),
@@ -303,9 +338,17 @@ pub fn max(a: impl Into<Expr>, b: impl Into<Expr>) -> Expr {
 /// `max(min(value, high), low)`, in the type of `value`.
 pub fn clamp(value: impl Into<Expr>, low: impl Into<Expr>, high: impl Into<Expr>) -> Expr {
     Expr::attempt(|| {
-        let value = value.into().checked()?;
+        let mut value = value.into().checked()?;
+        let [low, high] = [low.into(), high.into()];
+        if value.is_untyped() && [&low, &high].iter().any(|it| it.ty() == Type::F64) {
+            value = value.cast(Type::F64);
+        }
         let ty = value.ty();
+        let is_untyped = value.is_untyped();
         let limit = |limit: Expr| {
+            if is_untyped {
+                return limit.checked();
+            }
             let limit = limit.adapted(ty)?;
             let round_trip = limit.clone().cast(ty).cast(limit.ty()).constant_bits();
             let fits = round_trip.is_some() && round_trip == limit.constant_bits();
@@ -316,7 +359,7 @@ pub fn clamp(value: impl Into<Expr>, low: impl Into<Expr>, high: impl Into<Expr>
             );
             Ok(limit.cast(ty))
         };
-        Ok(max(min(value, limit(high.into())?), limit(low.into())?))
+        Ok(max(min(value, limit(high)?), limit(low)?))
     })
 }
 
@@ -329,8 +372,11 @@ pub fn select(
     Expr::attempt(|| {
         let condition = condition.into().checked()?;
         ensure!(condition.ty() == Type::Bool, "`select` tests a boolean, not {}", condition.ty());
-        let a = if_true.into().checked()?;
-        let b = if_false.into().checked()?;
+        let mut a = if_true.into().checked()?;
+        let mut b = if_false.into().checked()?;
+        if a.ty() == Type::F64 || b.ty() == Type::F64 {
+            [a, b] = [a, b].map(|it| if it.is_untyped() { it.cast(Type::F64) } else { it });
+        }
         ensure!(
             a.ty() == b.ty() || a.constant_bits().is_some() || b.constant_bits().is_some(),
             "the values of a `select` have types {} and {}",

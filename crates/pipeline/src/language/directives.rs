@@ -1,12 +1,13 @@
 //! The scheduling methods of functions and of their updates.
 
 use super::expr::Kind;
+use super::func::FuncData;
 use super::op::Op;
 use super::rfactor;
-use super::schedule::{Loops, stage_name};
+use super::schedule::{Fusion, LoopOf, Loops, stage_name};
 use crate::{
-    Directive, Expr, Func, LoopKind, LoopLevel, Prefetch, Result, Source, TailStrategy, Type, Var,
-    bail, ensure, strict_float,
+    Directive, Expr, Func, LoopAlignStrategy, LoopKind, LoopLevel, Prefetch, Result, Source,
+    TailStrategy, Trace, Type, Var, bail, ensure, strict_float,
 };
 
 /// An update, or a specialization of any definition, to be scheduled.
@@ -17,6 +18,24 @@ pub struct Stage {
     index: usize,
     /// Which specialization it is, at each depth.
     path: Vec<usize>,
+}
+
+/// See [`Func::schedule`].
+pub struct SavedSchedule {
+    func: Func,
+    data: FuncData,
+}
+
+impl SavedSchedule {
+    /// Undoes each directive since, and each update.
+    pub fn restore(self) {
+        let mut data = self.func.data();
+        let revision = data.revision + 1;
+        let frozen = data.frozen;
+        *data = self.data;
+        data.revision = revision;
+        data.frozen = frozen;
+    }
 }
 
 /// How a tile splits one loop. See [`Schedule::split_with`].
@@ -185,6 +204,25 @@ pub trait Schedule: Sized {
         self.gpu_threads(axes.iter().map(|it| it.inner))
     }
 
+    /// Runs this definition within the loops of `other`, from the outermost down to `var`. Both
+    /// must be computed at one level, have loops of the same kinds that far, and not need each other.
+    fn compute_with(&self, other: &Stage, var: impl Into<Var>) -> Result<&Self> {
+        self.compute_with_aligned(other, var, &[])
+    }
+
+    /// Like `compute_with`, saying for some of the loops of `other` which iterations run together.
+    fn compute_with_aligned(
+        &self,
+        other: &Stage,
+        var: impl Into<Var>,
+        alignments: &[(Var, LoopAlignStrategy)],
+    ) -> Result<&Self> {
+        let name = other.func.name().into();
+        let with = LoopOf { func: other.func.id(), name, var: var.into() };
+        let alignments = alignments.to_vec();
+        self.apply(Directive::ComputeWith(Fusion { with, stage: other.index, alignments }))
+    }
+
     /// In each iteration of `at`, fetches what `source` will supply `offset` iterations of `from`
     /// later.
     fn prefetch(
@@ -250,6 +288,16 @@ impl Stage {
         self.edit(|loops| loops.refusal = Some(message.into()))
     }
 
+    /// The variable of each loop, innermost first.
+    pub fn loops(&self) -> Result<Vec<Var>> {
+        let mut data = self.func.data();
+        let Some(definition) = data.definitions.get_mut(self.index) else {
+            bail!(Schedule, "{} is not defined yet", stage_name(self.func.name(), self.index))
+        };
+        let vars = definition.loops.within(&self.path).nest.iter().map(|it| it.var);
+        Ok(vars.filter(|&var| var != Var::OUTERMOST).collect())
+    }
+
     fn edit<T>(&self, change: impl FnOnce(&mut Loops) -> T) -> Result<T> {
         let mut data = self.func.data();
         data.revision += 1;
@@ -261,8 +309,9 @@ impl Stage {
         }
     }
 
-    /// Lets GPU blocks and threads run reduction variables, by making each update atomic. It
-    /// combines 32-bit integers with the old ones by `+`, `-`, `min`, `max`, `&`, `|` or `^`.
+    /// Lets threads, lanes and GPUs run reduction variables, by making each update atomic. It must
+    /// combine each value with the old one by `+`, `-`, `*`, `min`, `max`, `&`, `|` or `^`. Floats
+    /// may then round differently from call to call.
     pub fn atomic(&self) -> Result<&Stage> {
         self.apply(Directive::Atomic)
     }
@@ -284,6 +333,11 @@ impl Func {
     /// The pure definition.
     pub fn pure(&self) -> Stage {
         Stage { func: self.clone(), index: 0, path: Vec::new() }
+    }
+
+    /// Its definitions and their schedule as they are now, so that others can be tried.
+    pub fn schedule(&self) -> SavedSchedule {
+        SavedSchedule { func: self.clone(), data: self.data().clone() }
     }
 
     /// See [`Stage::specialize`].
@@ -318,6 +372,30 @@ impl Func {
     /// Always computes exactly this range of a pure variable. Needing more is an error.
     pub fn bound(&self, var: Var, min: impl Into<Expr>, extent: impl Into<Expr>) -> Result<&Func> {
         self.apply(Directive::Bound { var, min: min.into(), extent: extent.into() })
+    }
+
+    /// Promises that at most this much of a pure variable's range is needed at once, so that its
+    /// loop can be unrolled or vectorized whole. Needing more is an error.
+    pub fn bound_extent(&self, var: Var, most: impl Into<Expr>) -> Result<&Func> {
+        self.apply(Directive::BoundExtent(var, most.into()))
+    }
+
+    /// Computes this on another thread, beside the functions of its level that do not need it. A
+    /// sliding window is computed one iteration ahead of its consumers.
+    pub fn async_(&self) -> Result<&Func> {
+        self.apply(Directive::Async)
+    }
+
+    /// Keeps what is computed, for later calls that need the same region with the same parameters
+    /// and the same contents in the images that it depends on.
+    pub fn memoize(&self) -> Result<&Func> {
+        self.apply(Directive::Memoize)
+    }
+
+    /// Prints a line for each such event, as [`print`](crate::print) does. A function that is
+    /// inlined has none.
+    pub fn trace(&self, events: Trace) -> Result<&Func> {
+        self.apply(Directive::Trace(events))
     }
 
     /// Lays out storage with these dimensions in this order, the adjacent one first.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::bfloat;
 use super::op::Op;
 use super::report::Report;
 use crate::{Element, Error, Field, Func, ImageParam, Param, RDom, Result, Type, Var, ensure};
@@ -24,6 +25,9 @@ struct Node {
     ty: Type,
     args: Vec<Expr>,
     depth: u32,
+    /// It is a `float32` only for want of another type: all its floats come from literals and
+    /// from integers that were converted without being asked.
+    is_untyped: bool,
 }
 
 #[derive(Clone)]
@@ -50,6 +54,8 @@ pub(crate) enum Kind {
     Random(u32),
     /// Its first operand. Where the second holds, the others are reported.
     Report(Arc<Report>),
+    /// A value that a definition leaves as it is. It is never an operand.
+    Undefined,
     Invalid(Error),
 }
 
@@ -83,11 +89,41 @@ impl Expr {
                 "an expression is more than {MAX_DEPTH} operations deep"
             ));
         }
-        Expr(Arc::new(Node { kind, ty, args, depth }))
+        if args.iter().any(|arg| matches!(arg.kind(), Kind::Undefined)) {
+            return Expr::invalid("`undef` can only be a whole value of a definition");
+        }
+        let is_untyped = ty == Type::F32
+            && match kind {
+                Kind::Literal(_) => true,
+                Kind::Op(Op::Const(_) | Op::Cast | Op::Reinterpret) => false,
+                Kind::Op(_) => args.iter().all(|arg| arg.ty() != ty || arg.is_untyped()),
+                _ => false,
+            };
+        Expr(Arc::new(Node { kind, ty, args, depth, is_untyped }))
+    }
+
+    pub(crate) fn is_untyped(&self) -> bool {
+        self.0.is_untyped
+    }
+
+    /// The same `float32`, which may yet become a `float64`, or no longer may.
+    pub(super) fn with_untyped(self, is_untyped: bool) -> Expr {
+        if self.ty() != Type::F32 || self.is_untyped() == is_untyped {
+            return self;
+        }
+        let Node { ref kind, ty, ref args, depth, .. } = *self.0;
+        Expr(Arc::new(Node { kind: kind.clone(), ty, args: args.clone(), depth, is_untyped }))
+    }
+
+    /// As a whole value of a definition, leaves in place what the memory holds. An output so keeps
+    /// its old contents for the updates to change.
+    pub fn undef(ty: Type) -> Expr {
+        Expr::new(Kind::Undefined, ty, [])
     }
 
     pub(crate) fn op(op: Op, ty: Type, args: impl IntoIterator<Item = Expr>) -> Expr {
-        Expr::new(Kind::Op(op), ty, args)
+        let args: Vec<Expr> = args.into_iter().collect();
+        bfloat::expanded(op, ty, &args).unwrap_or_else(|| Expr::new(Kind::Op(op), ty, args))
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Expr {
@@ -250,8 +286,12 @@ impl Expr {
     pub(crate) fn rewrite(&self, mut replace: impl FnMut(&Expr) -> Option<Expr>) -> Expr {
         self.fold(|node, args: Vec<Expr>| {
             let same = args.iter().zip(node.args()).all(|(a, b)| a.identity() == b.identity());
-            let node =
-                if same { node.clone() } else { Expr::new(node.kind().clone(), node.ty(), args) };
+            let node = match same {
+                true => node.clone(),
+                false => {
+                    Expr::new(node.kind().clone(), node.ty(), args).with_untyped(node.is_untyped())
+                }
+            };
             replace(&node).unwrap_or(node)
         })
     }
@@ -310,46 +350,6 @@ impl Expr {
         }
         true
     }
-
-    fn write(&self, f: &mut fmt::Formatter<'_>, levels: u32) -> fmt::Result {
-        if let Some(bits) = self.constant_bits() {
-            return match self.ty().is_float() {
-                true => write!(f, "{:?}", self.ty().float_value(bits)),
-                false => write!(f, "{}", self.ty().integer_value(bits)),
-            };
-        }
-        match self.kind() {
-            Kind::Var(var) | Kind::RVar(var, _) => return write!(f, "{var}"),
-            Kind::Param(param) => return f.write_str(param.name()),
-            Kind::Shape(image, at, field) => return write!(f, "{}.{field}({at})", image.name()),
-            Kind::OwnShape(at, field) => return write!(f, "{field}({at})"),
-            Kind::OutputShape(_, name, at, field) => return write!(f, "{name}.{field}({at})"),
-            Kind::Report(_) => return self.args()[0].write(f, levels),
-            Kind::Invalid(error) => return write!(f, "<{error}>"),
-            _ if levels == 0 => return f.write_str("…"),
-            Kind::Op(Op::Unary(op)) => write!(f, "{op}"),
-            Kind::Op(Op::Binary(op)) => write!(f, "{op}"),
-            Kind::Op(Op::Compare(op)) => write!(f, "{op}"),
-            Kind::Op(Op::Math(op)) => write!(f, "{op}"),
-            Kind::Op(Op::Cast) => write!(f, "{}", self.ty()),
-            Kind::Op(op) => f.write_str(&format!("{op:?}").to_lowercase()),
-            Kind::Random(_) => f.write_str("random"),
-            Kind::Call(func, _) => f.write_str(func.name()),
-            Kind::Image(image) => f.write_str(image.name()),
-            Kind::Recur(_) | Kind::Wrapped(_) | Kind::Literal(_) => f.write_str("self"),
-        }?;
-        for (position, arg) in self.args().iter().enumerate() {
-            f.write_str(if position == 0 { "(" } else { ", " })?;
-            arg.write(f, levels - 1)?;
-        }
-        f.write_str(if self.args().is_empty() { "()" } else { ")" })
-    }
-}
-
-impl fmt::Debug for Expr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write(f, 8)
-    }
 }
 
 impl From<&Expr> for Expr {
@@ -364,7 +364,7 @@ impl From<i32> for Expr {
     }
 }
 
-/// A `float32`, unless the other operand is a float of another width.
+/// A `float32`, unless it, or arithmetic on it and on integers, meets a float of another width.
 impl From<f64> for Expr {
     fn from(value: f64) -> Expr {
         Expr::new(Kind::Literal(Literal::Float(value)), Type::F32, [])

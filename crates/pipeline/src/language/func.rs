@@ -175,14 +175,25 @@ impl Func {
             |exprs: Vec<Expr>| exprs.into_iter().map(Expr::checked).collect::<Result<_>>();
         let named =
             |error| crate::Error::new(format!("in the definition of {}: {error}", self.name()));
-        let (site, values): (Vec<_>, Vec<_>) = (
+        let (site, mut values): (Vec<_>, Vec<Expr>) = (
             checked(site.into_exprs()).map_err(named)?,
             checked(values.into_exprs()).map_err(named)?,
         );
         ensure!(!values.is_empty(), "{} needs at least one value", self.name());
-        match self.is_defined() {
-            true => self.add_update(site, values)?,
-            false => self.set_pure(&site, values)?,
+        let is_undefined = |value: &Expr| matches!(value.kind(), Kind::Undefined);
+        let undefined: Vec<usize> =
+            (0..values.len()).filter(|&at| is_undefined(&values[at])).collect();
+        if self.is_defined() {
+            for &at in &undefined {
+                if let Some(old) = self.tuple_at(&site[..])?.get(at) {
+                    values[at] = old.clone();
+                }
+            }
+            self.add_update(site, values)?;
+        } else {
+            undefined.iter().for_each(|&at| values[at] = Expr::from_bits(values[at].ty(), 0));
+            self.set_pure(&site, values)?;
+            self.data().storage.undefined = undefined;
         }
         self.data().revision += 1;
         Ok(self)
@@ -226,6 +237,7 @@ impl Func {
             "the pure definition of {name} uses an RDom: use an update, or an inline reduction"
         );
         self.adopt(values.iter(), &args)?;
+        let values = values.into_iter().map(|value| value.with_untyped(false)).collect();
         let mut data = self.data();
         let constrained = data.constraints.iter().map(|it| it.0).find(|&at| at >= args.len());
         ensure!(constrained.is_none(), "{name} has a constraint on a dimension that it lacks");
@@ -325,6 +337,18 @@ impl Func {
     /// A field of the buffer that this function fills, in a pipeline that has it as an output.
     pub fn field(&self, dimension: usize, field: Field) -> Expr {
         Expr::new(Kind::OutputShape(self.id(), self.name().into(), dimension, field), Type::I32, [])
+    }
+
+    /// Says what range a dimension of an output usually has. Where the buffers are not known, as
+    /// ahead of time, the automatic scheduler expects that, and the fast version of the code
+    /// assumes a short dimension of channels. No result depends on it.
+    pub fn set_estimate(&self, dimension: usize, min: i32, extent: i32) -> Result<&Func> {
+        let mut data = self.data();
+        let exists = dimension < data.args.len() || data.definitions.is_empty();
+        ensure!(exists, "{} has no dimension {dimension}", self.name());
+        ensure!(extent > 0, "the estimate of an extent must be positive");
+        data.storage.estimates.push((dimension, [min, extent]));
+        Ok(self)
     }
 
     /// Like [`ImageParam::constrain`](crate::ImageParam::constrain), for the buffers of an output.

@@ -1,9 +1,10 @@
 //! What a pipeline is given when it runs: scalars and images.
 
 use std::any::Any;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::expr::Kind;
+use super::external::ExternStage;
 use super::func::MAX_DIMENSIONS;
 use super::lock;
 use super::report::requirement;
@@ -18,6 +19,7 @@ struct ParamData {
     name: String,
     ty: Type,
     bits: Mutex<Option<u64>>,
+    estimate: Mutex<Option<u64>>,
     /// Each range that has been set, the latest last.
     ranges: Mutex<Vec<[Option<Expr>; 2]>>,
 }
@@ -28,6 +30,7 @@ impl Param {
             name: name.into(),
             ty,
             bits: Mutex::default(),
+            estimate: Mutex::default(),
             ranges: Mutex::default(),
         }))
     }
@@ -53,6 +56,16 @@ impl Param {
 
     pub fn bits(&self) -> Option<u64> {
         *lock(&self.0.bits)
+    }
+
+    /// Gives the bits of its usual value, by which the automatic scheduler sizes the reduction
+    /// domains that it bounds.
+    pub fn set_estimate(&self, bits: u64) {
+        *lock(&self.0.estimate) = Some(self.ty().in_register().wrap(bits));
+    }
+
+    pub(crate) fn estimate(&self) -> Option<u64> {
+        *lock(&self.0.estimate)
     }
 
     /// Gives the least and the greatest value, either of which may be open. Each call checks them.
@@ -118,21 +131,30 @@ pub(crate) fn constant_promises(constraints: &Constraints) -> Constraints<i32> {
     constraints.iter().map(|(at, field, value)| (*at, *field, constant(value))).collect()
 }
 
+/// The promises that no later one replaces or takes back.
+pub(crate) fn standing(constraints: &Constraints) -> impl Iterator<Item = (usize, Field, &Expr)> {
+    constraints.iter().enumerate().filter_map(|(position, &(at, field, ref value))| {
+        let stands = constraints[position + 1..].iter().all(|it| (it.0, it.1) != (at, field));
+        Some((at, field, value.as_ref().filter(|_| stands)?))
+    })
+}
+
+/// The min and extent that a dimension is expected to have. The latest of each stands.
+pub(crate) type Estimates = Vec<(usize, [i32; 2])>;
+
 /// The other promises, which are only checked.
 pub(crate) fn checked_promises(
     name: &str,
     constraints: &Constraints,
     actual: impl Fn(usize, Field) -> Expr,
 ) -> Vec<Expr> {
-    let required = |(position, &(at, field, ref value)): (usize, &(usize, Field, Option<Expr>))| {
-        let stands = constraints[position + 1..].iter().all(|it| (it.0, it.1) != (at, field));
-        let value = value.clone().filter(|value| stands && value.as_integer().is_none())?;
+    let required = |(at, field, value): (usize, Field, &Expr)| {
         let claim = format!("the {field} of {name} in dimension {at} must be");
         let actual = actual(at, field);
-        let message = vec![Word::Text(claim), (&value).into(), "and not".into(), (&actual).into()];
-        Some(requirement(eq(actual, value), message))
+        let message = vec![Word::Text(claim), value.into(), "and not".into(), (&actual).into()];
+        requirement(eq(actual, value), message)
     };
-    constraints.iter().enumerate().filter_map(required).collect()
+    standing(constraints).filter(|it| it.2.as_integer().is_none()).map(required).collect()
 }
 
 /// An image argument of a pipeline.
@@ -145,6 +167,10 @@ struct ImageData {
     dimensions: usize,
     constraints: Mutex<Constraints>,
     wrappers: Mutex<Wrappers>,
+    traces_loads: Mutex<bool>,
+    estimates: Mutex<Estimates>,
+    /// What computes it, and which of its values this is.
+    producer: OnceLock<(Arc<ExternStage>, usize)>,
     binding: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
@@ -156,6 +182,9 @@ impl ImageParam {
             dimensions,
             constraints: Mutex::default(),
             wrappers: Mutex::default(),
+            traces_loads: Mutex::default(),
+            estimates: Mutex::default(),
+            producer: OnceLock::new(),
             binding: Mutex::default(),
         }))
     }
@@ -232,6 +261,37 @@ impl ImageParam {
     pub fn in_(&self, consumers: &[Func]) -> Result<Func> {
         let args = Var::implicit(self.dimensions());
         lock(&self.0.wrappers).copy(self.name(), &args, &[self.ty()], consumers)
+    }
+
+    /// Says what range a dimension usually has. See [`Func::set_estimate`].
+    pub fn set_estimate(&self, dimension: usize, min: i32, extent: i32) -> Result<&Self> {
+        ensure!(dimension < self.dimensions(), "{} has no dimension {dimension}", self.name());
+        ensure!(extent > 0, "the estimate of an extent must be positive");
+        lock(&self.0.estimates).push((dimension, [min, extent]));
+        Ok(self)
+    }
+
+    pub(crate) fn estimates(&self) -> Estimates {
+        lock(&self.0.estimates).clone()
+    }
+
+    /// The stage that computes this, if it stands for a value of [`Func::define_extern`].
+    pub fn producer(&self) -> Option<&(Arc<ExternStage>, usize)> {
+        self.0.producer.get()
+    }
+
+    pub(super) fn produced_by(self, stage: &Arc<ExternStage>, value: usize) -> ImageParam {
+        self.0.producer.get_or_init(|| (stage.clone(), value));
+        self
+    }
+
+    /// Prints a line for each element that is read. See [`Func::trace`].
+    pub fn trace_loads(&self) {
+        *lock(&self.0.traces_loads) = true;
+    }
+
+    pub(crate) fn traces_loads(&self) -> bool {
+        *lock(&self.0.traces_loads)
     }
 
     /// A function with the image's values.
@@ -319,7 +379,9 @@ impl Input {
         match self {
             Input::Scalar(param) => lock(&param.0.ranges).len(),
             Input::Image(image) => {
-                lock(&image.0.constraints).len() + lock(&image.0.wrappers).0.len()
+                lock(&image.0.constraints).len()
+                    + lock(&image.0.wrappers).0.len()
+                    + usize::from(image.traces_loads())
             }
         }
     }

@@ -9,15 +9,16 @@ use crate::{Error, Expr, Result, Type, clamp, ensure, eq, gt, lt, max, min, ne, 
 /// An integer becomes a `float32`.
 fn floating(value: impl Into<Expr>) -> Expr {
     let value = value.into();
-    let ty = if value.ty().is_float() { value.ty() } else { Type::F32 };
-    value.cast(ty)
+    if value.ty().is_float() { value } else { value.untyped_float() }
 }
 
 /// Calls a function of the math library.
 fn library(function: Math, args: Vec<Expr>) -> Expr {
     let ty = args[0].ty();
-    let working = if ty == Type::F16 { Type::F32 } else { ty };
-    Expr::op(Op::Math(function), working, args.into_iter().map(|arg| arg.cast(working))).cast(ty)
+    if ty.bits() > 16 {
+        return Expr::op(Op::Math(function), ty, args);
+    }
+    library(function, args.into_iter().map(|arg| arg.cast(Type::F32)).collect()).cast(ty)
 }
 
 /// Two integers become floats first, since the integer type in which they meet may hold neither.
@@ -70,6 +71,7 @@ pub fn atan2(y: impl Into<Expr>, x: impl Into<Expr>) -> Expr {
 pub fn pow(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
     fn power(x: &Expr, exponent: u128) -> Expr {
         match exponent {
+            0 if x.is_untyped() => 1.0.into(),
             0 => Expr::from(1).cast(x.ty()),
             1 => x.clone(),
             _ => {
@@ -195,7 +197,7 @@ pub fn reinterpret(ty: Type, x: impl Into<Expr>) -> Expr {
     Expr::attempt(|| {
         let x = x.into().checked()?;
         ensure!(x.ty().bits() == ty.bits(), "{} cannot be reinterpreted as {ty}", x.ty());
-        Ok(if ty.is_float() == x.ty().is_float() {
+        Ok(if ty == x.ty() || !ty.is_float() && !x.ty().is_float() {
             x.cast(ty)
         } else {
             Expr::op(Op::Reinterpret, ty, [x])
@@ -213,7 +215,7 @@ pub fn saturating_cast(ty: Type, x: impl Into<Expr>) -> Expr {
         return x.cast(ty);
     }
     if from.is_float() {
-        let x = if from == Type::F16 { x.cast(Type::F32) } else { x };
+        let x = if from.bits() == 16 { x.cast(Type::F32) } else { x };
         let from = x.ty();
         let number = if low == 0 { x } else { select(is_nan(&x), 0, &x) };
         let raised = max(number, constant(from, low));
@@ -315,14 +317,19 @@ pub fn rounding_mul_shift_right(
 /// its greatest value. Integers are rounded to nearest.
 pub fn lerp(zero: impl Into<Expr>, one: impl Into<Expr>, weight: impl Into<Expr>) -> Expr {
     Expr::attempt(|| {
-        let (zero, one) = matched(zero.into(), one.into())?;
+        let (mut zero, mut one) = matched(zero.into(), one.into())?;
         let weight = weight.into().checked()?;
+        if zero.is_untyped() && weight.ty() == Type::F64 {
+            [zero, one] = [zero, one].map(|end| end.cast(Type::F64));
+        }
         let ty = zero.ty();
         let by = weight.ty();
         ensure!(!by.is_signed(), "the weight of `lerp` is a float or unsigned, not {by}");
         let full = || Expr::integer(by.limits().1);
         if ty.is_float() {
-            let weight = if by.is_float() { weight.cast(ty) } else { weight.cast(ty) / full() };
+            let is_untyped = zero.is_untyped() && (weight.is_untyped() || !by.is_float());
+            let weight = if is_untyped { floating(weight) } else { weight.cast(ty) };
+            let weight = if by.is_float() { weight } else { weight / full() };
             return Ok(zero * (1 - &weight) + one * weight);
         }
         ensure!(ty.is_integer() && ty.bits() <= 32, "`lerp` cannot blend values of type {ty}");

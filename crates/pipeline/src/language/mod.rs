@@ -1,12 +1,15 @@
 //! What users write: expressions, functions and schedules.
 
 pub(crate) mod arithmetic;
+mod bfloat;
 pub(crate) mod boundary;
 pub(crate) mod directives;
 pub(crate) mod expr;
+pub(crate) mod external;
 pub(crate) mod func;
 pub(crate) mod input;
 pub(crate) mod math;
+pub(crate) mod notation;
 pub(crate) mod op;
 pub(crate) mod random;
 pub(crate) mod reduction;

@@ -3,8 +3,9 @@
 use manylane_ir::BinaryOp;
 
 use super::func::{Definition, FuncData};
+use super::input::Estimates;
 use super::rfactor;
-use crate::{Error, ErrorKind, Expr, Func, ImageParam, Result, Var, bail, ensure};
+use crate::{Error, ErrorKind, Expr, Func, ImageParam, Result, Type, Var, bail, ensure};
 
 /// What a split does when its factor does not divide the extent. No strategy computes a point
 /// that is not needed, so none makes a pipeline read more of its input.
@@ -37,8 +38,13 @@ pub enum LoopKind {
 }
 
 impl LoopKind {
-    fn is_gpu(self) -> bool {
+    pub(crate) fn is_gpu(self) -> bool {
         matches!(self, LoopKind::GpuBlocks | LoopKind::GpuThreads)
+    }
+
+    /// Whether the iterations run one after another.
+    pub(crate) fn is_in_order(self) -> bool {
+        matches!(self, LoopKind::Serial | LoopKind::Unrolled)
     }
 }
 
@@ -112,6 +118,43 @@ pub enum Directive {
     ReorderStorage(Vec<Var>),
     FoldStorage(Var, i32),
     AlignStorage(Var, i32),
+    BoundExtent(Var, Expr),
+    ComputeWith(Fusion),
+    Async,
+    Memoize,
+    Trace(Trace),
+}
+
+/// What a traced function prints a line for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Trace {
+    Loads,
+    Stores,
+    /// Each region that is computed.
+    Realizations,
+}
+
+/// Which iterations of two fused loops run together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+pub enum LoopAlignStrategy {
+    /// As `NoAlign`.
+    #[default]
+    Auto,
+    /// Those at the same coordinate.
+    NoAlign,
+    AlignStart,
+    AlignEnd,
+}
+
+/// The loops of another definition, from the outermost down to one, that a definition shares.
+#[derive(Clone)]
+pub struct Fusion {
+    pub(crate) with: LoopOf,
+    /// Which definition of that function.
+    pub(crate) stage: usize,
+    /// For the loops that it names. The others are not aligned.
+    pub(crate) alignments: Vec<(Var, LoopAlignStrategy)>,
 }
 
 /// In each iteration of `at`, fetch what `source` will supply `offset` iterations of `from` later.
@@ -136,6 +179,14 @@ pub(crate) struct Storage {
     pub fold: Option<(usize, i32)>,
     /// A dimension, and what its length in memory is a multiple of.
     pub alignments: Vec<(usize, i32)>,
+    /// A dimension, and the most of it that is ever computed at once.
+    pub extents: Vec<(usize, Expr)>,
+    /// The values that the pure definition leaves as they are.
+    pub undefined: Vec<usize>,
+    pub is_async: bool,
+    pub is_memoized: bool,
+    pub traces: Vec<Trace>,
+    pub estimates: Estimates,
 }
 
 /// A variable that stands for one or two others. Variables are numbered, since names are reused.
@@ -172,6 +223,9 @@ pub(crate) struct Loops {
     pub refusal: Option<String>,
     /// If the update may be atomic, the operation that combines each value with the old one.
     pub combiners: Option<Vec<BinaryOp>>,
+    pub fusion: Option<Fusion>,
+    /// A directive has changed them, or has said that they are meant as they are.
+    pub is_shaped: bool,
 }
 
 impl Loops {
@@ -198,9 +252,9 @@ impl Loops {
         path.iter().fold(self, |loops, &at| &mut loops.specializations[at].1)
     }
 
-    /// The combiners, if several GPU threads may update one element.
+    /// The combiners, if several threads or lanes may update one element.
     pub fn shared_combiners(&self) -> Option<&[BinaryOp]> {
-        let is_shared = self.nest.iter().any(|it| it.ordered && it.kind.is_gpu());
+        let is_shared = self.nest.iter().any(|it| it.ordered && !it.kind.is_in_order());
         self.combiners.as_deref().filter(|_| is_shared)
     }
 
@@ -326,7 +380,14 @@ impl FuncData {
         path: &[usize],
         directive: Directive,
     ) -> Result<()> {
-        let schedules = !matches!(directive, Directive::Bound { .. } | Directive::Hexagon);
+        let schedules = !matches!(
+            directive,
+            Directive::Bound { .. }
+                | Directive::BoundExtent(..)
+                | Directive::Hexagon
+                | Directive::Atomic
+                | Directive::Trace(_)
+        );
         let failed = |cause| {
             ErrorKind::Schedule
                 .error(format!("cannot schedule {}: {cause}", stage_name(name, stage)))
@@ -353,6 +414,16 @@ impl FuncData {
                 self.storage.bounds.retain(|bound| bound.0 != at);
                 self.storage.bounds.push((at, min, extent));
             }
+            Directive::BoundExtent(var, most) => {
+                let at = self.dimension(var)?;
+                let most = most.uniform_index("a bound")?;
+                ensure!(most.as_integer().is_none_or(|it| it > 0), "an extent must be positive");
+                self.storage.extents.retain(|bound| bound.0 != at);
+                self.storage.extents.push((at, most));
+            }
+            Directive::Async => self.storage.is_async = true,
+            Directive::Memoize => self.storage.is_memoized = true,
+            Directive::Trace(events) => self.storage.traces.push(events),
             Directive::ReorderStorage(vars) => {
                 let old = self.storage.order.clone();
                 let place = |var| {
@@ -392,6 +463,7 @@ fn rescheduled(
     directive: Directive,
 ) -> Result<Loops> {
     let mut keeps_order = true;
+    loops.is_shaped |= !matches!(directive, Directive::Atomic | Directive::Hexagon);
     match directive {
         Directive::Split { old, outer, inner, factor, tail } => {
             ensure!(
@@ -411,23 +483,22 @@ fn rescheduled(
             let is_single_thread = (var, kind) == (Var::OUTERMOST, LoopKind::GpuBlocks);
             let at = if is_single_thread { loops.nest.len() - 1 } else { loops.find(var)? };
             ensure!(
-                !loops.nest[at].ordered
-                    || matches!(kind, LoopKind::Serial | LoopKind::Unrolled)
-                    || kind.is_gpu() && loops.combiners.is_some(),
+                !loops.nest[at].ordered || kind.is_in_order() || loops.combiners.is_some(),
                 "`{kind}` of {var} is a race, since its iterations may touch the same element; \
-                 use rfactor{}",
-                if kind.is_gpu() { " or atomic" } else { "" }
+                 use rfactor or atomic"
             );
             loops.nest[at].kind = kind;
         }
         Directive::Hexagon => loops.is_remote = true,
         Directive::Atomic => {
-            loops.combiners = rfactor::atomic_combiners(definition);
+            let are_numbers = definition.values.iter().all(|it| it.ty() != Type::Bool);
+            loops.combiners = rfactor::combiners(definition).filter(|_| are_numbers);
             ensure!(
                 loops.combiners.is_some(),
-                "an atomic update combines 32-bit integers with the old ones by +, -, min, max, &, | or ^"
+                "an atomic update combines each number with the old one by +, -, *, min, max, &, | or ^"
             );
         }
+        Directive::ComputeWith(fusion) => loops.fusion = Some(fusion),
         Directive::Prefetch(prefetch) => {
             let offset = prefetch.offset.clone().uniform_index("the offset of a prefetch")?;
             ensure!(
@@ -441,7 +512,7 @@ fn rescheduled(
         _ => unreachable!("the rest concern the whole function"),
     }
     ensure!(
-        keeps_order || rfactor::is_order_free(definition),
+        keeps_order || loops.combiners.is_some() || rfactor::is_order_free(definition),
         "changing the order of its reduction variables could change the result; use rfactor"
     );
     Ok(loops)

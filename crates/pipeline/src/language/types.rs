@@ -17,6 +17,8 @@ pub enum Type {
     I32,
     I64,
     F16,
+    /// `bfloat16`
+    BF16,
     F32,
     F64,
 }
@@ -38,7 +40,7 @@ impl Type {
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self, Type::F16 | Type::F32 | Type::F64)
+        matches!(self, Type::F16 | Type::BF16 | Type::F32 | Type::F64)
     }
 
     /// Whether this is a signed integer.
@@ -69,7 +71,7 @@ impl Type {
     /// The type of the same kind with twice the bits.
     pub fn widened(self) -> Option<Type> {
         match self {
-            Type::F16 => Some(Type::F32),
+            Type::F16 | Type::BF16 => Some(Type::F32),
             Type::F32 => Some(Type::F64),
             Type::F64 => None,
             _ => Type::integer(self.is_signed(), self.bits() * 2),
@@ -96,18 +98,24 @@ impl Type {
 
     /// The bits of `value` rounded to this float type.
     pub fn bits_of_float(self, value: f64) -> u64 {
-        ir::eval::float_to_bits(self.in_register(), value)
+        match self {
+            Type::BF16 => half::bf16::from_f32(value as f32).to_bits().into(),
+            _ => ir::eval::float_to_bits(self.in_register(), value),
+        }
     }
 
     pub(crate) fn float_value(self, bits: u64) -> f64 {
-        ir::eval::float_from_bits(self.in_register(), bits)
+        match self {
+            Type::BF16 => half::bf16::from_bits(bits as u16).to_f64(),
+            _ => ir::eval::float_from_bits(self.in_register(), bits),
+        }
     }
 
     pub(crate) fn in_register(self) -> ir::Type {
         match self {
             Type::Bool => ir::Type::BOOL,
             Type::U8 | Type::I8 => ir::Type::I8,
-            Type::U16 | Type::I16 => ir::Type::I16,
+            Type::U16 | Type::I16 | Type::BF16 => ir::Type::I16,
             Type::U32 | Type::I32 => ir::Type::I32,
             Type::U64 | Type::I64 => ir::Type::I64,
             Type::F16 => ir::Type::F16,
@@ -122,7 +130,11 @@ impl Type {
 
     /// The four bytes of a `halide_type_t`: code, bits and one lane.
     pub fn abi_code(self) -> u32 {
-        let code = if self.is_float() { 2 } else { u32::from(!self.is_signed()) };
+        let code = match self {
+            Type::BF16 => 4,
+            _ if self.is_float() => 2,
+            _ => u32::from(!self.is_signed()),
+        };
         code | self.bits() << 8 | 1 << 16
     }
 }
@@ -140,6 +152,7 @@ impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Type::Bool => f.write_str("bool"),
+            Type::BF16 => f.write_str("bfloat16"),
             ty if ty.is_float() => write!(f, "float{}", ty.bits()),
             ty if ty.is_signed() => write!(f, "int{}", ty.bits()),
             ty => write!(f, "uint{}", ty.bits()),
@@ -184,6 +197,8 @@ elements! {
     i16: I16, i16::cast_unsigned;
     i32: I32, i32::cast_unsigned;
     i64: I64, i64::cast_unsigned;
+    half::f16: F16, half::f16::to_bits;
+    half::bf16: BF16, half::bf16::to_bits;
     f32: F32, f32::to_bits;
     f64: F64, f64::to_bits;
 }

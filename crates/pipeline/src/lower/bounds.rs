@@ -30,7 +30,7 @@ pub(crate) struct Bounds<'a> {
     pub returns: &'a Returns,
 }
 
-fn include(terms: &mut Terms, region: &mut Region, more: &Region) {
+pub(super) fn include(terms: &mut Terms, region: &mut Region, more: &Region) {
     for (own, more) in region.iter_mut().zip(more) {
         own.first = terms.min(own.first, more.first);
         own.last = terms.max(own.last, more.last);
@@ -132,6 +132,18 @@ impl Bounds<'_> {
         stages.push(region);
         stages.reverse();
         Ok(Extent { stages, whole })
+    }
+
+    /// What is read and computed of every node, when the outputs fill their buffers.
+    pub fn infer_all(&self, terms: &mut Terms) -> Result<(Needs, Extents)> {
+        let mut needs = Needs::new();
+        let whole_buffer = |terms: &mut Terms, id: NodeId, needed: &mut Region| {
+            if let Some(parameter) = self.graph.nodes[id].parameter {
+                *needed = self.graph.region_of(terms, parameter);
+            }
+        };
+        let extents = self.infer(terms, &mut needs, |_| true, |_| true, whole_buffer)?;
+        Ok((needs, extents))
     }
 
     /// Finds the extent of each function for which `inside` holds, consumers first, and adds what

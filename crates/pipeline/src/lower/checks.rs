@@ -73,7 +73,8 @@ impl Checks {
         }
     }
 
-    /// Checks that `needed` lies within `available`. `subject` says what is too small.
+    /// Checks that `needed` lies within `available`. `subject` says what is too small. Of the
+    /// `readers`, those are named that may read outside it.
     pub fn contains(
         &mut self,
         terms: &mut Terms,
@@ -81,16 +82,29 @@ impl Checks {
         needed: &Region,
         code: i32,
         subject: &str,
+        readers: &[(String, Option<Region>)],
     ) -> Result<Vec<Stmt>> {
         let mut checks = Vec::new();
         for (dimension, (has, needs)) in available.iter().zip(needed).enumerate() {
-            let ends = [terms.le(has.first, needs.first), terms.le(needs.last, has.last)];
-            let holds = terms.all(ends);
+            let covers = |terms: &mut Terms, needs: &Span| {
+                let ends = [terms.le(has.first, needs.first), terms.le(needs.last, has.last)];
+                terms.all(ends)
+            };
+            let holds = covers(terms, needs);
             let mut message = format!("{subject} is too small in dimension {dimension}");
             if let [Some(a), Some(b), Some(c), Some(d)] =
                 [needs.first, needs.last, has.first, has.last].map(|it| terms.as_int(it))
             {
                 message += &format!(": {a} to {b} is needed, but it has {c} to {d}");
+            }
+            let mut strays = |region: &Region| {
+                let holds = covers(terms, &region[dimension]);
+                terms.as_int(holds) != Some(1)
+            };
+            let named = readers.iter().filter(|it| it.1.as_ref().is_none_or(&mut strays));
+            let names: Vec<&str> = named.map(|it| &it.0[..]).collect();
+            if !names.is_empty() {
+                message += &format!(" (read by {})", names.join(", "));
             }
             checks.extend(self.require(terms, holds, code, message)?);
         }

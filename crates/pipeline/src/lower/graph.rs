@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use cranelift_entity::PrimaryMap;
+use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
 
 use super::effects::Effect;
@@ -15,12 +15,13 @@ use super::magnitude::Magnitude;
 use crate::facts::ArgumentFacts;
 use crate::language::expr::Kind as ExprKind;
 use crate::language::func::Definition;
+use crate::language::input::standing;
 use crate::language::op::Op;
 use crate::language::report::Report;
-use crate::language::schedule::{Loops, Step, Storage};
+use crate::language::schedule::{Loops, Step, Storage, stage_name};
 use crate::term::{Kind, NodeId, Range, Span, Substitution, Term, Terms};
 use crate::{
-    Expr, Facts, Field, Func, Given, Input, LoopLevel, Parameter, Program, Source, Type, Var,
+    Expr, Facts, Field, Func, Given, Input, LoopLevel, Parameter, Program, Source, Trace, Type, Var,
 };
 
 /// A span of coordinates in each dimension.
@@ -39,6 +40,8 @@ pub(crate) struct Graph {
     /// The fields of each dimension of each parameter, as constants where they are known.
     pub shapes: Vec<Vec<[Term; 3]>>,
     pub promises: Vec<Promise>,
+    /// For each parameter, the value that is promised of a field of a dimension, constant or not.
+    pub claims: Vec<Vec<(usize, Field, Term)>>,
     /// What each `Op::Report` stands for.
     pub reports: Vec<Arc<Report>>,
     /// The term for each of the program's requirements.
@@ -65,6 +68,8 @@ pub(crate) struct Node {
     pub storage: Storage,
     /// What `bound` gave for each dimension.
     pub bounds: Vec<Option<Span>>,
+    /// What `bound_extent` gave, each with its dimension.
+    pub extents: Vec<(usize, Term)>,
     /// For an input or output, the position of its first buffer among the parameters.
     pub parameter: Option<usize>,
     /// No call of it is left.
@@ -110,6 +115,7 @@ impl Node {
             stages: Vec::new(),
             storage: Storage::default(),
             bounds: Vec::new(),
+            extents: Vec::new(),
             parameter: None,
             inlined: false,
             table_slot: None,
@@ -179,6 +185,7 @@ impl Graph {
             parameters,
             shapes: Vec::new(),
             promises: Vec::new(),
+            claims: Vec::new(),
             reports: Vec::new(),
             requirements: Vec::new(),
             effects: Vec::new(),
@@ -225,6 +232,12 @@ impl Graph {
         let owner = Owner { source: &(&program.outputs()[0]).into(), wrapped: None };
         importer.graph.requirements =
             program.requirements.iter().map(|it| importer.term(it, owner)).collect();
+        for promises in program.promises() {
+            let claims = standing(&promises)
+                .map(|(at, field, value)| (at, field, importer.term(value, owner)));
+            let claims = claims.collect();
+            importer.graph.claims.push(claims);
+        }
         importer.graph
     }
 
@@ -258,6 +271,29 @@ impl Graph {
             );
         }
         found
+    }
+
+    /// Whether `node` reads each node, at first hand or through others.
+    pub fn sources(&self, terms: &Terms, node: NodeId) -> SecondaryMap<NodeId, bool> {
+        let mut reads: SecondaryMap<NodeId, bool> = SecondaryMap::new();
+        for (id, reader) in self.computed().rev() {
+            if id == node || reads[id] {
+                let calls = reader.stages.iter().flat_map(|stage| &stage.calls);
+                let callees = calls.map(|&call| callee(terms, call));
+                callees.filter(|&it| it != node).for_each(|it| reads[it] = true);
+            }
+        }
+        reads
+    }
+
+    /// The node of the function with this id.
+    pub fn find(&self, func: u32) -> Option<NodeId> {
+        let is_it = |node: &Node| matches!(&node.source, Source::Func(it) if it.id() == func);
+        self.nodes.iter().find(|(_, node)| is_it(node)).map(|(id, _)| id)
+    }
+
+    pub fn stage_name(&self, id: StageId) -> String {
+        stage_name(self.nodes[id.node].name(), id.index)
     }
 
     /// What a call of a function with one definition stands for.
@@ -361,6 +397,7 @@ impl Importer<'_> {
             Source::Image(image) => {
                 node.types = vec![image.ty()];
                 node.parameter = Some(self.position(&image.into()));
+                node.storage.traces.extend(image.traces_loads().then_some(Trace::Loads));
                 Var::implicit(image.dimensions())
             }
             Source::Func(func) => {
@@ -389,6 +426,8 @@ impl Importer<'_> {
         for (dimension, min, extent) in &node.storage.bounds {
             node.bounds[*dimension] = Some(self.span(min, extent, owner));
         }
+        node.extents =
+            node.storage.extents.iter().map(|(at, most)| (*at, self.term(most, owner))).collect();
         self.graph.nodes.push(node)
     }
 
@@ -480,6 +519,7 @@ impl Importer<'_> {
                 ExprKind::RVar(..)
                 | ExprKind::OwnShape(..)
                 | ExprKind::Random(_)
+                | ExprKind::Undefined
                 | ExprKind::Invalid(_) => {
                     unreachable!("a program holds none of these")
                 }

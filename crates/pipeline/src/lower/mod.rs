@@ -19,7 +19,9 @@ pub(crate) mod near;
 mod nest;
 mod partition;
 mod placement;
+mod profile;
 pub(crate) mod reshape;
+pub(crate) mod shapes;
 mod storage;
 mod streams;
 mod tabulate;
@@ -115,6 +117,12 @@ const LOOP_STEPS: &[NamedStep<LoopCode>] = &[
         reshape::merge_stores(&code.terms, &mut code.tree.body);
         Ok(())
     }),
+    ("profile", |code, context| {
+        if context.machine.target.has(Features::PROFILE) && !context.machine.target.is_dsp() {
+            profile::mark_tasks(&mut code.tree.services.all, &mut code.tree.body, &mut None);
+        }
+        Ok(())
+    }),
     ("near", |code, context| {
         near::find(&mut code.terms, &mut code.tree, context.machine.target.is_dsp());
         code.terms.check_size()
@@ -163,7 +171,7 @@ impl Context<'_> {
 
     /// The functions that are left to compute, with an automatic schedule if they have none.
     fn definitions(self, program: &Program) -> Result<Definitions> {
-        let mut code = if program.is_unscheduled() {
+        let mut code = if program.is_automatic(self.machine) {
             let schedule = || auto::schedule(program, self.facts, self.machine);
             self.import(&timed(self.name, "schedule", schedule)?.program)
         } else {
@@ -204,9 +212,12 @@ pub(crate) fn scheduled_loops(
     machine: &Machine,
 ) -> Result<LoopCode> {
     let context = context(program, facts, machine);
-    match context.loops(context.definitions(program)?) {
+    match context.definitions(program).and_then(|code| context.loops(code)) {
         Err(error) if error.kind() == ErrorKind::Assumption => {
             scheduled_loops(&program.without_assumptions(), facts, machine)
+        }
+        Err(_) if program.is_partly_scheduled() => {
+            scheduled_loops(&program.as_written(), facts, machine)
         }
         outcome => outcome,
     }

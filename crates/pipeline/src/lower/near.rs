@@ -28,7 +28,7 @@ pub(crate) fn is_gather(terms: &Terms, offset: Term, lane: Term) -> bool {
 /// `on_dsp` says whether the whole pipeline runs on one.
 pub(crate) fn find(terms: &mut Terms, tree: &mut Tree, on_dsp: bool) {
     let wanted = wanted(terms, &tree.body);
-    let Tree { body, buffers, failures } = tree;
+    let Tree { body, buffers, failures, .. } = tree;
     let mut assumed = FxHashSet::default();
     for (id, buffer) in buffers.iter_mut() {
         buffer.is_near = match buffer.elements {

@@ -46,7 +46,7 @@ pub(crate) fn partition(
     }
     let aligns = target.cpu_tuning().has_slow_unaligned_vectors;
     map_loops(body, &mut |mut own| match own.kind {
-        LoopMode::Strip { lanes, repeatable } if fits_in_lanes(terms, buffers, &own.body) => {
+        LoopMode::Strip { lanes, repeatable } if obstacle(terms, buffers, &own.body).is_none() => {
             let mut lanes = lanes.into();
             let register = target.vector_bytes().into();
             if aligns {
@@ -81,18 +81,23 @@ enum Leftovers {
     Peeled,
 }
 
-/// Lanes cannot fail, and have only a little storage.
-fn fits_in_lanes(terms: &Terms, buffers: &Buffers, body: &[Stmt]) -> bool {
+/// Why some statements cannot run in lanes, which cannot fail and have only a little storage.
+pub(super) fn obstacle(terms: &Terms, buffers: &Buffers, body: &[Stmt]) -> Option<&'static str> {
     let mut bytes = 0;
+    let mut found = None;
     walk(body, &mut |stmt| match *stmt {
         Stmt::Allocate(buffer, size) => {
             bytes += terms.as_int(size).unwrap_or(i32::MAX.into())
                 * i64::from(buffers[buffer].ty.bytes());
         }
-        Stmt::Check(..) | Stmt::Print(..) | Stmt::Gpu(..) => bytes += MAX_LANE_STORAGE + 1,
+        Stmt::Check(..) => found = Some("each point makes a check that may fail"),
+        Stmt::Print(..) => found = Some("it prints or is traced"),
+        Stmt::Gpu(..) | Stmt::Serve(..) => found = Some("each point calls the runtime"),
         _ => {}
     });
-    bytes <= MAX_LANE_STORAGE
+    (bytes > MAX_LANE_STORAGE)
+        .then_some("a function that is computed in each lane needs too much storage")
+        .or(found)
 }
 
 /// A lane that runs a whole reduction is too much work to leave to scalar code.

@@ -7,10 +7,10 @@ use std::fmt::Write;
 
 use cranelift_entity::SecondaryMap;
 
-use super::graph::{Graph, StageId};
-use crate::language::schedule::{LoopOf, ScheduledLoop, stage_name};
+use super::graph::{Graph, Node, StageId};
+use crate::language::schedule::{Fusion, LoopOf, ScheduledLoop, stage_name};
 use crate::term::{NodeId, Terms};
-use crate::{LoopKind, LoopLevel, Result, Source, Var, bail, ensure};
+use crate::{LoopKind, LoopLevel, Result, Var, bail, ensure};
 
 /// The body of a loop, or of the whole pipeline.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -50,12 +50,32 @@ pub(super) fn check_remote_stages(graph: &Graph) -> Result<()> {
     Ok(())
 }
 
+/// Refuses the directives that mean nothing for a function that is computed inline.
+fn ensure_needs_no_level(node: &Node) -> Result<()> {
+    let is_fused = node.stages.iter().any(|stage| stage.loops.fusion.is_some());
+    let storage = &node.storage;
+    for (is_given, directive) in
+        [(storage.is_memoized, "memoize"), (storage.is_async, "async_"), (is_fused, "compute_with")]
+    {
+        ensure!(
+            !is_given,
+            Schedule,
+            "{} is computed inline, but `{directive}` needs a level such as `compute_root()`",
+            node.name()
+        );
+    }
+    Ok(())
+}
+
 impl Placement {
     pub fn new(terms: &Terms, graph: &Graph) -> Result<Placement> {
         let mut placement = Placement::default();
         for (id, node) in graph.computed().rev() {
             let name = node.name();
             let storage = &node.storage;
+            if storage.compute == LoopLevel::Inline && !node.is_output() {
+                ensure_needs_no_level(node)?;
+            }
             let innermost =
                 |StageId { node, index }| Level::Loop { node, stage: index, position: 0 };
             let uses: Vec<Level> = graph.consumers(terms, id).into_iter().map(innermost).collect();
@@ -100,6 +120,7 @@ impl Placement {
                 Schedule,
                 "{name} has a store level, but is computed inline"
             );
+            ensure_needs_no_level(node)?;
             let nest = &node.stages[0].loops.nest;
             if let Some(it) =
                 nest.iter().find(|it| it.kind != LoopKind::Serial).filter(|_| node.can_inline())
@@ -155,11 +176,10 @@ impl Placement {
         let owner = &at.name;
         let var = at.var;
         let claim = format!("{name} cannot be {verb} at {owner}.{var}");
-        let is_named =
-            |source: &Source| matches!(source, Source::Func(func) if func.id() == at.func);
-        let Some((id, node)) = graph.nodes.iter().find(|(_, node)| is_named(&node.source)) else {
+        let Some(id) = graph.find(at.func) else {
             bail!(Schedule, "{claim}: {owner} is not part of the pipeline");
         };
+        let node = &graph.nodes[id];
         ensure!(!node.inlined, Schedule, "{claim}: {owner} is computed inline, so it has no loops");
         let level = |(stage, it): (usize, &super::graph::Stage)| {
             Some(Level::Loop { node: id, stage, position: it.loops.position(var)? })
@@ -257,6 +277,11 @@ impl Placement {
             line(text, depth, format!("produce {}:", node.name()));
             for (at, stage) in node.stages.iter().enumerate() {
                 let mut depth = depth + 1;
+                if let Some(Fusion { with: LoopOf { name, var, .. }, stage, .. }) =
+                    &stage.loops.fusion
+                {
+                    line(text, depth, format!("with {} down to {var}:", stage_name(name, *stage)));
+                }
                 for (position, it) in stage.loops.nest.iter().enumerate().rev() {
                     let kind = match it.kind {
                         LoopKind::Serial => "for",

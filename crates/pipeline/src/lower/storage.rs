@@ -150,7 +150,9 @@ pub(crate) struct Slide {
     pub dimension: usize,
     /// The first coordinate that earlier iterations have not computed. It may be past the last.
     pub first_new: Term,
-    /// A ring of this length holds any one window.
+    /// What must be in storage at once: a window, and the next too if that is computed ahead.
+    pub held: Span,
+    /// A ring of this length always has room for that.
     pub fold: Option<i64>,
 }
 
@@ -183,11 +185,13 @@ impl Slide {
         let next = terms.offset(done, 1);
         let starting = terms.le(counter, around.first);
         let steady = terms.max(first, next);
-        let length = terms.extent(first, last);
+        let after = terms.offset(counter, node.storage.is_async.into());
+        let held = Span { first, last: terms.substitute(last, counter, after) };
+        let length = terms.length(held);
         // A ring along the rows would break vectors apart.
         let fold =
             terms.upper_bound(length, MAX_FOLD).filter(|_| node.storage.order[0] != dimension);
         let fold = fold.map(|length| (length.max(1) as u64).next_power_of_two() as i64);
-        Some(Slide { dimension, first_new: terms.select(starting, first, steady), fold })
+        Some(Slide { dimension, first_new: terms.select(starting, first, steady), held, fold })
     }
 }

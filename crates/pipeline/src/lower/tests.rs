@@ -64,19 +64,19 @@ fn arithmetic_is_exact_only_where_it_is_checked() -> Result<()> {
         &[100],
         "inline",
         expect![[r#"
-        let t0 = xor(add(shift, mul(x, 73856093)), input(smax(smin(add(add(mul(x, 2), shift), 2), 99), 0)))
-        out(x) = t0
-    "#]],
+            let t0 = max(min(wrapping_add(wrapping_add(wrapping_mul(x, 2), shift), 2), 99), 0)
+            out(x) = wrapping_add(shift, wrapping_mul(x, 73856093)) ^ input(t0)
+        "#]],
     );
     check(
         &out,
         &[100],
         "indices",
         expect![[r#"
-        assume small 2 + |shift| + 2*|x|
-        let t0 = xor(add(index(shift), mul(x, 73856093)), input(smax(smin(2*x + index(shift) + 2, 99), 0)))
-        out(x) = t0
-    "#]],
+            assume small 2 + |shift| + 2*|x|
+            let t0 = wrapping_add(index(shift), wrapping_mul(x, 73856093)) ^ input(max(min(2*x + index(shift) + 2, 99), 0))
+            out(x) = t0
+        "#]],
     );
     Ok(())
 }
@@ -92,9 +92,9 @@ fn a_costly_function_of_a_byte_becomes_a_table() -> Result<()> {
         &[8, 8],
         "effects",
         expect![[r#"
-            out_table(i) = uint8(int32(pow(float32(uint8(i)), float32(0.5))))
-            if sle(9, y): fail "slt(y, 9) is required: too tall"
-            out(x, y) = umax(input(x, y), out_table(int32(input(x, y))))
+            out_table(i) = uint8(int32(pow(float32(uint8(i)), 0.5)))
+            if 9 <= y: fail "y < 9 is required: too tall"
+            out(x, y) = max(input(x, y), out_table(int32(input(x, y))))
         "#]],
     );
     Ok(())
@@ -118,37 +118,37 @@ fn a_window_slides_and_its_interior_has_no_clamps() -> Result<()> {
         &[34, 10],
         "loops",
         expect![[r#"
-        allocate rows[int64(68)]
-        for y in 0..=9:
-          for y_2 in select(sle(y, 0), y, y + 1)..=y + 1:
-            strip(8) v in 0..=33:
-              let t0 = add(input[smax(v - 1, 0) + 34*smin(y_2, 9)], input[34*smin(y_2, 9) + smin(v + 1, 33)])
-              rows[v + 34*mod(y_2, 2)] = t0
-          for x in 0..=33:
-            out[x + 34*y] = add(rows[x + 34*mod(y, 2)], rows[x + 34*mod(y + 1, 2)])
-        free rows
-    "#]],
+            allocate rows[int64(68)]
+            for y in 0..=9:
+              for y_2 in select(y <= 0, y, y + 1)..=y + 1:
+                strip(8) v in 0..=33:
+                  let t0 = input[max(v - 1, 0) + 34*min(y_2, 9)] + input[34*min(y_2, 9) + min(v + 1, 33)]
+                  rows[v + 34*(y_2 % 2)] = t0
+              for x in 0..=33:
+                out[x + 34*y] = rows[x + 34*(y % 2)] + rows[x + 34*((y + 1) % 2)]
+            free rows
+        "#]],
     );
     check(
         &out,
         &[34, 10],
         "partition",
         expect![[r#"
-        allocate rows[int64(68)]
-        for y in 0..=9:
-          for y_2 in select(sle(y, 0), y, y + 1)..=y + 1:
-            for i in 0..=3:
-              lanes(8) i_2 in 0..=7:
-                let t0 = add(input[34*smin(y_2, 9) + 8*i + i_2], input[34*smin(y_2, 9) + 8*i + i_2 + 2])
-                rows[34*mod(y_2, 2) + 8*i + i_2 + 1] = t0
-            for i_3 in 0..=1:
-              let t1 = select(sle(1, i_3), 32, 0)
-              let t2 = add(input[34*smin(y_2, 9) + smax(i_3 + t1 - 1, 0)], input[34*smin(y_2, 9) + smin(i_3 + t1 + 1, 33)])
-              rows[34*mod(y_2, 2) + i_3 + t1] = t2
-          for x in 0..=33:
-            out[x + 34*y] = add(rows[x + 34*mod(y, 2)], rows[x + 34*mod(y + 1, 2)])
-        free rows
-    "#]],
+            allocate rows[int64(68)]
+            for y in 0..=9:
+              for y_2 in select(y <= 0, y, y + 1)..=y + 1:
+                for i in 0..=3:
+                  lanes(8) i_2 in 0..=7:
+                    let t0 = input[34*min(y_2, 9) + 8*i + i_2] + input[34*min(y_2, 9) + 8*i + i_2 + 2]
+                    rows[34*(y_2 % 2) + 8*i + i_2 + 1] = t0
+                for i_3 in 0..=1:
+                  let t1 = select(1 <= i_3, 32, 0)
+                  let t2 = input[34*min(y_2, 9) + max(i_3 + t1 - 1, 0)] + input[34*min(y_2, 9) + min(i_3 + t1 + 1, 33)]
+                  rows[34*(y_2 % 2) + i_3 + t1] = t2
+              for x in 0..=33:
+                out[x + 34*y] = rows[x + 34*(y % 2)] + rows[x + 34*((y + 1) % 2)]
+            free rows
+        "#]],
     );
     Ok(())
 }
@@ -165,20 +165,20 @@ fn an_unrolled_reduction_stays_in_registers() -> Result<()> {
         &[2, 6],
         "accumulate",
         expect![[r#"
-        for x in 0..=1:
-          out[x] = float32(0)
-        allocate out_2[int64(1)]
-        allocate out_3[int64(1)]
-        out_2[0] = out[0]
-        and out_3[0] = out[1]
-        accumulating r.x in 0..=5:
-          out_2[0] = fadd(input[2*r.x], out_2[0])
-          out_3[0] = fadd(input[2*r.x + 1], out_3[0])
-        out[0] = out_2[0]
-        and out[1] = out_3[0]
-        free out_2
-        free out_3
-    "#]],
+            for x in 0..=1:
+              out[x] = 0.0
+            allocate out_2[int64(1)]
+            allocate out_3[int64(1)]
+            out_2[0] = out[0]
+            and out_3[0] = out[1]
+            accumulating r.x in 0..=5:
+              out_2[0] = input[2*r.x] + out_2[0]
+              out_3[0] = input[2*r.x + 1] + out_3[0]
+            out[0] = out_2[0]
+            and out[1] = out_3[0]
+            free out_2
+            free out_3
+        "#]],
     );
     Ok(())
 }

@@ -1,27 +1,28 @@
-//! The text form of definitions and loop trees, for traces and tests.
+//! The text form of definitions and loop trees, for users, traces and tests.
 //!
 //! ```text
 //! allocate rows[int64(64)]
 //! for y in 0..=9:
 //!   let t0 = input[x + 64*y]
-//!   rows[x] = add(t0, mul(t0, uint8(3)))
+//!   rows[x] = t0 + t0 * uint8(3)
 //! free rows
 //! ```
 //!
-//! Exact arithmetic is written with `+` and `*`, and every other operation as a call. A `let` only
-//! names a term that is long or is used twice in its statement.
+//! Arithmetic on coordinates that is not known to be exact is written as `wrapping_add` and so on. A
+//! `let` only names a term that is long or is used twice in its statement.
 
 use std::fmt::{self, Display};
 
 use cranelift_entity::PrimaryMap;
+use manylane_ir::BinaryOp;
 use rustc_hash::FxHashMap;
 
 use super::graph::{Node, Stage};
 use super::tree::{Buffer, Failure, Loop, LoopMode, Stmt, Write};
 use super::{Definitions, LoopCode};
 use crate::Type;
+use crate::language::notation::{Binding, Written};
 use crate::language::op::Op;
-use crate::language::report::shown;
 use crate::term::{BufferId, Kind, NodeId, Term, Terms};
 
 /// A term gets a name if its text is longer than the first, or than the second if it is used twice.
@@ -80,61 +81,57 @@ impl<'a, 'f> Printer<'a, 'f> {
         for &used in all.iter().flat_map(|&term| &self.terms[term].args).chain(roots) {
             *uses.entry(used).or_default() += 1;
         }
-        let mut texts: FxHashMap<Term, String> = FxHashMap::default();
+        let mut texts: FxHashMap<Term, Written> = FxHashMap::default();
         for term in all {
-            let args = &self.terms[term].args;
-            let mut text = self.text(term, args.iter().map(|arg| &texts[arg][..]).collect());
-            if !args.is_empty() && text.len() > LONGEST[usize::from(uses[&term] > 1)] {
+            let args: Vec<Written> =
+                self.terms[term].args.iter().map(|arg| texts[arg].clone()).collect();
+            let mut written = self.written(term, &args);
+            if !args.is_empty() && written.text.len() > LONGEST[usize::from(uses[&term] > 1)] {
                 let name = format!("t{}", self.lets);
                 self.lets += 1;
-                self.line(format_args!("let {name} = {text}"))?;
-                text = name;
+                self.line(format_args!("let {name} = {}", written.text))?;
+                written = Written::atom(name);
             }
-            texts.insert(term, text);
+            texts.insert(term, written);
         }
-        Ok(roots.iter().map(|root| texts[root].clone()).collect())
+        Ok(roots.iter().map(|root| texts[root].text.clone()).collect())
     }
 
-    fn text(&mut self, term: Term, args: Vec<&str>) -> String {
+    fn written(&mut self, term: Term, args: &[Written]) -> Written {
         let terms = self.terms;
         let ty = terms[term].ty;
-        let call = |name: &dyn Display| format!("{name}({})", args.join(", "));
         match terms[term].kind {
             Kind::Variable(_) => {
                 if !self.variables.contains_key(&term) {
                     let name = self.unique(terms.name(term).unwrap_or("i"));
                     self.variables.insert(term, name);
                 }
-                self.variables[&term].clone()
+                Written::atom(&self.variables[&term])
             }
-            Kind::Argument(_) => terms.name(term).unwrap_or("?").into(),
+            Kind::Argument(_) => Written::atom(terms.name(term).unwrap_or("?")),
             Kind::Shape(_, dimension, field) => {
-                format!("{}.{field}{dimension}", terms.name(term).unwrap_or("?"))
+                Written::atom(format!("{}.{field}{dimension}", terms.name(term).unwrap_or("?")))
             }
-            Kind::Sum(ref numbers) => sum(&args, numbers),
+            Kind::Sum(ref numbers) => Written { text: sum(args, numbers), binding: Binding::Sum },
             Kind::Call(node, value) => {
                 let name = self.nodes.get(node).map_or("?", String::as_str);
-                if value == 0 { call(&name) } else { call(&format_args!("{name}.{value}")) }
+                Written::call(
+                    if value == 0 { name.into() } else { format!("{name}.{value}") },
+                    args,
+                )
             }
-            Kind::Load(buffer) => format!("{}[{}]", self.buffers[buffer], args[0]),
-            Kind::Op(Op::Const(bits)) if matches!(ty, Type::I32 | Type::Bool) => shown(ty, bits),
-            Kind::Op(Op::Const(bits)) if ty.is_float() => format!("{ty}({})", ty.float_value(bits)),
-            Kind::Op(Op::Const(bits)) => format!("{ty}({})", shown(ty, bits)),
-            Kind::Op(Op::Product) => {
-                let is_sum = |at: usize| matches!(terms[terms[term].args[at]].kind, Kind::Sum(_));
-                let factor =
-                    |at| if is_sum(at) { format!("({})", args[at]) } else { args[at].into() };
-                [0, 1].map(factor).join("*")
+            Kind::Load(buffer) => {
+                Written::atom(format!("{}[{}]", self.buffers[buffer], args[0].text))
             }
-            Kind::Op(Op::Unary(op)) => call(&op),
-            Kind::Op(Op::Binary(op)) => call(&op),
-            Kind::Op(Op::Compare(relation)) => call(&relation),
-            Kind::Op(Op::Math(function)) => call(&function),
-            Kind::Op(Op::Cast) => call(&ty),
-            Kind::Op(op @ (Op::Narrow | Op::Reinterpret)) => {
-                call(&format_args!("{}_{ty}", word(op)))
+            Kind::Op(Op::Const(bits)) if !matches!(ty, Type::I32 | Type::F32 | Type::Bool) => {
+                Written::call(ty, &[Written::constant(ty, bits)])
             }
-            Kind::Op(op) => call(&word(op)),
+            Kind::Op(Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)))
+                if ty == Type::I32 && !terms[term].reads =>
+            {
+                Written::call(format!("wrapping_{op}"), args)
+            }
+            Kind::Op(op) => Written::operation(op, ty, args),
         }
     }
 
@@ -177,7 +174,7 @@ impl<'a, 'f> Printer<'a, 'f> {
         let list = texts.join(", ");
         match *stmt {
             Stmt::For(Loop { counter, kind, ref body, .. }) => {
-                let counter = self.text(counter, Vec::new());
+                let counter = self.written(counter, &[]).text;
                 self.line(format_args!("{kind} {counter} in {}..={}:", texts[0], texts[1]))?;
                 self.indented(|this| this.body(body, failures))
             }
@@ -212,6 +209,7 @@ impl<'a, 'f> Printer<'a, 'f> {
                 self.line(format_args!("check {list} else {message:?}"))
             }
             Stmt::Print(ref format, _) => self.line(format_args!("print {format:?}, {list}")),
+            Stmt::Serve(number, ..) => self.line(format_args!("service {number} ({list})")),
             Stmt::Gpu(request, number, _) => {
                 self.line(format_args!("gpu {request:?} {number} ({list})"))
             }
@@ -219,11 +217,7 @@ impl<'a, 'f> Printer<'a, 'f> {
     }
 }
 
-fn word(op: Op) -> String {
-    format!("{op:?}").to_lowercase()
-}
-
-fn sum(atoms: &[&str], numbers: &[i64]) -> String {
+fn sum(atoms: &[Written], numbers: &[i64]) -> String {
     let mut text = String::new();
     for (at, &number) in numbers.iter().enumerate().filter(|&(_, &number)| number != 0) {
         text += match (at, number < 0) {
@@ -233,8 +227,8 @@ fn sum(atoms: &[&str], numbers: &[i64]) -> String {
             (_, true) => " - ",
         };
         text += &match (atoms.get(at), number.unsigned_abs()) {
-            (Some(atom), 1) => atom.to_string(),
-            (Some(atom), size) => format!("{size}*{atom}"),
+            (Some(atom), 1) => atom.within(Binding::Sum),
+            (Some(atom), size) => format!("{size}*{}", atom.within(Binding::Product)),
             (None, size) => size.to_string(),
         };
     }

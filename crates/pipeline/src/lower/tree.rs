@@ -6,13 +6,24 @@ use cranelift_entity::PrimaryMap;
 use manylane_ir::BinaryOp;
 
 use crate::term::{BufferId, Kind, Span, Substitution, Term, Terms};
-use crate::{Error, ErrorKind, Request, Type};
+use crate::{Error, ErrorKind, FuncSummary, Request, Service, Type};
 
 #[derive(Default)]
 pub(crate) struct Tree {
     pub body: Vec<Stmt>,
     pub buffers: Buffers,
     pub failures: Vec<Failure>,
+    pub services: Services,
+    /// What became of each function that is computed.
+    pub summaries: Vec<FuncSummary>,
+}
+
+/// What the code asks of its caller.
+#[derive(Default)]
+pub(crate) struct Services {
+    /// The position of the argument that each request passes on.
+    pub context: usize,
+    pub all: Vec<Service>,
 }
 
 pub(crate) type Buffers = PrimaryMap<BufferId, Buffer>;
@@ -119,6 +130,8 @@ pub(crate) enum Stmt {
     Print(Arc<str>, Vec<Term>),
     /// Asks something about the kernel or buffer with this number, with these words.
     Gpu(Request, u32, Vec<Term>),
+    /// Asks for the service with this number, with these words and then these buffers' addresses.
+    Serve(usize, Vec<Term>, Vec<BufferId>),
 }
 
 #[derive(Clone, Copy)]
@@ -126,7 +139,7 @@ pub(crate) struct Write {
     pub buffer: BufferId,
     pub offset: Term,
     pub value: Term,
-    /// On a GPU: the value is combined with the element by this, atomically.
+    /// The value is combined with the element by this, atomically.
     pub combines: Option<BinaryOp>,
 }
 
@@ -252,7 +265,9 @@ impl Stmt {
             Stmt::Store(writes) => writes.iter().flat_map(|it| [it.offset, it.value]).collect(),
             &(Stmt::If { condition: term, .. } | Stmt::Check(term, _)) => vec![term],
             &(Stmt::Allocate(_, term) | Stmt::Prefetch(_, term)) => vec![term],
-            Stmt::Gpu(_, _, words) | Stmt::Print(_, words) => words.clone(),
+            Stmt::Gpu(_, _, words) | Stmt::Print(_, words) | Stmt::Serve(_, words, _) => {
+                words.clone()
+            }
             Stmt::Free(_) => Vec::new(),
         }
     }
@@ -318,6 +333,10 @@ pub(crate) trait Mapper {
                     let values = values.iter().map(|&it| self.value(terms, it)).collect();
                     mapped.push(Stmt::Print(format.clone(), values));
                 }
+                Stmt::Serve(number, ref words, ref buffers) => {
+                    let words = words.iter().map(|&it| self.value(terms, it)).collect();
+                    mapped.push(Stmt::Serve(number, words, buffers.clone()));
+                }
                 Stmt::Free(buffer) => mapped.push(Stmt::Free(buffer)),
             }
         }
@@ -354,6 +373,7 @@ pub(crate) fn outer_buffers(terms: &Terms, body: &[Stmt]) -> Vec<(BufferId, bool
         roots.extend(stmt.terms());
         match stmt {
             Stmt::Store(writes) => written.extend(writes.iter().map(|it| it.buffer)),
+            Stmt::Serve(_, _, buffers) => written.extend(buffers),
             Stmt::Allocate(buffer, _) => own.push(*buffer),
             Stmt::Prefetch(buffer, _) => fetched.push(*buffer),
             _ => {}

@@ -206,6 +206,9 @@ impl TreeChecker<'_> {
                 has_type(terms, holds, Type::Bool, "a check")?;
                 rule(failure < self.tree.failures.len(), || "a check has no message".into())?;
             }
+            Stmt::Serve(_, _, ref buffers) => {
+                buffers.iter().try_for_each(|&it| self.access(it, self.tree.buffers[it].ty))?
+            }
             Stmt::Print(..) | Stmt::Gpu(..) => {}
         }
         Ok(())

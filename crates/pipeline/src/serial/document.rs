@@ -98,6 +98,11 @@ pub enum Command {
     Direct(Directive),
     /// Whether a user has scheduled the function, whatever directives restored it.
     Scheduled(FuncId, bool),
+    /// A dimension's usual min and extent.
+    Estimate(Owner, usize, [i32; 2]),
+    /// The bits of a parameter's usual value.
+    UsualValue(InputId, u64),
+    TraceLoads(InputId),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,6 +116,7 @@ pub enum Node {
     Image(InputId),
     Field(Owner, usize, String),
     Report { is_error: bool, words: Vec<(String, bool)> },
+    Undefined,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -136,4 +142,9 @@ pub enum Directive {
     ReorderStorage(Vec<VarId>),
     FoldStorage(VarId, i32),
     AlignStorage(VarId, i32),
+    BoundExtent(VarId, ExprId),
+    ComputeWith { func: FuncId, stage: usize, var: VarId, alignments: Vec<(VarId, String)> },
+    Async,
+    Memoize,
+    Trace(String),
 }

@@ -8,6 +8,7 @@ use super::{Restored, operations};
 use crate::language::expr::Kind;
 use crate::language::func::MAX_DIMENSIONS;
 use crate::language::report::{PLACE, Report};
+use crate::language::schedule::{Fusion, LoopOf};
 use crate::language::var::{Axis, Domain};
 use crate::language::wrapper::copying;
 use crate::{
@@ -207,6 +208,12 @@ impl Reader {
             Command::Scheduled(func, scheduled) => {
                 item(&self.funcs, func)?.data().scheduled = scheduled;
             }
+            Command::Estimate(owner, dimension, [min, extent]) => match self.source(owner)? {
+                Source::Func(func) => drop(func.set_estimate(dimension, min, extent)?),
+                Source::Image(image) => drop(image.set_estimate(dimension, min, extent)?),
+            },
+            Command::UsualValue(param, bits) => self.param(param)?.set_estimate(bits),
+            Command::TraceLoads(image) => self.image(image)?.trace_loads(),
         }
         Ok(())
     }
@@ -224,6 +231,7 @@ impl Reader {
                 }
                 _ => bail!("{name:?} cannot make {ty} of {types:?}"),
             },
+            Node::Undefined => Expr::undef(ty),
             Node::Var(id) => item(&self.vars, id)?.into(),
             Node::Param(id) => (&self.param(id)?).into(),
             Node::Call(id, value) => item(&self.callable(id)?.tuple_at(args)?, value)?,
@@ -368,6 +376,17 @@ impl Reader {
             Stored::ReorderStorage(vars) => Directive::ReorderStorage(items(&self.vars, &vars)?),
             Stored::FoldStorage(id, extent) => Directive::FoldStorage(var(id)?, extent),
             Stored::AlignStorage(id, multiple) => Directive::AlignStorage(var(id)?, multiple),
+            Stored::BoundExtent(id, most) => Directive::BoundExtent(var(id)?, expr(most)?),
+            Stored::ComputeWith { func, stage, var: id, alignments } => {
+                let func = item(&self.funcs, func)?;
+                let with = LoopOf { func: func.id(), name: func.name().into(), var: var(id)? };
+                let alignments = alignments.iter().map(|(id, how)| Ok((var(*id)?, parsed(how)?)));
+                let alignments = alignments.collect::<Result<_>>()?;
+                Directive::ComputeWith(Fusion { with, stage, alignments })
+            }
+            Stored::Async => Directive::Async,
+            Stored::Memoize => Directive::Memoize,
+            Stored::Trace(events) => Directive::Trace(parsed(&events)?),
         })
     }
 }

@@ -6,8 +6,8 @@ use super::document::*;
 use super::operations::name_of;
 use crate::language::expr::Kind;
 use crate::language::func::{Definition, FuncData};
-use crate::language::input::Constraints;
-use crate::language::schedule::{Loops, ScheduledLoop, Step, Storage};
+use crate::language::input::{Constraints, Estimates};
+use crate::language::schedule::{Fusion, Loops, ScheduledLoop, Step, Storage};
 use crate::language::wrapper::Wrappers;
 use crate::{
     Constant, Error, Expr, Func, Input, LoopKind, LoopLevel, Program, Result, Source, Var, bail,
@@ -149,6 +149,7 @@ impl Writer<'_> {
             Kind::Report(report) => {
                 Node::Report { is_error: report.is_error, words: report.words.clone() }
             }
+            Kind::Undefined => Node::Undefined,
             _ => bail!("{node:?} cannot be serialized"),
         })
     }
@@ -162,8 +163,17 @@ impl Writer<'_> {
                     let max = self.optional(&max)?;
                     self.push(Command::Range { param: position, min, max });
                 }
+                let usual = param.estimate().map(|bits| Command::UsualValue(position, bits));
+                self.document.script.extend(usual);
+            }
+            Input::Image(image) if input.is_extern() => {
+                bail!("{} is an extern function, whose code cannot be serialized", image.name())
             }
             Input::Image(image) => {
+                self.estimates(Owner::Image(position), &image.estimates());
+                self.document
+                    .script
+                    .extend(image.traces_loads().then_some(Command::TraceLoads(position)));
                 if let Some((_, wrappers, constraints)) = self.program.image(image) {
                     self.promises(Owner::Image(position), constraints)?;
                     self.wrap(Owner::Image(position), wrappers);
@@ -171,6 +181,10 @@ impl Writer<'_> {
             }
         }
         Ok(())
+    }
+
+    fn estimates(&mut self, owner: Owner, estimates: &Estimates) {
+        estimates.iter().for_each(|&(at, range)| self.push(Command::Estimate(owner, at, range)));
     }
 
     fn promises(&mut self, owner: Owner, constraints: &Constraints) -> Result<()> {
@@ -203,13 +217,18 @@ impl Writer<'_> {
         }
         data.wrappers.0.iter().try_for_each(|(_, wrapper)| self.define(wrapper))?;
         let id = self.funcs[&func.id()];
-        for Definition { site, values, domain, loops: _ } in &data.definitions {
+        for (index, definition) in data.definitions.iter().enumerate() {
+            let Definition { site, values, domain, loops: _ } = definition;
+            let mut values = values.clone();
+            for &at in data.storage.undefined.iter().filter(|_| index == 0) {
+                values[at] = Expr::undef(values[at].ty());
+            }
             let mut axes = Vec::new();
             for axis in &domain.axes {
                 axes.push((self.var(axis.var), self.expr(&axis.min)?, self.expr(&axis.extent)?));
             }
             let site = self.exprs(site)?;
-            let values = self.exprs(values)?;
+            let values = self.exprs(&values)?;
             let conditions = self.exprs(&domain.conditions)?;
             self.push(Command::Define { func: id, site, values, axes, conditions });
         }
@@ -271,12 +290,26 @@ impl Writer<'_> {
             self.loops(&definition.loops, &Loops::of(args, definition).nest)?;
         }
         self.storage(storage, args)?;
+        self.estimates(Owner::Func(id), &storage.estimates);
         self.push(Command::Scheduled(id, *scheduled));
         Ok(())
     }
 
     fn storage(&mut self, storage: &Storage, args: &[Var]) -> Result<()> {
-        let Storage { compute, store, order, bounds, fold, alignments } = storage;
+        let Storage {
+            compute,
+            store,
+            order,
+            bounds,
+            fold,
+            alignments,
+            extents,
+            undefined: _,
+            is_async,
+            is_memoized,
+            traces,
+            estimates: _,
+        } = storage;
         let args: Vec<VarId> = args.iter().map(|&var| self.var(var)).collect();
         let mut directives = vec![
             Directive::ComputeAt(self.level(compute)),
@@ -289,6 +322,12 @@ impl Writer<'_> {
             let min = self.expr(min)?;
             directives.push(Directive::Bound { var: args[*at], min, extent: self.expr(extent)? });
         }
+        for (at, most) in extents {
+            directives.push(Directive::BoundExtent(args[*at], self.expr(most)?));
+        }
+        directives.extend(is_async.then_some(Directive::Async));
+        directives.extend(is_memoized.then_some(Directive::Memoize));
+        directives.extend(traces.iter().map(|it| Directive::Trace(it.to_string())));
         directives.into_iter().for_each(|directive| self.direct(directive));
         Ok(())
     }
@@ -305,6 +344,8 @@ impl Writer<'_> {
             specializations,
             refusal,
             combiners,
+            fusion,
+            is_shaped,
         } = loops;
         // These come first, since each starts as a copy of the loops so far.
         for (condition, loops) in specializations {
@@ -323,6 +364,16 @@ impl Writer<'_> {
         for it in nest.iter().filter(|it| it.kind != LoopKind::Serial) {
             let var = self.var(it.var);
             self.direct(Directive::Run(var, it.kind.to_string()));
+        }
+        if *is_shaped {
+            // This changes no loop, but keeps them from the automatic scheduler.
+            self.direct(Directive::Reorder(Vec::new()));
+        }
+        if let Some(Fusion { with, stage, alignments }) = fusion {
+            let alignments =
+                alignments.iter().map(|(var, how)| (self.var(*var), how.to_string())).collect();
+            let (func, var) = (self.func(with.func, &with.name), self.var(with.var));
+            self.direct(Directive::ComputeWith { func, stage: *stage, var, alignments });
         }
         for prefetch in prefetches {
             // Fetching what nothing reads does nothing.

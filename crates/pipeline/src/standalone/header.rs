@@ -35,10 +35,11 @@ pub(super) fn ensure_identifier(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn c_type(ty: Type) -> String {
+pub(super) fn c_type(ty: Type) -> String {
     match ty {
         Type::Bool => "bool".into(),
         Type::F16 => "_Float16".into(),
+        Type::BF16 => "uint16_t".into(),
         Type::F32 => "float".into(),
         Type::F64 => "double".into(),
         _ => format!("{ty}_t"),

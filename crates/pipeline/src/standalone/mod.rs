@@ -1,6 +1,9 @@
 //! A pipeline for a C program: it checks its own arguments and brings its own threads.
 
+mod c_source;
 mod header;
+mod python;
+mod query;
 pub(crate) mod runtime;
 
 use manylane_ir::passes::Runner;
@@ -16,8 +19,8 @@ use crate::lower::tree::{Failure, Stmt, Tree, code};
 use crate::lower::{LoopCode, lower};
 use crate::term::Terms;
 use crate::{
-    ArgumentFacts, BufferLayout, Dim, Facts, Field, Machine, Parameter, Program, Result, Version,
-    ensure, offload,
+    ArgumentFacts, BufferLayout, Dim, ErrorKind, Facts, Field, Machine, Parameter, Program, Result,
+    Version, ensure, offload,
 };
 
 /// An image whose elements are compiled into an object.
@@ -73,9 +76,13 @@ impl Program {
         let arguments = entry.with_constants(given, constants, parameters.len());
         let stages = offload::Stages { all: Vec::new(), are_aligned: false };
         let mut call = Call { machine, constants, given, arguments, buffers, stages };
+        entry.answer_queries(self, &mut call)?;
+        entry.require_memory(&call.buffers, &parameters);
         entry.run_specialized(self, &mut call)?;
         let prints = module.find_function(emit::runtime::PRINT).is_some();
-        ensure!(!prints, "{name} uses `print`, which works only in this process");
+        ensure!(!prints, "{name} uses `print` or tracing, which work only in this process");
+        let is_served = module.find_function(emit::runtime::SERVE).is_some();
+        ensure!(!is_served, "{name} uses `memoize` or a profile, which work only in this process");
         if has_qurt_threads(target) {
             function = on_own_stack(&mut module, function);
         }
@@ -126,7 +133,7 @@ fn chooser(program: &Program, versions: &[Version], facts: &Facts) -> (Terms, Tr
     program.requirements = versions.iter().map(|version| !&version.condition.0).collect();
     let conditions = Graph::new(&mut terms, &program, facts).requirements.into_iter();
     let body = conditions.zip(0..).map(|(is_other, at)| Stmt::Check(is_other, at)).collect();
-    (terms, Tree { body, buffers: Default::default(), failures: Vec::new() })
+    (terms, Tree { body, ..Tree::default() })
 }
 
 /// The function that checks the arguments and picks a version.
@@ -147,9 +154,10 @@ impl Entry<'_> {
         self.b.block = failed;
         if self.reports && code != 0 {
             let line = format!("{}: {message}\n", self.name).into_bytes();
-            let size = self.b.int(Type::I64, line.len() as i64);
+            let size_type = self.module.size_type();
+            let size = self.b.int(size_type, line.len() as i64);
             let args = [self.b.int(Type::I32, 2), self.data(line), size];
-            call(self.module, &mut self.b, "write", Type::I64, &args);
+            call(self.module, &mut self.b, "write", size_type, &args);
         }
         let status = self.b.int(Type::I32, code.into());
         self.b.ret(Some(status));
@@ -211,7 +219,11 @@ impl Entry<'_> {
     /// and indices of any size.
     fn run_program(&mut self, program: &Program, call: &mut Call) -> Result<()> {
         program.check(call.machine)?;
-        for (facts, is_last) in [(program.usual_facts(), false), (Facts::default(), true)] {
+        let is_completed = program.is_partly_scheduled();
+        let written = program.as_written();
+        let versions =
+            [(program, program.usual_facts(), false), (&written, Facts::default(), true)];
+        for (program, facts, is_last) in versions {
             let facts = call.with_constants(facts);
             let mut applies = self.b.int(Type::BOOL, 1);
             for buffer in &call.buffers {
@@ -231,7 +243,9 @@ impl Entry<'_> {
                 };
                 let (status, failures) = this.run(&mut terms, tree, call)?;
                 for (failure, number) in failures.iter().zip(1..) {
-                    if failure.code == code::ASSUMPTION && !is_last {
+                    let may_be_schedule =
+                        is_completed && failure.error().kind() == ErrorKind::Bounds;
+                    if (failure.code == code::ASSUMPTION || may_be_schedule) && !is_last {
                         let failed = this.b.compare_imm(Comparison::Eq, status, number);
                         let otherwise = this.b.function.add_block();
                         this.b.branch(failed, next, otherwise);
@@ -285,21 +299,16 @@ impl Entry<'_> {
         self.require(holds, code, message);
     }
 
-    /// Checks each buffer, and returns at once if there is nothing to compute.
+    /// Checks the type and the dimensions of each buffer.
     ///
     /// Calls in this process are checked in Rust, which can put the numbers in its messages. An
     /// object has no Rust to call, so it needs these checks as code of its own.
     fn validate(&mut self, parameters: &[Parameter]) -> Vec<BufferArgument> {
-        /// `halide_buffer_flag_device_dirty`
-        const DEVICE_DIRTY: i64 = 2;
         let bits = self.module.address_bits;
         let arguments = self.b.function.params()[0];
         let layout = BufferLayout::of(bits);
         let mut buffers = Vec::new();
-        let mut outputs = Vec::new();
-        for (position, Parameter { name, ty, dimensions, is_output }) in
-            parameters.iter().enumerate()
-        {
+        for (position, Parameter { name, ty, dimensions, .. }) in parameters.iter().enumerate() {
             let Some(dimensions) = *dimensions else { continue };
             let buffer = load_at(
                 &mut self.b,
@@ -313,7 +322,7 @@ impl Entry<'_> {
                 code::BUFFER_IS_NULL,
                 &format!("the buffer {name} is null"),
             );
-            let [found, count, flags] = [layout.ty, layout.dimensions, layout.flags]
+            let [found, count] = [layout.ty, layout.dimensions]
                 .map(|at| load_at(&mut self.b, Type::I32, buffer, at, bits));
             // The upper half of a type counts one lane up to Halide 21, and is 0 from Halide 22 on.
             let found = self.b.binary_imm(BinaryOp::Or, found, 1 << 16);
@@ -328,6 +337,21 @@ impl Entry<'_> {
                 code::BAD_DIMENSIONS,
                 &message,
             );
+            buffers.push(BufferArgument { position, address: buffer, dimensions });
+        }
+        buffers
+    }
+
+    /// Checks that each buffer can be used, and returns at once if there is nothing to compute.
+    fn require_memory(&mut self, buffers: &[BufferArgument], parameters: &[Parameter]) {
+        /// `halide_buffer_flag_device_dirty`
+        const DEVICE_DIRTY: i64 = 2;
+        let bits = self.module.address_bits;
+        let layout = BufferLayout::of(bits);
+        let declared = parameters.iter().filter(|it| it.dimensions.is_some());
+        let mut outputs = Vec::new();
+        for (argument, Parameter { name, is_output, .. }) in buffers.iter().zip(declared) {
+            let BufferArgument { address: buffer, dimensions, .. } = *argument;
             let mut least = self.b.int(Type::I32, 1);
             for dimension in 0..dimensions {
                 let extent = load_field(&mut self.b, buffer, dimension, Field::Extent, bits);
@@ -344,10 +368,10 @@ impl Entry<'_> {
                 code::HOST_IS_NULL,
                 &format!("the buffer {name} has no host memory"),
             );
+            let flags = load_at(&mut self.b, Type::I32, buffer, layout.flags, bits);
             let is_stale = self.b.binary_imm(BinaryOp::And, flags, DEVICE_DIRTY);
             let message = format!("the buffer {name} is dirty on a device: copy it to the host");
             self.require_that((is_stale, Comparison::Eq, 0), code::DEVICE_DIRTY, &message);
-            buffers.push(BufferArgument { position, address: buffer, dimensions });
             outputs.extend(is_output.then_some(least));
         }
         let filled =
@@ -358,7 +382,6 @@ impl Entry<'_> {
             code::GENERIC,
             crate::SOME_OUTPUTS_EMPTY,
         );
-        buffers
     }
 
     fn and_admits(
@@ -425,7 +448,11 @@ fn pointer_list(b: &mut Builder, pointers: &[Value], address_bits: u32) -> Value
         let place = b.ptr_add_imm(list, at * i64::from(word));
         b.store(place, pointer, word);
     }
-    // On a CPU all address spaces are one.
-    let address = b.cast(CastOp::PtrToInt, list, Type::int(address_bits));
+    as_global(b, list, address_bits)
+}
+
+/// On a CPU all address spaces are one.
+pub(crate) fn as_global(b: &mut Builder, pointer: Value, address_bits: u32) -> Value {
+    let address = b.cast(CastOp::PtrToInt, pointer, Type::int(address_bits));
     b.cast(CastOp::IntToPtr, address, POINTER)
 }

@@ -14,7 +14,8 @@ int pthread_create(global Thread *thread, global void *attributes, Code start, g
 int pthread_join(Thread thread, global void *result);
 int sched_getaffinity(int process, size_t size, private ulong *mask);
 global char *strstr(const global char *text, constant char *part);
-long strtol(const global char *text, global char *private *end, int base);
+// C's `long` is as wide as a pointer.
+ptrdiff_t strtol(const global char *text, global char *private *end, int base);
 
 Code address_of_work(void);
 

@@ -16,7 +16,7 @@ use crate::emit::{POINTER, call};
 const PREFIX: &str = "manylane_";
 
 pub(super) fn has_posix(target: &Target) -> bool {
-    matches!(target.os, Os::Linux | Os::Android) && target.address_bits() == 64
+    matches!(target.os, Os::Linux | Os::Android) && !target.is_dsp()
 }
 
 pub(super) fn has_qurt_threads(target: &Target) -> bool {

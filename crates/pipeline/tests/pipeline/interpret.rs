@@ -1,7 +1,7 @@
 use std::cell::Cell;
 
 use manylane_interp::{Lanes, Machine};
-use manylane_pipeline::{BufferLayout, ErrorKind, Lowered, Program, Result, runtime};
+use manylane_pipeline::{BufferLayout, ErrorKind, Lowered, Program, Result, Service, runtime};
 use manylane_pipelinegen::{Argument, Case};
 
 /// What a call did besides writing its outputs.
@@ -15,9 +15,12 @@ pub struct Outcome {
 /// Calls a pipeline as `Pipeline` does: again without its assumptions, if they do not hold. An access
 /// outside a buffer is an error of the kind `Internal`.
 pub fn interpret(case: &Case) -> Result<Outcome> {
-    let run = |program: &Program| {
-        call(program.lower("entry", &case.facts, &crate::machine())?, &case.arguments)
-    };
+    interpret_on(case, &crate::machine())
+}
+
+pub fn interpret_on(case: &Case, machine: &manylane_pipeline::Machine) -> Result<Outcome> {
+    let run =
+        |program: &Program| call(program.lower("entry", &case.facts, machine)?, &case.arguments);
     match run(&case.program) {
         Err(error) if error.kind() == ErrorKind::Assumption => {
             run(&case.program.without_assumptions())
@@ -53,6 +56,16 @@ fn call(lowered: Lowered, arguments: &[Argument]) -> Result<Outcome> {
         Ok(Lanes::from_elem(status, 1))
     });
 
+    // Nothing is ever recalled.
+    machine.provide(runtime::SERVE, |machine, args| {
+        if let Service::Recall { .. } = lowered.services[args[1][0] as usize] {
+            let last = machine.memory.read(args[2][0] + 8 * (args[3][0] - 1), 8)?;
+            let ticket = u64::from_le_bytes(last.try_into().unwrap());
+            machine.memory.write(ticket, &(-1i32).to_le_bytes())?;
+        }
+        Ok(Lanes::new())
+    });
+
     let layout = BufferLayout::of(64);
     let mut arguments = arguments.to_vec();
     let mut hosts = Vec::new();
@@ -77,7 +90,8 @@ fn call(lowered: Lowered, arguments: &[Argument]) -> Result<Outcome> {
         };
         pointers.extend(machine.memory.allocate(bytes).to_le_bytes());
     }
-    let pointers = machine.memory.allocate(pointers);
+    let context = [0; 8];
+    let pointers = machine.memory.allocate([&pointers[..], &context].concat());
     let fuel = machine.fuel;
     let status = machine
         .call_scalars(module.find_function("entry").unwrap(), &[pointers])

@@ -161,3 +161,23 @@ fn loop_nests_and_automatic_schedules_print() -> Result<()> {
     .assert_eq(&Program::new(&[g])?.loop_nest(&machine())?);
     Ok(())
 }
+
+#[test]
+fn the_automatic_schedule_stores_no_more_than_fits() -> Result<()> {
+    let [i, j] = vars(["i", "j"]);
+    let points = ImageParam::new(Type::F32, 2, "points");
+    let axis = RDom::new([(0, 16)])?.x();
+    let other = RDom::new([(0, points.height())])?.x();
+    let dot = Func::new("dot");
+    dot.add((j, i), points.at((&axis, i)) * points.at((&axis, j)))?;
+    let nearest = Func::define("nearest", i, argmax(dot.at((other, i)))?.remove(0))?;
+    let dim = |extent, stride| DimFacts::exactly(Dim { min: 0, extent, stride });
+    let shapes = [vec![dim(16, 1), dim(240_000, 16)], vec![dim(240_000, 1)]];
+    let facts = Facts(shapes.map(ArgumentFacts::Buffer).into());
+    let program = Program::new(&[nearest])?;
+    let schedule = program.automatic_schedule(&facts, &machine(), Syntax::Python)?;
+    assert!(schedule.contains("f_dot.compute_at(f_argmax, v_chunk)"), "{schedule}");
+    let lowered = program.lower("entry", &facts, &machine())?;
+    assert!(lowered.failures.iter().all(|it| !it.message.contains("storage")));
+    Ok(())
+}

@@ -32,6 +32,7 @@ impl Isa for X86 {
             triple: match target.os {
                 Os::Android => c"x86_64-unknown-linux-android",
                 Os::Osx => c"x86_64-apple-macosx11.0",
+                Os::Ios => c"x86_64-apple-ios12.0-simulator",
                 Os::Windows => c"x86_64-pc-windows-msvc",
                 _ => c"x86_64-unknown-linux-gnu",
             },

@@ -8,6 +8,11 @@
 //!                                        free f
 //! ```
 
+mod fusion;
+mod memoize;
+mod observe;
+mod order;
+mod overlap;
 mod prefetch;
 mod root;
 
@@ -15,7 +20,9 @@ use cranelift_entity::{PrimaryMap, SecondaryMap};
 use manylane_ir::eval;
 use rustc_hash::FxHashMap;
 
-use super::bounds::{Bounds, Extent, Extents, Needs};
+use self::fusion::BuiltStage;
+use self::order::Batch;
+use super::bounds::{Bounds, Extents, Needs};
 use super::checks::{Checks, Reach};
 use super::graph::{Graph, Region, Stage, StageId};
 use super::interval::Returns;
@@ -23,10 +30,11 @@ use super::nest::{Nest, Setting};
 use super::placement::{Level, Placement};
 use super::storage::{Fold, Layout, Slide, lay_out};
 use super::storage_alignment;
-use super::tree::{Buffer, Loop, LoopMode, Stmt, Tree, Write, branch, code};
+use super::tree::{Buffer, Loop, LoopMode, Services, Stmt, Tree, Write, branch, code};
+use crate::language::rfactor;
 use crate::language::schedule::stage_name;
 use crate::term::{Bound, BufferId, Kind, NodeId, Span, Substitution, Term, Terms};
-use crate::{Machine, Result, Type};
+use crate::{FuncSummary, Machine, Result, Service, Type, ensure};
 
 pub(crate) fn build(
     terms: &mut Terms,
@@ -48,9 +56,15 @@ pub(crate) fn build(
         checks: Checks::default(),
         stored: SecondaryMap::new(),
         uses: SecondaryMap::new(),
+        services: Services { context: graph.parameters.len(), all: Vec::new() },
+        summaries: observe::summaries(graph),
+        timed: None,
+        in_vector: Vec::new(),
+        ahead: Vec::new(),
     };
     let body = builder.root()?;
-    Ok(Tree { body, buffers: builder.buffers, failures: builder.checks.failures })
+    let Builder { buffers, checks, services, summaries, .. } = builder;
+    Ok(Tree { body, buffers, failures: checks.failures, services, summaries })
 }
 
 struct Builder<'a> {
@@ -67,6 +81,33 @@ struct Builder<'a> {
     stored: SecondaryMap<NodeId, Stored>,
     /// How many accesses of each node have been made.
     uses: SecondaryMap<NodeId, u32>,
+    services: Services,
+    /// For each function that is computed, producers first.
+    summaries: Vec<FuncSummary>,
+    /// The function that a profile charges for what is being built.
+    timed: Option<NodeId>,
+    /// The stages that have been built within the current vector loop.
+    in_vector: Vec<StageId>,
+    /// What the innermost level that is finished computes one iteration ahead.
+    ahead: Vec<Vec<Stmt>>,
+}
+
+/// What one iteration of a loop, or the whole pipeline, computes.
+#[derive(Clone, Copy)]
+struct Demand<'a> {
+    level: Level,
+    /// What is needed of each function.
+    windows: &'a Extents,
+    /// The part of that which is computed.
+    extents: &'a Extents,
+    slides: &'a SecondaryMap<NodeId, Option<Slide>>,
+}
+
+/// The statements that compute a function.
+struct Produced {
+    before: Vec<Stmt>,
+    stages: Vec<BuiltStage>,
+    after: Vec<Stmt>,
 }
 
 /// The memory of one function or image.
@@ -100,16 +141,13 @@ impl Production<'_> {
 }
 
 impl<'a> Builder<'a> {
-    /// The storage and the producers at a level, followed by `rest`. `windows` holds what is needed
-    /// of each function, and `extents` the part of it that is computed.
+    /// The storage and the producers at a level, followed by `rest`.
     fn realize(
         &mut self,
-        level: Level,
-        windows: &Extents,
-        extents: &Extents,
-        slides: &SecondaryMap<NodeId, Option<Slide>>,
+        demand: Demand,
         rest: impl FnOnce(&mut Self) -> Result<Vec<Stmt>>,
     ) -> Result<Vec<Stmt>> {
+        let Demand { level, extents, .. } = demand;
         let graph = self.graph;
         let placement = self.placement;
         let present =
@@ -121,22 +159,32 @@ impl<'a> Builder<'a> {
         {
             // An inline function may also have storage further out, for another consumer.
             let layouts = self.stored[id].layouts.clone();
-            let own = Stored { region: extent.whole.clone(), layouts, allocations: Vec::new() };
+            let mut region = extent.whole.clone();
+            if placement.computes(level, id) {
+                self.shorten(id, &mut region);
+            }
+            let own = Stored { region, layouts, allocations: Vec::new() };
             outer.push((id, std::mem::replace(&mut self.stored[id], own)));
             stored.push(id);
         }
         // Storage lives from the first step that uses it to the last.
         let mut lives: Vec<Option<(usize, usize)>> = vec![None; stored.len()];
         let mut steps: Vec<Vec<Stmt>> = Vec::new();
-        let producers = present().filter(|it| placement.computes(level, it.0)).map(Some);
+        let producers: Vec<NodeId> =
+            present().map(|it| it.0).filter(|&id| placement.computes(level, id)).collect();
+        let recalled = self.recall(demand, &producers)?;
+        let batches = self.batches(demand, &producers)?;
+        let mut ahead = Vec::new();
         let mut rest = Some(rest);
-        for producer in producers.chain([None]) {
+        for batch in batches.iter().map(Some).chain([None]) {
             let before: Vec<u32> = stored.iter().map(|&id| self.uses[id]).collect();
-            steps.push(match (producer, rest.take_if(|_| producer.is_none())) {
-                (Some((id, _, extent)), _) => {
-                    let window = windows[id].as_ref().unwrap_or(extent);
-                    self.produce(id, window, extent, slides[id])?
+            steps.push(match (batch, rest.take_if(|_| batch.is_none())) {
+                (Some(&Batch::Ahead(id)), _) => {
+                    let body = self.group(demand, &[id], &recalled)?;
+                    ahead.push(body);
+                    Vec::new()
                 }
+                (Some(Batch::Beside(branches)), _) => self.branches(demand, branches, &recalled)?,
                 (None, rest) => rest.map_or(Ok(Vec::new()), |rest| rest(self))?,
             });
             for ((life, &id), before) in lives.iter_mut().zip(&stored).zip(before) {
@@ -156,7 +204,22 @@ impl<'a> Builder<'a> {
         for (id, stored) in outer {
             self.stored[id] = stored;
         }
-        Ok(steps.concat())
+        self.ahead = ahead;
+        Ok(recalled.around(steps.concat()))
+    }
+
+    fn serve(&mut self, service: Service, words: Vec<Term>, buffers: Vec<BufferId>) -> Stmt {
+        self.services.all.push(service);
+        Stmt::Serve(self.services.all.len() - 1, words, buffers)
+    }
+
+    /// Cuts a region down to what `bound_extent` allows, which changes only one that is refused.
+    fn shorten(&mut self, id: NodeId, region: &mut Region) {
+        for &(dimension, most) in &self.graph.nodes[id].extents {
+            let span = &mut region[dimension];
+            let last = self.terms.last(span.first, most);
+            span.last = self.terms.min(span.last, last);
+        }
     }
 
     fn reach(&self) -> Reach {
@@ -177,11 +240,12 @@ impl<'a> Builder<'a> {
         let (limit, amount) = self.reach().limit(bytes);
         let limit = self.terms.number(Type::I64, limit);
         let mut stmts = Vec::new();
-        for &(ref layouts, size) in &self.stored[id].allocations {
+        for (layouts, size) in self.stored[id].allocations.clone() {
             let fits = self.terms.le(size, limit);
             let message = || format!("{} needs storage of {amount} or more", node.name());
             stmts.extend(self.checks.check(self.terms, fits, code::TOO_LARGE, message));
             stmts.extend(layouts.iter().map(|layout| Stmt::Allocate(layout.buffer, size)));
+            stmts.extend(self.count_storage(id, size));
         }
         stmts
     }
@@ -208,21 +272,29 @@ impl<'a> Builder<'a> {
         allocations.push((layouts.clone(), size));
     }
 
-    fn produce(
-        &mut self,
-        id: NodeId,
-        window: &Extent,
-        extent: &Extent,
-        slide: Option<Slide>,
-    ) -> Result<Vec<Stmt>> {
+    fn produce(&mut self, demand: Demand, id: NodeId) -> Result<Produced> {
         let node = &self.graph.nodes[id];
+        let extent = demand.extents[id].as_ref().expect("it is needed");
+        let window = demand.windows[id].as_ref().unwrap_or(extent);
+        let slide = demand.slides[id];
         let mut body = Vec::new();
+        for &(dimension, most) in &node.extents {
+            let needed = self.terms.length(window.whole[dimension]);
+            let fits = self.terms.le(needed, most);
+            let name = node.name();
+            let message =
+                || format!("{name} needs more of dimension {dimension} than its `bound_extent`");
+            body.extend(self.checks.check(self.terms, fits, code::BOUNDS_TOO_SMALL, message));
+        }
         if node.parameter.is_none() {
             let mut fold =
                 slide.and_then(|it| Some(Fold { dimension: it.dimension, length: it.fold? }));
             if let Some((dimension, length)) = node.storage.fold {
-                let Span { first, last } =
-                    if slide.is_some() { window } else { extent }.whole[dimension];
+                let Span { first, last } = match slide {
+                    Some(slide) if slide.dimension == dimension => slide.held,
+                    Some(_) => window.whole[dimension],
+                    None => extent.whole[dimension],
+                };
                 let needed = self.terms.extent(first, last);
                 let length = i64::from(length);
                 let room = self.terms.int(length);
@@ -238,17 +310,22 @@ impl<'a> Builder<'a> {
             }
             self.lay_out(id, fold);
         }
-        for (at, region) in extent.stages.iter().enumerate() {
-            let mut region = region.clone();
+        let mut regions = extent.stages.clone();
+        for region in &mut regions {
             if let Some(slide) = slide {
                 region[slide.dimension].first = slide.first_new;
             }
-            body.extend(self.stage(id, at, &region)?);
+            self.shorten(id, region);
         }
-        Ok(body)
+        let consumer = self.timed;
+        body.extend(self.announce(demand.level, id, &regions[0]));
+        let stages = regions.iter().enumerate().map(|(at, region)| self.stage(id, at, region));
+        let stages = stages.collect::<Result<_>>()?;
+        let after = self.resume(consumer).into_iter().collect();
+        Ok(Produced { before: body, stages, after })
     }
 
-    fn stage(&mut self, node: NodeId, at: usize, region: &Region) -> Result<Vec<Stmt>> {
+    fn stage(&mut self, node: NodeId, at: usize, region: &Region) -> Result<BuiltStage> {
         let graph = self.graph;
         let placement = self.placement;
         let stage = &graph.nodes[node].stages[at];
@@ -293,13 +370,42 @@ impl<'a> Builder<'a> {
             conditions,
             guarded: Vec::new(),
         };
-        let body = self.nested(&mut production, outermost)?;
+        self.check_devices(production.stage)?;
+        self.summarize(production.stage);
+        let mut body = self.nested(&mut production, outermost)?;
         self.on_dsp = was_on_dsp;
-        if !stage.loops.is_remote {
-            return Ok(body);
+        if stage.loops.is_remote {
+            let once = self.terms.int(1);
+            body = Loop::counting(self.terms, once, LoopMode::Remote).around(self.terms, body);
         }
-        let once = self.terms.int(1);
-        Ok(Loop::counting(self.terms, once, LoopMode::Remote).around(self.terms, body))
+        Ok(BuiltStage::new(body, &production.nest, outermost))
+    }
+
+    /// Refuses what the processor that runs a stage cannot do.
+    fn check_devices(&self, id: StageId) -> Result<()> {
+        let node = &self.graph.nodes[id.node];
+        let loops = &self.graph.stage(id).loops;
+        let name = || self.graph.stage_name(id);
+        let on_gpu = self.in_blocks || loops.nest.iter().any(|it| it.kind.is_gpu());
+        ensure!(
+            node.storage.undefined.is_empty()
+                || !node.is_output()
+                || !(on_gpu || self.on_dsp && !self.machine.target.is_dsp()),
+            Schedule,
+            "{} starts from `undef`, so it must be computed on the host, which has its old contents",
+            node.name()
+        );
+        let Some(ops) = loops.shared_combiners() else { return Ok(()) };
+        ensure!(!self.on_dsp, Schedule, "{} is atomic, which a DSP cannot be: use rfactor", name());
+        let suits_gpu = |(&op, &ty)| rfactor::is_gpu_atomic(op, ty);
+        ensure!(
+            !on_gpu || ops.iter().zip(&node.types).all(suits_gpu),
+            Schedule,
+            "{} is atomic on a GPU, which adds float32s, or combines 32-bit integers by +, -, min, \
+             max, &, | or ^",
+            name()
+        );
+        Ok(())
     }
 
     /// The loop at `position` of a stage, with all that is in it.
@@ -344,6 +450,14 @@ impl<'a> Builder<'a> {
         };
         body.extend(self.level(level, &ranges, slides_along, rest)?);
         (self.in_lanes, self.in_blocks) = around;
+        if let LoopMode::Strip { lanes, .. } = own.kind {
+            self.summarize_vector(production.stage, &own, lanes, &body);
+        }
+        let ahead = std::mem::take(&mut self.ahead);
+        if !ahead.is_empty() {
+            let overlapped = self.overlap(level, &own, ahead, body)?;
+            return Ok(branch(self.terms, test, overlapped, Vec::new()));
+        }
 
         let body = branch(self.terms, test, body, Vec::new());
         if own.kind == LoopMode::Serial && self.accumulates(production, position) {
@@ -412,7 +526,8 @@ impl<'a> Builder<'a> {
                 .and_then(|(it, window)| Slide::find(self.terms, node, window, it));
         }
         if slides.values().all(Option::is_none) {
-            return self.realize(level, &windows, &windows, &slides, rest);
+            let demand = Demand { level, windows: &windows, extents: &windows, slides: &slides };
+            return self.realize(demand, rest);
         }
         // The producers of a sliding function need supply only its new part.
         let new_part = |terms: &mut Terms, id: NodeId, needed: &mut Region| {
@@ -423,7 +538,7 @@ impl<'a> Builder<'a> {
             }
         };
         let extents = self.bounds.infer(self.terms, &mut needs, is_inside, is_inside, new_part)?;
-        self.realize(level, &windows, &extents, &slides, rest)
+        self.realize(Demand { level, windows: &windows, extents: &extents, slides: &slides }, rest)
     }
 
     /// The stage's work at one point.
@@ -449,6 +564,10 @@ impl<'a> Builder<'a> {
         let [site, values, tests]: [Vec<Term>; 3] = [&stage.site, &stage.values, &tests]
             .map(|all| all.iter().map(|&it| flatten(self.terms, it)).collect());
         let mut body = Vec::new();
+        for traced in observe::traced_accesses(self.terms, self.graph, production.stage) {
+            let values = traced.values.iter().map(|&it| flatten(self.terms, it)).collect();
+            body.push(Stmt::Print(traced.format.into(), values));
+        }
         for effect in &stage.effects {
             let when = flatten(self.terms, effect.when);
             if effect.report.is_error {
@@ -468,6 +587,7 @@ impl<'a> Builder<'a> {
             }
         }
         self.uses[production.stage.node] += 1;
+        let undefined = &self.graph.nodes[production.stage.node].storage.undefined;
         let write = |(at, (layout, mut value)): (usize, (&Layout, Term))| {
             let buffer = layout.buffer;
             let offset = layout.offset(self.terms, &site);
@@ -488,10 +608,11 @@ impl<'a> Builder<'a> {
             .iter()
             .zip(values)
             .enumerate()
+            .filter(|(at, _)| production.stage.index > 0 || !undefined.contains(at))
             .map(write)
-            .collect();
+            .collect::<Vec<_>>();
         let test = self.terms.all(tests);
-        body.push(Stmt::Store(writes));
+        body.extend((!writes.is_empty()).then_some(Stmt::Store(writes)));
         branch(self.terms, test, body, Vec::new())
     }
 }

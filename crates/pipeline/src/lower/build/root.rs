@@ -2,9 +2,9 @@
 
 use cranelift_entity::SecondaryMap;
 
-use super::Builder;
+use super::{Builder, Demand};
 use crate::Result;
-use crate::lower::bounds::{Extent, Needs};
+use crate::lower::bounds::{Extents, Needs, nonempty};
 use crate::lower::graph::Region;
 use crate::lower::placement::Level;
 use crate::lower::storage::{Layout, StorageAxis};
@@ -25,14 +25,7 @@ impl Builder<'_> {
                 message,
             )?);
         }
-        let mut needs = Needs::new();
-        let whole_buffer = |terms: &mut Terms, id: NodeId, needed: &mut Region| {
-            if let Some(parameter) = graph.nodes[id].parameter {
-                *needed = graph.region_of(terms, parameter);
-            }
-        };
-        let extents =
-            self.bounds.infer(self.terms, &mut needs, |_| true, |_| true, whole_buffer)?;
+        let (needs, extents) = self.bounds.infer_all(self.terms)?;
         // The checks of regions rest on this one, so it goes first.
         body.extend(self.checks.ranges(self.terms, self.bounds, &extents)?);
         for (id, node) in graph.nodes.iter().filter(|(_, node)| !node.inlined) {
@@ -40,17 +33,16 @@ impl Builder<'_> {
             for parameter in
                 node.parameter.into_iter().flat_map(|first| first..first + node.types.len())
             {
-                body.extend(self.check_buffer(
-                    id,
-                    parameter,
-                    needs[id].as_ref(),
-                    extents[id].as_ref(),
-                )?);
+                body.extend(self.check_buffer(id, parameter, needs[id].as_ref(), &extents)?);
                 self.add_argument(id, parameter, needs[id].as_ref());
             }
         }
-        let no_slides = SecondaryMap::new();
-        body.extend(self.realize(Level::Root, &extents, &extents, &no_slides, |_| Ok(Vec::new()))?);
+        for (id, extent) in extents.iter().filter_map(|(id, it)| Some((id, it.as_ref()?))) {
+            body.extend(self.count_needs(id, &extent.stages[0]));
+        }
+        let slides = &SecondaryMap::new();
+        let demand = Demand { level: Level::Root, windows: &extents, extents: &extents, slides };
+        body.extend(self.realize(demand, |_| Ok(Vec::new()))?);
         Ok(body)
     }
 
@@ -62,7 +54,7 @@ impl Builder<'_> {
         let bound =
             needed.iter().zip(&node.bounds).map(|(&it, bound)| bound.unwrap_or(it)).collect();
         let subject = format!("the bound of {}", node.name());
-        self.checks.contains(self.terms, &bound, needed, code::BOUNDS_TOO_SMALL, &subject)
+        self.checks.contains(self.terms, &bound, needed, code::BOUNDS_TOO_SMALL, &subject, &[])
     }
 
     /// Checks that one buffer of an input or output has all that is `read` and `computed` of it.
@@ -71,16 +63,25 @@ impl Builder<'_> {
         id: NodeId,
         parameter: usize,
         read: Option<&Region>,
-        computed: Option<&Extent>,
+        extents: &Extents,
     ) -> Result<Vec<Stmt>> {
+        let has = self.graph.region_of(self.terms, parameter);
+        let readers = self.readers(id, extents)?;
         let Builder { terms, graph, checks, .. } = self;
         let node = &graph.nodes[id];
         let name = &graph.parameters[parameter].name;
-        let has = graph.region_of(terms, parameter);
         let subject = format!("the {} {name}", if node.is_output() { "output" } else { "input" });
         let mut stmts = Vec::new();
-        for needed in read.into_iter().chain(computed.map(|extent| &extent.whole)) {
-            stmts.extend(checks.contains(terms, &has, needed, code::OUT_OF_BOUNDS, &subject)?);
+        let computed = extents[id].as_ref().map(|extent| (&extent.whole, &[][..]));
+        for (needed, readers) in read.map(|it| (it, &readers[..])).into_iter().chain(computed) {
+            stmts.extend(checks.contains(
+                terms,
+                &has,
+                needed,
+                code::OUT_OF_BOUNDS,
+                &subject,
+                readers,
+            )?);
         }
         // The values of a tuple are computed over the region of the first.
         if let Some(first) = node.parameter.filter(|&first| first != parameter) {
@@ -92,9 +93,27 @@ impl Builder<'_> {
                 &has,
                 code::CONSTRAINT_VIOLATED,
                 &subject,
+                &[],
             )?);
         }
         Ok(stmts)
+    }
+
+    /// The name of each stage that reads a node, and what it reads if there are several.
+    fn readers(&mut self, id: NodeId, extents: &Extents) -> Result<Vec<(String, Option<Region>)>> {
+        let consumers = self.graph.consumers(self.terms, id);
+        let mut readers = Vec::new();
+        for &stage in &consumers {
+            let Some(extent) = &extents[stage.node] else { continue };
+            let mut needs = Needs::new();
+            if consumers.len() > 1 {
+                let ranges =
+                    nonempty(self.terms, self.graph.stage(stage), &extent.stages[stage.index]);
+                self.bounds.add_reads(self.terms, stage, &ranges, |it| it == id, &mut needs)?;
+            }
+            readers.push((self.graph.stage_name(stage), needs[id].take()));
+        }
+        Ok(readers)
     }
 
     fn add_argument(&mut self, id: NodeId, parameter: usize, read: Option<&Region>) {

@@ -18,6 +18,9 @@ use crate::{Arg, Buffer, Context, Device, Event, Kernel, Result, ensure};
 /// A copy or fill of this many bytes takes about as long as waking a thread.
 const QUICK_BYTES: usize = 256 << 10;
 
+/// A batch of more commands than this is not quick, however quick each of them is.
+const QUICK_PARTS: usize = 16;
+
 /// One piece of work for a [`Queue`](crate::Queue). It keeps alive all that it uses.
 pub struct Command(Work);
 
@@ -39,6 +42,7 @@ enum Work {
     Migrate(Vec<Buffer>, Side, Use),
     /// The function is gone once it has been called.
     Call(Vec<Buffer>, Option<HostFunction>),
+    Batch(Vec<Command>),
 }
 
 impl Command {
@@ -135,6 +139,11 @@ impl Command {
         Command(Work::Call(buffers, Some(Box::new(function))))
     }
 
+    /// Does the work of `parts`, as if in order. The first failure ends it.
+    pub fn batch(parts: Vec<Command>) -> Command {
+        Command(Work::Batch(parts))
+    }
+
     pub(crate) fn check_belongs(&self, context: &Context, device: &Device) -> Result<()> {
         let check = |buffer: &Buffer| context.check_same(buffer.context());
         match &self.0 {
@@ -149,6 +158,7 @@ impl Command {
                 buffers.iter().try_for_each(check)
             }
             Work::Launch(run) => run.check_belongs(context, device),
+            Work::Batch(parts) => parts.iter().try_for_each(|it| it.check_belongs(context, device)),
         }
     }
 
@@ -165,6 +175,7 @@ impl Command {
             Work::Launch(launch) => {
                 launch.indirect.all_unified && buffer.is_shared() || launch.buffers().any(is_it)
             }
+            Work::Batch(parts) => parts.iter().any(|part| part.may_use(buffer)),
         }
     }
 
@@ -192,6 +203,10 @@ impl Command {
             Work::Launch(run) => run.is_quick(asynchronous),
             Work::Map(..) | Work::Unmap(..) | Work::Migrate(..) => device.uses_host_memory(),
             Work::Call(..) => false,
+            Work::Batch(parts) => {
+                (asynchronous || parts.len() <= QUICK_PARTS)
+                    && parts.iter().all(|part| part.is_quick(device, asynchronous))
+            }
         }
     }
 
@@ -200,6 +215,7 @@ impl Command {
         match &self.0 {
             Work::Launch(launch) => launch.may_wait(),
             Work::Call(..) => true,
+            Work::Batch(parts) => parts.iter().any(Command::may_wait),
             _ => false,
         }
     }
@@ -214,6 +230,7 @@ impl Command {
             }
             Work::Launch(launch) => launch.written().for_each(whole),
             Work::Call(buffers, _) => buffers.iter().for_each(whole),
+            Work::Batch(parts) => parts.iter().for_each(|part| part.announce_writes(event)),
         }
     }
 
@@ -223,6 +240,7 @@ impl Command {
             Work::Copy { from, .. } | Work::Map(from, Use::Read | Use::Update) => {
                 from.buffer().map(|buffer| buffer.pending_writers(from.span())).unwrap_or_default()
             }
+            Work::Batch(parts) => parts.iter().flat_map(Command::pending_writers).collect(),
             _ => Vec::new(),
         }
     }
@@ -276,6 +294,8 @@ impl Command {
                 }
                 Ok(())
             }
+            // SAFETY: the caller keeps the parts with the whole.
+            Work::Batch(parts) => parts.iter_mut().try_for_each(|it| unsafe { it.submit(site) }),
         }
     }
 }

@@ -141,10 +141,10 @@ impl<'a> Server<'a> {
             let view = self.arguments[position].view().expect("it is an image");
             let bytes = view.addresses();
             let start = view.origin().with_addr(bytes.start);
-            // SAFETY: a view can be read from its lowest byte to its highest, and it is on the host.
             let contents = if bytes.is_empty() {
                 &[]
             } else {
+                // SAFETY: a view can be read from its lowest byte to its highest, and it is on the host.
                 unsafe { std::slice::from_raw_parts(start, bytes.len()) }
             };
             Key::of((view.dims(), contents))

@@ -216,7 +216,7 @@ impl Program {
             let is_pinned = match storage.compute {
                 _ if self.outputs.contains(func) => !is_shaped,
                 LoopLevel::Root => true,
-                LoopLevel::Inline => !is_shaped && !(data.scheduled && data.definitions.len() > 1),
+                LoopLevel::Inline => !(is_shaped || data.scheduled && data.definitions.len() > 1),
                 LoopLevel::At(_) => false,
             };
             // Another schedule would print or require at other points.

@@ -39,8 +39,8 @@ impl Builder<'_> {
         let mut meanwhile: Vec<Group> = Vec::new();
         while !(groups.is_empty() && started.is_empty()) {
             let is_ready = |group: &Group| {
-                !groups.iter().chain(&started).any(|other| needs(group, other))
-                    && !(is_async(group) && meanwhile.iter().any(|other| needs(group, other)))
+                let beside = meanwhile.iter().filter(|_| is_async(group));
+                !groups.iter().chain(&started).chain(beside).any(|other| needs(group, other))
             };
             let ready = (0..groups.len()).filter(|&at| is_ready(&groups[at]));
             let Some(next) = ready.min_by_key(|&at| !is_async(&groups[at])) else {

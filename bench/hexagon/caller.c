@@ -38,6 +38,23 @@ void *memcpy(void *to, const void *from, size_t size) {
     return to;
 }
 
+void *memset(void *to, int byte, size_t size) {
+    for (size_t at = 0; at < size; at++) ((uint8_t *)to)[at] = byte;
+    return to;
+}
+
+// What LLVM expects of the compiler's own library.
+void __hexagon_memcpy_likely_aligned_min32bytes_mult8bytes(void *to, const void *from, size_t size) {
+    memcpy(to, from, size);
+}
+
+uint32_t __hexagon_udivsi3(uint32_t dividend, uint32_t divisor) {
+    uint32_t quotient = 0;
+    for (int bit = __builtin_clz(divisor); bit >= 0; bit--)
+        if (dividend >= divisor << bit) dividend -= divisor << bit, quotient |= 1u << bit;
+    return quotient;
+}
+
 int halide_do_par_for(void *context, halide_task_t task, int first, int count, uint8_t *closure) {
     for (int index = first; index < first + count; index++) task(context, index, closure);
     return 0;

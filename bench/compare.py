@@ -42,27 +42,30 @@ def new_table(options: argparse.Namespace, title: str) -> Table:
 
 
 def time_suite(options: argparse.Namespace, suite: str) -> list[Table]:
-    runs, builds = (new_table(options, f"{suite}: {what}, ms") for what in ("run", "cold build"))
+    titles = {"run": "run", "build": "cold build"} | ({"hot": "hot run"} if options.warm else {})
+    tables = {key: new_table(options, f"{suite}: {title}, ms") for key, title in titles.items()}
     kernels = [
         path for path in suites.kernels(suite) if not options.only or path.stem in options.only
     ]
     with TemporaryDirectory() as store:
         for driver, cache in turns(options):
             role = "subject" if driver is options.drivers[0] else "peer"
+            # A peer compiles only once, so it needs little warming.
+            warm = options.warm if role == "subject" else min(options.warm, 0.05)
             left = kernels
             while left:
-                arguments = [options.device, options.scale, role, store, *left]
+                arguments = [options.device, options.scale, warm, role, store, *left]
                 results, last_words = driver.run("time_kernels.py", arguments, cache)
                 # A kernel that ended the process has no result, and the rest get a new process.
                 results.append({"error": f"the process ended: {last_words}"})
                 for kernel, result in zip(left, results, strict=False):
                     if "error" in result:
-                        runs.fail(kernel.stem, driver.name, result["error"])
+                        tables["run"].fail(kernel.stem, driver.name, result["error"])
                     else:
-                        runs.record(kernel.stem, driver.name, result["run"] * 1e3)
-                        builds.record(kernel.stem, driver.name, result["build"] * 1e3)
+                        for key, table in tables.items():
+                            table.record(kernel.stem, driver.name, result[key] * 1e3)
                 left = left[len(results) :]
-    return [runs, builds] if kernels else []
+    return list(tables.values()) if kernels else []
 
 
 def time_starts(options: argparse.Namespace, rows: dict[str, tuple[str, int]]) -> list[Table]:
@@ -133,6 +136,13 @@ def parse_options() -> argparse.Namespace:
         type=float,
         default=1,
         help="the side of each problem: 0.25 is small, 4 suits a GPU",
+    )
+    add(
+        "--warm",
+        type=float,
+        default=0,
+        metavar="SECONDS",
+        help="time each kernel again, once it has run for so much longer",
     )
     add("--device", default="cpu", choices=["cpu", "gpu"])
     add("--rounds", type=int, default=2)

@@ -1,6 +1,7 @@
 """Builds, checks and times kernels on the one driver that the loader offers.
 
-Arguments: cpu or gpu, the scale, subject or peer, a folder for reference results, and .cl files.
+Arguments: cpu or gpu, the scale, the seconds to warm up for, subject or peer, a folder for reference
+results, and .cl files.
 """
 
 import sys
@@ -33,7 +34,9 @@ def to_device(context: Any, arg: object) -> Any:
     return cl.Buffer(context, FLAGS, hostbuf=data) if isinstance(data, np.ndarray) else data
 
 
-def measure(queue: Any, file: Path, launch: Launch, store: Path, is_peer: bool) -> dict[str, float]:
+def measure(
+    queue: Any, file: Path, launch: Launch, warm: float, store: Path, is_peer: bool
+) -> dict[str, float]:
     source = file.read_text()
     args = [to_device(queue.context, arg) for arg in launch.args]
     outputs = [(a.initial, b) for a, b in zip(launch.args, args, strict=True) if isinstance(a, Out)]
@@ -62,22 +65,25 @@ def measure(queue: Any, file: Path, launch: Launch, store: Path, is_peer: bool) 
     # The first launch and a later one may be different machine code, so both are checked.
     first = seconds_of(build_and_run)
     check("at first")
-    seconds = median_seconds(run, 0.15)
+    hot = seconds = median_seconds(run, 0.15)
+    if warm:
+        median_seconds(run, warm)
+        hot = median_seconds(run, 0.15)
     for initial, buffer in outputs:
         cl.enqueue_copy(queue, buffer, initial)
     run()
     check("when warm")
-    return {"run": seconds, "build": max(first - seconds, 1e-6)}
+    return {"run": seconds, "hot": hot, "build": max(first - seconds, 1e-6)}
 
 
 def main() -> None:
-    kind, scale, role, store, *files = sys.argv[1:]
+    kind, scale, warm, role, store, *files = sys.argv[1:]
     context = open_context(kind)
     queue = cl.CommandQueue(context)
     for kernel in map(Path, files):
         launch = suites.launch_of(kernel, float(scale))
         try:
-            report(**measure(queue, kernel, launch, Path(store), role == "peer"))
+            report(**measure(queue, kernel, launch, float(warm), Path(store), role == "peer"))
         except (cl.Error, ValueError) as error:
             report(error=" ".join(str(error).split())[:200])
 

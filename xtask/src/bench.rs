@@ -1,6 +1,6 @@
 //! Installs the peers, and runs `bench/compare.py` or `manylane replay` beside them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
@@ -27,17 +27,22 @@ pub fn run(sh: &Shell, options: &[String]) -> Result<()> {
     }
     let built = build_release(sh)?;
     let ours = built.join("libmanylane_opencl.so");
-    if let Some((first, options)) = options.split_first()
-        && first == "--replay"
-    {
-        // The user's paths start from where the user is.
-        let _here = sh.push_dir(std::env::current_dir()?);
+    let replay = || {
         let peers = drivers.iter().flat_map(|driver| ["--driver", driver]);
-        return Ok(cmd!(
-            sh,
-            "{built}/manylane replay --time --driver manylane={ours} {peers...} {options...}"
-        )
-        .run()?);
+        cmd!(sh, "{built}/manylane replay --time --driver manylane={ours} {peers...}")
+    };
+    match options.split_first().map(|(first, rest)| (first.as_str(), rest)) {
+        Some(("--replay", options)) => {
+            // The user's paths start from where the user is.
+            let _here = sh.push_dir(std::env::current_dir()?);
+            return Ok(replay().args(options).run()?);
+        }
+        Some(("--applications", options)) => {
+            let recordings = record_applications(sh, &built.join("manylane"), &peers)?;
+            let chosen = ["--costliest", "2", "--summary"];
+            return Ok(replay().arg(recordings).args(chosen).args(options).run()?);
+        }
+        _ => {}
     }
     setup::install(sh, setup::LOADER)?;
     let python = setup::python_environment(sh, &peers.join("py"), "bench/requirements.txt")?;
@@ -48,4 +53,30 @@ pub fn run(sh: &Shell, options: &[String]) -> Result<()> {
     )
     .run()?;
     Ok(())
+}
+
+/// Records each job on a peer, so that neither the launches nor their results depend on Manylane.
+/// Returns the folder of recordings, which later runs reuse.
+fn record_applications(sh: &Shell, manylane: &Path, peers: &Path) -> Result<PathBuf> {
+    setup::install(sh, setup::FOR_APPLICATIONS)?;
+    let requirements = "bench/applications/requirements.txt";
+    let python = setup::python_environment(sh, &peers.join("applications"), requirements)?;
+    let jobs = &[python.join("python"), "bench/applications/jobs.py".into()];
+    let recordings = sh.create_dir(peers.join("recordings"))?;
+    let attempt = peers.join("attempt.mlrec");
+    for name in sh.cmd(&jobs[0]).arg(&jobs[1]).read()?.split_whitespace() {
+        let file = recordings.join(format!("{name}.mlrec"));
+        let record = |peer: &str| {
+            let driver = peers.join(peer);
+            cmd!(sh, "{manylane} record -o {attempt} --first 1 --driver {driver} -- {jobs...} {name}")
+                .ignore_stdout()
+                .run()
+        };
+        if !file.exists() {
+            // Neither peer runs every job.
+            record("pocl").or_else(|_| record("intel"))?;
+            std::fs::rename(&attempt, file)?;
+        }
+    }
+    Ok(recordings)
 }

@@ -32,6 +32,7 @@ enum Task {
     /// Time Manylane beside PoCL and Intel's runtime. `--help` lists the options.
     ///
     /// `--replay FOLDER` as the first option times recordings in place of the suites.
+    /// `--applications` records real applications, and times those.
     #[command(disable_help_flag = true)]
     Bench {
         #[arg(allow_hyphen_values = true)]

@@ -58,11 +58,15 @@ pub fn open_in(mode: Mode) -> Result<Arc<dyn Driver>> {
     let target = Target::from_environment();
     let target =
         target.map_err(|error| Error::new(ErrorKind::DeviceNotAvailable, error.to_string()))?;
-    let strategy = std::env::var("MANYLANE_STRATEGY").ok().filter(|text| !text.is_empty());
-    let strategy = strategy.map(|text| text.parse()).transpose().map_err(|error| {
+    Ok(Arc::new(Cpu { info: Arc::new(describe(target)), mode, strategy: named_strategy()? }))
+}
+
+/// What `MANYLANE_STRATEGY` gives every kernel, in place of the cost model and the tuner.
+pub(super) fn named_strategy() -> Result<Option<Strategy>> {
+    let text = std::env::var("MANYLANE_STRATEGY").ok().filter(|text| !text.is_empty());
+    text.map(|text| text.parse()).transpose().map_err(|error| {
         Error::new(ErrorKind::DeviceNotAvailable, format!("MANYLANE_STRATEGY: {error}"))
-    })?;
-    Ok(Arc::new(Cpu { info: Arc::new(describe(target)), mode, strategy }))
+    })
 }
 
 /// What the tuner has found out about a kernel in earlier processes on this machine.

@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use manylane_compiler::{CpuEntry, Effort, KernelOptions, ProgramData};
+use manylane_compiler::{CpuEntry, Effort, KernelOptions, ProgramData, Strategy};
 use manylane_ir::abi::{self, ArgumentLayout, BLOCK_ALIGN, MAX_GROUP_SIZE, Tile};
 use manylane_ir::{FuncId, LaunchFacts, Module, PrimaryMap};
 use manylane_target::Target;
@@ -98,17 +98,19 @@ impl DspKernel {
         // Compiling takes long, so only the first variant assumes all that it can.
         let facts = || self.source.widen(facts::exact(launch), &self.variants, 1);
         self.variants.get_or_make(launch, facts, |facts| {
-            let key = self.source.key(facts);
+            let strategy = cpu::named_strategy()?;
+            let key = self.source.key((facts, strategy));
             Cache::of_user().get_or_make(
                 key,
-                || self.compile(facts),
+                || self.compile(facts, strategy),
                 |compiled| self.load(compiled),
             )
         })
     }
 
-    fn compile(&self, facts: &LaunchFacts) -> Result<Compiled> {
-        let made = self.source.compile(facts, KernelOptions::new(Effort::Full));
+    fn compile(&self, facts: &LaunchFacts, strategy: Option<Strategy>) -> Result<Compiled> {
+        let options = KernelOptions { strategy, ..KernelOptions::new(Effort::Full) };
+        let made = self.source.compile(facts, options);
         let CpuEntry { output, symbol, scratch_bytes, stack_bytes, .. } =
             made.map_err(Error::of_compiler)?.into_cpu();
         Ok(Compiled { object: output, symbol, scratch_bytes, stack_bytes })

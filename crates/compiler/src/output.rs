@@ -87,7 +87,7 @@ pub struct CpuEntry {
 }
 
 /// A kernel that a GPU's driver launches.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct GpuKernel {
     pub output: Vec<u8>,
     /// Names the kernel in `output`, or the first if it holds several.

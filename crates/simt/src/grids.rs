@@ -4,17 +4,12 @@
 //! short and its ranges are not. A plan's code takes as much as it can, and plain code the rest.
 
 use manylane_ir::abi::Launch;
-use manylane_target::WARP;
 use smallvec::SmallVec;
 
-use crate::ThreadPlan;
+use crate::{Hardware, ThreadPlan};
 
 pub const MAX_BLOCK: u32 = 1024;
 pub const MAX_BLOCK_DEPTH: u32 = 64;
-const MAX_BLOCKS: [u64; 3] = [i32::MAX as u64, 65_535, 65_535];
-
-/// The threads of a block, where the choice is ours.
-const USUAL_BLOCK: u64 = 256;
 
 /// One grid of blocks, as a GPU is given it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,26 +20,33 @@ pub struct Dispatch {
 }
 
 /// The largest local size up to the usual block that divides the global size, square where it can be.
-pub fn dividing_local_size(global_size: [u64; 3]) -> [u64; 3] {
+pub fn dividing_local_size(global_size: [u64; 3], hardware: &Hardware) -> [u64; 3] {
+    let threads = hardware.usual_block();
     let divisor =
         |size: u64, most: u64| (1..=most).rev().find(|&n| size.is_multiple_of(n)).unwrap_or(1);
-    let first_width = divisor(global_size[0], WARP.into());
-    let height = divisor(global_size[1], USUAL_BLOCK / first_width);
+    let first_width = divisor(global_size[0], threads / 8);
+    let height = divisor(global_size[1], threads / first_width);
     let depth =
-        divisor(global_size[2], (USUAL_BLOCK / first_width / height).min(MAX_BLOCK_DEPTH.into()));
-    [divisor(global_size[0], USUAL_BLOCK / height / depth), height, depth]
+        divisor(global_size[2], (threads / first_width / height).min(MAX_BLOCK_DEPTH.into()));
+    [divisor(global_size[0], threads / height / depth), height, depth]
 }
 
 /// The block for a kernel that does not observe groups. A local size that the application has
 /// `chosen` is kept if it fills a warp. There are few other shapes, since each has code of its own.
-pub fn good_block(global_size: [u64; 3], chosen: Option<[u64; 3]>) -> [u64; 3] {
+pub fn good_block(
+    global_size: [u64; 3],
+    chosen: Option<[u64; 3]>,
+    hardware: &Hardware,
+) -> [u64; 3] {
+    let threads = hardware.usual_block();
     let usual = match global_size {
-        [..8, ..8, 8..=u64::MAX] => [4, 4, 16],
-        [_, ..8, _] => [USUAL_BLOCK, 1, 1],
-        [..=8, ..] => [4, 64, 1],
-        _ => [32, 8, 1],
+        [..8, ..8, 8..=u64::MAX] => [4, 4, threads / 16],
+        [_, ..8, _] => [threads, 1, 1],
+        [..=8, ..] => [4, threads / 4, 1],
+        _ => [threads / 8, 8, 1],
     };
-    chosen.filter(|size| size.iter().product::<u64>() >= WARP.into()).unwrap_or(usual)
+    let warp = hardware.tuning.warp_size.into();
+    chosen.filter(|size| size.iter().product::<u64>() >= warp).unwrap_or(usual)
 }
 
 /// What a plan's code takes of a launch.
@@ -56,12 +58,13 @@ pub struct Planned {
 }
 
 /// `None` if the launch is too small for one block of the plan.
-pub fn planned(launch: &Launch, plan: &ThreadPlan) -> Option<Planned> {
+pub fn planned(launch: &Launch, plan: &ThreadPlan, hardware: &Hardware) -> Option<Planned> {
+    let most_blocks = hardware.most_blocks.map(u64::from);
     let span = plan.span();
     let items = [0, 1, 2].map(|axis| {
         let mut multiples = (1..).map(|n| n * span[axis]);
         let step = multiples.find(|step| step.is_multiple_of(launch.local_size[axis])).unwrap_or(1);
-        launch.global_size[axis].min(MAX_BLOCKS[axis] * span[axis]) / step * step
+        launch.global_size[axis].min(most_blocks[axis] * span[axis]) / step * step
     });
     let dispatch = Dispatch {
         first_group: [0; 3],
@@ -82,7 +85,13 @@ struct GroupRange {
 
 /// The grids of plain code for all groups outside the box from group 0 to `covered`. Only a kernel
 /// that observes groups needs blocks that are short: any other tests its ids.
-pub fn plain(launch: &Launch, covered: [u64; 3], observes_groups: bool) -> SmallVec<[Dispatch; 2]> {
+pub fn plain(
+    launch: &Launch,
+    covered: [u64; 3],
+    observes_groups: bool,
+    hardware: &Hardware,
+) -> SmallVec<[Dispatch; 2]> {
+    let most_blocks = hardware.most_blocks.map(u64::from);
     let [xs, ys, zs] = [0, 1, 2].map(|axis| {
         let global = launch.global_size[axis];
         let size = launch.local_size[axis];
@@ -91,8 +100,8 @@ pub fn plain(launch: &Launch, covered: [u64; 3], observes_groups: bool) -> Small
         for groups in [0..covered[axis], covered[axis]..whole] {
             let end = groups.end;
             let range =
-                |first| GroupRange { first, count: MAX_BLOCKS[axis].min(end - first), size };
-            ranges.extend(groups.step_by(MAX_BLOCKS[axis] as usize).map(range));
+                |first| GroupRange { first, count: most_blocks[axis].min(end - first), size };
+            ranges.extend(groups.step_by(most_blocks[axis] as usize).map(range));
         }
         ranges.extend((observes_groups && !global.is_multiple_of(size)).then_some(GroupRange {
             first: whole,

@@ -12,6 +12,7 @@ mod convergence;
 mod divergence;
 mod frequency;
 pub mod grids;
+mod hardware;
 mod lift_loads;
 mod local_arrays;
 mod local_bins;
@@ -27,6 +28,6 @@ mod word_loads;
 
 pub use candidates::candidates;
 pub use collectives::{Warps, expand_collectives};
-pub use local_memory::STATIC_LOCAL_BYTES;
+pub use hardware::Hardware;
 pub use passes::{Error, Lowered, Mapping, Options, lower, optimizer};
 pub use threads::ThreadPlan;

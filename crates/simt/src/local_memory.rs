@@ -10,6 +10,7 @@ use manylane_ir::{
 };
 use manylane_opt::{Replacements, drop_unreached, move_globals};
 
+use crate::Hardware;
 use crate::offsets::ACCESS_BYTES;
 
 /// The most static local memory that a kernel may have.
@@ -28,11 +29,11 @@ pub fn argument_bytes(kernel: &Function) -> Option<u64> {
     sizes.map(|size| Some(size?.next_multiple_of(BLOCK_ALIGN.into()))).sum()
 }
 
-/// How much more local memory a block can be given on any GPU, beside its `argument_bytes`.
-pub fn spare_bytes(module: &Module, argument_bytes: Option<u64>) -> u64 {
+/// How much more local memory a block can be given, beside its `argument_bytes`.
+pub fn spare_bytes(module: &Module, argument_bytes: Option<u64>, hardware: &Hardware) -> u64 {
     let variables = module.globals.values().filter(|data| data.space == AddressSpace::Local);
     let taken: u64 = variables.map(|data| data.size.next_multiple_of(ACCESS_BYTES.into())).sum();
-    argument_bytes.map_or(0, |bytes| STATIC_LOCAL_BYTES.saturating_sub(taken + bytes))
+    argument_bytes.map_or(0, |bytes| hardware.local_bytes.saturating_sub(taken + bytes))
 }
 
 /// Adds a variable of so many bytes, if they fit in what is left of some spare `room`.

@@ -18,7 +18,7 @@ use crate::threads::map_threads;
 use crate::unroll::{PLAIN_BUDGET, PLANNED_BUDGET, unroll_barrier_loops, unroll_inner_loops};
 use crate::widen::widen_integers;
 use crate::word_loads::load_words;
-use crate::{ThreadPlan, Warps, expand_collectives};
+use crate::{Hardware, ThreadPlan, expand_collectives};
 
 /// How to optimize the code that [`lower`] is given.
 pub fn optimizer() -> opt::Options {
@@ -61,7 +61,7 @@ impl Mapping {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    pub warps: Warps,
+    pub hardware: Hardware,
     /// With none, the kernel is for another program to launch, with a block for each work-group.
     pub mapping: Option<Mapping>,
     /// What [`Module::observes_groups`] said before launch facts were folded into the kernel.
@@ -93,7 +93,7 @@ pub fn lower(
     module: &mut Module,
     kernel: FuncId,
     facts: &LaunchFacts,
-    &Options { warps, mapping, observes_groups, ref optimizer }: &Options,
+    &Options { ref hardware, mapping, observes_groups, ref optimizer }: &Options,
 ) -> Result<Lowered, Error> {
     let name = module.functions[kernel].name.clone();
     let runner = Runner::new(&name);
@@ -122,7 +122,7 @@ pub fn lower(
         set_group_size(module, kernel, None);
     }
     runner.run("reconverge", module, |module| reconverge_warps(module, kernel));
-    runner.run("collectives", module, |module| expand_collectives(module, warps));
+    runner.run("collectives", module, |module| expand_collectives(module, hardware.warps));
     runner.run("bulk moves", module, |it| it.functions.values_mut().for_each(expand_bulk_moves));
     // A word that holds a variable's last byte may be read whole.
     for global in module.globals.values_mut() {
@@ -146,7 +146,7 @@ pub fn lower(
             ("local arrays", mapping.local_arrays, move_private_arrays),
         ];
         for (step, _, pass) in steps.into_iter().filter(|&(_, is_wanted, _)| is_wanted) {
-            let room = spare_bytes(module, argument_bytes);
+            let room = spare_bytes(module, argument_bytes, hardware);
             runner.run(step, module, |it| {
                 pass(&mut it.functions[kernel], &mut it.globals, &bare, block, room)
             });
@@ -157,7 +157,9 @@ pub fn lower(
     run(module, "split addresses", split_addresses);
     run(module, "clean up", opt::clean_up);
     runner.run("lift loads", module, |module| lift_loads(&mut module.functions[kernel]));
-    if runner.run("batch quotients", module, |it| batch_quotients(&mut it.functions[kernel])) {
+    if hardware.has_fine_estimates
+        && runner.run("batch quotients", module, |it| batch_quotients(&mut it.functions[kernel]))
+    {
         // So that equal divisors share a reciprocal. LLVM then moves it out of loops.
         run(module, "clean up", opt::clean_up);
     }

@@ -15,12 +15,14 @@ mod features;
 mod gpu;
 mod host;
 mod spelling;
+mod vulkan;
 
 pub use cpu::{CACHE_LINE, Caches, CpuTuning};
 pub use features::Features;
 pub use gpu::{GpuArchitecture, GpuModel, GpuTuning};
 pub use spelling::Error;
 use strum::{Display, EnumString, VariantNames};
+pub use vulkan::{VulkanFeatures, VulkanProfile};
 
 /// The threads of an NVIDIA GPU that run in step.
 pub const WARP: u32 = 32;
@@ -43,7 +45,7 @@ pub enum Arch {
     Amdgcn,
     /// Older AMD GPUs.
     R600,
-    /// OpenCL's flavour of SPIR-V.
+    /// SPIR-V, in the flavour of OpenCL or of Vulkan.
     #[strum(to_string = "spirv", serialize = "spirv64")]
     Spirv,
 }
@@ -78,6 +80,7 @@ pub enum Os {
     Cuda,
     Amdhsa,
     Opencl,
+    Vulkan,
 }
 
 /// A machine to compile for.
@@ -89,17 +92,23 @@ pub struct Target {
     pub features: Features,
     /// LLVM's name for the GPU (`sm_90`, `gfx906`), or for the CPU to tune for (`znver3`).
     pub model: Option<String>,
+    /// Present under [`Os::Vulkan`].
+    pub vulkan: Option<VulkanProfile>,
 }
 
 impl Target {
     pub fn new(arch: Arch, os: Os, features: Features) -> Target {
-        Target { arch, os, features: features.with_implied(), model: None }
+        Target { arch, os, features: features.with_implied(), model: None, vulkan: None }
     }
 
     /// An NVIDIA GPU of this compute capability.
     pub fn cuda(major: u32, minor: u32) -> Target {
         let model = Some(format!("sm_{major}{minor}"));
         Target { model, ..Target::new(Arch::Nvptx, Os::Cuda, Features::empty()) }
+    }
+
+    pub fn vulkan(profile: VulkanProfile) -> Target {
+        Target { vulkan: Some(profile), ..Target::new(Arch::Spirv, Os::Vulkan, Features::empty()) }
     }
 
     /// The DSP that this target's [`Features::HVX`] offloads to, running `os`.
@@ -159,7 +168,10 @@ impl Target {
             Arch::X86 => self.has(Features::FMA),
             Arch::Arm32 => self.has(Features::ARMV7S),
             Arch::Hexagon | Arch::R600 => false,
-            _ => true,
+            _ => self.vulkan.is_none_or(|it| {
+                it.has(VulkanFeatures::EXACT_FMA_32)
+                    && it.has(VulkanFeatures::EXACT_FMA_64) == it.has(VulkanFeatures::FP64)
+            }),
         }
     }
 
@@ -197,7 +209,7 @@ impl Target {
             // RDNA's models have four digits. In its waves of 64, a shuffle stays within one half.
             Arch::Amdgcn if self.model.as_ref().is_some_and(|model| model.len() > 6) => 32,
             Arch::Amdgcn | Arch::R600 => 64,
-            Arch::Spirv => 16,
+            Arch::Spirv => self.vulkan.map_or(16, |it| it.sub_group_size),
         }
     }
 }

@@ -2,8 +2,7 @@
 
 use manylane_ir::{FuncId, Function};
 use manylane_opt as opt;
-use manylane_simt::{self as simt, Warps, grids};
-use manylane_target::WARP;
+use manylane_simt::{self as simt, Hardware};
 
 use super::{Backend, Job};
 use crate::passes::beyond_limit;
@@ -28,7 +27,7 @@ impl Backend for Nvptx {
         job: &Job,
     ) -> Result<CompiledKernel> {
         let options = simt::Options {
-            warps: Warps { width: WARP, max_group_size: grids::MAX_BLOCK },
+            hardware: Hardware::of(job.target),
             mapping: job.options.mapping,
             observes_groups: job.observes_groups,
             optimizer: self.optimizer(job),

@@ -8,6 +8,7 @@
 mod arguments;
 pub mod cpu;
 pub mod cuda;
+mod gpu;
 pub mod hexagon;
 mod info;
 mod work;

@@ -108,6 +108,22 @@ impl Strided {
     pub fn row(&self, y: usize, z: usize) -> Place {
         self.start.offset(y * self.row_pitch + z * self.slice_pitch)
     }
+
+    /// The copies that spread a box of the extent `done` until it is of this `extent`, in order.
+    pub fn doublings(
+        self,
+        mut done: [usize; 3],
+        extent: [usize; 3],
+    ) -> impl Iterator<Item = Transfer> {
+        std::iter::from_fn(move || {
+            let axis = (0..3).find(|&axis| done[axis] < extent[axis])?;
+            let mut more = done;
+            more[axis] = done[axis].min(extent[axis] - done[axis]);
+            let start = self.start.offset(done[axis] * [1, self.row_pitch, self.slice_pitch][axis]);
+            done[axis] += more[axis];
+            Some(Transfer { to: Strided { start, ..self }, from: self, extent: more })
+        })
+    }
 }
 
 /// A copy of a box of bytes. Rows that follow one another on both sides have been joined.

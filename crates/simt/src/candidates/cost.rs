@@ -1,10 +1,11 @@
 //! Estimates the cycles that a launch takes under a mapping.
 //!
 //! A multiprocessor is bound by the instructions that it issues, by its cache, by the memory behind
-//! that, by starting blocks, or by waits that it has too few threads to hide. The figures are an H100's.
+//! that, by starting blocks, or by waits that it has too few threads to hide. Its warps, registers and
+//! local memory are those of the GPU's model, and the other figures are an H100's.
 
 use manylane_analysis::Origin;
-use manylane_target::WARP;
+use manylane_target::GpuTuning;
 use rustc_hash::FxHashSet;
 
 use super::profile::{Profile, Source, Stream};
@@ -16,8 +17,6 @@ use crate::{Mapping, ThreadPlan};
 const SCHEDULERS: f64 = 4.0;
 const MOST_BLOCKS: f64 = 32.0;
 const MOST_WARPS: f64 = 64.0;
-const REGISTERS: f64 = 65536.0;
-const MOST_THREAD_REGISTERS: f64 = 255.0;
 /// The cache is what local memory leaves of these.
 const ON_CHIP_BYTES: f64 = 228.0 * 1024.0;
 const LINE_BYTES: f64 = 128.0;
@@ -42,6 +41,7 @@ const THREAD_START: f64 = 16.0;
 /// What does not depend on the mapping.
 pub struct Model<'a> {
     pub profile: &'a Profile,
+    pub tuning: GpuTuning,
     /// The work-items of a multiprocessor.
     pub items: f64,
     /// The bytes of local memory that the kernel asks for, and how many more a block may have.
@@ -114,10 +114,16 @@ pub fn item_steps(stream: &Stream, plan: &ThreadPlan) -> [f64; 4] {
 
 impl Traffic {
     /// `accesses` are those of one thread, in so many `iterations`.
-    pub fn of(stream: &Stream, plan: &ThreadPlan, iterations: u32, accesses: f64) -> Traffic {
+    pub fn of(
+        stream: &Stream,
+        plan: &ThreadPlan,
+        iterations: u32,
+        accesses: f64,
+        lanes: u32,
+    ) -> Traffic {
         let steps = stream.strides.steps;
         let iterations = f64::from(iterations);
-        let mut left = WARP;
+        let mut left = lanes;
         let mut warp = Vec::new();
         let mut block = vec![(steps[ALONG_LOOP], 8.0)];
         let mut wanted = f64::from(stream.bytes) * stream.offsets.len() as f64 * iterations;
@@ -135,7 +141,7 @@ impl Traffic {
             // Banks serve any words that do not meet in one, and private words are interleaved.
             lines = lines.min(if stream.strides.is_irregular { 3.0 } else { width / 4.0 }).max(1.0);
         }
-        let warps = f64::from(plan.block.iter().product::<u32>().div_ceil(WARP));
+        let warps = f64::from(plan.block.iter().product::<u32>().div_ceil(lanes));
         let fetches = match stream.source {
             Source::Far if stream.is_write => {
                 let sectors = pieces(SECTOR_BYTES, width, warp);
@@ -180,6 +186,9 @@ impl Model<'_> {
     /// The objects that a block would keep in local memory, and the bytes that it then has there.
     /// `None` if something that the mapping asks for has no effect.
     fn kept_near(&self, mapping: &Mapping, threads: u32) -> Option<(Vec<Origin>, f64)> {
+        if (mapping.local_tables || mapping.local_arrays) && !self.tuning.has_fast_local_memory {
+            return None;
+        }
         let profile = self.profile;
         let bins = profile.bins.iter().map(|it| (it.origin(), 4 * it.count));
         let tables = profile.tables.iter().filter(|it| it.pays(threads));
@@ -212,13 +221,16 @@ impl Model<'_> {
         let threads: u32 = plan.block.iter().product();
         let copies = f64::from(plan.items.iter().product::<u32>());
         let rounds = f64::from(plan.rounds);
-        let lanes = f64::from(threads.min(WARP));
-        let block_warps = f64::from(threads.div_ceil(WARP));
+        let GpuTuning { warp_size, threads_per_unit, registers: most_registers, .. } = self.tuning;
+        let lanes = f64::from(threads.min(warp_size));
+        let block_warps = f64::from(threads.div_ceil(warp_size));
         let (kept, local_bytes) = self.kept_near(mapping, threads)?;
 
         let blocks = self.items / (f64::from(threads) * copies * rounds);
-        let thread_registers = registers.min(MOST_THREAD_REGISTERS);
-        let room = (REGISTERS / f64::from(WARP) / thread_registers).min(MOST_WARPS) / block_warps;
+        let thread_registers = registers.min(most_registers.into());
+        let unit_registers = f64::from(threads_per_unit * most_registers.next_power_of_two() / 2);
+        let room = (unit_registers / f64::from(warp_size) / thread_registers).min(MOST_WARPS)
+            / block_warps;
         let resident = room.min(ON_CHIP_BYTES / (local_bytes + 1024.0)).floor();
         let resident = Some(resident.min(MOST_BLOCKS).min(blocks.ceil())).filter(|&it| it > 0.0)?;
 

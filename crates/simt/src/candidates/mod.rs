@@ -13,15 +13,14 @@ use manylane_ir::abi::Launch;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{FuncId, Function, LaunchFacts, Module};
 use manylane_opt as opt;
-use manylane_target::WARP;
 use rustc_hash::FxHashMap;
 
 use self::cost::{Model, Traffic, item_steps, thread_accesses};
 use self::profile::Profile;
 use crate::bulk::expand_bulk_moves;
-use crate::local_memory::{STATIC_LOCAL_BYTES, argument_bytes, spare_bytes};
+use crate::local_memory::{argument_bytes, spare_bytes};
 use crate::threads::may_suit;
-use crate::{Mapping, ThreadPlan, grids, optimizer};
+use crate::{Hardware, Mapping, ThreadPlan, grids, optimizer};
 
 const MOST_CANDIDATES: usize = 8;
 
@@ -44,6 +43,7 @@ pub fn candidates(
     facts: &LaunchFacts,
     launch: &Launch,
     multiprocessors: u32,
+    hardware: &Hardware,
 ) -> Vec<Mapping> {
     let mut module = kernel.clone();
     let Some((id, ..)) = kernel.kernels().next() else { return Vec::new() };
@@ -52,9 +52,10 @@ pub fn candidates(
     }
     let size: usize = module.functions.values().map(opt::size).sum();
     let most = (COMPILING_BUDGET / size.max(1)).clamp(1, MOST_CANDIDATES);
-    let plans = plans(launch, kernel.observes_groups(), may_suit(&module.functions[id]));
+    let plans = plans(launch, kernel.observes_groups(), hardware, may_suit(&module.functions[id]));
     let items = launch.global_size.iter().map(|&it| it as f64).product::<f64>();
-    let mut left = estimates(module, id, facts, &plans, items / f64::from(multiprocessors));
+    let mut left =
+        estimates(module, id, facts, &plans, items / f64::from(multiprocessors), hardware);
     let mut chosen = Vec::<Mapping>::new();
     while chosen.len() < most && !left.is_empty() {
         // A mapping that is like one already chosen must promise to be this much faster.
@@ -104,8 +105,9 @@ fn estimates(
     facts: &LaunchFacts,
     plans: &[ThreadPlan],
     items: f64,
+    hardware: &Hardware,
 ) -> Vec<(Mapping, f64)> {
-    let spare_bytes = spare_bytes(&module, argument_bytes(&module.functions[id])) as f64;
+    let spare_bytes = spare_bytes(&module, argument_bytes(&module.functions[id]), hardware) as f64;
     let context = Context::new(module.address_bits, facts).with_globals(&module.globals);
     let function = &mut module.functions[id];
     expand_bulk_moves(function);
@@ -114,10 +116,12 @@ fn estimates(
     let model = Model {
         profile: &profile,
         items,
-        local_bytes: STATIC_LOCAL_BYTES as f64 - spare_bytes,
+        tuning: hardware.tuning,
+        local_bytes: hardware.local_bytes as f64 - spare_bytes,
         spare_bytes,
     };
 
+    let warp = hardware.tuning.warp_size;
     let most_unrolled = profile.work.iter().map(|work| work.most_unrolled).max().unwrap_or(1);
     let unrolls: &[u32] = match most_unrolled {
         8.. => &[1, 4, 16],
@@ -141,7 +145,7 @@ fn estimates(
             });
         let traffic = profile.streams.iter().zip(accesses);
         let traffic: Vec<_> = traffic
-            .map(|(it, &count)| Traffic::of(it, &plan, iterations(it.work), count))
+            .map(|(it, &count)| Traffic::of(it, &plan, iterations(it.work), count, warp))
             .collect();
         let values =
             *registers_of.entry(plan.items).or_insert_with(|| registers(function, plan.items));
@@ -161,7 +165,7 @@ fn estimates(
     all.sort_by(|a, b| a.1.total_cmp(&b.1));
     // The best mapping with a work-item to a thread is the one to fall back on, so it comes early.
     let is_modest = |plan: ThreadPlan| {
-        plan.items == [1; 3] && plan.rounds == 1 && plan.block.iter().product::<u32>() >= WARP
+        plan.items == [1; 3] && plan.rounds == 1 && plan.block.iter().product::<u32>() >= warp
     };
     let modest = all.iter().position(|(it, _)| {
         it.unroll == unrolls[1.min(unrolls.len() - 1)] && it.plan.is_some_and(is_modest)
@@ -171,6 +175,9 @@ fn estimates(
         all[1.min(index)..=index].rotate_right(1);
     }
     all.truncate(MOST_COMPARED);
+    if !hardware.can_be_lavish {
+        return all;
+    }
     let lavish = all.iter().map(|&(mapping, cycles)| {
         let plan = mapping.plan.expect("each has a plan");
         let threads = model.items / f64::from(plan.items.iter().product::<u32>() * plan.rounds);
@@ -199,6 +206,7 @@ fn registers(function: &Function, items: [u32; 3]) -> u32 {
 fn plans(
     launch: &Launch,
     observes_groups: bool,
+    hardware: &Hardware,
     suit: impl Fn(&ThreadPlan) -> bool,
 ) -> Vec<ThreadPlan> {
     let powers = |most: u32| (0..=most.ilog2()).map(|power| 1 << power);
@@ -210,12 +218,13 @@ fn plans(
     };
     let size = |shape: &[u32; 3]| shape.iter().product::<u32>();
     let local = launch.local_size.map(|size| size as u32);
+    let warp = hardware.tuning.warp_size;
     let mut plans = Vec::new();
     for items in shapes(within([16, 8, 4])).filter(|items| size(items) <= MOST_ITEMS) {
         let blocks: Vec<_> = if observes_groups {
             let block = [0, 1, 2].map(|axis| local[axis] / items[axis]);
             let divides = (0..3).all(|axis| block[axis] * items[axis] == local[axis]);
-            (divides && size(&block) >= WARP.min(size(&local)))
+            (divides && size(&block) >= warp.min(size(&local)))
                 .then_some(block)
                 .into_iter()
                 .collect()
@@ -223,7 +232,7 @@ fn plans(
             let is_flat = launch.global_size[1] < 16;
             let most = within(if is_flat { [1024, 1, 1] } else { [128, 32, 1] });
             let is_usual = |block: &[u32; 3]| match size(block) {
-                4..64 => size(&items) == 1 || size(block) == WARP,
+                4..64 => size(&items) == 1 || size(block) == warp,
                 threads => threads >= 4 && (is_flat || threads <= 256),
             };
             shapes(most).filter(is_usual).filter(|block| block[0] >= 4.min(most[0])).collect()
@@ -239,9 +248,11 @@ fn plans(
         let share = |covered: [u64; 3], axis: usize| {
             (covered[axis] * launch.local_size[axis]) as f64 / launch.global_size[axis] as f64
         };
-        grids::planned(launch, plan)
+        grids::planned(launch, plan, hardware)
             .is_some_and(|it| (0..3).all(|axis| share(it.covered, axis) > 0.9))
     };
-    plans.retain(|plan| suit(plan) && covers(plan));
+    plans.retain(|plan| {
+        size(&plan.block) <= hardware.warps.max_group_size && suit(plan) && covers(plan)
+    });
     plans
 }

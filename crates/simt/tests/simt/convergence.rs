@@ -1,7 +1,7 @@
 //! Where a warp is made to wait for all of its threads.
 
 use manylane_ir::{Collective, Function, LaunchFacts, Module, Op, Scope, Value};
-use manylane_simt::{Options, Warps, lower};
+use manylane_simt::{Hardware, Options, lower};
 
 /// The waits (`w`) and ballots (`b`) that `rest` becomes, with `|` between blocks.
 /// It starts with the block `after`, which follows a loop that parts the threads.
@@ -23,9 +23,9 @@ fn waits(rest: &str) -> String {
     let vote = "votes = sub_group.ballot few\nstore.8 p, votes";
     let mut module: Module = text.replace("VOTE", vote).parse().unwrap();
     let kernel = module.find_function("k").unwrap();
-    let warps = Warps { width: 32, max_group_size: 32 };
+    let hardware = Hardware::of(&manylane_target::Target::cuda(9, 0));
     let options =
-        Options { warps, mapping: None, observes_groups: true, optimizer: Default::default() };
+        Options { hardware, mapping: None, observes_groups: true, optimizer: Default::default() };
     lower(&mut module, kernel, &LaunchFacts::default(), &options).unwrap();
     let function: &Function = &module.functions[kernel];
     let letter = |&inst: &Value| match function[inst].op {

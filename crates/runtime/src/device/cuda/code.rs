@@ -1,32 +1,23 @@
-//! Compiling one kernel for the GPU, and loading and launching the result.
+//! Assembling one kernel, and loading and launching the result.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
-use std::sync::Arc;
 
 use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::CUjit_option::*;
-use cudarc::driver::sys::{self, CUfunction, CUmodule, CUstream};
-use manylane_compiler::{self as compiler, Effort, GpuKernel, KernelOptions};
-use manylane_ir::abi::{self, BLOCK_ALIGN, BlockGrid};
-use manylane_ir::{FuncId, LaunchFacts};
-use manylane_simt::Mapping;
+use cudarc::driver::sys::{self, CUfunction, CUmodule};
+use manylane_compiler::GpuKernel;
+use manylane_ir::abi::{self, BlockGrid};
 use manylane_simt::grids::Dispatch;
 use smallvec::SmallVec;
 
-use super::Program;
 use super::api::cu;
 use super::gpu::{Gpu, Raw};
-use crate::device::{Argument, Launch};
-use crate::specialize::{Cache, KernelSource, Key};
+use super::stream::CudaStream;
+use crate::device::gpu::{self as gpus, Pool};
+use crate::device::{Argument, Launch, Stream};
 use crate::{Error, Result};
-
-/// One kernel of a program.
-pub struct Source {
-    pub program: Arc<Program>,
-    pub kernel: KernelSource,
-}
 
 /// Machine code that has been loaded.
 pub struct Code {
@@ -36,53 +27,8 @@ pub struct Code {
     pooled_bytes: u32,
 }
 
-/// What the disk cache keeps of [`Code`].
-#[derive(serde::Serialize, serde::Deserialize)]
-struct Binary {
-    bytes: Vec<u8>,
-    symbol: String,
-    /// See [`GpuKernel::pooled_bytes`].
-    pooled_bytes: u32,
-}
-
-impl Source {
-    pub fn new(program: Arc<Program>, function: FuncId) -> Source {
-        let target = program.gpu.info.target.clone();
-        Source { kernel: KernelSource::new(program.module.clone(), function, target), program }
-    }
-
-    /// Names what the cache keeps of this kernel on this sort of GPU.
-    pub fn key(&self, what: impl std::hash::Hash) -> Key {
-        self.kernel.key((&self.program.gpu.info.name, what))
-    }
-
-    /// `None` if the kernel does not suit the mapping's plan.
-    pub fn compile(&self, facts: &LaunchFacts, mapping: Mapping) -> Result<Option<Code>> {
-        let gpu = self.program.gpu;
-        // NVIDIA's assembler too wants a large stack, and must not be at work when the process exits.
-        let work = || {
-            let options =
-                KernelOptions { mapping: Some(mapping), ..KernelOptions::new(Effort::Full) };
-            let GpuKernel { output, symbol, pooled_bytes } =
-                self.kernel.compile(facts, options)?.into_gpu();
-            Ok(assemble(gpu, output).map(|bytes| Binary { bytes, symbol, pooled_bytes }))
-        };
-        let make = || match compiler::on_compiler_thread(work) {
-            Ok(binary) => binary.map(Some),
-            Err(compiler::Error::Unfit) => Ok(None),
-            Err(error) => Err(Error::of_compiler(error)),
-        };
-        // Nor must its loader.
-        let load = |binary: Option<Binary>| {
-            let load = || Ok(binary.map(|binary| Code::load(gpu, &binary)).transpose());
-            compiler::on_compiler_thread(load).map_err(Error::of_compiler)?
-        };
-        Cache::of_user().get_or_make(self.key((facts, mapping)), make, load)
-    }
-}
-
 /// Has the driver make machine code of PTX.
-fn assemble(gpu: &'static Gpu, mut ptx: Vec<u8>) -> Result<Vec<u8>> {
+pub fn assemble(gpu: &'static Gpu, mut ptx: Vec<u8>) -> Result<Vec<u8>> {
     let _entered = gpu.enter()?;
     let mut log = vec![0_u8; 4096];
     let mut state = null_mut();
@@ -113,13 +59,13 @@ fn assemble(gpu: &'static Gpu, mut ptx: Vec<u8>) -> Result<Vec<u8>> {
 }
 
 impl Code {
-    fn load(
+    pub fn load(
         gpu: &'static Gpu,
-        &Binary { ref bytes, ref symbol, pooled_bytes }: &Binary,
+        &GpuKernel { ref output, ref symbol, pooled_bytes }: &GpuKernel,
     ) -> Result<Code> {
         let _entered = gpu.enter()?;
         let mut module = null_mut();
-        cu!(cuModuleLoadData(&raw mut module, bytes.as_ptr().cast()))?;
+        cu!(cuModuleLoadData(&raw mut module, output.as_ptr().cast()))?;
         let mut code = Code { gpu, module: Raw(module), function: Raw(null_mut()), pooled_bytes };
         let symbol = CString::new(symbol.as_str()).unwrap_or_default();
         cu!(cuModuleGetFunction(&raw mut code.function.0, module, symbol.as_ptr()))?;
@@ -136,24 +82,19 @@ impl Code {
         cu!(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, rest))?;
         Ok(code)
     }
+}
 
-    /// Runs one grid of a launch. The GPU's context is current.
-    pub fn run(
+impl gpus::Code for Code {
+    fn run(
         &self,
-        stream: CUstream,
+        stream: &dyn Stream,
         launch: &Launch,
         described: abi::Launch,
         dispatch: &Dispatch,
     ) -> Result<()> {
-        let mut pooled = self.pooled_bytes.div_ceil(BLOCK_ALIGN);
-        let offset = |argument: &Argument| {
-            let start = pooled;
-            if let Argument::Local(size) = *argument {
-                pooled += size.div_ceil(BLOCK_ALIGN.into()) as u32;
-            }
-            start
-        };
-        let offsets: SmallVec<[u32; 16]> = launch.arguments.iter().map(offset).collect();
+        let _entered = self.gpu.enter()?;
+        let stream = CudaStream::of(stream).for_work();
+        let Pool { offsets, bytes: pool_bytes } = Pool::new(self.pooled_bytes, launch.arguments);
         let grid = BlockGrid { launch: described, first_group: dispatch.first_group };
         let pointers =
             launch.arguments.iter().zip(&offsets).map(|(argument, offset)| match argument {
@@ -177,7 +118,7 @@ impl Code {
             width,
             height,
             depth,
-            pooled * BLOCK_ALIGN,
+            pool_bytes,
             stream,
             pointers,
             null_mut()

@@ -2,18 +2,15 @@
 
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream};
 
 use super::api::{check, cu, status};
 use super::gpu::{Gpu, Raw};
 use crate::device::Fence;
+use crate::device::gpu::{Timing, wait_until};
 use crate::sync::lock;
 use crate::{Result, bail, process};
-
-/// A wait polls for this long before it starts to sleep.
-const SPIN: Duration = Duration::from_millis(2);
 
 /// CUDA gives the time between two events as a 32-bit float, which is only exact if it is short.
 const EPOCH_NANOSECONDS: u64 = 1_000_000_000;
@@ -60,14 +57,17 @@ impl Drop for Mark {
 }
 
 /// The marks before and after some work.
-pub struct Timing {
+pub struct Marks {
     pub start: Mark,
     pub end: Mark,
 }
 
-impl Timing {
-    /// Waits for the work, and says how long it took.
-    pub fn seconds(&self) -> Result<f64> {
+impl Timing for Marks {
+    fn is_over(&self) -> bool {
+        self.end.poll().unwrap_or(true)
+    }
+
+    fn seconds(&self) -> Result<f64> {
         wait_until(|| self.end.poll())?;
         self.end.since(&self.start)
     }
@@ -80,19 +80,6 @@ pub fn is_done(status: CUresult) -> Result<bool> {
     } else {
         check("a command", status).map(|()| true)
     }
-}
-
-/// Waits until `poll` says yes. It then sleeps for a hundredth of the wait so far at a time, so it
-/// is never much late, and a long wait leaves the core free.
-pub fn wait_until(mut poll: impl FnMut() -> Result<bool>) -> Result<()> {
-    let began = Instant::now();
-    while !poll()? {
-        match began.elapsed() {
-            waited if waited < SPIN => std::hint::spin_loop(),
-            waited => std::thread::sleep((waited / 100).min(SPIN)),
-        }
-    }
-    Ok(())
 }
 
 /// A recent mark, which ties the GPU's clock to the host's.

@@ -1,39 +1,31 @@
 //! NVIDIA's GPUs, through the CUDA driver, which is loaded if it is there.
-//!
-//! A kernel's first launch runs *plain* code, with a thread for each work-item (`kernel`). If that
-//! takes long, the kernel is compiled in the background under several plans, which later launches
-//! try in turn, and the fastest stays (`tuning`).
 
 mod api;
 mod code;
 mod fence;
 mod gpu;
-mod kernel;
 mod memory;
 mod staging;
 mod stream;
 #[cfg(test)]
 mod tests;
-mod tuning;
 
 use std::ffi::CStr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::{CUdevice, CUresult, CUuuid};
-use manylane_compiler::ProgramData;
-use manylane_ir::{FuncId, Module, PrimaryMap};
-use manylane_simt::{STATIC_LOCAL_BYTES, grids};
+use manylane_compiler::GpuKernel;
+use manylane_ir::Module;
+use manylane_simt::{Hardware, grids};
 use manylane_target::{Target, WARP};
 
 use self::api::{check, cu, status};
+use self::fence::{Mark, Marks};
 use self::gpu::Gpu;
-use self::kernel::CudaKernel;
 use self::stream::CudaStream;
-use super::{
-    Allocation, DeviceInfo, DeviceKernel, DeviceKind, DeviceMemory, Driver, Executable, Place,
-    Sharing, Stream, Transfer,
-};
+use super::gpu::{self as gpus, BlockShape, Timing};
+use super::{DeviceInfo, DeviceKind, DeviceMemory, Driver, Executable, Sharing, Stream};
 use crate::{Result, bail, ensure};
 
 const NVIDIA: u32 = 0x10de;
@@ -86,9 +78,10 @@ fn open(ordinal: i32) -> Result<Option<Arc<dyn Driver>>> {
         return Ok(None);
     };
     let shares = ask(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
+    let target = Target::cuda(major, minor);
     let info = DeviceInfo {
         kind: DeviceKind::Gpu,
-        target: Target::cuda(major, minor),
+        target: target.clone(),
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
         vendor_id: NVIDIA,
         compute_units: ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
@@ -98,7 +91,7 @@ fn open(ordinal: i32) -> Result<Option<Arc<dyn Driver>>> {
         sub_group_size: WARP,
         global_memory: memory as u64,
         max_allocation: memory as u64 / 2,
-        local_memory: STATIC_LOCAL_BYTES,
+        local_memory: Hardware::of(&target).local_bytes,
         cache_size: ask(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
         cache_line: 128,
         sharing: if shares { Sharing::Coarse } else { Sharing::None },
@@ -127,11 +120,8 @@ unsafe impl Driver for Cuda {
         Some(&self.0)
     }
 
-    fn load(&self, mut module: Arc<Module>, optimize: bool) -> Result<Arc<dyn Executable>> {
-        let kernels = module.functions.values().map(|_| OnceLock::new()).collect();
-        let variables = self.place_variables(&mut module)?;
-        let program = Arc::new(Program { gpu: self.0, module, optimize, variables });
-        Ok(Arc::new(Loaded { program, kernels }))
+    fn load(&self, module: Arc<Module>, optimize: bool) -> Result<Arc<dyn Executable>> {
+        gpus::load(Box::new(self.0), module, optimize)
     }
 
     fn stream(&self) -> Result<Box<dyn Stream>> {
@@ -139,49 +129,27 @@ unsafe impl Driver for Cuda {
     }
 }
 
-impl Cuda {
-    #[expect(unsafe_code)]
-    fn place_variables(&self, module: &mut Arc<Module>) -> Result<Option<Variables>> {
-        let layout = ProgramData::with_rings(module);
-        if layout.size == 0 {
-            return Ok(None);
-        }
-        let memory = self.0.allocate((layout.size + u64::from(layout.align)) as usize)?;
-        let address = memory.address().next_multiple_of(layout.align.into());
-        let mut bytes = vec![0; layout.size as usize];
-        layout.initialize(module, &mut bytes, address);
-        let stream = self.stream()?;
-        let from = Place::Host(bytes.as_ptr() as u64);
-        // SAFETY: both sides are that large, and the copy is waited for.
-        unsafe { stream.copy(&Transfer::flat(Place::Device(address), from, bytes.len())) }
-            .and(stream.synchronize())?;
-        layout.lower(Arc::make_mut(module));
-        Ok(Some(Variables { address, _memory: memory }))
+impl gpus::Gpu for &'static Gpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
     }
-}
 
-/// What the kernels of a program share.
-struct Program {
-    gpu: &'static Gpu,
-    module: Arc<Module>,
-    optimize: bool,
-    variables: Option<Variables>,
-}
+    fn stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(CudaStream::new(self)?))
+    }
 
-/// A program's variables on the GPU.
-struct Variables {
-    address: u64,
-    _memory: Box<dyn Allocation>,
-}
+    fn assemble(&self, ptx: Vec<u8>) -> Result<Vec<u8>> {
+        code::assemble(self, ptx)
+    }
 
-struct Loaded {
-    program: Arc<Program>,
-    kernels: PrimaryMap<FuncId, OnceLock<Arc<CudaKernel>>>,
-}
+    fn load(&self, kernel: &GpuKernel, _: Option<BlockShape>) -> Result<Box<dyn gpus::Code>> {
+        Ok(Box::new(code::Code::load(self, kernel)?))
+    }
 
-impl Executable for Loaded {
-    fn kernel(&self, function: FuncId) -> Result<Arc<dyn DeviceKernel>> {
-        let make = || Arc::new(CudaKernel::new(self.program.clone(), function));
-        Ok(crate::sync::once(&self.kernels[function], make).clone())
+    fn time(&self, stream: &dyn Stream, work: &dyn Fn() -> Result<()>) -> Result<Box<dyn Timing>> {
+        let mark = || Mark::new(self, CudaStream::of(stream).for_work(), true);
+        let start = mark()?;
+        work()?;
+        Ok(Box::new(Marks { start, end: mark()? }))
     }
 }

@@ -10,10 +10,11 @@ use std::sync::Mutex;
 use cudarc::driver::sys::{CUpointer_attribute, CUstream};
 
 use super::api::cu;
-use super::fence::{Mark, wait_until};
+use super::fence::Mark;
 use super::gpu::Gpu;
 use crate::Result;
 use crate::device::cpu::HostStream;
+use crate::device::gpu::wait_until;
 use crate::device::{Allocation, DeviceMemory, Place, Stream, Transfer};
 
 const PIECE: usize = 4 << 20;

@@ -1,6 +1,7 @@
 //! A CUDA stream, and copies and fills on it.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,10 +9,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use cudarc::driver::sys::{self, CUmemorytype, CUstream};
 
 use super::api::{cu, status};
-use super::fence::{CudaFence, Passed, is_done, wait_until};
+use super::fence::{CudaFence, Passed, is_done};
 use super::gpu::{Gpu, Raw, new_stream};
 use super::staging;
 use crate::Result;
+use crate::device::gpu::wait_until;
 use crate::device::{Fence, Fences, Fill, Place, Stream, Strided, Transfer};
 
 pub struct CudaStream {
@@ -25,6 +27,10 @@ impl CudaStream {
     pub fn new(gpu: &'static Gpu) -> Result<CudaStream> {
         let _entered = gpu.enter()?;
         Ok(CudaStream { gpu, raw: new_stream()?, is_drained: AtomicBool::new(true) })
+    }
+
+    pub fn of(stream: &dyn Stream) -> &CudaStream {
+        (stream as &dyn Any).downcast_ref().expect("it is our stream")
     }
 
     /// The stream, for more work to be put on it.
@@ -141,16 +147,7 @@ impl Stream for CudaStream {
             done[0] = seed.len();
             cu!(cuMemcpyAsync(start, seed.as_ptr() as u64, seed.len(), stream))?;
         }
-        for (axis, pitch) in [1, to.row_pitch, to.slice_pitch].into_iter().enumerate() {
-            while done[axis] < extent[axis] {
-                let mut more = done;
-                more[axis] = done[axis].min(extent[axis] - done[axis]);
-                let further = Strided { start: to.start.offset(done[axis] * pitch), ..to };
-                self.copy_box(&Transfer { to: further, from: to, extent: more })?;
-                done[axis] += more[axis];
-            }
-        }
-        Ok(())
+        to.doublings(done, extent).try_for_each(|transfer| self.copy_box(&transfer))
     }
 
     fn fences(&self) -> Option<&dyn Fences> {

@@ -9,10 +9,15 @@ use manylane_compiler::{
 use manylane_ir::abi::{BLOCK_ALIGN, BlockGrid};
 use manylane_ir::{LaunchFacts, Module, Verified, verify};
 use manylane_kernelgen::{Argument, Case, Config, Features, NdRange, Outcome, check_seeds};
+use manylane_simt::Hardware;
 use manylane_simt::grids::{self, Dispatch, Planned};
 use manylane_target::{Target, WARP};
 
 use crate::device::Grid;
+
+fn hardware() -> Hardware {
+    Hardware::of(&Target::cuda(9, 0))
+}
 
 fn compile(
     case: &Case,
@@ -73,7 +78,8 @@ fn run(case: &Case, facts: &LaunchFacts, mapping: Mapping, planned_runs: &Cell<u
     };
 
     let mut covered = [0; 3];
-    if let Some(Planned { dispatch, covered: groups }) = grids::planned(&grid.describe(0, 0), &plan)
+    if let Some(Planned { dispatch, covered: groups }) =
+        grids::planned(&grid.describe(0, 0), &plan, &hardware())
     {
         match compile(case, facts, mapping, pool.into()) {
             Err(manylane_compiler::Error::Unfit) => {}
@@ -85,7 +91,7 @@ fn run(case: &Case, facts: &LaunchFacts, mapping: Mapping, planned_runs: &Cell<u
         }
     }
     let plain = compile(case, facts, Mapping { plan: None, ..mapping }, pool.into())?;
-    grids::plain(&grid.describe(0, 0), covered, observes_groups)
+    grids::plain(&grid.describe(0, 0), covered, observes_groups, &hardware())
         .into_iter()
         .try_for_each(|dispatch| launch(&plain, dispatch))?;
     let restored = arguments.into_iter().zip(&case.arguments);
@@ -203,7 +209,8 @@ fn the_first_candidates_mend_what_holds_a_kernel_back() {
         let case =
             case_of(body, range, [1 << 17, 4, if body == HISTOGRAM { 244 } else { 1 << 17 }]);
         let facts = LaunchFacts { local_size: None, ..case.facts() };
-        let all = manylane_simt::candidates(&case.module, &facts, &grid.describe(0, 0), 32);
+        let all =
+            manylane_simt::candidates(&case.module, &facts, &grid.describe(0, 0), 32, &hardware());
         assert!(all[..2].iter().any(|&it| is_mended(it, it.plan.unwrap())), "{body}: {all:#?}");
     }
 }

@@ -8,8 +8,8 @@ use manylane_compiler::{fork, on_compiler_thread};
 use manylane_ir::{LaunchFacts, abi};
 use manylane_simt::Mapping;
 
-use super::code::{Code, Source};
-use super::fence::Timing;
+use super::program::Source;
+use super::{Code, Timing};
 use crate::device::cpu::thread_count;
 use crate::specialize::tuner::{Candidate, Choice, Rounds, Sample, Standings, Tuner};
 use crate::specialize::{Finding, Findings};
@@ -21,7 +21,7 @@ const ROUNDS: Rounds = Rounds { seconds: 0.0, most: 2 };
 /// Of the launches outside duels, one in so many is timed, to see whether the data has changed.
 const WATCHED: u64 = 64;
 
-/// The time of one mapping says nothing of another's, since NVIDIA's assembler has the last word.
+/// The time of one mapping says nothing of another's, since the driver's compiler has the last word.
 impl Choice for Mapping {
     fn distance(self, _: Mapping) -> f32 {
         100.0
@@ -37,7 +37,7 @@ pub struct Tuning {
 /// Code, and the mapping that it was compiled under.
 pub struct Mapped {
     pub mapping: Mapping,
-    pub code: Code,
+    pub code: Box<dyn Code>,
 }
 
 struct State {
@@ -59,18 +59,19 @@ pub struct Turn {
 /// A launch that is being timed.
 pub struct Trial {
     pub number: usize,
-    pub timing: Timing,
+    pub timing: Box<dyn Timing>,
     pub items: u64,
 }
 
 pub fn findings(source: &Source) -> Findings<'_> {
-    Findings { kernel: &source.kernel, device: &source.program.gpu.info }
+    Findings { kernel: &source.kernel, device: source.program.gpu.info() }
 }
 
 impl Tuning {
     /// Starts with the cost model's candidates for a launch.
     pub fn new(facts: LaunchFacts, source: &Source, launch: &abi::Launch) -> Tuning {
-        let multiprocessors = source.program.gpu.info.compute_units;
+        let multiprocessors = source.program.gpu.info().compute_units;
+        let hardware = &source.program.hardware;
         let module = &source.kernel.extracted().module;
         // They are compiled on the host's cores, which costs the GPU nothing.
         let candidate = |choice, predicted| Candidate {
@@ -79,7 +80,8 @@ impl Tuning {
             compile_seconds: 0.0,
             measured: None,
         };
-        let propose = || Ok(manylane_simt::candidates(module, &facts, launch, multiprocessors));
+        let propose =
+            || Ok(manylane_simt::candidates(module, &facts, launch, multiprocessors, hardware));
         let mappings = (0_u8..).zip(on_compiler_thread(propose).unwrap_or_default());
         let proposed = mappings.map(|(rank, it)| candidate(it, 1.0 + 0.01 * f32::from(rank)));
         Tuning::with(facts, Standings::new(candidate(Mapping::PLAIN, 1.0), proposed), None)
@@ -134,7 +136,7 @@ impl Tuning {
 
     pub fn next_turn(&self, source: &Source) -> Turn {
         let State { tuner, trial, launches } = &mut *lock(&self.state);
-        if let Some(done) = trial.take_if(|trial| trial.timing.end.poll().unwrap_or(true))
+        if let Some(done) = trial.take_if(|trial| trial.timing.is_over())
             && let Ok(seconds) = done.timing.seconds()
             && tuner.record(&[(done.number, Sample { seconds, items: done.items as f64 })])
         {

@@ -1,18 +1,14 @@
 //! Launching a kernel, and deciding when it deserves tuning.
 #![allow(unsafe_code)]
 
-use std::any::Any;
 use std::sync::{Arc, Mutex};
 
 use manylane_ir::{FuncId, LaunchFacts, abi};
 use manylane_simt::{Mapping, grids};
-use manylane_target::WARP;
 
-use super::Program;
-use super::code::{Code, Source};
-use super::fence::{Mark, Timing};
-use super::stream::CudaStream;
+use super::program::{Program, Source};
 use super::tuning::{Mapped, Trial, Tuning, Turn, findings};
+use super::{Code, Timing};
 use crate::Result;
 use crate::device::{DeviceKernel, KernelLimits, Launch, Stream};
 use crate::specialize::{Finding, KernelSource, Variants, facts};
@@ -28,11 +24,11 @@ const LONG: f64 = 100e-6;
 const NOTICEABLE: f64 = 20e-6;
 const MANY_LAUNCHES: u64 = 64;
 
-pub struct CudaKernel(Arc<Shared>);
+pub struct TunedKernel(Arc<Shared>);
 
 struct Shared {
     source: Source,
-    plain: Variants<LaunchFacts, Code>,
+    plain: Variants<LaunchFacts, Box<dyn Code>>,
     history: Mutex<History>,
 }
 
@@ -55,10 +51,10 @@ enum Purpose {
     Probe(u64),
 }
 
-impl CudaKernel {
-    pub fn new(program: Arc<Program>, function: FuncId) -> CudaKernel {
+impl TunedKernel {
+    pub fn new(program: Arc<Program>, function: FuncId) -> TunedKernel {
         let source = Source::new(program, function);
-        CudaKernel(Arc::new(Shared {
+        TunedKernel(Arc::new(Shared {
             source,
             plain: Variants::default(),
             history: Mutex::default(),
@@ -66,68 +62,69 @@ impl CudaKernel {
     }
 }
 
-impl DeviceKernel for CudaKernel {
+impl DeviceKernel for TunedKernel {
     fn limits(&self) -> KernelLimits {
-        KernelLimits { max_group_size: grids::MAX_BLOCK, preferred_multiple: WARP }
+        let hardware = &self.0.source.program.hardware;
+        KernelLimits {
+            max_group_size: hardware.warps.max_group_size,
+            preferred_multiple: hardware.tuning.warp_size,
+        }
     }
 
     fn choose_local_size(&self, global_size: [u64; 3]) -> [u64; 3] {
-        grids::dividing_local_size(global_size)
+        grids::dividing_local_size(global_size, &self.0.source.program.hardware)
     }
 
     unsafe fn launch(&self, stream: &dyn Stream, launch: &Launch) -> Result<()> {
-        let stream =
-            (stream as &dyn Any).downcast_ref::<CudaStream>().expect("it is our stream").for_work();
         let source = &self.0.source;
-        let Program { gpu, variables, .. } = &*source.program;
+        let Program { gpu, hardware, variables, .. } = &*source.program;
         let observes_groups = source.kernel.extracted().observes_groups;
         let mut grid = launch.grid;
         if !observes_groups {
             let chosen = (!grid.free_local_size).then_some(grid.local_size);
-            grid.local_size = grids::good_block(grid.global_size, chosen);
+            grid.local_size = grids::good_block(grid.global_size, chosen, hardware);
         }
         let launch = &Launch { grid, ..*launch };
         let items = grid.global_size.iter().product();
         let described =
             grid.describe(launch.print_buffer, variables.as_ref().map_or(0, |data| data.address));
 
-        let _entered = gpu.enter()?;
         let (choice, purpose) = self.0.choose(launch, items);
         let plan = choice.as_ref().and_then(|candidate| candidate.mapping.plan);
-        let planned = plan.and_then(|plan| grids::planned(&described, &plan));
+        let planned = plan.and_then(|plan| grids::planned(&described, &plan, hardware));
         let covered = planned.map_or([0; 3], |planned| planned.covered);
-        let rest = grids::plain(&described, covered, observes_groups);
+        let rest = grids::plain(&described, covered, observes_groups, hardware);
         let plain = (!rest.is_empty()).then(|| self.0.plain_code(launch)).transpose()?;
 
-        let start = purpose.is_some().then(|| Mark::new(gpu, stream, true)).transpose()?;
-        if let Some((candidate, planned)) = choice.zip(planned) {
-            candidate.code.run(stream, launch, described, &planned.dispatch)?;
-        }
-        if let Some(code) = plain {
-            rest.iter().try_for_each(|dispatch| code.run(stream, launch, described, dispatch))?;
-        }
-        if let Some((purpose, start)) = purpose.zip(start) {
-            let timing = Timing { start, end: Mark::new(gpu, stream, true)? };
-            match purpose {
-                Purpose::Trial(tuning, number) => tuning.start(Trial { number, timing, items }),
-                Purpose::Probe(number) => self.0.probe(launch, described, timing, number),
+        let work = || {
+            if let Some((candidate, planned)) = choice.as_ref().zip(planned) {
+                candidate.code.run(stream, launch, described, &planned.dispatch)?;
             }
+            let Some(code) = plain else { return Ok(()) };
+            rest.iter().try_for_each(|dispatch| code.run(stream, launch, described, dispatch))
+        };
+        let Some(purpose) = purpose else { return work() };
+        let timing = gpu.time(stream, &work)?;
+        match purpose {
+            Purpose::Trial(tuning, number) => tuning.start(Trial { number, timing, items }),
+            Purpose::Probe(number) => self.0.probe(launch, described, timing, number),
         }
         Ok(())
     }
 }
 
 impl Shared {
-    fn plain_code(&self, launch: &Launch) -> Result<&Code> {
+    fn plain_code(&self, launch: &Launch) -> Result<&dyn Code> {
         let kernel = &self.source.kernel;
         let facts = || {
             let mut wanted = facts::lasting(kernel.interface(), launch);
             wanted.uniform_groups &= kernel.extracted().observes_groups;
             kernel.widen(wanted, &self.plain, KernelSource::MOST_VARIANTS / 2)
         };
-        self.plain.get_or_make(launch, facts, |facts| {
+        let code = self.plain.get_or_make(launch, facts, |facts| {
             Ok(self.source.compile(facts, Mapping::PLAIN)?.expect("every kernel suits plain code"))
-        })
+        })?;
+        Ok(&**code)
     }
 
     fn choose(
@@ -176,7 +173,7 @@ impl Shared {
         self: &Arc<Self>,
         launch: &Launch,
         described: abi::Launch,
-        timing: Timing,
+        timing: Box<dyn Timing>,
         number: u64,
     ) {
         let known = self.source.kernel.without_unseen_groups(facts::exact(launch));

@@ -77,6 +77,8 @@ impl Setting<'_> {
             let (mut function, remarks) = convention.vectorize(&callee, self);
             self.finish(&mut function);
             let own_id = self.add_function(function, Calling::Vectorized);
+            // Each call passes these on, so repeats would multiply at each level of calls.
+            let remarks = crate::remarks::tidy(remarks);
             let version = Rc::new(GangVersion { id: own_id, convention, remarks });
             self.added.versions.borrow_mut().entry(id).or_default().push(version.clone());
             version

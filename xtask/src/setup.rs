@@ -31,6 +31,7 @@ pub const TO_TEST: &[Package] = &[
     ("libc6-dev-arm64-cross", "test -f /usr/aarch64-linux-gnu/lib/libc.a"),
     ("libc6-dev-armhf-cross", "test -f /usr/arm-linux-gnueabihf/lib/libc.a"),
     ("libgcc-12-dev-armhf-cross", "ls /usr/lib/gcc-cross/arm-linux-gnueabihf/*/libgcc.a"),
+    ("gdb", "command -v gdb"),
     ("lld-22", "command -v ld.lld-22"),
     ("llvm-22", "command -v llvm-mc-22"),
     ("qemu-user", "command -v qemu-hexagon"),

@@ -34,4 +34,4 @@ pub use provenance::{Origin, Provenance};
 pub use ranges::{Interval, LowBits, Range, Ranges, corners};
 pub use uniformity::{Axes, Rank, Uniformity, ranks, source_of};
 pub use updates::{Update, sole_updates};
-pub use waiting::Waiting;
+pub use waiting::{Waiting, callees_synchronize, polling_loops};

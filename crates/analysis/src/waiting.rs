@@ -31,10 +31,8 @@ pub enum Waiting {
 impl Waiting {
     /// Every other function of the module is taken to be called by the kernel.
     pub fn of(module: &Module, kernel: FuncId) -> Waiting {
-        let synchronizes =
-            |function: &Function| function.instructions().any(|it| is_shared_read(function, it));
         let callees = || module.functions.iter().filter(|&(id, _)| id != kernel).map(|(_, it)| it);
-        let calls_synchronize = callees().any(synchronizes);
+        let calls_synchronize = callees_synchronize(module, kernel);
         let within = |function: &Function| match calls_synchronize || synchronizes(function) {
             true => Search::new(function, calls_synchronize).waiting(),
             false => Waiting::Never,
@@ -46,6 +44,35 @@ impl Waiting {
         };
         callees().map(within).map(for_caller).fold(within(&module.functions[kernel]), Ord::max)
     }
+}
+
+fn synchronizes(function: &Function) -> bool {
+    function.instructions().any(|it| is_shared_read(function, it))
+}
+
+/// Whether a function of the module other than the kernel may read what other work-items write.
+pub fn callees_synchronize(module: &Module, kernel: FuncId) -> bool {
+    module.functions.iter().any(|(id, function)| id != kernel && synchronizes(function))
+}
+
+/// The headers of the loops that may repeat until someone else writes, without meeting their
+/// work-group each time. The function is reducible, and what it calls does not synchronize.
+pub fn polling_loops(function: &Function) -> Vec<Block> {
+    if !synchronizes(function) {
+        return Vec::new();
+    }
+    let search = Search::new(function, false);
+    let always_meets = |id: Loop| {
+        let data = &search.loops[id];
+        data.blocks.iter().any(|&block| {
+            function[block].insts.iter().any(|&inst| function[inst].op.is_group_sync())
+                && data.latches.iter().all(|&latch| search.cfg.dominates(block, latch))
+        })
+    };
+    let polls = |&id: &Loop| {
+        search.may_poll(id) && !search.polled_reads(id).is_empty() && !always_meets(id)
+    };
+    search.loops.all.keys().filter(polls).map(|id| search.loops[id].header).collect()
 }
 
 /// Whether an instruction is meant to see what other work-items write.
@@ -103,7 +130,7 @@ impl<'a> Search<'a> {
         let writes: Vec<Value> = function.instructions().filter(writes).collect();
         let mut most = Waiting::Never;
         for id in self.loops.all.keys() {
-            if !self.instructions(id).any(|inst| self.synchronizes(inst)) || self.is_lock_free(id) {
+            if !self.may_poll(id) {
                 continue;
             }
             // A whole group runs each iteration of such a loop together, however it is run.
@@ -122,6 +149,10 @@ impl<'a> Search<'a> {
             }
         }
         most
+    }
+
+    fn may_poll(&self, id: Loop) -> bool {
+        self.instructions(id).any(|inst| self.synchronizes(inst)) && !self.is_lock_free(id)
     }
 
     /// What some work-items of a group may have yet to run while others are at the start of `block`.

@@ -1,5 +1,5 @@
 //! Finds bugs in kernels as they run: accesses out of bounds, data races, barriers that only some
-//! work-items reach, and reads of local memory that nothing has written.
+//! work-items reach, and uses of local or private memory that nothing has written.
 //!
 //! [`instrument`] rewrites a kernel's scalar IR, so its checks are vectorized with it. Each access
 //! compares its offset with a limit. Within the limit it goes ahead. For memory that can race the
@@ -16,6 +16,7 @@ mod pointers;
 mod report;
 mod session;
 mod shadow;
+mod unwritten;
 mod watcher;
 
 pub use instrument::instrument;

@@ -83,6 +83,8 @@ pub(crate) enum Action {
     PartOfSubGroup,
     /// All of a sub-group have reached its barrier. The operand is its [`FenceFlags`].
     WholeSubGroup,
+    /// Bits of a private variable that have not been written are about to matter.
+    UseUnwritten,
     /// A pixel outside an image is to be written. Its first two coordinates are the halves of the
     /// offset, and the third is the operand.
     StrayPixel {

@@ -1,6 +1,7 @@
 //! Keeps what the built-in library knows and then forgets, by marks that outlast inlining.
 
 use manylane_ir::cfg::reverse_postorder;
+use manylane_ir::debug::as_stop;
 use manylane_ir::{Block, Function, Module, Op, Span, Terminator, Type, Value};
 
 /// `[flags]`: those of the next barrier. On this device every barrier orders all memory.
@@ -8,6 +9,22 @@ pub(crate) const FLAGS: &str = "flags";
 
 /// `[is_inside, image, coordinates]` of a pixel that is to be written. One outside is dropped.
 pub(crate) const PIXEL: &str = "pixel";
+
+/// `[number]`: what a private variable holds before it is written.
+pub(crate) const UNWRITTEN: &str = "pure.unwritten";
+
+/// `[is_written]` of a value that is about to matter.
+pub(crate) const WRITTEN: &str = "written";
+
+/// A debugger's stops would hide from the checks where each variable's address goes.
+pub(crate) fn drop_stops(module: &mut Module) {
+    for Function { blocks, values, .. } in module.functions.values_mut() {
+        for block in blocks.values_mut() {
+            block.insts.retain(|&inst| as_stop(&values[inst].op).is_none());
+        }
+    }
+    module.debug = None;
+}
 
 pub(crate) fn mark_library(module: &mut Module) {
     for function in module.functions.values_mut() {

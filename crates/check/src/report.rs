@@ -50,6 +50,8 @@ pub(crate) enum Problem {
     Uninitialized {
         spot: Spot,
     },
+    /// A value comes from a private variable that has not been written.
+    Unwritten,
     /// `absent` is a work-item that did not arrive, and `elsewhere` the site where it waits.
     Divergence {
         arrived: u32,
@@ -179,6 +181,7 @@ impl Wording<'_> {
             (Problem::StrayPixel { .. }, _) => "out-of-bounds write of an image".into(),
             (Problem::Race { spot, .. }, _) => format!("data race in {} memory", self.space(spot)),
             (Problem::Uninitialized { .. }, _) => "read of uninitialized local memory".into(),
+            (Problem::Unwritten, _) => "use of uninitialized private memory".into(),
             (_, Action::Arrive { is_barrier: false }) => "divergent work-group function".into(),
             (_, Action::PartOfSubGroup) => "divergent sub-group barrier".into(),
             _ => "divergent barrier".into(),
@@ -190,6 +193,7 @@ impl Wording<'_> {
         let does = match self.manifest.sites[fault.site as usize].action {
             Action::Access(access) => verb(access.is_write, access.is_atomic),
             Action::StrayPixel { .. } => "writes",
+            Action::UseUnwritten => "uses",
             _ => "reaches",
         };
         let (first, second) = match fault.problem {
@@ -201,6 +205,7 @@ impl Wording<'_> {
             Problem::Uninitialized { spot } => {
                 (format!("{}, which its group has not written", self.spot(spot)), None)
             }
+            Problem::Unwritten => ("a value from a variable that it has not written".into(), None),
             Problem::Wild { address } => (format!("address {address:#x}"), None),
             Problem::StrayPixel { object, at, dimensions } => {
                 let at =

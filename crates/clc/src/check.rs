@@ -41,6 +41,9 @@ pub struct Language {
     pub single_precision_constants: bool,
     pub uniform_groups: bool,
     pub flushes_denormals: bool,
+    pub waives_progress: bool,
+    /// Whether a debugger is to step through the code.
+    pub has_stops: bool,
     /// Whether `a * b + c` is fused here.
     pub contracts: bool,
     pub is_library: bool,
@@ -57,6 +60,8 @@ impl Language {
         single_precision_constants: false,
         uniform_groups: false,
         flushes_denormals: false,
+        waives_progress: false,
+        has_stops: false,
         contracts: false,
         is_library: true,
     };

@@ -8,7 +8,7 @@ use crate::diagnostics::Session;
 use crate::source::Span;
 use crate::tree::Function;
 use crate::types::Types;
-use crate::{Dialect, Options, Preprocessed, lower, parse};
+use crate::{Dialect, Flavour, Options, Preprocessed, lower, parse};
 
 /// What a translation unit is compiled to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -115,6 +115,8 @@ fn language(options: &Options, dialect: &Dialect) -> Language {
         single_precision_constants: options.single_precision_constant,
         uniform_groups: version < 200 || options.uniform_work_group_size,
         flushes_denormals: options.denorms_are_zero,
+        waives_progress: options.no_subgroup_ifp,
+        has_stops: options.debug_info && options.opt_disable && dialect.flavour == Flavour::Cpu,
         contracts: dialect.has_fma,
         is_library: false,
     }

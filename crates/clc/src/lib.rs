@@ -22,7 +22,7 @@ mod types;
 pub use compile::{Builtins, Compiled, Failure, Output, compile, ir_type};
 pub use dialect::Dialect;
 pub use manylane_builtins::Flavour;
-pub use options::{LinkOptions, Options, OptionsError};
+pub use options::{LinkOptions, Options, OptionsError, UNNAMED_SOURCE};
 pub use preprocess::{Includes, NoIncludes, Preprocessed, preprocess};
 
 /// Runs one level of a recursion, on a further piece of stack if this one is nearly spent.

@@ -4,6 +4,7 @@
 //! reaches costs nothing, and that is when the body of a built-in is parsed.
 
 mod body;
+mod debug;
 mod expression;
 mod place;
 mod variable;
@@ -55,6 +56,7 @@ pub struct Unit {
     is_whole_program: bool,
     /// The size of the functions that have been defined.
     values: usize,
+    stops: debug::Stops,
 }
 
 /// Lowers a program that has no errors so far.
@@ -89,6 +91,7 @@ pub fn module(check: &mut Checker, output: Output) -> Module {
     if unit.is_whole_program && !unit.undefined.is_empty() {
         unit.report_undefined(check, &module);
     }
+    module.debug = check.language.has_stops.then(|| std::mem::take(&mut unit.stops.info).into());
     if let Some(cycle) = ir::link::find_recursion(&module) {
         let message =
             format!("{}, and OpenCL C has no recursion", ir::link::describe_cycle(&module, &cycle));
@@ -136,7 +139,9 @@ impl Unit {
         function.span = check.session.sources.ir_span(source.span, &mut module.files);
         function.imported = source.is_imported();
         function.exported = !function.imported && source.is_exported();
-        function.inlining = source.inlining;
+        // A debugger then has a frame for each call.
+        let has_frame = check.language.has_stops && matches!(source.origin, Origin::Program);
+        function.inlining = if has_frame { ir::Inlining::Never } else { source.inlining };
         function.kernel = kernel;
         let is_imported = function.imported;
         let id = module.functions.push(function);

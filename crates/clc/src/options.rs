@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 use crate::diagnostics::Warnings;
 
+/// What a source is called unless `-s` names it.
+pub const UNNAMED_SOURCE: &str = "<source>";
+
 /// A version of OpenCL C.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Version {
@@ -59,6 +62,9 @@ pub struct Options {
     pub denorms_are_zero: bool,
 
     pub opt_disable: bool,
+    /// `-g`
+    pub debug_info: bool,
+    pub no_subgroup_ifp: bool,
 
     pub fast_relaxed_math: bool,
     pub uniform_work_group_size: bool,
@@ -108,15 +114,17 @@ impl Options {
 
             "-cl-opt-disable" | "-O0" => self.opt_disable = true,
 
+            "-g" => self.debug_info = true,
+            "-cl-no-subgroup-ifp" => self.no_subgroup_ifp = true,
             "-cl-fast-relaxed-math" => self.fast_relaxed_math = true,
             "-cl-uniform-work-group-size" => self.uniform_work_group_size = true,
             // These options ask for what we do anyway.
-            "-cl-fp32-correctly-rounded-divide-sqrt" | "-cl-kernel-arg-info" | "-g" => {}
+            "-cl-fp32-correctly-rounded-divide-sqrt" | "-cl-kernel-arg-info" => {}
             "-O1" | "-O2" | "-O3" => {}
             // These allow liberties that we do not take.
             "-cl-mad-enable" | "-cl-unsafe-math-optimizations" | "-cl-finite-math-only" => {}
             "-cl-no-signed-zeros" | "-cl-no-signed-zeroes" => {}
-            "-cl-strict-aliasing" | "-cl-no-subgroup-ifp" => {}
+            "-cl-strict-aliasing" => {}
             _ if flag.starts_with("-W") => {}
             _ if let Some(name) = flag.strip_prefix("-cl-std=") => {
                 self.standard = Some(match &*name.to_ascii_uppercase() {

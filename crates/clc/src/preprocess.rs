@@ -147,7 +147,7 @@ impl<'a> Preprocessor<'a> {
         for definition in &self.options.definitions {
             self.apply(definition)?;
         }
-        let name = self.options.source_name.as_deref().unwrap_or("<source>");
+        let name = self.options.source_name.as_deref().unwrap_or(crate::UNNAMED_SOURCE);
         let text = self.decode(name, source, Span::NONE)?;
         self.output.reserve(text.len().min(MAX_TOKENS) / 4);
         self.open(name.into(), text, Span::NONE)?;

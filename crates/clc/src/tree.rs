@@ -199,6 +199,8 @@ pub struct Variable {
     /// Whether it may change after its initialization, or has its address taken, or may be used
     /// where a jump has skipped its declaration. If not, it needs no memory of its own.
     pub needs_memory: bool,
+    /// The numbers of the expressions in its scope, if a debugger is to show it.
+    pub visible: std::ops::Range<usize>,
 }
 
 pub enum Storage {

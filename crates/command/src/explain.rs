@@ -1,6 +1,5 @@
 //! `manylane explain`: what the vectorizer made of each line.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
@@ -17,7 +16,7 @@ use manylane_runtime::device::cpu;
 use manylane_target::Target;
 
 use super::Extent;
-use super::source::{Source, kernel_names};
+use super::source::{Source, SourceLines, kernel_names};
 use manylane_api::{ChannelOrder, ChannelType};
 
 /// Show how each line is vectorized: its loads and stores, and the branches that diverge
@@ -112,20 +111,15 @@ fn usual_launch(kernel: &Kernel, local_size: Option<[u32; 3]>) -> LaunchFacts {
 /// Each line that has remarks, with them beneath it.
 fn annotate(module: &Module, remarks: &[Remark]) -> Result<String> {
     let mut text = String::new();
-    let mut files = BTreeMap::new();
+    let mut sources = SourceLines::default();
+    let mut latest_file = None;
     for line in remarks.chunk_by(|a, b| (a.span.file, a.span.line) == (b.span.file, b.span.line)) {
         let place = line[0].span;
         let name = &module.files[usize::from(place.file)];
-        if !files.contains_key(name) {
+        if latest_file.replace(name) != Some(name) {
             writeln!(text, "{name}")?;
         }
-        // A `#line` may name a file that is not here. The remarks are still of use.
-        let lines: &Vec<String> = files.entry(name).or_insert_with(|| {
-            let bytes = std::fs::read(name).unwrap_or_default();
-            String::from_utf8_lossy(&bytes).lines().map(String::from).collect()
-        });
-        let code = lines.get(place.line as usize - 1).map_or("", |code| code.trim());
-        writeln!(text, "{:5} | {code}", place.line)?;
+        writeln!(text, "{:5} | {}", place.line, sources.get(name, place.line))?;
         let mut kinds: Vec<_> = line.iter().map(|remark| remark.kind).collect();
         kinds.sort();
         for same in kinds.chunk_by(PartialEq::eq) {

@@ -5,10 +5,18 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Refuses, ahead of long work, a path that no file can have.
+pub fn check_place(path: &Path) -> Result<()> {
+    let (full, shown) = (std::path::absolute(path)?, path.display());
+    ensure!(full.parent().is_some_and(Path::is_dir), "the folder of {shown} does not exist");
+    ensure!(!full.is_dir(), "{shown} is a folder");
+    Ok(())
 }
 
 /// Replaces a file at one stroke, since it may also have been an input.

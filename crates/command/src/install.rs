@@ -38,6 +38,12 @@ pub fn library_nearby(option: &str) -> Result<PathBuf> {
     })
 }
 
+/// The full path of the driver that `--library` names, or else of the one that came with this program.
+pub fn library(named: Option<PathBuf>) -> Result<PathBuf> {
+    let library = named.map_or_else(|| library_nearby("--library"), Ok)?;
+    library.canonicalize().with_context(|| format!("cannot find {}", library.display()))
+}
+
 pub fn main(options: &Options, driver: Option<PathBuf>) -> Result<()> {
     let entry = options.vendors.join("manylane.icd");
     let shown = entry.display();
@@ -53,10 +59,7 @@ pub fn main(options: &Options, driver: Option<PathBuf>) -> Result<()> {
                 .and_then(|()| super::print(format!("Removed {shown}.\n"))),
         };
     }
-    let library =
-        options.library.clone().or(driver).map_or_else(|| library_nearby("--library"), Ok)?;
-    let library =
-        library.canonicalize().with_context(|| format!("cannot find {}", library.display()))?;
+    let library = library(options.library.clone().or(driver))?;
     let line = library.as_os_str().as_bytes();
     ensure!(
         library.is_file() && !line.contains(&b'\n'),

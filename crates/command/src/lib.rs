@@ -8,6 +8,8 @@ mod explain;
 mod file;
 mod install;
 mod picture_file;
+mod profile;
+mod program;
 mod record;
 mod registration;
 mod replay;
@@ -34,6 +36,7 @@ enum Command {
     Explain(explain::Options),
     Targets(targets::Options),
     Apply(apply::Options),
+    Profile(profile::Options),
     Record(record::Options),
     Replay(replay::Options),
     #[command(name = replay::WORKER, hide = true)]
@@ -53,6 +56,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, driver: Option<PathBu
         Ok(Command::Explain(options)) => explain::main(&options),
         Ok(Command::Targets(options)) => targets::main(&options),
         Ok(Command::Apply(options)) => apply::main(&options),
+        Ok(Command::Profile(options)) => profile::main(&options, driver),
         Ok(Command::Record(options)) => record::main(&options, driver),
         Ok(Command::Replay(options)) => replay::main(&options, driver, arguments.len() - 1),
         Ok(Command::ReplayWorker(options)) => replay::work(&options),

@@ -1,6 +1,7 @@
 //! The source file and its build options, which several subcommands take.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -104,4 +105,22 @@ impl Source {
 
 pub fn kernel_names(module: &Module) -> impl Iterator<Item = &str> {
     module.kernels().map(|(_, function, _)| function.name.as_str())
+}
+
+/// The text of the files that places refer to.
+#[derive(Default)]
+pub struct SourceLines(HashMap<String, Vec<String>>);
+
+impl SourceLines {
+    /// A line without its indentation. It is empty if the file is not here, as one that a `#line`
+    /// names may not be.
+    pub fn get(&mut self, file: &str, line: u32) -> &str {
+        let lines = self.0.entry(file.to_owned()).or_insert_with(|| {
+            let bytes = Path::new(file).is_file().then(|| std::fs::read(file).ok()).flatten();
+            String::from_utf8_lossy(&bytes.unwrap_or_default()).lines().map(String::from).collect()
+        });
+        line.checked_sub(1)
+            .and_then(|index| lines.get(index as usize))
+            .map_or("", |code| code.trim())
+    }
 }

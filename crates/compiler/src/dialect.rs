@@ -39,6 +39,9 @@ const CPU_EXTENSIONS: &[&str] = &[
     "cl_intel_spirv_subgroups",
 ];
 
+/// It promises that a sub-group can wait for another, which few GPUs' makers do.
+const PROGRESS_EXTENSIONS: &[&str] = &["cl_khr_subgroups"];
+
 const FEATURES: &[&str] = &[
     "__opencl_c_int64",
     "__opencl_c_fp64",
@@ -89,9 +92,11 @@ pub fn dialect(target: &Target) -> Dialect {
     };
     Dialect {
         address_bits: target.address_bits(),
-        extensions: offered(
-            &[EXTENSIONS, if flavour == Flavour::Cpu { CPU_EXTENSIONS } else { &[] }].concat(),
-        ),
+        extensions: offered(&match flavour {
+            Flavour::Cpu => [EXTENSIONS, PROGRESS_EXTENSIONS, CPU_EXTENSIONS].concat(),
+            Flavour::Nvptx => [EXTENSIONS, PROGRESS_EXTENSIONS].concat(),
+            _ => EXTENSIONS.to_vec(),
+        }),
         features: offered(FEATURES),
         has_fma: target.has_fma(),
         sub_group_size: (flavour != Flavour::Spirv).then(|| target.sub_group_size()),

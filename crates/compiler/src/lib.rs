@@ -23,7 +23,7 @@ mod thread;
 mod trace;
 mod variables;
 
-pub use manylane_clc::{Dialect, LinkOptions, Options, Output};
+pub use manylane_clc::{Dialect, LinkOptions, Options, Output, UNNAMED_SOURCE};
 pub use manylane_codegen::Emit;
 pub use manylane_opt::PartSizes;
 pub use manylane_simd::{Effort, Gang, Proposal, Remark, Strategy, Tactics};

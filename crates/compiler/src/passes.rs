@@ -9,8 +9,8 @@ use manylane_target::Target;
 use crate::backend::{self, Job};
 use crate::trace::Passes;
 use crate::{
-    CompiledKernel, Effort, Error, Format, GpuKernel, KernelOptions, ProgramData, Proposal, Result,
-    on_compiler_thread,
+    CompiledKernel, Effort, Error, Format, Gang, GpuKernel, KernelOptions, ProgramData, Proposal,
+    Result, on_compiler_thread,
 };
 
 /// One kernel of a linked program and all that it reaches, with the program's variables where
@@ -69,6 +69,10 @@ fn with_kernel<T: Send>(
     };
     on_compiler_thread(|| {
         let (module, kernel) = extract_kernel(program, kernel);
+        // A debugger follows one work-item at a time.
+        let alone = Some(Gang { lanes: 1, rows: 1 }.into());
+        let stepped = KernelOptions { effort: Effort::Quick, strategy: alone, ..options };
+        let options = if module.has_stops() { stepped } else { options };
         let backend = backend::of(target);
         let observes_groups = module.observes_groups();
         let job = Job { backend, target, facts, options, kernel: Some(kernel), observes_groups };

@@ -51,6 +51,7 @@
 pub mod abi;
 mod builder;
 pub mod cfg;
+pub mod debug;
 pub mod eval;
 mod facts;
 mod function;

@@ -1,9 +1,11 @@
 //! Joining modules, and the checks that only a whole program allows.
 
+use std::sync::Arc;
+
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{EntityRef, FuncId, Function, GlobalData, Module, Op, Span};
+use crate::{EntityRef, FuncId, Function, GlobalData, Module, Op, Span, debug};
 
 /// Why modules do not make a program.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -119,10 +121,13 @@ pub fn link(modules: Vec<Module>) -> Result<Module, LinkError> {
     let mut functions = Vec::new();
     let mut globals = Vec::new();
     let mut files = Vec::new();
+    let mut first_stops = Vec::new();
     for module in modules {
         if module.address_bits != linked.address_bits {
             return Err(LinkError::AddressBits);
         }
+        let append = |own: Arc<_>| Arc::make_mut(linked.debug.get_or_insert_default()).append(&own);
+        first_stops.push(module.debug.map_or(0, append));
         functions.push(module.functions);
         globals.push(module.globals);
         let numbers = module.files.into_iter().map(|name| add_file(&mut linked, name));
@@ -144,6 +149,9 @@ pub fn link(modules: Vec<Module>) -> Result<Module, LinkError> {
                     *callee = functions.keys[module][callee.index()];
                 }
                 Op::GlobalAddress(global) => *global = globals.keys[module][global.index()],
+                op if let Some(stop) = debug::as_stop(op) => {
+                    *op = debug::stop(first_stops[module] + stop)
+                }
                 _ => {}
             }
         }

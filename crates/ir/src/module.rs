@@ -1,8 +1,11 @@
 //! Modules, globals and the interfaces of kernels.
 
+use std::sync::Arc;
+
 use cranelift_entity::{PrimaryMap, entity_impl};
 use strum::{Display, EnumString};
 
+use crate::debug::DebugInfo;
 use crate::{AddressSpace, Function, Op, Type};
 
 /// A function of a module.
@@ -44,13 +47,29 @@ pub struct Module {
     pub globals: PrimaryMap<Global, GlobalData>,
     /// The names of the source files that spans refer to.
     pub files: Vec<String>,
+    /// Present if the machine code is to have line tables.
+    pub debug: Option<Arc<DebugInfo>>,
 }
 
 impl Module {
     pub fn new(address_bits: u32) -> Module {
         let functions = PrimaryMap::new();
         let globals = PrimaryMap::new();
-        Module { address_bits, functions, globals, files: Vec::new() }
+        Module { address_bits, functions, globals, files: Vec::new(), debug: None }
+    }
+
+    /// A module with no code, whose spans and stops mean what this one's do.
+    pub fn with_same_source(&self) -> Module {
+        Module {
+            files: self.files.clone(),
+            debug: self.debug.clone(),
+            ..Module::new(self.address_bits)
+        }
+    }
+
+    /// Whether it has been built for a debugger to step through: see [`debug`](crate::debug).
+    pub fn has_stops(&self) -> bool {
+        self.debug.as_ref().is_some_and(|debug| !debug.stops.is_empty())
     }
 
     /// The integer type as wide as a pointer.
@@ -148,6 +167,8 @@ pub struct Kernel {
     pub uniform_groups: bool,
     /// Whether a device may take denormal floats for zero while the kernel runs.
     pub flushes_denormals: bool,
+    /// Whether the program has said that no sub-group waits for another.
+    pub waives_progress: bool,
 }
 
 /// One parameter of a kernel.

@@ -53,7 +53,7 @@ pub(crate) fn extract(
     roots: impl IntoIterator<Item = FuncId>,
     mut take: impl FnMut(FuncId) -> Function,
 ) -> Module {
-    let mut extracted = Module { files: module.files.clone(), ..Module::new(module.address_bits) };
+    let mut extracted = module.with_same_source();
     let mut functions = Numbering::new();
     let mut globals = Numbering::<Global>::new();
     for root in roots {

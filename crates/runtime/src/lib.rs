@@ -13,6 +13,7 @@ mod image;
 mod kernel;
 mod memory;
 pub mod process;
+pub mod profile;
 mod program;
 mod queue;
 pub mod specialize;

@@ -76,4 +76,6 @@ pub enum Error {
     TooManyLiveValues(usize),
     #[error("too many jumps cross one another for a kernel with barriers or sub-group functions")]
     TooManyCrossingJumps,
+    #[error(transparent)]
+    Inlining(manylane_opt::Error),
 }

@@ -60,6 +60,7 @@ impl Translator<'_> {
             attributes: String::new(),
             uniform_groups: self.options.uniform_work_group_size,
             flushes_denormals: self.options.denorms_are_zero,
+            waives_progress: self.options.no_subgroup_ifp,
         });
         self.module.functions[callee].inlining = Inlining::Always;
         self.module.functions.push(function);

@@ -15,6 +15,7 @@ use crate::loads::{Uses, copy_places};
 use crate::manifest::{Action, FenceFlags, Manifest, Site};
 use crate::marks::{self, mark_library};
 use crate::pointers::{Pointers, Root, TABLE_ENTRY_BYTES};
+use crate::unwritten;
 
 /// Inlines all that a kernel calls, and adds the checks. The kernel gains three parameters:
 ///
@@ -26,7 +27,9 @@ use crate::pointers::{Pointers, Root, TABLE_ENTRY_BYTES};
 /// Other functions lose their bodies. The program's variables keep their numbers and their places.
 pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Manifest, opt::Error> {
     keep_only_reached(module, kernel);
+    marks::drop_stops(module);
     mark_library(module);
+    unwritten::mark_variables(module);
     let facts = LaunchFacts::default();
     let copy_places = copy_places(module);
     let everything = opt::Options { inline_all: true, ..opt::Options::default() };
@@ -46,8 +49,9 @@ pub fn instrument(module: &mut Module, kernel: FuncId) -> Result<Manifest, opt::
     let [hook, watcher] = [(); 2].map(|()| function.add_param(Function::ENTRY, Type::I64));
     let table = function.add_param(Function::ENTRY, Type::ptr(AddressSpace::Constant));
     let order = reverse_postorder(&function);
-    let uses = Uses::new(&function, copy_places);
+    let uses = Uses::new(&function, copy_places.clone());
     let original: Vec<Value> = function.instructions().collect();
+    unwritten::follow(&mut function, module.address_bits, &copy_places);
     let pointers = Pointers::track(&mut function, module, table, &context);
     let table_size = (pointers.objects.len().max(1) * TABLE_ENTRY_BYTES) as u32;
     let kinds = [
@@ -199,6 +203,11 @@ impl Instrumenter<'_> {
                     (marks::FLAGS, &[flags]) => self.fences = Some(flags),
                     (marks::PIXEL, &[is_inside, image, at]) => {
                         self.check_pixel(is_inside, image, at)
+                    }
+                    (marks::WRITTEN, &[is_written]) => {
+                        let onward = self.divert_unless(is_written);
+                        let answer = self.call(Action::UseUnwritten, None);
+                        self.obey(answer, Some(onward));
                     }
                     _ => unreachable!("a CPU has no operations of its own"),
                 }

@@ -190,6 +190,7 @@ impl<'a> Watcher<'a> {
                 }
                 true
             }
+            Action::UseUnwritten => self.refuse(call.site, call.item, Problem::Unwritten),
             Action::StrayPixel { dimensions } => {
                 let at = [call.offset, call.offset >> 32, call.operand].map(|raw| raw as i32);
                 let problem = Problem::StrayPixel { object: call.object, at, dimensions };

@@ -113,7 +113,10 @@ impl Checker {
         storage: Storage,
     ) -> VariableId {
         let align = self.program.types.align_of(ty);
-        let needs_memory = ty.qualifiers.is_volatile;
+        let is_opaque = matches!(ty.ty, Type::Image(..) | Type::Sampler | Type::Event);
+        let is_shown = self.language.has_stops && name != Symbol::EMPTY && !is_opaque;
+        let visible = if is_shown { self.program.exprs.len()..usize::MAX } else { 0..0 };
+        let needs_memory = ty.qualifiers.is_volatile || is_shown;
         self.program.variables.push(Variable {
             name,
             span,
@@ -122,6 +125,7 @@ impl Checker {
             storage,
             constant: None,
             needs_memory,
+            visible,
         })
     }
 

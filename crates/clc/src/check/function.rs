@@ -184,6 +184,7 @@ impl Checker {
                 .or(kernel.required_sub_group_size),
             uniform_groups: self.language.uniform_groups,
             flushes_denormals: self.language.flushes_denormals,
+            waives_progress: self.language.waives_progress,
             ..kernel
         });
     }

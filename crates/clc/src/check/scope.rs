@@ -122,6 +122,12 @@ impl Checker {
         self.names.local_labels.close();
         if let Some(first) = self.names.first_variables.pop() {
             self.take_unskipped(first);
+            if self.language.has_stops {
+                let end = self.program.exprs.len();
+                for variable in self.program.variables.values_mut().skip(first.as_u32() as usize) {
+                    variable.visible.end = variable.visible.end.min(end);
+                }
+            }
         }
     }
 

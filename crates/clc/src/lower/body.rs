@@ -34,6 +34,10 @@ pub struct Lowering<'a> {
     pub error: Option<Diagnostic>,
     /// The last place in the source that was looked up.
     located: Span,
+    /// The variables that each stop shows first, if the function has stops.
+    pub ids: Option<Vec<(ir::debug::Named, Value)>>,
+    /// The number of the latest stop's expression.
+    pub position: usize,
 }
 
 /// Fills in the body of a function that has been declared in the module.
@@ -64,8 +68,13 @@ pub fn define(
         depth: 0,
         error: None,
         located: Span::NONE,
+        ids: None,
+        position: 0,
     };
     lowering.locate(source.span);
+    if check.language.has_stops && matches!(source.origin, Origin::Program) {
+        lowering.ids = Some(lowering.store_ids());
+    }
     if source.result.is_aggregate() {
         lowering.result = Some(lowering.memory_at(params.remove(0), source.result.into()));
     }
@@ -141,6 +150,7 @@ impl Lowering<'_> {
     pub fn statements(&mut self, statements: &[Statement]) {
         let mut rest = statements.iter().peekable();
         while let Some(statement) = rest.next() {
+            self.stop_before(statement);
             match *statement {
                 Statement::Evaluate(value) => self.evaluate(value),
                 Statement::Declare(variable, ref initializer) => {

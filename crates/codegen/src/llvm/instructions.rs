@@ -111,11 +111,11 @@ impl Unit {
         Val::new(ffi!(LLVMBuildCall2(self.builder, signature.0, callee.0, args, count, UNNAMED)))
     }
 
-    /// Runs assembly text that only reads its operands, and may be moved or dropped.
-    pub fn pure_assembly(
+    fn assembly(
         &self,
         text: &str,
         constraints: &str,
+        has_effects: bool,
         result: Ty,
         args: &[Val],
     ) -> Val<'_> {
@@ -126,12 +126,28 @@ impl Unit {
             text.len(),
             constraints.as_ptr().cast(),
             constraints.len(),
-            0,
+            has_effects.into(),
             0,
             llvm_sys::LLVMInlineAsmDialect::LLVMInlineAsmDialectATT,
             0
         ));
-        let call = self.call(signature, Val::new(callee), args);
+        self.call(signature, Val::new(callee), args)
+    }
+
+    /// Emits no code, but LLVM takes it to read and write all memory.
+    pub fn touch_all_memory(&self) {
+        self.assembly("", "~{memory}", true, self.void_type(), &[]);
+    }
+
+    /// Runs assembly text that only reads its operands, and may be moved or dropped.
+    pub fn pure_assembly(
+        &self,
+        text: &str,
+        constraints: &str,
+        result: Ty,
+        args: &[Val],
+    ) -> Val<'_> {
+        let call = self.assembly(text, constraints, false, result, args);
         let [returns, no_unwind] = ["willreturn", "nounwind"].map(super::Attribute::Flag);
         for attribute in [super::Attribute::Int("memory", 0), returns, no_unwind] {
             self.add_attribute(call, None, attribute);
@@ -203,9 +219,12 @@ impl Unit {
     pub fn stack_slot(&self, size: u64, align: u32) -> Val<'_> {
         let current = self.current_block();
         let entry = ffi!(LLVMGetEntryBasicBlock(LLVMGetBasicBlockParent(current.0)));
+        // Moving to an instruction takes on its place in the source.
+        let place = ffi!(LLVMGetCurrentDebugLocation2(self.builder));
         ffi!(LLVMPositionBuilder(self.builder, entry, LLVMGetFirstInstruction(entry)));
         let slot = ffi!(LLVMBuildAlloca(self.builder, self.bytes_type(size).0, UNNAMED));
         self.switch_to(current);
+        ffi!(LLVMSetCurrentDebugLocation2(self.builder, place));
         Val::new(slot).aligned(align)
     }
 

@@ -15,6 +15,7 @@ macro_rules! ffi {
     };
 }
 
+mod debug;
 mod instructions;
 mod machine;
 mod packets;
@@ -26,6 +27,7 @@ use std::marker::PhantomData;
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
 
+pub use self::debug::{DebugBuilder, Scope};
 pub use self::instructions::{Atomicity, FloatPredicate, IntPredicate, Opcode, Rmw};
 pub use self::machine::{Description, Machine};
 pub use self::symbols::{Attribute, Linkage};

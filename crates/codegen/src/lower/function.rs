@@ -1,11 +1,13 @@
 //! Blocks and the edges between them.
 
+use manylane_ir::debug::as_stop;
 use manylane_ir::{
     Block, Edge, FuncId, Function, Module, Op, PrimaryMap, SecondaryMap, Slot, Terminator, Value,
     cfg,
 };
 
 use super::Symbols;
+use super::places::Places;
 use super::repr::Reprs;
 use super::selector::Selector;
 use crate::llvm::Label;
@@ -35,6 +37,7 @@ impl<'a, 'f> Lowering<'a, 'f> {
         module: &'f Module,
         symbols: &'f Symbols<'a>,
         id: FuncId,
+        mut places: Option<Places<'a, '_>>,
     ) -> Result<(), Error> {
         let function = &module.functions[id];
         let order = cfg::reverse_postorder(function);
@@ -62,13 +65,23 @@ impl<'a, 'f> Lowering<'a, 'f> {
                 Level::Scalar => lowering.vectorization_barrier(block).into_iter().collect(),
                 _ => lowering.scheduling_barriers(block),
             };
+            places.iter_mut().for_each(Places::begin_block);
             for &value in &function[block].insts {
+                if let (Some(places), inst) = (&mut places, &function[value]) {
+                    if as_stop(&inst.op).is_some() {
+                        let addresses = inst.args.iter().map(|&arg| lowering.passed(arg));
+                        places.stop(e, inst, &addresses.collect::<Vec<_>>());
+                        continue;
+                    }
+                    places.locate(inst.span, inst.op.is_pure());
+                }
                 lowering.values[value] = lowering.instruction(value)?;
                 lowering.cut_long_chain(value);
                 if barriers.pop_if(|barrier| *barrier == value).is_some() {
                     lowering.bar_scheduling_after(value);
                 }
             }
+            places.iter_mut().for_each(|places| places.locate(function[block].span, true));
             lowering.terminator(&function[block].terminator);
             if crowded_latches.contains(&block) {
                 e.llvm.add_loop_hint(e.llvm.current_block(), "llvm.licm.disable");

@@ -7,6 +7,7 @@ pub mod hvx;
 mod instructions;
 mod masked;
 mod memory;
+mod places;
 mod repr;
 mod scheduling_barriers;
 mod selector;
@@ -16,12 +17,14 @@ pub mod x86;
 use manylane_ir::{
     AddressSpace, FuncId, Function, Global, GlobalData, Module, Op, Ordering, PrimaryMap, Type,
 };
+use manylane_target::Arch;
 
 pub use self::function::Lowering;
+use self::places::Places;
 pub use self::repr::{Repr, Reprs};
 pub use self::selector::Selector;
 use crate::Error;
-use crate::llvm::{Attribute, Linkage, Ty, Val};
+use crate::llvm::{Attribute, DebugBuilder, Linkage, Ty, Val};
 use crate::registers::Emitter;
 
 /// What a module's functions and globals became.
@@ -54,9 +57,17 @@ pub fn module<'a>(module: &Module, e: &Emitter<'a>) -> Result<(), Error> {
         align_stack(module, e, &symbols, bytes);
     }
     let is_solitary = !module.functions.values().any(may_synchronize);
+    let info = module
+        .debug
+        .as_deref()
+        .filter(|_| matches!(e.target.arch, Arch::X86 | Arch::Arm | Arch::Arm32));
+    let debug = info.map(|info| (DebugBuilder::new(e.llvm, module, info), info));
     for (id, function) in module.functions.iter().filter(|(_, function)| !function.imported) {
         describe_pointers(e, function, symbols.functions[id], is_solitary);
-        Lowering::run(e, module, &symbols, id)?;
+        let places = debug
+            .as_ref()
+            .map(|(builder, info)| Places::new(builder, info, function, symbols.functions[id]));
+        Lowering::run(e, module, &symbols, id, places)?;
     }
     Ok(())
 }

@@ -2,19 +2,19 @@
 
 mod summary;
 
+use std::env;
 use std::ffi::OsString;
 use std::num::NonZeroU64;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
-use std::{env, fs, io};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use manylane_recorder::layer::proxy;
 use manylane_recording::journal::{self, Bounds, Journal};
 
 use crate::driver::Driver;
-use crate::{file, install};
+use crate::{file, install, program};
 
 /// The loader's list of layers, with colons between.
 const LAYERS: &str = "OPENCL_LAYERS";
@@ -53,12 +53,7 @@ pub struct Options {
 }
 
 pub fn main(options: &Options, driver: Option<PathBuf>) -> Result<()> {
-    let layer = options
-        .library
-        .clone()
-        .or(driver)
-        .map_or_else(|| install::library_nearby("--library"), Ok)?;
-    let layer = layer.canonicalize().with_context(|| format!("cannot find {}", layer.display()))?;
+    let layer = install::library(options.library.clone().or(driver))?;
     ensure!(
         !layer.as_os_str().as_bytes().contains(&b':'),
         "the loader cannot use {}",
@@ -66,8 +61,7 @@ pub fn main(options: &Options, driver: Option<PathBuf>) -> Result<()> {
     );
     let output = std::path::absolute(&options.output)?;
     let shown = options.output.display();
-    ensure!(output.parent().is_some_and(Path::is_dir), "the folder of {shown} does not exist");
-    ensure!(!output.is_dir(), "{shown} is a folder");
+    file::check_place(&options.output)?;
 
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
     let journal = std::path::absolute(scratch.path().join("journal"))?;
@@ -85,10 +79,13 @@ pub fn main(options: &Options, driver: Option<PathBuf>) -> Result<()> {
     // A program that comes from PyOpenCL's cache has no source.
     command.env("PYOPENCL_NO_CACHE", "1");
     match &options.driver {
-        Some(driver) => stand_in_for(driver, &layer, scratch.path(), &mut command)?,
+        Some(driver) => {
+            program::offer_only(&layer, scratch.path(), &mut command)?;
+            driver.add_dependencies(command.env(proxy::VARIABLE, &driver.library))?;
+        }
         None => add_layer(&layer, &mut command),
     }
-    let status = run(command).with_context(|| format!("cannot run {program}"))?;
+    let status = program::run(command).with_context(|| format!("cannot run {program}"))?;
 
     let mut recording = journal::gather(&journal)?.with_context(|| {
         format!(
@@ -121,28 +118,4 @@ fn add_layer(layer: &Path, command: &mut Command) {
         layers.extend([":".into(), others]);
     }
     command.env(LAYERS, layers);
-}
-
-/// Makes the layer's library the only driver that the loader finds, in the folder `vendors`.
-fn stand_in_for(
-    driver: &Driver,
-    layer: &Path,
-    vendors: &Path,
-    command: &mut Command,
-) -> Result<()> {
-    fs::write(vendors.join("manylane.icd"), [layer.as_os_str().as_bytes(), b"\n"].concat())?;
-    command.env("OCL_ICD_VENDORS", std::path::absolute(vendors)?).env_remove("OCL_ICD_FILENAMES");
-    driver.add_dependencies(command.env(proxy::VARIABLE, &driver.library))
-}
-
-fn run(mut command: Command) -> io::Result<ExitStatus> {
-    let mut child = command.spawn()?;
-    #[expect(unsafe_code)]
-    // SAFETY: this only ignores Ctrl-C for a while, so that it ends the program alone.
-    unsafe {
-        let handler = libc::signal(libc::SIGINT, libc::SIG_IGN);
-        let status = child.wait();
-        libc::signal(libc::SIGINT, handler);
-        status
-    }
 }

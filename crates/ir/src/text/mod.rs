@@ -40,7 +40,7 @@
 //! | Work-items | `local_id.1`, `barrier.work_group`, `sub_group.scan_inclusive.add x`, `image.width i` |
 //! | Terminators | `jump b(x)`, `branch c, b1, b2`, `switch x, 1: b1, 2: b2(y), b3`, `return x`, `unreachable` |
 //! | Before `fn` | `export`, `import`, `link_once`, `inline`, `noinline`, `kernel` |
-//! | After a signature | `-> i32`, `group_size [8, 8, 1]`, `sub_group_size 8`, `sub_group_count 2`, `uniform_groups`, `flushes_denormals`, `attributes "…"` |
+//! | After a signature | `-> i32`, `group_size [8, 8, 1]`, `sub_group_size 8`, `sub_group_count 2`, `uniform_groups`, `waives_progress`, `flushes_denormals`, `attributes "…"` |
 //! | On a parameter | `align 16`, `distinct`, `near`, `size 64` |
 //! | On a kernel's parameter | `name "a"`, `type "int*"`, `const`, `volatile`, `restrict`, `sampler`, `aggregate 12 4`, `image2d read_only` |
 //! | On a block | `b1 cold:`, `b2(x: i32) unroll 4:`, `unroll never`, `unroll fully` |

@@ -223,6 +223,7 @@ impl<'a, 'm> FunctionParser<'a, 'm> {
                 kernel.required_sub_group_count = Some(tokens.parse("a count")?);
             }
             kernel.uniform_groups = tokens.eat("uniform_groups");
+            kernel.waives_progress = tokens.eat("waives_progress");
             kernel.flushes_denormals = tokens.eat("flushes_denormals");
             if tokens.eat("attributes") {
                 kernel.attributes = tokens.string()?;

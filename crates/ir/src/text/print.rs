@@ -325,6 +325,9 @@ impl<'a> Printer<'a> {
             if kernel.uniform_groups {
                 write!(f, " uniform_groups")?;
             }
+            if kernel.waives_progress {
+                write!(f, " waives_progress")?;
+            }
             if kernel.flushes_denormals {
                 write!(f, " flushes_denormals")?;
             }

@@ -97,6 +97,36 @@ fn uninitialized_local_memory() {
 }
 
 #[test]
+fn uninitialized_private_memory() {
+    let kind = "use of uninitialized private memory";
+    finds(kind, "int x; b[i] = x;");
+    finds(kind, "int x; if (a[i] != 9) x = 1; b[i] = 2 * x;");
+    finds(kind, "float sum; for (int j = 0; j < a[3]; j++) sum += a[j]; if (sum > 1) b[i] = 1;");
+    finds(kind, "for (int j = 0; j < a[2]; j++) { int x; if (j == 0) x = 1; b[i] += x; }");
+    finds(kind, "global int *p; if (a[i] != 9) p = b; p[i] = 1;");
+    finds(kind, "int p[100]; for (int j = 0; j < a[7]; j++) p[j] = j; b[i] = p[l];");
+    finds(kind, "int p[2]; p[0] = 1; b[i] = a[p[1] & 1];");
+    finds(kind, "int4 v; v.xyz = i; vstore4(v, 0, b);");
+    finds(kind, "struct { int p[99]; } s, t; s.p[a[0]] = 1; t = s; b[i] = t.p[a[1]];");
+    finds(kind, "float whole; if (i) fract(1.5f, &whole); b[i] = whole;");
+}
+
+#[test]
+fn unwritten_bits_may_be_copied_or_masked_away() {
+    passes("int x; if (a[i] > 7) x = 1; int y = x + 1; b[i] = i > 7 ? y : 2;", |_| 2);
+    passes("int4 v; v.y = i; int4 w = v * 3 + v; b[i] = w.y;", |i| 4 * i);
+    passes("int p[100]; for (int j = 0; j <= a[7]; j++) p[j] = j; b[i] = p[l];", |i| i % 8);
+    passes("union { int all; uchar low; } u; u.low = i; b[i] = u.all & 255;", |i| i);
+    passes("int x; if (l == 0) x = i; b[i] = work_group_broadcast(x, 0);", |i| i / 8 * 8);
+    passes("int p[9], q[9], *r = a[i] & 1 ? p : q; r[l] = i; b[i] = i & 1 ? p[l] : q[l];", |i| i);
+    passes(
+        "typedef struct { char c; short s; } S; S s; s.c = 1; s.s = i; ((global S *)a)[i] = s;
+         b[i] = ((global S *)a)[i].s;",
+        |i| i,
+    );
+}
+
+#[test]
 fn divergent_barriers() {
     finds("divergent barrier", "if (l < 7) barrier(CLK_LOCAL_MEM_FENCE);");
     finds("divergent barrier", "if (l == 0) return; barrier(CLK_LOCAL_MEM_FENCE);");
@@ -295,8 +325,8 @@ fn pointers_to_private_and_constant_memory_are_followed_through_memory() {
 
 #[test]
 fn an_index_that_has_no_value_is_the_same_in_a_check_and_its_access() {
-    passes("int j; b[i] = a[j] + 1;", |_| 1);
-    passes("int j[64]; b[i] = a[j[i]] + 1;", |_| 1);
+    passes("int j; b[i] = a[work_group_broadcast(j, 0)] + 1;", |_| 1);
+    passes("int j[64], k[64], *p = a[0] ? k : j; b[i] = a[p[i]] + 1;", |_| 1);
 }
 
 #[test]

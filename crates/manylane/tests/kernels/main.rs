@@ -23,6 +23,7 @@ mod random;
 mod source;
 mod spirv;
 mod targets;
+mod tools;
 mod tuning;
 mod variants;
 mod waiting;

@@ -91,3 +91,47 @@ fn a_group_for_each_compute_unit_can_meet_at_a_barrier() {
     });
     assert_eq!(counts, [3 * groups; 100]);
 }
+
+/// Runs `body` as three groups of 100. The last sub-group is short.
+fn sub_groups_run(body: &'static str) -> Vec<i32> {
+    let source = format!(
+        "__attribute__((noinline)) void await(local atomic_int *turn, int mine) {{
+            while (atomic_load(turn) != mine);
+        }}
+        kernel void k(global int *out) {{
+            local atomic_int turn;
+            int i = get_global_id(0), size = get_max_sub_group_size(), lane = get_sub_group_local_id();
+            int from_last = get_num_sub_groups() - 1 - get_sub_group_id();
+            if (get_local_id(0) == 0) atomic_init(&turn, 0);
+            barrier(CLK_LOCAL_MEM_FENCE);
+            {body}
+        }}"
+    );
+    within_a_minute(body, move || run(&source, Grid::new([300]).local([100]), &[], 300))
+}
+
+#[test]
+fn a_sub_group_can_wait_for_a_later_one() {
+    for body in [
+        "int seen; if (lane == 0) { while (atomic_load(&turn) != from_last); seen = atomic_fetch_add(&turn, 1); }
+         out[i] = sub_group_broadcast(seen, 0) == from_last && sub_group_reduce_add(1) == get_sub_group_size();",
+        "if (lane == 0) { await(&turn, from_last); atomic_fetch_add(&turn, 1); }
+         barrier(CLK_LOCAL_MEM_FENCE);
+         out[i] = atomic_load(&turn) == get_num_sub_groups();",
+        "for (bool done = lane > 0; !done;) if (atomic_load(&turn) == from_last) { atomic_fetch_add(&turn, 1); done = true; }
+         out[i] = work_group_reduce_add(1) == 100;",
+        "int total = 0, table[4] = {1, 2, 3, 4};
+         for (int round = 0; round < 3; round++) {
+             await(&turn, round * get_num_sub_groups() + from_last);
+             for (int j = 0; j <= lane; j++) total += table[(i + j) % 4] > 0;
+             sub_group_barrier(CLK_LOCAL_MEM_FENCE);
+             if (lane == 0) atomic_fetch_add(&turn, 1);
+             total += work_group_scan_inclusive_add(1) - get_local_id(0);
+         }
+         out[i] = total == 3 * (lane + 2);",
+        // The work-items of one sub-group may take a lock, as they may in any other kernel.
+        "while (atomic_exchange(&turn, 1)); out[i] = lane < size; atomic_store(&turn, 0);",
+    ] {
+        assert_eq!(sub_groups_run(body), [1; 300], "{body}");
+    }
+}

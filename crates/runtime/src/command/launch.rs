@@ -273,7 +273,8 @@ impl KernelLaunch {
         let code = self.confined.as_ref().unwrap_or(&on_device.code);
         // SAFETY: `self` keeps the arguments alive, and `emit` waits before its buffer goes. The
         // code is confined, or the maker of the command has vouched for it.
-        unsafe { code.launch(site.stream, &launch)? };
+        let submit = || unsafe { code.launch(site.stream, &launch) };
+        crate::profile::launch(site, self.kernel.name(), &launch, submit)?;
         if let Some(printer) = printer {
             printer.emit(site)?;
         }

@@ -263,13 +263,20 @@ impl Command {
                 let target = to.acquire(site, Side::Device, Use::Overwrite)?;
                 let (extent, [from, to]) = join_rows(to.extent(), [source, target]);
                 // SAFETY: the regions are in bounds and apart, and the command keeps them alive.
-                unsafe { site.stream.copy(&Transfer { to, from, extent }) }
+                let copy = || unsafe { site.stream.copy(&Transfer { to, from, extent }) };
+                crate::profile::transfer(
+                    site,
+                    "(copies)",
+                    2 * extent.iter().product::<usize>(),
+                    copy,
+                )
             }
             Work::Fill { to, pattern } => {
                 let target = to.acquire(site, Side::Device, Use::Overwrite)?;
                 let (extent, [to]) = join_rows(to.extent(), [target]);
                 // SAFETY: the region is in bounds, and the command keeps it alive.
-                unsafe { site.stream.fill(&Fill { to, extent, pattern }) }
+                let fill = || unsafe { site.stream.fill(&Fill { to, extent, pattern }) };
+                crate::profile::transfer(site, "(fills)", extent.iter().product(), fill)
             }
             // SAFETY: the caller keeps the command.
             Work::Launch(run) => unsafe { run.submit(site) },

@@ -7,8 +7,9 @@ use manylane_ir::Module;
 use manylane_target::Target;
 
 use super::binary::{Binary, BinaryKind, Code, Unit};
-use crate::Device;
+use super::source_file;
 use crate::device::Executable;
+use crate::{Device, profile};
 
 /// Headers, each with its name.
 pub type Headers = [(String, Vec<u8>)];
@@ -104,7 +105,7 @@ fn translate(
     target: &Target,
     output: Output,
 ) -> compiler::Result<compiler::Built> {
-    match &unit.code {
+    let mut built = profile::compile(None, || match &unit.code {
         Code::Source(source) => {
             let headers: Vec<_> =
                 headers.iter().map(|(name, text)| (&name[..], &text[..])).collect();
@@ -115,5 +116,8 @@ fn translate(
             let module = compiler::build_spirv(il, &constants, &unit.options, target, output)?;
             Ok(compiler::Built { module, log: String::new(), text: String::new() })
         }
-    }
+    })?;
+    let source = if let Code::Source(source) = &unit.code { Some(&source[..]) } else { None };
+    source_file::describe(&mut built.module, source, &unit.options);
+    Ok(built)
 }

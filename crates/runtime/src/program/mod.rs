@@ -2,6 +2,7 @@
 
 mod binary;
 mod build;
+mod source_file;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

@@ -126,8 +126,15 @@ impl Cache {
 
     pub fn put(&self, key: Key, entry: &impl Serialize) {
         if let Ok(payload) = postcard::to_stdvec(entry) {
-            _ = self.write(key, &payload);
+            _ = self.write(&self.path(key), &[&key.checksum(&payload), &payload[..]].concat());
         }
+    }
+
+    /// Keeps a text for other programs to read, in a file whose name ends as given.
+    pub fn keep_text(&self, text: &[u8], ending: &str) -> Option<PathBuf> {
+        let path = self.path(Key::of(text));
+        let path = path.with_file_name(format!("{}-{ending}", &path.file_name()?.to_str()?[..12]));
+        self.write(&path, text).ok().and(path.is_file().then_some(path))
     }
 
     fn path(&self, key: Key) -> PathBuf {
@@ -135,9 +142,7 @@ impl Cache {
         self.root.join(shard).join(blake3::Hash::from(key.0).to_hex().as_str())
     }
 
-    fn write(&self, key: Key, payload: &[u8]) -> io::Result<()> {
-        let path = self.path(key);
-        let contents = [&key.checksum(payload), payload].concat();
+    fn write(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
         let shard = path.parent().expect("an entry is in a shard");
         let size = contents.len() as u64;
         // A write beyond the process's limit on files would raise a signal.
@@ -153,8 +158,8 @@ impl Cache {
         }
         trim(shard, self.shard_bytes - size)?;
         let mut file = tempfile::NamedTempFile::new_in(shard)?;
-        file.write_all(&contents)?;
-        file.persist(&path)?;
+        file.write_all(contents)?;
+        file.persist(path)?;
         Ok(())
     }
 }

@@ -60,8 +60,11 @@ impl KernelSource {
             Extracted {
                 observes_groups: module.observes_groups(),
                 needs_local_size: usage.has_barriers && largest_group > SPARE_GROUP_BYTES,
-                // This form has no places in the source, which differ in a program made from a binary.
-                digest: Key::of(module.to_string()),
+                // Only line tables depend on places, which differ in a program made from a binary.
+                digest: match &module.debug {
+                    None => Key::of(module.to_string()),
+                    Some(debug) => Key::of((format!("{module:#}"), debug)),
+                },
                 module,
             }
         })
@@ -78,7 +81,9 @@ impl KernelSource {
         options: KernelOptions,
     ) -> compiler::Result<CompiledKernel> {
         let module = &self.extracted().module;
-        compiler::compile_kernel(module, self.name(), facts, &self.target, options)
+        let compile =
+            || compiler::compile_kernel(module, self.name(), facts, &self.target, options);
+        crate::profile::compile(Some(self.name()), compile)
     }
 
     /// What the next of `variants` assumes, of the facts that are `wanted`. The first `unhindered`

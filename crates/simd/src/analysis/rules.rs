@@ -75,6 +75,7 @@ impl Rules<'_> {
             Op::Query(query, dimension) => self.query(query, dimension),
             Op::Collective(kind, scope) => self.collective(kind, scope, scrambled),
             Op::Clock(_) => return Shape::VARYING,
+            ref op if manylane_ir::debug::as_stop(op).is_some() => return Shape::VARYING,
             Op::Atomic(_) | Op::Call(_) | Op::CallIndirect | Op::CallLanes { .. } | Op::Print => {
                 Shape::VARYING
             }

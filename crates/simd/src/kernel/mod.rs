@@ -18,8 +18,9 @@ mod refill;
 mod regions;
 mod rematerialize;
 mod scratch;
+mod turns;
 
-use manylane_analysis::{Provenance, Waiting};
+use manylane_analysis::{Provenance, Waiting, callees_synchronize};
 use manylane_ir::passes::Runner;
 use manylane_ir::{
     AddressSpace, Builder, FuncId, Function, Kernel, LaunchFacts, Module, Type, Value,
@@ -73,11 +74,25 @@ impl Prepared {
 }
 
 /// A copy of a kernel, and what it may wait for.
-fn take_kernel(module: &mut Module, kernel: FuncId) -> (Function, Waiting) {
-    let function = module.functions[kernel].clone();
+fn take_kernel(
+    module: &mut Module,
+    kernel: FuncId,
+    facts: &LaunchFacts,
+) -> Result<(Function, Waiting), Error> {
+    let needs_turns = turns::relies_on_progress(&module.functions[kernel]);
+    if needs_turns && callees_synchronize(module, kernel) {
+        let everything = manylane_opt::Options { inline_all: true, ..Default::default() };
+        manylane_opt::inline(module, facts, &everything).map_err(Error::Inlining)?;
+    }
+    let mut function = module.functions[kernel].clone();
+    if needs_turns && turns::take_turns(&mut function) {
+        let context = &manylane_opt::Context::new(module.address_bits, facts);
+        manylane_opt::promote_slots(&mut function, context);
+        manylane_opt::clean_up(&mut function, context);
+    }
     // The module's copy serves only this question, which is answered loop by loop.
     manylane_opt::make_reducible(&mut module.functions[kernel]);
-    (function, Waiting::of(module, kernel))
+    Ok((function, Waiting::of(module, kernel)))
 }
 
 /// The strategies for [`vectorize_kernel`] that are worth a trial, the likeliest first.
@@ -87,7 +102,7 @@ pub fn propose_strategies(
     facts: &LaunchFacts,
     target: &Target,
 ) -> Result<Vec<Proposal>, Error> {
-    let (function, waiting) = take_kernel(module, kernel);
+    let (function, waiting) = take_kernel(module, kernel, facts)?;
     let setting = Setting::new(module, target, facts).for_kernel(function.kernel.as_ref());
     let may_copy = can_privatize(&function, &setting);
     let function = Prepared::new(function, Tactics::empty(), &setting).function;
@@ -116,7 +131,7 @@ pub fn vectorize_kernel(
     target: &Target,
     options: &Options,
 ) -> Result<Vectorized, Error> {
-    let (function, waiting) = take_kernel(module, kernel);
+    let (function, waiting) = take_kernel(module, kernel, facts)?;
     let setting = Setting::new(module, target, facts).for_kernel(function.kernel.as_ref());
     let Prepared { function, interface, image_fields, mut remarks, mut scratch, copies } =
         Prepared::new(

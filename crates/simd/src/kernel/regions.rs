@@ -164,7 +164,7 @@ pub fn cut(
     Ok(Regions { all, variables: allocator.variables, saved, alive })
 }
 
-fn isolate_cuts(kernel: &mut Function) -> Vec<Cut> {
+pub fn isolate_cuts(kernel: &mut Function) -> Vec<Cut> {
     let mut cuts = Vec::new();
     for whole in reverse_postorder(kernel) {
         // From the end, so that no instruction is moved twice.

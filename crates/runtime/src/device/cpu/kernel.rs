@@ -17,10 +17,10 @@ use super::tiling::{self, Tiling, common_granule, imbalance, items_in};
 use super::tuning::Lineup;
 use super::variants::{Needs, Tiers, Variant};
 use super::{Program, map_memory};
-use crate::Result;
 use crate::device::arguments::Invocation;
 use crate::device::{DeviceKernel, Grid, KernelLimits, Launch, Stream};
 use crate::specialize::tuner::Sample;
+use crate::{Result, profile};
 
 /// A tile should take this many seconds: much more than it takes to claim and enter one, and so
 /// little that no thread waits long for the last.
@@ -93,6 +93,7 @@ impl CpuKernel {
     unsafe fn run(&self, launch: &Launch, lineup: &Lineup, items: &Tile) -> Result<()> {
         let leader = &*lineup.leader.variant;
         let challenger = lineup.challenger.as_ref().map_or(leader, |it| &it.variant);
+        profile::note_variant(|| leader.describe());
         let sides = [leader, challenger];
         let granules = sides.map(|variant| granule(variant, &launch.grid));
         let expected_seconds = leader.predict(items_in(items));
@@ -255,6 +256,7 @@ pub(super) fn with_memory<T>(
         map_memory(2 * stack_bytes as u64, "a kernel's stack")?;
     }
     with_scratch(call.launch.scratch_size, |scratch| {
+        let _sampled = profile::sample();
         stacker::maybe_grow(stack_bytes, 2 * stack_bytes, || work(scratch))
     })
 }

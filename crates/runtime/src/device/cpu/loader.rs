@@ -2,11 +2,6 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
-use std::fmt::Write as _;
-use std::fs::File;
-use std::io::Write as _;
-use std::os::unix::fs::OpenOptionsExt;
-use std::sync::LazyLock;
 
 use memmap2::MmapMut;
 use object::read::elf::{ElfFile64, ElfSection64};
@@ -16,6 +11,8 @@ use object::{
 };
 use rustix::mm::{MprotectFlags, mprotect};
 
+use super::image::Image;
+use super::observers::{self, Registered};
 use crate::{Error, ErrorKind, Result, bail, ensure};
 
 type Elf<'a> = ElfFile64<'a>;
@@ -28,6 +25,8 @@ const STUB_BYTES: usize = 16;
 /// Machine code in this process. Dropping it frees the code.
 #[derive(Default)]
 pub struct Code {
+    /// One for each object that has line tables.
+    images: Vec<Registered>,
     /// One for each object.
     mappings: Vec<MmapMut>,
     /// The exported names, with their addresses.
@@ -76,7 +75,8 @@ impl Code {
             let name = symbol.name().map_err(refuse)?;
             let address = match symbol.section_index() {
                 Some(section) => {
-                    base + layout.sections[section.0].unwrap_or(0) + symbol.address() as usize
+                    layout.sections[section.0].map_or(0, |start| base + start)
+                        + symbol.address() as usize
                 }
                 None if !symbol.is_undefined() => continue,
                 None => (library_function(name).or_else(|| self.exports.get(name).copied()))
@@ -104,9 +104,27 @@ impl Code {
         // SAFETY: these are whole pages of our own mapping, which nothing writes from now on.
         unsafe { mprotect(memory.as_mut_ptr().cast(), layout.variables_start, executable) }
             .map_err(refuse)?;
-        tell_profiler(&functions);
-        self.mappings.push(memory);
+        let has_lines = file.section_by_name(".debug_line").is_some();
+        let code = &memory[..layout.variables_start];
+        let image =
+            has_lines.then(|| Image::new(&file, code, &layout.sections, &addresses)).flatten();
+        // SAFETY: the code has only just been loaded.
+        let map = |image| unsafe { observers::map_for_perf(image) }.is_ok();
+        if observers::is_perf_watching() && !image.as_ref().is_some_and(map) {
+            observers::name_for_perf(&functions);
+        }
+        self.images.extend(image.map(Registered::new));
+        // Other code at the same addresses would get this one's samples.
+        if crate::profile::is_on() {
+            std::mem::forget(memory);
+        } else {
+            self.mappings.push(memory);
+        }
         Ok(())
+    }
+
+    pub(super) fn images(&self) -> impl Iterator<Item = &Image> {
+        self.images.iter().map(|registered| &registered.image)
     }
 
     /// The address of an exported function or variable, which is valid while `self` lives.
@@ -188,29 +206,4 @@ fn library_function(name: &str) -> Option<usize> {
         _ => return None,
     };
     Some(function as usize)
-}
-
-/// Names functions in the file where `perf` looks for them, if it started this process (it sets
-/// `PERF_BUILDID_DIR`) or `MANYLANE_PERF` is set.
-fn tell_profiler(functions: &[(usize, u64, &str)]) {
-    static IS_PROFILED: LazyLock<bool> = LazyLock::new(|| {
-        ["PERF_BUILDID_DIR", "MANYLANE_PERF"]
-            .into_iter()
-            .any(|name| std::env::var_os(name).is_some())
-    });
-    if !*IS_PROFILED {
-        return;
-    }
-    let mut lines = String::new();
-    for (address, size, name) in functions {
-        _ = writeln!(lines, "{address:x} {size:x} {}", name.escape_debug());
-    }
-    let path = format!("/tmp/perf-{}.map", std::process::id());
-    let file = File::options()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .custom_flags(libc::O_NOFOLLOW)
-        .open(path);
-    _ = file.and_then(|mut file| file.write_all(lines.as_bytes()));
 }

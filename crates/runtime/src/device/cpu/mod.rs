@@ -5,9 +5,11 @@
 //! threads of `pool` run (`kernel`). With checks on, `checked` runs it instead.
 
 mod checked;
+mod image;
 mod kernel;
 mod loader;
 mod machine;
+mod observers;
 mod pool;
 mod sub_device;
 mod tiling;

@@ -22,6 +22,7 @@ use super::tuning::{Profile, Tuning};
 use super::{Code, Mode, Program};
 use crate::device::Launch;
 use crate::device::arguments::Invocation;
+use crate::profile::{self, LineRemark};
 use crate::specialize::tuner::Sample;
 use crate::specialize::{Cache, KernelSource, Variants, facts};
 use crate::{Error, Result};
@@ -39,6 +40,8 @@ struct Compiled {
     symbol: String,
     needs: Needs,
     making: Making,
+    /// Only for code that has line tables.
+    remarks: Vec<LineRemark>,
 }
 
 /// What code asks of those who run it. See [`compiler::CpuEntry`].
@@ -70,6 +73,10 @@ pub struct Variant {
 }
 
 impl Variant {
+    pub fn describe(&self) -> String {
+        format!("{}{}", if self.profile.is_some() { "quick " } else { "" }, self.making.strategy)
+    }
+
     /// The seconds that one thread would take over so many work-items, if that is known.
     pub fn predict(&self, items: f64) -> Option<f64> {
         Some(f64::from_bits(self.pace.load(Relaxed)) * items).filter(|&seconds| seconds > 0.0)
@@ -183,13 +190,28 @@ impl Tiers {
         let needs = Needs { granule, scratch_bytes, stack_bytes, waits };
         let object_bytes = objects.iter().map(Vec::len).sum();
         let making = Making { strategy: made.strategy, time: start.elapsed(), object_bytes };
-        Ok(Compiled { objects, symbol, needs, making })
+        let module = &self.program.module;
+        let remarks =
+            made.remarks.iter().filter(|_| module.debug.is_some()).map(|remark| LineRemark {
+                file: module.files[usize::from(remark.span.file)].clone(),
+                line: remark.span.line,
+                text: remark.kind.to_string(),
+            });
+        Ok(Compiled { objects, symbol, needs, making, remarks: remarks.collect() })
     }
 
     fn load(&self, compiled: Compiled, is_quick: bool) -> compiler::Result<Arc<Variant>> {
         let code = Code::load_all(&compiled.objects, &|_| None);
         let code = code.map_err(|error| compiler::Error::Unavailable(error.message))?;
         let entry = code.symbol(&compiled.symbol).expect("a kernel's object exports its entry");
+        for image in code.images() {
+            profile::note_code(
+                self.source.name(),
+                image.addresses.clone(),
+                &image.bytes,
+                &compiled.remarks,
+            );
+        }
         Ok(Arc::new(Variant {
             // SAFETY: the compiler made this function to be a `KernelEntry`.
             entry: unsafe { std::mem::transmute::<*const u8, KernelEntry>(entry) },

@@ -96,6 +96,8 @@ impl DeviceKernel for TunedKernel {
         let rest = grids::plain(&described, covered, observes_groups, hardware);
         let plain = (!rest.is_empty()).then(|| self.0.plain_code(launch)).transpose()?;
 
+        let mapping = choice.as_ref().map_or(Mapping::PLAIN, |it| it.mapping);
+        crate::profile::note_variant(|| mapping.to_string());
         let work = || {
             if let Some((candidate, planned)) = choice.as_ref().zip(planned) {
                 candidate.code.run(stream, launch, described, &planned.dispatch)?;

@@ -145,6 +145,7 @@ impl DeviceKernel for DspKernel {
 
     unsafe fn launch(&self, _: &dyn Stream, launch: &Launch) -> Result<()> {
         let variant = self.variant(launch)?;
+        crate::profile::note_variant(|| "simulated".into());
         let program = &self.program;
         let call = Invocation::new(
             &ArgumentLayout::of(self.source.interface()),

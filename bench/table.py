@@ -58,8 +58,10 @@ class Table:
                 significant(cells[name]) if name in cells else "fails" for name in self.drivers
             ]
             lines.append(line(row, [*figures, f"{ratios[row]:.2f}" if row in ratios else ""]))
-        notes = [f"- {driver} fails {row}: {why}" for (row, driver), why in self.failures.items()]
-        return "\n".join([*lines, "", self.summary(), *notes, ""])
+        return "\n".join([*lines, "", self.summary(), *self.notes(), ""])
+
+    def notes(self) -> list[str]:
+        return [f"- {driver} fails {row}: {why}" for (row, driver), why in self.failures.items()]
 
 
 def significant(value: float) -> str:

@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 from collections.abc import Callable
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -19,12 +20,16 @@ def halide_buffer(array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     return np.array(words, np.uint64), dims
 
 
-def linked(output: Any, source: Any, arrays: list[NDArray[Any]]) -> Callable[[], None]:
-    """A call of the pipeline's object code on these arrays."""
+def link(output: Any, sources: list[Any], library: Path) -> None:
+    """Makes a shared library of the pipeline's object code."""
     with TemporaryDirectory() as folder:
-        output.compile_to_object(f"{folder}/run.o", [source], "run")
-        subprocess.run(["cc", "-shared", "run.o", "-o", "run.so"], cwd=folder, check=True)
-        function = ctypes.CDLL(f"{folder}/run.so").run
+        output.compile_to_object(f"{folder}/run.o", sources, "run")
+        subprocess.run(["cc", "-shared", f"{folder}/run.o", "-o", library], check=True)
+
+
+def loaded(library: Path, arrays: list[NDArray[Any]]) -> Callable[[], None]:
+    """A call of such a library on these arrays."""
+    function = ctypes.CDLL(str(library.absolute())).run
     buffers = [halide_buffer(array) for array in arrays]
     pointers = [buffer.ctypes.data_as(ctypes.c_void_p) for buffer, _ in buffers]
 

@@ -68,9 +68,12 @@ fn record_applications(sh: &Shell, manylane: &Path, peers: &Path) -> Result<Path
         let file = recordings.join(format!("{name}.mlrec"));
         let record = |peer: &str| {
             let driver = peers.join(peer);
-            cmd!(sh, "{manylane} record -o {attempt} --first 1 --driver {driver} -- {jobs...} {name}")
-                .ignore_stdout()
-                .run()
+            cmd!(
+                sh,
+                "{manylane} record -o {attempt} --first 1 --driver {driver} -- {jobs...} {name}"
+            )
+            .ignore_stdout()
+            .run()
         };
         if !file.exists() {
             // Neither peer runs every job.

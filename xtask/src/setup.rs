@@ -21,8 +21,7 @@ pub const FOR_PYTHON: &[Package] = &[("python3-venv", "python3 -c 'import ensure
 pub const LOADER: &[Package] = &[("ocl-icd-libopencl1", "/sbin/ldconfig -p | grep libOpenCL.so.1")];
 
 /// Myokit compiles its host code when it runs.
-pub const FOR_APPLICATIONS: &[Package] =
-    &[("ocl-icd-opencl-dev", "test -f /usr/include/CL/cl.h")];
+pub const FOR_APPLICATIONS: &[Package] = &[("ocl-icd-opencl-dev", "test -f /usr/include/CL/cl.h")];
 
 pub const TO_TEST: &[Package] = &[
     ("clang-22", "command -v clang-22"),

@@ -14,7 +14,7 @@ use super::jit::Binding;
 use super::{Pipeline, Target, compiler_error, compiling, of_kind};
 
 /// How many threads an automatic schedule expects of a machine that it has not seen.
-const USUAL_THREADS: usize = 8;
+pub(super) const USUAL_THREADS: usize = 8;
 
 /// Something that a C program is built from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]

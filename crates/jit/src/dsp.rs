@@ -58,9 +58,17 @@ pub fn bytes_copied_for_dsp() -> u64 {
 }
 
 impl Remote {
-    /// Loads an object that exports the skeleton `symbol`.
-    pub fn load(object: &[u8], symbol: &str, parameters: Vec<usize>) -> Result<Remote> {
-        let transport = Simulator::shared().map_err(device_error)?;
+    /// Loads an object that exports the skeleton `symbol`, by default onto the DSP that all share.
+    pub fn load(
+        transport: Option<Arc<dyn Transport>>,
+        object: &[u8],
+        symbol: &str,
+        parameters: Vec<usize>,
+    ) -> Result<Remote> {
+        let transport = match transport {
+            Some(transport) => transport,
+            None => Simulator::shared().map_err(device_error)?,
+        };
         let skeleton = transport.load(object, symbol).map_err(device_error)?;
         Ok(Remote { transport, skeleton, parameters })
     }

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use manylane_pipeline::{
     Dim, Element, ErrorKind, ExternArgument, ExternStage, Func, Input, Machine, Queried, Result,
@@ -89,7 +90,7 @@ impl View<'_> {
 }
 
 /// A dense buffer of zeros, of any type.
-struct Scratch {
+pub(super) struct Scratch {
     ty: Type,
     dims: Vec<Dim>,
     words: Vec<u64>,
@@ -109,7 +110,24 @@ impl Scratch {
         Ok(Scratch { ty, dims, words })
     }
 
-    fn view(&mut self) -> Result<View<'_>> {
+    /// Its integers take any value, and its floats lie from 1 to 2.
+    pub fn of_noise(ty: Type, region: &[Dim]) -> Result<Scratch> {
+        let mut scratch = Scratch::new(ty, region)?;
+        let mut random = fastrand::Rng::with_seed(0);
+        let one = ty.bits_of_integer(1);
+        let (fixed, free) = match ty {
+            Type::Bool => (0, 1),
+            _ if ty.is_float() => (one, (1 << one.trailing_zeros()) - 1),
+            _ => (0, u64::MAX),
+        };
+        let size = ty.bytes() as usize;
+        for element in bytemuck::cast_slice_mut::<_, u8>(&mut scratch.words).chunks_mut(size) {
+            element.copy_from_slice(&(fixed | random.u64(..) & free).to_le_bytes()[..size]);
+        }
+        Ok(scratch)
+    }
+
+    pub fn view(&mut self) -> Result<View<'_>> {
         // SAFETY: the words hold the dense dimensions, and are borrowed with the view.
         unsafe { View::from_raw(self.ty, self.words.as_mut_ptr().cast(), &self.dims, true) }
     }
@@ -217,11 +235,15 @@ impl Pipeline {
     }
 
     /// Runs the pipeline, given all its arguments but those that extern functions compute.
-    pub(super) fn run_with_externs(&self, mut inputs: Vec<Argument>) -> Result<()> {
+    pub(super) fn run_with_externs(
+        &self,
+        mut inputs: Vec<Argument>,
+        tuning: Option<Duration>,
+    ) -> Result<()> {
         let hidden = self.extern_inputs();
         let outputs = inputs.split_off(self.program.inputs().len() - hidden.len());
         if hidden.is_empty() {
-            return self.run(inputs.into_iter().chain(outputs).collect());
+            return self.run(inputs.into_iter().chain(outputs).collect(), tuning);
         }
         let parameters = self.program.parameters();
         let given =
@@ -248,7 +270,7 @@ impl Pipeline {
         }
         let views = filled.iter_mut().flatten().map(|it| it.view().map(Argument::from));
         let views: Vec<Argument> = views.collect::<Result<_>>()?;
-        self.run(inputs.into_iter().chain(views).chain(outputs).collect())
+        self.run(inputs.into_iter().chain(views).chain(outputs).collect(), tuning)
     }
 
     /// Computes at least a region of each output.
@@ -265,6 +287,7 @@ impl Pipeline {
         let outputs = values.iter_mut().map(|it| it.view().map(Argument::from));
         self.run_with_externs(
             inputs.iter().map(shared).map(Ok).chain(outputs).collect::<Result<_>>()?,
+            None,
         )?;
         Ok(values)
     }

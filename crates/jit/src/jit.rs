@@ -1,7 +1,8 @@
 //! Calling pipelines in this process.
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use manylane_pipeline::{
     ArgumentFacts, Condition, Constant, Dim, DimFacts, Element, Error, ErrorKind, Facts, Func,
@@ -10,11 +11,13 @@ use manylane_pipeline::{
 };
 use manylane_runtime::device::cpu::thread_count;
 use manylane_runtime::specialize::Variants;
+use manylane_runtime::sync::lock;
 use manylane_target::Features;
 
 use super::external::Externs;
 use super::gpu::Accelerator;
-use super::variant::{CallFacts, Variant};
+use super::tuning::Search;
+use super::variant::{CallFacts, Recipe};
 use super::{Buffer, Profile, Target, View, compiling, of_kind};
 
 /// The last of a pipeline's variants assumes nothing.
@@ -78,11 +81,13 @@ pub struct Pipeline {
     pub(super) externs: Externs,
     /// If there are any, one of these serves each call.
     versions: Vec<(Condition, Result<Pipeline>)>,
-    variants: Variants<CallFacts, Variant>,
+    variants: Variants<CallFacts, Arc<Search>>,
+    /// The variant that was last made or tuned.
+    latest: Mutex<Option<Arc<Search>>>,
     /// Serves the calls that are too large for what the variants assume.
     without_assumptions: OnceLock<Box<Pipeline>>,
     /// Scheduled for calls that failed under the automatic schedule of another size.
-    refitted: Variants<CallFacts, Variant>,
+    refitted: Variants<CallFacts, Arc<Search>>,
 }
 
 impl Pipeline {
@@ -157,7 +162,7 @@ impl Pipeline {
         Pipeline::with_externs(program, given, machine, accelerator)
     }
 
-    fn with_externs(
+    pub(super) fn with_externs(
         program: Program,
         given: usize,
         machine: Machine,
@@ -218,6 +223,7 @@ impl Pipeline {
             accelerator,
             versions: Vec::new(),
             variants: Variants::default(),
+            latest: Mutex::default(),
             without_assumptions: OnceLock::new(),
             refitted: Variants::default(),
             externs: Externs::default(),
@@ -278,6 +284,11 @@ impl Pipeline {
         self.program.funcs()
     }
 
+    /// Every image, as that code numbers them.
+    pub fn images(&self) -> Vec<ImageParam> {
+        self.program.images()
+    }
+
     /// The loops, as Halide's `print_loop_nest` shows them.
     pub fn loop_nest(&self) -> Result<String> {
         compiling(|| self.program.loop_nest(&self.machine))
@@ -315,11 +326,37 @@ impl Pipeline {
         compiling(|| self.program.query(arguments, &self.machine))
     }
 
-    /// The schedule that Manylane chooses for large dense buffers, as code to start from.
+    /// The schedule that Manylane has chosen, as code to keep or to start from. It is that of the
+    /// code that was last compiled or tuned, or before any call the one for large dense buffers.
     pub fn automatic_schedule(&self, syntax: Syntax) -> Result<String> {
-        compiling(|| {
-            self.program.automatic_schedule(&self.program.usual_facts(), &self.machine, syntax)
-        })
+        let (program, facts) = match self.search() {
+            Some(it) => (it.recipe().program.with_plan(it.plan()), it.recipe().facts.clone()),
+            None => (self.program.clone(), self.program.usual_facts()),
+        };
+        compiling(|| program.automatic_schedule(&facts, &self.machine, syntax))
+    }
+
+    pub(super) fn search(&self) -> Option<Arc<Search>> {
+        lock(&self.latest).clone()
+    }
+
+    /// Makes a [`call`](Pipeline::call) over and over, to find the fastest automatic schedule that it
+    /// can in this time. Later calls like this one use it, in this process and in others.
+    pub fn tune<'a>(
+        &self,
+        budget: Duration,
+        arguments: impl IntoIterator<Item = Argument<'a>>,
+    ) -> Result<()> {
+        self.call_partly(self.given, arguments, Some(budget))
+    }
+
+    /// Like [`Pipeline::tune`], for [`Pipeline::realize_into`].
+    pub fn tune_into<'a>(
+        &self,
+        budget: Duration,
+        outputs: impl IntoIterator<Item = View<'a>>,
+    ) -> Result<()> {
+        self.call_partly(0, outputs.into_iter().map(Argument::Buffer), Some(budget))
     }
 
     /// Compiles now, for buffers of any size that is not tiny whose first stride is 1.
@@ -332,17 +369,25 @@ impl Pipeline {
         self.versions.iter().flat_map(|it| &it.1).try_for_each(Pipeline::compile)
     }
 
-    fn make_variant(&self, CallFacts(facts): &CallFacts) -> Result<Variant> {
+    fn make_variant(&self, CallFacts(facts): &CallFacts) -> Result<Arc<Search>> {
         let target = &self.machine.target;
         ensure!(
             target.runs_on_host(),
             "code for `{target}` cannot run on this machine, which is `{}`",
             Target::host()
         );
-        Variant::compile(&self.program, facts, &self.machine, self.accelerator.as_ref())
+        let search = Search::new(Recipe {
+            program: self.program.clone(),
+            facts: facts.clone(),
+            machine: self.machine.clone(),
+            accelerator: self.accelerator.clone(),
+            dsp: None,
+        })?;
+        *lock(&self.latest) = Some(search.clone());
+        Ok(search)
     }
 
-    fn variant(&self, arguments: &[Argument]) -> Result<&Variant> {
+    fn variant(&self, arguments: &[Argument]) -> Result<&Arc<Search>> {
         let facts = || {
             CallFacts(match self.variants.count() {
                 0 => exact_facts(arguments, false),
@@ -364,11 +409,9 @@ impl Pipeline {
             });
         let facts = |(argument, comfortable): (&Argument, Vec<i32>)| {
             let Argument::Buffer(view) = argument else { return ArgumentFacts::Unknown };
-            // Channels come first or last, beside two dimensions or more.
-            let count = view.dims().len();
             let dim = |(at, (&dim, least)): (usize, (&Dim, i32))| DimFacts {
                 likely_extent: is_typical.then_some(dim.extent),
-                ..DimFacts::like(dim, count > 2 && (at == 0 || at >= 2), least)
+                ..DimFacts::like(view.dims(), at, least)
             };
             ArgumentFacts::Buffer(
                 view.dims().iter().zip(comfortable).enumerate().map(dim).collect(),
@@ -389,16 +432,19 @@ impl Pipeline {
     ///
     /// What a GPU computes into a [`Buffer`] stays there, and the call does not wait for it.
     pub fn call<'a>(&self, arguments: impl IntoIterator<Item = Argument<'a>>) -> Result<()> {
-        self.call_partly(self.given, arguments)
+        self.call_partly(self.given, arguments, None)
     }
 
-    pub(super) fn run(&self, mut arguments: Vec<Argument>) -> Result<()> {
+    pub(super) fn run(&self, mut arguments: Vec<Argument>, tuning: Option<Duration>) -> Result<()> {
+        if tuning.is_some() {
+            self.program.ensure_repeatable(&self.machine)?;
+        }
         self.parameters
             .iter()
             .zip(&arguments)
             .try_for_each(|(parameter, argument)| check(parameter, argument))?;
         if let Some(version) = self.version(&arguments)? {
-            return version.run(arguments);
+            return version.run(arguments, tuning);
         }
         let (inputs, outputs) = arguments.split_at_mut(self.program.inputs().len());
         let outputs = || outputs.iter().filter_map(Argument::view);
@@ -424,7 +470,14 @@ impl Pipeline {
             }
         }
         // SAFETY: the variant admits the arguments, and the rest was checked above.
-        let run = |variant: &Variant| unsafe { variant.run(&arguments) };
+        let run = |search: &Arc<Search>| unsafe {
+            search.run(&arguments)?;
+            let Some(budget) = tuning else { return Ok(()) };
+            *lock(&self.latest) = Some(search.clone());
+            search.tune(budget, &arguments)?;
+            // The last candidate may have failed.
+            search.run(&arguments)
+        };
         let mut outcome = run(self.variant(&arguments)?);
         let may_be_schedule = |error: &Error| match error.kind() {
             ErrorKind::Limit => self.program.is_automatic(&self.machine),
@@ -440,7 +493,7 @@ impl Pipeline {
         }
         match outcome {
             Err(error) if error.kind() == ErrorKind::Assumption => {
-                self.without_assumptions().run(arguments)
+                self.without_assumptions().run(arguments, tuning)
             }
             outcome => outcome.map_err(|error| self.explained(&arguments, error)),
         }
@@ -448,7 +501,7 @@ impl Pipeline {
 
     /// Fills the outputs, using the values that the parameters and images have been given.
     pub fn realize_into<'a>(&self, outputs: impl IntoIterator<Item = View<'a>>) -> Result<()> {
-        self.call_partly(0, outputs.into_iter().map(Argument::Buffer))
+        self.call_partly(0, outputs.into_iter().map(Argument::Buffer), None)
     }
 
     /// Takes only the first `given` inputs from the arguments. The others
@@ -457,6 +510,7 @@ impl Pipeline {
         &self,
         given: usize,
         arguments: impl IntoIterator<Item = Argument<'a>>,
+        tuning: Option<Duration>,
     ) -> Result<()> {
         let held = |input: &Input| match input {
             Input::Image(image) => Binding::of(image).map(Some),
@@ -484,7 +538,7 @@ impl Pipeline {
             all.len() + hidden == self.parameters.len(),
             "the pipeline takes {given} inputs and then {outputs} outputs"
         );
-        if hidden == 0 { self.run(all) } else { self.run_with_externs(all) }
+        if hidden == 0 { self.run(all, tuning) } else { self.run_with_externs(all, tuning) }
     }
 }
 

@@ -10,10 +10,12 @@ mod gpu;
 mod jit;
 mod memo;
 mod profile;
+mod samples;
 mod serial;
 mod server;
 mod services;
 mod storage;
+mod tuning;
 mod variant;
 
 pub use manylane_pipeline::*;

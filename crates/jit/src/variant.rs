@@ -1,12 +1,16 @@
 //! Machine code for the calls of a pipeline that agree with some facts.
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+
 use manylane_compiler::{Emit, Format, StandardFloatMode, compile_module};
 use manylane_ir::Module;
 use manylane_pipeline::{
-    ArgumentFacts, Facts, Failure, HalideBuffer, Lowered, Machine, Program, Result, skeleton_name,
+    ArgumentFacts, Facts, Failure, HalideBuffer, Lowered, Machine, Plan, Program, Result,
+    skeleton_name,
 };
 use manylane_runtime::device::cpu::Code;
+use manylane_runtime::device::hexagon::Transport;
 use manylane_runtime::specialize::{self, Cache, Key};
 use manylane_target::{Os, Target};
 use smallvec::SmallVec;
@@ -34,7 +38,20 @@ impl specialize::Facts<[Argument<'_>]> for CallFacts {
     }
 }
 
+/// All that a variant is made from, but its plan.
+#[derive(Clone)]
+pub struct Recipe {
+    pub program: Program,
+    pub facts: Facts,
+    pub machine: Machine,
+    pub accelerator: Option<Accelerator>,
+    /// The DSP, if it is not the one that the process shares.
+    pub dsp: Option<Arc<dyn Transport>>,
+}
+
 pub struct Variant {
+    /// Names the code of the host and of any DSP.
+    pub key: Key,
     failures: Vec<Failure>,
     entry: unsafe extern "C" fn(*const *const u8) -> i32,
     remote: Option<Remote>,
@@ -44,21 +61,18 @@ pub struct Variant {
     served: Served,
 }
 
-fn object_of(module: Module, target: &Target) -> Result<Vec<u8>> {
+fn object_of(module: Module, target: &Target) -> Result<(Key, Vec<u8>)> {
     let key = Key::of((module.to_string(), target));
     let compile =
         || compile_module(module, target, Format::Code(Emit::Object)).map_err(compiler_error);
-    Cache::of_user().get_or_make(key, compile, Ok)
+    Cache::of_user().get_or_make(key, compile, |object| Ok((key, object)))
 }
 
-impl Variant {
-    pub fn compile(
-        program: &Program,
-        facts: &Facts,
-        machine: &Machine,
-        accelerator: Option<&Accelerator>,
-    ) -> Result<Variant> {
-        let (object, remote, failures, kernels, served) = compiling(|| {
+impl Recipe {
+    pub fn compile(&self, plan: &Plan) -> Result<Variant> {
+        let Recipe { program, facts, machine, accelerator, dsp } = self;
+        let program = &program.with_plan(plan.clone());
+        let ((key, object), remote, failures, kernels, served) = compiling(|| {
             let Lowered { module, dsp, dsp_parameters, failures, kernels, services, summaries } =
                 program.lower(ENTRY, facts, machine)?;
             let remote =
@@ -67,8 +81,11 @@ impl Variant {
             let served = Served { services, summaries, memos: Default::default() };
             Ok((object_of(module, &machine.target)?, remote, failures, kernels, served))
         })?;
+        let key = Key::of((key, remote.as_ref().map(|((key, _), _)| key)));
         let remote = remote
-            .map(|(object, used)| Remote::load(&object, &skeleton_name(ENTRY), used))
+            .map(|((_, object), used)| {
+                Remote::load(dsp.clone(), &object, &skeleton_name(ENTRY), used)
+            })
             .transpose()?;
         let code = Code::load(&object, &services::resolve).map_err(device_error)?;
         let entry = code.symbol(ENTRY).expect("a pipeline exports its entry");
@@ -77,10 +94,12 @@ impl Variant {
             std::mem::transmute::<*const u8, unsafe extern "C" fn(*const *const u8) -> i32>(entry)
         };
         let kernels = accelerator
+            .as_ref()
             .filter(|_| !kernels.kernels.is_empty())
             .map(|device| Loaded::new(device, kernels))
             .transpose()?;
         Ok(Variant {
+            key,
             failures,
             entry,
             remote,
@@ -89,6 +108,16 @@ impl Variant {
             inputs: program.inputs().len(),
             served,
         })
+    }
+}
+
+impl Variant {
+    pub fn runs_on_dsp(&self) -> bool {
+        self.remote.is_some()
+    }
+
+    pub fn runs_on_host_alone(&self) -> bool {
+        self.remote.is_none() && self.kernels.is_none()
     }
 
     /// # Safety

@@ -30,6 +30,9 @@ pub struct DimFacts {
 /// The most channels of a pixel.
 pub(crate) const MAX_CHANNELS: i32 = 4;
 
+/// The most that are known to code for any size, if they are interleaved.
+pub(crate) const MAX_INTERLEAVED: i32 = 31;
+
 impl DimFacts {
     pub fn exactly(dim: Dim) -> DimFacts {
         DimFacts { fields: Field::ALL.map(|field| Some(dim.get(field))), ..DimFacts::default() }
@@ -37,9 +40,16 @@ impl DimFacts {
 
     /// What `dim` shares with the dimensions of like buffers of other sizes: a short stride, a
     /// count of channels, and being at least `comfortable` long.
-    pub fn like(dim: Dim, may_be_channels: bool, comfortable: i32) -> DimFacts {
-        let channels = may_be_channels && dim.extent <= MAX_CHANNELS;
-        let stride = (1..=MAX_CHANNELS).contains(&dim.stride).then_some(dim.stride);
+    pub fn like(dims: &[Dim], at: usize, comfortable: i32) -> DimFacts {
+        let dim = dims[at];
+        let is_interleaved = |[first, second, ..]: [Dim; 3]| {
+            first.stride == 1 && first.extent <= MAX_INTERLEAVED && second.stride == first.extent
+        };
+        let is_interleaved = at < 2 && dims.first_chunk().copied().is_some_and(is_interleaved);
+        let most = if is_interleaved { MAX_INTERLEAVED } else { MAX_CHANNELS };
+        // Channels come first or last, beside two dimensions or more.
+        let channels = dims.len() > 2 && at != 1 && dim.extent <= most;
+        let stride = (1..=most).contains(&dim.stride).then_some(dim.stride);
         let least_extent = if dim.extent >= comfortable { comfortable } else { 0 };
         DimFacts {
             fields: [channels.then_some(dim.min), channels.then_some(dim.extent), stride],
@@ -75,7 +85,7 @@ impl Program {
     }
 
     /// The min and extent that the user expects of each dimension of each parameter.
-    pub(crate) fn estimates(&self) -> Vec<Vec<Option<[i32; 2]>>> {
+    pub fn estimates(&self) -> Vec<Vec<Option<[i32; 2]>>> {
         let latest = |estimates: &[(usize, [i32; 2])], dimensions| -> Vec<_> {
             (0..dimensions).map(|at| Some(estimates.iter().rfind(|it| it.0 == at)?.1)).collect()
         };
@@ -111,8 +121,8 @@ fn usual_dims(
         && !promises.iter().any(|it| (it.1, it.2) == (Field::Stride, Some(1)));
     // They come first or last, beside two dimensions or more.
     let channels = |at: usize| {
-        estimates[at]
-            .filter(|&[_, extent]| extent <= MAX_CHANNELS && estimates.len() > 2 && at != 1)
+        let most = if at == 0 { MAX_INTERLEAVED } else { MAX_CHANNELS };
+        estimates[at].filter(|&[_, extent]| extent <= most && estimates.len() > 2 && at != 1)
     };
     let dim = |at: usize| {
         let stride = match at {

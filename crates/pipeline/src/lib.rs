@@ -40,7 +40,7 @@ mod standalone;
 mod term;
 mod version;
 
-pub use auto::Syntax;
+pub use auto::{Change, Plan, Proposal, Syntax};
 pub use chunks::{Chunked, Window};
 pub use emit::runtime;
 pub use error::{Error, ErrorKind, Result};
@@ -179,6 +179,11 @@ impl Program {
             self.outputs()[0].name()
         );
         Ok(auto::schedule(self, facts, machine)?.code(syntax))
+    }
+
+    /// That schedule as Python, and the changes to its plan that are worth timing, best first.
+    pub fn proposals(&self, facts: &Facts, machine: &Machine) -> Result<(String, Vec<Proposal>)> {
+        auto::propose(self, facts, machine)
     }
 }
 

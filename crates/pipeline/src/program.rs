@@ -10,7 +10,8 @@ use crate::language::input::{Constraints, checked_promises, constant_promises};
 use crate::language::schedule::{Loops, Step};
 use crate::language::wrapper::Wrappers;
 use crate::{
-    Expr, Func, Given, ImageParam, Input, LoopLevel, Machine, Result, Source, Type, bail, ensure,
+    Expr, Func, Given, ImageParam, Input, LoopLevel, Machine, Plan, Result, Source, Type, bail,
+    ensure,
 };
 
 /// The functions that some outputs need, with their definitions and schedules.
@@ -30,6 +31,8 @@ pub struct Program {
     pub(crate) assumes_small: bool,
     /// Its schedule is taken as written, even if that leaves most of it open.
     is_literal: bool,
+    /// How its automatic schedule departs from the rules.
+    pub(crate) plan: Plan,
 }
 
 /// One argument of a compiled pipeline.
@@ -55,6 +58,7 @@ impl Program {
             requirements: Vec::new(),
             assumes_small: true,
             is_literal: false,
+            plan: Plan::default(),
         };
         for (at, output) in outputs.iter().enumerate() {
             ensure!(output.is_defined(), "the output {} has no definition", output.name());
@@ -154,6 +158,20 @@ impl Program {
         Program { assumes_small: false, ..self.clone() }
     }
 
+    /// The program whose automatic schedule follows this plan.
+    pub fn with_plan(&self, plan: Plan) -> Program {
+        Program { plan, ..self.clone() }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Every image that is used, in an order that depends only on the definitions.
+    pub fn images(&self) -> Vec<ImageParam> {
+        self.images.iter().map(|it| it.0.clone()).collect()
+    }
+
     pub fn outputs(&self) -> &[Func] {
         &self.outputs
     }
@@ -247,6 +265,44 @@ impl Program {
         self.is_unscheduled() || is_cpu && self.is_partly_scheduled()
     }
 
+    /// Whether every plan has the same effects, so that a call may be given to any.
+    pub fn can_be_tuned(&self, machine: &Machine) -> bool {
+        let is_silent = |(_, data): &(Func, FuncData)| {
+            let mut nodes =
+                data.definitions.iter().flat_map(Definition::exprs).flat_map(Expr::nodes);
+            data.storage.traces.is_empty() && !nodes.any(|it| matches!(it.kind(), Kind::Report(_)))
+        };
+        self.is_automatic(machine)
+            && self.funcs.iter().all(is_silent)
+            && !self.images.iter().any(|it| it.0.traces_loads())
+    }
+
+    /// Fails unless there is a schedule to search for, by making one call over and over.
+    pub fn ensure_repeatable(&self, machine: &Machine) -> Result<()> {
+        let name = self.outputs[0].name();
+        ensure!(self.is_automatic(machine), Schedule, "{name} already has a schedule");
+        ensure!(
+            self.can_be_tuned(machine),
+            "{name} prints, traces or requires, so it is not tuned"
+        );
+        let is_in_place = self.outputs.iter().any(|it| !self.data(it).storage.undefined.is_empty());
+        ensure!(
+            !is_in_place,
+            "{name} starts from `undef`, so its call cannot be repeated to tune it"
+        );
+        Ok(())
+    }
+
+    /// The program whose outputs are computed on the DSP.
+    pub fn on_dsp(&self) -> Program {
+        let mut program = self.clone();
+        for output in &self.outputs {
+            let definitions = &mut program.data_mut(output).definitions;
+            definitions.iter_mut().for_each(|it| it.loops.is_remote = true);
+        }
+        program
+    }
+
     /// Whether a definition, schedule or constraint has changed since this was made.
     pub fn is_stale(&self) -> bool {
         self.funcs.iter().any(|(func, data)| func.data().revision != data.revision)
@@ -291,6 +347,16 @@ impl Program {
         match source {
             Source::Func(func) => Some(&self.data(func).wrappers),
             Source::Image(image) => self.image(image).map(|known| &known.1),
+        }
+    }
+
+    pub(crate) fn wrappers_mut(&mut self, source: &Source) -> &mut Wrappers {
+        match source {
+            Source::Func(func) => &mut self.data_mut(func).wrappers,
+            Source::Image(image) => {
+                let known = self.images.iter_mut().find(|known| known.0 == *image);
+                &mut known.expect("it is part of the program").1
+            }
         }
     }
 

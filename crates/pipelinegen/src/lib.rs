@@ -133,11 +133,9 @@ impl Case {
                 array.dims.iter().map(|&dim| DimFacts::exactly(dim)).collect(),
             ),
             (Argument::Array(array), 1) => ArgumentFacts::Buffer(
-                array
-                    .dims
-                    .iter()
+                (0..)
                     .zip(comfortable)
-                    .map(|(&dim, least)| DimFacts::like(dim, true, least))
+                    .map(|(at, least)| DimFacts::like(&array.dims, at, least))
                     .collect(),
             ),
             _ => ArgumentFacts::Unknown,

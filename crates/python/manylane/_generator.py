@@ -279,6 +279,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("-n", help="the files' stem (default: the function's name)")
     parser.add_argument("-e", default="static_library,c_header", help=f"of {','.join(kinds)}")
     parser.add_argument("-p", help="Halide's scheduler plugins, which are not needed")
+    parser.add_argument("--tune", type=float, default=0, help="seconds to search for a schedule")
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="target=… among them")
     options = parser.parse_intermixed_args(argv)
     cls, defaults = _registered[options.g]
@@ -295,6 +296,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         target = context.target()
         wanted = [kinds[name] for name in options.e.split(",")]
         files = {kind: options.o / (stem + kind.extension(target)) for kind in wanted}
-        pipeline.compile_to(files, inputs, function, target)
+        pipeline.compile_to(files, inputs, function, target, tune=options.tune)
     except HalideError as error:
         sys.exit(f"error: {error}")

@@ -85,8 +85,10 @@ def _writer(kind: OutputFileType) -> abc.Callable[..., None]:
         arguments: Arguments,
         fn_name: str | Target = "",
         target: Target | None = None,
+        *,
+        tune: float = 0,
     ) -> None:
-        self.compile_to({kind: filename}, arguments, fn_name, target)
+        self.compile_to({kind: filename}, arguments, fn_name, target, tune=tune)
 
     return write
 
@@ -116,21 +118,30 @@ class Compilable:
         """Returns a new Buffer of these sizes for each value, or fills the ones given."""
         return self._realize(self._compiled(target), sizes)
 
-    def _realize(self, pipeline: _native.Pipeline, sizes: Any) -> Any:
+    def _realize(self, pipeline: _native.Pipeline, sizes: Any, tune: float | None = None) -> Any:
         if isinstance(sizes, int):
             raise TypeError("realize takes a list of sizes, as in realize([width, height])")
         if not isinstance(sizes, Sequence):
-            return pipeline.realize([sizes])
+            return pipeline.realize([sizes], tune)
         extents: list[Any] = [size for size in sizes if isinstance(size, (int, float, np.number))]
         if len(extents) < len(sizes):
-            return pipeline.realize(sizes)
+            return pipeline.realize(sizes, tune)
         if not all(isinstance(size, (int, np.integer)) and size >= 0 for size in extents):
             raise HalideError(f"sizes are integers that are not negative, unlike {extents}")
         shape = [int(size) for size in reversed(extents)]
         types = [type for func in self._outputs() for type in func.types()]
         buffers = [Buffer._owning(aligned(shape, type, np.zeros).T) for type in types]
-        pipeline.realize(buffers)
+        pipeline.realize(buffers, tune)
         return buffers[0] if len(buffers) == 1 else tuple(buffers)
+
+    def tune(self, seconds: float, sizes: Any = (), target: Target | None = None) -> str:
+        """Realizes this over and over for at most so long, to find the fastest schedule.
+
+        Later calls like these use it, in any process. It is returned as `automatic_schedule` gives it.
+        """
+        pipeline = self._compiled(target)
+        self._realize(pipeline, sizes, seconds)
+        return pipeline.automatic_schedule()
 
     def profile(self, sizes: Any = (), target: Target | None = None, runs: int = 3) -> Profile:
         """Realizes this with timers, and tells where the time of the quickest run went."""
@@ -204,14 +215,20 @@ class Compilable:
         arguments: Arguments,
         fn_name: str | Target = "",
         target: Target | None = None,
+        *,
+        tune: float = 0,
     ) -> None:
-        """Writes each of these files, for a C function with this name."""
+        """Writes each of these files, for a C function with this name.
+
+        `tune` gives seconds in which to search for a schedule, at the sizes of `set_estimates`.
+        """
         if isinstance(fn_name, Target):
             target = fn_name
             fn_name = ""
         name = fn_name or self._outputs()[0].name()
         target = target or get_target_from_environment()
         pipeline = self.compile_to_callable(arguments, target)
+        pipeline = pipeline.tuned_ahead(tune, str(target)) if tune else pipeline
         for kind, path in outputs.items():
             if kind is OutputFileType.schedule:
                 Path(path).write_text(pipeline.automatic_schedule(), "utf-8")
@@ -251,11 +268,12 @@ class Compilable:
         arguments: Arguments,
         name: str,
         target: Target | None,
+        tune: float,
     ) -> None:
         target = target or get_target_from_environment()
         kinds = kind, OutputFileType.c_header
         files = {it: os.fspath(prefix) + it.extension(target) for it in kinds}
-        self.compile_to(files, arguments, name or Path(prefix).name, target)
+        self.compile_to(files, arguments, name or Path(prefix).name, target, tune=tune)
 
     def compile_to_static_library(
         self,
@@ -263,10 +281,12 @@ class Compilable:
         arguments: Arguments,
         fn_name: str = "",
         target: Target | None = None,
+        *,
+        tune: float = 0,
     ) -> None:
         """Writes `PREFIX.a`, or `.lib` for Windows, and `PREFIX.h`."""
         kind = OutputFileType.static_library
-        self._write_with_header(kind, filename_prefix, arguments, fn_name, target)
+        self._write_with_header(kind, filename_prefix, arguments, fn_name, target, tune)
 
     def compile_to_file(
         self,
@@ -274,9 +294,13 @@ class Compilable:
         arguments: Arguments,
         fn_name: str = "",
         target: Target | None = None,
+        *,
+        tune: float = 0,
     ) -> None:
         """Writes `PREFIX.o`, or `.obj` for Windows, and `PREFIX.h`."""
-        self._write_with_header(OutputFileType.object, filename_prefix, arguments, fn_name, target)
+        self._write_with_header(
+            OutputFileType.object, filename_prefix, arguments, fn_name, target, tune
+        )
 
 
 class Pipeline(Compilable):
@@ -284,7 +308,7 @@ class Pipeline(Compilable):
 
     def __init__(self, outputs: Func | Sequence[Func]) -> None:
         self._funcs = list(outputs) if isinstance(outputs, Sequence) else [outputs]
-        self._all: list[_native.Func] | None = None
+        self._all: _native.Pipeline | None = None
 
     def _outputs(self) -> list[_native.Func]:
         return [func._func for func in self._funcs]
@@ -313,6 +337,13 @@ class Pipeline(Compilable):
         """A function by the number that `automatic_schedule` gives it."""
         from ._func import Func
 
+        return Func(self._numbered().funcs()[index])
+
+    def get_image(self, index: int) -> ImageParam:
+        """An image by the number that `automatic_schedule` gives it."""
+        return ImageParam._around(self._numbered().images()[index])
+
+    def _numbered(self) -> _native.Pipeline:
         # Kept, so that the numbers hold while a schedule is being applied.
-        self._all = self._all or self._compiled(None).funcs()
-        return Func(self._all[index])
+        self._all = self._all or self._compiled(None)
+        return self._all

@@ -1,6 +1,7 @@
 //! Compiling and calling pipelines, with the GIL released.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use manylane::pipeline::{self as ml, Argument, Bind, Input, Program, Queried, Syntax};
 use pyo3::prelude::*;
@@ -58,50 +59,49 @@ impl Pipeline {
         })
     }
 
-    /// Fills the outputs, using the values that the inputs have been given.
-    fn realize(&self, py: Python, outputs: Vec<Bound<PyAny>>) -> PyResult<()> {
+    /// Fills the outputs, using the values that the inputs have been given, and perhaps tunes.
+    #[pyo3(signature = (outputs, seconds = None))]
+    fn realize(
+        &self,
+        py: Python,
+        outputs: Vec<Bound<PyAny>>,
+        seconds: Option<f64>,
+    ) -> PyResult<()> {
+        let tuning = seconds.map(budget).transpose()?;
         let name = self.pipeline.program().outputs()[0].name();
         let arrays: Vec<Operand> =
             outputs.iter().map(|output| Operand::of(output, name)).collect::<PyResult<_>>()?;
         Operand::lend(py, arrays.iter(), arrays.len(), || {
-            self.pipeline.realize_into(arrays.iter().map(Operand::view))
+            let views = arrays.iter().map(Operand::view);
+            match tuning {
+                Some(budget) => self.pipeline.tune_into(budget, views),
+                None => self.pipeline.realize_into(views),
+            }
         })
     }
 
     #[pyo3(signature = (*positional, **named))]
     fn __call__(&self, positional: &Bound<PyTuple>, named: Option<&Bound<PyDict>>) -> PyResult<()> {
-        let py = positional.py();
-        let wanted = || self.pipeline.parameters();
-        let count = positional.len() + named.map_or(0, |named| named.len());
-        let mismatch = |cause: String| {
-            let names: Vec<&str> = wanted().map(|it| &it.name[..]).collect();
-            HalideError::new_err(format!("the pipeline takes ({}), but {cause}", names.join(", ")))
-        };
-        if count != wanted().count() {
-            return Err(mismatch(format!("is given {count} arguments")));
-        }
-        let mut held: SmallVec<[Held; 4]> = SmallVec::new();
-        for (at, parameter) in wanted().enumerate() {
-            let name = &parameter.name;
-            let object = match named.filter(|_| at >= positional.len()) {
-                Some(named) => {
-                    named.get_item(name)?.ok_or_else(|| mismatch(format!("{name} is missing")))?
-                }
-                None => positional.get_item(at)?,
-            };
-            held.push(match parameter.dimensions {
-                Some(_) => Held::Array(Operand::of(&object, name)?),
-                None => Held::Scalar(parameter.ty, scalar_bits(parameter.ty, &object, name)?),
-            });
-        }
-        let arguments = held.iter().map(|held| match *held {
-            Held::Scalar(ty, bits) => Argument::Scalar(ty, bits),
-            Held::Array(ref array) => array.view().into(),
-        });
-        let arrays =
-            held.iter().filter_map(|it| if let Held::Array(it) = it { Some(it) } else { None });
-        let outputs = wanted().filter(|it| it.is_output).count();
-        Operand::lend(py, arrays, outputs, || self.pipeline.call(arguments))
+        self.call(positional, named, None)
+    }
+
+    /// Makes this call over and over for at most so long, and returns the fastest schedule found.
+    #[pyo3(signature = (seconds, /, *positional, **named))]
+    fn tune(
+        &self,
+        seconds: f64,
+        positional: &Bound<PyTuple>,
+        named: Option<&Bound<PyDict>>,
+    ) -> PyResult<String> {
+        self.call(positional, named, Some(budget(seconds)?))?;
+        self.automatic_schedule(positional.py())
+    }
+
+    fn tuned_ahead(&self, py: Python, seconds: f64, target: &str) -> PyResult<Pipeline> {
+        let (budget, target) = (budget(seconds)?, target.parse().or_raise()?);
+        Ok(Pipeline {
+            pipeline: py.detach(|| self.pipeline.tuned_ahead(budget, &target)).or_raise()?,
+        })
     }
 
     fn profiled(&self, py: Python) -> PyResult<Pipeline> {
@@ -170,6 +170,10 @@ impl Pipeline {
         self.pipeline.funcs().into_iter().map(Func).collect()
     }
 
+    fn images(&self) -> Vec<ImageParam> {
+        self.pipeline.images().into_iter().map(ImageParam).collect()
+    }
+
     fn compile(&self, py: Python) -> PyResult<()> {
         py.detach(|| self.pipeline.compile()).or_raise()
     }
@@ -197,5 +201,55 @@ impl Pipeline {
         let artifact = artifact.parse().or_raise()?;
         let target = target.parse().or_raise()?;
         py.detach(|| self.pipeline.compile_to(artifact, path, name, &target)).or_raise()
+    }
+}
+
+fn budget(seconds: f64) -> PyResult<Duration> {
+    let refusal = |_| format!("{seconds} is not a number of seconds to tune for");
+    Duration::try_from_secs_f64(seconds).map_err(refusal).or_raise()
+}
+
+impl Pipeline {
+    fn call(
+        &self,
+        positional: &Bound<PyTuple>,
+        named: Option<&Bound<PyDict>>,
+        tuning: Option<Duration>,
+    ) -> PyResult<()> {
+        let py = positional.py();
+        let wanted = || self.pipeline.parameters();
+        let count = positional.len() + named.map_or(0, |named| named.len());
+        let mismatch = |cause: String| {
+            let names: Vec<&str> = wanted().map(|it| &it.name[..]).collect();
+            HalideError::new_err(format!("the pipeline takes ({}), but {cause}", names.join(", ")))
+        };
+        if count != wanted().count() {
+            return Err(mismatch(format!("is given {count} arguments")));
+        }
+        let mut held: SmallVec<[Held; 4]> = SmallVec::new();
+        for (at, parameter) in wanted().enumerate() {
+            let name = &parameter.name;
+            let object = match named.filter(|_| at >= positional.len()) {
+                Some(named) => {
+                    named.get_item(name)?.ok_or_else(|| mismatch(format!("{name} is missing")))?
+                }
+                None => positional.get_item(at)?,
+            };
+            held.push(match parameter.dimensions {
+                Some(_) => Held::Array(Operand::of(&object, name)?),
+                None => Held::Scalar(parameter.ty, scalar_bits(parameter.ty, &object, name)?),
+            });
+        }
+        let arguments = held.iter().map(|held| match *held {
+            Held::Scalar(ty, bits) => Argument::Scalar(ty, bits),
+            Held::Array(ref array) => array.view().into(),
+        });
+        let arrays =
+            held.iter().filter_map(|it| if let Held::Array(it) = it { Some(it) } else { None });
+        let outputs = wanted().filter(|it| it.is_output).count();
+        Operand::lend(py, arrays, outputs, || match tuning {
+            Some(budget) => self.pipeline.tune(budget, arguments),
+            None => self.pipeline.call(arguments),
+        })
     }
 }

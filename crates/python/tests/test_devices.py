@@ -200,10 +200,11 @@ def test_atomic_updates(add, rows):
     assert np.array_equal(most.realize([32], GPU), expected)
 
     total = hl.Func("total")
-    total[x] = 0.0
-    total[x] += hl.f32(r.x)
+    total[x] = hl.f64(0)
+    total[x] += hl.f64(r.x)
+    total.update().atomic().gpu_blocks(r.y)
     with pytest.raises(hl.HalideError, match="32-bit integers"):
-        total.update().atomic()
+        total.realize([1], GPU)
 
 
 @pytest.mark.parametrize(

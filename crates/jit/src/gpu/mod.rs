@@ -99,6 +99,11 @@ impl Accelerator {
             .or_else(|_| self.queue.finish().and_then(|()| self.queue.allocate(bytes)))
     }
 
+    /// Waits for all launches.
+    pub(crate) fn finish(&self) -> Result<()> {
+        self.queue.finish()
+    }
+
     /// The one that a target with `cuda` or `opencl` asks for. `MANYLANE_GPU_MODEL` names a model to
     /// take it for.
     pub fn for_target(target: &Target) -> Result<Option<Accelerator>> {

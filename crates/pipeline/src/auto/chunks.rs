@@ -128,7 +128,7 @@ pub(super) fn find(
         let members: Vec<NodeId> =
             between.iter().copied().filter(|it| roots.contains(it)).collect();
         let is_pinned = survey.pins[owner] == Pin::Whole
-            || members.iter().any(|&id| survey.pins[id] != Pin::Free);
+            || members.iter().any(|&id| !survey.pins[id].is_movable());
         if is_pinned
             || large.contains(&owner)
             || members.is_empty()
@@ -150,14 +150,10 @@ pub(super) fn find(
         large.retain(|it| !members.contains(it));
         found.push(chunks);
     }
-    for id in large.into_iter().filter(|&id| survey.pins[id] == Pin::Free) {
+    for id in large.into_iter().filter(|&id| survey.pins[id].is_movable()) {
         let node = &survey.graph.nodes[id];
-        let leads = |other| {
-            other != id && matches!(places.place[other], Place::Row { leader, .. } if leader == id)
-        };
-        if (0..node.args.len()).all(|at| node.is_pure_in(at))
-            && !survey.graph.nodes.keys().any(leads)
-        {
+        let leads = places.frames[id].as_ref().is_some_and(|it| it.has_members);
+        if (0..node.args.len()).all(|at| node.is_pure_in(at)) && !leads {
             places.place[id] = Place::Lane;
         }
     }

@@ -1,17 +1,21 @@
 //! How large each function is, what a point of it costs, and so whether to inline it.
 
+use std::rc::Rc;
+
 use cranelift_entity::SecondaryMap;
 use manylane_ir::{BinaryOp, UnaryOp};
 use manylane_target::CpuTuning;
 
-use super::{Pin, Pins};
+use super::plan::{Choices, Knob, Site};
+use super::roles::Roles;
+use super::{Brief, Pin, Pins};
 use crate::language::op::Op;
 use crate::lower::bounds::{Bounds, Extent, Needs, nonempty};
 use crate::lower::graph::{Graph, Region, Stage, StageId, callee};
 use crate::lower::indices;
 use crate::lower::interval::Returns;
 use crate::term::{Kind, NodeId, Span, Term, Terms};
-use crate::{Facts, Func, Machine, Program, Result, Source, Type, Var};
+use crate::{Func, Program, Result, Source, Type, Var};
 
 /// Stands in for an extent that depends on a scalar argument.
 const UNKNOWN_EXTENT: i64 = 256;
@@ -26,6 +30,7 @@ const MAX_REPEATED: f64 = 300.0;
 
 /// A program with its cheap functions inlined, and estimates for the rest.
 pub(super) struct Survey {
+    pub brief: Rc<Brief>,
     pub terms: Terms,
     pub graph: Graph,
     pub returns: Returns,
@@ -41,6 +46,11 @@ pub(super) struct Survey {
     pub callers: SecondaryMap<NodeId, Vec<NodeId>>,
     /// The functions that each has been inlined into, or else itself.
     pub hosts: SecondaryMap<NodeId, Vec<NodeId>>,
+    /// The definitions that read each, after inlining.
+    pub consumers: SecondaryMap<NodeId, Vec<StageId>>,
+    pub roles: SecondaryMap<NodeId, Roles>,
+    /// The definition in whose lanes a reduction is computed.
+    pub lane_host: SecondaryMap<NodeId, Option<StageId>>,
 }
 
 /// A reduction variable, and an estimate of its extent.
@@ -55,12 +65,14 @@ pub(super) fn volume(extents: &[i64]) -> f64 {
 }
 
 impl Survey {
-    pub fn new(program: &Program, pins: &Pins, facts: &Facts, machine: &Machine) -> Result<Survey> {
+    pub fn new(program: &Program, pins: &Pins, brief: &Rc<Brief>) -> Result<Survey> {
+        let Brief { facts, machine, .. } = &**brief;
         let mut terms = Terms::new(machine.target.has_fma(), program.assumes_small);
         let mut graph = Graph::new(&mut terms, program, facts);
         indices::find(&mut terms, &mut graph, facts);
         let returns = Returns::of(&mut terms, &graph);
         let mut survey = Survey {
+            brief: brief.clone(),
             terms,
             graph,
             returns,
@@ -72,6 +84,9 @@ impl Survey {
             extents: SecondaryMap::new(),
             callers: SecondaryMap::new(),
             hosts: SecondaryMap::new(),
+            consumers: SecondaryMap::new(),
+            roles: SecondaryMap::new(),
+            lane_host: SecondaryMap::new(),
         };
         for (&func, &pin) in pins {
             if let Some(id) = survey.graph.find(func) {
@@ -96,7 +111,24 @@ impl Survey {
             survey.visit(id, work[id])?;
         }
         survey.terms.check_size()?;
+        survey.assign_roles();
+        survey.find_lanes();
         Ok(survey)
+    }
+
+    pub fn choices(&self) -> &Choices {
+        &self.brief.choices
+    }
+
+    pub fn site(&self, id: NodeId) -> Site {
+        match &self.graph.nodes[id].source {
+            Source::Func(func) => self.choices().site(func),
+            Source::Image(_) => (1 << 32) + self.graph.nodes[id].parameter.unwrap_or(0) as Site,
+        }
+    }
+
+    pub fn is_on_cpu(&self, id: NodeId) -> bool {
+        self.brief.machine.gpu.is_none() && !self.on_dsp[id]
     }
 
     /// Inlines a function or measures it. Its consumers have been visited.
@@ -109,6 +141,7 @@ impl Survey {
         let can_inline = node.can_inline() && matches!(pin, Pin::Free | Pin::Inline);
         let consumers = self.graph.consumers(&self.terms, id);
         let parameter = node.parameter;
+        self.consumers[id].clone_from(&consumers);
         self.choose_processor(id, &consumers);
         // Inlining would move it to its consumer's processor.
         let stays = self.on_dsp[id] && consumers.iter().any(|it| !self.on_dsp[it.node]);
@@ -122,10 +155,7 @@ impl Survey {
                 let extent = bounds.extent(&mut self.terms, id, &needed)?;
                 self.extents[id] = self.lengths(&extent.whole);
                 self.regions[id] = Some(extent);
-                if can_inline
-                    && (pin == Pin::Inline
-                        || !stays && self.is_better_inlined(id, work, &consumers))
-                {
+                if can_inline && (pin == Pin::Inline || !stays && self.inlines(id, work)) {
                     self.graph.inline(&mut self.terms, id);
                 }
             }
@@ -146,21 +176,39 @@ impl Survey {
         consumers: &[StageId],
         extent_of: impl Fn(&Survey, NodeId) -> Option<Extent>,
     ) -> Result<Option<Region>> {
+        let mut ranges = Vec::new();
+        for &stage in consumers {
+            let Some(extent) = extent_of(self, stage.node) else { continue };
+            let region = &extent.stages[stage.index];
+            ranges.push((stage, nonempty(&mut self.terms, self.graph.stage(stage), region)));
+        }
+        self.region_read(id, &ranges)
+    }
+
+    /// What some definitions read of a function, as their variables cover these ranges.
+    fn region_read(&mut self, id: NodeId, ranges: &[(StageId, Region)]) -> Result<Option<Region>> {
         let mut needs = Needs::new();
-        for &stage @ StageId { node: consumer, index: at } in consumers {
-            let Some(extent) = extent_of(self, consumer) else { continue };
-            let ranges = nonempty(
-                &mut self.terms,
-                &self.graph.nodes[consumer].stages[at],
-                &extent.stages[at],
-            );
-            let bounds = Bounds { graph: &self.graph, returns: &self.returns };
-            bounds.add_reads(&mut self.terms, stage, &ranges, |node| node == id, &mut needs)?;
+        let bounds = Bounds { graph: &self.graph, returns: &self.returns };
+        for (stage, ranges) in ranges {
+            bounds.add_reads(&mut self.terms, *stage, ranges, |node| node == id, &mut needs)?;
         }
         Ok(needs[id].take())
     }
 
-    fn is_better_inlined(&self, id: NodeId, work: f64, consumers: &[StageId]) -> bool {
+    /// What must be computed of it for that.
+    pub fn extent_read(
+        &mut self,
+        id: NodeId,
+        ranges: &[(StageId, Region)],
+    ) -> Result<Option<Extent>> {
+        let needed = self.region_read(id, ranges)?;
+        let bounds = Bounds { graph: &self.graph, returns: &self.returns };
+        needed.map(|needed| bounds.extent(&mut self.terms, id, &needed)).transpose()
+    }
+
+    fn inlines(&self, id: NodeId, work: f64) -> bool {
+        let consumers = &self.consumers[id];
+        let mut is_small = true;
         let mut inlined = 0.0;
         let mut stored = volume(&self.extents[id]) * (work + self.store_cost);
         let values = self.graph.nodes[id].types.len() as f64;
@@ -169,9 +217,7 @@ impl Survey {
             let calls: Vec<Term> =
                 self.graph.nodes[consumer].stages[at].calls_of(&self.terms, id).collect();
             let sites = (calls.len() as f64 / values).ceil();
-            if (sites - 1.0) * (work - 3.0) > MAX_REPEATED {
-                return false;
-            }
+            is_small &= (sites - 1.0) * (work - 3.0) <= MAX_REPEATED;
             let sites =
                 if self.on_dsp[id] { self.repeats_on_dsp(id, &calls, sites) } else { sites };
             // Inlined at a computed coordinate, each of the function's own loads is a gather.
@@ -181,7 +227,45 @@ impl Survey {
             inlined += points * (sites * work + loads * extra);
             stored += points * (calls.len() as f64 + extra);
         }
-        inlined <= 1.15 * stored
+        let usual = is_small && inlined <= 1.15 * stored;
+        // A plan may depart from this only where the estimates are close.
+        let is_close = inlined <= 6.0 * stored && stored <= 8.0 * inlined;
+        match is_close && (is_small || inlined <= 2.0 * stored) {
+            true => self.choices().decide(self.func(id), Knob::Inline, usual),
+            false => usual,
+        }
+    }
+
+    /// Of a function, or of an image.
+    pub fn points(&self, id: NodeId) -> f64 {
+        let Some(parameter) = self.graph.nodes[id].parameter else {
+            return volume(&self.extents[id]);
+        };
+        let extents = self.graph.shapes[parameter].iter().filter_map(|it| self.terms.as_int(it[1]));
+        extents.map(|it| it as f64).product()
+    }
+
+    pub fn point_bytes(&self, id: NodeId) -> f64 {
+        self.graph.nodes[id].types.iter().map(|ty| f64::from(ty.bytes())).sum()
+    }
+
+    pub fn bytes(&self, id: NodeId) -> f64 {
+        self.points(id) * self.point_bytes(id)
+    }
+
+    /// The operations for all the points of a function's own definitions.
+    pub fn total_work(&self, id: NodeId) -> f64 {
+        (0..self.graph.nodes[id].stages.len()).map(|at| self.own_work(id, at)).sum()
+    }
+
+    fn own_work(&self, id: NodeId, at: usize) -> f64 {
+        (self.work(&self.graph.nodes[id].stages[at]) + 1.0) * volume(&self.root_extents(id, at))
+    }
+
+    /// Those of one definition, with all that is in its lanes.
+    pub fn stage_work(&self, id: NodeId, at: usize) -> f64 {
+        let guests = self.all_guests(StageId { node: id, index: at });
+        self.own_work(id, at) + guests.into_iter().map(|it| self.total_work(it)).sum::<f64>()
     }
 
     pub fn is_gather(&self, call: Term) -> bool {

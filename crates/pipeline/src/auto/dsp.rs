@@ -27,7 +27,8 @@ impl Survey {
     }
 
     /// The machine that runs a function.
-    pub fn machine_of(&self, id: NodeId, machine: &Machine) -> Machine {
+    pub fn machine_of(&self, id: NodeId) -> Machine {
+        let machine = &self.brief.machine;
         match self.on_dsp[id] && !machine.target.is_dsp() {
             true => Machine::new(machine.target.dsp(Os::Qurt), THREADS),
             false if machine.target.os == Os::Noos => Machine { threads: 1, ..machine.clone() },

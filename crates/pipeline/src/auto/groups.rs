@@ -2,60 +2,84 @@
 //!
 //! A *group* is a function at root, its *leader*, with the producers that are computed within its
 //! loops. A member is computed at each of the leader's rows, into a ring of the few rows that are
-//! still needed, so it never goes through main memory.
+//! still needed, so it never goes through main memory. The leader's [`Shape`] is the one in which
+//! its group saves the most, by the estimates of `members`.
 
 use cranelift_entity::SecondaryMap;
 
 use super::Pin;
-use super::cost::{Survey, volume};
-use crate::facts::MAX_CHANNELS;
-use crate::lower::bounds::{Bounds, Extent};
-use crate::lower::graph::{Stage, StageId};
-use crate::term::{NodeId, Span, Term};
-use crate::{Machine, Result};
+use super::cost::Survey;
+use super::members::Group;
+use super::plan::Knob;
+use super::roles::Roles;
+use crate::Result;
+use crate::term::NodeId;
 
-/// The most rows that one row of a group's result may need of a member.
-const MAX_WINDOW: i64 = 64;
-
-/// The most points of short dimensions that are looped over within each row.
-const MAX_DEPTH: i64 = 16;
-
-/// A reduction over more points than this is tiled or streamed, not run lane by lane.
-pub(super) const SHORT_REDUCTION: f64 = 128.0;
+/// As a band: all the rows at once.
+pub(super) const WHOLE: i64 = 1 << 30;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Place {
     /// It leads a group.
     #[default]
     Root,
-    /// At each row of this group's leader.
+    /// Once for each of the leader's tasks.
+    Strip { leader: NodeId },
+    /// At each band of rows of this group's leader.
     Row { leader: NodeId, slides: bool },
+    /// At each point of the reduction of a member that sweeps.
+    Swept { owner: NodeId },
     /// A reduction within the lanes of its consumer.
     Lane,
 }
 
-/// The part that each dimension of a function plays.
-#[derive(Clone, Default)]
-pub(super) struct Roles {
-    /// The dimension that runs along a row, and is vectorized.
-    pub along: Option<usize>,
-    /// The one that counts rows.
-    pub rows: Option<usize>,
-    /// Short dimensions, such as channels, looped over within a row.
-    pub depth: Vec<usize>,
-    /// The rest, which are looped over outside the rows.
-    pub outer: Vec<usize>,
+/// How a leader's points are divided.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Shape {
+    /// The group slides along an outer dimension, a plane at a time.
+    pub by_planes: bool,
+    /// The rows of each step, or 0 for as few as may be.
+    pub band: i64,
+    /// The width of a tile, or with `by_planes` its rows; or 0 for no tiles.
+    pub cut: i64,
+    /// A reduction that has a producer for each of its points goes over the whole step for each.
+    pub sweeps: bool,
 }
 
-impl Roles {
-    /// The roles of the dimensions that are kept. If the rows are not, an outer one stands in.
-    pub fn restricted(&self, keep: impl Fn(usize) -> bool) -> Roles {
-        let kept = |all: &[usize]| all.iter().copied().filter(|&at| keep(at)).collect();
-        let mut outer: Vec<usize> = kept(&self.outer);
-        let rows = self.rows.filter(|&at| keep(at));
-        let rows = rows.or_else(|| (!outer.is_empty()).then(|| outer.remove(0)));
-        Roles { along: self.along.filter(|&at| keep(at)), rows, depth: kept(&self.depth), outer }
-    }
+const fn shape(band: i64, cut: i64) -> Shape {
+    Shape { by_planes: false, band, cut, sweeps: false }
+}
+
+const SHAPES: [Shape; 15] = [
+    shape(0, 0),
+    shape(0, 512),
+    shape(0, 128),
+    shape(16, 0),
+    shape(32, 0),
+    shape(64, 0),
+    shape(16, 256),
+    shape(WHOLE, 64),
+    shape(WHOLE, 256),
+    shape(WHOLE, 1024),
+    Shape { sweeps: true, ..shape(32, 128) },
+    Shape { sweeps: true, ..shape(16, 256) },
+    Shape { by_planes: true, ..shape(0, 0) },
+    Shape { by_planes: true, ..shape(0, 48) },
+    Shape { by_planes: true, ..shape(0, 16) },
+];
+
+/// The loops of the definition that a group's members serve.
+#[derive(Clone, Default)]
+pub(super) struct Frame {
+    pub stage: usize,
+    pub roles: Roles,
+    /// The rows of each step, if the definition's own form does not give them.
+    pub band: Option<i64>,
+    /// A dimension that is cut into tiles, and their size.
+    pub cut: Option<(usize, i64)>,
+    /// How many rows each strip in effect computes twice.
+    pub overlap: f64,
+    pub has_members: bool,
 }
 
 #[derive(Default)]
@@ -63,250 +87,128 @@ pub(super) struct Places {
     pub place: SecondaryMap<NodeId, Place>,
     /// The function at root in whose loops each is computed.
     pub leader: SecondaryMap<NodeId, Option<NodeId>>,
-    pub roles: SecondaryMap<NodeId, Roles>,
-    /// For a leader: how many of its rows each strip in effect computes twice.
-    pub overlap: SecondaryMap<NodeId, f64>,
+    /// For a leader that may have members.
+    pub frames: SecondaryMap<NodeId, Option<Frame>>,
+    /// For a member: about how much of each dimension it computes at once.
+    pub lengths: SecondaryMap<NodeId, Vec<i64>>,
+    /// Whether a member's reduction goes over all of that for each of its own points.
+    pub sweeps: SecondaryMap<NodeId, bool>,
     /// For a leader: the operations of the whole group.
     pub work: SecondaryMap<NodeId, f64>,
 }
 
-impl Survey {
-    /// The most bytes of rings that a group may have once this function has joined it.
-    fn ring_limit(&self, id: NodeId) -> f64 {
-        let point: u32 = self.graph.nodes[id].types.iter().map(|ty| ty.bytes()).sum();
-        let caches = self.tuning.caches();
-        let bytes = volume(&self.extents[id]) * f64::from(point);
-        // Rings should leave room in a core's cache for the rows that stream through it. But for a
-        // function that would otherwise go through main memory, the last cache is still a gain.
-        let share = if bytes > 1.5 * caches.shared_bytes as f64 { 1.5 } else { 0.375 };
-        share * caches.core_bytes as f64
-    }
-
-    fn roles(&self, id: NodeId) -> Roles {
-        let node = &self.graph.nodes[id];
-        let extents = &self.extents[id];
-        let mut order = node.storage.order.clone();
-        // An image has no order of its own.
-        order.extend(order.len()..extents.len());
-        if let Some(parameter) = node.parameter {
-            let stride =
-                |&at: &usize| self.terms.as_int(self.graph.shapes[parameter][at][2]).map(i64::abs);
-            order.sort_by_key(stride);
-        }
-        let mut take = |least: i64| {
-            order.iter().position(|&at| extents[at] > least).map(|at| order.remove(at))
-        };
-        let along = take(MAX_CHANNELS.into());
-        let rows = take(MAX_DEPTH).or_else(|| take(MAX_CHANNELS.into()));
-        let mut points = 1;
-        let (depth, outer) = order.into_iter().partition(|&at| {
-            let fits = extents[at]
-                <= (MAX_DEPTH / points).max(if points <= MAX_DEPTH {
-                    MAX_CHANNELS.into()
-                } else {
-                    1
-                });
-            points *= if fits { extents[at] } else { 1 };
-            fits
-        });
-        Roles { along, rows, depth, outer }
-    }
-
-    /// Whether a call's coordinates hold `variable`.
-    pub fn varies_with(&self, call: Term, variable: Term) -> bool {
-        self.terms.uses(call, variable)
-    }
-
-    /// Whether a reduction is like a product of matrices: some of what it reads serves a whole row,
-    /// and some a whole column.
-    pub fn shares_reads(&self, stage: &Stage, x: Term, y: Term) -> bool {
-        let only = |a, b| {
-            stage.calls.iter().any(|&call| self.varies_with(call, a) && !self.varies_with(call, b))
-        };
-        only(y, x) && only(x, y)
-    }
-
-    /// Whether a function with updates is best computed a point at a time, where it is used.
-    fn suits_lanes(&self, id: NodeId, consumers: &[StageId]) -> bool {
-        let node = &self.graph.nodes[id];
-        let &[StageId { node: consumer, index: at }] = consumers else { return false };
-        let calls: Vec<Term> =
-            self.graph.nodes[consumer].stages[at].calls_of(&self.terms, id).collect();
-        let site = &self.terms[calls[0]].args;
-        let points = volume(&self.root_extents(consumer, at));
-        node.stages.len() > 1
-            && (0..node.args.len()).all(|at| node.is_pure_in(at) && node.bounds[at].is_none())
-            && calls.iter().all(|&call| self.terms[call].args == *site)
-            && site.iter().all(|&coordinate| !self.terms[coordinate].reads)
-            && points <= 1.25 * volume(&self.extents[id])
-            && (1..node.stages.len())
-                .all(|at| self.reduction_points(id, at) <= 4.0 * SHORT_REDUCTION)
-            && !self.is_tiled(id)
-    }
-
-    /// Whether a function's reduction is computed in tiles of registers.
-    pub fn is_tiled(&self, id: NodeId) -> bool {
-        let node = &self.graph.nodes[id];
-        let roles = self.roles(id);
-        let Some((x, y)) =
-            roles.along.zip(roles.rows).filter(|&(x, y)| node.is_pure_in(x) && node.is_pure_in(y))
-        else {
-            return false;
-        };
-        let tiles = |at: usize| {
-            self.reduction_points(id, at) >= 16.0
-                && self.shares_reads(&node.stages[at], node.args[x], node.args[y])
-        };
-        (1..node.stages.len()).any(tiles)
-    }
-
-    /// Whether a stage reads something whose rows run down this function's columns.
-    pub fn is_transposing(&self, id: NodeId, at: usize, roles: &Roles) -> bool {
-        let node = &self.graph.nodes[id];
-        let Some((x, y)) = roles.along.zip(roles.rows).map(|(x, y)| (node.args[x], node.args[y]))
-        else {
-            return false;
-        };
-        node.stages[at].calls.iter().any(|&call| {
-            let source = crate::lower::graph::callee(&self.terms, call);
-            let is_adjacent = |&at: &usize| match self.graph.nodes[source].parameter {
-                Some(parameter) => {
-                    let [_, extent, stride] =
-                        self.graph.shapes[parameter][at].map(|it| self.terms.as_int(it));
-                    extent > Some(MAX_CHANNELS.into())
-                        && (Some(1)..=Some(MAX_CHANNELS.into())).contains(&stride)
-                }
-                None => self.roles(source).along == Some(at),
-            };
-            let site = &self.terms[call].args;
-            (0..site.len()).find(is_adjacent).is_some_and(|at| {
-                self.terms.uses(site[at], y)
-                    && !self.terms.uses(site[at], x)
-                    && self.varies_with(call, x)
-            })
-        })
-    }
-}
-
-/// What a group needs for one row of its leader.
-#[derive(Clone)]
-struct Row {
-    counter: Term,
-    ring_bytes: f64,
-}
-
-pub(super) fn place(survey: &mut Survey, machine: &Machine) -> Result<Places> {
+pub(super) fn place(survey: &mut Survey) -> Result<Places> {
     let mut places = Places::default();
-
-    let mut rows: SecondaryMap<NodeId, Option<Row>> = SecondaryMap::new();
-    let mut windows: SecondaryMap<NodeId, Option<Extent>> = SecondaryMap::new();
-    let computed: Vec<NodeId> = survey.graph.computed().map(|(id, _)| id).rev().collect();
-    for id in computed {
-        let consumers = survey.graph.consumers(&survey.terms, id);
-        let node = &survey.graph.nodes[id];
-        let roles = survey.roles(id);
-        let stage_work = |at: usize| {
-            (survey.work(&node.stages[at]) + 1.0) * volume(&survey.root_extents(id, at))
-        };
-        let work: f64 = (0..node.stages.len()).map(stage_work).sum();
-        let leader = consumers
-            .first()
-            .and_then(|first| places.leader[first.node])
-            .filter(|_| !node.is_output() && survey.pins[id] == Pin::Free);
-        let leader = leader
-            .filter(|&leader| consumers.iter().all(|it| places.leader[it.node] == Some(leader)));
-        let leader = leader.filter(|&leader| survey.on_dsp[leader] == survey.on_dsp[id]);
-        let transposes = survey.is_transposing(id, 0, &roles);
-        let stands_alone = transposes || survey.is_tiled(id);
-        places.roles[id] = roles;
-
-        if let Some(leader) = leader {
-            let needed = survey.needed(id, &consumers, |_, node| windows[node].clone())?;
-            let bounds = Bounds { graph: &survey.graph, returns: &survey.returns };
-            windows[id] =
-                needed.map(|needed| bounds.extent(&mut survey.terms, id, &needed)).transpose()?;
-            if survey.suits_lanes(id, &consumers) {
-                places.place[id] = Place::Lane;
-            } else if let Some((row, window)) = rows[leader]
-                .as_mut()
-                .zip(windows[id].as_ref())
-                .filter(|_| !stands_alone && machine.gpu.is_none())
-                && let Some((overlap, bytes)) =
-                    fit(survey, id, leader, &places.roles[leader], window, row.counter)
-                && row.ring_bytes + bytes <= survey.ring_limit(id)
-                && overlap * 6.0 * machine.threads as f64
-                    <= places.roles[leader].rows.map_or(0.0, |at| survey.extents[leader][at] as f64)
-            {
-                row.ring_bytes += bytes;
-                places.overlap[leader] = places.overlap[leader].max(overlap);
-                places.place[id] = Place::Row { leader, slides: overlap != 0.0 };
-            }
-            if places.place[id] != Place::Root {
-                places.leader[id] = Some(leader);
-                places.work[leader] += work;
-                continue;
-            }
+    for id in Vec::from_iter(survey.graph.computed().map(|(id, _)| id).rev()) {
+        if let Some(host) = survey.lane_host[id].filter(|_| places.leader[id].is_none()) {
+            places.place[id] = Place::Lane;
+            places.leader[id] = places.leader[host.node];
         }
-        (places.leader[id], places.work[id]) = (Some(id), work);
-        windows[id] = survey.regions[id].clone();
-        let roles = &places.roles[id];
-        let node = &survey.graph.nodes[id];
-        if let (Some(y), Some(window), true) = (
-            roles.rows,
-            &mut windows[id],
-            node.stages.len() == 1 && !stands_alone && survey.pins[id] != Pin::Whole,
-        ) {
-            for &at in roles.outer.iter().chain([&y]) {
-                let counter = survey.terms.counter(window.whole[at].first, window.whole[at].last);
-                window.stages[0][at] = Span::point(counter);
-                rows[id] = Some(Row { counter, ring_bytes: 0.0 });
-            }
+        let leader = *places.leader[id].get_or_insert(id);
+        places.work[leader] += survey.total_work(id);
+        if leader != id {
+            continue;
         }
+        let Some(group) = best_group(survey, id, &places)? else { continue };
+        for member in group.members {
+            places.place[member.id] = member.place;
+            places.leader[member.id] = Some(id);
+            places.lengths[member.id] = member.lengths;
+            places.sweeps[member.id] = member.sweeps;
+        }
+        for (func, usual) in group.verdicts {
+            survey.choices().decide(survey.func(func), Knob::Joins, usual);
+        }
+        places.frames[id] = Some(group.frame);
     }
     Ok(places)
 }
 
-/// If a function can slide down a group's rows: the rows of the leader that its window overlaps the
-/// next by, and the bytes of its ring.
-fn fit(
-    survey: &mut Survey,
-    id: NodeId,
-    leader: NodeId,
-    roles: &Roles,
-    window: &Extent,
-    y: Term,
-) -> Option<(f64, f64)> {
-    let Survey { terms, graph, extents, .. } = survey;
-    let node = &graph.nodes[id];
-    let mut moving = (0..node.args.len()).filter(|&at| {
-        terms.uses(window.whole[at].first, y) || terms.uses(window.whole[at].last, y)
-    });
-    let (Some(at), None) = (moving.next(), moving.next()) else { return None };
-    let Span { first, last } = window.whole[at];
-    if !node.is_pure_in(at) || node.bounds[at].is_some() || at == 0 && node.args.len() > 1 {
-        return None;
+fn best_group(survey: &mut Survey, id: NodeId, places: &Places) -> Result<Option<Group>> {
+    let is_open = survey.brief.machine.gpu.is_none() && survey.pins[id] != Pin::Whole;
+    let Some(stage) = survey.host_stage(id).filter(|_| is_open) else { return Ok(None) };
+    let func = survey.func(id).clone();
+    let grow = |survey: &mut Survey, shape| Group::grow(survey, id, stage, shape, places);
+
+    let plain = grow(survey, SHAPES[0])?;
+    let applies = |&at: &i64| {
+        let shape = SHAPES[at as usize];
+        at == 0
+            || plain.has_candidates
+                && (!shape.sweeps || plain.could_sweep)
+                && survey.frame(id, stage, shape).is_some_and(|it| {
+                    (shape.band == 0 || it.band.is_some() || it.roles.rows.is_none())
+                        && (shape.cut == 0 || it.cut.is_some())
+                })
+    };
+    let shapes: Vec<i64> = (0..SHAPES.len() as i64).filter(applies).collect();
+    let is_planned = survey.choices().planned(&func, Knob::Shape).is_some();
+    let has_candidates = plain.has_candidates;
+    let is_worth_search = plain.is_cramped() && !is_planned && !survey.on_dsp[id];
+    let mut best = (0, plain);
+    for &at in shapes.iter().skip(1).filter(|_| is_worth_search) {
+        let group = grow(survey, SHAPES[at as usize])?;
+        if group.gain > best.1.gain + 0.02 * best.1.cost {
+            best = (at, group);
+        }
     }
-    let mut lengths = Vec::new();
-    for (&span, &whole) in window.whole.iter().zip(&extents[id]) {
-        let length = terms.length(span);
-        lengths.push(terms.upper_bound(length, whole).unwrap_or(whole));
+
+    let choices = survey.choices();
+    let mut shape = SHAPES[choices.pick(&func, Knob::Shape, best.0, &shapes) as usize];
+    let cuts: &[i64] =
+        if shape.by_planes { &[0, 8, 16, 32, 64] } else { &[0, 64, 128, 256, 512, 1024] };
+    shape.cut = choices.pick(&func, Knob::Cut, shape.cut, cuts);
+    if has_candidates {
+        shape.band = choices.pick(&func, Knob::Band, shape.band, &[0, 2, 4, 8, 16, 32, 64, 128]);
     }
-    // Each outer iteration of the leader must have a part of its own.
-    let passes: f64 = roles.outer.iter().map(|&at| extents[leader][at] as f64).product();
-    let per_pass = volume(&lengths) / lengths[at] as f64 * extents[id][at] as f64;
-    let rate = extents[id][at] as f64 / extents[leader][roles.rows?] as f64;
-    let is_one_row = lengths[at] == 1 && rate > 0.99;
-    let slides = terms.never_falls(first, y) && terms.never_falls(last, y);
-    if lengths[at] > MAX_WINDOW
-        || !(slides || is_one_row)
-        || per_pass * passes > 1.25 * volume(&extents[id])
-    {
-        return None;
+    Ok(Some(if shape == SHAPES[best.0 as usize] { best.1 } else { grow(survey, shape)? }))
+}
+
+impl Survey {
+    /// The costliest definition of a function that could have others computed in its loops.
+    fn host_stage(&self, id: NodeId) -> Option<usize> {
+        let node = &self.graph.nodes[id];
+        let is_plain = |&at: &usize| {
+            node.stages[at].site == node.args && self.form(id, at, &self.roles[id]).can_host()
+        };
+        let work = |at: usize| (self.stage_work(id, at)) as u64;
+        (0..node.stages.len()).rev().filter(is_plain).max_by_key(|&at| work(at))
     }
-    let overlap = if is_one_row { 0.0 } else { (lengths[at] as f64 / rate - 1.0).max(0.5) };
-    lengths[at] = (lengths[at] as u64).next_power_of_two() as i64;
-    Some((
-        overlap,
-        volume(&lengths) * node.types.iter().map(|ty| f64::from(ty.bytes())).sum::<f64>(),
-    ))
+
+    /// A leader's loops in this shape, unless it lacks the dimensions for that.
+    pub fn frame(&self, id: NodeId, stage: usize, shape: Shape) -> Option<Frame> {
+        let mut roles = self.roles[id].clone();
+        let extents = &self.extents[id];
+        let product = self.hosted_product(id).filter(|_| stage == 0 && self.is_on_cpu(id));
+        // The rows of a tile of registers stay within a step.
+        if let Some((_, at)) = product.filter(|it| roles.outer.contains(&it.1)) {
+            roles.outer.retain(|&it| it != at);
+            roles.depth.push(at);
+        }
+        let mut cut = roles.along.filter(|_| roles.interleaved.is_none()).map(|at| (at, shape.cut));
+        if shape.by_planes {
+            let rows = roles.rows.filter(|_| !roles.outer.is_empty())?;
+            if !self.form(id, stage, &roles).is_plain() {
+                return None;
+            }
+            roles.depth.push(rows);
+            roles.rows = Some(roles.outer.remove(0));
+            cut = Some((rows, shape.cut));
+        } else if let (Some((product, _)), Some((at, 0))) = (product, cut) {
+            // The operand that each row reads again should stay in the cache.
+            let [lanes, _] = self.product_tile(product, extents[at]);
+            let depth = self.reduction_points(product, 1) * 4.0;
+            let fitting = self.tuning.caches().core_bytes as f64 / 4.0 / depth;
+            let is_large = extents[at] as f64 > fitting && shape.band == 0;
+            cut = is_large.then_some((at, lanes));
+        }
+        let evened = |(at, size): (usize, i64)| {
+            let tiles = (extents[at] as u64).div_ceil(size as u64);
+            let unit = if shape.by_planes { 1 } else { size.min(64) };
+            (at, (extents[at] as u64).div_ceil(tiles).next_multiple_of(unit as u64) as i64)
+        };
+        let cut = cut.filter(|&(at, size)| size > 0 && 3 * size <= 2 * extents[at]).map(evened);
+        let band = roles.rows.filter(|_| shape.band > 1).map(|at| shape.band.min(extents[at]));
+        Some(Frame { stage, roles, band, cut, overlap: 0.0, has_members: false })
+    }
 }

@@ -3,6 +3,7 @@
 use super::Editor;
 use super::cost::{ReductionLoop, Survey};
 use super::groups::{Place, Places};
+use super::plan::Knob;
 use crate::facts::MAX_CHANNELS;
 use crate::term::NodeId;
 use crate::{Directive, Gpu, LoopKind, Result, TailStrategy, Var};
@@ -44,11 +45,8 @@ impl KernelStage<'_> {
         self.survey.extents[self.id][dimension]
     }
 
-    /// Whether it is a scan or a scatter, whose reduction loops change the element that is updated.
-    pub fn moves(&self) -> bool {
-        let node = &self.survey.graph.nodes[self.id];
-        let moves = |it| !self.survey.terms.is_uniform(it) && !node.args.contains(&it);
-        node.stages[self.at].site.iter().copied().any(moves)
+    fn moves(&self) -> bool {
+        self.survey.moves(self.id, self.at)
     }
 
     /// Whether one point reads several rows of something, which the next row's point reads again.
@@ -137,11 +135,7 @@ impl KernelStage<'_> {
         let mut loops = self.unroll_channels(editor, own)?;
         for (&dimension, points) in shared.iter().zip(each).filter(|it| it.1 > 1) {
             // An overlapping tail would spoil the alignment of all the others.
-            let var = args[dimension];
-            let inner = Var::fresh();
-            let factor = (points as i32).into();
-            let tail = TailStrategy::GuardWithIf;
-            editor.apply(Directive::Split { old: var, outer: var, inner, factor, tail })?;
+            let inner = editor.split_with(args[dimension], points, TailStrategy::GuardWithIf)?;
             editor.apply(Directive::Run(inner, LoopKind::Unrolled))?;
             loops.push(inner);
         }
@@ -159,7 +153,7 @@ impl KernelStage<'_> {
     /// The one or two of the `pure` dimensions that a block spans.
     pub fn sides(&self, pure: &[usize]) -> Vec<Side> {
         let KernelStage { survey, gpu, id, at, .. } = *self;
-        let roles = &self.places.roles[self.id];
+        let roles = &survey.roles[id];
         let node = &survey.graph.nodes[id];
         let mut threads = gpu.tuning.tile.map(i64::from);
         let rows = pure.get(1).copied().filter(|&rows| self.extent(rows) >= threads[1]);
@@ -174,7 +168,7 @@ impl KernelStage<'_> {
         let mut each = match rows {
             _ if Some(pure[0]) != roles.along || self.moves() || has_lanes || has_depth => [1, 1],
             Some(_) if at > 0 && survey.is_tiled(id) => [4, 4],
-            Some(_) if work <= 5.0 && survey.is_transposing(id, at, roles) => {
+            Some(_) if work <= 5.0 && at == 0 && survey.transposed(id) == rows => {
                 // A warp reads eight vectors of a row, and writes four.
                 threads = [4.min(threads[0]), threads[0] * threads[1] / 4.min(threads[0])];
                 let lanes = (16 / bytes).max(1);
@@ -191,6 +185,14 @@ impl KernelStage<'_> {
         let enough = self.enough_threads();
         let most = (self.budget() / work).min(all / enough) / channels;
         shrink(&mut each, most);
+        let pick =
+            |knob, usual, allowed| survey.choices().pick(survey.func(id), knob, usual, allowed);
+        let shifted = |count: i64, shift: i64| (count << 2 >> (2 - shift)).max(1);
+        if !self.moves() {
+            each[0] = shifted(each[0], pick(Knob::Lanes, 0, &[-2, -1, 0, 1, 2]));
+            each[1] = rows.map_or(each[1], |_| pick(Knob::Rows, each[1], &[1, 2, 4, 8]));
+        }
+        threads[1] = shifted(threads[1], pick(Knob::Tasks, 0, &[-2, -1, 0, 1]));
         // A short row leaves its threads to the rows below.
         let useful =
             (self.extent(pure[0]) as u64).div_ceil(each[0] as u64).next_power_of_two() as i64;

@@ -4,34 +4,30 @@ use cranelift_entity::SecondaryMap;
 use manylane_target::CACHE_LINE;
 
 use super::cost::{ReductionLoop, Survey, volume};
-use super::groups::{Place, Places, Roles, SHORT_REDUCTION};
-use super::{Automatic, Editor, Pin};
-use crate::facts::MAX_CHANNELS;
-use crate::language::op::Op;
-use crate::lower::graph::{Node, Stage, callee};
+use super::forms::{Arranger, Form, Strips, Tile};
+use super::groups::{Frame, Place, Places};
+use super::plan::Knob;
+use super::roles::Roles;
+use super::{Automatic, Pin};
+use crate::lower::graph::StageId;
 use crate::term::NodeId;
-use crate::{Directive, LoopKind, LoopLevel, Machine, Result, Var};
+use crate::{Directive, LoopKind, LoopLevel, Result, TailStrategy, Var};
 
 /// Less work than this, in scalar operations, is not worth waking a thread for.
 const LEAST_PARALLEL_WORK: f64 = 200_000.0;
 
-/// The most operations that unrolling a reduction may make of it.
-const MAX_UNROLLED_WORK: f64 = 160.0;
+/// The most rows and columns of a tile that is transposed in registers.
+pub(super) const TRANSPOSED_ROWS: i64 = 16;
 
-/// The loops of a group's leader at which its members are stored, and computed.
-#[derive(Clone)]
-struct GroupLoops<T> {
-    strip: T,
-    row: T,
-}
-
-/// The loop that is shared among threads.
-#[derive(Clone, Copy)]
-enum Strips {
-    /// It has this many iterations, which are yet to be grouped into tasks.
-    Of(Var, i64),
-    /// Each iteration is a task.
-    Tasks(Var),
+/// The loops of a function at which others are stored or computed.
+#[derive(Clone, Default)]
+struct Levels {
+    strip: Option<Var>,
+    row: Option<Var>,
+    /// The innermost of a reduction that sweeps.
+    swept: Option<Var>,
+    /// By definition.
+    tiles: Vec<Option<Tile>>,
 }
 
 /// Schedules `funcs`, which are listed consumers first.
@@ -40,439 +36,236 @@ pub(super) fn arrange(
     survey: &Survey,
     places: &Places,
     funcs: &[NodeId],
-    machine: &Machine,
 ) -> Result<()> {
-    let mut levels: SecondaryMap<NodeId, Option<GroupLoops<LoopLevel>>> = SecondaryMap::new();
-    for (id, node) in funcs.iter().map(|&id| (id, &survey.graph.nodes[id])) {
-        if survey.pins[id] == Pin::Whole {
-            continue;
-        }
+    let mut levels: SecondaryMap<NodeId, Levels> = SecondaryMap::new();
+    for &id in funcs.iter().filter(|&&id| survey.pins[id] != Pin::Whole) {
+        let node = &survey.graph.nodes[id];
         let func = survey.func(id);
         let place = places.place[id];
-        let roles = &places.roles[id];
+        let level = |owner: NodeId, var: Option<Var>| {
+            LoopLevel::at(survey.func(owner), var.expect("a member's loop has been made"))
+        };
         let mut editor = automatic.edit(func, 0);
-        match place {
-            Place::Root => editor.apply(Directive::ComputeAt(LoopLevel::Root))?,
-            Place::Row { leader, slides } => {
-                let GroupLoops { strip, row } =
-                    levels[leader].clone().expect("a group's leader has rows");
-                editor.apply(Directive::ComputeAt(row))?;
-                if slides {
-                    editor.apply(Directive::StoreAt(strip))?;
-                }
-            }
-            Place::Lane => {}
+        let mut unrolled = Vec::new();
+        let computed = match place {
+            Place::Root => Some(LoopLevel::Root),
+            Place::Strip { leader } => Some(level(leader, levels[leader].strip)),
+            Place::Row { leader, .. } => Some(level(leader, levels[leader].row)),
+            Place::Swept { owner } => Some(level(owner, levels[owner].swept)),
+            Place::Lane => survey.lane_host[id].and_then(|StageId { node: host, index }| {
+                let tile = levels[host].tiles.get(index)?.as_ref()?;
+                unrolled = survey.share_of_tile(id, host, tile)?;
+                Some(level(host, Some(tile.vector)))
+            }),
+        };
+        computed.into_iter().try_for_each(|it| editor.apply(Directive::ComputeAt(it)))?;
+        if let Place::Row { leader, slides: true } = place {
+            editor.apply(Directive::StoreAt(level(leader, levels[leader].strip)))?;
         }
+        let Roles { along, interleaved, .. } = survey.roles[id];
         let is_free = place != Place::Lane && !node.is_output() && node.storage.order.is_sorted();
-        if let Some(along) = roles.along.filter(|&at| at > 0 && is_free) {
+        if let Some(along) = along.filter(|&at| at > 0 && is_free && interleaved.is_none()) {
             let args = func.args();
-            editor.apply(Directive::ReorderStorage(
-                [along].into_iter().chain(0..along).map(|at| args[at]).collect(),
-            ))?;
+            let order = [along].into_iter().chain(0..along).map(|at| args[at]);
+            editor.apply(Directive::ReorderStorage(order.collect()))?;
         }
         for at in 0..node.stages.len() {
-            let is_member = |(member, _): (NodeId, &Node)| matches!(places.place[member], Place::Row { leader, .. } if leader == id);
-            let has_members = survey.graph.computed().any(is_member);
             let mut editor = automatic.edit(func, at);
-            let machine = &survey.machine_of(id, machine);
             if survey.on_dsp[id] && place == Place::Root && !node.stages[at].loops.is_remote {
                 editor.apply(Directive::Hexagon)?;
             }
-            let mut stage = Arranger {
-                editor,
-                survey,
-                places,
-                machine,
-                id,
-                at,
-                node,
-                stage: &node.stages[at],
-                args: func.args(),
-            };
-            if place == Place::Lane {
-                stage.unroll_short_reduction()?;
-            } else if let Some(GroupLoops { strip, row }) = stage.arrange(roles, has_members)? {
-                let [strip, row] = [strip, row].map(|var| LoopLevel::at(func, var));
-                levels[id] = Some(GroupLoops { strip, row });
+            let mut stage = Arranger::new(editor, survey, places, StageId { node: id, index: at });
+            let own = &mut levels[id];
+            match place {
+                Place::Lane => stage.arrange_in_lanes(&unrolled)?,
+                _ if at == 1 && places.sweeps[id] => own.swept = Some(stage.sweep()?),
+                _ => stage.arrange(own)?,
             }
+            own.tiles.push(stage.tile);
         }
     }
     Ok(())
 }
 
-struct Arranger<'a> {
-    editor: Editor<'a>,
-    survey: &'a Survey,
-    places: &'a Places,
-    machine: &'a Machine,
-    id: NodeId,
-    at: usize,
-    node: &'a Node,
-    stage: &'a Stage,
-    args: Vec<Var>,
+impl Survey {
+    /// The dimensions of a function in lanes that its host's tile unrolls, and by how much.
+    fn share_of_tile(&self, id: NodeId, host: NodeId, tile: &Tile) -> Option<Vec<(usize, i64)>> {
+        let mut unrolled = Vec::new();
+        for &(dimension, count) in &tile.unrolled {
+            let mut own = 0..self.extents[id].len();
+            match own.find(|&at| self.host_dimension(id, at, host) == Some(dimension)) {
+                Some(at) => unrolled.push((at, count)),
+                None if self.follows(id, self.graph.nodes[host].args[dimension]) => return None,
+                None => {}
+            }
+        }
+        Some(unrolled)
+    }
+
+    /// The side of the tiles in which a function is transposed, and how many make a block.
+    pub fn transposed_tiles(&self, id: NodeId, rows: i64) -> [i64; 2] {
+        let bytes = i64::from(self.graph.nodes[id].types[0].bytes());
+        let vector = i64::from(self.machine_of(id).target.vector_bytes());
+        let side = (vector / bytes).clamp(2, TRANSPOSED_ROWS).min(1 << rows.ilog2());
+        // Wide elements come from memory, which gives long runs of a row fastest.
+        let run = if bytes >= 4 { 1024 / bytes } else { i64::from(CACHE_LINE) / bytes };
+        [side, (run.min(rows / 8) / side).max(1)]
+    }
+
+    pub fn transposed_band(&self, id: NodeId, lengths: &[i64]) -> i64 {
+        let rows = self.roles[id].rows.map_or(1, |at| lengths[at]);
+        self.transposed_tiles(id, rows).into_iter().product()
+    }
 }
 
 impl Arranger<'_> {
-    fn extent(&self, dimension: usize) -> i64 {
-        self.survey.extents[self.id][dimension]
-    }
+    /// Cuts a leader into tiles and bands, gives a piece its form, and shares the pieces among threads.
+    fn arrange(&mut self, levels: &mut Levels) -> Result<()> {
+        let Arranger { survey, places, id, at, .. } = *self;
+        let plain = Frame { roles: survey.roles[id].clone(), ..Frame::default() };
+        let frame = places.frames[id].as_ref().filter(|it| it.stage == at).unwrap_or(&plain);
+        let form = survey.form(id, at, &frame.roles);
+        let mut pure = frame.roles.restricted(|at| self.stage.site[at] == self.node.args[at]);
+        self.has_members = frame.has_members;
+        self.is_cut = frame.cut.is_some();
+        let tiles = frame.cut.map(|(at, size)| self.cut(at, size)).transpose()?;
+        let mut outer = Vec::from_iter(tiles);
+        let band = frame.band.zip(pure.rows);
+        let steps = band.filter(|&(band, at)| band < self.lengths[at]);
+        let steps = steps.map(|(band, at)| self.cut(at, band)).transpose()?;
 
-    fn reductions(&self) -> Vec<ReductionLoop> {
-        self.survey.reductions(self.id, self.at)
-    }
-
-    fn reduction_points(&self) -> f64 {
-        self.survey.reduction_points(self.id, self.at)
-    }
-
-    /// The reductions that run within this stage's lanes.
-    fn lane_stages(&self) -> impl Iterator<Item = &Stage> {
-        let is_inner = |&(id, _): &(NodeId, &Node)| {
-            self.places.place[id] == Place::Lane
-                && self.stage.calls_of(&self.survey.terms, id).next().is_some()
-        };
-        self.survey.graph.computed().filter(is_inner).flat_map(|(_, node)| &node.stages)
-    }
-
-    /// Enough lanes to hide latency, and few enough to stay in registers.
-    fn lanes(&self, extent: i64, copies: i64) -> i64 {
-        let stages = || self.lane_stages().chain([self.stage]);
-        let data = stages()
-            .flat_map(|stage| self.survey.data_terms(stage))
-            .map(|term| self.survey.terms[term].ty);
-        let sizes: Vec<i64> = data
-            .chain(self.node.types.iter().copied())
-            .filter(|ty| ty.bits() > 1)
-            .map(|ty| ty.bytes().into())
-            .collect();
-        let narrowest = sizes.iter().min().unwrap_or(&1);
-        let widest = sizes.iter().max().unwrap_or(&1);
-        let work = stages().map(|stage| self.survey.work(stage)).sum::<f64>() * copies as f64;
-        let chains = self.lane_stages().next().is_some() || self.reduction_points() > 1.0;
-        // Each lane of a gather is code of its own.
-        let gathers =
-            stages().any(|stage| stage.calls.iter().any(|&call| self.survey.is_gather(call)));
-        let registers = match work {
-            _ if gathers => 1,
-            ..=24.0 if chains => 4,
-            ..=48.0 => 2,
-            _ => 1,
-        };
-        let vector = i64::from(self.machine.target.vector_bytes());
-        if !self.machine.target.cpu_tuning().has_narrow_registers {
-            return (vector / narrowest.min(&4)).max(1).min(1 << extent.ilog2());
-        }
-        let lanes = (vector * registers / widest)
-            .max(vector / if work <= 16.0 { 1 } else { 2 } / narrowest);
-        lanes.min(1 << extent.ilog2()).min(vector.max(super::COMFORTABLE_EXTENT.into()))
-    }
-
-    /// Unrolls the inner reduction loops as far as that stays small. Returns the loops in order.
-    fn unroll_short_reduction(&mut self) -> Result<Vec<Var>> {
         let mut order = Vec::new();
-        let mut work = self.survey.work(self.stage);
-        for (ReductionLoop { var, extent }, (_, span)) in
-            self.reductions().into_iter().zip(self.stage.fixed_roots())
-        {
-            work *= extent as f64;
-            let is_constant = self.survey.terms.as_int(span.last).is_some();
-            if work <= MAX_UNROLLED_WORK && extent > 1 && is_constant {
-                order.push(self.editor.split_to_run(var, extent, LoopKind::Unrolled)?);
-            }
-            order.push(var);
+        let mut strips = match form {
+            Form::Product { x, y } => Some(self.tile_product(x, y, &mut order)?),
+            Form::Transposition { x, y } => Some(self.tile_transposition(x, y, &pure, &mut order)?),
+            Form::Vectors { x } => self.vectorize_rows(x, &mut pure, band.is_some(), &mut order)?,
+            Form::Scalars => self.interleave_scalars(&mut pure, &mut order)?,
+        };
+        let depth = pure.depth.iter().map(|&at| self.args[at]);
+        order.extend(Vec::from_iter(depth.filter(|it| !order.contains(it))));
+        if let Some((_, at)) = band {
+            order.extend(Some(self.args[at]).filter(|it| !order.contains(it)));
+            strips = steps.map(|(var, count)| Strips::Of(var, count));
         }
-        Ok(order)
+        let others = pure.outer.iter().map(|&at| (self.args[at], self.lengths[at]));
+        outer.extend(others.filter(|it| !order.contains(&it.0)));
+        let rows = pure.rows.map_or(1, |at| survey.extents[id][at]);
+        if strips.is_none() && !outer.is_empty() {
+            strips = Some(Strips::Tasks(outer.remove(0).0));
+        }
+        let [strip, row] = match strips {
+            Some(strips) => self.make_tasks(order, strips, &outer, frame.overlap / rows as f64)?,
+            None => self.editor.reorder(order).map(|()| [Var::OUTERMOST; 2])?,
+        };
+        if frame.has_members {
+            (levels.strip, levels.row) = (Some(strip), Some(row));
+        }
+        Ok(())
     }
 
-    /// Whether a short dimension should be unrolled within each vector: it is interleaved in memory,
-    /// chooses between formulas, or has loads to share.
-    fn unrolls(&self, dimension: usize, along: usize) -> bool {
-        let terms = &self.survey.terms;
-        let variable = self.node.args[dimension];
-        let stride =
-            |parameter: usize, at: usize| terms.as_int(self.survey.graph.shapes[parameter][at][2]);
-        let interleaved =
-            self.node.parameter.is_some_and(|it| stride(it, dimension) < stride(it, along));
-        let selects = |&term: &_| {
-            terms.op(term) == Some(Op::Select)
-                && !terms[terms[term].args[0]].reads
-                && terms.uses(terms[term].args[0], variable)
-                && terms.op(terms[term].args[0]) != Some(Op::Likely)
-        };
-        let is_shared =
-            |&call: &_| !terms.uses(call, variable) && terms.uses(call, self.node.args[along]);
-        let reads_interleaved = |&call: &_| {
-            let source = &self.survey.graph.nodes[callee(terms, call)];
-            let is_adjacent = |(at, &coordinate): (usize, &_)| {
-                terms.uses(coordinate, variable)
-                    && source.parameter.is_some_and(|it| stride(it, at) == Some(1))
-            };
-            terms[call].args.iter().enumerate().any(is_adjacent)
-        };
-        self.extent(dimension) <= MAX_CHANNELS.into()
-            && (interleaved
-                || self.stage.calls.iter().any(|call| is_shared(call) || reads_interleaved(call))
-                || terms.collect(self.stage.exprs(), |_| true).iter().any(selects))
+    /// Returns the loop over the pieces, and their number. The one within a piece keeps the name.
+    fn cut(&mut self, dimension: usize, size: i64) -> Result<(Var, i64)> {
+        let var = self.args[dimension];
+        let outer = Var::fresh();
+        let count = (self.lengths[dimension] + size - 1) / size;
+        // A small piece gains more from a constant size than it loses by overlapping another.
+        let overlaps = self.at == 0 && size <= 128 && count >= 4;
+        let tail = if overlaps { TailStrategy::ShiftInwards } else { TailStrategy::GuardWithIf };
+        let factor = (size as i32).into();
+        self.editor.apply(Directive::Split { old: var, outer, inner: var, factor, tail })?;
+        self.lengths[dimension] = self.lengths[dimension].min(size);
+        Ok((outer, count))
     }
 
-    /// How many of `extent` iterations make one task, if threads are worth using.
-    fn task_size(&self, extent: i64, others: f64) -> Option<i64> {
-        let own = (self.survey.work(self.stage) + 1.0)
-            * volume(&self.survey.root_extents(self.id, self.at));
-        let work = if self.node.stages.len() == 1 { self.places.work[self.id] } else { own };
-        if self.places.place[self.id] != Place::Root
-            || self.machine.threads == 1
-            || work < LEAST_PARALLEL_WORK
-        {
+    /// A reduction in its host's lanes, with the `unrolled` rows of the host's tile innermost.
+    fn arrange_in_lanes(&mut self, unrolled: &[(usize, i64)]) -> Result<()> {
+        let mut order = Vec::new();
+        for &(at, count) in unrolled {
+            order.push(self.editor.split_to_run(self.args[at], count, LoopKind::Unrolled)?);
+        }
+        order.extend(self.unroll_reduction(unrolled.iter().map(|it| it.1).product())?);
+        order.extend(self.args.iter().filter(|_| !unrolled.is_empty()));
+        self.editor.reorder(order)
+    }
+
+    /// Puts the reduction's loops outermost. Returns the first of them.
+    fn sweep(&mut self) -> Result<Var> {
+        let roles = &self.survey.roles[self.id];
+        let x = roles.along.expect("it was checked");
+        let mut order = vec![self.vectorize(x, roles.interleaved, 1, false)?];
+        let others = roles.depth.iter().chain(&roles.rows).chain(&roles.outer);
+        let others = others.filter(|&&at| Some(at) != roles.interleaved);
+        order.extend([&x].into_iter().chain(others).map(|&at| self.args[at]));
+        let reductions = self.reductions();
+        order.extend(reductions.iter().map(|ReductionLoop { var, .. }| var));
+        self.editor.reorder(order)?;
+        Ok(reductions[0].var)
+    }
+
+    /// How many of `extent` iterations make one task, if threads are worth using. Each task
+    /// repeats a share of the whole, its `overlap`.
+    pub fn task_size(&self, extent: i64, others: f64, overlap: f64) -> Option<i64> {
+        let Arranger { survey, places, id, at, .. } = *self;
+        if places.place[id] != Place::Root || self.machine.threads == 1 {
+            return None;
+        }
+        let own = (survey.work(self.stage) + 1.0) * volume(&survey.root_extents(id, at));
+        let work =
+            if self.node.stages.len() == 1 || self.has_members { places.work[id] } else { own };
+        let more = survey.choices().pick(survey.func(id), Knob::Tasks, 0, &[-2, -1, 0, 1, 2]);
+        let more = 2f64.powi(more as i32);
+        if work * more * more < LEAST_PARALLEL_WORK {
             return None;
         }
         // Many tasks even out the threads' speeds, but each strip starts its windows afresh.
         let threads = self.machine.threads as f64;
-        let most = if self.survey.on_dsp[self.id] { 2.0 } else { 8.0 };
-        let affordable = extent as f64 / (16.0 * self.places.overlap[self.id]).max(1.0);
-        let each =
-            (affordable.min(work / LEAST_PARALLEL_WORK * 4.0) / threads).clamp(2.0, most).floor();
-        let tasks = (each * threads / others).ceil().max(1.0) as i64;
+        let most = if survey.on_dsp[id] { 2.0 } else { 8.0 };
+        let affordable = (others / (16.0 * overlap)).min(extent as f64 * others);
+        let each = (affordable.min(work / LEAST_PARALLEL_WORK * 4.0) / threads).clamp(2.0, most);
+        let tasks = ((each * more).floor().max(1.0) * threads / others).ceil() as i64;
         let size = (extent + tasks - 1) / tasks;
         // The last task overlaps the one before, and the DSP has too few for that to be little.
         let overlap = |size: &i64| (size - extent % size) % size;
-        match self.survey.on_dsp[self.id] && size > 0 {
+        match survey.on_dsp[id] && size > 0 {
             true => ((size + 1) / 2..=size).rev().min_by_key(overlap),
             false => Some(size),
         }
     }
 
-    /// Unrolls the whole of a short dimension. Returns the unrolled loop.
-    fn unroll_whole(&mut self, dimension: usize) -> Result<Var> {
-        self.editor.split_to_run(self.args[dimension], self.extent(dimension), LoopKind::Unrolled)
-    }
-
-    fn strips_of(&self, dimension: usize, each: i64) -> Strips {
-        Strips::Of(self.args[dimension], (self.extent(dimension) + each - 1) / each)
-    }
-
-    /// Whether the element that is written changes as the reduction runs, as in a scan or a scatter.
-    fn moves(&self) -> bool {
-        let moves = |&at| !self.survey.terms.is_uniform(at) && !self.node.args.contains(&at);
-        self.stage.site.iter().any(moves)
-    }
-
-    fn scatters(&self) -> bool {
-        self.stage.site.iter().any(|&at| self.survey.terms[at].reads)
-    }
-
-    /// Chooses the form of the stage's loops. `has_members` says whether other functions are
-    /// computed at its rows, and the result is where those go.
-    fn arrange(&mut self, roles: &Roles, has_members: bool) -> Result<Option<GroupLoops<Var>>> {
-        let mut pure = roles.restricted(|at| self.stage.site[at] == self.node.args[at]);
-        let Arranger { survey, id, at, .. } = *self;
-        let mut order = Vec::new();
-        let strips = match (pure.along, pure.rows) {
-            (Some(x), Some(y)) if at > 0 && !self.moves() && survey.is_tiled(id) => {
-                Some(self.tile_product(x, y, &mut order)?)
-            }
-            (Some(x), Some(y))
-                if at == 0
-                    && survey.work(self.stage) <= 4.0
-                    && survey.is_transposing(id, 0, roles) =>
-            {
-                if let Some(&channels) = pure.depth.iter().find(|&&at| self.unrolls(at, x)) {
-                    order.push(self.unroll_whole(channels)?);
-                }
-                Some(self.tile_transposition(x, y, &mut order)?)
-            }
-            (Some(x), _)
-                if !self.scatters()
-                    && (self.reduction_points() <= SHORT_REDUCTION || self.reads_along(x)) =>
-            {
-                self.vectorize_rows(x, &mut pure, has_members, &mut order)?
-            }
-            _ => self.interleave_scalars(&mut pure, &mut order)?,
-        };
-        order.extend(pure.depth.iter().map(|&at| self.args[at]));
-        match strips {
-            Some(strips) => self.make_tasks(order, strips, &pure.outer, has_members).map(Some),
-            None => self.editor.reorder(order).map(|()| None),
-        }
-    }
-
-    /// Vectors along dimension `x`, with channels unrolled within them. Like the other forms, it
-    /// adds its loops to `order`, innermost first.
-    fn vectorize_rows(
-        &mut self,
-        x: usize,
-        pure: &mut Roles,
-        has_members: bool,
-        order: &mut Vec<Var>,
-    ) -> Result<Option<Strips>> {
-        let mut copies = 1;
-        for at in pure.depth.extract_if(.., |&mut at| self.unrolls(at, x)).collect::<Vec<_>>() {
-            order.push(self.unroll_whole(at)?);
-            copies *= self.extent(at);
-            pure.depth.push(at);
-        }
-        // A short reduction stays in registers. A long one, or a scan, goes over whole rows.
-        let points = self.reduction_points();
-        let sweeps_rows = self.moves() || points > SHORT_REDUCTION;
-        let reductions = match sweeps_rows {
-            true => self.reductions().iter().map(|axis| axis.var).collect(),
-            false => self.unroll_short_reduction()?,
-        };
-
-        let mut strips = pure.rows.map(|y| self.strips_of(y, 1));
-        let mut lanes = self.lanes(self.extent(x), copies);
-        // A DSP runs in order, so other rows, or else a second register, must fill its packets.
-        if self.machine.target.cpu_tuning().runs_in_order() {
-            let is_alone =
-                self.places.place[self.id] == Place::Root && !has_members && points == 1.0;
-            if let Some(y) = pure.rows.filter(|_| is_alone) {
-                let stages: Vec<_> = self.lane_stages().chain([self.stage]).collect();
-                let count = (self.survey.hvx_rows(&stages) / copies).clamp(1, self.extent(y));
-                order.push(self.editor.split_to_run(self.args[y], count, LoopKind::Unrolled)?);
-                strips = Some(self.strips_of(y, count));
-            } else if !is_alone && self.extent(x) >= 4 * lanes {
-                lanes *= 2;
-            }
-        }
-
-        // With only one row, threads take pieces of it.
-        let mut row = self.args[x];
-        if let Some(size) = self.task_size(self.extent(x), 1.0).filter(|_| pure.rows.is_none()) {
-            strips = Some(Strips::Tasks(row));
-            row = self.editor.split(row, (size as u64).next_multiple_of(64) as i64)?;
-        }
-        let vector = [self.editor.split_to_run(row, lanes, LoopKind::Vectorized)?, row];
-        order.extend(match sweeps_rows {
-            true => [&vector[..], &reductions].concat(),
-            false => [&reductions, &vector[..]].concat(),
-        });
-        Ok(strips)
-    }
-
-    /// For a stage that vectors do not suit: a few independent chains at once, to hide latency.
-    fn interleave_scalars(
-        &mut self,
-        pure: &mut Roles,
-        order: &mut Vec<Var>,
-    ) -> Result<Option<Strips>> {
-        const CHAINS: i64 = 4;
-        let reductions = self.reductions();
-        let reduces = self.reduction_points() > 1.0;
-        let across = pure.along.or(pure.rows).filter(|_| reduces && !self.scatters());
-        let is_channels = |&at: &usize| (2..=MAX_CHANNELS.into()).contains(&self.extent(at));
-        if let Some(at) = across {
-            order.push(self.editor.split_to_run(self.args[at], CHAINS, LoopKind::Unrolled)?);
-        } else if let Some(at) = pure.depth.iter().copied().find(is_channels).filter(|_| reduces) {
-            order.push(self.unroll_whole(at)?);
-        } else if let Some(&ReductionLoop { var, extent: 64.. }) = reductions.first()
-            && self.survey.work(self.stage) <= 16.0
-        {
-            order.push(self.editor.split_to_run(var, CHAINS, LoopKind::Unrolled)?);
-        }
-        order.extend(reductions.iter().map(|axis| axis.var));
-        order.extend(pure.along.filter(|_| pure.rows.is_some()).map(|at| self.args[at]));
-        let outermost = pure.rows.or(pure.along).or_else(|| pure.depth.pop());
-        let each = if across == outermost { CHAINS } else { 1 };
-        Ok(outermost.map(|at| Strips::Of(self.args[at], (self.extent(at) / each).max(1))))
-    }
-
-    /// Finishes the order of the loops with the strips and the `outer` dimensions, in parallel if
-    /// there is work enough.
+    /// Finishes the order of the loops with the strips and the `outer` loops, in parallel if there
+    /// is work enough. Returns the loop over strips, and that over their rows.
     fn make_tasks(
         &mut self,
         mut order: Vec<Var>,
         strips: Strips,
-        outer: &[usize],
-        has_members: bool,
-    ) -> Result<GroupLoops<Var>> {
+        outer: &[(Var, i64)],
+        overlap: f64,
+    ) -> Result<[Var; 2]> {
         let (var, extent) = match strips {
             Strips::Of(var, extent) => (var, extent),
             Strips::Tasks(var) => (var, 0),
         };
-        let size = self.task_size(extent, outer.iter().map(|&at| self.extent(at) as f64).product());
+        let size = self.task_size(extent, outer.iter().map(|it| it.1 as f64).product(), overlap);
         let row = match (strips, size) {
-            (Strips::Of(..), Some(size)) if size > 1 || has_members => {
+            (Strips::Of(..), Some(size)) if self.has_members && !self.survey.on_dsp[self.id] => {
+                self.editor.split_with(var, size, TailStrategy::GuardWithIf)?
+            }
+            (Strips::Of(..), Some(size)) if size > 1 || self.has_members => {
                 self.editor.split(var, size)?
             }
             _ => var,
         };
         order.extend((row != var).then_some(row));
-        order.extend([var].into_iter().chain(outer.iter().map(|&at| self.args[at])));
+        order.extend([var].into_iter().chain(outer.iter().map(|it| it.0)));
         self.editor.reorder(order)?;
         if size.is_none() {
-            let strip = outer.first().map_or(Var::OUTERMOST, |&at| self.args[at]);
-            return Ok(GroupLoops { strip, row });
+            let around = outer.first().map_or(Var::OUTERMOST, |it| it.0);
+            return Ok([if let Strips::Of(..) = strips { around } else { var }, row]);
         }
-        for &at in outer {
-            self.editor.apply(Directive::Fuse { inner: var, outer: self.args[at], fused: var })?;
+        for &(outer, _) in outer {
+            self.editor.apply(Directive::Fuse { inner: var, outer, fused: var })?;
         }
         self.editor.apply(Directive::Run(var, LoopKind::Parallel))?;
-        Ok(GroupLoops { strip: var, row })
-    }
-
-    /// Whether no read of the stage steps across rows as this dimension advances.
-    fn reads_along(&self, dimension: usize) -> bool {
-        let terms = &self.survey.terms;
-        let variable = self.node.args[dimension];
-        self.stage.calls.iter().all(|&call| {
-            let source = callee(terms, call);
-            let is_near = |at: usize| match self.survey.graph.nodes[source].parameter {
-                Some(it) => terms
-                    .as_int(self.survey.graph.shapes[it][at][2])
-                    .is_some_and(|it| it.abs() <= MAX_CHANNELS.into()),
-                None => self.places.roles[source].along == Some(at),
-            };
-            terms[call]
-                .args
-                .iter()
-                .enumerate()
-                .all(|(at, &coordinate)| is_near(at) || !terms.uses(coordinate, variable))
-        })
-    }
-
-    /// A tile of accumulators that fills the registers, swept down a panel that stays in the cache.
-    fn tile_product(&mut self, x: usize, y: usize, order: &mut Vec<Var>) -> Result<Strips> {
-        const PANEL: i64 = 256;
-        let target = &self.machine.target;
-        let bytes: i64 = self.node.types.iter().map(|ty| i64::from(ty.bytes())).sum();
-        let vectors = i64::from(target.vector_registers()) / 8;
-        let lanes = (vectors * i64::from(target.vector_bytes()) / bytes).max(2);
-        let lanes = 1 << lanes.min(self.extent(x)).ilog2();
-        let across = self.args[x];
-        let down = self.args[y];
-        let mut reductions = self.reductions();
-        order.push(self.editor.split_to_run(down, 6, LoopKind::Unrolled)?);
-        let long = reductions.pop_if(|axis| axis.extent > PANEL);
-        order.extend(reductions.iter().map(|axis| axis.var));
-        if let Some(ReductionLoop { var, extent }) = long {
-            let panels = (extent + PANEL - 1) / PANEL;
-            order.push(self.editor.split(var, (extent + panels - 1) / panels)?);
-        }
-        order.push(self.editor.split_to_run(across, lanes, LoopKind::Vectorized)?);
-        let panels = (self.extent(x) + lanes - 1) / lanes;
-        let tasks = 2 * self.machine.threads as i64;
-        if panels < 2 * tasks {
-            // Too few panels to share out evenly, so threads take bands of rows.
-            order.push(self.editor.split(down, (self.extent(y) + 6 * tasks - 1) / (6 * tasks))?);
-            order.extend(long.map(|axis| axis.var).into_iter().chain([across]));
-            return Ok(Strips::Tasks(down));
-        }
-        order.extend([down].into_iter().chain(long.map(|axis| axis.var)));
-        Ok(Strips::Of(across, panels))
-    }
-
-    /// Square tiles that are transposed in registers, within blocks that use whole cache lines.
-    fn tile_transposition(&mut self, x: usize, y: usize, order: &mut Vec<Var>) -> Result<Strips> {
-        let bytes = i64::from(self.node.types[0].bytes());
-        let side = (i64::from(self.machine.target.vector_bytes()) / bytes).clamp(2, 16);
-        let across = self.args[x];
-        let down = self.args[y];
-        let row = self.editor.split_to_run(down, side, LoopKind::Unrolled)?;
-        let column = self.editor.split_to_run(across, side, LoopKind::Vectorized)?;
-        // Wide elements come from memory, which gives long runs of a row fastest.
-        let run = if bytes >= 4 { 1024 / bytes } else { i64::from(CACHE_LINE) / bytes };
-        let tiles = (run.min(self.extent(y) / 8) / side).max(1);
-        order.extend([row, column, self.editor.split(down, tiles)?, across]);
-        Ok(self.strips_of(y, side * tiles))
+        Ok([var, row])
     }
 }

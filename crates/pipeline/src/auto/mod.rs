@@ -1,34 +1,46 @@
-//! The automatic scheduler. It follows rules, and searches nothing.
+//! The automatic scheduler. It follows rules, from which a [`Plan`] may depart.
 //!
 //! 1. Long reductions that no pure dimension gives vectors or threads to are factored.
 //! 2. From the outputs back, each function is inlined unless storing it saves work.
-//! 3. A function that is left joins its consumers' group if a few of its rows serve each row of the
-//!    group's result. It then slides down each strip of rows in a ring that stays in the cache.
-//! 4. A large one that several groups read is computed again in each, if that saves time.
-//! 5. One that would not fit in storage is computed in chunks.
-//! 6. Each stage gets vectors along its rows, and each group's strips run in parallel.
+//! 3. Each that is left gets a dimension for its vectors. Copies are put in where a reduction is
+//!    stored, and where a source would be read across its rows.
+//! 4. A function joins its consumers' group if a little of it serves each step of the group's
+//!    result. It then slides down each strip in a ring that stays in the cache.
+//! 5. A large one that several groups read is computed again in each, if that saves time.
+//! 6. One that would not fit in storage is computed in chunks.
+//! 7. Each stage gets its vectors and tiles of registers, and each group's strips run in parallel.
 
 mod chunks;
 mod clones;
 mod code;
+mod copies;
 mod cost;
 mod dsp;
+mod forms;
 mod groups;
 mod kernel;
+mod lanes;
 mod loops;
+mod members;
+mod plan;
 mod reductions;
+mod roles;
 mod tiles;
+
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 use self::clones::Grouping;
 pub use self::code::Syntax;
 use self::cost::Survey;
+use self::plan::Choices;
+pub use self::plan::{Change, Plan, Proposal};
 use crate::facts::{ArgumentFacts, DimFacts, MAX_CHANNELS};
 use crate::language::expr::Kind;
 use crate::language::func::{Definition, FuncData};
 use crate::{
-    Directive, Expr, Facts, Func, Input, LoopKind, LoopLevel, Machine, Program, Result,
+    Directive, Expr, Facts, Func, Input, LoopKind, LoopLevel, Machine, Program, Result, Source,
     TailStrategy, Var,
 };
 
@@ -47,6 +59,17 @@ enum Pin {
     Root,
     /// At root, with loops of its own.
     Whole,
+    /// It is the scheduler's own copy of another, which may have to run along some dimension.
+    Copy {
+        along: Option<usize>,
+    },
+}
+
+impl Pin {
+    /// Whether it may be computed at any level.
+    fn is_movable(self) -> bool {
+        matches!(self, Pin::Free | Pin::Copy { .. })
+    }
 }
 
 /// By the id of a function.
@@ -80,31 +103,81 @@ enum Action {
     Factor(Vec<(Var, Var)>, Func),
     /// Some consumers, and the clone that they read.
     Clone(Vec<Func>, Func),
+    /// The function is a copy of this source, for some consumers or else for all.
+    Copy(Source, Vec<Func>),
 }
 
-pub(crate) fn schedule(program: &Program, facts: &Facts, machine: &Machine) -> Result<Automatic> {
+/// What a schedule is made for.
+struct Brief {
+    /// What the code may assume, and the same with a guess for all that is left open.
+    known: Facts,
+    facts: Facts,
+    machine: Machine,
+    choices: Choices,
+}
+
+pub(crate) fn schedule(program: &Program, known: &Facts, machine: &Machine) -> Result<Automatic> {
+    Ok(schedule_and_survey(program, known, machine)?.0)
+}
+
+/// The schedule as code, and the changes to its plan that might make it faster.
+pub(crate) fn propose(
+    program: &Program,
+    known: &Facts,
+    machine: &Machine,
+) -> Result<(String, Vec<Proposal>)> {
+    let (automatic, grouping) = schedule_and_survey(program, known, machine)?;
+    let shares = grouping.shares();
+    let shares_of = |func: &Func| grouping.survey.graph.find(func.id()).map(|id| shares[id]);
+    let proposals = grouping.survey.choices().proposals(|it| shares_of(it).unwrap_or_default());
+    Ok((automatic.code(Syntax::Python), proposals))
+}
+
+fn schedule_and_survey(
+    program: &Program,
+    known: &Facts,
+    machine: &Machine,
+) -> Result<(Automatic, Grouping)> {
     let mut automatic =
         Automatic { program: program.clone(), steps: Vec::new(), pins: pins(program) };
-    let known = facts;
-    let facts = with_estimates(program, facts);
-    let mut survey = Survey::new(program, &automatic.pins, &facts, machine)?;
-    if automatic.factor_reductions(&survey, machine)? {
-        survey = Survey::new(&automatic.program, &automatic.pins, &facts, machine)?;
+    let facts = with_estimates(program, known);
+    let brief_for = |plan: Plan| {
+        let choices = Choices::new(program, plan);
+        Rc::new(Brief {
+            known: known.clone(),
+            facts: facts.clone(),
+            machine: machine.clone(),
+            choices,
+        })
+    };
+    let brief = brief_for(program.plan.clone());
+    let survey_of = |it: &Automatic| Survey::new(&it.program, &it.pins, &brief);
+    // Factoring may reorder an `atomic` sum, so no plan has a say in it.
+    let is_planned = program.plan != Plan::default();
+    let rules = if is_planned { brief_for(Plan::default()) } else { brief.clone() };
+    let mut survey = Survey::new(program, &automatic.pins, &rules)?;
+    if automatic.factor_reductions(&survey, &brief.choices)? || is_planned {
+        survey = survey_of(&automatic)?;
     }
-    let mut grouping = Grouping { places: groups::place(&mut survey, machine)?, survey };
+    for copy in [Automatic::copy_reductions, Automatic::copy_sources] {
+        if copy(&mut automatic, &survey)? {
+            survey = survey_of(&automatic)?;
+        }
+    }
+    let mut grouping = Grouping { places: groups::place(&mut survey)?, survey };
     if machine.gpu.is_none() {
-        grouping = grouping.with_clones(&mut automatic, &facts, machine)?;
+        grouping = grouping.with_clones(&mut automatic)?;
     }
-    let Grouping { mut survey, mut places } = grouping;
-    let chunks = chunks::find(&mut survey, &mut places, machine)?;
-    chunks.iter().try_for_each(|it| it.split(&mut automatic, &survey))?;
+    let Grouping { survey, places } = &mut grouping;
+    let chunks = chunks::find(survey, places, machine)?;
+    chunks.iter().try_for_each(|it| it.split(&mut automatic, survey))?;
     let on_host = match &machine.gpu {
-        Some(gpu) => tiles::arrange(&mut automatic, &mut survey, &places, gpu, *known == facts)?,
+        Some(gpu) => tiles::arrange(&mut automatic, survey, places, gpu, *known == facts)?,
         None => survey.graph.computed().map(|(id, _)| id).rev().collect(),
     };
-    loops::arrange(&mut automatic, &survey, &places, &on_host, machine)?;
-    chunks.iter().try_for_each(|it| it.enclose(&mut automatic, &survey))?;
-    Ok(automatic)
+    loops::arrange(&mut automatic, survey, places, &on_host)?;
+    chunks.iter().try_for_each(|it| it.enclose(&mut automatic, survey))?;
+    Ok((automatic, grouping))
 }
 
 /// The facts, with a guess for all that they leave open.
@@ -170,15 +243,13 @@ impl Editor<'_> {
 
     /// Returns the inner variable. The outer one keeps the name.
     fn split(&mut self, var: Var, factor: i64) -> Result<Var> {
+        self.split_with(var, factor, TailStrategy::Auto)
+    }
+
+    fn split_with(&mut self, var: Var, factor: i64, tail: TailStrategy) -> Result<Var> {
         let inner = Var::fresh();
         let factor = (factor as i32).into();
-        self.apply(Directive::Split {
-            old: var,
-            outer: var,
-            inner,
-            factor,
-            tail: TailStrategy::Auto,
-        })?;
+        self.apply(Directive::Split { old: var, outer: var, inner, factor, tail })?;
         Ok(inner)
     }
 

@@ -1,12 +1,12 @@
 //! Factoring long reductions, where that changes no bit of the result or `atomic` allows it.
 
 use super::cost::{ReductionLoop, Survey, volume};
+use super::plan::{Choices, Knob};
 use super::{Action, Automatic, Choice, Pin};
 use crate::facts::MAX_CHANNELS;
 use crate::language::func::FuncData;
 use crate::language::rfactor;
 use crate::lower::graph::{StageId, callee};
-use crate::term::NodeId;
 use crate::{Directive, Machine, Result, Var};
 
 const LEAST_POINTS: f64 = 32768.0;
@@ -46,7 +46,7 @@ impl Survey {
     fn reduces_along_rows(&self, id: StageId) -> bool {
         let stage = self.graph.stage(id);
         let (variable, _) = stage.roots[0];
-        stage.calls.iter().filter(|&&call| self.varies_with(call, variable)).all(|&call| {
+        stage.calls.iter().filter(|&&call| self.terms.uses(call, variable)).all(|&call| {
             let Some(parameter) = self.graph.nodes[callee(&self.terms, call)].parameter else {
                 return false;
             };
@@ -64,7 +64,8 @@ impl Automatic {
     ///
     /// A histogram so gets a private table for each part. The vectorizer and `gpu::atomics` also
     /// privatize tables, but they start from atomic updates, which are slow on a CPU.
-    pub(super) fn factor_reductions(&mut self, survey: &Survey, machine: &Machine) -> Result<bool> {
+    pub(super) fn factor_reductions(&mut self, survey: &Survey, choices: &Choices) -> Result<bool> {
+        let machine = &survey.brief.machine;
         for (node, data) in survey.graph.computed().filter(|it| survey.pins[it.0] != Pin::Whole) {
             let func = survey.func(node);
             for index in 1..data.stages.len() {
@@ -78,12 +79,13 @@ impl Automatic {
                 let partial =
                     rfactor::factor(self.program.data_mut(func), func.name(), index, &kept)?;
                 self.program.include(&partial)?;
+                choices.derive(&partial, choices.site(func) + ((index as u64) << 48), Knob::Taps);
                 if in_lanes {
                     // Within its consumer, its lanes would be that one's reduction loop.
                     self.pins.insert(partial.id(), Pin::Root);
                 }
                 let has_rows = volume(&survey.extents[node]) > MAX_CHANNELS.into()
-                    && !is_scatter(survey, node, index);
+                    && !survey.moves(node, index);
                 self.steps.push(Choice {
                     func: func.clone(),
                     stage: index,
@@ -112,7 +114,7 @@ impl Automatic {
         let mut axes = survey.reductions(node, at);
         let points = survey.reduction_points(node, at);
         let pure = volume(&survey.root_extents(node, at)[axes.len()..]);
-        let scatters = is_scatter(survey, node, at);
+        let scatters = survey.moves(node, at);
         let is_left_to_gpu =
             scatters && machine.gpu.is_some() && rfactor::suits_gpu_atomics(update);
         let Some(licence) =
@@ -146,9 +148,4 @@ impl Automatic {
         let lanes = (!scatters && axes[0].extent >= 16).then_some(axes[0].var);
         Ok(lanes.into_iter().chain([outer]).collect())
     }
-}
-
-fn is_scatter(survey: &Survey, id: NodeId, at: usize) -> bool {
-    let node = &survey.graph.nodes[id];
-    node.stages[at].site.iter().any(|&it| !survey.terms.is_uniform(it) && !node.args.contains(&it))
 }

@@ -5,8 +5,10 @@ use cranelift_entity::SecondaryMap;
 
 use super::Automatic;
 use super::cost::{Survey, volume};
-use super::groups::{Place, Places, Roles};
+use super::groups::{Place, Places};
 use super::kernel::{KernelStage, LEAST_THREADS, points};
+use super::plan::Knob;
+use super::roles::Roles;
 use crate::language::op::Op;
 use crate::language::rfactor;
 use crate::lower::bounds::{Bounds, Extent};
@@ -39,10 +41,10 @@ pub(super) fn arrange(
     let mut left = Vec::new();
     let computed: Vec<NodeId> = survey.graph.computed().map(|(id, _)| id).rev().collect();
     for id in computed.into_iter().filter(|&id| places.place[id] != Place::Lane) {
-        let roles = &places.roles[id];
+        let roles = &survey.roles[id].clone();
         let func = survey.func(id).clone();
         let node = &survey.graph.nodes[id];
-        let Roles { along, rows, outer, depth } = roles;
+        let Roles { along, rows, outer, depth, .. } = roles;
         let order: Vec<usize> =
             along.iter().chain(rows).chain(outer).chain(depth).copied().collect();
         let pure = |at: usize| -> Vec<usize> {
@@ -71,10 +73,10 @@ pub(super) fn arrange(
         // A scatter within each point of a tile would otherwise go to main memory at each step.
         let scatters_in_tile =
             stages.iter().all(|pure| pure.starts_with(&order[..2.min(order.len())]))
-                && (0..stages.len()).any(|at| KernelStage { survey, places, gpu, id, at }.moves());
+                && (0..stages.len()).any(|at| survey.moves(id, at));
         if (is_pure || scatters_in_tile)
             && !is_output
-            && gpu.tuning.has_fast_local_memory
+            && survey.choices().decide(&func, Knob::Joins, gpu.tuning.has_fast_local_memory)
             && let Some((level, lengths)) =
                 stage_in_shared_memory(survey, id, &mut tiles, is_exact)?
         {

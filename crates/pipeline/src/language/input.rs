@@ -64,7 +64,7 @@ impl Param {
         *lock(&self.0.estimate) = Some(self.ty().in_register().wrap(bits));
     }
 
-    pub(crate) fn estimate(&self) -> Option<u64> {
+    pub fn estimate(&self) -> Option<u64> {
         *lock(&self.0.estimate)
     }
 

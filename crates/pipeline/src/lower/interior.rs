@@ -101,8 +101,25 @@ impl Interior {
                 self.without_clamp(terms, it)
             });
         self.addresses = done;
-        offset
+        rejoined(terms, offset)
     }
+}
+
+/// Undoes a `fuse` of dimensions that are adjacent in memory: `3*(i / 3) + i % 3` is `i`.
+fn rejoined(terms: &mut Terms, offset: Term) -> Term {
+    let sum = terms.linear(offset);
+    let pair = sum.parts.iter().find_map(|&(quotient, multiple)| {
+        let (whole, divisor) = terms.as_quotient(quotient).filter(|it| terms[it.0].is_index)?;
+        let is_rest = |&&(rest, by): &&(Term, i64)| {
+            terms.op(rest) == Some(Op::Mod)
+                && terms[rest].args == terms[quotient].args
+                && by * divisor == multiple
+        };
+        sum.parts.iter().find(is_rest).map(|&(rest, by)| (quotient, rest, whole, by))
+    });
+    pair.map_or(offset, |(quotient, rest, whole, by)| {
+        terms.sum(&sum.without(quotient).without(rest).plus(by, &terms.linear(whole)))
+    })
 }
 
 impl Mapper for Interior {

@@ -31,7 +31,10 @@ const BYTES_AN_INSTRUCTION: f32 = 6.0;
 const NICENESS: i32 = 6;
 
 /// Starts to compile, unless no thread can be started.
-fn in_background(core: ReservedCore, work: impl FnOnce() -> compiler::Result<()> + Send + 'static) {
+pub fn in_background(
+    core: ReservedCore,
+    work: impl FnOnce() -> compiler::Result<()> + Send + 'static,
+) {
     _ = compiler::spawn_compiler_thread(move || {
         let _core = core;
         // On Linux this is a property of the thread.

@@ -53,6 +53,11 @@ impl<P: Choice> Standings<P> {
         (self.leader > 0).then_some(self.candidates[self.leader].choice)
     }
 
+    /// A candidate's time over that of the code from before.
+    pub fn time_of(&self, number: usize) -> Option<f32> {
+        self.candidates[number].measured
+    }
+
     /// Has a choice that won on other calls tried first.
     pub fn favour(&mut self, choice: P) {
         let least = self.candidates.iter().map(|it| it.predicted).fold(f32::MAX, f32::min);

@@ -9,10 +9,10 @@ use runtime::device::{DeviceKind, Sharing};
 use runtime::{ImageLayout, process};
 
 use crate::abi::unknown_query;
-use crate::platform::{self, EXTENSION_VERSION, Platform};
+use crate::platform::{self, Platform};
 use crate::prelude::*;
 use crate::sub_device::{self, Partition};
-use crate::usm;
+use crate::{command_buffer, usm};
 
 /// The queue properties that every device has.
 pub const QUEUE_PROPERTIES: cl_command_queue_properties =
@@ -55,13 +55,15 @@ fn type_bit(kind: DeviceKind) -> cl_device_type {
     }
 }
 
-fn extension_version(name: &str) -> cl_version {
+pub fn extension_version(name: &str) -> cl_version {
     match name {
         "cl_ext_buffer_device_address" => make_version(1, 0, 2),
         "cl_intel_subgroups_short" => make_version(1, 1, 0),
         "cl_khr_integer_dot_product" => make_version(2, 0, 0),
+        command_buffer::EXTENSION => make_version(0, 9, 8),
+        command_buffer::mutable::EXTENSION => make_version(0, 9, 5),
         usm::EXTENSION => make_version(1, 2, 0),
-        _ => EXTENSION_VERSION,
+        _ => make_version(1, 0, 0),
     }
 }
 
@@ -275,6 +277,12 @@ pub fn info(device: Ref<Device>, name: cl_device_info, reply: Reply) -> Result<(
         ),
         name if DOT_PRODUCT_ACCELERATION.contains(&name) => reply.list(&[CL_FALSE; 6]),
         CL_DEVICE_PRINTF_BUFFER_SIZE => reply.value(runtime::PRINT_BUFFER_SIZE),
+
+        // Command buffers.
+        CL_DEVICE_COMMAND_BUFFER_CAPABILITIES_KHR => reply.value(command_buffer::CAPABILITIES),
+        CL_DEVICE_COMMAND_BUFFER_SUPPORTED_QUEUE_PROPERTIES_KHR => reply.value(QUEUE_PROPERTIES),
+        CL_DEVICE_COMMAND_BUFFER_REQUIRED_QUEUE_PROPERTIES_KHR => reply.value::<cl_bitfield>(0),
+        CL_DEVICE_MUTABLE_DISPATCH_CAPABILITIES_KHR => reply.value(command_buffer::mutable::FIELDS),
 
         // Launches.
         CL_DEVICE_MAX_WORK_ITEM_DIMENSIONS => reply.value(3_u32),

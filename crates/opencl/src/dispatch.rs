@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 
 use opencl_sys::cl_icd::cl_icd_dispatch;
 
-use crate::abi::{Creates, Param, Refused, Status, WithTail, guard, release, retain};
+use crate::abi::{Creates, Param, Records, Refused, Status, WithTail, guard, release, retain};
+use crate::command_buffer::{self, CommandBuffer, transfer as recorded};
 use crate::enqueue::{self, launch, map, transfer};
 use crate::event::Event;
 use crate::kernel::Kernel;
@@ -282,6 +283,36 @@ unsafe extern "C" fn find_extension(name: *const c_char) -> *mut c_void {
         b"clEnqueueMemFillINTEL": clEnqueueMemFillINTEL_t = usm::fill.with_tail(),
         b"clEnqueueMigrateMemINTEL": clEnqueueMigrateMemINTEL_t = usm::migrate.with_tail(),
         b"clEnqueueMemAdviseINTEL": clEnqueueMemAdviseINTEL_t = usm::advise.with_tail(),
+
+        b"clCreateCommandBufferKHR": clCreateCommandBufferKHR_t = command_buffer::create.creates(),
+        b"clRetainCommandBufferKHR": clRetainCommandBufferKHR_t = retain::<CommandBuffer>.status(),
+        b"clReleaseCommandBufferKHR": clReleaseCommandBufferKHR_t =
+            release::<CommandBuffer>.status(),
+        b"clFinalizeCommandBufferKHR": clFinalizeCommandBufferKHR_t =
+            command_buffer::finalize.status(),
+        b"clEnqueueCommandBufferKHR": clEnqueueCommandBufferKHR_t =
+            command_buffer::enqueue.with_tail(),
+        b"clGetCommandBufferInfoKHR": clGetCommandBufferInfoKHR_t =
+            command_buffer::info.with_tail(),
+        b"clCommandBarrierWithWaitListKHR": clCommandBarrierWithWaitListKHR_t =
+            command_buffer::barrier.records(),
+        b"clCommandCopyBufferKHR": clCommandCopyBufferKHR_t = recorded::copy_buffer.records(),
+        b"clCommandCopyBufferRectKHR": clCommandCopyBufferRectKHR_t = recorded::copy_rect.records(),
+        b"clCommandCopyBufferToImageKHR": clCommandCopyBufferToImageKHR_t =
+            recorded::buffer_to_image.records(),
+        b"clCommandCopyImageKHR": clCommandCopyImageKHR_t = recorded::copy_image.records(),
+        b"clCommandCopyImageToBufferKHR": clCommandCopyImageToBufferKHR_t =
+            recorded::image_to_buffer.records(),
+        b"clCommandFillBufferKHR": clCommandFillBufferKHR_t = recorded::fill_buffer.records(),
+        b"clCommandFillImageKHR": clCommandFillImageKHR_t = recorded::fill_image.records(),
+        b"clCommandSVMMemcpyKHR": clCommandSVMMemcpyKHR_t = recorded::copy_shared.records(),
+        b"clCommandSVMMemFillKHR": clCommandSVMMemFillKHR_t = recorded::fill_shared.records(),
+        b"clCommandNDRangeKernelKHR": clCommandNDRangeKernelKHR_t =
+            command_buffer::launch::record.records(),
+        b"clGetMutableCommandInfoKHR": clGetMutableCommandInfoKHR_t =
+            command_buffer::launch::info.with_tail(),
+        b"clUpdateMutableCommandsKHR": clUpdateMutableCommandsKHR_t =
+            command_buffer::mutable::update.status(),
     }
 }
 

@@ -58,6 +58,17 @@ impl Kernel {
         Ref::new(Kernel { inner, settings, program: program.clone() })
     }
 
+    /// Another kernel object with the same settings.
+    pub fn duplicate(&self) -> Ref<Kernel> {
+        let copy = Kernel::create(&self.program, self.inner.clone());
+        lock(&copy.settings).clone_from(&lock(&self.settings));
+        copy
+    }
+
+    pub fn lacks_arguments(&self) -> bool {
+        lock(&self.settings).args.iter().any(|setting| matches!(setting, Setting::Unset))
+    }
+
     pub fn context(&self) -> &Context {
         &self.program.context
     }
@@ -148,9 +159,7 @@ pub fn create_all(
 }
 
 pub fn clone(kernel: Ref<Kernel>) -> Result<Address> {
-    let copy = Kernel::create(&kernel.program, kernel.inner.clone());
-    lock(&copy.settings).clone_from(&lock(&kernel.settings));
-    Ok(copy.give())
+    Ok(kernel.duplicate().give())
 }
 
 pub fn set_argument(kernel: Ref<Kernel>, index: cl_uint, size: usize, value: In<u8>) -> Result<()> {

@@ -8,6 +8,7 @@
 
 mod abi;
 mod buffer;
+mod command_buffer;
 mod context;
 mod device;
 mod dispatch;

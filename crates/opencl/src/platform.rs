@@ -3,17 +3,20 @@
 use std::sync::LazyLock;
 
 use crate::abi::unknown_query;
+use crate::command_buffer;
+use crate::device::extension_version;
 use crate::prelude::*;
 
 pub const VENDOR: &str = "Manylane";
 pub const PROFILE: &str = "FULL_PROFILE";
 pub const VERSION: &str = concat!("OpenCL 3.1 Manylane ", env!("CARGO_PKG_VERSION"));
 pub const NUMERIC_VERSION: cl_version = make_version(3, 1, 0);
-pub const EXTENSION_VERSION: cl_version = make_version(1, 0, 0);
 
 /// The extensions that only concern the API. Every device has them.
-pub const EXTENSIONS: [&str; 10] = [
+pub const EXTENSIONS: [&str; 12] = [
     "cl_intel_devicelib_assert",
+    command_buffer::EXTENSION,
+    command_buffer::mutable::EXTENSION,
     "cl_khr_create_command_queue",
     "cl_khr_device_uuid",
     "cl_khr_extended_versioning",
@@ -66,7 +69,7 @@ pub fn info(_: Option<Ref<Platform>>, name: cl_platform_info, reply: Reply) -> R
         CL_PLATFORM_NAME | CL_PLATFORM_VENDOR => reply.text(VENDOR),
         CL_PLATFORM_EXTENSIONS => reply.text(EXTENSIONS.join(" ")),
         CL_PLATFORM_EXTENSIONS_WITH_VERSION => {
-            reply.names(EXTENSIONS.map(|name| (name, EXTENSION_VERSION)))
+            reply.names(EXTENSIONS.map(|name| (name, extension_version(name))))
         }
         CL_PLATFORM_HOST_TIMER_RESOLUTION => reply.value(1_u64),
         CL_PLATFORM_ICD_SUFFIX_KHR => reply.text("MANYLANE"),

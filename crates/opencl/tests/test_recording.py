@@ -308,3 +308,17 @@ def test_timed_runs_start_from_the_recorded_inputs(folder):
     summary = folder.replay(f"{timed} --summary")
     assert "lowest over launches (1)" in summary
     assert "add" not in summary
+
+
+def test_command_buffers_run_and_are_said_to_be_left_out(folder: Folder) -> None:
+    script = f"""
+sys.path.insert(0, {str(Path(__file__).parent)!r})
+from sequences.generate import generate
+from sequences.play import Player
+
+sequence = generate(0, "small")
+launch = ("launch", "main", len(sequence.kernels) - 1, *[("buffer0", 0)] * 3, 0, 0)
+sequence.steps = [("record", "main"), launch]
+Player("cpu", sequence).play()
+"""
+    assert "launches from command buffers are left out" in folder.record(script)

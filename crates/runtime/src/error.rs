@@ -85,6 +85,9 @@ pub enum ErrorKind {
     InvalidLinkerOptions = -67,
     InvalidPartitionCount = -68,
     InvalidSpecializationId = -71,
+    InvalidCommandBuffer = -1138,
+    InvalidSyncPoints = -1139,
+    InvalidMutableCommand = -1141,
 }
 
 /// Returns an [`Error`] of this kind, with a formatted message.

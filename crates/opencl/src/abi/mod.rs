@@ -12,4 +12,4 @@ mod shim;
 pub use self::handle::{Handle, Kind, Ref, release, retain};
 pub use self::pointer::{Address, In, Out};
 pub use self::reply::{Reply, unknown_query};
-pub use self::shim::{Creates, Param, Refused, Status, WithTail, guard};
+pub use self::shim::{Creates, Param, Records, Refused, Status, WithTail, guard};

@@ -186,7 +186,9 @@ pointers! {
     impl for *const usize => In<[usize; 3]> = In;
     impl for *const *mut c_void => In<Handle> = In;
     impl for *mut *mut c_void => In<Address> = In;
+    impl for *mut *mut c_void => In<Handle> = In;
     impl for *mut *const c_void => In<Address> = In;
+    impl for *mut *const c_void => In<In<u8>> = In;
     impl for *mut *const i8 => In<In<u8>> = In;
     impl for *mut *const u8 => In<In<u8>> = In;
     impl<T> for *mut T => Out<T> = Out;

@@ -58,6 +58,11 @@ pub trait WithTail<Params, C> {
     fn with_tail(self) -> Option<C>;
 }
 
+/// One that returns its error code, and takes the first three and the last four arguments as one.
+pub trait Records<Params, C> {
+    fn records(self) -> Option<C>;
+}
+
 /// One that returns a pointer, and writes its error code through a further, last argument.
 pub trait Creates<Params, C> {
     fn creates(self) -> Option<C>;
@@ -120,6 +125,29 @@ macro_rules! shims {
                     guard(std::any::type_name::<F>(), body).err().unwrap_or(CL_SUCCESS)
                 }
                 Some(shim::<F, $($A, $C,)* T, X, Y, Z>)
+            }
+        }
+
+        impl<F, $($A: Param<$C>, $C,)* T: Param<(P, Q, R, W, X, Y, Z)>, P, Q, R, W, X, Y, Z>
+            Records<(T, $($A,)*), unsafe extern "C" fn(P, Q, R, $($C,)* W, X, Y, Z) -> cl_int> for F
+        where
+            F: Fn(T, $($A),*) -> Result<()> + Copy,
+        {
+            fn records(self) -> Option<unsafe extern "C" fn(P, Q, R, $($C,)* W, X, Y, Z) -> cl_int> {
+                unsafe extern "C" fn shim<F, $($A: Param<$C>, $C,)* T, P, Q, R, W, X, Y, Z>(
+                    p: P, q: Q, r: R, $($a: $C,)* w: W, x: X, y: Y, z: Z,
+                ) -> cl_int
+                where
+                    F: Fn(T, $($A),*) -> Result<()> + Copy,
+                    T: Param<(P, Q, R, W, X, Y, Z)>,
+                {
+                    // SAFETY: these are the arguments of an API call.
+                    let body = || unsafe {
+                        conjure::<F>()(T::from_c((p, q, r, w, x, y, z))?, $($A::from_c($a)?),*)
+                    };
+                    guard(std::any::type_name::<F>(), body).err().unwrap_or(CL_SUCCESS)
+                }
+                Some(shim::<F, $($A, $C,)* T, P, Q, R, W, X, Y, Z>)
             }
         }
 

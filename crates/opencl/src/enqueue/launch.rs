@@ -1,7 +1,7 @@
 //! Running kernels (§5.10).
 #![allow(unsafe_code)]
 
-use runtime::{Command, NdRange};
+use runtime::{Arg, Command, IndirectAccess, NdRange};
 
 use super::Order;
 use crate::kernel::Kernel;
@@ -16,14 +16,16 @@ pub fn nd_range(
     local_size: In<usize>,
     order: Order,
 ) -> Result<()> {
-    let mut range = read_range(dimensions, offset, global_size)?;
-    if let Some(local_size) = local_size.slice(dimensions as usize) {
-        range = range.with_local_size(local_size)?;
-    }
+    let range = read_range(dimensions, offset, global_size, local_size)?;
     order.enqueue(&queue, CL_COMMAND_NDRANGE_KERNEL, launch(&queue, &kernel, &range)?)
 }
 
-fn read_range(dimensions: cl_uint, offset: In<usize>, global_size: In<usize>) -> Result<NdRange> {
+pub fn read_range(
+    dimensions: cl_uint,
+    offset: In<usize>,
+    global_size: In<usize>,
+    local_size: In<usize>,
+) -> Result<NdRange> {
     let count = dimensions as usize;
     ensure!(
         (1..=3).contains(&count),
@@ -31,7 +33,8 @@ fn read_range(dimensions: cl_uint, offset: In<usize>, global_size: In<usize>) ->
         "a range has 1 to 3 dimensions, not {count}"
     );
     let range = NdRange::new(global_size.slice(count).unwrap_or(&[0; 3][..count]))?;
-    offset.slice(count).map_or(Ok(range), |offset| range.with_offset(offset))
+    let range = offset.slice(count).map_or(Ok(range), |offset| range.with_offset(offset))?;
+    local_size.slice(count).map_or(Ok(range), |size| range.with_local_size(size))
 }
 
 /// The local size that a launch gets if it names none.
@@ -43,7 +46,7 @@ pub fn suggest_local_size(
     global_size: In<usize>,
     local_size: Out<usize>,
 ) -> Result<()> {
-    let range = read_range(dimensions, offset, global_size)?;
+    let range = read_range(dimensions, offset, global_size, In::NULL)?;
     let has_items = global_size.slice(dimensions as usize).is_some_and(|it| !it.contains(&0));
     ensure!(has_items, InvalidGlobalSize, "the range has no work-items");
     ensure!(!local_size.is_null(), InvalidValue, "the local size has nowhere to go");
@@ -59,14 +62,27 @@ pub fn task(queue: Ref<Queue>, kernel: Ref<Kernel>, order: Order) -> Result<()> 
     order.enqueue(&queue, CL_COMMAND_TASK, launch(&queue, &kernel, &range)?)
 }
 
-fn launch(queue: &Queue, kernel: &Kernel, range: &NdRange) -> Result<Command> {
+pub fn check_kernel(queue: &Queue, kernel: &Kernel) -> Result<()> {
     ensure!(
         queue.inner.context() == kernel.inner.context(),
         InvalidContext,
         "the kernel belongs to another context"
     );
+    Ok(())
+}
+
+fn launch(queue: &Queue, kernel: &Kernel, range: &NdRange) -> Result<Command> {
+    check_kernel(queue, kernel)?;
     let device = queue.inner.device();
-    let (args, indirect) = kernel.arguments(device)?;
+    launch_with(device, kernel, kernel.arguments(device)?, range)
+}
+
+pub fn launch_with(
+    device: &runtime::Device,
+    kernel: &Kernel,
+    (args, indirect): (Vec<Arg>, IndirectAccess),
+    range: &NdRange,
+) -> Result<Command> {
     // SAFETY: the specification leaves it to the application that its kernels are well behaved.
     Ok(unsafe { Command::launch(device, &kernel.inner, args, range)? }.reaching(indirect))
 }

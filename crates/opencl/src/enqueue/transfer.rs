@@ -150,11 +150,24 @@ pub fn copy_buffer(
     size: usize,
     order: Order,
 ) -> Result<()> {
-    let from = span(&queue, &source, source_offset, size)?;
-    let to = span(&queue, &target, target_offset, size)?;
-    let command =
-        from.zip(to).map_or(Ok(Command::nothing()), |(from, to)| Command::copy(from, to))?;
-    order.enqueue(&queue, CL_COMMAND_COPY_BUFFER, command)
+    order.enqueue(
+        &queue,
+        CL_COMMAND_COPY_BUFFER,
+        copy_buffer_command(&queue, source, target, source_offset, target_offset, size)?,
+    )
+}
+
+pub fn copy_buffer_command(
+    queue: &Queue,
+    source: Ref<Memory>,
+    target: Ref<Memory>,
+    source_offset: usize,
+    target_offset: usize,
+    size: usize,
+) -> Result<Command> {
+    let from = span(queue, &source, source_offset, size)?;
+    let to = span(queue, &target, target_offset, size)?;
+    from.zip(to).map_or(Ok(Command::nothing()), |(from, to)| Command::copy(from, to))
 }
 
 /// Checks the pattern of a fill of `size` bytes that starts at `start`.
@@ -177,10 +190,24 @@ pub fn fill_buffer(
     size: usize,
     order: Order,
 ) -> Result<()> {
-    let to = span(&queue, &memory, offset, size)?;
+    order.enqueue(
+        &queue,
+        CL_COMMAND_FILL_BUFFER,
+        fill_buffer_command(&queue, memory, value, value_size, offset, size)?,
+    )
+}
+
+pub fn fill_buffer_command(
+    queue: &Queue,
+    memory: Ref<Memory>,
+    value: In<u8>,
+    value_size: usize,
+    offset: usize,
+    size: usize,
+) -> Result<Command> {
+    let to = span(queue, &memory, offset, size)?;
     let pattern = pattern(&value, value_size, offset, size)?;
-    let command = to.map_or(Ok(Command::nothing()), |to| Command::fill(to, pattern))?;
-    order.enqueue(&queue, CL_COMMAND_FILL_BUFFER, command)
+    to.map_or(Ok(Command::nothing()), |to| Command::fill(to, pattern))
 }
 
 pub fn read_rect(
@@ -236,8 +263,38 @@ pub fn copy_rect(
     target_slice: usize,
     order: Order,
 ) -> Result<()> {
-    let from = buffer_rectangle(&queue, &source, source_origin, extent, source_row, source_slice)?;
-    let to = buffer_rectangle(&queue, &target, target_origin, extent, target_row, target_slice)?;
+    order.enqueue(
+        &queue,
+        CL_COMMAND_COPY_BUFFER_RECT,
+        copy_rect_command(
+            &queue,
+            source,
+            target,
+            source_origin,
+            target_origin,
+            extent,
+            source_row,
+            source_slice,
+            target_row,
+            target_slice,
+        )?,
+    )
+}
+
+pub fn copy_rect_command(
+    queue: &Queue,
+    source: Ref<Memory>,
+    target: Ref<Memory>,
+    source_origin: Triple,
+    target_origin: Triple,
+    extent: Triple,
+    source_row: usize,
+    source_slice: usize,
+    target_row: usize,
+    target_slice: usize,
+) -> Result<Command> {
+    let from = buffer_rectangle(queue, &source, source_origin, extent, source_row, source_slice)?;
+    let to = buffer_rectangle(queue, &target, target_origin, extent, target_row, target_slice)?;
     let ours = pitches(from.extent(), source_row, source_slice);
     let theirs = pitches(to.extent(), target_row, target_slice);
     ensure!(
@@ -245,7 +302,7 @@ pub fn copy_rect(
         InvalidValue,
         "a copy within one buffer keeps the row pitch or the slice pitch"
     );
-    order.enqueue(&queue, CL_COMMAND_COPY_BUFFER_RECT, Command::copy(from, to)?)
+    Command::copy(from, to)
 }
 
 pub fn read_image(
@@ -291,13 +348,28 @@ pub fn copy_image(
     extent: Triple,
     order: Order,
 ) -> Result<()> {
+    order.enqueue(
+        &queue,
+        CL_COMMAND_COPY_IMAGE,
+        copy_image_command(&queue, source, target, source_origin, target_origin, extent)?,
+    )
+}
+
+pub fn copy_image_command(
+    queue: &Queue,
+    source: Ref<Memory>,
+    target: Ref<Memory>,
+    source_origin: Triple,
+    target_origin: Triple,
+    extent: Triple,
+) -> Result<Command> {
     let same_format = source.image()?.layout().format == target.image()?.layout().format;
     ensure!(same_format, ImageFormatMismatch, "the images differ in format");
-    let (_, from) = pixels(&queue, &source, source_origin, extent)?;
-    let (_, to) = pixels(&queue, &target, target_origin, extent)?;
+    let (_, from) = pixels(queue, &source, source_origin, extent)?;
+    let (_, to) = pixels(queue, &target, target_origin, extent)?;
     // The layers of a 1D array go to the rows of another kind of image, and the reverse.
     let to = if to.extent() == from.extent() { to } else { to.transposed() };
-    order.enqueue(&queue, CL_COMMAND_COPY_IMAGE, Command::copy(from, to)?)
+    Command::copy(from, to)
 }
 
 pub fn fill_image(
@@ -308,13 +380,27 @@ pub fn fill_image(
     extent: Triple,
     order: Order,
 ) -> Result<()> {
-    let (image, to) = pixels(&queue, &memory, origin, extent)?;
+    order.enqueue(
+        &queue,
+        CL_COMMAND_FILL_IMAGE,
+        fill_image_command(&queue, memory, color, origin, extent)?,
+    )
+}
+
+pub fn fill_image_command(
+    queue: &Queue,
+    memory: Ref<Memory>,
+    color: In<u8>,
+    origin: Triple,
+    extent: Triple,
+) -> Result<Command> {
+    let (image, to) = pixels(queue, &memory, origin, extent)?;
     let format = image.layout().format;
     let pixel = format.encode(match format.order {
         ChannelOrder::Depth => [color.cast().require("the depth")?; 4],
         _ => color.cast().require("the colour")?,
     });
-    order.enqueue(&queue, CL_COMMAND_FILL_IMAGE, Command::fill(to, &pixel)?)
+    Command::fill(to, &pixel)
 }
 
 pub fn image_to_buffer(
@@ -326,10 +412,25 @@ pub fn image_to_buffer(
     offset: usize,
     order: Order,
 ) -> Result<()> {
+    order.enqueue(
+        &queue,
+        CL_COMMAND_COPY_IMAGE_TO_BUFFER,
+        image_to_buffer_command(&queue, image, buffer, origin, extent, offset)?,
+    )
+}
+
+pub fn image_to_buffer_command(
+    queue: &Queue,
+    image: Ref<Memory>,
+    buffer: Ref<Memory>,
+    origin: Triple,
+    extent: Triple,
+    offset: usize,
+) -> Result<Command> {
     check_apart(&image, &buffer)?;
-    let (_, from) = pixels(&queue, &image, origin, extent)?;
-    let to = packed(&queue, &buffer, offset, from.extent())?;
-    order.enqueue(&queue, CL_COMMAND_COPY_IMAGE_TO_BUFFER, Command::copy(from, to)?)
+    let (_, from) = pixels(queue, &image, origin, extent)?;
+    let to = packed(queue, &buffer, offset, from.extent())?;
+    Command::copy(from, to)
 }
 
 pub fn buffer_to_image(
@@ -341,10 +442,25 @@ pub fn buffer_to_image(
     extent: Triple,
     order: Order,
 ) -> Result<()> {
+    order.enqueue(
+        &queue,
+        CL_COMMAND_COPY_BUFFER_TO_IMAGE,
+        buffer_to_image_command(&queue, buffer, image, offset, origin, extent)?,
+    )
+}
+
+pub fn buffer_to_image_command(
+    queue: &Queue,
+    buffer: Ref<Memory>,
+    image: Ref<Memory>,
+    offset: usize,
+    origin: Triple,
+    extent: Triple,
+) -> Result<Command> {
     check_apart(&image, &buffer)?;
-    let (_, to) = pixels(&queue, &image, origin, extent)?;
-    let from = packed(&queue, &buffer, offset, to.extent())?;
-    order.enqueue(&queue, CL_COMMAND_COPY_BUFFER_TO_IMAGE, Command::copy(from, to)?)
+    let (_, to) = pixels(queue, &image, origin, extent)?;
+    let from = packed(queue, &buffer, offset, to.extent())?;
+    Command::copy(from, to)
 }
 
 fn check_apart(image: &Memory, buffer: &Ref<Memory>) -> Result<()> {

@@ -48,6 +48,7 @@ macro_rules! query {
 }
 
 mod checks;
+mod command_buffers;
 mod devices;
 mod events;
 mod harness;

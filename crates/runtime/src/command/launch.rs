@@ -47,6 +47,12 @@ impl NdRange {
         Ok(NdRange { offset: pad(offset, 0), ..self })
     }
 
+    /// The offset, the global size and the local size, which is all 0 if the device chooses it.
+    pub fn as_given(&self) -> [Vec<usize>; 3] {
+        [self.offset, self.global_size, self.local_size.unwrap_or_default()]
+            .map(|sizes| sizes[..self.dimensions.into()].iter().map(|&it| it as usize).collect())
+    }
+
     fn check_dimensions(&self, sizes: &[usize]) -> Result<()> {
         let wanted = usize::from(self.dimensions);
         let given = sizes.len();

@@ -66,6 +66,16 @@ impl Command {
         Ok(Command(Work::Fill { to, pattern: pattern.into() }))
     }
 
+    /// The same copy or fill once more. Any other work is refused.
+    pub fn repeat_transfer(&self) -> Result<Command> {
+        Ok(Command(match &self.0 {
+            Work::Nothing => Work::Nothing,
+            Work::Copy { from, to } => Work::Copy { from: from.clone(), to: to.clone() },
+            Work::Fill { to, pattern } => Work::Fill { to: to.clone(), pattern: pattern.clone() },
+            _ => crate::bail!(InvalidOperation, "the command is neither a copy nor a fill"),
+        }))
+    }
+
     /// Checks that a pattern of `size` bytes can fill a row of `row` bytes.
     pub fn check_pattern(size: usize, row: usize) -> Result<()> {
         ensure!(

@@ -10,6 +10,7 @@
 //! | By how much does this grow in each iteration? | [`LoopSteps`] |
 //! | How many registers does this code need? | [`most_live`], [`longest_chain`] |
 //! | Is this buffer only updated with atomics? | [`sole_updates`] |
+//! | Which bytes may these work-items read and write? | [`Footprints`], [`Cell`] |
 //! | May this loop wait for another work-item? | [`Waiting`] |
 //!
 //! The control-flow graph is in [`manylane_ir::cfg`], because the verifier needs it too.
@@ -17,6 +18,7 @@
 mod affine;
 mod branches;
 mod context;
+mod footprint;
 mod loop_steps;
 mod pressure;
 mod provenance;
@@ -28,6 +30,7 @@ mod waiting;
 pub use affine::{Affine, Affines, before_bitcasts, constant_offset, linear_operands, split_sum};
 pub use branches::{argument_edges, deciding_branch, homes, implied, is_cycle_entry, negation};
 pub use context::Context;
+pub use footprint::{Cell, Footprint, Footprints, Hidden, Touch};
 pub use loop_steps::LoopSteps;
 pub use pressure::{Pressure, longest_chain, most_live, use_counts};
 pub use provenance::{Origin, Provenance};

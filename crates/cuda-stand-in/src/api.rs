@@ -7,12 +7,12 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use cudarc::driver::sys::CUresult::{self, *};
 use cudarc::driver::sys::{
-    CUDA_MEMCPY3D, CUdevice_attribute, CUevent_flags, CUfunction_attribute, CUmemorytype,
-    CUpointer_attribute,
+    CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUdevice_attribute, CUevent_flags,
+    CUfunction_attribute, CUmemorytype, CUpointer_attribute,
 };
 
 use crate::gpu::{
-    Command, Event, Gpu, Handle, Module, USUAL_SHARED_BYTES, destroy, find, model,
+    Command, Event, Gpu, Handle, Module, Node, USUAL_SHARED_BYTES, destroy, find, model,
     most_shared_bytes,
 };
 use crate::memory::{DEVICE_BYTES, Kind, Memory};
@@ -240,25 +240,64 @@ api! {
         function: Handle, x: u32, y: u32, z: u32, width: u32, height: u32, depth: u32,
         dynamic_bytes: u32, stream: Handle, arguments: *const *const u8
     ) |gpu| {
-        let Module { ref program, most_dynamic_bytes } = *find(&mut gpu.modules, function)?;
-        let dynamic_bytes = dynamic_bytes as usize;
-        let fits = (1..=i32::MAX as u32).contains(&x)
-            && [y, z].iter().all(|blocks| (1..=65_535).contains(blocks))
-            && (1..=program.most_threads).contains(&(width * height * depth))
-            && depth <= 64
-            && dynamic_bytes <= most_dynamic_bytes;
-        require(fits, CUDA_ERROR_INVALID_VALUE)?;
-        let sizes = program.functions[&program.entry].params.iter().map(|param| param.len());
-        let read = |(index, size)| std::slice::from_raw_parts(*arguments.add(index), size).to_vec();
-        let launch = Launch {
-            program: program.clone(),
-            blocks: [x, y, z],
-            threads: [width, height, depth],
-            dynamic_bytes,
-            arguments: sizes.enumerate().map(read).collect(),
-        };
+        let launch = launch(gpu, function, [x, y, z], [width, height, depth], dynamic_bytes, arguments)?;
         gpu.enqueue(stream, Command::Launch(launch))?;
     }
+
+    fn cuGraphCreate(graph: &mut Handle, _: u32) |gpu| {
+        *graph = gpu.new_handle();
+        gpu.graphs.insert(*graph, Vec::new());
+    }
+    fn cuGraphAddKernelNode_v2(
+        node: &mut Handle, graph: Handle, after: *const Handle, count: usize, it: &CUDA_KERNEL_NODE_PARAMS
+    ) |gpu| {
+        let module = it.func as Handle;
+        let blocks = [it.gridDimX, it.gridDimY, it.gridDimZ];
+        let threads = [it.blockDimX, it.blockDimY, it.blockDimZ];
+        let launch = launch(gpu, module, blocks, threads, it.sharedMemBytes, it.kernelParams.cast())?;
+        let after: Vec<_> = (0..count).map(|index| *after.add(index)).collect();
+        *node = gpu.new_handle();
+        let nodes = find(&mut gpu.graphs, graph)?;
+        let is_known = |&earlier: &Handle| nodes.iter().any(|node| node.handle == earlier);
+        require(after.iter().all(is_known), CUDA_ERROR_INVALID_VALUE)?;
+        nodes.push(Node { handle: *node, after, module, launch });
+    }
+    fn cuGraphInstantiateWithFlags(executable: &mut Handle, graph: Handle, _: u64) |gpu| {
+        let nodes = find(&mut gpu.graphs, graph)?.clone();
+        *executable = gpu.new_handle();
+        gpu.executables.insert(*executable, nodes);
+    }
+    fn cuGraphLaunch(executable: Handle, stream: Handle) |gpu| { gpu.enqueue_graph(stream, executable)? }
+    fn cuGraphDestroy(graph: Handle) |gpu| { destroy(&mut gpu.graphs, graph)? }
+    fn cuGraphExecDestroy(executable: Handle) |gpu| { destroy(&mut gpu.executables, executable)? }
+}
+
+/// Checks a launch, and copies its arguments.
+///
+/// # Safety
+/// There is a pointer to each argument.
+unsafe fn launch(
+    gpu: &mut Gpu,
+    function: Handle,
+    blocks @ [x, y, z]: [u32; 3],
+    threads @ [width, height, depth]: [u32; 3],
+    dynamic_bytes: u32,
+    arguments: *const *const u8,
+) -> Result<Launch> {
+    let Module { ref program, most_dynamic_bytes } = *find(&mut gpu.modules, function)?;
+    let dynamic_bytes = dynamic_bytes as usize;
+    let fits = (1..=i32::MAX as u32).contains(&x)
+        && [y, z].iter().all(|blocks| (1..=65_535).contains(blocks))
+        && (1..=program.most_threads).contains(&(width * height * depth))
+        && depth <= 64
+        && dynamic_bytes <= most_dynamic_bytes;
+    require(fits, CUDA_ERROR_INVALID_VALUE)?;
+    let sizes = program.functions[&program.entry].params.iter().map(|param| param.len());
+    // SAFETY: the caller's promise.
+    let read =
+        |(index, size)| unsafe { std::slice::from_raw_parts(*arguments.add(index), size) }.to_vec();
+    let arguments = sizes.enumerate().map(read).collect();
+    Ok(Launch { program: program.clone(), blocks, threads, dynamic_bytes, arguments })
 }
 
 fn load(text: &CStr, memory: &mut Memory) -> Result<Program> {

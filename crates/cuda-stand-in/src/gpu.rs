@@ -29,6 +29,14 @@ pub struct Event {
     pub time: Arc<OnceLock<u64>>,
 }
 
+#[derive(Clone)]
+pub struct Node {
+    pub handle: Handle,
+    pub after: Vec<Handle>,
+    pub module: Handle,
+    pub launch: ptx::Launch,
+}
+
 /// A module, whose handle is also that of its one kernel.
 pub struct Module {
     pub program: Arc<Program>,
@@ -43,6 +51,9 @@ pub struct Gpu {
     pub modules: HashMap<Handle, Module>,
     /// The text that each linker has been given, which also serves as its binary.
     pub linkers: HashMap<Handle, Vec<u8>>,
+    /// The nodes of each graph, and of each executable one.
+    pub graphs: HashMap<Handle, Vec<Node>>,
+    pub executables: HashMap<Handle, Vec<Node>>,
     /// A kernel's fault, which every later call reports.
     pub fault: Option<CUresult>,
     last_handle: Handle,
@@ -74,6 +85,20 @@ impl Gpu {
 
     pub fn enqueue(&mut self, stream: Handle, command: Command) -> Result {
         find(&mut self.streams, stream).map(|commands| commands.push_back(command))
+    }
+
+    /// Of the nodes that are free to run, the latest always goes first.
+    pub fn enqueue_graph(&mut self, stream: Handle, executable: Handle) -> Result {
+        let mut left = find(&mut self.executables, executable)?.clone();
+        while let Some(next) = left
+            .iter()
+            .rposition(|node| left.iter().all(|other| !node.after.contains(&other.handle)))
+        {
+            let Node { module, launch, .. } = left.remove(next);
+            find(&mut self.modules, module)?;
+            self.enqueue(stream, Command::Launch(launch))?;
+        }
+        Ok(())
     }
 
     /// Does a stream's next command, and says whether there was one.

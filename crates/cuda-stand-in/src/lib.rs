@@ -5,6 +5,7 @@
 //!
 //! - A stream does one command each time that it is polled, and nothing otherwise.
 //! - The host cannot read device memory, and a kernel faults on a stray or unaligned access.
+//! - Of a graph's nodes that are free to run, the latest runs first.
 //! - Threads that have parted rejoin only at a barrier.
 //!
 //! Its clock counts a nanosecond for each instruction of each thread. `CUDA_STAND_IN_MODEL=75` makes

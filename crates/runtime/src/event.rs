@@ -226,6 +226,18 @@ impl Event {
         }
     }
 
+    /// Notes that the command ran for a part of the time that it shared with others.
+    pub(crate) fn stamp_share(&self, [start, end]: [u64; 2], [from, to]: [f64; 2]) {
+        let at = |fraction: f64| start + (end.saturating_sub(start) as f64 * fraction) as u64;
+        self.stamp(Stage::Running, || at(from));
+        self.stamp(Stage::Finished, || at(to));
+    }
+
+    /// Whether it has ever had a callback, or a thread that slept until it finished.
+    pub(crate) fn is_watched(&self) -> bool {
+        self.0.is_watched.load(Ordering::SeqCst)
+    }
+
     pub(crate) fn advance(&self, stage: Stage) -> Due {
         self.0.stage.store(stage as u8, Ordering::SeqCst);
         match self.0.is_watched.load(Ordering::SeqCst) {

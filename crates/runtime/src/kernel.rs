@@ -36,6 +36,14 @@ impl Arg {
         Arg::Bytes(SmallVec::from_slice(bytes))
     }
 
+    pub(crate) fn scalar(&self) -> Option<&[u8]> {
+        match self {
+            Arg::Bytes(bytes) => Some(bytes),
+            Arg::Sampler(bits) => Some(&bits.0),
+            _ => None,
+        }
+    }
+
     pub(crate) fn memory(&self) -> Option<&Buffer> {
         match self {
             Arg::Pointer(buffer, _) => Some(buffer),

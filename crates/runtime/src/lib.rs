@@ -10,6 +10,7 @@ pub mod device;
 mod error;
 mod event;
 mod image;
+mod join;
 mod kernel;
 mod memory;
 pub mod process;

@@ -53,6 +53,10 @@ pub struct Ranges {
     edges: SecondaryMap<Block, Vec<EdgeId>>,
     ranges: SecondaryMap<Value, Option<Range>>,
     constraints: FxHashMap<Value, SmallVec<[(Block, Constraint); 2]>>,
+    /// The work-items in question, if not all are.
+    tile: Option<abi::Tile>,
+    /// The blocks that none of those reaches.
+    is_skipped: SecondaryMap<Block, bool>,
 }
 
 /// A comparison that a value is known to satisfy.
@@ -65,6 +69,17 @@ struct Constraint {
 
 impl Ranges {
     pub fn new(function: &Function, context: &Context) -> Ranges {
+        Ranges::find(function, context, None)
+    }
+
+    /// For a box of the work-items of a launch that has no offset. Paths that none of them takes
+    /// are left out.
+    pub fn within(function: &Function, context: &Context, tile: &abi::Tile) -> Ranges {
+        assert!(context.facts.zero_offset, "a tile's bounds are then global ids");
+        Ranges::find(function, context, Some(*tile))
+    }
+
+    fn find(function: &Function, context: &Context, tile: Option<abi::Tile>) -> Ranges {
         let cfg = Cfg::of(function);
         let mut constraints = FxHashMap::<Value, SmallVec<_>>::default();
         for &block in &cfg.order {
@@ -83,6 +98,8 @@ impl Ranges {
             cfg,
             ranges: SecondaryMap::with_capacity(function.values.len()),
             constraints,
+            tile,
+            is_skipped: SecondaryMap::new(),
         };
         for (index, &param) in function.params().iter().enumerate() {
             let zeros = match function.kernel.as_ref().map(|kernel| kernel.params[index].kind) {
@@ -118,6 +135,19 @@ impl Ranges {
     /// The shape of the function that was analysed.
     pub fn cfg(&self) -> &Cfg {
         &self.cfg
+    }
+
+    /// Whether the work-items in question may run a block.
+    pub fn may_reach(&self, block: Block) -> bool {
+        !self.is_skipped[block]
+    }
+
+    /// Whether they may take an edge.
+    pub fn may_take(&self, function: &Function, EdgeId { from, index }: EdgeId) -> bool {
+        let terminator = &function[from].terminator;
+        let operand = terminator.operand().filter(|_| self.tile.is_some());
+        let known = operand.and_then(|it| self.at(function, it, from).as_constant());
+        self.may_reach(from) && known.is_none_or(|raw| terminator.edge_taken(raw) == index as usize)
     }
 
     /// The range of a value wherever it is used.
@@ -213,6 +243,17 @@ impl Ranges {
         let mut moved = false;
         for position in 0..self.cfg.order.len() {
             let block = self.cfg.order[position];
+            if self.tile.is_some() && block != Function::ENTRY {
+                let entries = self.cfg.predecessors(block).iter();
+                let entries = entries.filter(|&&from| !self.cfg.dominates(block, from));
+                // A later block that is no part of a natural loop has not been swept yet.
+                self.is_skipped[block] = !entries.copied().any(|from| {
+                    let mut edges = EdgeId::leaving(function, from);
+                    self.cfg.position(from) > position
+                        || edges
+                            .any(|it| function[it].block == block && self.may_take(function, it))
+                });
+            }
             let params = &function[block].params;
             if block != Function::ENTRY && !params.is_empty() {
                 let is_cyclic = is_cycle_entry(&self.cfg, block);
@@ -239,7 +280,7 @@ impl Ranges {
     fn passed_to(&self, function: &Function, block: Block) -> SmallVec<[Option<Range>; 4]> {
         let mut passed: SmallVec<[Option<Range>; 4]> =
             smallvec::smallvec![None; function[block].params.len()];
-        for &edge in &self.edges[block] {
+        for &edge in self.edges[block].iter().filter(|&&edge| self.may_take(function, edge)) {
             let constraints = edge_constraints(function, edge);
             for (all, &arg) in passed.iter_mut().zip(&function[edge].args) {
                 if self.known(function, arg).is_none() {
@@ -285,7 +326,11 @@ impl Ranges {
                         self.constrain(function, range, constraint)
                     })
                 };
-                arm(1, true).union(arm(2, false))
+                match self.tile.and_then(|_| arg(0).as_constant()) {
+                    Some(0) => arm(2, false),
+                    Some(_) => arm(1, true),
+                    None => arm(1, true).union(arm(2, false)),
+                }
             }
             Op::Splat | Op::Permute => arg(0),
             Op::Extract | Op::Insert if arg(1).umax >= function.ty(data.args[0]).lanes.into() => {
@@ -301,6 +346,17 @@ impl Ranges {
                 context.global(global).map_or(full, |data| aligned(data.align))
             }
             Op::PtrAdd => aligned(rounded_up_to(function, data.args[0], data.args[1]).unwrap_or(1)),
+            Op::Query(query @ (Query::GlobalId | Query::GroupId), dimension)
+                if let Some(abi::Tile { start, end }) = self.tile
+                    && let Some(items) = if query == Query::GroupId {
+                        context.local_size(dimension)
+                    } else {
+                        Some(1)
+                    } =>
+            {
+                let axis = usize::from(dimension);
+                Range::between(ty, (start[axis] / items).into(), ((end[axis] - 1) / items).into())
+            }
             Op::Query(query, dimension) => query_range(context, query, dimension, ty),
             Op::Image(ImageField::Width | ImageField::Height | ImageField::Depth) => {
                 Range::between(ty, 1, i32::MAX.into())

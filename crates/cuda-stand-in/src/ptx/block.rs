@@ -14,6 +14,7 @@ const WARP: usize = 32;
 /// A block that runs more instructions than this is taken to hang.
 const MOST_STEPS: u64 = 200_000_000;
 
+#[derive(Clone)]
 pub struct Launch {
     pub program: Arc<Program>,
     pub blocks: [u32; 3],

@@ -8,6 +8,7 @@ use manylane_ir::{AddressSpace, ImageAccess, ParamKind};
 use smallvec::SmallVec;
 
 use super::print::PrintBuffer;
+use super::{Parts, Resolved};
 use crate::device::{Argument, DeviceKernel, Grid, Launch, Reach};
 use crate::kernel::OnDevice;
 use crate::memory::{Side, Site, Use};
@@ -254,6 +255,53 @@ impl KernelLaunch {
         direct.chain(self.indirect.buffers.iter().filter(|buffer| !buffer.is_read_only()))
     }
 
+    pub fn name(&self) -> &str {
+        self.kernel.name()
+    }
+
+    pub fn parts(&self) -> Parts<'_> {
+        Parts::Launch { code: &self.on_device().code, grid: self.grid, args: &self.args }
+    }
+
+    /// What keeps it out of every window, if anything does.
+    pub fn why_alone(&self) -> Option<&'static str> {
+        let on_device = self.on_device();
+        if self.confined.is_some() || on_device.code.source().is_none() {
+            Some("its kernel is run just as it is written")
+        } else if on_device.usage.prints {
+            Some("it prints")
+        } else if self.may_wait() {
+            Some("it may wait for another thread")
+        } else if self.args.iter().any(|arg| matches!(arg, Arg::Address(_))) {
+            Some("an argument points to memory that is no buffer's")
+        } else {
+            None
+        }
+    }
+
+    /// Brings all that it uses to the device.
+    fn resolve_into<'a>(
+        &'a self,
+        site: Site,
+        arguments: &mut SmallVec<[Argument<'a>; 8]>,
+    ) -> Result<()> {
+        for (arg, param) in self.args.iter().zip(&self.on_device().interface().params) {
+            arguments.push(resolve(site, arg, param.kind)?);
+        }
+        self.indirect.buffers.iter().try_for_each(|buffer| {
+            let usage = if buffer.is_read_only() { Use::Read } else { Use::Update };
+            buffer.acquire(site, Side::Device, 0..buffer.size(), usage).map(drop)
+        })
+    }
+
+    /// For a launch that may be joined.
+    pub fn resolve(&self, site: Site) -> Result<Resolved<'_>> {
+        let mut arguments = SmallVec::new();
+        self.resolve_into(site, &mut arguments)?;
+        let code = self.on_device().code.clone();
+        Ok(Resolved::Launch { code, grid: self.grid, arguments: arguments.into_vec() })
+    }
+
     /// # Safety
     /// `self` is kept until the stream has done the work.
     pub unsafe fn submit(&self, site: Site) -> Result<()> {
@@ -261,14 +309,8 @@ impl KernelLaunch {
         // A kernel with a loop is never taken for quick: any byte of memory could make it long.
         let began = (!on_device.usage.has_loops).then(Instant::now);
         // Collecting through `Result` would copy this large array several times.
-        let mut arguments = SmallVec::<[Argument; 8]>::new();
-        for (arg, param) in self.args.iter().zip(&on_device.interface().params) {
-            arguments.push(resolve(site, arg, param.kind)?);
-        }
-        for buffer in &self.indirect.buffers {
-            let usage = if buffer.is_read_only() { Use::Read } else { Use::Update };
-            buffer.acquire(site, Side::Device, 0..buffer.size(), usage)?;
-        }
+        let mut arguments = SmallVec::new();
+        self.resolve_into(site, &mut arguments)?;
         let printer = on_device
             .usage
             .prints

@@ -3,6 +3,7 @@
 mod launch;
 mod print;
 mod region;
+mod resolved;
 
 use smallvec::SmallVec;
 
@@ -10,8 +11,8 @@ pub use self::launch::{IndirectAccess, NdRange};
 use self::launch::{KernelLaunch, Trust};
 pub use self::print::PRINT_BUFFER_SIZE;
 pub use self::region::Region;
-use self::region::join_rows;
-use crate::device::{Fill, Transfer};
+pub(crate) use self::resolved::{Parts, Resolved};
+use crate::profile::transfer;
 use crate::memory::{Side, Site, Use};
 use crate::{Arg, Buffer, Context, Device, Event, Kernel, Result, ensure};
 
@@ -268,25 +269,16 @@ impl Command {
         }
         match &mut self.0 {
             Work::Nothing => Ok(()),
-            Work::Copy { from, to } => {
-                let source = from.acquire(site, Side::Device, Use::Read)?;
-                let target = to.acquire(site, Side::Device, Use::Overwrite)?;
-                let (extent, [from, to]) = join_rows(to.extent(), [source, target]);
+            Work::Copy { .. } | Work::Fill { .. } => {
+                let resolved = self.resolve(site)?;
                 // SAFETY: the regions are in bounds and apart, and the command keeps them alive.
-                let copy = || unsafe { site.stream.copy(&Transfer { to, from, extent }) };
-                crate::profile::transfer(
-                    site,
-                    "(copies)",
-                    2 * extent.iter().product::<usize>(),
-                    copy,
-                )
-            }
-            Work::Fill { to, pattern } => {
-                let target = to.acquire(site, Side::Device, Use::Overwrite)?;
-                let (extent, [to]) = join_rows(to.extent(), [target]);
-                // SAFETY: the region is in bounds, and the command keeps it alive.
-                let fill = || unsafe { site.stream.fill(&Fill { to, extent, pattern }) };
-                crate::profile::transfer(site, "(fills)", extent.iter().product(), fill)
+                let submit = || unsafe { resolved.submit(site.stream) };
+                let bytes = |extent: [usize; 3]| extent.iter().product::<usize>();
+                match resolved {
+                    Resolved::Copy(it) => transfer(site, "(copies)", 2 * bytes(it.extent), submit),
+                    Resolved::Fill(it) => transfer(site, "(fills)", bytes(it.extent), submit),
+                    Resolved::Launch { .. } => submit(),
+                }
             }
             // SAFETY: the caller keeps the command.
             Work::Launch(run) => unsafe { run.submit(site) },

@@ -21,6 +21,7 @@ use manylane_ir::{FuncId, Module};
 pub use self::info::{DeviceInfo, DeviceKind, KernelLimits, Sharing};
 pub use self::work::{Argument, Fill, Grid, Launch, Place, Reach, Strided, Transfer};
 use crate::Result;
+use crate::specialize::KernelSource;
 
 /// The UUID that stands for a name: one of version 8, which leaves its bits to whoever makes it.
 pub fn uuid_of(name: &str) -> [u8; 16] {
@@ -59,6 +60,11 @@ pub unsafe trait Driver: Send + Sync {
     /// device keeps them all in memory across a barrier.
     fn group_memory(&self) -> Option<u64> {
         None
+    }
+
+    /// Whether its streams can [record](Stream::record) launches.
+    fn has_graphs(&self) -> bool {
+        false
     }
 
     /// Takes a linked program and gives its variables their first values. Machine code can wait
@@ -121,6 +127,25 @@ pub trait DeviceKernel: Send + Sync {
     #[expect(unsafe_code)]
     unsafe fn launch(&self, stream: &dyn Stream, launch: &Launch) -> Result<()>;
 
+    /// Its code, if its launches may be joined with others.
+    fn source(&self) -> Option<&KernelSource> {
+        None
+    }
+
+    /// Compiles what a launch with the same facts will need. The addresses are not followed.
+    fn prepare(&self, _launch: &Launch) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether such a launch's code is likely to stay, so that a [`Recording`] may keep it.
+    fn is_settled(&self, _launch: &Launch) -> bool {
+        true
+    }
+
+    fn as_cpu(&self) -> Option<&cpu::CpuKernel> {
+        None
+    }
+
     /// This kernel with checks that stop every access outside its arguments and variables.
     fn confined(&self) -> Result<Arc<dyn DeviceKernel>> {
         crate::bail!(InvalidOperation, "the device does not check its kernels")
@@ -144,6 +169,25 @@ pub trait Stream: Any + Send + Sync {
     fn fences(&self) -> Option<&dyn Fences> {
         None
     }
+
+    /// Notes the launches that `work` gives to the stream that it is passed, and runs none of them.
+    /// They have all been [prepared](DeviceKernel::prepare).
+    fn record(&self, _work: &dyn Fn(&dyn Stream) -> Result<()>) -> Result<Box<dyn Recording>> {
+        crate::bail!(InvalidOperation, "the device records no launches")
+    }
+
+    /// Whether this is such a stream, which takes nothing but launches.
+    fn is_recording(&self) -> bool {
+        false
+    }
+}
+
+/// Launches that a device repeats at less cost than it takes them one by one.
+pub trait Recording: Send + Sync {
+    /// # Safety
+    /// As for [`DeviceKernel::launch`], of each launch. Their kernels are still alive.
+    #[expect(unsafe_code)]
+    unsafe fn replay(&self, stream: &dyn Stream) -> Result<()>;
 }
 
 impl dyn Stream + '_ {

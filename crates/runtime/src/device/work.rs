@@ -3,7 +3,7 @@
 use manylane_ir::abi::{self, ImageDescriptor};
 
 /// The work-items of a launch. In a dimension that it lacks, sizes are 1 and the offset is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Grid {
     pub dimensions: u8,
     pub offset: [u64; 3],

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use strum::{EnumIter, FromRepr, IntoEnumIterator};
 
 /// The channels of a pixel, in the order of memory. Each discriminant is OpenCL's code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, FromRepr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumIter, FromRepr)]
 #[repr(u32)]
 pub enum ChannelOrder {
     R = 0x10b0,
@@ -50,7 +50,7 @@ impl ChannelOrder {
 }
 
 /// How one channel is stored. Each discriminant is OpenCL's code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, FromRepr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumIter, FromRepr)]
 #[repr(u32)]
 pub enum ChannelType {
     Snorm8 = 0x10d0,
@@ -122,7 +122,7 @@ impl ChannelType {
 /// Red, green, blue and alpha: the bits of integers for an integer format, and else of floats.
 pub type Color = [u32; 4];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PixelFormat {
     pub order: ChannelOrder,
     pub channel: ChannelType,

@@ -11,7 +11,7 @@ use crate::memory::WeakBuffer;
 use crate::{Buffer, Context, Result, ensure};
 
 /// The shape of an image and the arrangement of its pixels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ImageLayout {
     pub kind: ImageKind,
     pub format: PixelFormat,

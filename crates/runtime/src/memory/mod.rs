@@ -1,5 +1,6 @@
 //! Buffers: ranges of bytes that follow their users from device to device.
 
+mod exposure;
 mod host;
 mod residency;
 mod storage;
@@ -35,7 +36,7 @@ struct View {
     storage: Arc<Storage>,
     range: Range<usize>,
     is_read_only: bool,
-    _parent: Option<Buffer>,
+    parent: Option<Buffer>,
 }
 
 impl Buffer {
@@ -87,8 +88,10 @@ impl Buffer {
     }
 
     /// For another library: the address on the context's first device, and that library's number for
-    /// the device. This waits for all work on the device. No command may be waiting to use the buffer.
+    /// the device. This waits for the commands that use the buffer, and for all work on the device.
     pub fn export(&self) -> Result<(u64, i32)> {
+        self.0.storage.expose();
+        self.wait_until_unused();
         let device = &self.context().devices()[0];
         let mut place = None;
         Site::temporary(device, |site| {
@@ -106,7 +109,7 @@ impl Buffer {
             range: 0..storage.size(),
             storage: Arc::new(storage),
             is_read_only: false,
-            _parent: None,
+            parent: None,
         }))
     }
 
@@ -121,7 +124,7 @@ impl Buffer {
             storage: self.0.storage.clone(),
             range,
             is_read_only: self.0.is_read_only,
-            _parent: Some(self.clone()),
+            parent: Some(self.clone()),
         }
     }
 
@@ -199,6 +202,7 @@ impl Buffer {
 
     /// Where the host sees the bytes while they are mapped.
     pub fn host_pointer(&self) -> Result<*mut u8> {
+        self.0.storage.expose();
         Ok((self.0.storage.host_address()? + self.0.range.start as u64) as *mut u8)
     }
 
@@ -252,7 +256,7 @@ impl PartialEq for Buffer {
 
 impl WeakBuffer {
     pub fn upgrade(&self) -> Option<Buffer> {
-        self.0.upgrade().map(Buffer)
+        self.0.upgrade().map(Buffer).filter(|buffer| !buffer.is_abandoned())
     }
 
     pub fn is_gone(&self) -> bool {

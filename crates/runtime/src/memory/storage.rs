@@ -48,6 +48,10 @@ pub struct Storage {
     home: Option<Home>,
     /// Whether the application has been told an address on a device.
     is_disclosed: AtomicBool,
+    /// Whether it may know any address of the bytes, and so see them without a command.
+    is_exposed: AtomicBool,
+    /// See [`Buffer::are_last`](super::Buffer::are_last).
+    pub is_abandoned: AtomicBool,
     host: OnceLock<Box<dyn Allocation>>,
     /// `None` if every device uses the host's copy.
     copies: Option<Mutex<Copies>>,
@@ -130,6 +134,9 @@ impl Storage {
             size,
             home: None,
             is_disclosed: AtomicBool::new(false),
+            // Only memory that is not ours has its first contents already.
+            is_exposed: AtomicBool::new(holder.is_some()),
+            is_abandoned: AtomicBool::new(false),
             host: OnceLock::new(),
             copies,
             writers: Writers::default(),
@@ -147,6 +154,21 @@ impl Storage {
 
     pub fn escapes(&self) -> bool {
         self.home.is_some() || self.is_disclosed.load(Relaxed)
+    }
+
+    pub fn expose(&self) {
+        self.is_exposed.store(true, Relaxed);
+    }
+
+    pub fn is_exposed(&self) -> bool {
+        self.is_exposed.load(Relaxed) || self.escapes()
+    }
+
+    /// Where each copy starts.
+    pub fn addresses(&self) -> Vec<u64> {
+        let copies = self.copies.as_ref().map(lock);
+        let own = copies.iter().flat_map(|copies| copies.allocations.iter().flatten());
+        self.host.get().into_iter().chain(own).map(|it| it.address()).collect()
     }
 
     /// The start of the copy that `device` uses.

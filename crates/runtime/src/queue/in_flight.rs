@@ -6,13 +6,18 @@ use super::scheduler::{Scheduler, State};
 use super::worker;
 use crate::device::Fence;
 use crate::event::Due;
+use crate::join::Plan;
 use crate::sync::contain;
 use crate::{Command, Event, Stage, process};
 
 /// The fences around a command on an asynchronous stream. Only a timed one has a start.
 pub(super) struct FencePair {
-    pub start: Option<Box<dyn Fence>>,
+    pub start: Option<Arc<dyn Fence>>,
     pub end: Arc<dyn Fence>,
+    /// The command's part of the time between them, which commands that are joined divide.
+    pub share: [f64; 2],
+    /// Those whose code runs between them.
+    pub plans: Vec<Arc<Plan>>,
 }
 
 /// A command that the stream has taken and may not have done.
@@ -67,13 +72,20 @@ impl Scheduler {
         let retirement = self.retirement.lock().unwrap_or_else(PoisonError::into_inner);
         let mut due = Due::default();
         let mut state = self.state();
-        let awaited =
-            state.in_flight.iter().position(|flight| Arc::ptr_eq(&flight.fences.end, fence));
+        let has_it = |flight: &InFlight| Arc::ptr_eq(&flight.fences.end, fence);
+        let first = state.in_flight.iter().position(has_it);
+        let awaited = first.map(|first| {
+            first + state.in_flight.range(first + 1..).take_while(|&it| has_it(it)).count()
+        });
         for position in 0.. {
             let covered = awaited.is_some_and(|awaited| position <= awaited);
             let done = |flight: &mut InFlight| covered || flight.fences.end.is_reached();
-            let Some(InFlight { command, event, fences: FencePair { start, end }, .. }) =
-                state.in_flight.pop_front_if(done)
+            let Some(InFlight {
+                command,
+                event,
+                fences: FencePair { start, end, share, plans },
+                ..
+            }) = state.in_flight.pop_front_if(done)
             else {
                 break;
             };
@@ -87,13 +99,11 @@ impl Scheduler {
                     // The device's clock may be a little ahead, but the command has ended by now.
                     let times = [start.time()?, end.time()?];
                     let ahead = times[1].saturating_sub(process::now());
-                    let times = times.map(|time| time - ahead);
-                    event.stamp(Stage::Running, || times[0]);
-                    event.stamp(Stage::Finished, || times[1]);
+                    event.stamp_share(times.map(|time| time - ahead), share);
                 }
                 Ok(())
             });
-            drop((command, start, end));
+            drop((command, start, end, plans));
             let more;
             (state, more) = self.conclude(&event, outcome);
             state.retiring = None;

@@ -2,11 +2,13 @@
 //!
 //! A command runs on the first of three threads to come by: the one that enqueues it, if the
 //! queue is idle and the command is sure to be quick; one that waits for it; or the queue's worker. So the
-//! usual enqueue-then-wait crosses no thread.
+//! usual enqueue-then-wait crosses no thread. Commands that are ready together may be [joined](crate::join).
 
 mod failure;
+mod hold;
 mod in_flight;
 mod scheduler;
+mod window;
 mod worker;
 mod writers;
 

@@ -9,15 +9,17 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
+use super::hold::Hold;
 use super::in_flight::{FencePair, InFlight};
 use super::worker::{self, GRACE, Worker};
 use super::writers::{self, Holdup};
 use super::{Failure, QueueOptions};
-use crate::device::Stream;
 use crate::device::cpu::SubDevice;
+use crate::device::{Fence, Stream};
 use crate::event::Due;
+use crate::join::{self, Course, Planner, WINDOW};
 use crate::memory::Site;
 use crate::sync::{Locked, contain, lock};
 use crate::{
@@ -48,33 +50,38 @@ pub(super) enum Scope {
     Barrier,
 }
 
-struct Entry {
+pub(super) struct Entry {
     /// Counts the commands of the queue.
-    serial: u64,
-    command: Command,
-    event: Event,
+    pub serial: u64,
+    pub command: Command,
+    pub event: Event,
     /// The events that had not completed when the command was enqueued.
-    after: SmallVec<[Event; 2]>,
+    pub after: SmallVec<[Event; 2]>,
     /// So many of those, from the first, may still be in its way. None is looked at twice in vain.
     unsettled: Cell<usize>,
     /// Commands of other queues that write what this one reads: see [`writers`].
-    writers: Vec<Event>,
+    pub writers: Vec<Event>,
     /// See [`Request::awaited`].
     awaited: bool,
 }
 
-/// The command that some thread is giving to the stream.
-struct Running {
-    event: Event,
+/// The command that some thread is giving to the stream, or the commands if they are joined.
+pub(super) struct Running {
+    pub events: SmallVec<[Event; 1]>,
     /// See [`Command::may_wait`].
-    may_wait: bool,
+    pub may_wait: bool,
 }
 
 #[derive(Default)]
 pub(super) struct State {
-    line: VecDeque<Entry>,
+    pub line: VecDeque<Entry>,
+    /// How the commands at the front of the line are to run.
+    pub course: Option<Box<Course>>,
+    /// So many of those have been found to gain nothing by one.
+    pub alone: usize,
+    hold: Hold,
     parked: BTreeMap<u64, Entry>,
-    running: Option<Running>,
+    pub running: Option<Running>,
     pub in_flight: VecDeque<InFlight>,
     /// The command that has left `in_flight` and is about to finish.
     pub retiring: Option<Event>,
@@ -102,7 +109,11 @@ impl State {
     /// The commands that have left the line and not finished, the latest first.
     fn taken(&self) -> impl Iterator<Item = &Event> {
         let in_flight = self.in_flight.iter().rev().map(|flight| &flight.event);
-        self.running.iter().map(|running| &running.event).chain(in_flight).chain(&self.retiring)
+        self.running().rev().chain(in_flight).chain(&self.retiring)
+    }
+
+    fn running(&self) -> impl DoubleEndedIterator<Item = &Event> {
+        self.running.iter().flat_map(|running| &running.events)
     }
 
     /// Forgets the threads that the child of a `fork` lacks, and fails what they had taken on.
@@ -118,6 +129,8 @@ impl State {
         for entry in waiting.filter(|entry| entry.awaited) {
             std::mem::forget(std::mem::replace(&mut entry.command, Command::nothing()));
         }
+        std::mem::forget(self.course.take());
+        self.hold.release();
         self.running = None;
         self.retiring = None;
         self.worker = Worker::default();
@@ -127,11 +140,12 @@ impl State {
 }
 
 pub struct Scheduler {
-    state: Mutex<State>,
+    pub(super) state: Mutex<State>,
     /// Held while commands in flight are finished, so that they finish in order.
     pub(super) retirement: Mutex<()>,
-    stream: Box<dyn Stream>,
-    options: QueueOptions,
+    pub(super) stream: Box<dyn Stream>,
+    pub(super) planner: Planner,
+    pub(super) options: QueueOptions,
     pub(super) device: Device,
     pub(super) context: Context,
 }
@@ -146,6 +160,7 @@ impl Scheduler {
             state: Mutex::new(State { generation: process::generation(), ..State::default() }),
             retirement: Mutex::default(),
             stream: device.driver().stream()?,
+            planner: Planner::default(),
             options,
             device: device.clone(),
             context: context.clone(),
@@ -207,8 +222,10 @@ impl Scheduler {
         let entry =
             Entry { serial, command, event: event.clone(), after, unsettled, writers, awaited };
         let obstacle = self.obstacle(&entry).cloned();
-        let runs_now =
-            eager && obstacle.is_none() && state.line.is_empty() && state.running.is_none();
+        let may_run = eager && obstacle.is_none();
+        let is_first = may_run && state.line.is_empty() && state.running.is_none();
+        let is_held = asynchronous && self.holds(&mut state, &entry, may_run, is_first);
+        let runs_now = is_first && !is_held;
         if !runs_now || asynchronous {
             entry.command.announce_writes(&event);
         }
@@ -217,6 +234,10 @@ impl Scheduler {
             return Ok(event);
         }
 
+        // The launches that were held go at once, and so does a command that would have.
+        let is_released = state.hold.is_holding() && (!is_held || state.line.len() + 1 >= WINDOW);
+        let released = state.line.back().filter(|_| is_released);
+        let released = released.map(|last| if may_run { &event } else { &last.event }.clone());
         if self.options.out_of_order && obstacle.is_some() {
             state.parked.insert(serial, entry);
         } else {
@@ -228,6 +249,9 @@ impl Scheduler {
         let is_crowded = is_due && self.front_is_ready(&state);
         self.hand_over(&mut state, is_crowded);
         drop(state);
+        if let Some(last) = released {
+            self.run_ready(Some(&last));
+        }
         if let Some(obstacle) = obstacle {
             self.review_after(&obstacle, serial);
         }
@@ -237,8 +261,39 @@ impl Scheduler {
         Ok(event)
     }
 
+    /// Whether a command that an asynchronous stream could take is held back for those that follow.
+    fn holds(&self, state: &mut State, entry: &Entry, may_run: bool, is_first: bool) -> bool {
+        let command = &entry.command;
+        let is_holdable = may_run && !entry.awaited && join::is_on();
+        match command.kernel_id() {
+            Some(kernel) if is_holdable && command.why_alone(&self.device).is_none() => {
+                state.hold.is_holding() || is_first && state.hold.begins_with(kernel)
+            }
+            _ if is_holdable && command.is_nothing() => state.hold.is_holding(),
+            _ => {
+                state.hold.end_passing();
+                false
+            }
+        }
+    }
+
+    /// Gives the stream the launches that are held. Says whether there were any.
+    fn release<'a>(
+        self: &'a Arc<Self>,
+        mut state: Locked<'a, State>,
+        goal: Option<&Event>,
+    ) -> bool {
+        state.hold.end_passing();
+        let last = state.line.back().filter(|_| state.hold.is_holding()).map(|it| it.event.clone());
+        drop(state);
+        let Some(last) = last else { return false };
+        // What follows the goal is not to delay it.
+        goal.into_iter().chain([&last]).for_each(|goal| self.run_ready(Some(goal)));
+        true
+    }
+
     /// An event that keeps `entry` from running, other than by its place in the line.
-    fn obstacle<'a>(&self, entry: &'a Entry) -> Option<&'a Event> {
+    pub(super) fn obstacle<'a>(&self, entry: &'a Entry) -> Option<&'a Event> {
         let is_ahead = |event: &Event| {
             event.is_of(self) && (!self.options.out_of_order || event.stage() > Stage::Queued)
         };
@@ -270,7 +325,7 @@ impl Scheduler {
         let waiting = state.line.iter().chain(state.parked.values());
         let waiting = waiting.filter(|entry| entry.command.may_use(buffer)).map(|it| &it.event);
         let flying = state.in_flight.iter().filter(|flight| flight.command.may_use(buffer));
-        let running = state.running.iter().map(|running| &running.event).chain(&state.retiring);
+        let running = state.running().chain(&state.retiring);
         running.chain(flying.map(|flight| &flight.event)).chain(waiting).cloned().collect()
     }
 
@@ -318,6 +373,9 @@ impl Scheduler {
     }
 
     pub fn flush(self: &Arc<Self>) {
+        if self.stream.fences().is_some() {
+            self.release(self.state(), None);
+        }
         self.hand_over(&mut self.state(), true);
     }
 
@@ -332,9 +390,23 @@ impl Scheduler {
         let mut state = self.state();
         while goal.is_none_or(|goal| goal.stage() == Stage::Queued)
             && self.next_ready(&state).is_some()
-            && let Some(entry) = state.line.pop_front()
         {
-            state = self.run(state, entry);
+            state.alone = state.alone.saturating_sub(1);
+            if state.course.is_none() && state.alone == 0 {
+                let burst = state.hold.release();
+                let held = burst.as_ref().map_or(0.0, |burst| burst.seconds());
+                self.open_window(&mut state, goal, held);
+                let is_promising = state.course.as_ref().is_some_and(|it| it.is_promising());
+                burst.inspect(|burst| state.hold.judge(burst, is_promising));
+            }
+            let joined = state.course.as_ref().and_then(|course| course.joined());
+            state = match joined.filter(|_| !state.line[0].command.is_nothing()) {
+                Some(count) => self.run_joined(state, count),
+                None => {
+                    let entry = state.line.pop_front().expect("it is ready");
+                    self.run(state, entry)
+                }
+            };
         }
         self.step_aside(state);
     }
@@ -347,8 +419,11 @@ impl Scheduler {
 
     /// Does what this thread can to finish `event`. The rest is another thread's to do.
     pub fn work_toward(self: &Arc<Self>, event: &Event) {
-        self.run_ready(Some(event));
-        if !event.is_finished() && self.stream.fences().is_some() {
+        let asynchronous = self.stream.fences().is_some();
+        if !(asynchronous && self.release(self.state(), Some(event))) {
+            self.run_ready(Some(event));
+        }
+        if !event.is_finished() && asynchronous {
             self.retire_through(event);
         }
     }
@@ -357,10 +432,16 @@ impl Scheduler {
     fn run<'a>(&'a self, mut state: Locked<'a, State>, entry: Entry) -> Locked<'a, State> {
         let Entry { serial, mut command, event, after, writers, .. } = entry;
         let may_wait = command.may_wait() || !writers.is_empty();
-        state.running = Some(Running { event: event.clone(), may_wait });
+        state.running = Some(Running { events: smallvec![event.clone()], may_wait });
+        let mut course = state.course.take_if(|_| !command.is_nothing());
         drop(state);
         writers.iter().for_each(writers::wait_for);
-        let fences = contain(|| self.submit(&mut command, &event, &after));
+        let mut submit = || contain(|| self.submit(&mut command, &event, &after));
+        let fences = match &mut course {
+            Some(course) => course.run_alone(&*self.stream, submit),
+            None => submit(),
+        };
+        course.take_if(|course| course.is_over());
         drop((after, writers));
         let due = match fences {
             Ok(Some(fences)) => {
@@ -380,6 +461,18 @@ impl Scheduler {
                 due
             }
         };
+        if course.is_some() {
+            state.course = course;
+        }
+        self.stop_running(state, due)
+    }
+
+    /// Lets the next command run, and calls the callbacks that are due without the lock.
+    pub(super) fn stop_running<'a>(
+        &'a self,
+        mut state: Locked<'a, State>,
+        due: Due,
+    ) -> Locked<'a, State> {
         state.running = None;
         if due.is_empty() {
             return state;
@@ -401,16 +494,35 @@ impl Scheduler {
             ensure!(error.kind != ErrorKind::DependencyFailed, DependencyFailed, "{error}");
             bail!(DependencyFailed, "an event that the command waits for has failed: {error}");
         }
+        let start = self.start(event)?;
+        let _member = self.device.driver().as_sub_device().map(SubDevice::enter);
+        let site = Site { device: &self.device, stream: &*self.stream };
+        let mut plans = Vec::new();
+        // SAFETY: `run` keeps the command until its fence, or until the stream has done all.
+        unsafe {
+            match command.batch_parts() {
+                Some(parts) => self.submit_batch(parts, site, &mut plans)?,
+                None => command.submit(site)?,
+            }
+        }
+        let end = self.stream.fences().map(|fences| fences.insert(self.options.profiling));
+        Ok(end.transpose()?.map(|end| FencePair {
+            start,
+            end: end.into(),
+            share: [0.0, 1.0],
+            plans,
+        }))
+    }
+
+    /// Marks a command as taken by the stream. Yields the fence before it, if it is to be timed by one.
+    pub(super) fn start(&self, event: &Event) -> Result<Option<Arc<dyn Fence>>> {
         let fences = self.stream.fences();
-        let timed = self.options.profiling;
         event.stamp(Stage::Submitted, process::now);
         event.advance(if fences.is_some() { Stage::Submitted } else { Stage::Running }).call();
-        let start = fences.filter(|_| timed).map(|fences| fences.insert(true)).transpose()?;
+        let timed = fences.filter(|_| self.options.profiling);
+        let start = timed.map(|fences| fences.insert(true)).transpose()?;
         event.stamp(Stage::Running, process::now);
-        let _member = self.device.driver().as_sub_device().map(SubDevice::enter);
-        // SAFETY: `run` keeps the command until its fence, or until the stream has done all.
-        unsafe { command.submit(Site { device: &self.device, stream: &*self.stream })? };
-        fences.map(|fences| Ok(FencePair { start, end: fences.insert(timed)?.into() })).transpose()
+        Ok(start.map(Arc::from))
     }
 
     /// Finishes an event under the lock, so that the queue is never seen to hold a finished one.
@@ -430,7 +542,8 @@ impl Scheduler {
     }
 
     pub(super) fn finish(self: &Arc<Self>) -> Result<()> {
-        let state = self.state();
+        let mut state = self.state();
+        state.hold.end_passing();
         let last = if state.parked.is_empty() {
             let last = state.line.back().map(|entry| &entry.event).or_else(|| state.taken().next());
             let Some(last) = last.cloned() else {

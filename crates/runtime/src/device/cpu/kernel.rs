@@ -13,12 +13,14 @@ use manylane_ir::abi::{ArgumentLayout, MAX_GROUP_SIZE, Tile};
 use memmap2::MmapMut;
 
 use super::pool::{self, Expected, WORTH_SHARING, thread_count};
+use super::sliced::Sliced;
 use super::tiling::{self, Tiling, common_granule, imbalance, items_in};
 use super::tuning::Lineup;
 use super::variants::{Needs, Tiers, Variant};
 use super::{Program, map_memory};
 use crate::device::arguments::Invocation;
 use crate::device::{DeviceKernel, Grid, KernelLimits, Launch, Stream};
+use crate::specialize::KernelSource;
 use crate::specialize::tuner::Sample;
 use crate::{Result, profile};
 
@@ -71,6 +73,18 @@ impl DeviceKernel for CpuKernel {
         tiling::choose_local_size(global_size, thread_count() as u64)
     }
 
+    fn source(&self) -> Option<&KernelSource> {
+        self.variants.program.optimize.then_some(&self.variants.source)
+    }
+
+    fn prepare(&self, launch: &Launch) -> Result<()> {
+        self.variants.lineup(launch).map(drop)
+    }
+
+    fn as_cpu(&self) -> Option<&CpuKernel> {
+        Some(self)
+    }
+
     unsafe fn launch(&self, _: &dyn Stream, launch: &Launch) -> Result<()> {
         let lineup = self.variants.lineup(launch)?;
         let whole = Tile { start: [0; 3], end: launch.grid.global_size };
@@ -86,23 +100,26 @@ impl DeviceKernel for CpuKernel {
 }
 
 impl CpuKernel {
+    /// Makes a launch ready for its caller to run, tile by tile.
+    pub(crate) fn slice<'a>(&'a self, launch: Launch<'a>) -> Result<Sliced<'a>> {
+        let variants = &self.variants;
+        let lineup = variants.lineup(&launch)?;
+        let needs = lineup.needs();
+        let variables = variants.program.variables.address;
+        let call = Invocation::new(&self.layout, &launch, needs.scratch_bytes, variables);
+        Ok(Sliced { variants, launch, lineup, needs, call, clocks: Default::default() })
+    }
+
     /// Runs some of a launch's work-items, and tells the tuner how long they took.
     ///
     /// # Safety
     /// The launch is safe to run, and `items` keeps to the granules of the lineup.
     unsafe fn run(&self, launch: &Launch, lineup: &Lineup, items: &Tile) -> Result<()> {
-        let leader = &*lineup.leader.variant;
-        let challenger = lineup.challenger.as_ref().map_or(leader, |it| &it.variant);
+        let sides @ [leader, _] = lineup.sides();
         profile::note_variant(|| leader.describe());
-        let sides = [leader, challenger];
         let granules = sides.map(|variant| granule(variant, &launch.grid));
         let expected_seconds = leader.predict(items_in(items));
-        let needs = Needs {
-            scratch_bytes: leader.needs.scratch_bytes.max(challenger.needs.scratch_bytes),
-            stack_bytes: leader.needs.stack_bytes.max(challenger.needs.stack_bytes),
-            waits: leader.needs.waits || challenger.needs.waits,
-            granule: None,
-        };
+        let needs = lineup.needs();
         let tile =
             |granule, most| tile(items, granule, most, needs.waits, &launch.grid, expected_seconds);
         let most_tiles = sides.map(most_tiles);
@@ -174,27 +191,27 @@ impl CpuKernel {
 
 /// Adds up the time of all threads.
 #[derive(Default)]
-struct Clock {
+pub(super) struct Clock {
     nanoseconds: AtomicU64,
     items: AtomicU64,
 }
 
 impl Clock {
     /// Notes that so many work-items have run since `start`, and returns the time.
-    fn add(&self, start: Instant, items: f64) -> Instant {
+    pub fn add(&self, start: Instant, items: f64) -> Instant {
         let now = Instant::now();
         self.nanoseconds.fetch_add((now - start).as_nanos() as u64, Relaxed);
         self.items.fetch_add(items as u64, Relaxed);
         now
     }
 
-    fn read(&self) -> Sample {
+    pub fn read(&self) -> Sample {
         let seconds = self.nanoseconds.load(Relaxed) as f64 * 1e-9;
         Sample { seconds, items: self.items.load(Relaxed) as f64 }
     }
 }
 
-fn granule(variant: &Variant, grid: &Grid) -> [u64; 3] {
+pub(super) fn granule(variant: &Variant, grid: &Grid) -> [u64; 3] {
     variant.needs.granule.map_or(grid.local_size, |granule| granule.map(u64::from))
 }
 

@@ -10,7 +10,7 @@ use manylane_ir::LaunchFacts;
 
 use super::pool::{ReservedCore, thread_count};
 use super::tiling::imbalance;
-use super::variants::{Making, Tiers, UNHINDERED, Variant};
+use super::variants::{Making, Needs, Tiers, UNHINDERED, Variant};
 use crate::Result;
 use crate::device::Launch;
 use crate::specialize::tuner::{Candidate, Choice, Entrant, Rounds, Sample, Standings, Tuner};
@@ -41,6 +41,17 @@ pub fn in_background(
         _ = rustix::process::nice(NICENESS);
         work()
     });
+}
+
+/// Starts work of the compiler's on a core that can be spared. Says whether there was one.
+pub fn try_in_background(work: impl FnOnce() + Send + 'static) -> bool {
+    let start = |core| {
+        in_background(core, || {
+            work();
+            Ok(())
+        })
+    };
+    ReservedCore::take().map(start).is_some()
 }
 
 impl Choice for Strategy {
@@ -96,6 +107,25 @@ pub struct Lineup<'a> {
     /// Whether better code may come soon.
     pub may_improve: bool,
     tuning: Option<&'a Arc<Tuning>>,
+}
+
+impl Lineup<'_> {
+    /// The leader's code, and the challenger's or else the leader's again.
+    pub fn sides(&self) -> [&Variant; 2] {
+        let leader = &*self.leader.variant;
+        [leader, self.challenger.as_ref().map_or(leader, |it| &it.variant)]
+    }
+
+    /// What suits both sides.
+    pub fn needs(&self) -> Needs {
+        let [leader, challenger] = self.sides().map(|variant| variant.needs);
+        Needs {
+            scratch_bytes: leader.scratch_bytes.max(challenger.scratch_bytes),
+            stack_bytes: leader.stack_bytes.max(challenger.stack_bytes),
+            waits: leader.waits || challenger.waits,
+            granule: None,
+        }
+    }
 }
 
 impl Tiers {

@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 
 use super::api::cu;
 use super::gpu::{Gpu, Raw};
+use super::graph::Recorder;
 use super::stream::CudaStream;
 use crate::device::gpu::{self as gpus, Pool};
 use crate::device::{Argument, Launch, Stream};
@@ -93,7 +94,6 @@ impl gpus::Code for Code {
         dispatch: &Dispatch,
     ) -> Result<()> {
         let _entered = self.gpu.enter()?;
-        let stream = CudaStream::of(stream).for_work();
         let Pool { offsets, bytes: pool_bytes } = Pool::new(self.pooled_bytes, launch.arguments);
         let grid = BlockGrid { launch: described, first_group: dispatch.first_group };
         let pointers =
@@ -110,6 +110,23 @@ impl gpus::Code for Code {
         let [x, y, z] = dispatch.blocks;
         let [width, height, depth] = dispatch.threads;
         let pointers = pointers.as_mut_ptr().cast();
+        if let Some(recorder) = Recorder::of(stream) {
+            return recorder.add(&sys::CUDA_KERNEL_NODE_PARAMS {
+                func: self.function.0,
+                gridDimX: x,
+                gridDimY: y,
+                gridDimZ: z,
+                blockDimX: width,
+                blockDimY: height,
+                blockDimZ: depth,
+                sharedMemBytes: pool_bytes,
+                kernelParams: pointers,
+                extra: null_mut(),
+                kern: null_mut(),
+                ctx: null_mut(),
+            });
+        }
+        let stream = CudaStream::of(stream).for_work();
         cu!(cuLaunchKernel(
             self.function.0,
             x,

@@ -4,6 +4,7 @@ mod api;
 mod code;
 mod fence;
 mod gpu;
+mod graph;
 mod memory;
 mod staging;
 mod stream;
@@ -114,6 +115,10 @@ unsafe impl Driver for Cuda {
         let mut uuid = CUuuid { bytes: [0; 16] };
         cu!(cuDeviceGetUuid_v2(&raw mut uuid, self.0.device)).ok()?;
         Some(uuid.bytes.map(|byte| byte as u8))
+    }
+
+    fn has_graphs(&self) -> bool {
+        true
     }
 
     fn memory(&self) -> Option<&dyn DeviceMemory> {

@@ -11,10 +11,11 @@ use cudarc::driver::sys::{self, CUmemorytype, CUstream};
 use super::api::{cu, status};
 use super::fence::{CudaFence, Passed, is_done};
 use super::gpu::{Gpu, Raw, new_stream};
+use super::graph::Graph;
 use super::staging;
 use crate::Result;
 use crate::device::gpu::wait_until;
-use crate::device::{Fence, Fences, Fill, Place, Stream, Strided, Transfer};
+use crate::device::{Fence, Fences, Fill, Place, Recording, Stream, Strided, Transfer};
 
 pub struct CudaStream {
     gpu: &'static Gpu,
@@ -152,6 +153,10 @@ impl Stream for CudaStream {
 
     fn fences(&self) -> Option<&dyn Fences> {
         Some(self)
+    }
+
+    fn record(&self, work: &dyn Fn(&dyn Stream) -> Result<()>) -> Result<Box<dyn Recording>> {
+        Ok(Box::new(Graph::record(self.gpu, work)?))
     }
 }
 

@@ -75,21 +75,35 @@ impl DeviceKernel for TunedKernel {
         grids::dividing_local_size(global_size, &self.0.source.program.hardware)
     }
 
+    fn source(&self) -> Option<&KernelSource> {
+        self.0.source.program.optimize.then_some(&self.0.source.kernel)
+    }
+
+    fn prepare(&self, launch: &Launch) -> Result<()> {
+        self.0.plain_code(&self.0.in_blocks(launch)).map(drop)
+    }
+
+    fn is_settled(&self, launch: &Launch) -> bool {
+        let history = lock(&self.0.history);
+        match history.tuning_of(&self.0.in_blocks(launch)) {
+            Some(tuning) => tuning.is_settled(),
+            None => history.launches > MANY_LAUNCHES && !history.is_probing,
+        }
+    }
+
     unsafe fn launch(&self, stream: &dyn Stream, launch: &Launch) -> Result<()> {
         let source = &self.0.source;
         let Program { gpu, hardware, variables, .. } = &*source.program;
         let observes_groups = source.kernel.extracted().observes_groups;
-        let mut grid = launch.grid;
-        if !observes_groups {
-            let chosen = (!grid.free_local_size).then_some(grid.local_size);
-            grid.local_size = grids::good_block(grid.global_size, chosen, hardware);
-        }
-        let launch = &Launch { grid, ..*launch };
+        let launch @ &Launch { grid, .. } = &self.0.in_blocks(launch);
         let items = grid.global_size.iter().product();
         let described =
             grid.describe(launch.print_buffer, variables.as_ref().map_or(0, |data| data.address));
 
-        let (choice, purpose) = self.0.choose(launch, items);
+        let (choice, purpose) = match stream.is_recording() {
+            true => (lock(&self.0.history).tuning_of(launch).and_then(|it| it.leader()), None),
+            false => self.0.choose(launch, items),
+        };
         let plan = choice.as_ref().and_then(|candidate| candidate.mapping.plan);
         let planned = plan.and_then(|plan| grids::planned(&described, &plan, hardware));
         let covered = planned.map_or([0; 3], |planned| planned.covered);
@@ -115,7 +129,24 @@ impl DeviceKernel for TunedKernel {
     }
 }
 
+impl History {
+    fn tuning_of(&self, launch: &Launch) -> Option<&Arc<Tuning>> {
+        self.tunings.iter().find(|tuning| facts::admit(&tuning.facts, launch))
+    }
+}
+
 impl Shared {
+    /// The launch in groups that suit the GPU, if its kernel cannot tell.
+    fn in_blocks<'a>(&self, launch: &Launch<'a>) -> Launch<'a> {
+        let mut grid = launch.grid;
+        if !self.source.kernel.extracted().observes_groups {
+            let chosen = (!grid.free_local_size).then_some(grid.local_size);
+            grid.local_size =
+                grids::good_block(grid.global_size, chosen, &self.source.program.hardware);
+        }
+        Launch { grid, ..*launch }
+    }
+
     fn plain_code(&self, launch: &Launch) -> Result<&dyn Code> {
         let kernel = &self.source.kernel;
         let facts = || {
@@ -136,7 +167,7 @@ impl Shared {
     ) -> (Option<Arc<Mapped>>, Option<Purpose>) {
         let mut history = lock(&self.history);
         let may_tune = self.source.program.optimize && launch.print_buffer == 0;
-        let known = history.tunings.iter().find(|tuning| facts::admit(&tuning.facts, launch));
+        let known = history.tuning_of(launch);
         if let Some(tuning) =
             known.cloned().or_else(|| may_tune.then(|| self.resume(&mut history, launch))?)
         {

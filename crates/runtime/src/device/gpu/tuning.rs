@@ -134,6 +134,16 @@ impl Tuning {
         });
     }
 
+    /// `None` stands for plain code.
+    pub fn leader(&self) -> Option<Arc<Mapped>> {
+        lock(&self.state).tuner.lineup().leader.code
+    }
+
+    pub fn is_settled(&self) -> bool {
+        let tuner = &lock(&self.state).tuner;
+        !tuner.is_due() && !tuner.is_waiting()
+    }
+
     pub fn next_turn(&self, source: &Source) -> Turn {
         let State { tuner, trial, launches } = &mut *lock(&self.state);
         if let Some(done) = trial.take_if(|trial| trial.timing.is_over())

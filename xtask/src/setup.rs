@@ -33,8 +33,10 @@ pub const TO_TEST: &[Package] = &[
     ("gdb", "command -v gdb"),
     ("lld-22", "command -v ld.lld-22"),
     ("llvm-22", "command -v llvm-mc-22"),
+    ("mesa-vulkan-drivers", "ls /usr/share/vulkan/icd.d/lvp_icd*"),
     ("qemu-user", "command -v qemu-hexagon"),
     ("spirv-tools", "command -v spirv-val"),
+    ("vulkan-validationlayers", "ls /usr/share/vulkan/explicit_layer.d/*khronos_validation*"),
 ];
 
 pub const TO_PACK: &[Package] =

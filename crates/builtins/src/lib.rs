@@ -84,6 +84,7 @@ pub enum Flavour {
     Hexagon,
     Amdgpu,
     Spirv,
+    Vulkan,
 }
 
 impl Flavour {
@@ -95,6 +96,7 @@ impl Flavour {
             Flavour::Hexagon => "hexagon",
             Flavour::Amdgpu => "amdgpu",
             Flavour::Spirv => "spirv",
+            Flavour::Vulkan => "vulkan",
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The OpenCL C that each target has.
 
 use manylane_clc::{Dialect, Flavour};
-use manylane_target::{Arch, Target};
+use manylane_target::{Arch, Target, VulkanFeatures};
 
 const EXTENSIONS: &[&str] = &[
     "cl_khr_byte_addressable_store",
@@ -84,8 +84,16 @@ pub fn dialect(target: &Target) -> Dialect {
             Flavour::Amdgpu,
             &["fp64", "fp16", "khr_int64", "subgroup", "generic", "_ext_", "clock", "depth"],
         ),
+        Arch::Spirv if target.vulkan.is_some() => (Flavour::Vulkan, &["clock", "all_devices"]),
         Arch::Spirv => (Flavour::Spirv, &["clock", "depth", "intel"]),
     };
+    let optional: [(_, &[&str]); 3] = [
+        (VulkanFeatures::FP64, &["fp64"]),
+        (VulkanFeatures::FP16, &["fp16"]),
+        (VulkanFeatures::INT64_ATOMICS, &["khr_int64", "ext_fp64"]),
+    ];
+    let missing = optional.iter().filter(|(it, _)| target.vulkan.is_some_and(|has| !has.has(*it)));
+    let lacks: Vec<_> = missing.flat_map(|&(_, words)| words).chain(lacks).copied().collect();
     let offered = |names: &[&str]| {
         let kept = names.iter().filter(|name| !lacks.iter().any(|word| name.contains(word)));
         kept.map(|&name| name.to_owned()).collect()

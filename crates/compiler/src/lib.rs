@@ -28,6 +28,7 @@ pub use manylane_codegen::Emit;
 pub use manylane_opt::PartSizes;
 pub use manylane_simd::{Effort, Gang, Proposal, Remark, Strategy, Tactics};
 pub use manylane_simt::{Mapping, ThreadPlan};
+pub use manylane_vulkan::Shader;
 
 pub use self::backend::assemble;
 pub use self::dialect::dialect;

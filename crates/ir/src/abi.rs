@@ -3,6 +3,8 @@
 //! Sizes and addresses take 64 bits on every device, so that one layout serves all. A 32-bit
 //! device reads the low half.
 
+use bytemuck::NoUninit;
+
 use crate::{ImageField, Kernel, ParamKind};
 
 /// The name of an `i32` variable, in a module that starts QuRT threads, that holds the size of their
@@ -12,7 +14,7 @@ pub const THREAD_STACK_BYTES: &str = "manylane_thread_stack_bytes";
 /// What an image parameter points to. Pixel `(x, y, z)` lies at
 /// `data + z * slice_pitch + y * row_pitch + x * pixel size`. The layer of an array, 1D or 2D,
 /// is `z`. Extents that the image lacks are 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit)]
 #[repr(C)]
 pub struct ImageDescriptor {
     pub data: u64,
@@ -74,7 +76,7 @@ pub type KernelEntry = unsafe extern "C" fn(
 );
 
 /// What is the same for all work-items of a launch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit)]
 #[repr(C)]
 pub struct Launch {
     pub global_size: [u64; 3],
@@ -100,7 +102,7 @@ pub struct Tile {
 
 /// The last argument of a kernel that has been mapped to a GPU's threads. The GPU may take several
 /// grids of blocks to run one launch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit)]
 #[repr(C)]
 pub struct BlockGrid {
     pub launch: Launch,

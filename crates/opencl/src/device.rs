@@ -232,7 +232,10 @@ pub fn info(device: Ref<Device>, name: cl_device_info, reply: Reply) -> Result<(
         )),
         CL_DEVICE_BUILT_IN_KERNELS => reply.text(""),
         CL_DEVICE_BUILT_IN_KERNELS_WITH_VERSION => reply.names([]),
-        CL_DEVICE_SINGLE_FP_CONFIG => reply.value(floats | CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        CL_DEVICE_SINGLE_FP_CONFIG => {
+            let flushed = if info.target.keeps_denormals() { 0 } else { CL_FP_DENORM };
+            reply.value(floats & !flushed | CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT)
+        }
         CL_DEVICE_DOUBLE_FP_CONFIG => reply.value(if_has("cl_khr_fp64", floats)),
         CL_DEVICE_HALF_FP_CONFIG => reply.value(if_has("cl_khr_fp16", floats)),
         CL_DEVICE_PREFERRED_VECTOR_WIDTH_CHAR | CL_DEVICE_NATIVE_VECTOR_WIDTH_CHAR => {
@@ -319,7 +322,7 @@ pub fn info(device: Ref<Device>, name: cl_device_info, reply: Reply) -> Result<(
         CL_DEVICE_LOCAL_MEM_SIZE => reply.value(info.local_memory),
         CL_DEVICE_MEM_BASE_ADDR_ALIGN => reply.value(8 * BLOCK_ALIGN),
         CL_DEVICE_MIN_DATA_TYPE_ALIGN_SIZE => reply.value(BLOCK_ALIGN),
-        CL_DEVICE_HOST_UNIFIED_MEMORY => reply.flag(device.inner.uses_host_memory()),
+        CL_DEVICE_HOST_UNIFIED_MEMORY => reply.flag(device.inner.is_integrated()),
         CL_DEVICE_ERROR_CORRECTION_SUPPORT => reply.flag(false),
         CL_DEVICE_SVM_CAPABILITIES => reply.value(match info.sharing {
             Sharing::None => 0,

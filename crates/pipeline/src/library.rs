@@ -19,6 +19,7 @@ impl Library {
         let flavour = match target.arch {
             Arch::Hexagon => Flavour::Hexagon,
             Arch::Nvptx => Flavour::Nvptx,
+            Arch::Spirv if target.vulkan.is_some() => Flavour::Vulkan,
             _ => Flavour::Cpu,
         };
         let address_bits = target.address_bits();

@@ -41,6 +41,7 @@ class TargetFeature(Enum):
     HVX_v65 = "hvx_v65"
     HVX_v66 = "hvx_v66"
     CUDA = "cuda"
+    Vulkan = "vulkan"
     OpenCL = "opencl"
     JIT = "jit"
     NoAsserts = "no_asserts"

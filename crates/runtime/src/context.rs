@@ -59,6 +59,11 @@ impl Device {
         self.0.memory().is_none()
     }
 
+    /// Whether buffers lie in the host's memory, even if the device has other addresses for them.
+    pub fn is_integrated(&self) -> bool {
+        self.0.memory().is_none_or(|memory| memory.is_unified())
+    }
+
     /// Whether the device can use [unified](crate::Buffer::unified) memory.
     pub fn shares_memory(&self) -> bool {
         self.info().sharing != Sharing::None
@@ -103,7 +108,7 @@ fn discover(kind: DeviceKind) -> &'static Result<Vec<Device>> {
     once(&FOUND[kind as usize], || {
         let opened: Result<Vec<Arc<dyn Driver>>> = match kind {
             DeviceKind::Cpu => crate::device::cpu::open().map(|cpu| vec![cpu]),
-            DeviceKind::Gpu => crate::device::cuda::open_all(),
+            DeviceKind::Gpu => crate::device::open_all_gpus(),
             DeviceKind::Accelerator => crate::device::hexagon::discover(),
         };
         // Listing devices has no way to return an error, and a broken device needs an explanation.

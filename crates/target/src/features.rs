@@ -32,6 +32,8 @@ bitflags::bitflags! {
         const CUDA = 1 << 16;
         /// Offload through any OpenCL driver.
         const OPENCL = 1 << 17;
+        /// Offload to a GPU that Manylane drives through Vulkan.
+        const VULKAN = 1 << 18;
 
         /// Pipelines time their stages.
         const PROFILE = 1 << 24;

@@ -175,6 +175,11 @@ impl Target {
         }
     }
 
+    /// Whether arithmetic on `f32` keeps denormals.
+    pub fn keeps_denormals(&self) -> bool {
+        self.vulkan.is_none_or(|it| it.has(VulkanFeatures::DENORMALS_32))
+    }
+
     /// Whether boolean vectors have registers of their own.
     pub fn has_mask_registers(&self) -> bool {
         match self.arch {

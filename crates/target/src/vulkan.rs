@@ -31,8 +31,9 @@ bitflags::bitflags! {
         const ROUND_TO_EVEN_64 = 1 << 16;
 
         // What Vulkan does not promise, and the device has been seen to do.
-        /// Arithmetic on `float` keeps denormals.
-        const DENORMALS = 1 << 20;
+        /// Arithmetic keeps denormals.
+        const DENORMALS_32 = 1 << 19;
+        const DENORMALS_64 = 1 << 20;
         const EXACT_FMA_32 = 1 << 21;
         const EXACT_FMA_64 = 1 << 22;
         const EXACT_DIVISION_32 = 1 << 23;

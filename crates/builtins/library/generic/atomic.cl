@@ -66,7 +66,7 @@ $T atomic_exchange_explicit(volatile $A $T *p, $T x, memory_order order, memory_
 $T __ml_fetch_add_${ORDER}_$S(volatile $A $T *p, $T x) = atomic.fadd.$ORDER.$S;
 
 $T atomic_fetch_add_explicit(volatile $A $T *p, $T x, memory_order order, memory_scope scope) {
-#if TARGET: cpu nvptx
+#if TARGET: cpu nvptx vulkan
     if (scope == memory_scope_all_devices)
         return order ? __ml_fetch_add_seq_cst_system(p, x) : __ml_fetch_add_relaxed_system(p, x);
     return order ? __ml_fetch_add_seq_cst_device(p, x) : __ml_fetch_add_relaxed_device(p, x);

@@ -91,7 +91,7 @@ fn every_overload_instantiates_under_its_own_symbol() {
 
 #[test]
 fn every_override_instantiates() {
-    for flavour in [Flavour::Nvptx, Flavour::Spirv] {
+    for flavour in [Flavour::Nvptx, Flavour::Spirv, Flavour::Vulkan] {
         let config = Config { flavour, ..Config::default() };
         let bodies = names().flat_map(|name| overloads(name, &config)).map(|it| it.body());
         let is_native = |body: &Body| matches!(body, Body::Op(manylane_ir::Op::Native(_)));

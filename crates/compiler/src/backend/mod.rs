@@ -4,16 +4,18 @@ mod cpu;
 mod foreign;
 mod hexagon;
 mod nvptx;
+mod vulkan;
 
 use manylane_ir::{FuncId, LaunchFacts};
 use manylane_opt as opt;
+use manylane_simt as simt;
 use manylane_target::{Arch, Target};
 
 pub use self::hexagon::assemble;
 use crate::generate::emit;
 use crate::passes::beyond_limit;
 use crate::trace::Passes;
-use crate::{CompiledKernel, KernelOptions, Result};
+use crate::{CompiledKernel, Error, KernelOptions, Result};
 
 /// One compilation.
 #[derive(Clone, Copy)]
@@ -63,6 +65,7 @@ pub fn of(target: &Target) -> &'static dyn Backend {
         Arch::Nvptx => &nvptx::Nvptx,
         Arch::Amdgcn => &foreign::Foreign::Amdgcn,
         Arch::R600 => &foreign::Foreign::R600,
+        Arch::Spirv if target.vulkan.is_some() => &vulkan::Vulkan,
         Arch::Spirv => &foreign::Foreign::Spirv,
     }
 }
@@ -86,4 +89,20 @@ fn for_vectors(job: &Job) -> opt::Options {
 /// The optimizer's options for code that a GPU's threads run.
 fn for_threads() -> opt::Options {
     opt::Options { narrow: false, slow_division: true, ..opt::Options::default() }
+}
+
+/// Maps a kernel to the threads of a GPU that we drive.
+fn lower_to_threads(passes: &mut Passes, kernel: FuncId, job: &Job) -> Result<simt::Lowered> {
+    let options = simt::Options {
+        hardware: simt::Hardware::of(job.target),
+        mapping: job.options.mapping,
+        observes_groups: job.observes_groups,
+        optimizer: job.backend.optimizer(job),
+    };
+    passes.try_run("lower to threads", |module| {
+        simt::lower(module, kernel, job.facts, &options).map_err(|error| match error {
+            simt::Error::Unfit => Error::Unfit,
+            simt::Error::Optimizer(error) => beyond_limit(error),
+        })
+    })
 }

@@ -2,12 +2,12 @@
 
 use manylane_ir::{FuncId, Function};
 use manylane_opt as opt;
-use manylane_simt::{self as simt, Hardware};
+use manylane_simt as simt;
 
-use super::{Backend, Job};
+use super::{Backend, Job, lower_to_threads};
 use crate::passes::beyond_limit;
 use crate::trace::Passes;
-use crate::{CompiledKernel, Error, GpuKernel, ProgramData, Result};
+use crate::{CompiledKernel, GpuKernel, ProgramData, Result};
 
 pub struct Nvptx;
 
@@ -26,18 +26,7 @@ impl Backend for Nvptx {
         kernel: FuncId,
         job: &Job,
     ) -> Result<CompiledKernel> {
-        let options = simt::Options {
-            hardware: Hardware::of(job.target),
-            mapping: job.options.mapping,
-            observes_groups: job.observes_groups,
-            optimizer: self.optimizer(job),
-        };
-        let lowered = passes.try_run("lower to threads", |module| {
-            simt::lower(module, kernel, job.facts, &options).map_err(|error| match error {
-                simt::Error::Unfit => Error::Unfit,
-                simt::Error::Optimizer(error) => beyond_limit(error),
-            })
-        })?;
+        let lowered = lower_to_threads(&mut passes, kernel, job)?;
         // A hot kernel is compiled again as a whole, while this code runs.
         let is_first = job.options.mapping.is_some_and(|mapping| mapping.plan.is_none());
         let is_convergent = |function: &Function| {

@@ -9,6 +9,7 @@ use manylane_api::Pod;
 use manylane_pipeline::{Dim, Element, Result, Type, bail, ensure};
 use manylane_runtime::Device;
 use manylane_runtime::device::DeviceKind;
+use manylane_target::Os;
 use smallvec::SmallVec;
 
 use super::mirror::{DeviceCopy, Mirror, Newer, Tenure};
@@ -119,7 +120,9 @@ impl DeviceArray {
 /// As for [`manylane_runtime::Buffer::adopt`].
 unsafe fn adopt(addresses: &Range<usize>) -> Result<DeviceCopy> {
     let mut refusals = Vec::new();
-    for device in Device::of_kind(DeviceKind::Gpu) {
+    for device in
+        Device::of_kind(DeviceKind::Gpu).iter().filter(|it| it.info().target.os == Os::Cuda)
+    {
         let device = Accelerator::own(device)?;
         // SAFETY: the caller's promise.
         match unsafe { device.queue.adopt(addresses.start as u64, addresses.len()) } {
@@ -127,7 +130,7 @@ unsafe fn adopt(addresses: &Range<usize>) -> Result<DeviceCopy> {
             Err(refusal) => refusals.push(refusal.to_string()),
         }
     }
-    Accelerator::cuda()?;
+    Accelerator::first(Os::Cuda)?;
     bail!("no GPU can use the array: {}", refusals.join("; "))
 }
 
@@ -181,7 +184,7 @@ impl CudaLoan {
         else {
             return Ok(None);
         };
-        let is_cuda = device.context().is_some_and(|it| it.device().info().kind == DeviceKind::Gpu);
+        let is_cuda = device.context().is_some_and(|it| it.device().info().target.os == Os::Cuda);
         let state = &mut *residence.lock();
         let origin = state.mirror.origin_of(view).filter(|_| is_cuda && !state.is_lent());
         let Some(origin) = origin else { return Ok(None) };

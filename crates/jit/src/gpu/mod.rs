@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use manylane_pipeline::{Error, Gpu, Kernels, Result, bail};
 use manylane_runtime::device::DeviceKind;
-use manylane_target::{Features, GpuModel, GpuTuning, Target};
+use manylane_target::{Features, GpuModel, GpuTuning, Os, Target};
 
 pub(super) use self::call::{Loaded, request};
 pub use self::foreign::{CudaArray, CudaLoan, DeviceArray};
@@ -78,10 +78,18 @@ impl Accelerator {
         Accelerator { gpu: queue.describe(), queue }
     }
 
-    fn cuda() -> Result<Accelerator> {
-        match Device::of_kind(DeviceKind::Gpu).first() {
+    /// The first GPU that Manylane drives through this API.
+    fn first(api: Os) -> Result<Accelerator> {
+        match Device::of_kind(DeviceKind::Gpu).iter().find(|it| it.info().target.os == api) {
             Some(device) => Accelerator::own(device),
-            None => bail!(Device, "`cuda` needs an NVIDIA GPU and its driver, and there is none"),
+            None if api == Os::Cuda => {
+                bail!(Device, "`cuda` needs an NVIDIA GPU and its driver, and there is none")
+            }
+            None => bail!(
+                Device,
+                "`vulkan` needs a GPU with Vulkan 1.2, and none is listed. MANYLANE_VULKAN=all also \
+                 lists those that CUDA drives, and software rasterizers"
+            ),
         }
     }
 
@@ -104,11 +112,13 @@ impl Accelerator {
         self.queue.finish()
     }
 
-    /// The one that a target with `cuda` or `opencl` asks for. `MANYLANE_GPU_MODEL` names a model to
+    /// The one that a target with `cuda`, `vulkan` or `opencl` asks for. `MANYLANE_GPU_MODEL` names a model to
     /// take it for.
     pub fn for_target(target: &Target) -> Result<Option<Accelerator>> {
         let found = if target.has(Features::CUDA) {
-            Accelerator::cuda()?
+            Accelerator::first(Os::Cuda)?
+        } else if target.has(Features::VULKAN) {
+            Accelerator::first(Os::Vulkan)?
         } else if target.has(Features::OPENCL) {
             Accelerator::new(installed::open()?)
         } else {
@@ -124,7 +134,8 @@ impl Accelerator {
 
     /// Like [`Accelerator::for_target`], where a target without one is a mistake.
     pub fn required_by(target: &Target) -> Result<Accelerator> {
-        let none = || Error::new(format!("`{target}` has no GPU: add `cuda` or `opencl` to it"));
+        let none =
+            || Error::new(format!("`{target}` has no GPU: add `cuda`, `vulkan` or `opencl` to it"));
         Accelerator::for_target(target)?.ok_or_else(none)
     }
 

@@ -78,7 +78,7 @@ fn some_device(seed: u64) -> Accelerator {
 }
 
 #[test]
-fn random_gpu_schedules_agree_with_plain_evaluation() {
+pub fn random_gpu_schedules_agree_with_plain_evaluation() {
     for seed in manylane_kernelgen::seeds(2000..2010) {
         let gpu = Some(some_device(seed).describe());
         let machine = &Machine { gpu, ..Machine::new(Target::from_environment().unwrap(), 2) };

@@ -53,21 +53,18 @@ fn the_cpu_device_agrees() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_gpu_agrees() {
-    let device = Device::of_kind(DeviceKind::Gpu).first().expect("there is a GPU");
-    check_device(
-        device,
-        seeds(0..100),
-        Config { unaligned: false, images: false, exponentials: false },
-        8,
-    );
+    check_gpu(0..100, 8);
 }
 
 #[test]
 fn a_stand_in_for_a_gpu_agrees() {
-    crate::gpu::on_stand_in(90, || {
-        let config = Config { unaligned: false, images: false, exponentials: false };
-        check_device(&Device::of_kind(DeviceKind::Gpu)[0], seeds(0..20), config, 1);
-    });
+    crate::gpu::on_stand_in(90, || check_gpu(0..20, 1));
+}
+
+pub fn check_gpu(usual: std::ops::Range<u64>, launches: usize) {
+    let device = Device::of_kind(DeviceKind::Gpu).first().expect("there is a GPU");
+    let config = Config { unaligned: false, images: false, exponentials: false };
+    check_device(device, seeds(usual), config, launches);
 }
 
 #[test]

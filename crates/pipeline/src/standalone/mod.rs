@@ -56,7 +56,7 @@ impl Program {
         let target = &machine.target;
         ensure!(!target.is_gpu(), "`{target}` has no host: a pipeline needs a CPU or DSP target");
         ensure!(
-            !target.features.intersects(Features::CUDA | Features::OPENCL),
+            !target.features.intersects(Features::CUDA | Features::OPENCL | Features::VULKAN),
             "a pipeline for `{target}` runs only in this process: GPU stages cannot be compiled ahead of time"
         );
 

@@ -1,7 +1,7 @@
 //! What a [`KernelEntry`](abi::KernelEntry) is told of its launch.
 #![allow(unsafe_code)]
 
-use manylane_ir::abi::{self, ArgumentLayout, BLOCK_ALIGN, ImageDescriptor};
+use manylane_ir::abi::{self, ArgumentLayout, BLOCK_ALIGN};
 use smallvec::{SmallVec, smallvec};
 
 use crate::device::{Argument, Launch};
@@ -42,14 +42,7 @@ impl Invocation {
                     scratch_size = start + size;
                     put(&start.to_le_bytes());
                 }
-                Argument::Image(image, _) => {
-                    // SAFETY: a descriptor is integers, without padding.
-                    put(&unsafe {
-                        std::mem::transmute::<ImageDescriptor, [u8; size_of::<ImageDescriptor>()]>(
-                            image,
-                        )
-                    });
-                }
+                Argument::Image(image, _) => put(bytemuck::bytes_of(&image)),
             }
         }
         let launch =

@@ -11,6 +11,7 @@ pub mod cuda;
 mod gpu;
 pub mod hexagon;
 mod info;
+mod vulkan;
 mod work;
 
 use std::any::Any;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use manylane_ir::{FuncId, Module};
 
 pub use self::info::{DeviceInfo, DeviceKind, KernelLimits, Sharing};
+pub use self::vulkan::open_all_gpus;
 pub use self::work::{Argument, Fill, Grid, Launch, Place, Reach, Strided, Transfer};
 use crate::Result;
 use crate::specialize::KernelSource;
@@ -96,11 +98,22 @@ pub trait DeviceMemory: Send + Sync {
     fn allocate_pinned(&self, _size: usize) -> Option<Box<dyn Allocation>> {
         None
     }
+
+    /// Whether its allocations lie in the host's memory, and have a [host address](Allocation::host_address).
+    fn is_unified(&self) -> bool {
+        false
+    }
 }
 
 /// A piece of memory, which is freed when this is dropped.
 pub trait Allocation: Send + Sync {
     fn address(&self) -> u64;
+
+    /// Where the host finds the same bytes, while the device is not at work on them. A copy between
+    /// the two addresses does nothing.
+    fn host_address(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// A program on one device. It and its kernels own their code and the program's variables.

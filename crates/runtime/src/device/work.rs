@@ -150,3 +150,12 @@ pub struct Fill<'a> {
     /// Its length is a power of two, at most 128, that divides the length of a row.
     pub pattern: &'a [u8],
 }
+
+impl Fill<'_> {
+    /// The word that each row repeats, if there is one.
+    pub fn word(&self) -> Option<u32> {
+        let word: [u8; 4] = std::array::from_fn(|index| self.pattern[index % self.pattern.len()]);
+        let repeats = self.pattern.chunks(4).all(|chunk| word.starts_with(chunk));
+        (repeats && self.extent[0].is_multiple_of(4)).then_some(u32::from_le_bytes(word))
+    }
+}

@@ -68,14 +68,20 @@ struct Copies {
 impl Storage {
     pub fn new(context: &Context, size: usize, pinned: bool) -> Result<Storage> {
         let storage = Storage::unallocated(context, size, None)?;
-        if let Some(pinned) = storage.pinned_bytes(pinned) {
-            storage.host.get_or_init(|| pinned);
-        }
         // Where the home of the bytes is certain, a lack of room is reported now.
         match (&storage.copies, context.devices()) {
             (None, _) => _ = storage.host_address()?,
-            (Some(copies), [_]) => _ = storage.place(&mut lock(copies).allocations, 1)?,
+            (Some(copies), [_]) => {
+                let allocations = &mut lock(copies).allocations;
+                storage.place(allocations, 1)?;
+                if let Some(address) = allocations[0].as_ref().and_then(|it| it.host_address()) {
+                    storage.host.get_or_init(|| Box::new(Borrowed(address as usize)));
+                }
+            }
             _ => {}
+        }
+        if let Some(pinned) = storage.pinned_bytes(pinned && storage.host.get().is_none()) {
+            storage.host.get_or_init(|| pinned);
         }
         Ok(storage)
     }

@@ -33,7 +33,7 @@ impl Widener<'_> {
             let fills = bytes * u64::from(self.gang.lanes) >= 128 && self.gang.lanes <= 256;
             mem.ty.is_int() && bytes <= 4 && fills
         } else {
-            self.target.has_permute(mem.ty.bits())
+            is_element && self.target.has_permute(mem.ty.bits())
         };
         if !(is_element && permutes && entries >= 2 && size <= room) {
             return None;

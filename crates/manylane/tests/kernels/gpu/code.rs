@@ -30,7 +30,7 @@ fn random_kernels_agree_with_the_interpreter() {
     check_seeds(0..60, &config, |case| execute(&*driver, case));
 }
 
-fn execute(driver: &dyn Driver, case: &Case) -> Outcome {
+pub fn execute(driver: &dyn Driver, case: &Case) -> Outcome {
     let stream = driver.stream()?;
     let memory = driver.memory().ok_or("a GPU has memory")?;
     let mut results = case.arguments.clone();
@@ -176,7 +176,7 @@ fn exponentials_are_within_three_ulp() {
     assert!(run(&gpu(), source, [1], &[f32::NAN])[0].is_nan());
 }
 
-fn constants_point_to_one_another() {
+pub fn constants_point_to_one_another() {
     let source = "
         struct node { constant struct node *next; uint value; };
         extern constant struct node second;

@@ -20,7 +20,7 @@ on_both!(
 );
 
 /// A queue for each device, in one context.
-fn queues<const N: usize>(devices: [Device; N]) -> [Queue; N] {
+pub fn queues<const N: usize>(devices: [Device; N]) -> [Queue; N] {
     let mut different = devices.to_vec();
     different.dedup();
     let context = Context::new(&different).unwrap();
@@ -28,18 +28,18 @@ fn queues<const N: usize>(devices: [Device; N]) -> [Queue; N] {
     devices.map(|device| Queue::new(&context, &device, options).unwrap())
 }
 
-fn kernel(queue: &Queue, source: &str) -> Kernel {
+pub fn kernel(queue: &Queue, source: &str) -> Kernel {
     let program = Program::from_source(queue.context(), source);
     program.build(crate::harness::OPTIONS).unwrap();
     program.kernel("k").unwrap()
 }
 
-fn launch(queue: &Queue, kernel: &Kernel, args: &[Arg], range: &NdRange) -> Result<Event> {
+pub fn launch(queue: &Queue, kernel: &Kernel, args: &[Arg], range: &NdRange) -> Result<Event> {
     // SAFETY: each kernel stays within its buffers, or strays only on the GPU.
     unsafe { queue.launch(kernel, args.to_vec(), range) }
 }
 
-fn read(queue: &Queue, buffer: &Buffer) -> Result<Vec<u8>> {
+pub fn read(queue: &Queue, buffer: &Buffer) -> Result<Vec<u8>> {
     let mut bytes = vec![0; buffer.size()];
     queue.read(Region::whole(buffer), &mut bytes).map(|()| bytes)
 }
@@ -51,7 +51,7 @@ fn random_bytes(count: usize) -> Vec<u8> {
 }
 
 /// A small read, a plain copy, and a staged one of one piece and of several each have code of their own.
-fn bytes_arrive_by_every_route() {
+pub fn bytes_arrive_by_every_route() {
     let [queue] = queues([gpu()]);
     for size in [1, 256 << 10, (256 << 10) + 1, 2 << 20, (13 << 20) + 5] {
         let bytes = random_bytes(size);
@@ -65,7 +65,7 @@ fn bytes_arrive_by_every_route() {
     }
 }
 
-fn fills_and_boxes_match_the_cpus() {
+pub fn fills_and_boxes_match_the_cpus() {
     let [expected, found] = [Device::cpu().unwrap(), gpu()].map(|device| {
         let [queue] = queues([device]);
         let [source, target] =
@@ -86,7 +86,7 @@ fn fills_and_boxes_match_the_cpus() {
     assert!(found == expected);
 }
 
-fn a_queue_waits_for_anothers_event() {
+pub fn a_queue_waits_for_anothers_event() {
     let [first, second, on_cpu] = queues([gpu(), gpu(), Device::cpu().unwrap()]);
     let kernel = kernel(&first, "kernel void k(global uchar *p) { p[get_global_id(0)] += 3; }");
     let buffer = Buffer::from_bytes(first.context(), &[1; 5000]).unwrap();
@@ -156,7 +156,7 @@ fn running_out_of_memory_is_an_error() {
 
 /// Launches each of two kernels over so many work-items again and again, until `is_done` says so of
 /// the kernel's number and its launches so far.
-fn tune([width, height]: [usize; 2], is_done: impl Fn(usize, usize) -> bool) {
+pub fn tune([width, height]: [usize; 2], is_done: impl Fn(usize, usize) -> bool) {
     let [on_cpu, on_gpu] = queues([Device::cpu().unwrap(), gpu()]);
     let free = "kernel void k(global const uint *in, global uint *out) {
         uint x = get_global_id(0), y = get_global_id(1), sum = 0;

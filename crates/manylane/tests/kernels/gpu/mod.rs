@@ -1,8 +1,10 @@
-//! The CUDA device. Each test runs on a stand-in for NVIDIA's driver, and has a twin for a real GPU.
+//! The GPU devices. Each test of CUDA's runs on a stand-in for NVIDIA's driver, and has a twin for a
+//! real GPU.
 
 mod code;
 mod device;
 mod ptxas;
+pub mod vulkan;
 
 use std::process::Command;
 

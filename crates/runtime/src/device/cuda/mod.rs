@@ -29,7 +29,7 @@ use super::gpu::{self as gpus, BlockShape, Timing};
 use super::{DeviceInfo, DeviceKind, DeviceMemory, Driver, Executable, Sharing, Stream};
 use crate::{Result, bail, ensure};
 
-const NVIDIA: u32 = 0x10de;
+pub const NVIDIA: u32 = 0x10de;
 
 /// CUDA 12.1, the first to take the PTX that we write.
 const OLDEST_DRIVER: i32 = 12_010;

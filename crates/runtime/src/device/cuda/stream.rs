@@ -126,21 +126,17 @@ impl Stream for CudaStream {
 
     /// Writes a word at a time where the pattern allows. Otherwise it writes the pattern once, and
     /// then doubles what is there.
-    unsafe fn fill(&self, &Fill { to, extent, pattern }: &Fill) -> Result<()> {
+    unsafe fn fill(&self, fill @ &Fill { to, extent, pattern }: &Fill) -> Result<()> {
         let _entered = self.gpu.enter()?;
         let stream = self.for_work();
         // Shared memory, which is all that a fill meets on the host's side, is the device's too.
         let start = to.start.address();
         let [width, ..] = extent;
         let to = Strided { start: Place::Device(start), ..to };
-        let period = |size: usize| {
-            pattern.chunks(size).all(|chunk| *chunk == pattern[..size.min(pattern.len())])
-        };
-        let word = u32::from_le_bytes(std::array::from_fn(|index| pattern[index % pattern.len()]));
         let mut done = [width, 1, 1];
-        if period(1) {
-            cu!(cuMemsetD8Async(start, word as u8, width, stream))?;
-        } else if period(4) && start.is_multiple_of(4) && width.is_multiple_of(4) {
+        if pattern.iter().all(|&byte| byte == pattern[0]) {
+            cu!(cuMemsetD8Async(start, pattern[0], width, stream))?;
+        } else if let Some(word) = fill.word().filter(|_| start.is_multiple_of(4)) {
             cu!(cuMemsetD32Async(start, word, width / 4, stream))?;
         } else {
             // The driver takes a copy of memory that is not pinned before it returns.

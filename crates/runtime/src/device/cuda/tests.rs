@@ -1,5 +1,4 @@
 //! The CUDA device's compiler and grids, with the interpreter standing in for the GPU.
-#![allow(unsafe_code)]
 
 use std::cell::Cell;
 
@@ -58,11 +57,7 @@ fn run(case: &Case, facts: &LaunchFacts, mapping: Mapping, planned_runs: &Cell<u
     let mut launch = |module: &Verified, dispatch: Dispatch| {
         let described =
             BlockGrid { launch: grid.describe(0, 0), first_group: dispatch.first_group };
-        // SAFETY: it is all integers, without padding.
-        arguments.push(Argument::Value(
-            unsafe { std::mem::transmute::<BlockGrid, [u8; size_of::<BlockGrid>()]>(described) }
-                .into(),
-        ));
+        arguments.push(Argument::Value(bytemuck::bytes_of(&described).into()));
         let threads = dispatch.threads.map(u64::from);
         let range = NdRange::new(
             &[0, 1, 2].map(|axis| threads[axis] * u64::from(dispatch.blocks[axis])),

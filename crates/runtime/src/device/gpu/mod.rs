@@ -20,7 +20,7 @@ use super::{Argument, DeviceInfo, DeviceMemory, Launch, Stream};
 use crate::Result;
 
 /// A wait polls for this long before it starts to sleep.
-const SPIN: Duration = Duration::from_millis(2);
+pub const SPIN: Duration = Duration::from_millis(2);
 
 /// A GPU, as its API offers it.
 pub trait Gpu: DeviceMemory {

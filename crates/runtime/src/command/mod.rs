@@ -12,8 +12,8 @@ use self::launch::{KernelLaunch, Trust};
 pub use self::print::PRINT_BUFFER_SIZE;
 pub use self::region::Region;
 pub(crate) use self::resolved::{Parts, Resolved};
-use crate::profile::transfer;
 use crate::memory::{Side, Site, Use};
+use crate::profile::transfer;
 use crate::{Arg, Buffer, Context, Device, Event, Kernel, Result, ensure};
 
 /// A copy or fill of this many bytes takes about as long as waking a thread.

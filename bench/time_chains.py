@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times runs of launches on the driver that OCL_ICD_VENDORS offers.
 
-Each line has a case's least time in milliseconds, the median of its later runs, and a checksum of its
-result from fresh data. Set MANYLANE_JOIN=0 to see what joining is worth.
+Each line has a case's least time in milliseconds, the median of its later runs, and a checksum of
+its result from fresh data. Set MANYLANE_JOIN=0 to see what joining is worth.
 """
 
 import argparse
@@ -28,7 +28,7 @@ STEPS = [
 ]
 
 SOURCE = "".join(
-    f"""kernel void step{number}(global const float *in, global const float *other, global float *out) {{
+    f"""kernel void step{number}(global float *in, global float *other, global float *out) {{
         size_t i = get_global_id(0);
         float a = in[i], b = other[i];
         out[i] = {step};
@@ -48,7 +48,7 @@ kernel void blur(global const float *from, global float *to, int side, int dx, i
         sum += from[clamp(y + k * dy, 0, side - 1) * side + clamp(x + k * dx, 0, side - 1)];
     to[y * side + x] = sum * 0.125f;
 }
-kernel void sharpen(global const float *from, global const float *blurred, global float *to, int side) {
+kernel void sharpen(global float *from, global float *blurred, global float *to, int side) {
     int at = get_global_id(1) * side + get_global_id(0);
     to[at] = (from[at] + from[at]) - blurred[at];
 }
@@ -92,12 +92,17 @@ class Cases:
 
     def time_steps(self, side: int) -> Run:
         u, v = self.arrays(2, side * side)
-        return self.launches((side, side), u, [("diffuse", u, v, side), ("diffuse", v, u, side)] * 8)
+        return self.launches(
+            (side, side), u, [("diffuse", u, v, side), ("diffuse", v, u, side)] * 8
+        )
 
     def unsharp_mask(self) -> Run:
         side = self.side
         image, across, down, out = self.arrays(4, side * side)
-        calls: list[tuple] = [("blur", image, across, side, 1, 0), ("blur", across, down, side, 0, 1)]
+        calls: list[tuple] = [
+            ("blur", image, across, side, 1, 0),
+            ("blur", across, down, side, 0, 1),
+        ]
         return self.launches((side, side), out, [*calls, ("sharpen", image, down, out, side)])
 
     def independent(self) -> Run:
@@ -143,7 +148,8 @@ def main() -> None:
     for name, prepare in Cases(queue, options.side).all().items():
         if options.words and not any(word in name for word in options.words):
             continue
-        run, times = prepare(), []
+        run = prepare()
+        times: list[float] = []
         run()
         queue.finish()
         deadline = time.perf_counter() + options.seconds
@@ -155,7 +161,7 @@ def main() -> None:
             del result
         # Fresh buffers give the same shape, so this takes the plan that has won.
         del run
-        checksum = zlib.crc32(prepare()().get())
+        checksum = zlib.crc32(prepare()().get().tobytes())
         median = np.median(times[len(times) // 2 :])
         print(f"{name:28}{min(times) * 1e3:10.4f}{median * 1e3:10.4f}  {checksum:08x}", flush=True)
 

@@ -1,7 +1,7 @@
 """Builds, checks and times kernels on the one driver that the loader offers.
 
-Arguments: cpu or gpu, the scale, the seconds to warm up for, subject or peer, a folder for reference
-results, and .cl files.
+Arguments: cpu or gpu, the scale, the seconds to warm up for, subject or peer, a folder for
+reference results, and .cl files.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""Times dpnp's array operations, which are SYCL kernels, on the one driver that the loader offers."""
+"""Times dpnp's array operations, which are SYCL kernels, on the driver that the loader offers."""
 
 import argparse
 import sys

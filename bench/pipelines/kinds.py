@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -112,7 +113,7 @@ def fourier(hl: Any, width: int, height: int) -> Program:
     twiddle[k] = (hl.cos(angle), hl.sin(angle))
     passes = functions(hl, " ".join(f"pass{at}" for at in range(9)))
     passes[0][x, y] = (source[x, y], 0.0)
-    for at, (before, after) in enumerate(zip(passes, passes[1:], strict=False)):
+    for at, (before, after) in enumerate(pairwise(passes)):
         span = 1 << at
         low = x // (2 * span) * span + x % span
         (ar, ai), (br, bi), (wr, wi) = (
@@ -322,7 +323,7 @@ def heat(hl: Any, width: int, height: int) -> Program:
 def separable_layer(hl: Any, width: int, height: int) -> Program:
     """A 3x3 convolution of each channel, and then a 1x1 of all."""
     channels, columns, rows = 32, width // 16, height // 16
-    c, x, y, xi, yi = variables(hl, "c x y xi yi")
+    c, x, y, xi = variables(hl, "c x y xi")
     each, total, out = functions(hl, "each total out")
     source, taps = (hl.ImageParam(hl.Float(32), 3, name) for name in ("source", "taps"))
     mix = hl.ImageParam(hl.Float(32), 2, "mix")

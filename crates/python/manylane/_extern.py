@@ -63,7 +63,7 @@ def _elements(name: str, address: int, shape: Shape) -> NDArray[Any]:
     extents = [extent for _, extent, _ in shape]
     size = int(np.prod(extents)) * Type(name).bytes()
     memory = (ctypes.c_char * size).from_address(address)
-    return np.frombuffer(memory, numpy_type(name)).reshape(extents, order="F")
+    return np.frombuffer(memoryview(memory), numpy_type(name)).reshape(extents, order="F")
 
 
 class Code:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
@@ -137,7 +137,7 @@ class Compilable:
     def tune(self, seconds: float, sizes: Any = (), target: Target | None = None) -> str:
         """Realizes this over and over for at most so long, to find the fastest schedule.
 
-        Later calls like these use it, in any process. It is returned as `automatic_schedule` gives it.
+        Later calls like these use it, in any process. It returns `automatic_schedule()`.
         """
         pipeline = self._compiled(target)
         self._realize(pipeline, sizes, seconds)
@@ -175,7 +175,7 @@ class Compilable:
         buffers = [it for it in listed if isinstance(it, Buffer)]
         wanted = [(it._shape(), it.is_bounds_query()) for it in buffers]
         if not buffers:
-            shape = [(0, size, 1) for size in listed if not isinstance(size, Buffer)]
+            shape = [(0, size, 1) for size in cast("list[int]", listed)]
             wanted = [(shape, True) for func in self._outputs() for _ in func.types()]
         inputs, shapes = self._compiled(target).query(wanted)
         for image, needed in inputs:

@@ -50,7 +50,6 @@ class TargetFeature(Enum):
     Profile = "profile"
     # A program may ask for these, but no target has them.
     Metal = "metal"
-    Vulkan = "vulkan"
     D3D12Compute = "d3d12compute"
     WebGPU = "webgpu"
 

@@ -20,6 +20,8 @@ pub struct CpuTuning {
     /// How many instructions the core overlaps in whatever order they come. Past twice as many in one
     /// chain, it no longer finds other work by itself. It is 0 for a core that runs in order.
     pub look_ahead: u32,
+    /// The instructions that could be issued in a cycle spent waiting for a result.
+    pub issue_width: f32,
     /// What a wrongly predicted branch costs. This and the other costs count simple instructions.
     pub misprediction: f32,
     /// A division of floats or a square root, on one register.
@@ -104,6 +106,11 @@ impl Target {
             matches!(self.model.as_deref(), Some("znver1" | "znver2" | "znver3" | "znver4"));
         CpuTuning {
             look_ahead: if is_hexagon { 0 } else { 32 },
+            issue_width: match self.arch {
+                Arch::X86 => 4.0,
+                Arch::Hexagon => 1.3,
+                _ => 2.5,
+            },
             misprediction: 8.0,
             float_division: 8.0,
             integer_division: 6.0,

@@ -147,7 +147,7 @@ impl Ranges {
         let terminator = &function[from].terminator;
         let operand = terminator.operand().filter(|_| self.tile.is_some());
         let known = operand.and_then(|it| self.at(function, it, from).as_constant());
-        self.may_reach(from) && known.is_none_or(|raw| terminator.edge_taken(raw) == index as usize)
+        self.may_reach(from) && known.is_none_or(|raw| terminator.edge_taken(raw) == index)
     }
 
     /// The range of a value wherever it is used.

@@ -16,9 +16,6 @@ use crate::{CACHE_LINE, Strategy, Tactics};
 const PASS_OVERHEAD: f32 = 1.6;
 const GANG_OVERHEAD: f32 = 2.0;
 
-/// The instructions that could be issued in a cycle spent waiting, with latencies as `cost` has them.
-const ISSUE_WIDTH: f32 = 4.0;
-
 /// A processor overlaps so many times [`look_ahead`](manylane_target::CpuTuning::look_ahead)
 /// instructions from one pass to the next.
 const OVERLAP: f32 = 6.0;
@@ -123,7 +120,7 @@ impl Model<'_> {
     fn waiting(&self, body: &Body, issue: f32) -> f32 {
         // A short pass overlaps with those that follow it.
         let exposed = (issue / (OVERLAP * self.setting.tuning.look_ahead as f32)).min(1.0);
-        ISSUE_WIDTH * body.recurrence.max(body.chain * exposed)
+        self.setting.tuning.issue_width * body.recurrence.max(body.chain * exposed)
     }
 
     fn issue_alone(&self, body: &Body, strategy: Strategy, rows_in_line: bool) -> f32 {

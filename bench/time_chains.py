@@ -9,6 +9,7 @@ import argparse
 import time
 import zlib
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -26,6 +27,9 @@ STEPS = [
     "b - a",
     "a + 0.5f",
 ]
+
+# A kernel's name, and its arguments.
+Call = tuple[Any, ...]
 
 SOURCE = "".join(
     f"""kernel void step{number}(global float *in, global float *other, global float *out) {{
@@ -72,7 +76,7 @@ class Cases:
     def arrays(self, count: int, size: int | None = None) -> list[cl_array.Array]:
         return [cl_array.to_device(self.queue, np.roll(self.data[:size], n)) for n in range(count)]
 
-    def launches(self, grid: tuple[int, ...], result: cl_array.Array, calls: list[tuple]) -> Run:
+    def launches(self, grid: tuple[int, ...], result: cl_array.Array, calls: list[Call]) -> Run:
         kernels = [cl.Kernel(self.program, name) for name, *_ in calls]
         for kernel, (_, *arguments) in zip(kernels, calls, strict=True):
             kernel.set_args(*(np.int32(it) if isinstance(it, int) else it.data for it in arguments))
@@ -99,7 +103,7 @@ class Cases:
     def unsharp_mask(self) -> Run:
         side = self.side
         image, across, down, out = self.arrays(4, side * side)
-        calls: list[tuple] = [
+        calls: list[Call] = [
             ("blur", image, across, side, 1, 0),
             ("blur", across, down, side, 0, 1),
         ]
@@ -130,7 +134,7 @@ class Cases:
             "lone launch": lambda: self.launches((64,), *self.lone()),
         }
 
-    def lone(self) -> tuple[cl_array.Array, list[tuple]]:
+    def lone(self) -> tuple[cl_array.Array, list[Call]]:
         a, b, out = self.arrays(3, 64)
         return out, [("step0", a, b, out)]
 

@@ -33,7 +33,7 @@ def diffraction_image(side: int) -> NDArray[np.int32]:
 @job
 def bempp() -> None:
     """Boundary elements: dense operators and a potential on a sphere."""
-    api = import_module("bempp_cl.api")
+    api: Any = import_module("bempp_cl.api")
     api.DEFAULT_DEVICE_INTERFACE = "opencl"
     space = api.function_space(api.shapes.regular_sphere(3), "P", 1)
     api.operators.boundary.helmholtz.double_layer(space, space, space, 2.5).weak_form()

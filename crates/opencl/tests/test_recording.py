@@ -320,5 +320,7 @@ sequence = generate(0, "small")
 launch = ("launch", "main", len(sequence.kernels) - 1, *[("buffer0", 0)] * 3, 0, 0)
 sequence.steps = [("record", "main"), launch]
 Player("cpu", sequence).play()
+kernel(ADD)(queue, (4096,), None, buffer(numbers), np.int32(1)).wait()
 """
-    assert "launches from command buffers are left out" in folder.record(script)
+    said = folder.record(script, f"--driver {DRIVER}")
+    assert "launches from command buffers are left out" in said

@@ -177,11 +177,11 @@ def test_lowered_loops_are_written_as_text_and_html(tmp_path):
 def test_estimates_shape_code_that_is_compiled_ahead():
     image, out = hl.ImageParam(hl.UInt(8), 3), hl.Func()
     out[c, x, y] = image[c, x, y] / 2 + image[c, x + 1, y] / 2
-    assert "unroll" not in out.automatic_schedule()
+    assert ".fuse(c, x" not in out.automatic_schedule()
     for it in (image, out):
         it.set_estimates([(0, 3), (0, 1920), (0, 540)])
     pipeline = hl.Pipeline(out)
-    assert "unroll" in pipeline.automatic_schedule()
+    assert ".fuse(c, x" in pipeline.automatic_schedule()
     pipeline.compile_jit()
     for channels in (3, 5):
         image.set(np.full((70, 71, channels), 8, "uint8"))

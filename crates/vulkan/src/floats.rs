@@ -113,7 +113,7 @@ fn helper(inst: &Inst, from: Type, is_cold: bool, profile: &VulkanProfile) -> Op
 }
 
 /// Leaves nothing that works on a `half` but `fma`, conversion from a wider float, and conversion to `float`.
-fn widen_half(b: &mut Builder, inst: Value) -> Option<Value> {
+pub fn widen_half(b: &mut Builder, inst: Value) -> Option<Value> {
     let Inst { op, ty, mut args, .. } = b.function[inst].clone();
     let from = b.ty(*args.first()?);
     if ty != Type::F16 && from != Type::F16 {

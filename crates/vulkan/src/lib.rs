@@ -130,6 +130,8 @@ pub fn lower(
         opt::make_reducible(function);
         opt::remove_dead_code(function);
     });
+    // Folding has narrowed some operations again.
+    run(module, "widen halves", &|function| expand(function, floats::widen_half));
     Ok(Interface { arguments, constants, local_bytes })
 }
 

@@ -217,8 +217,8 @@ fn calls_are_checked() -> Result<()> {
     let failure = |input, gain, extents| call(input, gain, extents).unwrap_err().to_string();
     let given = || Argument::from(&input);
     let gain = || Argument::from(1f32);
-    let too_small =
-        "the input input is too small in dimension 0: 0 to 10 is needed, but it has 0 to 9";
+    let too_small = "the input input is too small in dimension 0: 0 to 10 is needed, but it has 0 to 9 \
+        (read by rows)";
     assert_eq!(failure(given(), gain(), [10, 9]), too_small);
     assert_eq!(call(given(), gain(), [3, 1])?, [6, 14, 22]);
     assert_eq!(call(given(), gain(), [2, 2])?, [6, 14, 6, 14]);

@@ -10,7 +10,7 @@
 
 mod legality;
 
-use manylane_analysis::{Ranges, Uniformity};
+use manylane_analysis::{Ranges, Uniformity, split_sum};
 use manylane_ir::BinaryOp::*;
 use manylane_ir::cfg::Cfg;
 use manylane_ir::{Args, CastOp, EntitySet, Function, Op, SecondaryMap, Type, Value};
@@ -26,7 +26,7 @@ use legality::{Candidate, NarrowOp, demanded_bits, operand_type};
 pub fn narrow_integers(function: &mut Function, context: &Context, least_bits: u32) -> bool {
     let ranges = Ranges::new(function, context);
     let varying = uniformity(function);
-    let halved = worth_halving(function, ranges.cfg(), &varying);
+    let halved = worth_halving(function, ranges.cfg(), &varying, least_bits < 32);
     let demanded = demanded_bits(function, &ranges, &halved);
     let chooser =
         Chooser { demanded, varying, halved, in_addresses: address_terms(function, ranges.cfg()) };
@@ -56,7 +56,18 @@ fn source_bits(function: &Function, value: Value) -> Option<u32> {
 
 /// The instructions worth doing in 32 bits: those that are slow in 64, and those whose operands are
 /// uniform or already narrow, so that truncating them takes no shuffle.
-fn worth_halving(function: &Function, cfg: &Cfg, varying: &Uniformity) -> EntitySet<Value> {
+fn worth_halving(
+    function: &Function,
+    cfg: &Cfg,
+    varying: &Uniformity,
+    has_scalar_unit: bool,
+) -> EntitySet<Value> {
+    // A scalar unit compares any width alike, and a loop's test must still be seen to count.
+    let is_counter = |&arg: &Value| {
+        let (base, _) = split_sum(function, arg);
+        let is_carried = function[base].op == Op::Param && !function.params().contains(&base);
+        has_scalar_unit && is_carried && !varying.varies(arg)
+    };
     let mut worth = EntitySet::new();
     for &inst in cfg.order.iter().flat_map(|&block| &function[block].insts) {
         let data = &function[inst];
@@ -64,7 +75,8 @@ fn worth_halving(function: &Function, cfg: &Cfg, varying: &Uniformity) -> Entity
             worth.contains(arg) || !varying.varies(arg) || function.ty(arg).lane_bits(64) < 64
         };
         let is_dear = matches!(data.op, Op::Binary(Mul | Sdiv | Udiv | Srem | Urem));
-        if is_dear || data.op.is_pure() && data.args.iter().all(is_packed) {
+        let counts = matches!(data.op, Op::Compare(_)) && data.args.iter().any(is_counter);
+        if is_dear || !counts && data.op.is_pure() && data.args.iter().all(is_packed) {
             worth.insert(inst);
         }
     }

@@ -90,7 +90,13 @@ impl Survey {
                 if members.iter().all(fits) {
                     let members = members.to_vec();
                     return Ok(Some((
-                        Chunks { owner, dimension, size, counter: Var::fresh(), members },
+                        Chunks {
+                            owner,
+                            dimension,
+                            size,
+                            counter: Var::fresh_with_stem("chunk"),
+                            members,
+                        },
                         extents,
                     )));
                 }

@@ -116,7 +116,8 @@ impl ScheduleWriter<'_> {
         let update = stage.wrapping_sub(1);
         let rvars = if stage == 0 { Vec::new() } else { func.rvars(update) };
         let name = match [func.args(), rvars].map(|all| all.iter().position(|&it| it == var)) {
-            [None, None] => self.fresh(func, wanted),
+            [None, None] if var.stem() == Var::fresh().stem() => self.fresh(func, wanted),
+            [None, None] => self.fresh(func, var.stem()),
             [at, reduction] => {
                 let (wanted, value) = match (at, reduction.unwrap_or(0)) {
                     (Some(at), _) if var.is_named() => (var.to_string(), format!("args()[{at}]")),

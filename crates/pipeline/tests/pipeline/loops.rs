@@ -124,22 +124,14 @@ fn loop_nests_and_automatic_schedules_print() -> Result<()> {
     let [x, y, xi, yi] = vars(["x", "y", "xi", "yi"]);
     let program = Program::new(std::slice::from_ref(&g))?;
     expect![[r#"
-        let f_g = pipeline.funcs()[0].clone();
-        f_g.compute_root()?;
-        let v_x = f_g.args()[0];
-        let v_xi = Var::fresh();
-        f_g.split(v_x, v_x, v_xi, 16)?;
-        f_g.vectorize(v_xi)?;
-        let v_y = f_g.args()[1];
-        let v_yi = Var::fresh();
-        f_g.split(v_y, v_y, v_yi, 64)?;
-        f_g.parallel(v_y)?;
-        let f_f = pipeline.funcs()[1].clone();
-        f_f.compute_at(&f_g, v_yi)?;
-        f_f.store_at(&f_g, v_y)?;
-        let v_xi2 = Var::fresh();
-        f_f.split(v_x, v_x, v_xi2, 16)?;
-        f_f.vectorize(v_xi2)?;
+        let g = pipeline.funcs()[0].clone();
+        let yi = Var::fresh();
+        let f = pipeline.funcs()[1].clone();
+
+        let x = g.args()[0];
+        let y = g.args()[1];
+        g.compute_root()?.vectorize_by(x, 16)?.split_with(y, y, yi, 64, TailStrategy::GuardWithIf)?.parallel(y)?;
+        f.compute_at(&g, yi)?.store_at(&g, y)?.vectorize_by(x, 16)?;
     "#]]
     .assert_eq(&program.automatic_schedule(&program.usual_facts(), &machine(), Syntax::Rust)?);
     g.tile([x, y], [xi, yi], [8, 4])?.vectorize(xi)?.parallel(y)?;
@@ -176,7 +168,7 @@ fn the_automatic_schedule_stores_no_more_than_fits() -> Result<()> {
     let facts = Facts(shapes.map(ArgumentFacts::Buffer).into());
     let program = Program::new(&[nearest])?;
     let schedule = program.automatic_schedule(&facts, &machine(), Syntax::Python)?;
-    assert!(schedule.contains("f_dot.compute_at(f_argmax, v_chunk)"), "{schedule}");
+    assert!(schedule.contains(".compute_at(argmax, chunk)"), "{schedule}");
     let lowered = program.lower("entry", &facts, &machine())?;
     assert!(lowered.failures.iter().all(|it| !it.message.contains("storage")));
     Ok(())

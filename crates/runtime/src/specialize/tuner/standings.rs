@@ -15,7 +15,7 @@ const DOUBT: f32 = 0.15;
 const FIRST_CODE_DISTANCE: f32 = 0.7;
 
 /// A candidate is not compiled if it is expected to save less than this share of the time.
-const LEAST_GAIN: f32 = 0.02;
+const LEAST_GAIN: f32 = 0.01;
 
 const MOST_TIMED: usize = 16;
 

@@ -119,12 +119,17 @@ fn a_candidate_that_cannot_win_is_never_compiled() {
 
 #[test]
 fn other_data_gets_a_rematch_and_steady_data_none() {
-    let mut simulation = Simulation::new(&[0.6, 0.6]);
-    assert_eq!(simulation.run(5.0, &[3.0, 1.0, 1.5]), 1);
-    let before = simulation.calls[2];
-    simulation.run(5.0, &[3.0, 1.0, 1.5]);
-    assert_eq!(simulation.calls[2], before);
-    assert_eq!(simulation.run(1.0, &[3.0, 4.0, 1.5]), 2);
+    let follows_the_data = |&seed: &u64| {
+        let mut simulation = Simulation::new(&[0.6, 0.6]);
+        simulation.random.seed(seed);
+        let first = simulation.run(5.0, &[3.0, 1.0, 1.5]);
+        let before = simulation.calls[2];
+        simulation.run(5.0, &[3.0, 1.0, 1.5]);
+        let is_left_alone = simulation.calls[2] == before;
+        first == 1 && is_left_alone && simulation.run(1.0, &[3.0, 4.0, 1.5]) == 2
+    };
+    let right = (0..100).filter(follows_the_data).count();
+    assert!(right >= 97, "only {right} of 100 searches followed the data");
 }
 
 #[test]

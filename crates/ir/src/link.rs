@@ -142,9 +142,10 @@ pub fn link(modules: Vec<Module>) -> Result<Module, LinkError> {
         };
         relocate(&mut function.span);
         function.blocks.values_mut().for_each(|block| relocate(&mut block.span));
-        for inst in function.values.values_mut() {
-            relocate(&mut inst.span);
-            match &mut inst.op {
+        function.values.values_mut().for_each(|inst| relocate(&mut inst.span));
+        // A dead instruction may name what has been pruned.
+        for inst in function.instructions().collect::<Vec<_>>() {
+            match &mut function[inst].op {
                 Op::Call(callee) | Op::FunctionAddress(callee) | Op::CallLanes { callee, .. } => {
                     *callee = functions.keys[module][callee.index()];
                 }

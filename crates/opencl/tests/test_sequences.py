@@ -18,7 +18,7 @@ from sequences.generate import Sequence, generate
 HERE = Path(__file__).parent
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parents[2] / "target")).resolve() / "debug"
 DRIVER = Path(os.environ.get("MANYLANE_DRIVER", BUILT / "libmanylane_opencl.so"))
-JOINED = re.compile(r"joined")
+JOINED = re.compile(r", fused|in strips:|side by side:|as a graph:")
 
 
 @dataclass
@@ -95,9 +95,12 @@ def test_joining_changes_nothing(tmp_path: Path, device: str, usual: range) -> N
     for mode in modes:
         outcomes = machine.run(sequences, mode)
         for seed, outcome in outcomes.items():
+            # A plan that fails is dropped, which would not show in the results.
+            assert not re.search("panicked| failed: |internal error", outcome.trace), outcome.trace
             if outcome.observed != alone[seed].observed:
                 least = machine.reduced(sequences[seed], mode)
                 difference = machine.difference(least, mode) or outcome.observed[-700:]
                 pytest.fail(f"seed {seed}, MANYLANE_JOIN={mode}\n{least}\n{difference}", False)
         share = sum(bool(JOINED.search(it.trace)) for it in outcomes.values()) / len(outcomes)
         print(f"{mode}: launches were joined in {share:.0%} of the seeds")
+        assert share > 0.5 or mode != "always"

@@ -38,6 +38,7 @@ OWN_READS = [
     "((global uchar *)$)[4 * i + 1]",
     "(x & 1 ? $[i] : 7)",
     "($[i] + get_num_groups(0) * (get_work_dim() > 3) + get_global_size(0) + get_global_offset(0))",
+    "(uint)sqrt(fabs((float)($[i] & 0xffff)))",
     "p",
 ]
 NEAR_READS = [

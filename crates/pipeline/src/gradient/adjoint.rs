@@ -259,8 +259,12 @@ impl Adjoint {
         }
         let direct = self.direct.unwrap_or_else(|| out.constant(self.ty, 0));
         let node = out.define(&self.name, &self.args, &[direct])?;
-        for Contribution { sweeps, site, value, .. } in &self.scatters {
+        for (number, Contribution { sweeps, site, value, .. }) in self.scatters.iter().enumerate() {
             out.accumulate(node, site, *value, sweeps)?;
+            // Nobody has chosen the order of these sums, and a GPU can only make them in any.
+            if site.iter().any(|&coordinate| out[coordinate].reads) {
+                out.func(node).update(number).atomic()?;
+            }
         }
         Ok(node)
     }

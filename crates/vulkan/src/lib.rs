@@ -20,6 +20,7 @@ mod atomics;
 mod bits;
 mod bulk;
 mod emit;
+mod errata;
 mod floats;
 mod structure;
 
@@ -132,6 +133,7 @@ pub fn lower(
     });
     // Folding has narrowed some operations again.
     run(module, "widen halves", &|function| expand(function, floats::widen_half));
+    run(module, "errata", &|function| expand(function, errata::respell));
     Ok(Interface { arguments, constants, local_bytes })
 }
 

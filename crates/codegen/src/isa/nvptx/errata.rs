@@ -32,12 +32,13 @@ impl<'a> Instruction<'a> {
 pub fn work_around(ptx: &str) -> String {
     let instructions: Vec<_> = ptx.lines().map(Instruction::parse).collect();
     let compared = compared_registers(instructions.iter().flatten());
+    let overwritten = zeros_that_products_overwrite(&instructions);
     let mut shifts = ShiftedProducts::default();
     let mut mended = String::with_capacity(ptx.len());
     for (line, instruction) in ptx.lines().zip(&instructions) {
         let respelled = instruction
             .as_ref()
-            .and_then(|it| shifts.respell(it).or_else(|| respell(it, &compared)));
+            .and_then(|it| shifts.respell(it).or_else(|| respell(it, &compared, &overwritten)));
         _ = match respelled {
             Some(instructions) => writeln!(mended, "\t{instructions}"),
             None => writeln!(mended, "{line}"),
@@ -61,13 +62,32 @@ fn compared_registers<'a>(
     compared
 }
 
+/// The registers that a wide product writes, and those that are copied into such a one.
+fn zeros_that_products_overwrite<'a>(instructions: &[Option<Instruction<'a>>]) -> HashSet<&'a str> {
+    let all = || instructions.iter().flatten();
+    let products = all().filter(|it| it.operation.ends_with(".wide"));
+    let mut registers: HashSet<_> = products.map(|it| it.operands[0]).collect();
+    for copy in all().rev().filter(|it| it.operation == "mov") {
+        if registers.contains(copy.operands[0]) {
+            registers.extend(&copy.operands[1..]);
+        }
+    }
+    registers
+}
+
 fn respell(
     &Instruction { operation, ty, ref operands }: &Instruction,
     compared: &HashSet<&str>,
+    overwritten: &HashSet<&str>,
 ) -> Option<String> {
     Some(match (operation, ty, &operands[..]) {
         // A sum that adds one high product several times loses some of them.
         ("mul.hi", "s32" | "u32", [d, a, b]) => format!("mad.hi.{ty} {d}, {a}, {b}, 0;"),
+        // A pair is cleared by a slow instruction. If a product under a predicate may overwrite it, its
+        // readers wait only for that product. This zero is one that the assembler cannot see.
+        ("mov", "b64", [d, "0"]) if overwritten.contains(d) => format!(
+            "{{ .reg .b32 %t; mov.u32 %t, %nctaid.z; shr.u32 %t, %t, 31; mov.b64 {d}, {{%t, %t}}; }}"
+        ),
         // The negation of -32768 is taken for 32768. A difference may turn out to be a negation.
         ("neg", "s16", [d, a]) => format!("not.b16 {d}, {a}; add.s16 {d}, {d}, 1;"),
         ("sub", "s16", [d, a, b]) => {
@@ -167,6 +187,16 @@ mod tests {
         let is_widened: Vec<_> =
             work_around(ptx).lines().map(|it| it.contains("min.u32")).collect();
         assert_eq!(is_widened, [false, true, false, false]);
+    }
+
+    #[test]
+    fn only_a_zero_that_a_wide_product_may_overwrite_is_hidden() {
+        let ptx = "mov.b64 %rd1, 0;
+            mov.b64 %rd2, 0;
+            mov.b64 %rd3, %rd1;
+            mul.wide.u32 %rd3, %r1, 4;";
+        let is_hidden: Vec<_> = work_around(ptx).lines().map(|it| it.contains("shr")).collect();
+        assert_eq!(is_hidden, [true, false, false, false]);
     }
 
     #[test]

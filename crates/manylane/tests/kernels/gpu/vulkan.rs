@@ -77,6 +77,7 @@ fn random_kernels_agree() {
 }
 
 /// Also says whether `work` did arithmetic on a denormal number, or made one.
+#[cfg(target_arch = "x86_64")]
 #[expect(unsafe_code)]
 pub fn watching_denormals<T>(work: impl FnOnce() -> T) -> (T, bool) {
     const DENORMAL_OR_UNDERFLOW: u32 = 0x12;
@@ -90,6 +91,12 @@ pub fn watching_denormals<T>(work: impl FnOnce() -> T) -> (T, bool) {
     unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &(status() & !DENORMAL_OR_UNDERFLOW)) };
     let result = std::hint::black_box(work());
     (result, status() & DENORMAL_OR_UNDERFLOW != 0)
+}
+
+/// ARM has no flag for a denormal operand, so any work may have had one.
+#[cfg(not(target_arch = "x86_64"))]
+pub fn watching_denormals<T>(work: impl FnOnce() -> T) -> (T, bool) {
+    (work(), true)
 }
 
 #[test]
@@ -138,6 +145,18 @@ fn bytes_move() {
     device::bytes_arrive_by_every_route();
     device::fills_and_boxes_match_the_cpus();
     device::a_queue_waits_for_anothers_event();
+}
+
+#[test]
+fn what_drivers_get_wrong_is_respelled() {
+    validated("", &[], || {
+        let source = "kernel void k(global int *p) {
+            p += 3 * get_global_id(0);
+            p[1] = as_int((float)(uint)(short)p[0]), p[2] = as_int((float)rint(p[0] * 0.25));
+        }";
+        let data: Vec<u32> = (-96..96_i32).map(i32::cast_unsigned).collect();
+        check_against_cpu(source, [64], &data);
+    });
 }
 
 /// Each statement works out `x` through memory that Vulkan has no pointers into.

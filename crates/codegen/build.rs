@@ -15,6 +15,7 @@ fn output(program: &str, args: &[&str]) -> Option<String> {
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=LLVM_CONFIG");
+    println!("cargo::rerun-if-env-changed=MANYLANE_SYSROOT");
     let candidates = match std::env::var("LLVM_CONFIG") {
         Ok(chosen) => vec![chosen],
         Err(_) => vec!["llvm-config-22".to_owned(), "llvm-config".to_owned()],
@@ -26,12 +27,15 @@ fn main() {
     };
     let ask = |args: &[&str]| output(config, args).expect("LLVM's static libraries are installed");
 
-    println!("cargo::rustc-link-search=native={}", ask(&["--libdir"]));
+    // A cross build has the target's libraries under another root, and a linker of its own.
+    let root = std::env::var("MANYLANE_SYSROOT").unwrap_or_default();
+    let linker = std::env::var("RUSTC_LINKER").unwrap_or("cc".to_owned());
+    println!("cargo::rustc-link-search=native={root}{}", ask(&["--libdir"]));
     for flag in ask(&[&["--link-static", "--libs"], &COMPONENTS[..]].concat()).split_whitespace() {
         println!("cargo::rustc-link-lib=static:-bundle={}", flag.trim_start_matches("-l"));
     }
     let archive =
-        output("cc", &["-print-file-name=libstdc++.a"]).expect("a C compiler is installed");
+        output(&linker, &["-print-file-name=libstdc++.a"]).expect("a C compiler is installed");
     let directory = Path::new(&archive).parent().expect("a file is in a directory");
     println!("cargo::rustc-link-search=native={}", directory.display());
     println!("cargo::rustc-link-lib=static:-bundle=stdc++");

@@ -1,5 +1,6 @@
 //! The project's chores. Each installs the system packages that it needs, and says so.
 
+mod arm;
 mod bench;
 mod dist;
 mod fuzz;
@@ -18,7 +19,11 @@ enum Task {
     /// Build, run a kernel that draws a picture, and print its time.
     Demo,
     /// Check formatting and lints, and run every test.
-    Test,
+    Test {
+        /// Instead, build for AArch64 Linux and test the CPU device under QEMU.
+        #[arg(long)]
+        arm: bool,
+    },
     /// Make a .deb and a tarball in target/dist.
     Dist,
     /// Fuzz the readers of source, SPIR-V, binaries and recordings, and the compiler behind them.
@@ -47,7 +52,8 @@ fn main() -> Result<()> {
     sh.change_dir(Path::new(&manifest_dir).parent().context("xtask is not in a workspace")?);
     match task {
         Task::Demo => demo(&sh),
-        Task::Test => test::run(&sh),
+        Task::Test { arm: false } => test::run(&sh),
+        Task::Test { arm: true } => arm::test(&sh),
         Task::Dist => dist::run(&sh),
         Task::Fuzz { targets, minutes } => fuzz::run(&sh, &targets, minutes),
         Task::Bench { options } => bench::run(&sh, &options),

@@ -39,6 +39,12 @@ pub const TO_TEST: &[Package] = &[
     ("vulkan-validationlayers", "ls /usr/share/vulkan/explicit_layer.d/*khronos_validation*"),
 ];
 
+pub const FOR_ARM: &[Package] = &[
+    ("g++-aarch64-linux-gnu", "command -v aarch64-linux-gnu-g++"),
+    ("lld-22", "command -v ld.lld-22"),
+    ("qemu-user", "command -v qemu-aarch64"),
+];
+
 pub const TO_PACK: &[Package] =
     &[("dpkg-dev", "command -v dpkg-shlibdeps"), ("xz-utils", "command -v xz")];
 

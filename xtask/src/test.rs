@@ -17,7 +17,7 @@ const INSTRUCTION_SETS: [&str; 4] = [
 ];
 
 /// Words in the names of tests that run no code for this processor, so that once is enough.
-const NOT_FOR_THIS_PROCESSOR: [&str; 9] = [
+pub const NOT_FOR_THIS_PROCESSOR: [&str; 9] = [
     "hexagon",
     "hvx",
     "offload::",

@@ -23,7 +23,9 @@ pub(crate) fn emit(module: &Verified, subject: &str, job: &Job) -> Result<Code> 
         Effort::Quick => Level::Quick,
         // A pipeline has no quick variant to run meanwhile, and its schedule says what to vectorize.
         Effort::Full
-            if job.kernel.is_some() && job.target.arch == Arch::X86 && is_scalar(module) =>
+            if job.kernel.is_some()
+                && matches!(job.target.arch, Arch::X86 | Arch::Arm)
+                && is_scalar(module) =>
         {
             Level::Scalar
         }

@@ -15,7 +15,6 @@ mod exit;
 mod float_mode;
 pub mod fork;
 mod generate;
-pub mod headroom;
 mod output;
 mod passes;
 mod source;

@@ -121,6 +121,10 @@ pub fn compile_ahead<'a>(
 
 fn run_shared_passes(subject: &str, module: Module, job: &Job) -> Result<Passes> {
     let mut passes = Passes::new(subject, module)?;
+    if let Some(kernel) = job.kernel.filter(|_| !job.target.is_gpu()) {
+        let settle = |it: &mut Module| manylane_simd::settle_sub_group_size(it, kernel, job.target);
+        passes.run("sub-group size", settle)?;
+    }
     optimize(&mut passes, job)?;
     if let Some(kernel) = job.kernel {
         // After inlining, so that formats are literals.

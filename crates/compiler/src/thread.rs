@@ -8,7 +8,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
 use std::thread::Builder;
 
-use crate::{Error, Result, StandardFloatMode, exit, fork, headroom};
+use manylane_linux::headroom;
+
+use crate::{Error, Result, StandardFloatMode, exit, fork};
 
 /// Only the pages that are touched cost anything.
 const STACK_BYTES: usize = 256 << 20;
@@ -121,12 +123,7 @@ fn builder() -> Result<Builder> {
     }
     // The GNU allocator reserves 64 MiB for each thread. Where it cannot, it maps a page for each
     // allocation, and the room is gone many times faster than any estimate says.
-    #[cfg(target_env = "gnu")]
-    #[expect(unsafe_code)]
-    // SAFETY: the setting may change at any time, and only makes threads share a heap.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-    }
+    manylane_linux::share_one_heap();
     // A stack that a finished thread has left is used again, so the spawn tells whether there is one.
     let has_room = headroom::allows(STEP_BYTES);
     if has_room { Ok(builder.stack_size(SMALL_STACK_BYTES)) } else { Err(Error::OutOfMemory) }

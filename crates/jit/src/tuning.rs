@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use manylane_compiler::{spawn_compiler_thread, trace};
 use manylane_pipeline::{Change, ErrorKind, Plan, Proposal, Result};
-use manylane_runtime::device::cpu::{ReservedCore, in_background, processor, thread_count};
+use manylane_runtime::device::cpu::{ReservedCore, in_background, thread_count};
 use manylane_runtime::device::hexagon::{Simulator, Transport};
 use manylane_runtime::specialize::tuner::{
     self, Candidate, Choice, Entrant, Rounds, Sample, Standings, Tuner,
@@ -118,7 +118,7 @@ pub(super) struct Search {
 impl Search {
     /// Compiles the first variant, and any better one that an earlier process found.
     pub fn new(recipe: Recipe) -> Result<Arc<Search>> {
-        static PROCESSOR: LazyLock<String> = LazyLock::new(|| processor().name);
+        static PROCESSOR: LazyLock<String> = LazyLock::new(|| manylane_linux::processor().name);
         let start = Instant::now();
         let first = Arc::new(recipe.compile(recipe.program.plan())?);
         let compiling = start.elapsed().as_secs_f64();

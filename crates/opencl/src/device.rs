@@ -120,7 +120,7 @@ pub fn both_timers(_: Ref<Device>, device: Out<cl_ulong>, host: Out<cl_ulong>) -
 
 pub fn info(device: Ref<Device>, name: cl_device_info, reply: Reply) -> Result<()> {
     let info = device.inner.info();
-    let dialect = manylane_compiler::dialect(&info.target);
+    let dialect = device.inner.dialect();
     let has_images = device.inner.has_images();
     let partition = device.partition.as_ref();
     let extensions = || {

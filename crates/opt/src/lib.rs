@@ -26,6 +26,7 @@ mod inline;
 mod jump_threading;
 mod memory;
 mod narrow;
+mod ordering;
 mod outline;
 mod packed_sums;
 mod passes;
@@ -65,6 +66,7 @@ pub use memory::{
     remove_dead_stores,
 };
 pub use narrow::narrow_integers;
+pub use ordering::strengthen_orderings;
 pub use outline::{PartSizes, outline_large_functions};
 pub use packed_sums::{pack_sums, sink_reductions};
 pub use passes::{Error, Options, finish_for_cpu, optimize};

@@ -37,6 +37,7 @@ class TargetFeature(Enum):
     ARMDotProd = "arm_dot_prod"
     ARMFp16 = "arm_fp16"
     ARMv7s = "armv7s"
+    ARMv81a = "armv81a"
     HVX = "hvx"
     HVX_v65 = "hvx_v65"
     HVX_v66 = "hvx_v66"

@@ -3,6 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use manylane_compiler::Dialect;
+use manylane_target::Target;
+
 use crate::device::cpu::SubDevice;
 use crate::device::{DeviceInfo, DeviceKind, Driver, Sharing};
 use crate::queue::Scheduler;
@@ -47,7 +50,19 @@ impl Device {
     }
 
     pub fn has_images(&self) -> bool {
-        manylane_compiler::dialect(&self.info().target).has("__opencl_c_images")
+        self.dialect().has("__opencl_c_images")
+    }
+
+    /// Its OpenCL C. Some programs query a device before each launch, so this is worked out once.
+    pub fn dialect(&self) -> Arc<Dialect> {
+        static KNOWN: Mutex<Vec<(Target, Arc<Dialect>)>> = Mutex::new(Vec::new());
+        let target = &self.info().target;
+        let mut known = lock(&KNOWN);
+        let index = known.iter().position(|it| it.0 == *target).unwrap_or_else(|| {
+            known.push((target.clone(), manylane_compiler::dialect(target).into()));
+            known.len() - 1
+        });
+        known[index].1.clone()
     }
 
     pub fn info(&self) -> &DeviceInfo {

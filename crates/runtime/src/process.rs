@@ -4,8 +4,9 @@
 use std::io::Write;
 use std::thread::{Builder, Thread};
 
+use manylane_compiler::fork;
 pub use manylane_compiler::fork::generation;
-use manylane_compiler::{fork, headroom};
+use manylane_linux::headroom;
 
 use crate::{Error, ErrorKind, Result, ensure};
 

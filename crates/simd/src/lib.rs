@@ -26,7 +26,7 @@ use manylane_ir::FuncId;
 use manylane_target::CACHE_LINE;
 
 pub use gang::Gang;
-pub use kernel::{propose_strategies, vectorize_kernel};
+pub use kernel::{propose_strategies, settle_sub_group_size, vectorize_kernel};
 pub use lanes::vectorize_lanes;
 pub use remarks::{Cause, Direction, MemoryForm, Remark, RemarkKind, Spread};
 pub use strategy::{Proposal, Strategy, Tactics};

@@ -9,6 +9,8 @@
 
 use std::sync::LazyLock;
 
+use manylane_linux::cache_bytes;
+
 use crate::{Arch, Features, Target};
 
 /// The unit in which memory is fetched on x86-64, on ARM cores for Linux, and by Hexagon's scalar unit.
@@ -70,14 +72,8 @@ impl Caches {
     /// What Linux says of the first processor.
     pub fn of_host() -> Caches {
         static HOST: LazyLock<Caches> = LazyLock::new(|| {
-            // The first two are the first level's, for data and for instructions.
-            let size = |index| -> Option<u64> {
-                let path = format!("/sys/devices/system/cpu/cpu0/cache/index{index}/size");
-                let text = std::fs::read_to_string(path).ok()?;
-                Some(text.trim().strip_suffix('K')?.parse::<u64>().ok()? << 10)
-            };
-            let Some(core_bytes) = size(2) else { return Caches::USUAL };
-            Caches { core_bytes, shared_bytes: size(3).unwrap_or(0).max(core_bytes) }
+            let Some(core_bytes) = cache_bytes(2) else { return Caches::USUAL };
+            Caches { core_bytes, shared_bytes: cache_bytes(3).unwrap_or(0).max(core_bytes) }
         });
         *HOST
     }

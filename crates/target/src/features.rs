@@ -21,6 +21,8 @@ bitflags::bitflags! {
         const ARM_DOT_PROD = 1 << 9;
         /// On 32-bit ARM, Apple's A6 and later: a fused multiply-add and integer division.
         const ARMV7S = 1 << 10;
+        /// Atomic updates in one instruction, on 64-bit ARM.
+        const ARMV81A = 1 << 11;
 
         /// On Hexagon, 128-byte vectors. Elsewhere, a Hexagon DSP to offload to.
         const HVX = 1 << 12;
@@ -42,7 +44,7 @@ bitflags::bitflags! {
 
 impl Features {
     pub(crate) const X86: Features = Features::from_bits_truncate(0xff);
-    pub(crate) const ARM: Features = Features::from_bits_truncate(0x300);
+    pub(crate) const ARM: Features = Features::from_bits_truncate(0xb00);
     pub(crate) const HEXAGON: Features = Features::from_bits_truncate(0xf000);
     /// What only a pipeline on a host makes use of.
     pub(crate) const OFFLOAD: Features =

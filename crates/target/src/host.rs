@@ -63,6 +63,7 @@ fn detect() -> Target {
     let mut features = Features::empty();
     features.set(Features::ARM_FP16, is_aarch64_feature_detected!("fp16"));
     features.set(Features::ARM_DOT_PROD, is_aarch64_feature_detected!("dotprod"));
+    features.set(Features::ARMV81A, is_aarch64_feature_detected!("lse"));
     Target::new(Arch::Arm, OS, features)
 }
 

@@ -203,7 +203,22 @@ impl Target {
     /// Whether one instruction picks lanes of this width by a vector of indices.
     pub fn has_permute(&self, lane_bits: u32) -> bool {
         let needed = if lane_bits == 16 { Features::AVX512 } else { Features::AVX2 };
-        self.arch == Arch::X86 && self.has(needed)
+        self.arch == Arch::Arm || self.arch == Arch::X86 && self.has(needed)
+    }
+
+    /// Whether one instruction loads or stores records of two to four fields, a register for each.
+    pub fn has_structured_access(&self) -> bool {
+        self.arch == Arch::Arm
+    }
+
+    /// Whether vector instructions add up neighbouring bytes, their products or their differences.
+    pub fn has_packed_sums(&self) -> bool {
+        matches!(self.arch, Arch::X86 | Arch::Arm)
+    }
+
+    /// Whether other cores may see a core's stores in another order than it made them.
+    pub fn has_weak_memory_order(&self) -> bool {
+        matches!(self.arch, Arch::Arm | Arch::Arm32)
     }
 
     /// The work-items in a sub-group: on a CPU, the `f32` lanes of a register.

@@ -304,7 +304,11 @@ impl Unit {
             how.of_read(),
             self.scope(how)
         ));
-        Val::new(ffi!(LLVMBuildExtractValue(self.builder, pair, 0, UNNAMED)))
+        self.field(Val::new(pair), 0)
+    }
+
+    pub fn field(&self, record: Val, index: u32) -> Val<'_> {
+        Val::new(ffi!(LLVMBuildExtractValue(self.builder, record.0, index, UNNAMED)))
     }
 
     pub fn fence(&self, how: Atomicity) {

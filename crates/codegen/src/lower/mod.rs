@@ -7,6 +7,7 @@ pub mod hvx;
 mod instructions;
 mod masked;
 mod memory;
+pub mod neon;
 mod places;
 mod repr;
 mod scheduling_barriers;

@@ -2,6 +2,9 @@
 
 use manylane_ir::{BinaryOp, CastOp, Comparison, Type, UnaryOp};
 
+use smallvec::smallvec;
+
+use super::long::LEAST_LANES;
 use super::{Emitter, Reg};
 use crate::llvm::Opcode;
 
@@ -9,17 +12,33 @@ impl<'a> Emitter<'a> {
     pub(super) fn divide(&self, op: BinaryOp, x: Reg<'a>, y: Reg<'a>) -> Reg<'a> {
         use BinaryOp::*;
         let signed = matches!(op, Sdiv | Srem);
-        let wants_quotient = matches!(op, Sdiv | Udiv);
-        if x.ty.is_vector()
-            && x.ty.bits() <= 32
-            && !y.val.is_constant()
-            && self.target.has_float_vectors()
-        {
-            let quotient = self.quotient_through_floats(signed, x, y);
-            let remainder = || self.binary(Sub, x, self.binary(Mul, quotient, y));
-            return if wants_quotient { quotient } else { remainder() };
+        if !x.ty.is_vector() || y.val.is_constant() || !self.target.has_float_vectors() {
+            return self.divide_each_lane(op, x, y);
         }
+        let wanted = |quotient| match op {
+            Sdiv | Udiv => quotient,
+            _ => self.binary(Sub, x, self.binary(Mul, quotient, y)),
+        };
+        if x.ty.bits() <= 32 {
+            return wanted(self.quotient_through_floats(signed, x, y));
+        }
+        if x.lanes() < LEAST_LANES {
+            return self.divide_each_lane(op, x, y);
+        }
+        // Most 64-bit numbers that are divided are sizes and indices, which are small.
+        let bits = self.reduce(Or, self.binary(Or, x, y));
+        let in_words = || {
+            let [x_words, y_words] = [x, y].map(|it| self.resize(it, Type::I32, false));
+            let quotient = self.quotient_through_floats(true, x_words, y_words);
+            smallvec![wanted(self.resize(quotient, x.ty, false))]
+        };
+        let are_small = self.compare_imm(Comparison::Ule, bits, i32::MAX.into());
+        self.if_else(are_small, in_words, || smallvec![self.divide_each_lane(op, x, y)])[0]
+    }
 
+    fn divide_each_lane(&self, op: BinaryOp, x: Reg<'a>, y: Reg<'a>) -> Reg<'a> {
+        use BinaryOp::*;
+        let signed = matches!(op, Sdiv | Srem);
         let opcode = match op {
             Sdiv => Opcode::LLVMSDiv,
             Udiv => Opcode::LLVMUDiv,

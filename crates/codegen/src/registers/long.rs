@@ -5,8 +5,8 @@ use manylane_ir::{Comparison, UnaryOp};
 
 use super::{Emitter, Reg};
 
-/// With fewer lanes, the scalar multiplier is as fast.
-const LEAST_LANES: u16 = 4;
+/// With fewer lanes, scalar instructions are as fast.
+pub(super) const LEAST_LANES: u16 = 4;
 
 impl<'a> Emitter<'a> {
     /// `x op y` from products of halves, if that is how it is best done.

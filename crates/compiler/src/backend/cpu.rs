@@ -27,6 +27,9 @@ impl Backend for Cpu {
         job: &Job,
     ) -> Result<CompiledKernel> {
         let entry = vectorize_kernel(&mut passes, kernel, job)?;
+        if job.target.has_weak_memory_order() {
+            passes.run("order", |module| opt::strengthen_orderings(module, entry.waits))?;
+        }
         let sizes = match job.options.effort {
             Effort::Quick => PartSizes { whole: 2500, whole_loop: 2000, part: 1000 },
             Effort::Full => PartSizes { whole: 16_000, whole_loop: 12_000, part: 3000 },

@@ -50,7 +50,7 @@ pub trait Backend: Sync {
 
     /// The last step, which makes the output of a module that this back end has lowered.
     fn generate(&self, mut passes: Passes, job: &Job) -> Result<Vec<u8>> {
-        if job.target.arch == Arch::X86 {
+        if job.target.has_packed_sums() {
             passes.run("finish", opt::finish_for_cpu)?;
         }
         let subject = passes.subject.clone();
@@ -75,7 +75,7 @@ fn for_vectors(job: &Job) -> opt::Options {
     let usual = opt::Options {
         exact_float_atomics: true,
         // A pipeline's schedule says which values share a vector.
-        packed_sums: job.kernel.is_some() && job.target.arch == Arch::X86,
+        packed_sums: job.kernel.is_some() && job.target.has_packed_sums(),
         ..opt::Options::default()
     };
     match (job.kernel, job.options.effort) {

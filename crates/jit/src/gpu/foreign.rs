@@ -80,7 +80,8 @@ impl DeviceArray {
         addresses: Range<usize>,
         origin: usize,
     ) -> DeviceArray {
-        let mut shadow = vec![0; addresses.len().div_ceil(8)];
+        // It is filled from the device before it is read, and clearing it would cost more than a call.
+        let mut shadow = Vec::<u64>::with_capacity(addresses.len().div_ceil(8));
         let start = shadow.as_mut_ptr().expose_provenance();
         // Dense, so that the gaps between the elements go back to the device as they came.
         // SAFETY: the shadow is that long, and is kept with the mirror.

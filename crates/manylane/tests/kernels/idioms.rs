@@ -206,3 +206,41 @@ fn carries_that_are_not_a_chain() {
         check_results(&case(["uint"; 2], "uint", &body), &body);
     }
 }
+
+/// The assembly of `k` for groups of 64.
+fn avx2_code(source: &str) -> String {
+    let target: Target = "x86-64-linux-avx2".parse().unwrap();
+    let built = build(source.as_bytes(), "-cl-std=CL3.0", &[], &target, Output::Executable);
+    let local_size = Some([64, 1, 1]);
+    let facts = LaunchFacts { local_size, uniform_groups: true, ..LaunchFacts::default() };
+    let options =
+        KernelOptions { format: Format::Code(Emit::Asm), ..KernelOptions::new(Effort::Full) };
+    let code = compile_kernel(&built.unwrap().module, "k", &facts, &target, options);
+    String::from_utf8(code.unwrap().into_cpu().output).unwrap()
+}
+
+#[test]
+fn a_sub_group_moves_its_block_in_whole_vectors() {
+    let code = avx2_code(
+        "kernel void k(global uint *a) {
+            global uint *own = a + 2 * get_max_sub_group_size() * get_sub_group_id();
+            own = own ? own : 0;
+            intel_sub_group_block_write2(own, intel_sub_group_block_read2(own) * 3);
+        }",
+    );
+    assert!(code.contains("ymm") && !code.contains("gather") && !code.contains("extr"), "{code}");
+}
+
+#[test]
+fn a_matrix_products_sums_stay_in_registers() {
+    let code = avx2_code(
+        "kernel void k(global float *a, global float *b, global float *c) {
+            size_t x = get_global_id(0), y = get_global_id(1);
+            float sum = 0;
+            for (int k = 0; k < 640; k++) sum += a[y * 640 + k] * b[k * 640 + x];
+            c[y * 640 + x] = sum;
+        }",
+    );
+    let products: Vec<_> = code.lines().filter(|it| it.contains("vfmadd")).collect();
+    assert!(products.len() >= 8 && products.iter().all(|it| !it.contains("rsp")), "{code}");
+}

@@ -17,6 +17,7 @@ mod language;
 mod large;
 mod launches;
 mod math;
+mod neon;
 mod offload;
 mod pipelines;
 mod random;

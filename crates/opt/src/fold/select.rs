@@ -34,6 +34,15 @@ impl Folder<'_> {
         if ty.is_bool() {
             return self.fold_logic(condition, x, y);
         }
+        // SYCL converts each pointer to another space as `p ? p : null`.
+        if let Some((relation @ (Comparison::Eq | Comparison::Ne), a, b)) =
+            self.as_compare(condition)
+            && ty.is_ptr()
+            && self.as_constant(b) == Some(0)
+            && (a, b) == if relation == Comparison::Ne { (x, y) } else { (y, x) }
+        {
+            return Some(a);
+        }
         if !ty.is_int() {
             return None;
         }

@@ -13,22 +13,32 @@ const HUGE_PAGE: usize = 2 << 20;
 /// Below this, an allocation is too small to crowd a cache set.
 const STAGGER_FROM: usize = 64 << 10;
 
-/// Zeroed bytes from C's allocator, which recycles memory where `mmap` would fault it in anew.
+/// Bytes from C's allocator, which recycles memory where `mmap` would fault it in anew.
 pub struct HostBytes {
     block: usize,
     start: usize,
 }
 
 impl HostBytes {
-    pub fn new(size: usize) -> Result<HostBytes> {
+    pub fn zeroed(size: usize) -> Result<HostBytes> {
+        // SAFETY: `calloc` takes any size.
+        HostBytes::new(size, |padded| unsafe { libc::calloc(padded, 1) })
+    }
+
+    /// For memory that programs allocate as often as they call `malloc`, and expect no more of.
+    pub fn unset(size: usize) -> Result<HostBytes> {
+        // SAFETY: `malloc` takes any size.
+        HostBytes::new(size, |padded| unsafe { libc::malloc(padded) })
+    }
+
+    fn new(size: usize, allocate: fn(usize) -> *mut libc::c_void) -> Result<HostBytes> {
         let huge = size >= HUGE_PAGE;
         let align = if huge { HUGE_PAGE } else { BLOCK_ALIGN as usize };
         let stagger = if size >= STAGGER_FROM { next_stagger() } else { 0 };
         let used = (stagger + size).next_multiple_of(align);
         // No other object starts near the end, so that a pointer to the end is known to be ours.
         let padded = used + align + BLOCK_ALIGN as usize;
-        // SAFETY: `calloc` takes any size.
-        let block = unsafe { libc::calloc(padded, 1) } as usize;
+        let block = allocate(padded) as usize;
         let aligned = block.next_multiple_of(align);
         let bytes = HostBytes { block, start: aligned + stagger };
         ensure!(
@@ -37,8 +47,7 @@ impl HostBytes {
             "the host has no room for {size} bytes"
         );
         if huge {
-            // SAFETY: the pages lie within the block, and the advice leaves their contents alone.
-            unsafe { libc::madvise(aligned as *mut _, used, libc::MADV_HUGEPAGE) };
+            manylane_linux::advise_huge_pages(aligned..aligned + used);
         }
         Ok(bytes)
     }
@@ -53,7 +62,7 @@ fn leaves_room(bytes: usize) -> bool {
     if UNASKED.fetch_add(bytes, Ordering::Relaxed) + bytes < 1 << 20 {
         return true;
     }
-    let has_room = manylane_compiler::headroom::allows(0);
+    let has_room = manylane_linux::headroom::allows(0);
     if has_room {
         UNASKED.store(0, Ordering::Relaxed);
     }
@@ -75,7 +84,7 @@ impl Allocation for HostBytes {
 
 impl Drop for HostBytes {
     fn drop(&mut self) {
-        // SAFETY: the block came from `calloc`, and only this frees it.
+        // SAFETY: the block came from C's allocator, and only this frees it.
         unsafe { libc::free(self.block as *mut _) };
     }
 }

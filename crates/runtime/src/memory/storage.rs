@@ -113,7 +113,7 @@ impl Storage {
             Home::Host | Home::Migrating => sharers.find_map(|device| device.driver().memory()),
         };
         let bytes = match (memory, &home) {
-            (None, _) => Box::new(HostBytes::new(size)?),
+            (None, _) => Box::new(HostBytes::unset(size)?),
             (Some(memory), Home::Device(_)) => memory.allocate(size)?,
             (Some(memory), Home::Migrating) => memory.allocate_shared(size)?,
             (Some(memory), Home::Host) => match memory.allocate_pinned(size) {
@@ -200,7 +200,7 @@ impl Storage {
             && !self.context.devices().iter().any(Device::uses_host_memory);
         let bytes = match self.pinned_bytes(is_staging) {
             Some(bytes) => bytes,
-            None => Box::new(HostBytes::new(self.size)?),
+            None => Box::new(HostBytes::zeroed(self.size)?),
         };
         Ok(once(&self.host, || bytes).address())
     }

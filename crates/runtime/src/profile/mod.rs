@@ -236,9 +236,7 @@ pub(crate) fn compile<T>(kernel: Option<&str>, work: impl FnOnce() -> T) -> T {
     let start = now();
     let made = work();
     let (kernel, time) = (kernel.map(|name| journal.name(name)), start..now());
-    #[expect(unsafe_code)]
-    // SAFETY: it only asks for a number.
-    let thread = unsafe { libc::gettid() };
+    let thread = manylane_linux::thread_id();
     journal.add(&Record::Compile { kernel, thread, time });
     made
 }

@@ -99,7 +99,7 @@ impl Timer {
             libc::pthread_sigmask(libc::SIG_UNBLOCK, &signals, null_mut());
             let mut event: libc::sigevent = zeroed();
             event.sigev_notify = libc::SIGEV_THREAD_ID;
-            event.sigev_notify_thread_id = libc::gettid();
+            event.sigev_notify_thread_id = manylane_linux::thread_id();
             event.sigev_signo = signal();
             event.sigev_value.sival_ptr = table.cast_mut().cast();
             libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut id)

@@ -97,6 +97,14 @@ impl Rules<'_> {
                 low: LowBits::zeros_in(function.slots[slot].align.ilog2()),
                 ..Shape::UNIFORM
             },
+            // No test on entry can tell that a gang shares the quotients of what a loop carries.
+            Op::Binary(Sdiv | Udiv | Srem | Urem)
+                if matches!(self.view, View::Planned { .. })
+                    && function[inst.args[0]].op == Op::Param
+                    && function.as_constant(inst.args[1]).is_none() =>
+            {
+                scrambled
+            }
             Op::Binary(op) => {
                 let constant = function.as_signed(inst.args[1]);
                 self.binary(op, inst.ty, [arg(0), arg(1)], constant).unwrap_or(scrambled)

@@ -36,6 +36,7 @@ use plan::Domain;
 pub use plan::suits_lanes;
 use privatize::{PrivateCopy, can_privatize, privatize};
 use scratch::Scratch;
+pub use turns::settle_sub_group_size;
 
 /// What copying large buffers is taken to do to a kernel's time. It may as well halve it as double it,
 /// so it is never the first choice.

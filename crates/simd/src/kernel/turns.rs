@@ -18,13 +18,14 @@
 use manylane_analysis::polling_loops;
 use manylane_ir::cfg::Loop;
 use manylane_ir::{
-    BinaryOp, Block, Builder, Collective, Comparison, Edge, EntitySet, Function, Op, Query, Scope,
-    SecondaryMap, Terminator, Type, Value,
+    BinaryOp, Block, Builder, Collective, Comparison, Edge, EntitySet, FuncId, Function, Module,
+    Op, Query, Scope, SecondaryMap, Span, Terminator, Type, Value,
 };
+use manylane_target::Target;
 
 use super::regions::isolate_cuts;
 use crate::analysis::Order;
-use crate::edit::split_block;
+use crate::edit::{rewrite, split_block};
 use crate::prepare::normalize;
 
 /// The steps of one turn.
@@ -41,6 +42,34 @@ pub fn relies_on_progress(kernel: &Function) -> bool {
     };
     kernel.kernel.as_ref().is_some_and(|interface| !interface.waives_progress)
         && kernel.instructions().any(is_about_sub_groups)
+}
+
+/// Writes the size of a sub-group into a kernel and all that it calls. Done before optimizing, this
+/// shows which values a sub-group shares, and which addresses are consecutive in it.
+pub fn settle_sub_group_size(module: &mut Module, kernel: FuncId, target: &Target) {
+    let holds = |test: fn(&Op) -> bool| {
+        let mut functions = module.functions.values().filter(|it| !it.imported);
+        functions.any(|it| it.instructions().any(|inst| test(&it[inst].op)))
+    };
+    if !holds(|op| matches!(op, Op::Query(Query::SubGroupCapacity, _))) {
+        return;
+    }
+    let may_poll =
+        holds(|op| matches!(op, Op::Atomic(_)) || op.access().is_some_and(|it| it.volatile));
+    let interface = module.functions[kernel].kernel.as_ref().expect("it is a kernel");
+    let size = interface.required_sub_group_size.unwrap_or(target.sub_group_size());
+    if may_poll && !interface.waives_progress {
+        // The query may have been the only sign that it relies on progress.
+        let function = &mut module.functions[kernel];
+        let sign = function.add_value(Op::Barrier(Scope::SubGroup), Type::VOID, &[], Span::NONE);
+        function[Function::ENTRY].insts.insert(0, sign);
+    }
+    for function in module.functions.values_mut().filter(|it| !it.imported) {
+        rewrite(function, |b, inst| {
+            let asks = matches!(b.function[inst].op, Op::Query(Query::SubGroupCapacity, _));
+            asks.then(|| b.int(Type::I32, size.into()))
+        });
+    }
 }
 
 fn is_sub_group_sync(op: &Op) -> bool {

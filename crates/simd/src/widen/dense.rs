@@ -24,8 +24,38 @@ impl Widener<'_> {
     pub fn is_dense(&self, ty: Type, stride: u16) -> bool {
         let is_free = shuffles_freely(self.target, self.element_bytes(ty) as u32);
         let any_stride = if is_free { WIDEST_FREE_STRIDE } else { 4 };
-        (ty.lanes..self.dense_block_lanes(ty, stride).max(2)).contains(&stride)
-            && (stride <= any_stride || stride.is_power_of_two())
+        self.is_structured(ty, stride)
+            || (ty.lanes..self.dense_block_lanes(ty, stride).max(2)).contains(&stride)
+                && (stride <= any_stride || stride.is_power_of_two())
+    }
+
+    /// Whether the lanes are whole records, which one instruction takes apart or puts together.
+    fn is_structured(&self, ty: Type, stride: u16) -> bool {
+        let field_bytes = u32::from(self.gang.lanes) * self.element_bytes(ty) as u32;
+        self.target.has_structured_access()
+            && stride == ty.lanes
+            && (2..=4).contains(&stride)
+            && field_bytes.is_multiple_of(self.target.vector_bytes())
+    }
+
+    fn load_structured(&mut self, mem: MemRef, dense: Dense) -> Values {
+        let (lanes, stride) = (self.gang.lanes, dense.stride);
+        let records = self.load_piece(mem, self.lowest_lane(dense), 0, lanes * stride);
+        let picks = (0..lanes * stride).map(|lane| lane % lanes * stride + lane / lanes);
+        let fields = self.b.shuffle(&[records], picks);
+        let field = |index| {
+            let field = self.b.shuffle(&[fields], index * lanes..(index + 1) * lanes);
+            self.in_memory_order(field, dense)
+        };
+        (0..stride).map(field).collect()
+    }
+
+    fn store_structured(&mut self, mem: MemRef, dense: Dense, fields: &[Value]) {
+        let (lanes, stride) = (self.gang.lanes, dense.stride);
+        let fields = self.b.shuffle(fields, 0..lanes * stride);
+        let picks = (0..lanes * stride).map(|lane| lane % stride * lanes + lane / stride);
+        let records = self.b.shuffle(&[fields], picks);
+        self.store_piece(mem, self.lowest_lane(dense), 0, records);
     }
 
     /// Whether the access can leave out lanes and gaps at little cost.
@@ -36,6 +66,9 @@ impl Widener<'_> {
     /// Loads everything from the lowest lane's address to the highest one's, and takes it apart.
     /// Unless all lanes are on, it must be [possible to mask](Self::can_mask_dense).
     pub fn load_dense(&mut self, mem: MemRef, dense: Dense, on: On) -> Values {
+        if self.is_structured(mem.ty, dense.stride) {
+            return self.load_structured(mem, dense);
+        }
         let block = self.dense_block_lanes(mem.ty, dense.stride);
         let stride = dense.stride;
         let pieces = match on {
@@ -85,6 +118,9 @@ impl Widener<'_> {
         let stride = dense.stride;
         let mut fields: Values =
             components.iter().map(|&c| self.in_memory_order(c, dense)).collect();
+        if self.is_structured(mem.ty, stride) {
+            return self.store_structured(mem, dense, &fields);
+        }
         fields.resize(stride.into(), fields[0]);
         let interleaved = transposes::interleave(&mut self.b, fields, block);
         let piece = |index: u16| {

@@ -10,6 +10,7 @@ use manylane_check::{
 use manylane_compiler::{self as compiler, ProgramData};
 use manylane_ir::abi::{ArgumentLayout, Tile};
 use manylane_ir::{FuncId, Global, Module};
+use manylane_linux::is_mapped;
 
 use super::kernel::{CpuKernel, with_memory};
 use super::pool::{self, Expected, thread_count};
@@ -147,11 +148,6 @@ impl DeviceKernel for CheckedKernel {
         }
         failure.into_inner().map_or(Ok(()), Err)
     }
-}
-
-fn is_mapped(page: u64) -> bool {
-    // SAFETY: with this flag the call only looks the page up.
-    unsafe { libc::msync(page as *mut _, 1, libc::MS_ASYNC) == 0 }
 }
 
 fn memory(argument: &Argument) -> ArgumentMemory {

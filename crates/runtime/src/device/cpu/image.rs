@@ -34,11 +34,8 @@ impl Image {
         for section in file.sections().filter(|it| sections[it.index().0].is_none()) {
             for (offset, relocation) in section.relocations() {
                 let RelocationTarget::Symbol(symbol) = relocation.target() else { return None };
-                let size = match relocation.flags() {
-                    RelocationFlags::Elf { r_type: elf::R_X86_64_64 } => 8,
-                    RelocationFlags::Elf { r_type: elf::R_X86_64_32 } => 4,
-                    _ => return None,
-                };
+                let RelocationFlags::Elf { r_type } = relocation.flags() else { return None };
+                let size = super::relocation::absolute_size(r_type)?;
                 let value = (symbols[symbol.0] as i64 + relocation.addend()).to_le_bytes();
                 let place = (section.file_range()?.0 + offset) as usize;
                 bytes[place..][..size].copy_from_slice(&value[..size]);

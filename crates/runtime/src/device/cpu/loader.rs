@@ -6,21 +6,17 @@ use std::collections::HashMap;
 use memmap2::MmapMut;
 use object::read::elf::{ElfFile64, ElfSection64};
 use object::{
-    Architecture, Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget,
-    SectionFlags, SymbolKind, elf,
+    Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, SectionFlags,
+    SymbolKind, elf,
 };
 use rustix::mm::{MprotectFlags, mprotect};
 
 use super::image::Image;
 use super::observers::{self, Registered};
+use super::relocation::{HOST, Relocation, STUB_BYTES, stub};
 use crate::{Error, ErrorKind, Result, bail, ensure};
 
 type Elf<'a> = ElfFile64<'a>;
-
-/// `jmp [rip + 2]` and padding, for the address that follows. A stub is also that address's entry
-/// in the global offset table.
-const STUB_JUMP: [u8; 8] = [0xff, 0x25, 2, 0, 0, 0, 0xcc, 0xcc];
-const STUB_BYTES: usize = 16;
 
 /// Machine code in this process. Dropping it frees the code.
 #[derive(Default)]
@@ -63,8 +59,7 @@ impl Code {
 
     fn add(&mut self, object: &[u8], resolve: &dyn Fn(&str) -> Option<usize>) -> Result<()> {
         let file = Elf::parse(object).map_err(refuse)?;
-        let is_native = cfg!(target_arch = "x86_64") && file.architecture() == Architecture::X86_64;
-        ensure!(is_native, OutOfResources, "only x86-64 code runs in this process");
+        ensure!(file.architecture() == HOST, OutOfResources, "only {HOST:?} code runs here");
         let layout = Layout::of(&file);
         let mut memory = MmapMut::map_anon(layout.size).map_err(refuse)?;
         let base = memory.as_ptr() as usize;
@@ -84,8 +79,7 @@ impl Code {
                     .ok_or_else(|| refuse(format_args!("`{name}` is not defined")))?,
             };
             addresses[symbol.index().0] = address;
-            let stub = &mut memory[symbol.index().0 * STUB_BYTES..][..STUB_BYTES];
-            stub.copy_from_slice([STUB_JUMP, address.to_le_bytes()].as_flattened());
+            memory[symbol.index().0 * STUB_BYTES..][..STUB_BYTES].copy_from_slice(&stub(address));
             if symbol.is_global() && symbol.is_definition() {
                 self.exports.insert(name.to_owned(), address);
             }
@@ -100,6 +94,7 @@ impl Code {
                 relocate(&section, start, &addresses, &mut memory)?;
             }
         }
+        make_fetchable(&memory[..layout.variables_start]);
         let executable = MprotectFlags::READ | MprotectFlags::EXEC;
         // SAFETY: these are whole pages of our own mapping, which nothing writes from now on.
         unsafe { mprotect(memory.as_mut_ptr().cast(), layout.variables_start, executable) }
@@ -167,26 +162,28 @@ fn relocate(
             bail!(OutOfResources, "a relocation has no symbol");
         };
         let place = start + offset as usize;
-        let stub = base + symbol.0 * STUB_BYTES;
-        let plus_addend = |target: usize| (target as i64).wrapping_add(relocation.addend());
-        let distance =
-            |target| i32::try_from(plus_addend(target).wrapping_sub((base + place) as i64));
-        let address = addresses[symbol.0];
-        let distance = match r_type {
-            elf::R_X86_64_64 => {
-                memory[place..][..8].copy_from_slice(&plus_addend(address).to_le_bytes());
-                continue;
-            }
-            elf::R_X86_64_PC32 => distance(address),
-            elf::R_X86_64_PLT32 => distance(address).or_else(|_| distance(stub)),
-            elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX => {
-                distance(stub + STUB_JUMP.len())
-            }
-            _ => return Err(refuse(format_args!("relocation {r_type} is unknown"))),
+        let relocation = Relocation {
+            kind: r_type,
+            addend: relocation.addend(),
+            place: (base + place) as i64,
+            symbol: addresses[symbol.0] as i64,
+            stub: (base + symbol.0 * STUB_BYTES) as i64,
         };
-        memory[place..][..4].copy_from_slice(&distance.map_err(refuse)?.to_le_bytes());
+        let unknown = || refuse(format_args!("relocation {r_type} is unknown, or reaches too far"));
+        relocation.apply(&mut memory[place..]).ok_or_else(unknown)?;
     }
     Ok(())
+}
+
+/// On ARM, instructions are not fetched through the cache that they were written to.
+fn make_fetchable(code: &[u8]) {
+    unsafe extern "C" {
+        fn __clear_cache(start: *const u8, end: *const u8);
+    }
+    if cfg!(target_arch = "aarch64") {
+        // SAFETY: the bytes are mapped, and stay as they are.
+        unsafe { __clear_cache(code.as_ptr(), code.as_ptr_range().end) };
+    }
 }
 
 /// See [`Emit::Object`](manylane_compiler::Emit::Object).

@@ -8,9 +8,9 @@ mod checked;
 mod image;
 mod kernel;
 mod loader;
-mod machine;
 mod observers;
 mod pool;
+mod relocation;
 mod sliced;
 mod sub_device;
 mod tiling;
@@ -20,16 +20,16 @@ mod variants;
 
 use std::sync::{Arc, OnceLock};
 
-use manylane_compiler::{ProgramData, Strategy, headroom};
+use manylane_compiler::{ProgramData, Strategy};
 use manylane_ir::abi::MAX_GROUP_SIZE;
 use manylane_ir::{FuncId, Module, NEAR_LIMIT, PrimaryMap};
+use manylane_linux::headroom;
 use manylane_target::{CACHE_LINE, Caches, Target};
 use memmap2::MmapMut;
 
 use self::checked::CheckedKernel;
 pub use self::kernel::CpuKernel;
 pub use self::loader::Code;
-pub use self::machine::processor;
 pub use self::pool::{ReservedCore, parallel_for, thread_count};
 pub(crate) use self::sliced::Sliced;
 pub use self::sub_device::SubDevice;
@@ -88,8 +88,8 @@ pub fn findings(program: Arc<Module>, kernel: FuncId, target: &Target) -> Vec<Fi
 
 fn describe(target: Target) -> DeviceInfo {
     assert!(target.runs_on_host(), "this machine cannot run {target}");
-    let processor = machine::processor();
-    let memory = machine::memory_bytes();
+    let processor = manylane_linux::processor();
+    let memory = manylane_linux::memory_bytes();
     DeviceInfo {
         kind: DeviceKind::Cpu,
         name: processor.name,

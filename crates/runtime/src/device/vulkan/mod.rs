@@ -11,12 +11,12 @@ mod queue;
 mod session;
 mod stream;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use ash::vk;
 use manylane_compiler::{GpuKernel, on_compiler_thread};
 use manylane_ir::Module;
+use manylane_linux::may_have_gpu;
 use manylane_target::{Target, VulkanFeatures, VulkanProfile};
 
 use self::adapter::Adapter;
@@ -70,22 +70,6 @@ fn warn_unless_absent(error: &Error) {
     if error.kind != ErrorKind::DeviceNotFound {
         crate::process::warn(error);
     }
-}
-
-/// Whether the system has a GPU's device file. Vulkan's loader would load every installed driver to
-/// find that out, which takes tens of milliseconds.
-fn may_have_gpu(skips_nvidia: bool) -> bool {
-    let is_wanted = |node: std::fs::DirEntry| {
-        let name = node.file_name();
-        let vendor = Path::new("/sys/class/drm").join(&name).join("device/vendor");
-        let is_nvidia = || std::fs::read_to_string(vendor).is_ok_and(|it| it.trim() == "0x10de");
-        name.as_encoded_bytes().starts_with(b"renderD") && !(skips_nvidia && is_nvidia())
-    };
-    let others = ["/dev/mali0", "/dev/kgsl-3d0", "/dev/dxg"].into_iter();
-    std::fs::read_dir("/dev/dri").is_ok_and(|nodes| nodes.flatten().any(is_wanted))
-        || others
-            .chain((!skips_nvidia).then_some("/dev/nvidiactl"))
-            .any(|it| Path::new(it).exists())
 }
 
 fn open(listing: Listing, of_cuda: &[Arc<dyn Driver>]) -> Result<Vec<Arc<dyn Driver>>> {

@@ -122,9 +122,9 @@ fn other_data_gets_a_rematch_and_steady_data_none() {
     let follows_the_data = |&seed: &u64| {
         let mut simulation = Simulation::new(&[0.6, 0.6]);
         simulation.random.seed(seed);
-        let first = simulation.run(5.0, &[3.0, 1.0, 1.5]);
+        let first = simulation.run(5.0, &[2.0, 1.0, 1.5]);
         let before = simulation.calls[2];
-        simulation.run(5.0, &[3.0, 1.0, 1.5]);
+        simulation.run(5.0, &[2.0, 1.0, 1.5]);
         let is_left_alone = simulation.calls[2] == before;
         first == 1 && is_left_alone && simulation.run(1.0, &[3.0, 4.0, 1.5]) == 2
     };

@@ -186,6 +186,11 @@ impl KernelForms {
         for gamble in proposals.iter_mut().filter(|it| is_gamble(it) && it.time <= safest) {
             gamble.time = safest * (1.02 + 0.02 * gamble.time / safest);
         }
+        // The model errs most about large gangs, so the plainest, which is soon compiled, gets a trial.
+        let plainest = Strategy::from(Gang { lanes: native, rows: 1 });
+        for plain in proposals.iter_mut().filter(|it| it.strategy == plainest) {
+            plain.time = plain.time.min(1.15 * safest);
+        }
         proposals.sort_by(|a, b| a.time.total_cmp(&b.time));
         proposals
     }

@@ -37,6 +37,9 @@ const FREE_SPILLS: f32 = 1.2;
 /// What a spill adds to an instruction.
 const SPILL: f32 = 0.65;
 
+/// What it costs to store, in each pass, a running value that has no register.
+const CARRIED_SPILL: f32 = 2.0;
+
 /// What it costs to visit a cache line for a few of its bytes.
 const LINE_VISIT: f32 = 1.6;
 
@@ -151,7 +154,12 @@ impl Model<'_> {
         work.per_lane *= LANE_TRAFFIC;
         let registers = f32::from(lanes) / f32::from(setting.native_lanes());
         let spilled = self.spilled_share((body.pressure + 1.0) * registers * rows);
-        work.total(lanes, setting) + SPILL * spilled * work.in_vectors(lanes, setting)
+        // A quarter of the registers go to the operands.
+        let room = 0.75 * setting.target.vector_registers() as f32;
+        let stored = (body.carried * registers * rows - room).max(0.0);
+        work.total(lanes, setting)
+            + SPILL * spilled * work.in_vectors(lanes, setting)
+            + CARRIED_SPILL * stored
     }
 
     /// The share of so many live registers that must be kept in memory.

@@ -51,6 +51,8 @@ pub struct Body {
     pub recurrence: f32,
     /// The 32-bit vectors that a row holds at once.
     pub pressure: f32,
+    /// Those among them that one pass hands to the next.
+    pub carried: f32,
 }
 
 /// What a gang of one lane does.
@@ -119,6 +121,7 @@ impl Tally {
                 chain: longest_chain(function, blocks, latency) as f32,
                 recurrence: id.map_or(0, |id| recurrence(probe, id, blocks)) as f32,
                 pressure: most_live(blocks).registers as f32,
+                carried: id.map_or(0, |id| carried(probe, id)) as f32,
                 ..Body::default()
             };
             for &block in blocks {
@@ -250,6 +253,12 @@ fn odds(
         later.for_each(|next| odds[next] += each);
     }
     odds
+}
+
+fn carried(probe: &Probe, id: Loop) -> u32 {
+    let params = probe.function[probe.order.loops[id].header].params.iter();
+    let is_data = |&&param: &&Value| probe.shapes.shape(param).lanes.stride().is_none();
+    params.filter(is_data).map(|&param| registers(probe, param)).sum()
 }
 
 /// The cycles from a loop's parameters to their next values.

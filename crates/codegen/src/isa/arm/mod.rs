@@ -1,20 +1,42 @@
 //! AArch64, with NEON.
 
-use manylane_ir::{BinaryOp, Comparison};
+mod packed;
+mod tables;
+
+use manylane_ir::{BinaryOp, Comparison, Function, Module, PackedOp, Type};
 use manylane_target::{Features, Os, Target};
 
 use super::{Halves, Isa, VECTOR_PASSES};
 use crate::llvm::{Attribute, Description, Val};
-use crate::registers::{Emitter, Reg};
+use crate::lower::neon::NeonSelector;
+use crate::lower::{Reprs, Selector};
+use crate::registers::{Emitter, Parts, Reg};
+
+const BYTES: Type = Type::I8.with_lanes(16);
 
 pub struct Arm;
+
+/// Calls one of NEON's intrinsics.
+fn instruction<'a>(
+    e: &Emitter<'a>,
+    name: &str,
+    result: Type,
+    overloads: &[Type],
+    args: &[Reg<'a>],
+) -> Reg<'a> {
+    let overloads: Vec<_> = overloads.iter().map(|&ty| e.ty(ty)).collect();
+    let args: Vec<_> = args.iter().map(|arg| arg.val).collect();
+    Reg::new(e.llvm.intrinsic(&format!("aarch64.neon.{name}"), &overloads, &args), result)
+}
 
 impl Isa for Arm {
     fn describe(&self, target: &Target) -> Description {
         let mut features = "+neon".to_owned();
-        for (feature, name) in
-            [(Features::ARM_FP16, ",+fullfp16"), (Features::ARM_DOT_PROD, ",+dotprod")]
-        {
+        for (feature, name) in [
+            (Features::ARMV81A, ",+lse"),
+            (Features::ARM_FP16, ",+fullfp16"),
+            (Features::ARM_DOT_PROD, ",+dotprod"),
+        ] {
             if target.has(feature) {
                 features += name;
             }
@@ -42,6 +64,36 @@ impl Isa for Arm {
         if matches!(e.target.os, Os::Linux | Os::Android) {
             e.llvm.add_attribute(function, None, Attribute::Text("probe-stack", "inline-asm"));
         }
+    }
+
+    fn selector(
+        &self,
+        _: &Emitter,
+        _: &Module,
+        function: &Function,
+        reprs: &mut Reprs,
+    ) -> Option<Box<dyn Selector>> {
+        Some(Box::new(NeonSelector::new(function, &reprs.use_counts)))
+    }
+
+    fn packed_sum<'a>(
+        &self,
+        e: &Emitter<'a>,
+        op: PackedOp,
+        packed: [Reg<'a>; 2],
+        sum: Reg<'a>,
+    ) -> Option<Reg<'a>> {
+        packed::packed_sum(e, op, packed, sum)
+    }
+
+    fn permute<'a>(
+        &self,
+        e: &Emitter<'a>,
+        table: &[Reg<'a>],
+        indices: &dyn Fn() -> Parts<'a>,
+    ) -> Option<Parts<'a>> {
+        let fits = !table[0].ty.is_ptr() && table.len() <= tables::MOST_REGISTERS;
+        fits.then(|| indices().into_iter().map(|part| tables::look_up(e, table, part)).collect())
     }
 
     fn locks_slowly(&self) -> bool {

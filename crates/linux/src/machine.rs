@@ -4,7 +4,7 @@ use std::fs::{File, read_to_string};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use manylane_compiler::headroom;
+use crate::headroom;
 
 /// What `/proc/cpuinfo` says of the first processor.
 #[derive(Default)]
@@ -27,10 +27,39 @@ pub fn processor() -> Processor {
             Some(("vendor_id", "GenuineIntel")) => processor.vendor_id = 0x8086,
             Some(("vendor_id", "AuthenticAMD")) => processor.vendor_id = 0x1022,
             Some(("cpu MHz", clock)) => processor.clock_mhz = clock.parse().unwrap_or(0.0) as u32,
+            // An ARM processor tells only these numbers.
+            Some(("CPU implementer", maker)) => {
+                processor.vendor_id = if maker == "0x41" { 0x13b5 } else { 0 };
+                processor.name = format!("AArch64 {maker}");
+            }
+            Some(("CPU part", part)) => processor.name += &format!(" {part}"),
             _ => {}
         }
     }
     processor
+}
+
+/// The size of the first processor's cache at level 2 or 3.
+pub fn cache_bytes(level: u32) -> Option<u64> {
+    // The first level has two entries, for data and for instructions.
+    let text = read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{level}/size"));
+    Some(text.ok()?.trim().strip_suffix('K')?.parse::<u64>().ok()? << 10)
+}
+
+/// Whether the system has a GPU's device file. Vulkan's loader would load every installed driver to
+/// find that out, which takes tens of milliseconds.
+pub fn may_have_gpu(skips_nvidia: bool) -> bool {
+    let is_wanted = |node: std::fs::DirEntry| {
+        let name = node.file_name();
+        let vendor = Path::new("/sys/class/drm").join(&name).join("device/vendor");
+        let is_nvidia = || std::fs::read_to_string(vendor).is_ok_and(|it| it.trim() == "0x10de");
+        name.as_encoded_bytes().starts_with(b"renderD") && !(skips_nvidia && is_nvidia())
+    };
+    let others = ["/dev/mali0", "/dev/kgsl-3d0", "/dev/dxg"].into_iter();
+    std::fs::read_dir("/dev/dri").is_ok_and(|nodes| nodes.flatten().any(is_wanted))
+        || others
+            .chain((!skips_nvidia).then_some("/dev/nvidiactl"))
+            .any(|it| Path::new(it).exists())
 }
 
 /// The machine's memory, or the lowest of the process's limits.

@@ -1,0 +1,76 @@
+//! Builds for AArch64 Linux on another Debian machine, and tests the result under QEMU.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use xshell::{PushEnv, Shell, cmd};
+
+use crate::test::NOT_FOR_THIS_PROCESSOR;
+use crate::{setup, target_dir};
+
+pub const TRIPLE: &str = "aarch64-unknown-linux-gnu";
+
+/// Debian's C library for cross compilers.
+pub const C_LIBRARY: &str = "/usr/aarch64-linux-gnu";
+
+/// What Manylane links with, besides that.
+const LIBRARIES: [&str; 3] = ["llvm-22-dev", "zlib1g", "libzstd1"];
+
+/// The processor has every optional instruction that Manylane uses.
+const EMULATION: [(&str, &str); 2] = [("QEMU_LD_PREFIX", C_LIBRARY), ("QEMU_CPU", "neoverse-n1")];
+
+/// Words in the names of tests that need a C compiler or a tool for the machine under test, or that
+/// limit or time a process, which here includes the emulator.
+const NOT_UNDER_EMULATION: [&str; 3] = ["tools::", "objects_link", "survival::"];
+
+/// Installs what a cross build needs, and sets its variables for as long as the result lives.
+pub fn prepare(sh: &Shell) -> Result<Vec<PushEnv<'_>>> {
+    setup::install(sh, &[setup::TO_BUILD, setup::FOR_ARM].concat())?;
+    cmd!(sh, "rustup target add {TRIPLE}").run()?;
+    let root = target_dir(sh).join("arm64");
+    if !root.exists() {
+        unpack_libraries(sh, &root)?;
+    }
+    let root = root.display().to_string();
+    let folders = ["lib", "usr/lib"].map(|it| format!("{root}/{it}/aarch64-linux-gnu"));
+    let flags = format!("-L{} -L{} -Clink-arg=-B/usr/lib/llvm-22/bin", folders[0], folders[1]);
+    let variables = [
+        ("MANYLANE_SYSROOT", root),
+        ("LD_LIBRARY_PATH", folders.join(":")),
+        ("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc".into()),
+        ("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS", flags + " -Clink-arg=-fuse-ld=lld"),
+    ];
+    Ok(variables.into_iter().map(|(name, value)| sh.push_env(name, value)).collect())
+}
+
+/// With lists of its own, apt changes nothing on the system.
+fn unpack_libraries(sh: &Shell, root: &Path) -> Result<()> {
+    let folder = sh.create_dir(root.with_extension("partial"))?;
+    let _folder = sh.push_dir(&folder);
+    sh.create_dir("lists/partial")?;
+    let lists = format!("-oDir::State::Lists={}/lists", folder.display());
+    let options = ["-qq", "-oAPT::Architecture=arm64", "-oAPT::Architectures=arm64", &lists];
+    cmd!(sh, "apt-get {options...} -oDir::Cache::pkgcache= update").run()?;
+    cmd!(sh, "apt-get {options...} -oDir::Cache::pkgcache= download {LIBRARIES...}").run()?;
+    cmd!(sh, "find . -maxdepth 1 -name '*.deb' -exec dpkg -x '{}' root ';'").run()?;
+    cmd!(sh, "mv root {root}").run()?;
+    Ok(sh.remove_path(folder)?)
+}
+
+pub fn test(sh: &Shell) -> Result<()> {
+    let _build = prepare(sh)?;
+    ensure!(
+        Path::new("/proc/sys/fs/binfmt_misc/qemu-aarch64").exists(),
+        "tests start ARM programs, so Linux must hand those to QEMU: install qemu-user-binfmt"
+    );
+    let _emulation = EMULATION.map(|(name, value)| sh.push_env(name, value));
+    let cache = sh.create_temp_dir()?;
+    let _cache = sh.push_env("XDG_CACHE_HOME", cache.path());
+    let skipped = NOT_FOR_THIS_PROCESSOR.into_iter().chain(NOT_UNDER_EMULATION);
+    let skips = skipped.flat_map(|word| ["--skip", word]);
+    // Unoptimized, the compiler would be too slow to emulate.
+    let build =
+        ["--release", "--locked", "--target", TRIPLE, "-p", "manylane", "-p", "manylane-opencl"];
+    Ok(cmd!(sh, "cargo test {build...} --no-fail-fast --test kernels --test api -- {skips...}")
+        .run()?)
+}

@@ -11,6 +11,7 @@ import importlib
 import json
 import multiprocessing
 import os
+import resource
 import runpy
 import statistics
 import sys
@@ -27,6 +28,7 @@ from numpy.typing import NDArray
 from pipelines.ahead import link, loaded
 from table import Table
 
+SEARCH_BYTES = 8 << 30
 AUTOSCHEDULERS = ("Mullapudi2016", "Adams2019")
 
 # Each table's title, our figure, and those of Halide's that it is compared with.
@@ -103,6 +105,8 @@ def searched(options: argparse.Namespace, name: str, scheduler: str) -> Path:
 
 
 def search(options: argparse.Namespace, name: str, scheduler: str) -> None:
+    # Adams2019's search can otherwise take all of the machine's memory.
+    resource.setrlimit(resource.RLIMIT_DATA, (SEARCH_BYTES, SEARCH_BYTES))
     case = Case("halide", options, name)
     ends = list(zip([*case.sources, case.output], case.arrays, strict=True))
     target = case.hl.get_host_target()

@@ -19,7 +19,7 @@ typedef int (*halide_task_t)(void *context, int index, uint8_t *closure);
 
 int filter(halide_buffer_t *input, halide_buffer_t *output);
 
-static _Alignas(128) uint8_t in[BYTES * IN_PITCH * IN_HEIGHT + 256], out[BYTES * WIDTH * HEIGHT];
+static _Alignas(128) uint8_t in[IN_BYTES + 256], out[OUT_BYTES];
 static _Alignas(128) uint8_t heap[64 << 20];
 static size_t heap_used;
 
@@ -72,11 +72,10 @@ static int system_call(int number, int a, const void *b, int c) {
 
 void _start(void) {
     enum { READ = 63, WRITE = 64, EXIT = 93 };
-    static halide_dimension_t from[] = {{0, IN_PITCH, 1}, {0, IN_HEIGHT, IN_PITCH}};
-    static halide_dimension_t to[] = {{0, WIDTH, 1}, {0, HEIGHT, WIDTH}};
-    static halide_buffer_t input = {.host = in + 128, .type = {1, 8 * BYTES, 1}, .dimensions = 2, .dim = from};
-    static halide_buffer_t output = {.host = out, .type = {1, 8 * BYTES, 1}, .dimensions = 2, .dim = to};
-    system_call(READ, 0, input.host, BYTES * IN_PITCH * IN_HEIGHT);
+    static halide_dimension_t from[] = {IN_SHAPE}, to[] = {OUT_SHAPE};
+    static halide_buffer_t input = {.host = in + 128, .type = {IN_TYPE}, .dimensions = IN_RANK, .dim = from};
+    static halide_buffer_t output = {.host = out, .type = {OUT_TYPE}, .dimensions = OUT_RANK, .dim = to};
+    system_call(READ, 0, input.host, IN_BYTES);
     int status = filter(&input, &output);
     system_call(WRITE, 1, out, sizeof out);
     system_call(EXIT, status, 0, 0);

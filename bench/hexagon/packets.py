@@ -1,11 +1,14 @@
 """Counts the packets that filters take on Hexagon v66, beside Halide's objects.
 
 It needs the modules `manylane`, `halide` and `pyopencl`, and clang-22, lld-22 and qemu-user.
-Arguments: the filters to run; all by default. Each result is checked against Halide's on the host.
+Arguments: the filters to run, or `unseen`; all by default.
+Each result is checked against Halide's on the host.
 """
 
 import math
 import os
+import runpy
+import statistics
 import subprocess
 import sys
 from collections.abc import Callable
@@ -154,21 +157,34 @@ def manylane_kernel(what: Filter) -> float:
 def compiled_object(
     system: str, what: Filter, schedule: Schedule | None, first_axis: str = "y"
 ) -> float:
-    """Either system's object, called from `caller.c`."""
-    hl = import_module(system)
-    it, pixels = Definition(hl, what, first_axis), what.pixels()
+    it = Definition(import_module(system), what, first_axis)
     if schedule:
         schedule(it)
-    target = hl.Target(HALIDE_TARGET if system == "halide" else "hexagon-32-noos-hvx")
-    sizes = {"WIDTH": what.width, "HEIGHT": what.height, "BYTES": pixels.itemsize}
-    sizes |= {"IN_PITCH": pixels.shape[1], "IN_HEIGHT": pixels.shape[0]}
+    result = np.empty((what.height, what.width), what.dtype)
+    return per_pixel(run_object(system, it.input, what.pixels(), it.out, result), result, what)
+
+
+def macros_for(side: str, array: NDArray[Any]) -> list[str]:
+    steps = [stride // array.itemsize for stride in array.strides]
+    shape = [f"{{0, {extent}, {step}}}" for extent, step in zip(array.shape, steps, strict=True)]
+    kind = f"{'iuf'.index(array.dtype.kind)}, {8 * array.itemsize}, 1"
+    macros = {"BYTES": array.nbytes, "RANK": array.ndim, "SHAPE": ",".join(shape[::-1])}
+    return [f"-D{side}_{key}={value}" for key, value in (macros | {"TYPE": kind}).items()]
+
+
+def run_object(
+    system: str, image: Any, pixels: NDArray[Any], out: Any, result: NDArray[Any]
+) -> int:
+    """Calls either system's object from `caller.c`, and returns its packets."""
+    name = HALIDE_TARGET if system == "halide" else "hexagon-32-noos-hvx"
+    target = import_module(system).Target(name)
     with TemporaryDirectory() as name:
         files = ("filter.o", "caller.o", "program", "input", "log")
         code, caller, program, source, log = (Path(name, file) for file in files)
-        it.out.compile_to_object(str(code), [it.input], "filter", target)
+        out.compile_to_object(str(code), [image], "filter", target)
         clang = ["clang-22", "--target=hexagon-unknown-linux-musl", "-O2", "-ffreestanding", "-c"]
         clang += ["-mv66", "-nostdlibinc"]
-        clang += [f"-D{key}={value}" for key, value in sizes.items()]
+        clang += [*macros_for("IN", pixels), *macros_for("OUT", result)]
         subprocess.run([*clang, HERE / "caller.c", "-o", caller], check=True)
         # Only the paths that report errors need a C library.
         linker = ["ld.lld-22", "-static", "--unresolved-symbols=ignore-all"]
@@ -181,7 +197,8 @@ def compiled_object(
         with log.open("rb") as lines:
             # The caller's `memcpy` is no fair stand-in for a C library's, so it is free.
             packets = sum(not line.endswith(b" memcpy\n") for line in lines)
-    return per_pixel(packets, np.frombuffer(written, what.dtype).reshape(what.height, -1), what)
+    result[...] = np.frombuffer(written, result.dtype).reshape(result.shape)
+    return packets
 
 
 def halide(what: Filter, schedule: Schedule, first_axis: str = "y") -> float:
@@ -225,6 +242,41 @@ def untuned(name: str) -> list[float]:
     return [count for it in sizes for count in (halide(it, schedule), manylane_pipeline(it, None))]
 
 
+def unseen_ratios(define: Callable[..., Any]) -> list[float]:
+    """Halide's packets under the hand schedule, over ours under that and under none."""
+    size, hl = (1024, 128), import_module("halide")
+    image, data, out, right, _ = define(hl, *size)
+    out.compile_to_callable([image])(data, right)
+    image, data, out, result, schedule = define(hl, *size)
+    schedule()
+    for buffer, array in ((image, data), (out.output_buffer(), result)):
+        buffer.set_host_alignment(128)
+        for at, (extent, stride) in enumerate(zip(array.T.shape, array.T.strides, strict=True)):
+            buffer.dim(at).set_bounds(0, extent).set_stride(stride // array.itemsize)
+    theirs = run_object("halide", image, data, out, result)
+
+    def ours(is_scheduled: bool) -> int:
+        hl = import_module("manylane")
+        image, data, out, result, schedule = define(hl, *size)
+        if is_scheduled:
+            schedule()
+        call = out.hexagon().compile_to_callable([image], hl.Target("host-hvx"))
+        packets = printed_packets(lambda: call(data, result))
+        if not np.array_equal(result, right):
+            raise ValueError(f"WRONG RESULT: {define.__name__}")
+        return packets
+
+    return [theirs / ours(is_scheduled) for is_scheduled in (True, False)]
+
+
+def print_unseen() -> None:
+    suite = runpy.run_path(str(HERE.parent / "pipelines/unseen.py"))["HEXAGON"]
+    columns = zip(*map(unseen_ratios, suite), strict=True)
+    for title, ratios in zip(("the same schedule", "no schedule"), columns, strict=True):
+        mean = statistics.geometric_mean(ratios)
+        print(f"Unseen, {title}: {mean:.2f}x fewer packets, and {min(ratios):.2f}x at worst")
+
+
 def main() -> None:
     os.environ |= {"MANYLANE_PACKETS": "print", "MANYLANE_DEVICES": "hexagon"}
     tables = [
@@ -236,6 +288,8 @@ def main() -> None:
         print(f"\n| Packets a pixel | {heading} |\n" + "|---" * (heading.count("|") + 2) + "|")
         for name in (name for name in names if name in (sys.argv[1:] or names)):
             print(f"| {name} |" + "".join(f" {it:.3f} |" for it in measure(name)), flush=True)
+    if "unseen" in (sys.argv[1:] or ["unseen"]):
+        print_unseen()
 
 
 if __name__ == "__main__":

@@ -19,9 +19,11 @@ const LIBRARIES: [&str; 3] = ["llvm-22-dev", "zlib1g", "libzstd1"];
 /// The processor has every optional instruction that Manylane uses.
 const EMULATION: [(&str, &str); 2] = [("QEMU_LD_PREFIX", C_LIBRARY), ("QEMU_CPU", "neoverse-n1")];
 
-/// Words in the names of tests that need a C compiler or a tool for the machine under test, or that
-/// limit or time a process, which here includes the emulator.
-const NOT_UNDER_EMULATION: [&str; 3] = ["tools::", "objects_link", "survival::"];
+/// Words in the names of tests that need a C compiler, a loader or a tool for the machine under test,
+/// or that limit a process, which here includes the emulator. QEMU 7 also fails to start a thread in
+/// the child of a `fork`.
+const NOT_UNDER_EMULATION: [&str; 6] =
+    ["tools::", "objects_link", "an_object_starts", "devices_says_why", "survival::", "fork"];
 
 /// Installs what a cross build needs, and sets its variables for as long as the result lives.
 pub fn prepare(sh: &Shell) -> Result<Vec<PushEnv<'_>>> {

@@ -81,11 +81,10 @@ impl<'a> Lowering<'a, '_> {
                 Parts::new()
             }
             Op::Clock(scope) => {
-                // The cores of an x86 count cycles in step. Arm lets no program read that counter,
-                // and each of a GPU's processors has its own.
+                // The cores of an x86 count cycles in step, and for AArch64 LLVM reads the system's
+                // timer. Each of a GPU's processors has a counter of its own.
                 let counts_cycles = match e.target.arch {
-                    Arch::X86 => true,
-                    Arch::Arm => false,
+                    Arch::X86 | Arch::Arm => true,
                     _ => scope <= Scope::WorkGroup,
                 };
                 let name = if counts_cycles { "readcyclecounter" } else { "readsteadycounter" };

@@ -9,55 +9,49 @@ use super::selector::Selector;
 use crate::registers::{Parts, Reg};
 
 pub struct NeonSelector {
-    /// The fields of each load whose one use takes them apart. It yields what that use would.
+    /// The number of fields of each load whose every use picks out one. It yields them field by field.
     loaded_fields: SecondaryMap<Value, Option<usize>>,
 }
 
-/// A shuffle that only goes between records and runs of one field.
-struct Regrouping {
-    source: Value,
-    fields: usize,
+/// The picks and the source of a shuffle of one vector, and the lanes that a register has for it.
+fn shuffle_of(function: &Function, value: Value) -> Option<(&[u16], Value, usize)> {
+    let inst = &function[value];
+    let (Op::Shuffle(picks), &[source]) = (&inst.op, &inst.args[..]) else { return None };
+    let is_plain = !inst.ty.is_ptr() && !inst.ty.is_bool();
+    is_plain.then(|| (&picks[..], source, 128 / inst.ty.bits() as usize))
 }
 
-impl Regrouping {
-    /// `pick` gives the source of a lane, from the lane and the numbers of fields and of records.
-    fn find(
-        function: &Function,
-        value: Value,
-        pick: fn(usize, usize, usize) -> usize,
-    ) -> Option<Regrouping> {
-        let inst = &function[value];
-        let (Op::Shuffle(picks), &[source]) = (&inst.op, &inst.args[..]) else { return None };
-        if function.ty(source) != inst.ty || inst.ty.is_ptr() || inst.ty.is_bool() {
-            return None;
-        }
-        let register_lanes = 128 / inst.ty.bits() as usize;
-        let fields = (2..=4).find(|&fields| {
-            let records = picks.len() / fields;
-            let is_right = |lane: usize| usize::from(picks[lane]) == pick(lane, fields, records);
-            picks.len() % (fields * register_lanes) == 0 && (0..picks.len()).all(is_right)
-        })?;
-        Some(Regrouping { source, fields })
-    }
+/// The source and its number of fields, if this takes one field of each record.
+fn picked_field(function: &Function, value: Value) -> Option<(Value, usize)> {
+    let (picks, source, register_lanes) = shuffle_of(function, value)?;
+    let lanes = usize::from(function.ty(source).lanes);
+    let fields = (2..=4).find(|fields| fields * picks.len() == lanes)?;
+    let is_right = |lane: usize| usize::from(picks[lane]) == usize::from(picks[0]) + lane * fields;
+    (picks.len() % register_lanes == 0 && (0..picks.len()).all(is_right))
+        .then_some((source, fields))
+}
 
-    fn into_fields(function: &Function, value: Value) -> Option<Regrouping> {
-        Self::find(function, value, |lane, fields, records| {
-            lane % records * fields + lane / records
-        })
-    }
-
-    fn into_records(function: &Function, value: Value) -> Option<Regrouping> {
-        Self::find(function, value, |lane, fields, records| lane % fields * records + lane / fields)
-    }
+/// The source and its number of fields, if this makes records of one run of each field.
+fn made_records(function: &Function, value: Value) -> Option<(Value, usize)> {
+    let (picks, source, register_lanes) = shuffle_of(function, value)?;
+    let fields = (2..=4).find(|&fields| {
+        let records = picks.len() / fields;
+        let is_right = |lane| usize::from(picks[lane]) == lane % fields * records + lane / fields;
+        picks.len() % (fields * register_lanes) == 0 && (0..picks.len()).all(is_right)
+    })?;
+    (function.ty(source) == function.ty(value)).then_some((source, fields))
 }
 
 impl NeonSelector {
     pub fn new(function: &Function, use_counts: &SecondaryMap<Value, u32>) -> NeonSelector {
         let mut loaded_fields = SecondaryMap::new();
-        for value in function.instructions() {
-            if let Some(Regrouping { source, fields }) = Regrouping::into_fields(function, value)
-                && matches!(function[source].op, Op::Load(access) if !access.volatile)
-                && use_counts[source] == 1
+        // By load and number of fields.
+        let mut picks = SecondaryMap::<Value, [u32; 5]>::new();
+        for (source, fields) in function.instructions().filter_map(|it| picked_field(function, it))
+        {
+            picks[source][fields] += 1;
+            if matches!(function[source].op, Op::Load(access) if !access.volatile)
+                && picks[source][fields] == use_counts[source]
             {
                 loaded_fields[source] = Some(fields);
             }
@@ -79,12 +73,13 @@ impl Selector for NeonSelector {
                 let fields = self.loaded_fields[value]?;
                 Some(lowering.load_records(lowering.scalar(pointer), fields, repr))
             }
-            (Op::Shuffle(_), &[source]) => {
-                self.loaded_fields[source].map(|_| lowering.parts(source))
+            (Op::Shuffle(picks), &[source]) => {
+                let fields = self.loaded_fields[source]?;
+                let all = lowering.parts(source);
+                all.chunks(all.len() / fields).nth(picks[0].into()).map(Parts::from)
             }
             (Op::Store(access), &[pointer, stored]) if !access.volatile => {
-                let Regrouping { source, fields } =
-                    Regrouping::into_records(lowering.function, stored)?;
+                let (source, fields) = made_records(lowering.function, stored)?;
                 lowering.store_records(lowering.scalar(pointer), fields, &lowering.parts(source));
                 Some(Parts::new())
             }

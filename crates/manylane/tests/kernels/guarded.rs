@@ -69,7 +69,8 @@ impl Guarded {
             let mapping = libc::mmap(std::ptr::null_mut(), all, libc::PROT_NONE, flags, -1, 0);
             assert_ne!(mapping, libc::MAP_FAILED);
             let access = libc::PROT_READ | libc::PROT_WRITE;
-            assert_eq!(libc::mprotect(mapping.add(GUARD_BYTES), usable, access), 0);
+            // QEMU refuses an empty range.
+            assert!(usable == 0 || libc::mprotect(mapping.add(GUARD_BYTES), usable, access) == 0);
             mapping.cast()
         };
         let mut guarded = Guarded { mapping, usable, inside: start..start + size };

@@ -144,10 +144,7 @@ fn neon_has_its_own_instructions() {
     for (body, instructions) in [
         ("vstore3(vload3(i, a).zxy + (uchar)1, i, b);", &["ld3", "st3"][..]),
         ("constant uchar table[16] = {3, 1, 4, 1, 5, 9, 2, 6}; b[i] = table[a[i] & 15];", &["tbl"]),
-        (
-            "int s = 0; for (int k = 0; k < 64; k++) s += a[64 * i + k] * a[k]; ((global int *)b)[i] = s;",
-            &["udot"],
-        ),
+        ("((global uint *)b)[i] = dot(vload4(i, a), vload4(i + 9, a));", &["udot"]),
         // The last to count itself may read what the others have stored.
         ("if (atomic_inc((global int *)b) == 9) b[4] = a[0];", &["ldaddal"]),
     ] {

@@ -41,10 +41,8 @@ impl Widener<'_> {
     fn load_structured(&mut self, mem: MemRef, dense: Dense) -> Values {
         let (lanes, stride) = (self.gang.lanes, dense.stride);
         let records = self.load_piece(mem, self.lowest_lane(dense), 0, lanes * stride);
-        let picks = (0..lanes * stride).map(|lane| lane % lanes * stride + lane / lanes);
-        let fields = self.b.shuffle(&[records], picks);
         let field = |index| {
-            let field = self.b.shuffle(&[fields], index * lanes..(index + 1) * lanes);
+            let field = self.b.shuffle(&[records], (0..lanes).map(|lane| lane * stride + index));
             self.in_memory_order(field, dense)
         };
         (0..stride).map(field).collect()
@@ -52,7 +50,10 @@ impl Widener<'_> {
 
     fn store_structured(&mut self, mem: MemRef, dense: Dense, fields: &[Value]) {
         let (lanes, stride) = (self.gang.lanes, dense.stride);
-        let fields = self.b.shuffle(fields, 0..lanes * stride);
+        // A shuffle has at most two sources.
+        let pair = |two: &[Value]| self.b.shuffle(&[two[0], two[two.len() - 1]], 0..2 * lanes);
+        let pairs: Values = fields.chunks(2).map(pair).collect();
+        let fields = self.b.shuffle(&pairs, 0..lanes * stride);
         let picks = (0..lanes * stride).map(|lane| lane % stride * lanes + lane / stride);
         let records = self.b.shuffle(&[fields], picks);
         self.store_piece(mem, self.lowest_lane(dense), 0, records);

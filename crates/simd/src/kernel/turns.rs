@@ -19,7 +19,7 @@ use manylane_analysis::polling_loops;
 use manylane_ir::cfg::Loop;
 use manylane_ir::{
     BinaryOp, Block, Builder, Collective, Comparison, Edge, EntitySet, FuncId, Function, Module,
-    Op, Query, Scope, SecondaryMap, Span, Terminator, Type, Value,
+    Op, Query, Scope, SecondaryMap, Terminator, Type, Value,
 };
 use manylane_target::Target;
 
@@ -59,10 +59,8 @@ pub fn settle_sub_group_size(module: &mut Module, kernel: FuncId, target: &Targe
     let interface = module.functions[kernel].kernel.as_ref().expect("it is a kernel");
     let size = interface.required_sub_group_size.unwrap_or(target.sub_group_size());
     if may_poll && !interface.waives_progress {
-        // The query may have been the only sign that it relies on progress.
-        let function = &mut module.functions[kernel];
-        let sign = function.add_value(Op::Barrier(Scope::SubGroup), Type::VOID, &[], Span::NONE);
-        function[Function::ENTRY].insts.insert(0, sign);
+        // The query may be the only sign that it relies on progress.
+        return;
     }
     for function in module.functions.values_mut().filter(|it| !it.imported) {
         rewrite(function, |b, inst| {

@@ -130,12 +130,14 @@ impl Model<'_> {
         let rows = f32::from(strategy.gang.rows);
         let kept = self.kept_share(strategy);
         let alone = &body.alone;
+        let stores = self.carried_stores(body.carried * kept * rows);
         if strategy.gang.rows == 1 {
-            return alone.work * kept + alone.mispredictions * self.setting.tuning.misprediction;
+            let mispredictions = alone.mispredictions * self.setting.tuning.misprediction;
+            return alone.work * kept + mispredictions + stores;
         }
         let work =
             alone.uniform + rows * alone.own + alone.shared * if rows_in_line { rows } else { 1.0 };
-        work * kept * (1.0 + self.spilled_share(body.pressure * kept * rows))
+        work * kept * (1.0 + self.spilled_share(body.pressure * kept * rows)) + stores
     }
 
     fn issue_in_lanes(&self, body: &Body, strategy: Strategy, rows_in_line: bool) -> f32 {
@@ -154,12 +156,16 @@ impl Model<'_> {
         work.per_lane *= LANE_TRAFFIC;
         let registers = f32::from(lanes) / f32::from(setting.native_lanes());
         let spilled = self.spilled_share((body.pressure + 1.0) * registers * rows);
-        // A quarter of the registers go to the operands.
-        let room = 0.75 * setting.target.vector_registers() as f32;
-        let stored = (body.carried * registers * rows - room).max(0.0);
         work.total(lanes, setting)
             + SPILL * spilled * work.in_vectors(lanes, setting)
-            + CARRIED_SPILL * stored
+            + self.carried_stores(body.carried * registers.max(1.0) * rows)
+    }
+
+    /// What it costs in each pass to have so many registers of running values.
+    fn carried_stores(&self, needed: f32) -> f32 {
+        // A quarter of the registers go to the operands.
+        let room = 0.75 * self.setting.target.vector_registers() as f32;
+        CARRIED_SPILL * (needed - room).max(0.0)
     }
 
     /// The share of so many live registers that must be kept in memory.

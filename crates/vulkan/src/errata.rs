@@ -1,7 +1,9 @@
 //! Respells operations that some Vulkan drivers are known to get wrong.
 
-use manylane_ir::BinaryOp::{And, CopySign, Fadd, Fmul, Fsub, Or};
-use manylane_ir::{Builder, CastOp, Comparison, Inst, Op, Type, UnaryOp, Value};
+use manylane_ir::BinaryOp::{
+    Add, And, CopySign, Fadd, Fmul, Fsub, Mul, Or, Sdiv, SmulHigh, Udiv, UmulHigh, Xor,
+};
+use manylane_ir::{Builder, CastOp, Comparison, Inst, Op, Query, Type, UnaryOp, Value};
 
 pub fn respell(b: &mut Builder, inst: Value) -> Option<Value> {
     let Inst { op, ty, args, .. } = b.function[inst].clone();
@@ -12,10 +14,29 @@ pub fn respell(b: &mut Builder, inst: Value) -> Option<Value> {
             let narrow = (source.op == Op::Cast(CastOp::Sext)).then(|| source.args[0])?;
             (8..=16).contains(&b.ty(narrow).bits()).then(|| wrapped_to_float(b, args[0], ty))
         }
+        // NVIDIA's assembler loses terms of a sum that adds one high product several times. A quotient
+        // by a constant is such a product.
+        Op::Binary(kind @ (SmulHigh | UmulHigh | Sdiv | Udiv)) if ty == Type::I32 => {
+            let is_product = matches!(kind, SmulHigh | UmulHigh)
+                || b.function.as_constant(args[1]).is_some_and(|it| !it.is_power_of_two());
+            is_product.then(|| {
+                let (result, zero) = (b.binary(kind, args[0], args[1]), hidden_zero(b));
+                b.binary(Xor, result, zero)
+            })
+        }
         // Mesa 22's lavapipe rounds some halves of a `double` the wrong way.
         Op::Unary(UnaryOp::RoundEven) if ty == Type::F64 => Some(round_to_even(b, args[0])),
         _ => None,
     }
+}
+
+/// One that a driver is unlikely to see: the product of two neighbours is even.
+fn hidden_zero(b: &mut Builder) -> Value {
+    let group = b.emit(Op::Query(Query::GroupId, 0), Type::I64, &[]);
+    let group = b.cast(CastOp::Trunc, group, Type::I32);
+    let next = b.binary_imm(Add, group, 1);
+    let even = b.binary(Mul, group, next);
+    b.binary_imm(And, even, 1)
 }
 
 /// The unsigned value of an integer whose signed one a float holds exactly.

@@ -153,6 +153,8 @@ fn what_drivers_get_wrong_is_respelled() {
         let source = "kernel void k(global int *p) {
             p += 3 * get_global_id(0);
             p[1] = as_int((float)(uint)(short)p[0]), p[2] = as_int((float)rint(p[0] * 0.25));
+            int x = p[0];
+            for (int i = 0; i < 5; i++) p[0] += mul_hi(x << 24, 255) + (uchar)x / 10;
         }";
         let data: Vec<u32> = (-96..96_i32).map(i32::cast_unsigned).collect();
         check_against_cpu(source, [64], &data);

@@ -218,3 +218,14 @@ def test_remarks_say_why_a_vector_loop_is_scalar():
         "checked: the vector loop is scalar, since each point makes a check that may fail",
         "out: it gathers from table, at coordinates that come from data",
     ]
+
+
+def test_a_reduction_that_is_vectorized_within_vectors_needs_no_atomics():
+    x, r = hl.Var(), hl.RDom([(0, 4), (0, 5)])
+    data = np.random.default_rng(0).integers(-128, 128, (5, 19, 4), np.int8)
+    sums = hl.Func()
+    sums[x] = 0
+    sums[x] += hl.i32(hl.Buffer(data)[r.x, x, r.y])
+    sums.update().reorder(r.x, x, r.y).atomic().vectorize(r.x).vectorize(x, 8)
+    assert not any("atomic" in remark for remark in hl.Pipeline(sums).remarks())
+    assert (np.asarray(sums.realize([19])) == data.sum((0, 2))).all()

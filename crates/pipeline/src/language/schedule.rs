@@ -258,6 +258,17 @@ impl Loops {
         self.combiners.as_deref().filter(|_| is_shared)
     }
 
+    /// Where a reduction and a pure dimension are both vectorized, only one can have the lanes. Those
+    /// of the pure dimension never update one element, so the reduction is unrolled.
+    pub fn with_independent_lanes(mut self) -> Loops {
+        let is_vector = |it: &ScheduledLoop| it.kind == LoopKind::Vectorized;
+        if self.nest.iter().any(|it| is_vector(it) && !it.ordered) {
+            let reductions = self.nest.iter_mut().filter(|it| is_vector(it) && it.ordered);
+            reductions.for_each(|it| it.kind = LoopKind::Unrolled);
+        }
+        self
+    }
+
     pub fn is_on_gpu(&self) -> bool {
         self.nest.iter().any(|it| it.kind.is_gpu())
     }

@@ -441,7 +441,7 @@ impl Importer<'_> {
         let [site, values, conditions]: [Vec<Term>; 3] =
             [&definition.site, &definition.values, &definition.domain.conditions]
                 .map(|exprs| exprs.iter().map(|expr| self.term(expr, owner)).collect());
-        let loops = definition.loops.clone();
+        let loops = definition.loops.clone().with_independent_lanes();
         let zero = self.terms.int(0);
         let mut roots = Vec::new();
         for (number, &var) in loops.roots.iter().enumerate() {

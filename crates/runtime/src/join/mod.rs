@@ -14,6 +14,7 @@ mod record;
 mod schedule;
 mod shape;
 
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -83,6 +84,7 @@ struct Memory {
     /// With the number of the latest window that had the shape.
     records: FxHashMap<Arc<Shape>, (Arc<Record>, u64)>,
     windows: u64,
+    misses: Arc<AtomicU32>,
     traced: FxHashSet<String>,
 }
 
@@ -93,7 +95,7 @@ impl Planner {
         let shape = Shape::of(commands)?;
         let mut memory = lock(&self.0);
         memory.windows += 1;
-        let Memory { records, windows, .. } = &mut *memory;
+        let Memory { records, windows, misses, .. } = &mut *memory;
         let record = match records.get_mut(&shape) {
             Some((record, latest)) => {
                 *latest = *windows;
@@ -110,7 +112,7 @@ impl Planner {
                     records.retain(|_, &mut (_, latest)| latest >= middle);
                 }
                 let shape = Arc::new(shape);
-                let record = Record::new(shape.clone(), commands, device);
+                let record = Record::new(shape.clone(), commands, device, misses.clone());
                 records.insert(shape, (record.clone(), *windows));
                 record
             }

@@ -1,5 +1,7 @@
 //! The windows of one shape: what they have taken, and the search for their best plan.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -23,6 +25,9 @@ const ROUNDS: Rounds = Rounds { seconds: 500e-6, most: 6 };
 /// A CPU studies a shape once its windows have taken so many seconds for each of their commands.
 const STUDY_SECONDS: f64 = 1e-3;
 
+/// That time doubles with each study in a row that has found nothing, at most so often.
+const MOST_DOUBLINGS: u32 = 10;
+
 /// A GPU, whose host has time to spare, does so when it has seen it so often.
 const GPU_SIGHTINGS: u64 = 3;
 
@@ -33,6 +38,8 @@ pub struct Record {
     pub shape: Arc<Shape>,
     scalars: Scalars,
     device: Device,
+    /// The queue's studies that have found nothing since one last did.
+    misses: Arc<AtomicU32>,
     state: Mutex<State>,
     kernels: Kernels,
 }
@@ -61,7 +68,12 @@ enum Phase {
 }
 
 impl Record {
-    pub fn new(shape: Arc<Shape>, commands: &[&Command], device: &Device) -> Arc<Record> {
+    pub fn new(
+        shape: Arc<Shape>,
+        commands: &[&Command],
+        device: &Device,
+        misses: Arc<AtomicU32>,
+    ) -> Arc<Record> {
         // No address depends on a float, and it is floats that change most.
         let mut are_fixed = Vec::new();
         for (index, step) in shape.steps.iter().enumerate() {
@@ -77,6 +89,7 @@ impl Record {
             shape,
             scalars,
             device: device.clone(),
+            misses,
             state,
             kernels: Kernels::default(),
         })
@@ -100,6 +113,7 @@ impl Record {
             shape: self.shape.clone(),
             scalars: Scalars { bytes: scalars(commands).map(Vec::from).collect(), are_fixed },
             device: self.device.clone(),
+            misses: self.misses.clone(),
             state: State { seconds: lock(&self.state).seconds.clone(), ..State::default() }.into(),
             kernels: Kernels::default(),
         })
@@ -205,8 +219,10 @@ impl Record {
         let this = self.clone();
         match &state.phase {
             Phase::Watching => {
+                let weight =
+                    self.shape.steps.len() << self.misses.load(Relaxed).min(MOST_DOUBLINGS);
                 let is_due = match self.device.info().kind {
-                    DeviceKind::Cpu => state.busy >= STUDY_SECONDS * self.shape.steps.len() as f64,
+                    DeviceKind::Cpu => state.busy >= STUDY_SECONDS * weight as f64,
                     _ => state.sightings >= GPU_SIGHTINGS,
                 };
                 if is_due && try_in_background(move || this.study()) {
@@ -234,6 +250,10 @@ impl Record {
                 })
                 .map(|standings| (outline, standings)))
         });
+        match found {
+            Ok(Ok(_)) => self.misses.store(0, Relaxed),
+            _ => _ = self.misses.fetch_add(1, Relaxed),
+        }
         let mut state = lock(&self.state);
         state.phase = match found {
             Ok(Ok((outline, standings))) => {

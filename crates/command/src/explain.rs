@@ -31,9 +31,9 @@ pub struct Options {
     /// The size of a work-group, such as 16x16
     #[arg(short, long, value_name = "SIZE")]
     local: Option<Extent>,
-    /// A processor with vector units, such as x86-64-linux-avx512
-    #[arg(long, default_value = "host")]
-    target: Target,
+    /// A processor with vector units, such as x86-64-linux-avx512 [default: the CPU device's]
+    #[arg(long)]
+    target: Option<Target>,
     /// Lanes, rows and tactics, such as 8x2,turned [default: the cost model's first]
     #[arg(long)]
     strategy: Option<Strategy>,
@@ -41,6 +41,7 @@ pub struct Options {
 
 pub fn main(options: &Options) -> Result<()> {
     let Options { source, target, local, strategy } = options;
+    let target = &target.clone().map_or_else(Target::from_environment, Ok)?;
     ensure!(!target.is_gpu(), "{target} runs one work-item a thread, so nothing is vectorized");
     let local = local.as_ref().map(local_size).transpose()?;
     let module = Arc::new(source.build(target)?);

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import suites
-from drivers import Driver
+from drivers import Driver, parse_driver
 from shapes import SHAPES
 from table import Table
 
@@ -110,13 +110,6 @@ def time_part(options: argparse.Namespace, part: str) -> list[Table]:
         rows = {f"{shape}, {n:,} lines": (shape, n) for shape in SHAPES for n in lengths}
         return time_starts(options, rows)
     return time_starts(options, {row: ("arithmetic", lines) for row, lines in STARTS.items()})
-
-
-def parse_driver(text: str) -> Driver:
-    name, path = text.split("=", 1)
-    if not Path(path).exists():
-        raise argparse.ArgumentTypeError(f"{path} does not exist")
-    return Driver(name, Path(path))
 
 
 def parse_options() -> argparse.Namespace:

@@ -1,5 +1,6 @@
 """Runs a script against one OpenCL driver alone, in a process of its own."""
 
+import argparse
 import json
 import os
 import statistics
@@ -35,6 +36,13 @@ class Driver:
         done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         lines = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
         return lines, " ".join(done.stderr.split())[-300:] or f"exit status {done.returncode}"
+
+
+def parse_driver(text: str) -> Driver:
+    name, path = text.split("=", 1)
+    if not Path(path).exists():
+        raise argparse.ArgumentTypeError(f"{path} does not exist")
+    return Driver(name, Path(path))
 
 
 def seconds_of(run: Callable[[], object]) -> float:

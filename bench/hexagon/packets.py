@@ -6,6 +6,7 @@ Each result is checked against Halide's on the host.
 """
 
 import math
+import multiprocessing
 import os
 import runpy
 import statistics
@@ -22,6 +23,9 @@ from typing import Any
 import numpy as np
 from filters import OTHERS, TUNED, Definition, Filter
 from numpy.typing import NDArray
+
+# Halide can spend minutes in its simplifier.
+UNSEEN_SECONDS = 45
 
 HERE = Path(__file__).parent
 HALIDE_TARGET = "hexagon-32-noos-hvx-hvx_v66-no_runtime-no_asserts-no_bounds_query"
@@ -242,9 +246,13 @@ def untuned(name: str) -> list[float]:
     return [count for it in sizes for count in (halide(it, schedule), manylane_pipeline(it, None))]
 
 
-def unseen_ratios(define: Callable[..., Any]) -> list[float]:
+def unseen_suite() -> list[Callable[..., Any]]:
+    return runpy.run_path(str(HERE.parent / "pipelines/unseen.py"))["HEXAGON"]
+
+
+def unseen_ratios(number: int) -> list[float]:
     """Halide's packets under the hand schedule, over ours under that and under none."""
-    size, hl = (1024, 128), import_module("halide")
+    define, size, hl = unseen_suite()[number], (1024, 128), import_module("halide")
     image, data, out, right, _ = define(hl, *size)
     out.compile_to_callable([image])(data, right)
     image, data, out, result, schedule = define(hl, *size)
@@ -270,11 +278,17 @@ def unseen_ratios(define: Callable[..., Any]) -> list[float]:
 
 
 def print_unseen() -> None:
-    suite = runpy.run_path(str(HERE.parent / "pipelines/unseen.py"))["HEXAGON"]
-    columns = zip(*map(unseen_ratios, suite), strict=True)
+    rows = []
+    for number in range(len(unseen_suite())):
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            try:
+                rows.append(pool.apply_async(unseen_ratios, [number]).get(UNSEEN_SECONDS))
+            except multiprocessing.TimeoutError:
+                print(f"Unseen pipeline {number + 1} took over {UNSEEN_SECONDS} s, and is left out")
+    columns = zip(*rows, strict=True)
     for title, ratios in zip(("the same schedule", "no schedule"), columns, strict=True):
         mean = statistics.geometric_mean(ratios)
-        print(f"Unseen, {title}: {mean:.2f}x fewer packets, and {min(ratios):.2f}x at worst")
+        print(f"Unseen, {title}: Halide over Manylane {mean:.2f}x; lowest {min(ratios):.2f}x")
 
 
 def main() -> None:
@@ -285,8 +299,11 @@ def main() -> None:
         (untuned, OTHERS, "Halide, 1920x1080 | `host-hvx` | Halide, 1000x750 | `host-hvx`"),
     ]
     for measure, names, heading in tables:
+        chosen = [name for name in names if name in (sys.argv[1:] or names)]
+        if not chosen:
+            continue
         print(f"\n| Packets a pixel | {heading} |\n" + "|---" * (heading.count("|") + 2) + "|")
-        for name in (name for name in names if name in (sys.argv[1:] or names)):
+        for name in chosen:
             print(f"| {name} |" + "".join(f" {it:.3f} |" for it in measure(name)), flush=True)
     if "unseen" in (sys.argv[1:] or ["unseen"]):
         print_unseen()

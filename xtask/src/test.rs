@@ -76,11 +76,11 @@ fn test_narrower_instruction_sets(sh: &Shell, tools: &Path) -> Result<()> {
             let skips = NOT_FOR_THIS_PROCESSOR.into_iter().flat_map(|word| ["--skip", word]);
             cmd!(sh, "cargo test --workspace --locked --no-fail-fast {suites...} -- {skips...}")
                 .run()?;
-            // Python's tests are slow, so only the commonest set gets them again.
-            if name.ends_with("avx2") {
-                let chosen = "not (hexagon or dask or frameworks or sequences)";
-                cmd!(sh, "{tools}/python -m pytest -q -k {chosen}").run()?;
-            }
+            cmd!(
+                sh,
+                "{tools}/python -m pytest -q -k 'not (hexagon or dask or frameworks or sequences)'"
+            )
+            .run()?;
         }
     }
     Ok(())

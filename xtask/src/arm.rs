@@ -1,6 +1,6 @@
 //! Builds for AArch64 Linux on another Debian machine, and tests the result under QEMU.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use xshell::{PushEnv, Shell, cmd};
@@ -9,6 +9,10 @@ use crate::test::NOT_FOR_THIS_PROCESSOR;
 use crate::{setup, target_dir};
 
 pub const TRIPLE: &str = "aarch64-unknown-linux-gnu";
+
+/// Unoptimized, the compiler would be too slow to emulate.
+const BUILD: [&str; 8] =
+    ["--release", "--locked", "--target", TRIPLE, "-p", "manylane", "-p", "manylane-opencl"];
 
 /// Debian's C library for cross compilers.
 pub const C_LIBRARY: &str = "/usr/aarch64-linux-gnu";
@@ -59,6 +63,12 @@ fn unpack_libraries(sh: &Shell, root: &Path) -> Result<()> {
     Ok(sh.remove_path(folder)?)
 }
 
+/// Builds the driver and the command, after `prepare`, and returns their folder.
+pub fn build_release(sh: &Shell) -> Result<PathBuf> {
+    cmd!(sh, "cargo build {BUILD...}").run()?;
+    Ok(target_dir(sh).join(TRIPLE).join("release"))
+}
+
 pub fn test(sh: &Shell) -> Result<()> {
     let _build = prepare(sh)?;
     ensure!(
@@ -70,9 +80,6 @@ pub fn test(sh: &Shell) -> Result<()> {
     let _cache = sh.push_env("XDG_CACHE_HOME", cache.path());
     let skipped = NOT_FOR_THIS_PROCESSOR.into_iter().chain(NOT_UNDER_EMULATION);
     let skips = skipped.flat_map(|word| ["--skip", word]);
-    // Unoptimized, the compiler would be too slow to emulate.
-    let build =
-        ["--release", "--locked", "--target", TRIPLE, "-p", "manylane", "-p", "manylane-opencl"];
-    Ok(cmd!(sh, "cargo test {build...} --no-fail-fast --test kernels --test api -- {skips...}")
+    Ok(cmd!(sh, "cargo test {BUILD...} --no-fail-fast --test kernels --test api -- {skips...}")
         .run()?)
 }

@@ -4,6 +4,7 @@ mod arm;
 mod bench;
 mod dist;
 mod fuzz;
+mod notices;
 mod setup;
 mod test;
 
@@ -24,8 +25,12 @@ enum Task {
         #[arg(long)]
         arm: bool,
     },
-    /// Make a .deb and a tarball in target/dist.
-    Dist,
+    /// Make a .deb, a tarball and a wheel in target/dist.
+    Dist {
+        /// For AArch64 Linux, on another Debian machine.
+        #[arg(long)]
+        arm: bool,
+    },
     /// Fuzz the readers of source, SPIR-V, binaries and recordings, and the compiler behind them.
     Fuzz {
         #[arg(value_parser = fuzz::TARGETS, default_values = fuzz::TARGETS)]
@@ -54,7 +59,8 @@ fn main() -> Result<()> {
         Task::Demo => demo(&sh),
         Task::Test { arm: false } => test::run(&sh),
         Task::Test { arm: true } => arm::test(&sh),
-        Task::Dist => dist::run(&sh),
+        Task::Dist { arm: false } => dist::run(&sh),
+        Task::Dist { arm: true } => dist::run_for_arm(&sh),
         Task::Fuzz { targets, minutes } => fuzz::run(&sh, &targets, minutes),
         Task::Bench { options } => bench::run(&sh, &options),
     }

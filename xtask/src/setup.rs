@@ -45,8 +45,7 @@ pub const FOR_ARM: &[Package] = &[
     ("qemu-user", "command -v qemu-aarch64"),
 ];
 
-pub const TO_PACK: &[Package] =
-    &[("dpkg-dev", "command -v dpkg-shlibdeps"), ("xz-utils", "command -v xz")];
+pub const TO_PACK: &[Package] = &[("lintian", "command -v lintian"), ("xz-utils", "command -v xz")];
 
 fn passes(sh: &Shell, test: &str) -> bool {
     cmd!(sh, "sh -c {test}").quiet().ignore_stdout().ignore_stderr().run().is_ok()

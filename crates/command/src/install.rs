@@ -19,7 +19,7 @@ pub struct Options {
     /// The loader's folder. Programs find another one through OCL_ICD_VENDORS
     #[arg(long, value_name = "DIR", default_value = VENDORS)]
     vendors: PathBuf,
-    /// The driver [default: libmanylane_opencl.so beside this program, or in ../lib]
+    /// The driver [default: libmanylane_opencl.so beside this program, or in ../lib or ../lib/manylane]
     #[arg(long, value_name = "FILE", conflicts_with = "undo")]
     library: Option<PathBuf>,
 }
@@ -28,7 +28,8 @@ pub struct Options {
 pub fn library_nearby(option: &str) -> Result<PathBuf> {
     let program = env::current_exe()?;
     let places =
-        [LIBRARY.into(), format!("../lib/{LIBRARY}")].map(|name| program.with_file_name(name));
+        [LIBRARY.into(), format!("../lib/{LIBRARY}"), format!("../lib/manylane/{LIBRARY}")]
+            .map(|name| program.with_file_name(name));
     places.into_iter().find(|path| path.is_file()).with_context(|| {
         format!(
             "{LIBRARY} is not beside {}, so name it with {option}. `cargo build --release` \

@@ -5,7 +5,6 @@
 mod array;
 mod derived;
 mod dlpack;
-mod driver;
 mod expr;
 mod external;
 mod func;
@@ -47,22 +46,6 @@ impl<T, E: std::fmt::Display> OrRaise<T> for Result<T, E> {
 /// Runs the `manylane` command, and returns its exit status.
 #[pyfunction]
 fn command(py: Python, arguments: Vec<OsString>, driver: PathBuf) -> u8 {
-    let installs = arguments.get(1).is_some_and(|it| it == "install")
-        && !arguments.iter().any(|it| it == "--undo" || it == "--help" || it == "-h");
-    if installs && let Err(error) = driver::weaken_python_symbols(&driver) {
-        eprintln!(
-            "error: cannot prepare {} for programs other than Python: {error}",
-            driver.display()
-        );
-        return 1;
-    }
-    // The recorded program loads this library, and may not be Python.
-    if arguments.get(1).is_some_and(|it| it == "record")
-        && let Err(error) = driver::weaken_python_symbols(&driver)
-    {
-        let library = driver.display();
-        eprintln!("warning: only Python can be recorded, as {library} cannot be changed: {error}");
-    }
     py.detach(|| manylane::cli::main(arguments, Some(driver)))
 }
 

@@ -1,5 +1,6 @@
 """The module's library as the command and as an OpenCL driver, and pipelines on such a driver."""
 
+import filecmp
 import os
 import shutil
 import subprocess
@@ -44,6 +45,7 @@ def test_the_installed_driver_serves_c_programs_and_pipelines(tmp_path):
         return done.stdout
 
     run(sys.executable, "-m", "manylane", "install", "--vendors", vendors)
+    assert filecmp.cmp(hl._native.__file__, (vendors / "manylane.icd").read_text().strip(), False)
     assert "Manylane" in run("clinfo", "--list")
     run(sys.executable, "-c", ON_OPENCL)
 

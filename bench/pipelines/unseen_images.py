@@ -1,6 +1,7 @@
 """Unseen pipelines on photographs and video."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,314 +9,367 @@ import numpy as np
 from pipelines.programs import functions, variables
 from pipelines.unseen_parts import Program, as_bytes, colours, lanes, texture, total
 
+AROUND = [(i, j) for j in (-1, 0, 1) for i in (-1, 0, 1) if i or j]
 
-def non_local_means(hl: Any, width: int, height: int) -> Program:
-    x, y, dx, dy, xi, yi = variables(hl, "x y dx dy xi yi")
-    padded, apart, down, weight, sums, out = functions(hl, "padded apart down weight sums out")
-    source, search = hl.ImageParam(hl.Float(32), 2, "source"), hl.RDom([(-2, 5), (-2, 5)])
-    padded[x, y] = hl.BoundaryConditions.mirror_interior(source)[x, y]
-    difference = padded[x, y] - padded[x + dx, y + dy]
-    apart[x, y, dx, dy] = difference * difference
-    down[x, y, dx, dy] = total(apart[x, y + d, dx, dy] for d in (-1, 0, 1))
-    weight[x, y, dx, dy] = hl.exp(-20 * total(down[x + d, y, dx, dy] for d in (-1, 0, 1)))
-    share = weight[x, y, search.x, search.y]
-    sums[x, y] = (0.0, 0.0)
-    sums[x, y] = (sums[x, y][0] + share * padded[x + search.x, y + search.y], sums[x, y][1] + share)
-    out[x, y] = sums[x, y][0] / sums[x, y][1]
+
+def sliding(hl: Any, out: Any, x: Any, y: Any, stages: list[Any], rows: int) -> None:
+    """Each stage slides down a strip, a row at a time."""
+    yi = hl.Var("yi")
+    out.split(y, y, yi, rows).parallel(y).vectorize(x, lanes(hl))
+    for stage in stages:
+        stage.store_at(out, y).compute_at(out, yi).vectorize(x, lanes(hl))
+
+
+def wavelet_denoise(hl: Any, width: int, height: int) -> Program:
+    """Three levels of an undecimated, edge-avoiding wavelet, with the details shrunk."""
+    x, y = variables(hl, "x y")
+    levels, out = functions(hl, "level0 level1 level2 level3"), hl.Func("out")
+    source = hl.ImageParam(hl.Float(32), 2, "source")
+    levels[0][x, y] = hl.BoundaryConditions.repeat_edge(source)[x, y]
+    kept = []
+    for step, (fine, coarse) in zip((1, 2, 4), pairwise(levels), strict=True):
+        gaps = [fine[x + step * i, y + step * j] - fine[x, y] for i, j in AROUND]
+        weights = [
+            hl.exp(-40 * step * gap * gap) * (0.25 if i and j else 0.5)
+            for gap, (i, j) in zip(gaps, AROUND, strict=True)
+        ]
+        pull = total(k * gap for k, gap in zip(weights, gaps, strict=True))
+        coarse[x, y] = fine[x, y] + pull / (1 + total(weights))
+        detail = fine[x, y] - coarse[x, y]
+        kept.append(detail - hl.clamp(detail, -0.03 / step, 0.03 / step))
+    out[x, y] = levels[3][x, y] + total(kept)
 
     def schedule() -> None:
-        vector = lanes(hl)
-        out.tile(x, y, xi, yi, 128, 16).vectorize(xi, vector).parallel(y)
-        padded.compute_at(out, x).vectorize(x, vector)
-        sums.compute_at(out, x).vectorize(x, vector)
-        sums.update().reorder(x, y, search.x, search.y).vectorize(x, vector)
-        down.compute_at(sums, search.x).vectorize(x, vector)
+        sliding(hl, out, x, y, levels, 135)
 
     return source, texture(height, width), out, np.empty((height, width), np.float32), schedule
 
 
-def guided_filter(hl: Any, width: int, height: int) -> Program:
-    x, y, yi = variables(hl, "x y yi")
-    padded, moments, line, lines, out = functions(hl, "padded moments line lines out")
-    source, window = hl.ImageParam(hl.Float(32), 2, "source"), range(-4, 5)
-    padded[x, y] = hl.BoundaryConditions.repeat_edge(source)[x, y]
-    column = [padded[x, y + d] for d in window]
-    moments[x, y] = (total(column), total(level * level for level in column))
-    mean, square = (total(moments[x + d, y][k] for d in window) / 81 for k in (0, 1))
-    variance = square - mean * mean
-    slope = variance / (variance + 0.01)
-    line[x, y] = (slope, mean - slope * mean)
-    lines[x, y] = tuple(total(line[x, y + d][k] for d in window) for k in (0, 1))
-    a, b = (total(lines[x + d, y][k] for d in window) / 81 for k in (0, 1))
-    out[x, y] = a * source[x, y] + b
-
-    def schedule() -> None:
-        vector = lanes(hl)
-        out.split(y, y, yi, 135).parallel(y).vectorize(x, vector)
-        for stage in (padded, moments, line, lines):
-            stage.store_at(out, y).compute_at(out, yi).vectorize(x, vector)
-
-    return source, texture(height, width), out, np.empty((height, width), np.float32), schedule
-
-
-def recursive_blur(hl: Any, width: int, height: int) -> Program:
-    """A second-order filter run forwards and backwards, down the columns and along the rows."""
-    x, y, c, xo, yo, xi, yi = variables(hl, "x y c xo yo xi yi")
-    source = hl.ImageParam(hl.Float(32), 3, "source")
-    passes: list[Any] = []
-
-    def down_and_transposed(image: Any, length: int) -> Any:
-        blur, turned = hl.Func(f"blur{len(passes)}"), hl.Func(f"turned{len(passes)}")
-        at = hl.RDom([(2, length - 2)]).x
-        blur[x, y, c] = image[x, y, c]
-        for row, step in ((at, -1), (length - 1 - at, 1)):
-            earlier = 1.3 * blur[x, row + step, c] - 0.45 * blur[x, row + 2 * step, c]
-            blur[x, row, c] = 0.15 * blur[x, row, c] + earlier
-        turned[x, y, c] = blur[y, x, c]
-        passes.append((blur, turned, at))
-        return turned
-
-    out = down_and_transposed(down_and_transposed(source, height), width)
-
-    def schedule() -> None:
-        vector = lanes(hl)
-        for blur, turned, at in passes:
-            turned.compute_root().tile(x, y, xo, yo, x, y, 8, 4 * vector)
-            turned.split(y, y, yi, 8).vectorize(x).unroll(yi).parallel(yo).parallel(c)
-            blur.compute_at(turned, yo).vectorize(x, vector)
-            for index in (0, 1):
-                blur.update(index).split(x, x, xi, vector).reorder(xi, x, at).vectorize(xi)
-            block = blur.in_(turned).compute_at(turned, y)
-            block.vectorize(x).unroll(y)
-
-    result = np.empty((3, height, width), np.float32)
-    return source, colours(height, width), out, result, schedule
-
-
-def lucas_kanade(hl: Any, width: int, height: int) -> Program:
-    x, y, c, yi = variables(hl, "x y c yi")
-    slopes, down, flow, out = functions(hl, "slopes down flow out")
-    frames, taps = hl.ImageParam(hl.Float(32), 3, "frames"), list(enumerate((1, 4, 6, 4, 1), -2))
-    p = hl.BoundaryConditions.repeat_edge(frames, [(0, frames.width()), (0, frames.height())])
-    slopes[x, y] = (
-        total(p[x + 1, y, t] - p[x - 1, y, t] for t in (0, 1)) / 4,
-        total(p[x, y + 1, t] - p[x, y - 1, t] for t in (0, 1)) / 4,
-        p[x, y, 1] - p[x, y, 0],
+def semi_global(hl: Any, width: int, height: int) -> Program:
+    """Stereo by census costs, aggregated along paths down and up the columns."""
+    x, y, d, view, xi = variables(hl, "x y d view xi")
+    padded, census, cost, down, up, out = functions(hl, "padded census cost down up out")
+    views, width, height = hl.ImageParam(hl.UInt(8), 3, "views"), width // 2, height // 2
+    edged = hl.BoundaryConditions.repeat_edge(views, [(0, width), (0, height)])
+    padded[x, y, view] = edged[x, y, view]
+    others = [padded[x + far * i, y + far * j, view] for far in (1, 2) for i, j in AROUND]
+    census[x, y, view] = total(
+        hl.select(other < padded[x, y, view], hl.u16(1 << bit), hl.u16(0))
+        for bit, other in enumerate(others)
     )
-    pairs = ((0, 0), (0, 1), (1, 1), (0, 2), (1, 2))
-    down[x, y] = tuple(
-        total(k / 16 * slopes[x, y + d][i] * slopes[x, y + d][j] for d, k in taps) for i, j in pairs
-    )
-    xx, xy, yy, xt, yt = (total(k / 16 * down[x + d, y][i] for d, k in taps) for i in range(5))
-    xx, yy = xx + 0.001, yy + 0.001
-    determinant = xx * yy - xy * xy
-    flow[x, y] = ((xy * yt - yy * xt) / determinant, (xy * xt - xx * yt) / determinant)
-    out[x, y, c] = hl.select(c == 0, flow[x, y][0], flow[x, y][1])
-
-    def schedule() -> None:
-        vector = lanes(hl)
-        out.bound(c, 0, 2).reorder(c, x, y).unroll(c)
-        out.split(y, y, yi, 60).parallel(y).vectorize(x, vector)
-        flow.compute_at(out, x).vectorize(x)
-        for stage in (slopes, down):
-            stage.store_at(out, y).compute_at(out, yi).vectorize(x, vector)
-
-    data = np.stack([texture(height, width, shift) for shift in (0, 0.6)])
-    return frames, data, out, np.empty((2, height, width), np.float32), schedule
-
-
-def undistort(hl: Any, width: int, height: int) -> Program:
-    """Removes a lens's radial distortion, with bicubic sampling."""
-    x, y, c = variables(hl, "x y c")
-    place, out = functions(hl, "place out")
-    source = hl.ImageParam(hl.Float(32), 3, "source")
-    edged = hl.BoundaryConditions.repeat_edge(source, [(0, width), (0, height)])
-    across, below = hl.f32(x) - width / 2, hl.f32(y) - height / 2
-    radius = (across * across + below * below) / (width * width / 4)
-    bend = radius * (0.02 * radius - 0.09)
-    # The shift is kept apart from the position, whose size would cost it precision.
-    place[x, y] = (across * bend, below * bend)
-
-    def taps(shift: Any, origin: Any) -> list[tuple[Any, Any]]:
-        t = shift - hl.floor(shift)
-        weights = (
-            ((1 - 0.5 * t) * t - 0.5) * t,
-            (1.5 * t - 2.5) * t * t + 1,
-            ((2 - 1.5 * t) * t + 0.5) * t,
-            (0.5 * t - 0.5) * t * t,
+    cost[x, d, y] = hl.u8(hl.popcount(census[x, y, 0] ^ census[x - d, y, 1]))
+    r, disparity = hl.RDom([(0, 32), (1, height - 1)]), hl.RDom([(0, 32)])
+    lower, higher = hl.max(r.x - 1, 0), hl.min(r.x + 1, 31)
+    for path, row, last in ((down, r.y, r.y - 1), (up, height - 1 - r.y, height - r.y)):
+        # The second value is the least cost among the disparities so far.
+        path[x, d, y] = (cost[x, d, y], hl.u8(0))
+        least, near = (
+            path[x, 31, last][1],
+            hl.min(path[x, lower, last][0], path[x, higher, last][0]),
         )
-        return [(origin + hl.i32(hl.floor(shift)) + d, k) for d, k in enumerate(weights, -1)]
-
-    out[x, y, c] = total(
-        down * total(along * edged[column, row, c] for column, along in taps(place[x, y][0], x))
-        for row, down in taps(place[x, y][1], y)
-    )
+        value = path[x, r.x, row][0] + hl.min(path[x, r.x, last][0], near + 3, least + 20) - least
+        so_far = hl.select(r.x == 0, value, hl.min(value, path[x, lower, row][1]))
+        path[x, r.x, row] = (value, so_far)
+    both = down[x, disparity.x, y][0] + up[x, disparity.x, y][0]
+    out[x, y] = hl.u8(8 * hl.argmin(disparity, both)[0])
 
     def schedule() -> None:
-        out.bound(c, 0, 3).reorder(c, x, y).unroll(c).vectorize(x, lanes(hl)).parallel(y, 8)
+        vector = 4 * lanes(hl)
+        census.compute_root().split(y, y, yi := hl.Var("yi"), 32).parallel(y).vectorize(x, vector)
+        padded.store_at(census, y).compute_at(census, yi).vectorize(x, vector)
+        out.split(x, x, xi, vector).reorder(xi, y, x).vectorize(xi).parallel(x)
+        cost.compute_at(out, x).vectorize(x, vector)
+        for path in (down, up):
+            path.compute_at(out, x).vectorize(x, vector)
+            path.update().reorder(x, r.x, r.y).vectorize(x, vector)
 
-    result = np.empty((3, height // 2, width), np.float32)
-    return source, colours(height, width), out, result, schedule
+    data = as_bytes(np.stack([texture(height, width, shift) for shift in (0, 9)]))
+    return views, data, out, np.empty((height, width), np.uint8), schedule
 
 
-def lanczos_resize(hl: Any, width: int, height: int) -> Program:
-    x, y, c, k, xi, yi = variables(hl, "x y c k xi yi")
-    raw, kernel, rows, out = functions(hl, "raw kernel rows out")
-    source, shrink, count = hl.ImageParam(hl.Float(32), 3, "source"), 1.625, 10
-    edged = hl.BoundaryConditions.repeat_edge(source, [(0, source.width()), (0, source.height())])
-    tap = hl.RDom([(0, count)]).x
-
-    def first(at: Any) -> Any:
-        return (26 * at + 5) / 16 - 4
-
-    angle = (first(x) + k - (x + 0.5) * shrink + 0.5) * (math.pi / shrink)
-    raw[x, k] = hl.select(
-        hl.abs(angle) < 3 * math.pi, hl.sin(angle) * hl.sin(angle / 3) / (angle * angle), 0
-    )
-    kernel[x, k] = raw[x, k] / hl.sum(raw[x, tap])
-    rows[x, y, c] = total(kernel[y, d] * edged[x, first(y) + d, c] for d in range(count))
-    resized = total(kernel[x, d] * rows[first(x) + d, y, c] for d in range(count))
-    out[x, y, c] = hl.clamp(resized, 0, 1)
+def domain_transform(hl: Any, width: int, height: int) -> Program:
+    """A recursive filter in four directions, whose feedback falls at the image's edges."""
+    x, y, xi, yi = variables(hl, "x y xi yi")
+    strip, sideways, across, rows = functions(hl, "strip sideways across rows")
+    upright, down, out = functions(hl, "upright down out")
+    source = hl.ImageParam(hl.Float(32), 2, "source")
+    rx, ry = hl.RDom([(1, width - 1)]).x, hl.RDom([(1, height - 1)]).x
+    strip[x, y] = source[x, y]
+    sideways[x, y] = hl.exp(-0.05 - 6 * hl.abs(strip[x, y] - strip[x - 1, y]))
+    upright[x, y] = hl.exp(-0.05 - 6 * hl.abs(source[x, y] - source[x, y - 1]))
+    across[x, y] = strip[x, y]
+    across[rx, y] = hl.lerp(across[rx, y], across[rx - 1, y], sideways[rx, y])
+    back = width - rx
+    across[back - 1, y] = hl.lerp(across[back - 1, y], across[back, y], sideways[back, y])
+    rows[x, y] = across[x, y]
+    down[x, y] = rows[x, y]
+    down[x, ry] = hl.lerp(down[x, ry], down[x, ry - 1], upright[x, ry])
+    back = height - ry
+    down[x, back - 1] = hl.lerp(down[x, back - 1], down[x, back], upright[x, back])
+    out[x, y] = down[x, y]
 
     def schedule() -> None:
         vector = lanes(hl)
-        raw.compute_root().vectorize(x, vector)
-        kernel.compute_root().vectorize(x, vector)
-        out.tile(x, y, xi, yi, vector, vector).vectorize(xi).parallel(y).parallel(c)
-        rows.compute_at(out, y).vectorize(x, vector)
+        # A strip of eight rows is stored transposed, so that a vector holds one column.
+        rows.compute_root().tile(x, y, xi, yi, 8, 8).vectorize(xi).unroll(yi).parallel(y)
+        for stage in (strip, sideways, across):
+            stage.compute_at(rows, y).reorder_storage(y, x)
+        strip.split(x, x, xi, 8).reorder(xi, y, x).vectorize(xi).unroll(y)
+        for scan in (sideways, across, across.update(0), across.update(1)):
+            scan.vectorize(y, 8)
+        out.split(x, x, xi, 8 * vector).reorder(xi, y, x).vectorize(xi, vector).parallel(x)
+        for stage in (upright, down):
+            stage.compute_at(out, x).vectorize(x, vector)
+        for index in (0, 1):
+            down.update(index).reorder(x, ry).vectorize(x, vector)
 
-    result = np.empty((3, int(height / shrink), int(width / shrink)), np.float32)
-    return source, colours(height, width), out, result, schedule
-
-
-def dct_denoise(hl: Any, width: int, height: int) -> Program:
-    """Shrinks the small coefficients of each 8x8 block."""
-    x, y, c, yi = variables(hl, "x y c yi")
-    basis, out = functions(hl, "basis out")
-    source = hl.ImageParam(hl.Float(32), 3, "source")
-    stages: list[Any] = []
-    basis[x, y] = hl.select(y == 0, math.sqrt(0.125), hl.cos((2 * x + 1) * y * math.pi / 16) / 2)
-
-    def stage(value: Any) -> Any:
-        stages.append(hl.Func(f"stage{len(stages)}"))
-        stages[-1][x, y, c] = value
-        return stages[-1]
-
-    left, top, eight = x / 8 * 8, y / 8 * 8, range(8)
-    down = stage(total(basis[i, y % 8] * source[x, top + i, c] for i in eight))
-    both = total(basis[i, x % 8] * down[left + i, y, c] for i in eight)
-    kept = stage(both - hl.clamp(both, -0.03, 0.03))
-    back = stage(total(basis[x % 8, i] * kept[left + i, y, c] for i in eight))
-    out[x, y, c] = total(basis[y % 8, i] * back[x, top + i, c] for i in eight)
-    shape = (3, height // 8 * 8, width // 16 * 16)
-
-    def schedule() -> None:
-        xi = hl.Var("xi")
-        basis.compute_root()
-        out.bound(x, 0, shape[2]).bound(y, 0, shape[1])
-        out.tile(x, y, xi, yi, 8, 8).vectorize(xi).unroll(yi).parallel(y).parallel(c)
-        for each in stages:
-            each.compute_at(out, x).vectorize(x, 8).unroll(y)
-
-    return source, colours(*shape[1:]), out, np.empty(shape, np.float32), schedule
+    return source, texture(height, width), out, np.empty((height, width), np.float32), schedule
 
 
-def develop_raw(hl: Any, width: int, height: int) -> Program:
-    """Malvar, He and Cutler's demosaicing, a colour matrix and a tone curve, to interleaved RGB."""
-    x, y, c, level, xi, yi = variables(hl, "x y c level xi yi")
-    clean, mixed, curve, out = functions(hl, "clean mixed curve out")
-    raw = hl.ImageParam(hl.UInt(16), 2, "raw")
-    p = hl.BoundaryConditions.mirror_interior(raw)
-    ceiling = hl.max(p[x - 2, y], p[x + 2, y], p[x, y - 2], p[x, y + 2])
-    clean[x, y] = hl.i16(hl.min(p[x, y], ceiling))
-
-    def ring(*offsets: tuple[int, int]) -> Any:
-        return total(clean[x + i, y + j] + clean[x - i, y - j] for i, j in offsets)
-
-    own, corners, far = clean[x, y], ring((1, 1), (1, -1)), ring((2, 0), (0, 2))
-    green = (4 * own + 2 * ring((1, 0), (0, 1)) - far) >> 3
-    opposite = (12 * own + 4 * corners - 3 * far) >> 4
-    beside, above = (
-        (10 * own + 8 * ring((i, j)) - 2 * (corners + ring((2 * i, 2 * j))) + ring((2 * j, 2 * i)))
-        >> 4
-        for i, j in ((1, 0), (0, 1))
-    )
-
-    def by_site(*values: Any) -> Any:
-        upper, lower = (hl.select(x % 2 == 0, *values[at : at + 2]) for at in (0, 2))
-        return hl.i32(hl.select(y % 2 == 0, upper, lower))
-
-    planes = (
-        by_site(own, beside, above, opposite),
-        by_site(green, own, own, green),
-        by_site(opposite, above, beside, own),
-    )
-    matrix = ((420, -120, -44), (-60, 380, -64), (10, -150, 396))
-    mixed[x, y] = tuple(
-        hl.i16(hl.clamp(total(k * it for k, it in zip(row, planes, strict=True)) >> 8, 0, 1023))
-        for row in matrix
-    )
-    curve[level] = hl.u8(level * 319 / (level + 256))
-    out[c, x, y] = curve[hl.clamp(hl.mux(c, [mixed[x, y][i] for i in range(3)]), 0, 1023)]
+def horn_schunck(hl: Any, width: int, height: int) -> Program:
+    """Optical flow by six of Jacobi's iterations, with the two components interleaved."""
+    x, y, c = variables(hl, "x y c")
+    slopes, out = functions(hl, "slopes out")
+    frames = hl.ImageParam(hl.Float(32), 3, "frames")
+    p = hl.BoundaryConditions.repeat_edge(frames, [(0, frames.width()), (0, frames.height())])
+    square = [(i, j) for i in (0, 1) for j in (0, 1)]
+    gx = total(p[x + 1, y + j, t] - p[x, y + j, t] for j, t in square) / 4
+    gy = total(p[x + i, y + 1, t] - p[x + i, y, t] for i, t in square) / 4
+    gt = total(p[x + i, y + j, 1] - p[x + i, y + j, 0] for i, j in square) / 4
+    scale = 1 / hl.sqrt(0.01 + gx * gx + gy * gy)
+    slopes[x, y] = (gx * scale, gy * scale, gt * scale)
+    gx, gy, gt = (slopes[x, y][k] for k in range(3))
+    flows = [hl.Func(f"flow{index}") for index in range(6)]
+    flows[0][x, y] = (-gx * gt, -gy * gt)
+    for old, new in pairwise(flows):
+        u, v = (
+            total(old[x + i, y + j][k] for i, j in AROUND if i * j == 0) / 6
+            + total(old[x + i, y + j][k] for i, j in AROUND if i * j) / 12
+            for k in (0, 1)
+        )
+        error = gx * u + gy * v + gt
+        new[x, y] = (u - gx * error, v - gy * error)
+    out[c, x, y] = hl.mux(c, [flows[-1][x, y][k] for k in (0, 1)])
 
     def schedule() -> None:
-        vector, task = 2 * lanes(hl), hl.Var("task")
-        curve.compute_root()
+        out.output_buffer().dim(0).set_bounds(0, 2).dim(1).set_stride(2)
+        out.bound(c, 0, 2).unroll(c)
+        sliding(hl, out, x, y, [slopes, *flows], 135)
+
+    data = np.stack([texture(height, width, shift) for shift in (0, 0.7)])
+    return frames, data, out, np.empty((height, width, 2), np.float32), schedule
+
+
+def ridges(hl: Any, width: int, height: int) -> Program:
+    """The Hessian's larger eigenvalue from derivatives of Gaussians, at the best of two scales."""
+    x, y = variables(hl, "x y")
+    padded, out = functions(hl, "padded out")
+    source = hl.ImageParam(hl.Float(32), 2, "source")
+    padded[x, y] = hl.BoundaryConditions.mirror_image(source)[x, y]
+    stages, strengths = [padded], []
+
+    def derivative(samples: list[Any], order: int, sigma: float) -> Any:
+        def tap(at: float) -> float:
+            bell = math.exp(-at * at / 2) / (sigma * math.sqrt(2 * math.pi))
+            return bell * (1, at, at * at - 1)[order]
+
+        middle = len(samples) // 2
+        pairs = [(samples[middle + d], samples[middle - d]) for d in range(1, middle + 1)]
+        if order == 1:
+            return total(tap(d / sigma) * (a - b) for d, (a, b) in enumerate(pairs, 1))
+        sides = total(tap(d / sigma) * (a + b) for d, (a, b) in enumerate(pairs, 1))
+        return tap(0) * samples[middle] + sides
+
+    for sigma, radius in ((1.2, 4), (2.2, 7)):
+        down, window = hl.Func(f"down{radius}"), range(-radius, radius + 1)
+        column = [padded[x, y + d] for d in window]
+        down[x, y] = tuple(derivative(column, order, sigma) for order in range(3))
+        xx, xy, yy = (
+            derivative([down[x + d, y][k] for d in window], 2 - k, sigma) for k in range(3)
+        )
+        strengths.append((xx + yy + hl.sqrt((xx - yy) * (xx - yy) + 4 * xy * xy)) / 2)
+        stages.append(down)
+    out[x, y] = 8 * hl.max(0.0, *strengths)
+
+    def schedule() -> None:
+        sliding(hl, out, x, y, stages, 90)
+
+    return source, texture(height, width), out, np.empty((height, width), np.float32), schedule
+
+
+def unwrap_mirror(hl: Any, width: int, height: int) -> Program:
+    """Turns the ring that an all-round camera sees into an interleaved panorama."""
+    x, y, c, xi, yi = variables(hl, "x y c xi yi")
+    heading, out = functions(hl, "heading out")
+    source, rows = hl.ImageParam(hl.Float(32), 3, "source"), height // 2
+    angle, rise = (x - width // 2) * (2 * math.pi / width), hl.f32(y) / rows
+    heading[x] = (hl.cos(angle), hl.sin(angle))
+    radius = rows * (0.95 - rise * (0.55 + 0.2 * rise))
+    u, v = radius * heading[x][0], radius * heading[x][1]
+    column = hl.clamp(hl.i32(hl.floor(u)) + width // 2, 0, width - 2)
+    row = hl.clamp(hl.i32(hl.floor(v)) + rows, 0, height - 2)
+    upper, lower = (
+        hl.lerp(source[column, at, c], source[column + 1, at, c], u - hl.floor(u))
+        for at in (row, row + 1)
+    )
+    out[c, x, y] = hl.lerp(upper, lower, v - hl.floor(v))
+
+    def schedule() -> None:
+        heading.compute_root()
         out.output_buffer().dim(0).set_bounds(0, 3).dim(1).set_stride(3)
-        out.bound(c, 0, 3).split(y, task, yi, 36).split(x, x, xi, vector)
-        out.unroll(c).vectorize(xi).parallel(task)
-        mixed.compute_at(out, yi).align_bounds(x, 2).vectorize(x, vector)
-        clean.store_at(out, task).compute_at(out, yi).vectorize(x, vector)
+        out.bound(c, 0, 3).unroll(c).tile(x, y, xi, yi, 64, 30)
+        out.vectorize(xi, lanes(hl)).parallel(y)
 
-    data = (1023 * texture(height, width)).astype(np.uint16)
-    return raw, data, out, np.empty((height, width, 3), np.uint8), schedule
+    return source, colours(height, width), out, np.empty((rows, width, 3), np.float32), schedule
 
 
-def local_equalize(hl: Any, width: int, height: int) -> Program:
-    """Contrast-limited adaptive histogram equalization, on 8x8 tiles."""
-    x, y, i, u, v = variables(hl, "x y i u v")
-    counts, excess, running, curve, out = functions(hl, "counts excess running curve out")
-    source, wide, high = hl.ImageParam(hl.UInt(8), 2, "source"), width // 8, height // 8
-    inside, level, limit = hl.RDom([(0, wide), (0, high)]), hl.RDom([(0, 256)]).x, wide * high // 96
-    counts[i, u, v] = 0
-    counts[hl.i32(source[u * wide + inside.x, v * high + inside.y]), u, v] += 1
-    excess[u, v] = 0
-    excess[u, v] += hl.max(counts[level, u, v] - limit, 0)
-    running[i, u, v] = 0
-    clipped = hl.min(counts[level, u, v], limit) + excess[u, v] / 256
-    running[level, u, v] = running[level - 1, u, v] + clipped
-    curve[i, u, v] = hl.u8(running[i, u, v] * 255 / (wide * high))
+def burst_merge(hl: Any, width: int, height: int) -> Program:
+    """Aligns tiles of four raw frames, and averages those that match. Frames have a margin of 8."""
+    x, y, n, u, v, dx, dy, xi = variables(hl, "x y n u v dx dy xi")
+    grey, columns, distance, best = functions(hl, "grey columns distance best")
+    trust, share, out = functions(hl, "trust share out")
+    raw, shape = hl.ImageParam(hl.UInt(16), 3, "raw"), (height // 32 * 32, width // 32 * 32)
+    side, search = hl.RDom([(0, 16)]).x, hl.RDom([(0, 8), (0, 8)])
+    grey[x, y, n] = total(raw[2 * x + i, 2 * y + j, n] for i in (0, 1) for j in (0, 1)) >> 2
+    left, top = 16 * u + x, 16 * v + side
+    columns[x, dx, dy, u, v, n] = hl.u16(0)
+    columns[x, dx, dy, u, v, n] += hl.absd(grey[left + 4, top + 4, 0], grey[left + dx, top + dy, n])
+    distance[dx, dy, u, v, n] = 0
+    distance[dx, dy, u, v, n] += hl.i32(columns[side, dx, dy, u, v, n])
+    apart = distance[search.x, search.y, u, v, n]
+    best[u, v, n] = (1 << 30, 0, 0)
+    better = apart < best[u, v, n][0]
+    found = (apart, search.x, search.y)
+    best[u, v, n] = tuple(hl.select(better, it, best[u, v, n][k]) for k, it in enumerate(found))
+    trust[u, v, n] = hl.clamp(80 - best[u, v, n][0] / 128, 0, 64)
+    share[u, v, n] = hl.u16(64 * trust[u, v, n] / (64 + total(trust[u, v, k] for k in (1, 2, 3))))
 
-    def neighbours(at: Any, size: int) -> list[tuple[Any, Any]]:
-        tile, part = (at - size // 2) / size, (at - size // 2) % size * 256 / size
-        return [(hl.max(tile, 0), 256 - part), (hl.min(tile + 1, 7), part)]
+    def aligned(frame: int) -> Any:
+        i, j = (2 * hl.clamp(best[x / 32, y / 32, frame][k], 0, 7) for k in (1, 2))
+        return raw[x + i, y + j, frame]
 
-    blend = total(
-        down * total(k * curve[hl.i32(source[x, y]), tx, ty] for tx, k in neighbours(x, wide))
-        for ty, down in neighbours(y, high)
+    shares = [share[x / 32, y / 32, frame] for frame in (1, 2, 3)]
+    others = total(k * aligned(frame) for frame, k in enumerate(shares, 1))
+    out[x, y] = (64 - total(shares)) * raw[x + 8, y + 8, 0] + others
+
+    def schedule() -> None:
+        grey.compute_root().vectorize(x, 2 * lanes(hl)).parallel(y, 16)
+        best.compute_root().update().reorder(search.x, search.y, u, n, v).parallel(v)
+        distance.compute_at(best, search.y).update().atomic().vectorize(side)
+        columns.compute_at(best, search.y).vectorize(x, 16).unroll(dx)
+        columns.update().reorder(x, dx, side).vectorize(x, 16).unroll(dx)
+        share.compute_root()
+        out.bound(x, 0, shape[1]).split(x, x, xi, 32).vectorize(xi).parallel(y, 32)
+
+    frames = [texture(shape[0] + 16, shape[1] + 16, shift) for shift in (0, 2, 3.6, 6)]
+    data = (1023 * np.stack(frames)).astype(np.uint16)
+    return raw, data, out, np.empty(shape, np.uint16), schedule
+
+
+def exposure_fusion(hl: Any, width: int, height: int) -> Program:
+    """Blends the Laplacian pyramids of three exposures, by how well each is exposed."""
+    x, y, n, yi = variables(hl, "x y n yi")
+    source, depth = hl.ImageParam(hl.Float(32), 3, "source"), 5
+    images, weights, fused = (
+        [hl.Func(f"{name}{level}") for level in range(depth)]
+        for name in ("image", "weight", "fused")
     )
-    out[x, y] = hl.u8((blend + 32768) >> 16)
+    merit = hl.Func("merit")
+    halved: list[tuple[Any, Any]] = []
+    edged = hl.BoundaryConditions.repeat_edge(source, [(0, source.width()), (0, source.height())])
+    images[0][x, y, n] = edged[x, y, n]
+    offset = images[0][x, y, n] - 0.5
+    merit[x, y, n] = hl.exp(-12.5 * offset * offset)
+    weights[0][x, y, n] = merit[x, y, n] / total(merit[x, y, k] for k in range(3))
+    taps = list(enumerate((0.125, 0.375, 0.375, 0.125), -1))
+    for fine, coarse in (*pairwise(images), *pairwise(weights)):
+        down = hl.Func(f"down{len(halved)}")
+        down[x, y, n] = total(k * fine[x, 2 * y + d, n] for d, k in taps)
+        coarse[x, y, n] = total(k * down[2 * x + d, y, n] for d, k in taps)
+        halved.append((down, coarse))
+
+    def doubled(coarse: Any, *rest: int) -> Any:
+        left, top = (x - 1) / 2, (y - 1) / 2
+        across, below = (0.75 - 0.5 * (at % 2) for at in (x, y))
+        upper, lower = (
+            hl.lerp(coarse[(left, row, *rest)], coarse[(left + 1, row, *rest)], across)
+            for row in (top, top + 1)
+        )
+        return hl.lerp(upper, lower, below)
+
+    fused[-1][x, y] = total(weights[-1][x, y, k] * images[-1][x, y, k] for k in range(3))
+    for at in reversed(range(depth - 1)):
+        bands = [images[at][x, y, k] - doubled(images[at + 1], k) for k in range(3)]
+        blend = total(weights[at][x, y, k] * band for k, band in enumerate(bands))
+        fused[at][x, y] = doubled(fused[at + 1]) + blend
+    out = fused[0]
+
+    def schedule() -> None:
+        vector, xi = lanes(hl), hl.Var("xi")
+        merit.compute_root().vectorize(x, vector).reorder(x, n, y).parallel(y, 16)
+        for down, coarse in halved:
+            coarse.compute_root().split(y, y, yi, 8).reorder(x, n, yi, y)
+            coarse.vectorize(x, vector).parallel(y)
+            down.compute_at(coarse, yi).vectorize(x, vector)
+        for stage in fused:
+            stage.compute_root().align_bounds(x, 2).split(x, x, xi, 2, hl.TailStrategy.RoundUp)
+            stage.unroll(xi).vectorize(x, vector).parallel(y, 8)
+
+    light = texture(height, width) ** 2
+    data = np.stack([np.sqrt(np.minimum(gain * light, 1)) for gain in (0.4, 1.2, 3.6)])
+    return source, data, out, np.empty((height, width), np.float32), schedule
+
+
+def gradient_histograms(hl: Any, width: int, height: int) -> Program:
+    """Histograms of nine orientations in cells of 8x8, normalized in blocks of 2x2."""
+    x, y, b, corner, u, v, vi = variables(hl, "x y b corner u v vi")
+    votes, bins, counts, energy, scale, out = functions(hl, "votes bins counts energy scale out")
+    source = hl.ImageParam(hl.UInt(8), 2, "source")
+    p = hl.BoundaryConditions.repeat_edge(source)
+    gx, gy = (hl.f32(p[x + i, y + j]) - hl.f32(p[x - i, y - j]) for i, j in ((1, 0), (0, 1)))
+    across, along = hl.abs(gx), hl.abs(gy)
+    # An arctangent by a parabola, in ninths of a half turn.
+    slope = hl.min(across, along) / hl.max(across, along, 1.0)
+    angle = slope * (2.25 + 0.782 * (1 - slope))
+    angle = hl.select(along > across, 4.5 - angle, angle)
+    angle = hl.select(gx * gy < 0, 9 - angle, angle)
+    strength, first = hl.sqrt(gx * gx + gy * gy), hl.min(hl.i32(angle), 8)
+    spill = strength * (angle - first)
+    votes[x, y] = (first, strength - spill, spill)
+    cell, each = hl.RDom([(0, 8), (0, 8)]), hl.RDom([(0, 9)]).x
+    vote = votes[8 * u + cell.x, 8 * v + cell.y]
+    # A bin holds its own votes, and those that it passes to the next bin.
+    bins[b, u, v] = (0.0, 0.0)
+    chosen = hl.clamp(vote[0], 0, 8)
+    bins[chosen, u, v] = tuple(bins[chosen, u, v][k] + vote[k + 1] for k in (0, 1))
+    counts[b, u, v] = bins[b, u, v][0] + bins[(b + 8) % 9, u, v][1]
+    energy[u, v] = hl.sum(counts[each, u, v] * counts[each, u, v])
+    scale[u, v] = 1 / hl.sqrt(1 + total(energy[u + i, v + j] for i in (0, 1) for j in (0, 1)))
+    out[b, corner, u, v] = hl.min(counts[b, u + corner % 2, v + corner / 2] * scale[u, v], 0.4)
 
     def schedule() -> None:
         vector = lanes(hl)
-        curve.compute_root().vectorize(i, vector).parallel(v)
-        for stage in (counts, running):
-            stage.compute_at(curve, u).vectorize(i, vector).update().unscheduled()
-        excess.compute_at(curve, u)
-        out.vectorize(x, vector).parallel(y, 16)
+        counts.compute_root().bound(b, 0, 9).unroll(b).parallel(v)
+        bins.compute_at(counts, v).unroll(b)
+        bins.update().reorder(cell.x, u, cell.y).unroll(cell.x)
+        votes.compute_at(bins, cell.y).vectorize(x, vector)
+        out.bound(b, 0, 9).bound(corner, 0, 4).vectorize(b, 8).unroll(b).unroll(corner)
+        out.split(v, v, vi, 16).parallel(v)
+        for stage in (energy, scale):
+            stage.compute_at(out, v).vectorize(u, vector)
 
-    data = as_bytes(texture(8 * high, 8 * wide))
-    return source, data, out, np.empty_like(data), schedule
+    result = np.empty((height // 8 - 1, width // 8 - 1, 4, 9), np.float32)
+    return source, as_bytes(texture(height, width)), out, result, schedule
 
 
 PIPELINES = [
-    non_local_means,
-    guided_filter,
-    recursive_blur,
-    lucas_kanade,
-    undistort,
-    lanczos_resize,
-    dct_denoise,
-    develop_raw,
-    local_equalize,
+    wavelet_denoise,
+    semi_global,
+    domain_transform,
+    horn_schunck,
+    ridges,
+    unwrap_mirror,
+    burst_merge,
+    exposure_fusion,
+    gradient_histograms,
 ]

@@ -1,12 +1,17 @@
 """Unseen pipelines from signal processing, simulation and neural networks."""
 
+import cmath
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipelines.programs import functions, variables
 from pipelines.unseen_parts import Program, lanes, normal, total
+
+Complex = tuple[Any, Any]
 
 
 def block_width(hl: Any) -> int:
@@ -15,178 +20,243 @@ def block_width(hl: Any) -> int:
 
 
 def in_registers(hl: Any, sums: Any, column: Any, row: Any, *steps: Any) -> None:
+    """Each update takes one of the steps."""
     sums.vectorize(column, lanes(hl)).unroll(column).unroll(row)
-    update = sums.update().reorder(column, row, *steps)
-    update.vectorize(column, lanes(hl)).unroll(column).unroll(row)
+    for index, step in enumerate(steps):
+        update = sums.update(index).reorder(column, row, step)
+        update.vectorize(column, lanes(hl)).unroll(column).unroll(row)
 
 
-def spectra(hl: Any, width: int, height: int) -> Program:
-    """The power spectra of many channels: a window, then a radix-4 FFT of 256 points."""
-    channel, n, frame, q, lane = variables(hl, "channel n frame q lane")
-    turn, windowed, out = functions(hl, "turn windowed out")
-    signal = hl.ImageParam(hl.Float(32), 3, "signal")
-    stages: list[Any] = []
-    turn[n] = (hl.cos(n * (math.pi / 128)), -hl.sin(n * (math.pi / 128)))
-    windowed[channel, n, frame] = signal[channel, n, frame] * (1 - turn[n][0]) / 32
-
-    def previous(at: Any, span: int) -> tuple[Any, Any]:
-        if not stages:
-            return windowed[channel, at, frame], hl.f32(0)
-        done = span // 4
-        value = stages[-1][channel, at / done % 4, at / span * done + at % done, frame]
-        return value[0], value[1]
-
-    for span in (1, 4, 16, 64):
-        inputs = [previous(n, span)]
-        for leg in (1, 2, 3):
-            (re, im), w = previous(n + 64 * leg, span), turn[n % span * (leg * 64 // span)]
-            inputs.append((re * w[0] - im * w[1], re * w[1] + im * w[0]) if stages else (re, im))
-        (ar, ai), (br, bi), (cr, ci), (dr, di) = inputs
-        sums, gaps = (ar + cr, ai + ci, br + dr, bi + di), (ar - cr, ai - ci, br - dr, bi - di)
-        real = [sums[0] + sums[2], gaps[0] + gaps[3], sums[0] - sums[2], gaps[0] - gaps[3]]
-        imaginary = [sums[1] + sums[3], gaps[1] - gaps[2], sums[1] - sums[3], gaps[1] + gaps[2]]
-        stage = hl.Func(f"span{span}")
-        stage[channel, q, n, frame] = (hl.mux(q, real), hl.mux(q, imaginary))
-        stages.append(stage)
-    re, im = previous(n, 256)
-    out[channel, n, frame] = re * re + im * im
-
-    def schedule() -> None:
-        turn.compute_root()
-        out.split(channel, channel, lane, lanes(hl)).reorder(lane, n, channel, frame)
-        out.vectorize(lane).parallel(frame)
-        for stage in stages:
-            stage.compute_at(out, channel).bound(q, 0, 4).vectorize(channel).unroll(q)
-
-    shape = (max(2, width * height // 12288), 256, 80)
-    return signal, normal(*shape), out, np.empty(shape, np.float32), schedule
+def times(a: Any, b: Any) -> Complex:
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 
 
-def attention(hl: Any, width: int, height: int) -> Program:
-    """Causal attention, with eight heads of 64 features."""
-    d, i, j, head, ii, di, ji, io = variables(hl, "d i j head ii di ji io")
-    keys, dots, scores, peak, weights = functions(hl, "keys dots scores peak weights")
-    norm, mixed, out = functions(hl, "norm mixed out")
-    qkv, length = hl.ImageParam(hl.Float(32), 4, "qkv"), max(64, width // 256 * 64)
-    feature, token = hl.RDom([(0, 64)]).x, hl.RDom([(0, length)]).x
-    keys[j, d, head] = qkv[d, j, head, 1]
-    dots[j, i, head] = 0.0
-    dots[j, i, head] += qkv[feature, i, head, 0] * keys[j, feature, head]
-    scores[j, i, head] = hl.select(j <= i, dots[j, i, head] / 8, -30.0)
-    peak[i, head] = -30.0
-    peak[i, head] = hl.max(peak[i, head], scores[token, i, head])
-    weights[j, i, head] = hl.exp(scores[j, i, head] - peak[i, head])
-    norm[i, head] = 0.0
-    norm[i, head] += weights[token, i, head]
-    mixed[d, i, head] = 0.0
-    mixed[d, i, head] += weights[token, i, head] * qkv[d, token, head, 2]
-    out[d, i, head] = mixed[d, i, head] / norm[i, head]
-
-    def schedule() -> None:
-        vector, block = lanes(hl), block_width(hl)
-        out.bound(d, 0, 64).split(i, io, ii, 4).split(d, d, di, block).reorder(di, ii, d, io, head)
-        out.vectorize(di, vector).unroll(di).unroll(ii).parallel(head)
-        in_registers(hl, mixed.compute_at(out, d), d, i, token)
-        keys.compute_at(out, head).vectorize(j, vector)
-        scores.compute_at(out, io).split(j, j, ji, block).reorder(ji, i, j)
-        scores.vectorize(ji, vector).unroll(ji).unroll(i)
-        in_registers(hl, dots.compute_at(scores, j), j, i, feature)
-        weights.compute_at(out, io).vectorize(j, vector)
-        for reduction in (peak, norm):
-            reduction.compute_at(out, io).update().atomic().vectorize(token, 64)
-
-    return qkv, normal(3, 8, length, 64), out, np.empty((8, length, 64), np.float32), schedule
+def butterflies(values: list[Complex]) -> list[Complex]:
+    """A small Fourier transform, written out in full."""
+    if len(values) == 1:
+        return values
+    even, odd = butterflies(values[::2]), butterflies(values[1::2])
+    for k in range(1, len(odd)):
+        w = cmath.exp(-1j * math.pi * k / len(odd))
+        odd[k] = (odd[k][1], -odd[k][0]) if 2 * k == len(odd) else times(odd[k], (w.real, w.imag))
+    pairs = list(zip(even, odd, strict=True))
+    sums = [(a[0] + b[0], a[1] + b[1]) for a, b in pairs]
+    return sums + [(a[0] - b[0], a[1] - b[1]) for a, b in pairs]
 
 
-def feed_forward(hl: Any, width: int, height: int) -> Program:
-    """A transformer's layer norm, two dense layers with GELU between, and the residual."""
-    c, n, ci, ni, rows = variables(hl, "c n ci ni rows")
-    mean, spread, normed, up, hidden = functions(hl, "mean spread normed up hidden")
-    first, second, down, out = functions(hl, "first second down out")
-    source = hl.ImageParam(hl.Float(32), 2, "source")
-    first[c, n] = hl.Buffer(normal(256, 1024, spread=0.04))[c, n]
-    second[c, n] = hl.Buffer(normal(1024, 256, spread=0.04))[c, n]
-    narrow, wide = hl.RDom([(0, 256)]).x, hl.RDom([(0, 1024)]).x
-    mean[n] = 0.0
-    mean[n] += source[narrow, n] / 256
-    spread[n] = 0.0
-    spread[n] += (source[narrow, n] - mean[n]) * (source[narrow, n] - mean[n]) / 256
-    normed[c, n] = (source[c, n] - mean[n]) / hl.sqrt(spread[n] + 1e-5)
-    up[c, n] = 0.0
-    up[c, n] += normed[narrow, n] * first[c, narrow]
-    hidden[c, n] = up[c, n] / (1 + hl.exp(-1.702 * up[c, n]))
-    down[c, n] = 0.0
-    down[c, n] += hidden[wide, n] * second[c, wide]
-    out[c, n] = source[c, n] + down[c, n]
+def deconvolve(hl: Any, width: int, height: int) -> Program:
+    """Wiener's filter on complex tiles of 64x64, by radix-8 FFTs in two dimensions and back."""
+    x, y, k, m, part, tile, xi, yi = variables(hl, "x y k m part tile xi yi")
+    twiddle, response, given, filtered, out = functions(hl, "twiddle response given filtered out")
+    source = hl.ImageParam(hl.Float(32), 4, "source")
+    passes: list[Any] = []
+    turns: list[tuple[Any, Any]] = []
+    twiddle[k, m] = (hl.cos(k * m * (math.pi / 32)), -hl.sin(k * m * (math.pi / 32)))
+    u, v = (hl.min(at, 64 - at) for at in (x, y))
+    blur = hl.exp(-0.004 * (u * u + v * v))
+    response[x, y] = blur / (blur * blur + 0.05) / 4096
 
-    def schedule() -> None:
-        vector, block = lanes(hl), block_width(hl)
-        out.bound(c, 0, 256).split(n, rows, n, 64).parallel(rows)
-        hidden.compute_at(out, rows)
-        for stage, sums, step in ((hidden, up, narrow), (out, down, wide)):
-            stage.tile(c, n, ci, ni, block, 4).reorder(ci, ni, n, c)
-            stage.vectorize(ci, vector).unroll(ci).unroll(ni)
-            in_registers(hl, sums.compute_at(stage, n), c, n, step)
-        # A panel of weights is packed, as its rows would share a few sets of the cache.
-        for weights, user in ((first, hidden), (second, out)):
-            weights.compute_at(user, c).vectorize(c, vector).unroll(c)
-        normed.compute_at(out, rows).vectorize(c, vector)
-        for reduction in (mean, spread):
-            reduction.compute_at(normed, n).update().atomic().vectorize(narrow, 64)
+    def radix_8(values: list[Any]) -> Complex:
+        results = butterflies([(it[0], it[1]) for it in values])
+        return hl.mux(k, [it[0] for it in results]), hl.mux(k, [it[1] for it in results])
 
-    shape = (max(64, height // 128 * 64), 256)
-    return source, normal(*shape), out, np.empty(shape, np.float32), schedule
+    def columns(image: Any) -> Any:
+        first, second, done = (
+            hl.Func(f"{name}{len(passes)}") for name in ("first", "second", "done")
+        )
+        spread = radix_8([image[x, 8 * a + m, tile] for a in range(8)])
+        first[x, k, m, tile] = times(spread, twiddle[k, m])
+        second[x, k, m, tile] = radix_8([first[x, m, a, tile] for a in range(8)])
+        done[x, y, tile] = tuple(second[x, y / 8, y % 8, tile][i] for i in (0, 1))
+        passes.extend((first, second))
+        return done
 
+    def both_ways(image: Any) -> Any:
+        block, turned = columns(image), hl.Func(f"turned{len(turns)}")
+        turned[x, y, tile] = tuple(block[y, x, tile][i] for i in (0, 1))
+        turns.append((block, turned))
+        return columns(turned)
 
-def convolve_and_pool(hl: Any, width: int, height: int) -> Program:
-    """A 3x3 layer from 32 channels to 64, a ReLU and 2x2 max pooling, with channels innermost."""
-    c, x, y, ci = variables(hl, "c x y ci")
-    padded, sums, out = functions(hl, "padded sums out")
-    source, columns, rows = hl.ImageParam(hl.Float(32), 3, "source"), width // 24, height // 16
-    weights, bias = hl.Buffer(normal(3, 3, 32, 64, spread=0.06)), hl.Buffer(normal(64))
-    inside = [(0, 32), (0, 2 * columns), (0, 2 * rows)]
-    padded[c, x, y] = hl.BoundaryConditions.constant_exterior(source, 0.0, inside)[c, x, y]
-    r = hl.RDom([(0, 32), (0, 3), (0, 3)])
-    sums[c, x, y] = bias[c]
-    sums[c, x, y] += weights[c, r.x, r.y, r.z] * padded[r.x, x + r.y - 1, y + r.z - 1]
-    out[c, x, y] = hl.max(0.0, *(sums[c, 2 * x + i, 2 * y + j] for i in (0, 1) for j in (0, 1)))
+    given[x, y, tile] = (source[x, y, 0, tile], source[x, y, 1, tile])
+    spectrum = both_ways(given)
+    # Swapping the two parts before and after makes the transform an inverse.
+    filtered[x, y, tile] = tuple(spectrum[x, y, tile][i] * response[x, y] for i in (1, 0))
+    restored = both_ways(filtered)
+    out[x, y, part, tile] = hl.mux(part, [restored[x, y, tile][i] for i in (1, 0)])
 
     def schedule() -> None:
         vector = lanes(hl)
-        out.bound(c, 0, 64).split(c, c, ci, block_width(hl)).reorder(ci, x, c, y)
-        out.vectorize(ci, vector).unroll(ci).parallel(y)
-        padded.compute_at(out, y).vectorize(c, vector)
-        sums.compute_at(out, x).vectorize(c, vector).unroll(c).unroll(x).unroll(y)
-        update = sums.update().reorder(c, x, y, r.x, r.y, r.z).unroll(r.x, 2)
-        update.vectorize(c, vector).unroll(c).unroll(x).unroll(y)
+        twiddle.compute_root()
+        response.compute_root().vectorize(x, vector)
+        out.bound(x, 0, 64).bound(y, 0, 64).bound(part, 0, 2).reorder(x, part, y, tile)
+        out.vectorize(x, vector).unroll(part).parallel(tile)
+        for stage in passes:
+            stage.compute_at(out, tile).bound(k, 0, 8).reorder(k, x, m).unroll(k)
+            stage.vectorize(x, vector)
+        for block, turned in turns:
+            turned.compute_at(out, tile).tile(x, y, xi, yi, 8, 8).vectorize(xi).unroll(yi)
+            block.compute_at(turned, x).vectorize(x).unroll(y)
 
-    result = np.empty((rows, columns, 64), np.float32)
-    return source, normal(2 * rows, 2 * columns, 32), out, result, schedule
+    shape = (max(2, width * height // 8192), 2, 64, 64)
+    return source, normal(*shape), out, np.empty(shape, np.float32), schedule
 
 
-def heat_3d(hl: Any, width: int, height: int) -> Program:
-    """Four explicit steps, in a block that has a margin of four cells."""
-    x, y, z, yo, zo = variables(hl, "x y z yo zo")
-    source = hl.ImageParam(hl.Float(32), 3, "source")
-    steps = [source]
-    for index in range(4):
-        t, step = steps[-1], hl.Func(f"step{index}")
-        faces = total(
-            t[x + 1 + d, y + 1, z + 1] + t[x + 1, y + 1 + d, z + 1] + t[x + 1, y + 1, z + 1 + d]
-            for d in (-1, 1)
-        )
-        step[x, y, z] = 0.25 * t[x + 1, y + 1, z + 1] + 0.125 * faces
-        steps.append(step)
-    out = steps[-1]
+def window_attention(hl: Any, width: int, height: int) -> Program:
+    """Attention within windows of 8x8, with four heads of 32 features and a bias by offset."""
+    d, i, j, head, u, v, di, ii, ji = variables(hl, "d i j head u v di ii ji")
+    bias, queries, keys, values, dots = functions(hl, "bias queries keys values dots")
+    scores, peak, weights, norm, mixed, out = functions(hl, "scores peak weights norm mixed out")
+    qkv, offsets = hl.ImageParam(hl.Float(32), 3, "qkv"), hl.Buffer(normal(4, 15, 15))
+    feature, token, where = hl.RDom([(0, 32)]).x, hl.RDom([(0, 64)]).x, (head, u, v)
+    bias[i, j, head] = offsets[i % 8 - j % 8 + 7, i / 8 - j / 8 + 7, head]
+    for index, each in enumerate((queries, keys, values)):
+        each[d, i, head, u, v] = qkv[128 * index + 32 * head + d, 8 * u + i % 8, 8 * v + i / 8]
+    dots[i, j, head, u, v] = 0.0
+    dots[i, j, head, u, v] += queries[(feature, i, *where)] * keys[(feature, j, *where)]
+    scores[i, j, head, u, v] = dots[i, j, head, u, v] * 32**-0.5 + bias[i, j, head]
+    peak[i, head, u, v] = hl.maximum(scores[i, token, head, u, v])
+    weights[i, j, head, u, v] = hl.exp(scores[i, j, head, u, v] - peak[i, head, u, v])
+    norm[i, head, u, v] = 1 / hl.sum(weights[i, token, head, u, v])
+    mixed[d, i, head, u, v] = 0.0
+    mixed[d, i, head, u, v] += weights[i, token, head, u, v] * values[d, token, head, u, v]
+    out[d, i, head, u, v] = mixed[d, i, head, u, v] * norm[i, head, u, v]
 
     def schedule() -> None:
-        out.split(y, yo, y, 45).split(z, zo, z, 64).reorder(x, y, z, yo, zo)
+        vector, block = lanes(hl), block_width(hl)
+        bias.compute_root()
+        out.bound(d, 0, 32).bound(i, 0, 64).tile(d, i, di, ii, min(block, 32), 4)
+        out.vectorize(di, vector).unroll(di).unroll(ii).parallel(v)
+        in_registers(hl, mixed.compute_at(out, d), d, i, token)
+        queries.compute_at(out, head).reorder_storage(i, d, head, u, v)
+        queries.split(i, i, ii, 8).reorder(ii, d, i).vectorize(ii)
+        for stage in (keys, values):
+            stage.compute_at(out, head).vectorize(d, vector).unroll(d)
+        scores.compute_at(out, head).tile(i, j, ii, ji, block, 4)
+        scores.vectorize(ii, vector).unroll(ii).unroll(ji)
+        in_registers(hl, dots.compute_at(scores, i), i, j, feature)
+        for stage in (peak, norm):
+            stage.compute_at(out, head).vectorize(i, 32)
+        weights.compute_at(out, head).vectorize(i, vector)
+
+    rows, columns = max(2, height // 128), max(1, width // 128)
+    result = np.empty((rows, columns, 4, 64, 32), np.float32)
+    return qkv, normal(8 * rows, 8 * columns, 384), out, result, schedule
+
+
+def lstm(hl: Any, width: int, height: int) -> Program:
+    """Four steps of an LSTM with 256 inputs and 256 cells. Weights come in panels of 16 columns."""
+    c, n, panel, ci, ni = variables(hl, "c n panel ci ni")
+    source, out = hl.ImageParam(hl.Float(32), 3, "source"), hl.Func("out")
+    weights, bias = hl.Buffer(normal(64, 512, 16, spread=0.05)), hl.Buffer(normal(64, 16))
+    k = hl.RDom([(0, 256)]).x
+    steps: list[tuple[Any, Any, Any]] = []
+
+    def sigmoid(value: Any) -> Any:
+        return 1 / (1 + hl.exp(-value))
+
+    def tanh(value: Any) -> Any:
+        return 2 * sigmoid(2 * value) - 1
+
+    for time in range(4):
+        sums, gates, state = functions(hl, f"sums{time} gates{time} state{time}")
+        sums[c, n, panel] = bias[c, panel]
+        sums[c, n, panel] += source[k, time, n] * weights[c, k, panel]
+        if steps:
+            sums[c, n, panel] += steps[-1][2][k, n][0] * weights[c, 256 + k, panel]
+        gates[c, n, panel] = sums[c, n, panel]
+        enter, forget, fresh, leave = (gates[c % 16, n, c / 16 * 4 + g] for g in range(4))
+        cell = sigmoid(enter) * tanh(fresh)
+        if steps:
+            cell += sigmoid(forget) * steps[-1][2][c, n][1]
+        state[c, n] = (sigmoid(leave) * tanh(cell), cell)
+        steps.append((sums, gates, state))
+    out[c, n] = steps[-1][2][c, n][0]
+
+    def schedule() -> None:
+        vector = lanes(hl)
+        out.bound(c, 0, 256).vectorize(c, vector)
+        for time, (sums, gates, state) in enumerate(steps):
+            state.compute_root().split(c, c, ci, 16).reorder(ci, n, c).vectorize(ci).parallel(c)
+            gates.compute_at(state, c).split(n, n, ni, 12 if vector == 16 else 6)
+            gates.vectorize(c, vector).unroll(c).unroll(ni)
+            in_registers(hl, sums.compute_at(gates, n), c, n, *[k] * (2 if time else 1))
+
+    batch = max(24, height // 108 * 12)
+    return source, normal(batch, 4, 256), out, np.empty((batch, 256), np.float32), schedule
+
+
+@cache
+def winograd_weights() -> NDArray[np.float32]:
+    """3x3 kernels between 64 channels, transformed to 4x4 ahead of time."""
+    g = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+    kernels = normal(3, 3, 64, 64, spread=0.04)
+    return np.einsum("ja,ib,abkc->jikc", g, g, kernels).astype(np.float32, order="C")
+
+
+def winograd(hl: Any, width: int, height: int) -> Program:
+    """A 3x3 layer of 64 channels and a leaky ReLU, by Winograd's tiles of 2x2."""
+    c, x, y, n, i, j, u, v, ci, ui, xi, yi = variables(hl, "c x y n i j u v ci ui xi yi")
+    spread, sums, products, out = functions(hl, "spread sums products out")
+    source, k = hl.ImageParam(hl.Float(32), 4, "source"), hl.RDom([(0, 64)]).x
+    weights, bias = hl.Buffer(winograd_weights()), hl.Buffer(normal(64))
+    rows, columns = max(2, height // 32 * 2), max(8, width // 128 * 8)
+
+    def forth(at: Any, p: list[Any]) -> Any:
+        return hl.mux(at, [p[0] - p[2], p[1] + p[2], p[2] - p[1], p[1] - p[3]])
+
+    def back(at: Any, p: list[Any]) -> Any:
+        return hl.select(at % 2 == 0, p[0] + p[1] + p[2], p[1] - p[2] - p[3])
+
+    four = range(4)
+    patch = [[source[c, 2 * u + a, 2 * v + b, n] for a in four] for b in four]
+    spread[c, u, i, j, v, n] = forth(j, [forth(i, row) for row in patch])
+    sums[c, u, i, j, v, n] = 0.0
+    sums[c, u, i, j, v, n] += spread[k, u, i, j, v, n] * weights[c, k, i, j]
+    products[c, u, i, j, v, n] = sums[c, u, i, j, v, n]
+    patch = [[products[c, x / 2, a, b, y / 2, n] for a in four] for b in four]
+    level = bias[c] + back(y, [back(x, row) for row in patch])
+    out[c, x, y, n] = hl.max(level, 0.1 * level)
+
+    def schedule() -> None:
+        vector = lanes(hl)
+        out.bound(c, 0, 64).bound(x, 0, columns).bound(y, 0, rows).tile(x, y, xi, yi, 2, 2)
+        out.reorder(xi, yi, c, x, y).unroll(xi).unroll(yi).vectorize(c, vector)
+        out.parallel(y).parallel(n)
+        spread.compute_at(out, y).reorder(i, j, c, u).unroll(i).unroll(j).vectorize(c, vector)
+        products.compute_at(out, y).tile(c, u, ci, ui, block_width(hl), 4)
+        products.vectorize(ci, vector).unroll(ci).unroll(ui)
+        in_registers(hl, sums.compute_at(products, c), c, u, k)
+
+    result = np.empty((2, rows, columns, 64), np.float32)
+    return source, normal(2, rows + 2, columns + 2, 64), out, result, schedule
+
+
+def acoustic_wave(hl: Any, width: int, height: int) -> Program:
+    """One step of eighth order in space, damped near the sides.
+
+    The fields are the pressure now, the pressure before and the medium, with a margin of four.
+    """
+    x, y, z, yo, zo = variables(hl, "x y z yo zo")
+    fields, out = hl.ImageParam(hl.Float(32), 4, "fields"), hl.Func("out")
+    shape = (128, max(27, height // 8), width // 8)
+
+    def pressure(i: int, j: int, k: int) -> Any:
+        return fields[x + 4 + i, y + 4 + j, z + 4 + k, 0]
+
+    now, before, medium = (fields[x + 4, y + 4, z + 4, index] for index in range(3))
+    laplacian = -205 / 24 * now + total(
+        k * total(pressure(d, 0, 0) + pressure(0, d, 0) + pressure(0, 0, d) for d in (-far, far))
+        for far, k in enumerate((8 / 5, -1 / 5, 8 / 315, -1 / 560), 1)
+    )
+    inset = hl.min(*(hl.min(at, size - 1 - at) for at, size in zip((z, y, x), shape, strict=True)))
+    damping, speed = 0.02 * hl.max(10 - inset, 0), 0.3 + 0.03 * medium
+    out[x, y, z] = (2 * now - (1 - damping) * before + speed * speed * laplacian) / (1 + damping)
+
+    def schedule() -> None:
+        out.split(y, yo, y, 27).split(z, zo, z, 64).reorder(x, y, z, yo, zo)
         out.vectorize(x, lanes(hl)).parallel(yo).parallel(zo)
-        for step in steps[1:-1]:
-            step.store_at(out, yo).compute_at(out, z).vectorize(x, lanes(hl))
 
-    shape = (128, max(45, height // 6), width // 8)
-    return source, normal(*(n + 8 for n in shape)), out, np.empty(shape, np.float32), schedule
+    return fields, normal(3, *(n + 8 for n in shape)), out, np.empty(shape, np.float32), schedule
 
 
-PIPELINES = [spectra, attention, feed_forward, convolve_and_pool, heat_3d]
+PIPELINES = [deconvolve, window_attention, lstm, winograd, acoustic_wave]

@@ -5,6 +5,7 @@ Arguments: the filters to run, or `unseen`; all by default.
 Each result is checked against Halide's on the host.
 """
 
+import itertools
 import math
 import multiprocessing
 import os
@@ -200,7 +201,7 @@ def run_object(
             written = subprocess.check_output(qemu, stdin=given, env=env)
         with log.open("rb") as lines:
             # The caller's `memcpy` is no fair stand-in for a C library's, so it is free.
-            packets = sum(not line.endswith(b" memcpy\n") for line in lines)
+            packets = sum(b"memcpy" not in line for line in lines)
     result[...] = np.frombuffer(written, result.dtype).reshape(result.shape)
     return packets
 
@@ -250,6 +251,24 @@ def unseen_suite() -> list[Callable[..., Any]]:
     return runpy.run_path(str(HERE.parent / "pipelines/unseen.py"))["HEXAGON"]
 
 
+def offload(hl: Any, out: Any) -> None:
+    """Puts each function that is computed at root on the DSP, where Halide's object has it."""
+    at_root, depth = set(), 0
+    for line in out.loop_nest().splitlines():
+        word, _, name = line.strip(" :").partition(" ")
+        if len(line) - len(line.lstrip()) == depth:
+            at_root |= {name} if word == "produce" else set()
+            depth += 2 * (word == "consume")
+    pipeline = hl.Pipeline(out)
+    for index in itertools.count():
+        if not at_root:
+            break
+        if (func := pipeline.get_func(index)).name() in at_root:
+            at_root.remove(func.name())
+            for stage in (func, *map(func.update, range(func.num_update_definitions()))):
+                stage.hexagon()
+
+
 def unseen_ratios(number: int) -> list[float]:
     """Halide's packets under the hand schedule, over ours under that and under none."""
     define, size, hl = unseen_suite()[number], (1024, 128), import_module("halide")
@@ -268,6 +287,7 @@ def unseen_ratios(number: int) -> list[float]:
         image, data, out, result, schedule = define(hl, *size)
         if is_scheduled:
             schedule()
+            offload(hl, out)
         call = out.hexagon().compile_to_callable([image], hl.Target("host-hvx"))
         packets = printed_packets(lambda: call(data, result))
         if not np.array_equal(result, right):

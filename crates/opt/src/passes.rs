@@ -1,7 +1,7 @@
 //! The order of the passes.
 
 use manylane_ir::passes::Runner;
-use manylane_ir::{EntityRef, FuncId, Function, LaunchFacts, Module};
+use manylane_ir::{EntityRef, EntitySet, FuncId, Function, LaunchFacts, Module, Op, Value};
 
 use crate::calls::take_function;
 use crate::extract::prune;
@@ -88,10 +88,20 @@ pub fn optimize(
     }
     runner.try_run("inline", module, |module| inline(module, facts, options))?;
     runner.run("prune", module, |module| prune(module, first()));
+    let mut vector_bodies = EntitySet::new();
+    for function in module.functions.values().filter(|it| kernel.is_none() && !it.imported) {
+        vector_bodies.extend(function.instructions().filter_map(|inst| match function[inst].op {
+            Op::CallLanes { callee, .. } => Some(callee),
+            _ => None,
+        }));
+    }
     for id in module.functions.keys() {
         if !module.functions[id].imported {
             let mut function = take_function(module, id);
-            optimize_function(&mut function, module, facts, options);
+            let lane = vector_bodies.contains(id).then(|| function.params()[0]);
+            let packed_sums = options.packed_sums && (kernel.is_some() || lane.is_some());
+            let options = &Options { packed_sums, ..*options };
+            optimize_function(&mut function, module, facts, options, lane);
             module.functions[id] = function;
         }
     }
@@ -123,6 +133,7 @@ fn optimize_function(
     module: &Module,
     facts: &LaunchFacts,
     options: &Options,
+    lane: Option<Value>,
 ) {
     let context = &Context {
         slow_division: options.slow_division,
@@ -208,7 +219,7 @@ fn optimize_function(
     }
     run!(clean_up(context));
     // Last, when each byte is loaded once and each sum is in a register.
-    if options.packed_sums && step!(pack_sums(context, options)) {
+    if options.packed_sums && step!(pack_sums(context, options, lane)) {
         run!(hoist_invariants());
     }
     run!(drop_unused_slots());

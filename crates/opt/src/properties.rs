@@ -28,14 +28,33 @@ pub(crate) fn uniformity(function: &Function) -> Uniformity {
 /// The values that addresses are sums and multiples of.
 pub(crate) fn address_terms(function: &Function, cfg: &Cfg) -> EntitySet<Value> {
     use BinaryOp::*;
+    let insts = || cfg.order.iter().flat_map(|&block| &function[block].insts);
+    let mut narrow_data = EntitySet::new();
+    for &inst in insts() {
+        let data = &function[inst];
+        let mut variables = data.args.iter().filter(|&&arg| function.as_constant(arg).is_none());
+        let is_data = match data.op {
+            Op::Load(_) => data.ty.is_int() && data.ty.bits() < 32,
+            _ => {
+                data.op.is_pure()
+                    && !data.args.is_empty()
+                    && variables.all(|&it| narrow_data.contains(it))
+            }
+        };
+        narrow_data.extend(is_data.then_some(inst));
+    }
     let mut terms = EntitySet::new();
-    for &inst in cfg.order.iter().flat_map(|&block| &function[block].insts).rev() {
+    for &inst in insts().rev() {
         let data = &function[inst];
         let is_linear = matches!(
             data.op,
             Op::Binary(Add | Sub | Mul | Shl) | Op::Cast(CastOp::Sext | CastOp::Zext)
         );
-        if data.op == Op::PtrAdd || is_linear && terms.contains(inst) {
+        // A sum of narrow data has no stride to show.
+        let is_data = is_linear && data.args.iter().all(|&arg| narrow_data.contains(arg));
+        if is_data {
+            terms.remove(inst);
+        } else if data.op == Op::PtrAdd || is_linear && terms.contains(inst) {
             terms.extend(data.args.iter().copied());
         }
     }

@@ -184,3 +184,41 @@ def test_object_code_keeps_large_storage_between_calls(tmp_path):
     counts = [faults(*size) for size in [(3000, 3000), (200, 300), (20, 30), (2900, 3000)]]
     assert counts[-1] < 10, counts
     call.unload()
+
+
+@pytest.mark.parametrize("target", ["host", "host-hvx"])
+@pytest.mark.parametrize("length", [3, 300, 1024])
+def test_a_vectorized_reduction_variable_keeps_a_partial_result_in_each_lane(target, length):
+    rng = np.random.default_rng(length)
+    pixels = rng.integers(0, 256, (3, length), np.uint8)
+    weights = rng.integers(-128, 128, length, np.int8)
+    image, factors, r, y = hl.Buffer(pixels), hl.Buffer(weights), hl.RDom([(0, length)]), hl.Var()
+    dot, least, counts = hl.funcs("dot least counts")
+    dot[y], least[y], counts[y] = 5, hl.u8(200), 0
+    dot[y] -= hl.i32(image[r.x, y]) * hl.i32(factors[r.x])
+    least[y] = hl.min(least[y], image[r.x, y] | 1)
+    counts[hl.i32(image[r.x, 0]) % 3] += 1
+    expected = [
+        5 - pixels.astype(int) @ weights,
+        np.minimum((pixels | 1).min(1), 200),
+        np.bincount(pixels[0] % 3, minlength=3),
+    ]
+    for func, right in zip((dot, least, counts), expected, strict=True):
+        update = func.update().atomic().vectorize(r.x, 32)
+        if target != "host":
+            update.hexagon()
+        assert np.array_equal(func.realize([3], hl.Target(target)), right)
+
+
+def test_a_table_for_each_row_on_hexagon():
+    x, y = hl.vars("x y")
+    rng = np.random.default_rng(0)
+    pixels, tables = rng.integers(0, 200, (3, 256), np.uint8), rng.integers(0, 999, (3, 200), "u2")
+    image, table, out = hl.Buffer(pixels), hl.Func("table"), hl.Func("out")
+    given = hl.Buffer(tables)
+    table[x, y] = given[x, y]
+    out[x, y] = table[hl.i32(hl.min(image[x, y], hl.u8(199))), y]
+    table.compute_root()
+    out.hexagon().vectorize(x, 128)
+    found = out.realize([256, 3], hl.Target("host-hvx"))
+    assert np.array_equal(found, np.take_along_axis(tables, pixels.astype(int), 1))

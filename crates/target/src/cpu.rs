@@ -40,6 +40,8 @@ pub struct CpuTuning {
     pub has_fast_gather: bool,
     /// Whether a load for each lane still beats it where no lane is off, given room for the code.
     pub gathers_by_microcode: bool,
+    /// Whether the code generator gathers whole registers of integers by a loop of its own.
+    pub gathers_in_loop: bool,
     /// The bytes of a register within which any shuffle is cheap.
     pub shuffle_bytes: u32,
     /// Whether a vector that fills only part of a register is as quick as a whole one.
@@ -110,11 +112,12 @@ impl Target {
             misprediction: 8.0,
             float_division: 8.0,
             integer_division: 6.0,
-            variable_division: 30.0,
-            gather: 8.0,
+            variable_division: if is_hexagon { 120.0 } else { 30.0 },
+            gather: if is_hexagon { 64.0 } else { 8.0 },
             math_function: 25.0,
             has_fast_gather: self.arch == Arch::X86 && self.has(Features::AVX2) && !gathers_slowly,
             gathers_by_microcode: self.model.as_deref().is_some_and(|it| it.starts_with("znver")),
+            gathers_in_loop: is_hexagon && self.has(Features::HVX),
             shuffle_bytes: if is_hexagon { self.vector_bytes() } else { 16 },
             has_narrow_registers: !is_hexagon,
             has_byte_tables: is_hexagon && self.has(Features::HVX),

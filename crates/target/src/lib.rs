@@ -194,10 +194,13 @@ impl Target {
         matches!(self.arch, Arch::X86 | Arch::Arm)
     }
 
-    /// Whether one instruction loads lanes of this width under a mask.
+    /// Whether one instruction, or a few, load lanes of this width under a mask.
     pub fn has_masked_loads(&self, lane_bits: u32) -> bool {
-        self.arch == Arch::X86
-            && (self.has(Features::AVX512) || self.has(Features::AVX2) && lane_bits >= 32)
+        match self.arch {
+            Arch::X86 => self.has(Features::AVX512) || self.has(Features::AVX2) && lane_bits >= 32,
+            Arch::Hexagon => self.has(Features::HVX) && lane_bits <= 32,
+            _ => false,
+        }
     }
 
     /// Whether one instruction picks lanes of this width by a vector of indices.

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use manylane_ir::{Access, BinaryOp, CastOp, Function, Module, Type, UnaryOp};
+use manylane_ir::{Access, BinaryOp, CastOp, Function, Module, PackedOp, Type, UnaryOp};
 use manylane_target::{Features, Target};
 
 use super::{Halves, Isa, MaskedAccess, VECTOR_PASSES};
@@ -100,6 +100,39 @@ impl Isa for Hexagon {
         Some(instruction(e, &format!("{stem}{}{ending}", suffix(x.ty, signed)), x.ty, &[x, y]))
     }
 
+    fn packed_sum<'a>(
+        &self,
+        e: &Emitter<'a>,
+        op: PackedOp,
+        [x, y]: [Reg<'a>; 2],
+        sum: Reg<'a>,
+    ) -> Option<Reg<'a>> {
+        use PackedOp::*;
+        if !fills_register(e, sum.ty) {
+            return None;
+        }
+        // Registers beyond the end of a short row are loaded as zeros.
+        if !matches!(op, AbsDiff | SquaredDiff) && [x.constant, y.constant].contains(&Some(0)) {
+            return Some(sum);
+        }
+        let distances = || instruction(e, "vabsdiffub", x.ty, &[x, y]);
+        let (signs, [x, y]) = match op {
+            AbsDiff => ("ub", [distances(), e.int(x.ty, 0x0101_0101)]),
+            SquaredDiff => ("ub", [distances(); 2]),
+            UnsignedDot => ("ub", if x.splat_of.is_some() { [y, x] } else { [x, y] }),
+            SignedDot => ("b", [x, y]),
+            MixedDot | SmallDot => ("bus", [x, y]),
+            ShortDot => return None,
+        };
+        // Two of the forms that take a scalar fit in a packet.
+        Some(match y.splat_of.is_some() && op != SignedDot {
+            true => {
+                instruction(e, &format!("vrmpy{signs}_acc"), sum.ty, &[sum, x, e.extract(y, 0)])
+            }
+            false => instruction(e, &format!("vrmpy{signs}v_acc"), sum.ty, &[sum, x, y]),
+        })
+    }
+
     fn convert<'a>(
         &self,
         e: &Emitter<'a>,
@@ -142,9 +175,13 @@ impl Isa for Hexagon {
         if let Some(half) = deal_or_shuffle(e, parts, picks) {
             return Some(half);
         }
-        // LLVM routes any permutation, but crashes on some shuffles that repeat lanes.
+        // LLVM routes any permutation of one register, but crashes on some shuffles that repeat
+        // lanes. From two it takes lanes one by one, unless all keep their places or turn alike.
         let distinct = picks.iter().collect::<BTreeSet<_>>().len();
-        (distinct > 1 && distinct < picks.len())
+        let lanes = picks.len() as u32;
+        let turns = (0..).zip(picks).all(|(at, pick)| pick.lane == (picks[0].lane + at) % lanes);
+        let is_mixed = !turns && picks.iter().any(|pick| pick.part != picks[0].part);
+        (is_mixed || distinct > 1 && distinct < picks.len())
             .then(|| e.bitcast(pick_by_table(e, parts, picks), ty))
     }
 

@@ -117,8 +117,8 @@ impl<'a> Lowering<'a, '_> {
             }
             Parts::new()
         };
-        // Before AVX-512, a masked store takes several times as long as a plain one.
-        if is_native && self.e.target.has_mask_registers() {
+        // AVX2's masked store takes several times as long as a plain one.
+        if is_native && (self.e.target.has_mask_registers() || self.e.target.is_dsp()) {
             return partial();
         }
         self.e.if_else(self.reduce(And, mask), whole, partial)

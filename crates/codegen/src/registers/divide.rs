@@ -12,13 +12,17 @@ impl<'a> Emitter<'a> {
     pub(super) fn divide(&self, op: BinaryOp, x: Reg<'a>, y: Reg<'a>) -> Reg<'a> {
         use BinaryOp::*;
         let signed = matches!(op, Sdiv | Srem);
-        if !x.ty.is_vector() || y.val.is_constant() || !self.target.has_float_vectors() {
+        let is_variable = x.ty.is_vector() && !y.val.is_constant();
+        if !is_variable || !(self.target.has_float_vectors() || self.target.is_dsp()) {
             return self.divide_each_lane(op, x, y);
         }
         let wanted = |quotient| match op {
             Sdiv | Udiv => quotient,
             _ => self.binary(Sub, x, self.binary(Mul, quotient, y)),
         };
+        if self.target.is_dsp() {
+            return wanted(self.quotient_bit_by_bit(signed, x, y));
+        }
         if x.ty.bits() <= 32 {
             return wanted(self.quotient_through_floats(signed, x, y));
         }
@@ -59,6 +63,27 @@ impl<'a> Emitter<'a> {
         };
         let divisor = self.select(may_trap, one, y);
         self.select(may_trap, instead, x.like(self.llvm.binary(opcode, x.val, divisor.val)))
+    }
+
+    /// Long division, for a vector unit that has no floats.
+    fn quotient_bit_by_bit(&self, signed: bool, x: Reg<'a>, y: Reg<'a>) -> Reg<'a> {
+        use BinaryOp::*;
+        let zero = self.int(x.ty, 0);
+        let [mut rest, size] =
+            [x, y].map(|it| if signed { self.unary(UnaryOp::Abs, it) } else { it });
+        let mut quotient = zero;
+        for place in (0..x.ty.bits().into()).rev() {
+            let is_short = self.compare(Comparison::Ult, self.binary_imm(Lshr, rest, place), size);
+            let less = self.binary(Sub, rest, self.binary_imm(Shl, size, place));
+            rest = self.select(is_short, rest, less);
+            let doubled = self.binary(Add, quotient, quotient);
+            quotient = self.select(is_short, doubled, self.binary_imm(Add, doubled, 1));
+        }
+        if signed {
+            let is_negative = self.compare_imm(Comparison::Slt, self.binary(Xor, x, y), 0);
+            quotient = self.select(is_negative, self.binary(Sub, zero, quotient), quotient);
+        }
+        self.select(self.compare(Comparison::Eq, y, zero), zero, quotient)
     }
 
     /// No processor divides vectors of integers, but a float with digits to spare does it exactly.

@@ -74,8 +74,8 @@ pub fn of(target: &Target) -> &'static dyn Backend {
 fn for_vectors(job: &Job) -> opt::Options {
     let usual = opt::Options {
         exact_float_atomics: true,
-        // A pipeline's schedule says which values share a vector.
-        packed_sums: job.kernel.is_some() && job.target.has_packed_sums(),
+        // HVX has them only for whole registers of words, which a pipeline's loops are sure to give.
+        packed_sums: job.target.has_packed_sums() || job.kernel.is_none() && job.target.is_dsp(),
         ..opt::Options::default()
     };
     match (job.kernel, job.options.effort) {

@@ -121,6 +121,53 @@ fn sliding_windows_agree_with_the_host() {
     }
 }
 
+/// A row through clamps, in one of the ways that a window cannot slide over: far apart, in a loop,
+/// thinned out, stretched or resampled.
+fn check_edges<T: Element + PartialEq>(seed: u64, element: fn(u64) -> T) -> Result<()> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let input = ImageParam::new(T::TYPE, 2, "input");
+    let [x, y] = vars(["x", "y"]);
+    let outside = Boundary::Constant(vec![cast::<T>(7)]);
+    let edged = if rng.u8(..4) == 0 { outside } else { Boundary::RepeatEdge }.around(&input)?;
+    let (reach, channels) = (rng.i32(1..200), rng.i32(1..4));
+    let place = match seed / 3 % 5 {
+        0 => x.into(),
+        1 => x * rng.i32(2..4),
+        2 => x / rng.i32(2..5),
+        3 => (x * rng.i32(100..700) + rng.i32(..256)) >> 8,
+        _ => clamp(x + rng.i32(-40..40), 3, 90) * channels,
+    };
+    let taps = RDom::new([(-reach / 4, rng.i32(1..6))])?;
+    let out =
+        Func::define("out", (x, y), edged.at((&place - reach, y)) - edged.at((&place + 1, y)))?;
+    if rng.bool() {
+        out.set((x, y), out.at((x, y)) * 3 + edged.at((&place + taps.x(), y + 1)))?;
+    }
+    let width = [256, rng.usize(5..128), rng.usize(128..700)][rng.usize(..3)];
+    let size = [rng.usize(1..700), 3];
+    input.set(Buffer::from_fn(&size, |_| element(rng.u64(..)))?.with_mins(&[rng.i32(-3..3), 0]));
+    let expected = out.realize::<T>(&[width, 3])?;
+
+    out.hexagon()?;
+    let pipeline = Pipeline::for_target(&[out], &[], "host-hvx".parse().unwrap())?;
+    if rng.u8(..3) == 0 {
+        pipeline.compile()?;
+    }
+    assert!(pipeline.realize::<T>(&[width, 3])? == expected, "seed {seed}");
+    Ok(())
+}
+
+#[test]
+fn edges_and_short_rows_agree_with_the_host() {
+    for seed in manylane_kernelgen::seeds(0..15) {
+        match seed % 3 {
+            0 | 1 => check_edges(seed, |bits| bits as u8),
+            _ => check_edges(seed, |bits| bits as i16),
+        }
+        .unwrap();
+    }
+}
+
 /// Computes `value(input, x)` on the DSP, checks it against the host, and yields the assembly.
 fn selected<T: Element + PartialEq>(value: impl Fn(&ImageParam, Var) -> Expr) -> Result<String> {
     let [x] = vars(["x"]);
@@ -139,7 +186,7 @@ fn selected<T: Element + PartialEq>(value: impl Fn(&ImageParam, Var) -> Expr) ->
 fn looks_up<T: Element + PartialEq>(entries: usize, entry: fn(i32) -> T) -> Result<bool> {
     let table = ImageParam::new(T::TYPE, 1, "table");
     table.set(Buffer::from_fn(&[entries], |at| entry(at[0].wrapping_mul(0x0123_4567) / 3))?);
-    let index = |input: &ImageParam, x| min(cast::<i32>(input.at(x)), entries as i32 - 1);
+    let index = |input: &ImageParam, x| cast::<i32>(input.at(x)) * 13 % entries as i32;
     Ok(selected::<T>(|input, x| table.at(index(input, x)))?.contains("vlut32"))
 }
 
@@ -167,6 +214,15 @@ fn hvx_has_its_own_operations_selected() -> Result<()> {
     assert!(
         looks_up(256, |it| it as u8)? && looks_up(256, |it| it as u16)? && looks_up(100, |it| it)?
     );
+    assert!(looks_up(17, |it| it as u8)? && looks_up(1000, |it| it as u8)?);
+    assert!(!looks_up(3000, |it| it as u16)?);
+    assert!(selected::<u8>(|input, x| input.at((x * 333 + 7) / 101))?.contains("vlut32"));
+    assert!(with(|a, b| (&a - 100) * 99 / (&b - 9) + a % b)?.matches("vcmp.gt(").count() > 16);
+    let dot = |input: &ImageParam, x: Var| {
+        let product = |at| cast::<i32>(input.at(x * 4 + at)) * cast::<i8>(input.at(at + 40));
+        (1..4).fold(product(0), |sum, at| sum + product(at))
+    };
+    assert!(selected::<i32>(dot)?.contains("vrmpy("));
     Ok(())
 }
 

@@ -31,7 +31,7 @@ pub fn merge_lanes(function: &mut Function, context: &Context) -> bool {
         return false;
     }
     let flow = Flow::new(function, &cfg);
-    let mut reader = Reader::new(function, context);
+    let mut reader = Reader::new(function, context, None);
     let mut seen = EntitySet::new();
     let mut merged = EntitySet::new();
     for param in params {

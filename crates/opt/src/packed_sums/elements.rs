@@ -82,6 +82,7 @@ type Lazy<'a, T> = LazyCell<T, Box<dyn FnOnce() -> T + 'a>>;
 /// Reads the numbers of one function. Most functions never need its analyses.
 pub struct Reader<'a> {
     pub function: &'a Function,
+    lane: Option<Value>,
     /// The width of the sum that is being read.
     pub sum_bits: u32,
     ranges: Lazy<'a, Ranges>,
@@ -112,9 +113,10 @@ fn number_stretches(function: &Function) -> SecondaryMap<Value, u32> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(function: &'a Function, context: &'a Context) -> Reader<'a> {
+    pub fn new(function: &'a Function, context: &'a Context, lane: Option<Value>) -> Reader<'a> {
         Reader {
             function,
+            lane,
             sum_bits: 0,
             ranges: LazyCell::new(Box::new(|| Ranges::new(function, context))),
             provenance: LazyCell::new(Box::new(|| Provenance::new(function))),
@@ -296,7 +298,7 @@ impl<'a> Reader<'a> {
         let start = std::mem::take(&mut address.constant);
         let is_sliding = address.terms.iter().any(|&(term, factor)| {
             let is_id = matches!(function[term].op, Op::Query(Query::GlobalId | Query::LocalId, 0));
-            is_id && factor.unsigned_abs() < 4
+            is_id && factor.unsigned_abs() < 4 || Some(term) == self.lane && factor % 4 != 0
         });
         let next = self.families.len();
         let family = *self.families.entry(address).or_insert(next);

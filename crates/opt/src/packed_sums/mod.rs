@@ -32,12 +32,18 @@ const WORD_BYTES: u32 = 4;
 /// The most instructions that a loop may become before its terms are packed.
 const UNROLLED_BUDGET: usize = 1200;
 
-/// Says whether there was such a sum.
-pub fn pack_sums(function: &mut Function, context: &Context, options: &Options) -> bool {
+/// Says whether there was such a sum. If the function is the body of a vector loop, `lane` is the
+/// lane's number. Only products are then packed, and only into words that lie side by side.
+pub fn pack_sums(
+    function: &mut Function,
+    context: &Context,
+    options: &Options,
+    lane: Option<Value>,
+) -> bool {
     if !function.instructions().any(|inst| may_be_unpacked(function, inst)) {
         return false;
     }
-    let packer = Packer { context, keeps_vectors: options.narrow };
+    let packer = Packer { context, keeps_vectors: options.narrow, lane };
     let mut changed = accumulators::merge_lanes(function, context);
     if changed {
         clean_up(function, context);
@@ -74,17 +80,22 @@ struct Packer<'a> {
     context: &'a Context<'a>,
     /// Whether the target has vector registers, and does not run the code as a GPU's thread.
     keeps_vectors: bool,
+    lane: Option<Value>,
 }
 
 impl Packer<'_> {
     /// What one access should move.
     fn most_bytes(&self) -> u32 {
-        if self.keeps_vectors { 32 } else { 16 }
+        match self.keeps_vectors {
+            _ if self.lane.is_some() => WORD_BYTES,
+            true => 32,
+            false => 16,
+        }
     }
 
     /// The sums that have a term which could be packed with others.
     fn find_sums(&self, function: &Function) -> Vec<Sum> {
-        let mut reader = Reader::new(function, self.context);
+        let mut reader = Reader::new(function, self.context, self.lane);
         let uses = use_counts(function);
         let mut opened = EntitySet::new();
         let mut sums = Vec::new();
@@ -148,7 +159,8 @@ impl Packer<'_> {
             };
             if let Some(series) = sum.series.iter().find(goes_on)
                 && series.bytes().is_power_of_two()
-                && series.bytes() < 16
+                && series.bytes() < self.most_bytes().min(16)
+                && self.least_bytes(series) <= self.most_bytes()
             {
                 let least = self.least_bytes(series);
                 let fits = |&factor: &u32| {
@@ -169,6 +181,8 @@ impl Packer<'_> {
         let mut fields = elements.iter().flat_map(|element| &element.fields);
         let slides = fields.any(|it| matches!(it.source, Source::Memory { is_sliding: true, .. }));
         match series.formula {
+            Formula::Product(_) if self.lane.is_some() && !slides => WORD_BYTES,
+            _ if self.lane.is_some() => u32::MAX,
             _ if !(slides && self.keeps_vectors) => WORD_BYTES,
             Formula::Distance(_) => 8,
             _ => 16,

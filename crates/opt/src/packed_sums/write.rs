@@ -63,6 +63,11 @@ impl Writer<'_, '_> {
             let term = self.addend(Addend { negated: false, ..*addend }, ty);
             add(self.folder, &mut total, term, addend.negated);
         }
+        // A word's instruction adds to the rest of the sum for nothing.
+        if ty == Type::I32 && sum.series.iter().all(|it| it.word_type(self.keeps_vectors) == ty) {
+            let value = std::mem::replace(&mut total, self.folder.constant(ty, 0));
+            accumulators.push(Accumulator { value, negated: false, weight: None });
+        }
         for series in &sum.series {
             self.accumulate(series, &mut accumulators);
             if let Formula::Product([x, y]) = &series.formula

@@ -7,6 +7,9 @@ use manylane_ir::Type;
 
 use crate::Context;
 
+/// The lanes of a vector that is too long to take apart.
+pub(super) const LONG: u16 = 32;
+
 /// A typed run of bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Piece {
@@ -34,7 +37,7 @@ pub(super) fn cut(accesses: impl Iterator<Item = (u32, Type)>, context: &Context
             pieces.push(first);
         } else if first.ty.is_vector()
             && rest[..count].iter().all(|access| access.ty == first.ty)
-            && (end - first.start).is_multiple_of(size)
+            && ((end - first.start).is_multiple_of(size) || first.ty.lanes >= LONG)
         {
             // A window that slides over whole vectors.
             let starts = (first.start..end).step_by(size as usize);

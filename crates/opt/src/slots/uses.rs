@@ -2,6 +2,7 @@
 
 use manylane_ir::{Block, CastOp, Function, Op, SecondaryMap, Slot, Type, Value};
 
+use super::layout::{self, LONG};
 use crate::Context;
 
 /// The longest `Copy` or `Fill` that is taken apart.
@@ -18,9 +19,24 @@ pub(super) struct SlotOffset {
 pub(super) struct Usage {
     /// The offset and type of each load and store.
     pub accesses: Vec<(u32, Type)>,
+    /// The offset of each store of a long vector.
+    long_stores: Vec<u32>,
     pub is_used: bool,
     /// Whether an address into it is used in a way that needs real memory.
     pub is_pinned: bool,
+}
+
+impl Usage {
+    /// Whether promotion would take apart vectors that memory moves in one step.
+    fn cuts_long_vectors(&self, context: &Context) -> bool {
+        let pieces = layout::cut(self.accesses.iter().copied(), context);
+        let starts_piece = |start| pieces.binary_search_by_key(start, |it| it.start).is_ok();
+        let is_shattered = |&(start, ty): &(u32, Type)| {
+            let parts = layout::overlapping(&pieces, start..start + context.bytes(ty));
+            ty.lanes >= LONG && parts.len() >= LONG.into()
+        };
+        !self.long_stores.iter().all(starts_piece) || self.accesses.iter().any(is_shattered)
+    }
 }
 
 pub(super) struct SlotUses {
@@ -43,6 +59,9 @@ impl SlotUses {
                 uses.visit(function, context, inst);
             }
             function[block].terminator.values().for_each(|value| uses.pin(value));
+        }
+        for (_, usage) in uses.usage.iter_mut().filter(|it| !it.1.long_stores.is_empty()) {
+            usage.is_pinned = usage.is_pinned || usage.cuts_long_vectors(context);
         }
         uses
     }
@@ -77,6 +96,11 @@ impl SlotUses {
             Op::Load(_) => self.access(function, context, args[0], data.ty),
             Op::Store(_) => {
                 self.access(function, context, args[0], function.ty(args[1]));
+                if let Some(place) =
+                    self.places[args[0]].filter(|_| function.ty(args[1]).lanes >= LONG)
+                {
+                    self.usage[place.slot].long_stores.push(place.offset as u32);
+                }
                 self.holders
                     .extend(self.places[args[1]].and(self.places[args[0]]).map(|place| place.slot));
                 self.pin(args[1]);

@@ -20,7 +20,7 @@ impl Automatic {
         let before = self.steps.len();
         for (id, node) in survey.graph.computed().filter(|it| it.1.stages.len() > 1) {
             let is_free = !node.is_output() && survey.pins[id] == Pin::Free;
-            if !is_free || !survey.is_on_cpu(id) || survey.lane_host[id].is_some() {
+            if !is_free || !survey.has_vectors() || survey.lane_host[id].is_some() {
                 continue;
             }
             let is_scanned = |&at: &usize| !node.is_pure_in(at);
@@ -37,7 +37,7 @@ impl Automatic {
     /// Returns whether any was made.
     pub(super) fn copy_sources(&mut self, survey: &Survey) -> Result<bool> {
         let before = self.steps.len();
-        for (id, node) in survey.graph.computed().filter(|it| survey.is_on_cpu(it.0)) {
+        for (id, node) in survey.graph.computed().filter(|_| survey.has_vectors()) {
             let is_open = matches!(survey.pins[id], Pin::Free | Pin::Root);
             let Some(along) = survey.roles[id].along.filter(|_| is_open) else { continue };
             let calls = node.stages.iter().flat_map(|stage| &stage.calls);

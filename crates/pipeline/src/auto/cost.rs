@@ -12,8 +12,8 @@ use super::{Brief, Pin, Pins};
 use crate::language::op::Op;
 use crate::lower::bounds::{Bounds, Extent, Needs, nonempty};
 use crate::lower::graph::{Graph, Region, Stage, StageId, callee};
-use crate::lower::indices;
 use crate::lower::interval::Returns;
+use crate::lower::{indices, vector_unit};
 use crate::term::{Kind, NodeId, Span, Term, Terms};
 use crate::{Func, Program, Result, Source, Type, Var};
 
@@ -24,6 +24,9 @@ const UNKNOWN_EXTENT: i64 = 256;
 const STORE: f64 = 3.0;
 /// On a GPU, arithmetic is cheap beside memory and barriers.
 const GPU_STORE: f64 = 60.0;
+
+/// What an operation costs that a DSP has no vectors for.
+const SCALAR_ON_DSP: f32 = 64.0;
 
 /// The most operations that inlining may add to one stage by repeating a function.
 const MAX_REPEATED: f64 = 300.0;
@@ -71,13 +74,20 @@ impl Survey {
         let mut graph = Graph::new(&mut terms, program, facts);
         indices::find(&mut terms, &mut graph, facts);
         let returns = Returns::of(&mut terms, &graph);
+        let is_offloaded =
+            graph.computed().flat_map(|it| &it.1.stages).any(|it| it.loops.is_remote);
         let mut survey = Survey {
             brief: brief.clone(),
             terms,
             graph,
             returns,
             on_dsp: SecondaryMap::with_default(machine.target.is_dsp()),
-            tuning: machine.target.cpu_tuning(),
+            tuning: if is_offloaded {
+                vector_unit(&machine.target)
+            } else {
+                machine.target.clone()
+            }
+            .cpu_tuning(),
             store_cost: if machine.gpu.is_some() { GPU_STORE } else { STORE },
             pins: SecondaryMap::new(),
             regions: SecondaryMap::new(),
@@ -127,8 +137,9 @@ impl Survey {
         }
     }
 
-    pub fn is_on_cpu(&self, id: NodeId) -> bool {
-        self.brief.machine.gpu.is_none() && !self.on_dsp[id]
+    /// Whether functions run in the lanes of a CPU or a DSP, and not on a GPU's threads.
+    pub fn has_vectors(&self) -> bool {
+        self.brief.machine.gpu.is_none()
     }
 
     /// Inlines a function or measures it. Its consumers have been visited.
@@ -222,12 +233,14 @@ impl Survey {
                 if self.on_dsp[id] { self.repeats_on_dsp(id, &calls, sites) } else { sites };
             // Inlined at a computed coordinate, each of the function's own loads is a gather.
             let loads = self.graph.nodes[id].stages[0].calls.len() as f64;
-            let gathers = calls.iter().filter(|&&call| self.is_gather(call)).count() as f64;
-            let extra = gathers * (f64::from(self.tuning.gather) - 1.0);
+            let extra: f64 = calls.iter().map(|&it| f64::from(self.load_cost(it)) - 1.0).sum();
             inlined += points * (sites * work + loads * extra);
             stored += points * (calls.len() as f64 + extra);
         }
-        let usual = is_small && inlined <= 1.15 * stored;
+        // A DSP repeats an edge again for each row and vector that reads it.
+        let repeats_edges =
+            self.on_dsp[id] && self.has_edges(id) && inlined > 24.0 * volume(&self.extents[id]);
+        let usual = is_small && inlined <= 1.15 * stored && !repeats_edges;
         // A plan may depart from this only where the estimates are close.
         let is_close = inlined <= 6.0 * stored && stored <= 8.0 * inlined;
         match is_close && (is_small || inlined <= 2.0 * stored) {
@@ -270,6 +283,25 @@ impl Survey {
 
     pub fn is_gather(&self, call: Term) -> bool {
         self.terms[call].args.iter().any(|&coordinate| self.terms[coordinate].reads)
+    }
+
+    fn load_cost(&self, call: Term) -> f32 {
+        let data = &self.terms[call];
+        let moving = data.args.iter().map(|&it| &self.terms[it]).filter(|it| it.reads);
+        let entries: f32 = moving.map(|it| (it.range.high - it.range.low + 1) as f32).product();
+        match self.is_gather(call) {
+            false => 1.0,
+            // An instruction looks up 32 bytes of a table.
+            true if self.tuning.has_byte_tables => {
+                (2.0 + entries * data.ty.bytes() as f32 / 32.0).min(self.tuning.gather)
+            }
+            true => self.tuning.gather,
+        }
+    }
+
+    fn is_scalar_on_dsp(&self, term: Term) -> bool {
+        let ty = self.terms[term].ty;
+        self.tuning.has_byte_tables && (ty.is_float() || ty.bits() > 32)
     }
 
     pub fn func(&self, id: NodeId) -> &Func {
@@ -326,7 +358,8 @@ impl Survey {
         let cost = |term: Term| {
             let data = &self.terms[term];
             match data.kind {
-                Kind::Call(..) if self.is_gather(term) => self.tuning.gather,
+                Kind::Call(..) => self.load_cost(term),
+                Kind::Op(_) if self.is_scalar_on_dsp(term) => SCALAR_ON_DSP,
                 Kind::Op(Op::Math(_)) => self.tuning.math_function,
                 Kind::Op(Op::Binary(BinaryOp::Fdiv) | Op::Unary(UnaryOp::Sqrt)) => {
                     self.tuning.float_division

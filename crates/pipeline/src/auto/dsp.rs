@@ -3,11 +3,14 @@
 //! A function runs there if it is marked `hexagon()`, or if all its consumers do. Stencils are
 //! inlined more readily than on a CPU, because unrolled rows and sliding windows share their work.
 
+use manylane_ir::BinaryOp::{Smax, Smin};
 use manylane_target::Os;
 
 use super::cost::Survey;
+use super::forms::MAX_UNROLLED_WORK;
 use crate::Machine;
-use crate::lower::graph::{Stage, StageId};
+use crate::language::op::Op;
+use crate::lower::graph::{Stage, StageId, callee};
 use crate::term::{NodeId, Span, Term};
 
 /// The HVX units of v66. Earlier versions have two.
@@ -51,6 +54,30 @@ impl Survey {
         let slides = self.columns(&self.graph.nodes[id].stages[0].calls) == 1.0;
         let rows = 1.0 + (sites / columns - 1.0).max(0.0) / USUAL_ROWS;
         if slides { rows } else { rows * columns }
+    }
+
+    /// Whether an update is a stencil that is too long to unroll. It can then slide only if its
+    /// vectors are the innermost loop.
+    pub fn slides_on_dsp(&self, id: NodeId, at: usize) -> bool {
+        let node = &self.graph.nodes[id];
+        let stage = &node.stages[at];
+        let is_stencil = |&call: &Term| {
+            let source = callee(&self.terms, call);
+            self.columns(&Vec::from_iter(stage.calls_of(&self.terms, source))) > 2.0
+        };
+        self.on_dsp[id]
+            && at > 0
+            && self.reduction_points(id, at) * self.work(stage) > MAX_UNROLLED_WORK as f64
+            && stage.calls.iter().any(is_stencil)
+    }
+
+    /// Whether a function clamps a coordinate along its rows.
+    pub fn has_edges(&self, id: NodeId) -> bool {
+        let firsts = self.graph.nodes[id].stages[0]
+            .calls
+            .iter()
+            .filter_map(|&it| self.terms[it].args.first());
+        firsts.copied().any(|it| matches!(self.terms.op(it), Some(Op::Binary(Smin | Smax))))
     }
 
     /// How many rows to unroll of a stage and the reductions in its lanes: they share loads and fill each other's packets, until registers

@@ -13,10 +13,10 @@ use crate::facts::MAX_CHANNELS;
 use crate::language::op::Op;
 use crate::lower::graph::{Node, Stage, StageId, callee};
 use crate::term::{NodeId, Term};
-use crate::{Directive, LoopKind, Machine, Result, Var};
+use crate::{Directive, LoopKind, Machine, Result, Type, Var};
 
 /// The most operations that unrolling a reduction may make of it.
-const MAX_UNROLLED_WORK: i64 = 160;
+pub(super) const MAX_UNROLLED_WORK: i64 = 160;
 
 #[derive(Clone, Copy)]
 pub(super) enum Form {
@@ -71,7 +71,10 @@ impl Survey {
         match (pure.along, pure.rows) {
             (Some(x), Some(y)) if at > 0 && !moves && self.is_tiled(id) => Form::Product { x, y },
             (Some(x), Some(y))
-                if at == 0 && self.transposed(id) == Some(y) && self.is_plain_transposition(id) =>
+                if at == 0
+                    && !self.on_dsp[id]
+                    && self.transposed(id) == Some(y)
+                    && self.is_plain_transposition(id) =>
             {
                 Form::Transposition { x, y }
             }
@@ -79,7 +82,7 @@ impl Survey {
                 if !self.scatters(stage)
                     && (self.reduction_points(id, at) <= SHORT_REDUCTION
                         || self.crossings(id, at).is_empty()
-                        || self.is_on_cpu(id) && !moves && self.walks_rows(id, at)) =>
+                        || self.has_vectors() && !moves && self.walks_rows(id, at)) =>
             {
                 Form::Vectors { x }
             }
@@ -100,6 +103,15 @@ impl Survey {
         let node = &self.graph.nodes[id];
         let moves = |&at| !self.terms.is_uniform(at) && !node.args.contains(&at);
         node.stages[at].site.iter().any(moves)
+    }
+
+    /// For a sum of so many products of narrow integers: how many of them fill a word.
+    fn packed_terms(&self, stage: &Stage, extent: i64) -> Option<i64> {
+        let is_narrow = |ty: &Type| ty.is_integer() && ty.bits() < 32;
+        let narrow = stage.calls.iter().map(|&it| self.terms[it].ty).filter(is_narrow);
+        let sizes = Vec::from_iter(narrow.map(|ty| i64::from(ty.bytes())));
+        let count = 4 / sizes.iter().max()?;
+        (sizes.len() == 2 && extent % count == 0).then_some(count)
     }
 
     fn scatters(&self, stage: &Stage) -> bool {
@@ -265,9 +277,10 @@ impl<'a> Arranger<'a> {
                 _ if fits(extent) && survey.terms.as_int(span.last).is_some() => extent,
                 _ if !order.is_empty() => 1,
                 // Each lane then loads a few elements of its row at once.
-                16.. if survey.is_on_cpu(id) && survey.walks_rows(id, at) => {
+                16.. if survey.has_vectors() && survey.walks_rows(id, at) => {
                     if most > MAX_UNROLLED_WORK { 16 } else { 4 }
                 }
+                _ if let Some(count) = survey.packed_terms(self.stage, extent) => count,
                 _ if most > MAX_UNROLLED_WORK && fits(4) && extent % 4 == 0 => 4,
                 _ => 1,
             };
@@ -367,8 +380,10 @@ impl<'a> Arranger<'a> {
 
         // A short reduction stays in registers. A long one, or a scan, goes over whole rows.
         let points = self.reduction_points();
-        let walks_rows = survey.is_on_cpu(id) && survey.walks_rows(id, at);
-        let sweeps_rows = survey.moves(id, at) || points > SHORT_REDUCTION && !walks_rows;
+        let walks_rows = survey.has_vectors() && survey.walks_rows(id, at);
+        let sweeps_rows = survey.moves(id, at)
+            || survey.slides_on_dsp(id, at)
+            || points > SHORT_REDUCTION && !walks_rows;
         let reductions = match sweeps_rows {
             true => self.reductions().iter().map(|axis| axis.var).collect(),
             false => self.unroll_reduction(1)?,
@@ -392,7 +407,7 @@ impl<'a> Arranger<'a> {
             row = self.editor.split(row, (size as u64).next_multiple_of(64) as i64)?;
         }
         let vector = self.editor.split_to_run(row, lanes, LoopKind::Vectorized)?;
-        if reductions.is_empty() && !unrolled.is_empty() && survey.is_on_cpu(id) {
+        if reductions.is_empty() && !unrolled.is_empty() && survey.has_vectors() {
             self.tile = Some(Tile { vector, unrolled });
         }
         // A product's tiles go down a column, whose operand then stays in the first cache.
@@ -453,6 +468,12 @@ impl<'a> Arranger<'a> {
         let across = self.args[x];
         let down = self.args[y];
         let mut reductions = self.reductions();
+        // A word's worth of narrow products is one instruction.
+        if let Some(&ReductionLoop { var, extent }) = reductions.first()
+            && let Some(count) = self.survey.packed_terms(self.stage, extent)
+        {
+            order.push(self.editor.split_to_run(var, count, LoopKind::Unrolled)?);
+        }
         order.push(self.editor.split_to_run(down, 6, LoopKind::Unrolled)?);
         let long = reductions.pop_if(|axis| axis.extent > PANEL);
         order.extend(reductions.iter().map(|axis| axis.var));

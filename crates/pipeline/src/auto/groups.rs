@@ -179,7 +179,7 @@ impl Survey {
     pub fn frame(&self, id: NodeId, stage: usize, shape: Shape) -> Option<Frame> {
         let mut roles = self.roles[id].clone();
         let extents = &self.extents[id];
-        let product = self.hosted_product(id).filter(|_| stage == 0 && self.is_on_cpu(id));
+        let product = self.hosted_product(id).filter(|_| stage == 0 && self.has_vectors());
         // The rows of a tile of registers stay within a step.
         if let Some((_, at)) = product.filter(|it| roles.outer.contains(&it.1)) {
             roles.outer.retain(|&it| it != at);

@@ -39,7 +39,7 @@ impl Survey {
         let node = &self.graph.nodes[id];
         let roles = &self.roles[id];
         let x = roles.along.filter(|&x| node.is_pure_in(x))?;
-        let others = roles.depth.iter().chain(&roles.outer).filter(|_| self.is_on_cpu(id));
+        let others = roles.depth.iter().chain(&roles.outer).filter(|_| self.has_vectors());
         roles.rows.iter().chain(others).copied().find(|&y| {
             let tiles = |at: usize| {
                 self.reduction_points(id, at) >= 16.0
@@ -63,11 +63,12 @@ impl Survey {
             && (0..node.args.len()).all(|at| node.is_pure_in(at) && node.bounds[at].is_none());
         let points = (1..node.stages.len()).map(|at| self.reduction_points(id, at));
         let is_within = |most| points.clone().all(|it| it <= most);
-        can && match self.is_on_cpu(id) {
+        can && match self.has_vectors() {
             false => is_within(4.0 * SHORT_REDUCTION) && !self.is_tiled(id),
             true => {
                 let walks_rows = (1..node.stages.len()).all(|at| self.walks_rows(id, at));
                 let usual = match self.product(id) {
+                    _ if (1..node.stages.len()).any(|at| self.slides_on_dsp(id, at)) => false,
                     Some(_) => is_within(LONGEST_PRODUCT),
                     None => is_within(4.0 * SHORT_REDUCTION) || walks_rows,
                 };
@@ -82,7 +83,7 @@ impl Survey {
         let walks =
             |call| self.row_coordinate(call).is_some_and(|it| self.advances_with(it, first));
         let crossings = self.crossings(id, at);
-        at > 0 && !crossings.is_empty() && crossings.into_iter().all(walks)
+        at > 0 && !self.on_dsp[id] && !crossings.is_empty() && crossings.into_iter().all(walks)
     }
 
     /// The only consumer of a function and its coordinates there, if it needs each point about once.
@@ -113,7 +114,7 @@ impl Survey {
                         && self.host_dimension(id, y, host).is_some()
                 };
                 self.on_dsp[host] == self.on_dsp[id]
-                    && (!self.is_on_cpu(id) || is_aligned && self.product(id).is_none_or(has_tile))
+                    && (!self.has_vectors() || is_aligned && self.product(id).is_none_or(has_tile))
             });
             self.lane_host[id] = host.map(|it| it.0).filter(|_| self.suits_lanes(id));
         }
@@ -159,7 +160,9 @@ impl Survey {
 
     /// The lanes of a product's tile that is at most this wide, and how many rows then fill the registers.
     pub fn product_tile(&self, id: NodeId, width: i64) -> [i64; 2] {
-        let target = &self.brief.machine.target;
+        let target = &self.machine_of(id).target;
+        // A DSP's vectors are never shorter than a register of bytes.
+        let width = if self.on_dsp[id] { width.max(target.vector_bytes().into()) } else { width };
         let types = &self.graph.nodes[id].types;
         let bytes: i64 = types.iter().map(|ty| i64::from(ty.bytes())).sum();
         let registers = i64::from(target.vector_registers());
@@ -174,7 +177,7 @@ impl Survey {
         const COUNTS: [i64; 7] = [1, 2, 3, 4, 6, 8, 12];
         let roles = &self.roles[id];
         let width = lengths[roles.along?];
-        let product = self.hosted_product(id).filter(|_| self.is_on_cpu(id));
+        let product = self.hosted_product(id).filter(|_| self.has_vectors());
         let dimension = product.map(|it| it.1).or(roles.rows)?;
         let rows = lengths[dimension];
         let usual = product.map_or(0, |(product, _)| {

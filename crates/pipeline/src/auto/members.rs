@@ -375,7 +375,7 @@ impl Survey {
                 && terms[call].args.iter().any(|at| !is_pure(at) && !terms.is_uniform(*at))
         };
         let is_direct = self.lane_host[id].is_none_or(|it| self.lane_host[it.node].is_none());
-        self.is_on_cpu(id)
+        self.has_vectors()
             && is_direct
             && self.roles[id].along.is_some()
             && update.site == node.args
@@ -390,7 +390,8 @@ impl Survey {
         let Some(along) = self.roles[id].along else { return work };
         let channels = self.roles[id].interleaved.map_or(1, |at| lengths[at]);
         let width = (lengths[along] * channels) as f64;
-        let lanes = f64::from(self.brief.machine.target.vector_bytes()) / 4.0;
+        let lanes = f64::from(self.machine_of(id).target.vector_bytes())
+            / if self.on_dsp[id] { 1.0 } else { 4.0 };
         let mut slowness = (((width / lanes).ceil() + 0.6) * lanes / width).min(SCALAR);
         if let Some(at) = self.transposed(id) {
             slowness *= (TRANSPOSED_ROWS as f64 / lengths[at] as f64).clamp(1.0, SCALAR);

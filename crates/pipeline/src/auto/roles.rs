@@ -211,7 +211,7 @@ impl Survey {
         let Survey { terms, graph, .. } = self;
         let node = &graph.nodes[id];
         let variable = node.args[dimension];
-        let is_cpu = self.is_on_cpu(id);
+        let is_cpu = self.has_vectors();
         let idle = (16.0 / self.extents[id][dimension] as f64 - 1.0).max(0.0);
         let mut crossed = Vec::new();
         let mut cost = 0.0;
@@ -244,7 +244,11 @@ impl Survey {
     /// Whether a call divides the variable by more than the phases of a vector loop can undo.
     fn is_irregular(&self, call: Term, variable: Term) -> bool {
         let terms = &self.terms;
-        terms.collect(terms[call].args.iter().copied(), |_| true).into_iter().any(|term| {
+        // Only the edges take the other arm of a likely condition.
+        let is_edge = |it: &TermData| {
+            it.kind == Kind::Op(Op::Select) && terms.op(it.args[0]) == Some(Op::Likely)
+        };
+        terms.collect(terms[call].args.iter().copied(), |it| !is_edge(it)).into_iter().any(|term| {
             matches!(terms.op(term), Some(Op::Div | Op::Mod))
                 && terms.uses(term, variable)
                 && terms.as_int(terms[term].args[1]).is_some_and(|it| it > MAX_CHANNELS.into())

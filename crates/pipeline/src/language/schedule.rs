@@ -258,6 +258,13 @@ impl Loops {
         self.combiners.as_deref().filter(|_| is_shared)
     }
 
+    /// Whether several threads may update one element.
+    pub fn is_atomic(&self) -> bool {
+        let is_shared =
+            |it: &ScheduledLoop| !it.kind.is_in_order() && it.kind != LoopKind::Vectorized;
+        self.combiners.is_some() && self.nest.iter().any(|it| it.ordered && is_shared(it))
+    }
+
     /// Where a reduction and a pure dimension are both vectorized, only one can have the lanes. Those
     /// of the pure dimension never update one element, so the reduction is unrolled.
     pub fn with_independent_lanes(mut self) -> Loops {

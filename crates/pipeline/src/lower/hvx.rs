@@ -9,23 +9,13 @@
 
 use rustc_hash::FxHashMap;
 
-use super::interior::Interior;
-use super::tree::{Buffers, Loop, Mapper, Stmt, Write, walk};
-use crate::facts::MAX_CHANNELS;
+use super::tree::{Loop, Stmt, Write, walk};
 use crate::term::{BufferId, Kind, Term, Terms};
 
 /// The lanes that suit HVX. What does not fill its registers with small integers is scalar code,
-/// written out for each lane, so a schedule's narrower vector is widened, and one of floats or
-/// gathers is cut.
-pub(super) fn lanes(
-    terms: &mut Terms,
-    buffers: &Buffers,
-    own: &Loop,
-    asked: i64,
-    register: i64,
-) -> i64 {
+/// written out for each lane, so a schedule's narrower vector is widened, and one of floats is cut.
+pub(super) fn lanes(terms: &mut Terms, own: &Loop, asked: i64, register: i64) -> i64 {
     const SCALAR_LANES: i64 = 4;
-    let is_scattered = mostly_gathers(terms, buffers, own);
     let mut values = Vec::new();
     let mut has_storage = false;
     walk(&own.body, &mut |stmt| match stmt {
@@ -36,41 +26,28 @@ pub(super) fn lanes(
     let mut data = terms.collect(values.iter().copied(), |it| it.reads || it.ty.is_float());
     data.retain(|&term| terms.uses(term, own.counter));
     let types = || data.iter().chain(&values).map(|&it| terms[it].ty).filter(|ty| ty.bits() > 1);
-    if types().any(|ty| ty.is_float() || ty.bits() > 32) || is_scattered {
+    if types().any(|ty| ty.is_float() || ty.bits() > 32) {
         return asked.min(SCALAR_LANES);
     }
     let filling = register / types().map(|ty| i64::from(ty.bytes())).min().unwrap_or(1);
     let extent = terms.extent(own.first, own.last);
-    let is_short = terms.upper_bound(extent, filling - 1).is_some();
+    let is_tiny = terms.upper_bound(extent, SCALAR_LANES).is_some();
     if has_storage {
         // Each lane's is on the stack.
         return asked.min(register);
     }
-    if is_short { asked } else { (asked + filling - 1) / filling * filling }
-}
-
-/// Whether a strip's interior loads lane by lane too often to be worth its vectors.
-fn mostly_gathers(terms: &mut Terms, buffers: &Buffers, own: &Loop) -> bool {
-    const MOST_GATHERS: usize = 8;
-    const MOST_TABLE_ENTRIES: u64 = 256;
-    let mut roots = Vec::new();
-    walk(&Interior::of(own).body(terms, &own.body), &mut |stmt| roots.extend(stmt.terms()));
-    let mut loads = terms.accesses(roots);
-    loads.retain(|&load| terms.uses(load, own.counter));
-    let is_gather = |&&load: &&Term| {
-        let (Kind::Load(buffer), offset) = (&terms[load].kind, terms[load].args[0]) else {
-            return false;
-        };
-        // `x / 2` and the like become adjacent when the strip is taken in phases.
-        let is_near = |&(atom, multiple): &(Term, i64)| {
-            !terms.uses(atom, own.counter)
-                || !terms[atom].reads && multiple.abs() <= MAX_CHANNELS.into()
-        };
-        let is_table = buffers[*buffer].elements.is_some_and(|it| it <= MOST_TABLE_ENTRIES);
-        !is_table && !terms.linear(offset).parts.iter().all(is_near)
-    };
-    let gathers = loads.iter().filter(is_gather).count();
-    gathers > MOST_GATHERS || 2 * gathers > loads.len()
+    let lanes = (asked + filling - 1) / filling * filling;
+    // A short body leaves its packets half empty, so a second vector runs beside the first.
+    let is_even =
+        terms.as_int(extent).is_some_and(|it| it >= 4 * lanes && (it - 1) % (2 * lanes) >= lanes);
+    let is_light = data.len() <= 40 && lanes == filling;
+    if is_tiny {
+        asked
+    } else if is_light && is_even {
+        2 * lanes
+    } else {
+        lanes
+    }
 }
 
 /// A body of stores alone, if this one's only other statements keep single elements, as unrolled

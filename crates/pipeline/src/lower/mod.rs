@@ -7,6 +7,7 @@
 pub(crate) mod bounds;
 mod build;
 mod checks;
+mod edges;
 mod effects;
 pub(crate) mod graph;
 mod hoist;
@@ -17,6 +18,7 @@ pub(crate) mod interval;
 mod magnitude;
 pub(crate) mod near;
 mod nest;
+mod partials;
 mod partition;
 mod placement;
 mod profile;
@@ -92,6 +94,11 @@ const LOOP_STEPS: &[NamedStep<LoopCode>] = &[
     ("jam", |code, _| code.map(|terms, _, body| reshape::jam(terms, body))),
     ("hoist_storage", |code, _| code.map(|terms, _, body| hoist::hoist_storage(terms, body))),
     ("unroll_loops", |code, _| code.map(|terms, _, body| reshape::unroll(terms, body))),
+    ("vectorize_reductions", |code, context| {
+        code.map(|terms, buffers, body| {
+            partials::vectorize_reductions(terms, buffers, &context.machine.target, body)
+        })
+    }),
     // Only after unrolling does a tile of a reduction update fixed elements.
     ("accumulate", |code, _| code.map(reshape::accumulate)),
     ("gpu_interiors", |code, context| {
@@ -237,7 +244,7 @@ pub(crate) fn loop_nest(program: &Program, facts: &Facts, machine: &Machine) -> 
 }
 
 /// The processor with the widest vectors: the target's DSP if it has one, or else the target.
-fn vector_unit(target: &Target) -> Target {
+pub(crate) fn vector_unit(target: &Target) -> Target {
     if target.has(Features::HVX) { target.dsp(Os::Noos) } else { target.clone() }
 }
 

@@ -10,13 +10,14 @@
 //! ```
 //!
 //! The interior is found to the element, not to the vector, and the last vector may overlap the one
-//! before. Where vectors that are not aligned are slow, `windows` takes in a stencil's edges too.
+//! before. Where vectors that are not aligned are slow, `windows` or `edges` takes in the edges too.
 
-use manylane_target::{Os, Target};
+use manylane_target::Target;
 
+use super::edges::Edges;
 use super::hvx;
 use super::interior::Interior;
-use super::reshape::map_loops;
+use super::reshape::map_loops_by_processor;
 use super::tree::{
     Buffers, Loop, LoopMode, Mapper, Stmt, branch, outer_buffers, substituted, walk,
 };
@@ -34,27 +35,17 @@ pub(crate) fn partition(
     terms: &mut Terms,
     buffers: &mut Buffers,
     target: &Target,
-    mut body: Vec<Stmt>,
+    body: Vec<Stmt>,
 ) -> Vec<Stmt> {
-    if !target.is_dsp() {
-        body = map_loops(body, &mut |mut own| {
-            if own.kind == LoopMode::Remote {
-                own.body = partition(terms, buffers, &target.dsp(Os::Qurt), own.body);
-            }
-            vec![Stmt::For(own)]
-        });
-    }
-    let aligns = target.cpu_tuning().has_slow_unaligned_vectors;
-    map_loops(body, &mut |mut own| match own.kind {
+    map_loops_by_processor(body, target, &mut |mut own, target| match own.kind {
         LoopMode::Strip { lanes, repeatable } if obstacle(terms, buffers, &own.body).is_none() => {
+            let aligns = target.cpu_tuning().has_slow_unaligned_vectors;
             let mut lanes = lanes.into();
             let register = target.vector_bytes().into();
             if aligns {
                 own.body = hvx::without_cells(terms, &own.body).unwrap_or(own.body);
-                lanes = hvx::lanes(terms, buffers, &own, lanes, register);
-                if let Some(covered) =
-                    windows::slide(terms, buffers, &own, (lanes, repeatable), register)
-                {
+                lanes = hvx::lanes(terms, &own, lanes, register);
+                if let Some(covered) = on_dsp(terms, buffers, &own, (lanes, repeatable), register) {
                     return with_edges(terms, &own, covered);
                 }
             }
@@ -63,12 +54,121 @@ pub(crate) fn partition(
                 (true, false) => Leftovers::Overlapping,
                 (true, true) => Leftovers::Peeled,
             };
-            let masks = lanes > 1 && prefers_masks(terms, buffers, target, &own.body);
+            let masks = lanes > 1 && !aligns && prefers_masks(terms, buffers, target, &own.body);
             strip(terms, own, lanes, tail, masks, target.cpu_tuning().has_narrow_registers)
         }
         LoopMode::Strip { .. } => vec![Stmt::For(Loop { kind: LoopMode::Serial, ..own })],
         _ => vec![Stmt::For(own)],
     })
+}
+
+/// Vectors that take in a strip's edges, if that can be done.
+fn on_dsp(
+    terms: &mut Terms,
+    buffers: &mut Buffers,
+    own: &Loop,
+    (lanes, repeatable): (i64, bool),
+    register: i64,
+) -> Option<Covered> {
+    if lanes < register / 4 {
+        return None;
+    }
+    let mut interior = Interior::of(own);
+    let plain = interior.body(terms, &own.body);
+    let Phased { each, start, period } = match periodicity(terms, &interior, &plain) {
+        Some(periodicity) => Phased::new(terms, own, periodicity),
+        None => Phased { each: own.clone(), start: own.first, period: 1 },
+    };
+    let count = terms.extent(each.first, each.last);
+    let slid = windows::slide(terms, buffers, &each, (lanes, repeatable), register);
+    let is_whole = |it: &Covered| {
+        it.reaches_ends && (repeatable || terms.as_int(count).is_some_and(|it| it % lanes == 0))
+    };
+    let edges = match slid.as_ref().is_some_and(is_whole) {
+        true => None,
+        false => Edges::new(terms, buffers, &each, lanes, register),
+    };
+    let covered = match edges {
+        Some(edges) => grid(terms, buffers, &each, &edges, (lanes, repeatable), register),
+        None => slid?,
+    };
+    let skipped = terms.difference(covered.start, each.first);
+    let start = terms.sum(&terms.linear(start).plus(period, &skipped));
+    Some(Covered { start, count: terms.times(covered.count, period), ..covered })
+}
+
+/// Whole vectors from the strip's first iteration on. Only those within the interior do without `edges`.
+fn grid(
+    terms: &mut Terms,
+    buffers: &mut Buffers,
+    own: &Loop,
+    edges: &Edges,
+    (lanes, repeatable): (i64, bool),
+    register: i64,
+) -> Covered {
+    let mut interior = Interior::of(own);
+    let plain = interior.body(terms, &own.body);
+    let (zero, width) = (terms.int(0), terms.int(lanes));
+    let count = terms.extent(own.first, own.last);
+    let mut vectors_in = |first: Term, last: Term, slack: i64| {
+        let length = terms.sum(&terms.difference(last, first).offset(slack));
+        terms.div(length, width)
+    };
+    let head = vectors_in(own.first, interior.first, lanes - 1);
+    let inside = vectors_in(own.first, interior.last, 1);
+    let whole = vectors_in(own.first, own.last, 1);
+    let all = vectors_in(own.first, own.last, lanes);
+    let head = terms.min(head, whole);
+    let inside = terms.max(inside, head);
+    let at = |terms: &mut Terms, vector: Term| {
+        terms.sum(&terms.linear(own.first).plus(lanes, &terms.linear(vector)))
+    };
+
+    let step = Loop::counting(terms, head, LoopMode::Serial);
+    let base = at(terms, step.counter);
+    let vector = edges.vector(terms, buffers, base, width);
+    let mut stmts = step.around(terms, vector);
+
+    let (first, end) = (at(terms, head), at(terms, inside));
+    let last = terms.offset(end, -1);
+    let mut middle = Loop::over(terms, first, last, own.kind);
+    middle.body = substituted(terms, &plain, own.counter, middle.counter);
+    match windows::slide(terms, buffers, &middle, (lanes, false), register) {
+        Some(slid) if slid.reaches_ends => stmts.extend(slid.stmts),
+        _ => {
+            let count = terms.extent(first, last);
+            stmts
+                .extend(vectors(terms, &middle, &middle.body, (count, lanes), Leftovers::Scalar).0);
+        }
+    }
+
+    // A short strip is a masked vector, and so is the tail of one that must not overlap itself.
+    let is_short = terms.as_int(count).is_some_and(|it| it < lanes);
+    let overlaps = repeatable && !is_short;
+    let rest = terms.sub(if overlaps { all } else { whole }, inside);
+    let step = Loop::counting(terms, rest, LoopMode::Serial);
+    let vector = terms.add(inside, step.counter);
+    let (base, latest) = (at(terms, vector), terms.offset(own.last, 1 - lanes));
+    let base = if overlaps { terms.min(base, latest) } else { base };
+    let vector = edges.vector(terms, buffers, base, width);
+    stmts.extend(step.around(terms, vector));
+    if !overlaps {
+        let base = at(terms, whole);
+        let (left, is_left) = (terms.extent(base, own.last), terms.le(base, own.last));
+        let tail = edges.vector(terms, buffers, base, left);
+        stmts.extend(branch(terms, is_left, tail, Vec::new()));
+    }
+
+    let least = terms.int(if overlaps { lanes } else { 1 });
+    let conditions = [terms.le(least, count), edges.can_run(terms)];
+    let runs = terms.all(conditions);
+    let count = terms.select(runs, count, zero);
+    Covered {
+        stmts: branch(terms, runs, stmts, Vec::new()),
+        start: own.first,
+        count,
+        reaches_ends: true,
+    }
 }
 
 /// What runs the iterations that are too few for a vector of their own.
@@ -120,7 +220,19 @@ fn strip(
 ) -> Vec<Stmt> {
     let mut interior = Interior::of(&own);
     let body = interior.body(terms, &own.body);
-    let Phased { each, start, period, body } = Phased::new(terms, &interior, body);
+    let Interior { first, last, .. } = interior;
+    let mut each = Loop { first, last, body, ..own };
+    let (mut start, mut period) = (first, 1);
+    if let Some(periodicity) = periodicity(terms, &interior, &each.body) {
+        Phased { each, start, period } = Phased::new(terms, &each, periodicity);
+        // A clamp of what has `x % period` in it is only now linear.
+        let mut within = Interior::of(&each);
+        let body = within.body(terms, &each.body);
+        start = terms
+            .sum(&terms.linear(start).plus(period, &terms.difference(within.first, each.first)));
+        each = Loop { first: within.first, last: within.last, body, ..each };
+    }
+    let body = std::mem::take(&mut each.body);
     let lanes = if lanes / period >= 8 && has_narrow_registers { lanes / period } else { lanes };
     let count = terms.extent(each.first, each.last);
     let (mut stmts, covered) = vectors(terms, &each, &body, (count, lanes), tail);
@@ -138,12 +250,12 @@ fn strip(
     }
 
     let count = terms.times(covered, period);
-    with_edges(terms, &own, Covered { stmts, start, count })
+    with_edges(terms, &own, Covered { stmts, start, count, reaches_ends: false })
 }
 
 /// One loop takes both edges, by stepping over what the vectors have covered.
 fn with_edges(terms: &mut Terms, own: &Loop, vectors: Covered) -> Vec<Stmt> {
-    let Covered { mut stmts, start, count: covered } = vectors;
+    let Covered { mut stmts, start, count: covered, .. } = vectors;
     let all = terms.extent(own.first, own.last);
     let left = terms.sub(all, covered);
     let edge = Loop::counting(terms, left, LoopMode::Serial);
@@ -209,23 +321,18 @@ fn vectors(
     (stmts, covered)
 }
 
-/// The interior as a loop each of whose iterations does `period` of the original ones, so that
-/// `x / period` and `x % period` are linear in it.
+/// The whole periods of a loop, as one each of whose iterations does `period` of the original ones,
+/// so that `x / period` and `x % period` are linear in it.
 struct Phased {
     each: Loop,
     /// The original counter's value in the first iteration.
     start: Term,
     period: i64,
-    body: Vec<Stmt>,
 }
 
 impl Phased {
-    fn new(terms: &mut Terms, interior: &Interior, body: Vec<Stmt>) -> Phased {
-        let Interior { counter, first, last, .. } = *interior;
-        let Some((period, shift)) = periodicity(terms, interior, &body) else {
-            let each = Loop { counter, first, last, kind: LoopMode::Serial, body: Vec::new() };
-            return Phased { each, start: first, period: 1, body };
-        };
+    fn new(terms: &mut Terms, own: &Loop, (period, shift): (i64, Linear)) -> Phased {
+        let Loop { counter, first, last, ref body, .. } = *own;
         let whole_periods = |terms: &mut Terms, end: Term, slack: i64| {
             let shifted = terms.sum(&terms.linear(end).plus(1, &shift).offset(slack));
             terms.div_by(shifted, period)
@@ -238,14 +345,10 @@ impl Phased {
         };
         let phase = |phase| {
             let at = original(terms, each.counter, phase);
-            substituted(terms, &body, counter, at)
+            substituted(terms, body, counter, at)
         };
-        let body: Vec<Stmt> = (0..period).flat_map(phase).collect();
-        // A clamp of what has `x % period` in it is only now linear.
-        let mut within = Interior::of(&each);
-        let body = within.body(terms, &body);
-        let each = Loop { first: within.first, last: within.last, ..each };
-        Phased { start: original(terms, each.first, 0), each, period, body }
+        let body = (0..period).flat_map(phase).collect();
+        Phased { start: original(terms, each.first, 0), each: Loop { body, ..each }, period }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Passes that reshape loops: joining, jamming and unrolling them, and what profits from that.
 
+use manylane_target::{Os, Target};
 use rustc_hash::FxHashMap;
 
 use super::tree::{
@@ -25,6 +26,22 @@ pub(crate) fn map_loops(
         }
     });
     body
+}
+
+/// Like [`map_loops`], but first for the loops that run on the target's DSP, and then for all.
+pub(crate) fn map_loops_by_processor(
+    body: Vec<Stmt>,
+    target: &Target,
+    replace: &mut impl FnMut(Loop, &Target) -> Vec<Stmt>,
+) -> Vec<Stmt> {
+    let body = map_loops(body, &mut |mut own| {
+        if own.kind == LoopMode::Remote && !target.is_dsp() {
+            let dsp = target.dsp(Os::Qurt);
+            own.body = map_loops(own.body, &mut |inner| replace(inner, &dsp));
+        }
+        vec![Stmt::For(own)]
+    });
+    map_loops(body, &mut |own| replace(own, target))
 }
 
 /// Makes one loop of two parallel ones with nothing between, since only the outermost has threads.
@@ -68,7 +85,7 @@ pub(crate) fn join_parallel_loops(terms: &mut Terms, body: Vec<Stmt>) -> Vec<Stm
 pub(crate) fn jam(terms: &Terms, body: Vec<Stmt>) -> Vec<Stmt> {
     map_loops(body, &mut |mut outer| {
         let swaps = matches!(outer.kind, LoopMode::Unrolled(_))
-            && matches!(&outer.body[..], [Stmt::For(inner)] if matches!(inner.kind, LoopMode::Strip { .. }) && !inner.depends_on(terms, outer.counter));
+            && matches!(&outer.body[..], [Stmt::For(inner)] if matches!(inner.kind, LoopMode::Strip { .. } | LoopMode::Reduction { .. }) && !inner.depends_on(terms, outer.counter));
         match outer.body.pop_if(|_| swaps) {
             Some(Stmt::For(mut inner)) => {
                 outer.body = std::mem::take(&mut inner.body);

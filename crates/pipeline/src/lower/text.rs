@@ -243,6 +243,7 @@ impl Display for LoopMode {
             LoopMode::Parallel => write!(f, "parallel"),
             LoopMode::Unrolled(most) => write!(f, "unrolled({most})"),
             LoopMode::Strip { lanes, .. } => write!(f, "strip({lanes})"),
+            LoopMode::Reduction { lanes, .. } => write!(f, "reduction({lanes})"),
             LoopMode::Lanes(lanes) => write!(f, "lanes({lanes})"),
             LoopMode::Remote => write!(f, "on_dsp"),
             LoopMode::Blocks => write!(f, "gpu_blocks"),

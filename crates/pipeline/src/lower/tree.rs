@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use cranelift_entity::PrimaryMap;
 use manylane_ir::BinaryOp;
+use rustc_hash::FxHashMap;
 
 use crate::term::{BufferId, Kind, Span, Substitution, Term, Terms};
 use crate::{Error, ErrorKind, FuncSummary, Request, Service, Type};
@@ -166,6 +167,12 @@ pub(crate) enum LoopMode {
     Strip {
         lanes: u16,
         repeatable: bool,
+    },
+    /// Iterations whose writes all combine, `lanes` at a time. If `is_atomic`, other threads make
+    /// such writes too.
+    Reduction {
+        lanes: u16,
+        is_atomic: bool,
     },
     /// From 0, with at most this many iterations, all at once.
     Lanes(u16),
@@ -351,6 +358,15 @@ impl Mapper for Substitution {
 
     fn enter(&mut self, terms: &mut Terms, inner: &Loop) -> Term {
         self.enter_loop(terms, inner.counter)
+    }
+}
+
+/// Replaces whole terms.
+pub(crate) struct Replace(pub FxHashMap<Term, Term>);
+
+impl Mapper for Replace {
+    fn value(&mut self, terms: &mut Terms, term: Term) -> Term {
+        terms.rewrite(term, &mut self.0, &|it| it.reads, &mut |_, term| term)
     }
 }
 

@@ -22,7 +22,7 @@ use rustc_hash::FxHashMap;
 
 use super::interior::Interior;
 use super::streams::{self, Stream, Tap};
-use super::tree::{Buffer, Buffers, Loop, LoopMode, Mapper, Stmt, Write, branch};
+use super::tree::{Buffer, Buffers, Loop, LoopMode, Mapper, Replace, Stmt, Write, branch};
 use crate::Type;
 use crate::term::{BufferId, Substitution, Term, Terms};
 
@@ -31,6 +31,8 @@ pub(super) struct Covered {
     pub stmts: Vec<Stmt>,
     pub start: Term,
     pub count: Term,
+    /// Whether no clamp kept the vectors from an end of the strip.
+    pub reaches_ends: bool,
 }
 
 struct Window {
@@ -115,16 +117,8 @@ pub(super) fn slide(
         stmts.extend(branch(slider.terms, is_left, tail, Vec::new()));
     }
     let count = slider.terms.select(enough, if repeatable { count } else { filled }, zero);
-    Some(Covered { stmts: branch(slider.terms, enough, stmts, Vec::new()), start, count })
-}
-
-/// Replaces whole terms.
-struct Replace(FxHashMap<Term, Term>);
-
-impl Mapper for Replace {
-    fn value(&mut self, terms: &mut Terms, term: Term) -> Term {
-        terms.rewrite(term, &mut self.0, &|it| it.reads, &mut |_, term| term)
-    }
+    let stmts = branch(slider.terms, enough, stmts, Vec::new());
+    Some(Covered { stmts, start, count, reaches_ends: (start, last) == (own.first, own.last) })
 }
 
 impl Slider<'_> {

@@ -61,7 +61,7 @@ impl Widener<'_> {
 
     /// Whether the access can leave out lanes and gaps at little cost.
     pub fn can_mask_dense(&self, ty: Type) -> bool {
-        self.target.has_mask_registers() && self.has_masked_access(ty)
+        (self.target.has_mask_registers() || self.target.is_dsp()) && self.has_masked_access(ty)
     }
 
     /// Loads everything from the lowest lane's address to the highest one's, and takes it apart.

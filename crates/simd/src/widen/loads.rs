@@ -242,6 +242,14 @@ impl Widener<'_> {
         let start = components.start;
         let count = components.len() as u16;
         let padded = count.next_power_of_two();
+        let unit = if count == 1 {
+            Some(mem.ty.element())
+        } else {
+            self.word_of(mem.ty.with_lanes(count))
+        };
+        if let Some(words) = unit.and_then(|unit| self.gather_in_loop(mem, start, unit)) {
+            return self.unpack(words, mem.ty.with_lanes(count));
+        }
         if let Some(word) = self.word_of(mem.ty.with_lanes(count)) {
             let load = |lane| {
                 let address = self.address(mem, lane, start.into());
@@ -268,6 +276,21 @@ impl Widener<'_> {
         let mut components = transposes::deinterleave(&mut self.b, interleaved, block);
         components.truncate(count.into());
         components
+    }
+
+    /// Loads a `unit` at a component of each lane, where the code generator has a loop for that.
+    fn gather_in_loop(&mut self, mem: MemRef, component: u16, unit: Type) -> Option<Value> {
+        let ty = unit.with_lanes(self.gang.lanes);
+        let fills =
+            unit.is_int() && unit.bits() <= 32 && ty.bytes(32) >= self.target.vector_bytes();
+        if !(self.tuning.gathers_in_loop && fills) {
+            return None;
+        }
+        let (base, offsets) = mem.redirected.or_else(|| self.base_and_offset(mem))?;
+        let base = self.b.ptr_add_imm(base, i64::from(component) * self.element_bytes(mem.ty));
+        let addresses = self.b.ptr_add(base, offsets);
+        let all = self.mask_vector(On::All);
+        Some(self.b.emit(Op::Gather(self.piece_access(mem)), ty, &[addresses, all]))
     }
 
     /// Loads `count` elements, starting `offset` elements after a lane's address.

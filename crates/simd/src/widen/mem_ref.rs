@@ -106,7 +106,7 @@ impl Widener<'_> {
     }
 
     /// Splits an address into a uniform base and the one vector of offsets that is added to it.
-    fn base_and_offset(&mut self, mem: MemRef) -> Option<(Value, Value)> {
+    pub fn base_and_offset(&mut self, mem: MemRef) -> Option<(Value, Value)> {
         let is_uniform = |value| self.shapes.shape(value).lanes.is_uniform();
         let mut start = mem.pointer;
         let mut offsets = Vec::new();

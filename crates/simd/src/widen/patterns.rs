@@ -52,7 +52,17 @@ impl Widener<'_> {
             }
         };
         let (least, most) = distances.iter().fold((0, 0), |(l, m), &i| (i.min(l), i.max(m)));
-        let all = self.load_piece(mem, 0, least, (most - least) as u16 + mem.ty.lanes);
+        let count = (most - least) as u16 + mem.ty.lanes;
+        let all = if self.tuning.has_byte_tables && self.permutes(mem.ty.element()) {
+            let start = self.address(mem, 0, least);
+            self.load_table(
+                mem.ty.with_lanes(count),
+                start,
+                count.next_multiple_of(self.gang.lanes),
+            )
+        } else {
+            self.load_piece(mem, 0, least, count)
+        };
         let component = |index| match self.b.ty(all).is_vector() {
             true => self.b.shuffle(&[all], distances.iter().map(|i| (i - least) as u16 + index)),
             false => self.b.splat(all, self.gang.lanes),

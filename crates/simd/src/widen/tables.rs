@@ -1,8 +1,8 @@
 //! Scattered loads from an object of known size. A table that fits in a few registers is loaded
 //! whole, and permuted.
 
-use manylane_analysis::Origin;
-use manylane_ir::{BinaryOp, NEAR_LIMIT, Op, Type, Value};
+use manylane_analysis::{Affine, Affines, Origin};
+use manylane_ir::{Access, BinaryOp, CastOp, Comparison, NEAR_LIMIT, Op, Type, Value};
 
 use super::Widener;
 use super::mem_ref::MemRef;
@@ -18,10 +18,12 @@ impl Widener<'_> {
     pub fn look_up(&mut self, mem: MemRef) -> Option<Value> {
         let bytes = self.element_bytes(mem.ty) as u64;
         let (start, size) = self.known_object(mem)?;
-        let entries = size / bytes;
         let room = match bytes {
+            // Beyond this, a load for each lane takes fewer packets.
+            _ if self.tuning.has_byte_tables => {
+                (MOST_BYTE_ENTRIES * bytes).max(16 * u64::from(self.gang.lanes.min(128)))
+            }
             1 => MOST_BYTE_ENTRIES,
-            _ if self.tuning.has_byte_tables => MOST_BYTE_ENTRIES * bytes,
             _ => MOST_REGISTERS * u64::from(self.target.vector_bytes()),
         };
         // Programs read the last bytes of a buffer through a word that reaches past its end.
@@ -29,33 +31,110 @@ impl Widener<'_> {
             && !mem.ty.is_ptr()
             && u64::from(mem.access.align) >= bytes
             && size % bytes == 0;
-        let permutes = if self.tuning.has_byte_tables {
-            let fills = bytes * u64::from(self.gang.lanes) >= 128 && self.gang.lanes <= 256;
-            mem.ty.is_int() && bytes <= 4 && fills
-        } else {
-            is_element && self.target.has_permute(mem.ty.bits())
-        };
-        if !(is_element && permutes && entries >= 2 && size <= room) {
+        if !(is_element && self.permutes(mem.ty) && size >= 2 * bytes) {
             return None;
         }
-        let offsets = self.offsets_from_start(mem)?;
-        let entries = entries as u16;
-        let lanes = self.gang.lanes;
-        let length = entries.next_power_of_two().max(lanes);
-        let table = self.load_table(mem.ty.with_lanes(entries), start, length);
+        if let Some(found) = self.look_up_by_byte(mem, start, (size, room)) {
+            return Some(found);
+        }
+        let offsets = (size <= room).then(|| self.offsets_from_start(mem))??;
+        let entries = size / bytes;
         let indices = self.b.binary_imm(BinaryOp::Lshr, offsets, bytes.ilog2().into());
-        let indices = self.b.shuffle(&[indices], (0..length).map(|lane| lane % lanes));
-        let found = self.b.emit(Op::Permute, self.b.ty(table), &[table, indices]);
-        Some(self.b.shuffle(&[found], 0..lanes))
+        let mut found = None;
+        for first in (0..entries).step_by(MOST_BYTE_ENTRIES as usize) {
+            let entries = (entries - first).min(MOST_BYTE_ENTRIES) as u16;
+            let length = entries.next_power_of_two().max(self.gang.lanes);
+            let start = self.b.ptr_add_imm(start, (first * bytes) as i64);
+            let table = self.load_table(mem.ty.with_lanes(entries), start, length);
+            let own = self.permute(table, indices);
+            found = Some(found.map_or(own, |earlier| {
+                let short = self.b.resize(indices, Type::I16, false);
+                let is_earlier = self.b.compare_imm(Comparison::Slt, short, first as i64);
+                self.b.select(is_earlier, earlier, own)
+            }));
+        }
+        found
     }
 
-    /// A table, repeated to fill so many lanes. Two loads that overlap cover one of any length,
+    /// A load from one of several tables in an object: the lanes share a place, and add a byte each.
+    fn look_up_by_byte(
+        &mut self,
+        mem: MemRef,
+        start: Value,
+        (size, room): (u64, u64),
+    ) -> Option<Value> {
+        let bytes = self.element_bytes(mem.ty);
+        let part = MOST_BYTE_ENTRIES * bytes as u64;
+        let Affine { terms, constant } = Affines::modulo(32).of(self.scalar, mem.pointer);
+        let is_moving = |it: &(Value, i64)| !self.shapes.shape(it.0).lanes.is_uniform();
+        let (moving, mut shared): (Vec<_>, Vec<_>) = terms.into_iter().partition(is_moving);
+        let &[(index, factor)] = &moving[..] else { return None };
+        let (Op::Cast(CastOp::Zext), &[byte]) =
+            (&self.scalar[index].op, &self.scalar[index].args[..])
+        else {
+            return None;
+        };
+        let is_start = |&(term, _): &(Value, i64)| {
+            self.scalar.ty(term).is_ptr()
+                && (self.scalar.params().contains(&term) || self.scalar[term].op.is_floating())
+        };
+        shared.swap_remove(shared.iter().position(is_start)?);
+        let suits = self.scalar.ty(byte) == Type::I8 && factor == bytes && part <= room;
+        if !(suits && (part + 1..=NEAR_LIMIT).contains(&size)) {
+            return None;
+        }
+        let mut place = self.b.int(Type::I32, constant);
+        for (term, factor) in shared {
+            let term = self.lane(term, mem.row, 0);
+            let term = self.b.resize(term, Type::I32, true);
+            let term = self.b.binary_imm(BinaryOp::Mul, term, factor);
+            place = self.b.binary(BinaryOp::Add, place, term);
+        }
+        // Not every byte need have an entry, so the part that is loaded is kept within the object.
+        let from = self.b.binary_imm(BinaryOp::Smax, place, 0);
+        let from = self.b.binary_imm(BinaryOp::Smin, from, (size - part) as i64);
+        let moved = self.b.binary(BinaryOp::Sub, place, from);
+        let moved = self.b.binary_imm(BinaryOp::Ashr, moved, bytes.ilog2().into());
+        let moved = self.b.resize(moved, Type::I8, false);
+        let indices = self.vector(byte, mem.row);
+        let indices = self.advance(moved, indices);
+        let indices = self.b.resize(indices, Type::I32, false);
+        let start = self.b.ptr_add(start, from);
+        let entries = MOST_BYTE_ENTRIES as u16;
+        let table =
+            self.load_table(mem.ty.with_lanes(entries), start, entries.max(self.gang.lanes));
+        Some(self.permute(table, indices))
+    }
+
+    /// Whether the gang's lanes of this type are quickly picked from a table in registers.
+    pub fn permutes(&self, ty: Type) -> bool {
+        if !self.tuning.has_byte_tables {
+            return self.target.has_permute(ty.bits());
+        }
+        let fills = ty.with_lanes(self.gang.lanes).bytes(32) >= self.target.vector_bytes();
+        ty.is_int() && ty.bits() <= 32 && fills && self.gang.lanes <= 256
+    }
+
+    /// The entries at some indices, of which there are no more than the table has entries.
+    pub fn permute(&mut self, table: Value, indices: Value) -> Value {
+        let (ty, lanes) = (self.b.ty(table), self.b.ty(indices).lanes);
+        let indices = self.b.shuffle(&[indices], (0..ty.lanes).map(|lane| lane % lanes));
+        let found = self.b.emit(Op::Permute, ty, &[table, indices]);
+        self.b.shuffle(&[found], 0..lanes)
+    }
+
+    /// A table, in so many lanes. Two loads that overlap cover one of any length,
     /// which would otherwise be put together entry by entry.
-    fn load_table(&mut self, ty: Type, start: Value, length: u16) -> Value {
+    pub fn load_table(&mut self, ty: Type, start: Value, length: u16) -> Value {
         let entries = ty.lanes;
         let bytes = self.element_bytes(ty);
-        let piece =
-            if self.tuning.has_slow_unaligned_vectors { entries } else { 1 << entries.ilog2() };
+        if self.tuning.has_byte_tables && entries < length {
+            let on = Vec::from_iter((0..length).map(|lane| u64::from(lane < entries)));
+            let on = self.b.function.constant_lanes(Type::BOOL, &on);
+            let load = Op::MaskedLoad(Access::aligned(bytes as u32));
+            return self.b.emit(load, ty.with_lanes(length), &[start, on]);
+        }
+        let piece = 1 << entries.ilog2();
         let mut pieces = vec![self.b.load(ty.with_lanes(piece), start, bytes as u32)];
         if piece < entries {
             let rest = self.b.ptr_add_imm(start, i64::from(entries - piece) * bytes);

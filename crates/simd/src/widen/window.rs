@@ -5,7 +5,7 @@
 //! object.
 
 use manylane_ir::{Access, BinaryOp, CastOp, Comparison, Op, Type, UnaryOp, Value};
-use manylane_target::Features;
+use manylane_target::{Arch, Features};
 use smallvec::smallvec;
 
 use super::Widener;
@@ -31,9 +31,15 @@ struct Window {
 }
 
 impl Widener<'_> {
-    /// The lanes that share a window: as many as a register has words.
-    fn window_lanes(&self) -> u16 {
-        (self.target.vector_bytes() / 4) as u16
+    /// The entries of a window, where the machine looks narrow lanes up in several registers at once.
+    fn table_entries(&self, ty: Type) -> Option<u16> {
+        let entries = match self.target.arch {
+            Arch::Hexagon => 256,
+            // Four words are loaded one by one in less time than the test takes.
+            Arch::Arm if !ty.is_ptr() && ty.bits() < 32 => 512 / ty.bits() as u16,
+            _ => return None,
+        };
+        (ty.lanes <= 4 && self.permutes(ty.element())).then_some(entries)
     }
 
     /// Loads a row, with `otherwise` where its lanes turn out to be far apart. Does nothing if they
@@ -44,15 +50,34 @@ impl Widener<'_> {
         on: On,
         otherwise: impl FnOnce(&mut Self) -> Values,
     ) -> Option<Values> {
+        // Neighbours that were coalesced into a word are looked up one by one.
+        let unit = Type::int(8 * mem.access.align.min(8));
+        let is_word = mem.ty.is_int() && !mem.ty.is_vector() && unit.bits() < mem.ty.bits();
+        let unit = if is_word { unit } else { mem.ty };
+        let entries = self
+            .table_entries(unit)
+            .filter(|_| self.element_bytes(unit) <= mem.access.align.into());
+        let word = mem.ty;
+        let mem = match entries {
+            Some(_) if is_word => {
+                MemRef { ty: unit.with_lanes((word.bits() / unit.bits()) as u16), ..mem }
+            }
+            _ => mem,
+        };
         let bytes = self.element_bytes(mem.ty);
-        let lanes = self.window_lanes();
+        // The lanes that share a window.
+        let lanes = match entries {
+            Some(entries) => self.gang.lanes.clamp(8, entries / 2),
+            None => (self.target.vector_bytes() / 4) as u16,
+        };
         let whole = bytes * i64::from(mem.ty.lanes);
         let is_element = !mem.ty.is_vector() && bytes <= i64::from(mem.access.align.min(4));
         let is_bytes = whole <= 8 && bytes <= 4 && self.target.has(Features::AVX512_ICELAKE);
-        let fits = (is_element || is_bytes)
+        let fits = (is_element || is_bytes || entries.is_some())
             && self.gang.lanes >= lanes
             && self.provenance.is_near(mem.pointer)
-            && self.has_masked_access(mem.ty);
+            && (entries.is_some()
+                || self.target.arch == Arch::X86 && self.has_masked_access(mem.ty));
         if !fits || !self.rises_slowly(mem.pointer, &mut { MAX_SEARCH }) {
             return None;
         }
@@ -80,7 +105,8 @@ impl Widener<'_> {
         let spans = self.b.shuffle(&[distances], all.clone().map(|lane| lane | (lanes - 1)));
         // Narrow lanes have room to spare in one register.
         let registers = if bytes == 4 || !is_element { 2 } else { 1 };
-        let reach = i64::from(registers * self.target.vector_bytes()) - whole + 1;
+        let room = i64::from(registers * self.target.vector_bytes());
+        let reach = entries.map_or(room, |it| i64::from(it) * bytes) - whole + 1;
         let bounds = self.b.binary_imm(BinaryOp::Umin, spans, reach - 1);
         let inside = self.b.compare(Comparison::Ule, distances, bounds);
         let inside = self.b.binary(BinaryOp::And, inside, is_unmoved);
@@ -92,6 +118,7 @@ impl Widener<'_> {
                     [distances, spans].map(|whole| this.b.shuffle(&[whole], start..start + lanes));
                 let window = Window { address: this.address(mem, start, 0), distances, spans };
                 match bytes {
+                    _ if let Some(entries) = entries => this.pick_from_table(mem, window, entries),
                     _ if !is_element => this.pick_bytes(mem, window),
                     4 => smallvec![this.pick_words(mem, window)],
                     _ => smallvec![this.pick_narrow(mem, window)],
@@ -101,7 +128,8 @@ impl Widener<'_> {
             let join = |component: usize| {
                 this.b.concat(&parts.iter().map(|it| it[component]).collect::<Values>())
             };
-            (0..mem.ty.lanes.into()).map(join).collect()
+            let components: Values = (0..mem.ty.lanes.into()).map(join).collect();
+            if mem.ty == word { components } else { smallvec![this.pack(&components, word)] }
         };
         Some(self.either(holds, through_windows, otherwise))
     }
@@ -137,6 +165,27 @@ impl Widener<'_> {
         let address = self.b.ptr_add_imm(address, skip as i64);
         let load = Op::MaskedLoad(self.piece_access(mem));
         self.b.emit(load, mem.ty.with_lanes(ty.lanes), &[address, mask])
+    }
+
+    fn pick_from_table(&mut self, mem: MemRef, window: Window, entries: u16) -> Values {
+        let Window { address, distances, spans } = window;
+        let shift = self.element_bytes(mem.ty).ilog2().into();
+        let span = self.b.extract(spans, 0);
+        let last = self.b.binary_imm(BinaryOp::Lshr, span, shift);
+        let last = self.b.binary_imm(BinaryOp::Add, last, i64::from(mem.ty.lanes) - 1);
+        let last = self.b.splat(last, entries);
+        let places = self.b.function.constant_lanes(Type::I32, &Vec::from_iter(0..entries.into()));
+        let mask = self.b.compare(Comparison::Ule, places, last);
+        let load = Op::MaskedLoad(self.piece_access(mem));
+        let table = self.b.emit(load, mem.ty.with_lanes(entries), &[address, mask]);
+        let indices = self.b.binary_imm(BinaryOp::Lshr, distances, shift);
+        let indices = self.b.resize(indices, Type::I8, false);
+        let component = |index: u16| {
+            let indices = self.b.binary_imm(BinaryOp::Add, indices, index.into());
+            let indices = self.b.resize(indices, Type::I32, false);
+            self.permute(table, indices)
+        };
+        (0..mem.ty.lanes).map(component).collect()
     }
 
     fn pick_words(&mut self, mem: MemRef, window: Window) -> Value {

@@ -55,8 +55,13 @@ impl Reprs {
     fn deal_from_operands(&self, e: &Emitter, function: &Function, value: Value) -> u16 {
         use CastOp::*;
         let inst = &function[value];
-        let deals = inst.args.iter().map(|&arg| self.deal(arg));
-        let most = deals.max().unwrap_or(1);
+        let bits = |value| e.lane_bits(self.of(e, function, value).held) as u16;
+        // A mask that is narrowed for its user is dealt among fewer parts.
+        let deal = |&arg: &Value| match function.ty(arg).is_bool() && bits(value) < bits(arg) {
+            true => self.deal(arg) * bits(value) / bits(arg),
+            false => self.deal(arg),
+        };
+        let most = inst.args.iter().map(deal).fold(1, u16::max);
         match inst.op {
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => most,
             Op::Shuffle(_) if inst.ty.is_int() && first_of_run(function, value).is_some() => most,
@@ -121,9 +126,20 @@ impl<'a> Lowering<'a, '_> {
     /// Takes parts from one representation to another, either of which is dealt.
     pub fn deal_again(&self, parts: &[Reg<'a>], from: Repr, to: Repr) -> Parts<'a> {
         let permute = |name, low, high| permute_pair(self.e, name, [low, high]);
-        let is_alike = (from.held, from.part_lanes) == (to.held, to.part_lanes);
         let mut parts = Parts::from(parts);
         let mut deal = from.deal();
+        // A mask changes its width and its deal together, without the permute unit.
+        if is_native(self.e, from.held) && is_native(self.e, to.held) {
+            while deal > 1 && parts[0].ty.bits() > to.held.bits() {
+                parts = self.halve(CastOp::Trunc, &parts, deal);
+                deal /= 2;
+            }
+            while deal < to.deal() && parts[0].ty.bits() < to.held.bits() {
+                parts = self.double(&parts, true, deal);
+                deal *= 2;
+            }
+        }
+        let is_alike = parts[0].ty == to.held.with_lanes(to.part_lanes);
         while deal > if is_alike { to.deal() } else { 1 } {
             parts = merge_lanes(&parts, deal, |even, odd| permute("vshuffvdd", even, odd));
             deal /= 2;
@@ -145,19 +161,22 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub fn widen(&self, narrow: Value, signed: bool, wide: Repr) -> Parts<'a> {
-        let e = self.e;
         let from = self.repr_before_widening(narrow, wide).expect("the deal came from widening");
         let mut parts = self.get(narrow, from);
         let mut deal = from.deal();
         while deal < wide.deal() {
-            let ty = parts[0].ty;
-            let name = format!("v{}{}", if signed { "s" } else { "z" }, suffix(ty, true));
-            let doubled = ty.with_element(Type::int(2 * ty.bits()));
-            parts = split_lanes(&parts, deal, 1, |at| {
-                halves(e, instruction(e, &name, doubled, &[parts[at[0]]]))
-            });
+            parts = self.double(&parts, signed, deal);
             deal *= 2;
         }
         parts
+    }
+
+    /// Doubles the width of lanes, and their deal.
+    fn double(&self, parts: &[Reg<'a>], signed: bool, deal: u16) -> Parts<'a> {
+        let e = self.e;
+        let ty = parts[0].ty;
+        let name = format!("v{}{}", if signed { "s" } else { "z" }, suffix(ty, true));
+        let doubled = ty.with_element(Type::int(2 * ty.bits()));
+        split_lanes(parts, deal, 1, |at| halves(e, instruction(e, &name, doubled, &[parts[at[0]]])))
     }
 }

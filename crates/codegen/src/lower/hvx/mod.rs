@@ -4,11 +4,13 @@
 //! such. Putting lanes back in order takes the one permute unit, so values stay *dealt* between a
 //! widening and a narrowing (`deal`). `sums` selects the widening and accumulating multiplies, and
 //! `narrow` the packs that shift and saturate. `stencils` shares overlapping loads, by what
-//! `align` knows, and `tables` selects `vlut`.
+//! `align` knows, and `tables` selects `vlut`. `partial` and `gather` stand in for loads that HVX lacks.
 
 mod align;
 mod deal;
+mod gather;
 mod narrow;
+mod partial;
 mod stencils;
 mod sums;
 mod tables;
@@ -73,6 +75,13 @@ impl Selector for Hvx {
                         improved(access),
                     ))
                 })
+            }
+            Op::MaskedLoad(access) if !access.volatile => {
+                let pointer = lowering.scalar(inst.args[0]);
+                lowering.partial_load(pointer, inst.args[1], repr, improved(access))
+            }
+            Op::Gather(access) if !access.volatile && lowering.is_all_on(inst.args[1]) => {
+                lowering.gather_in_loop(inst.args[0], repr, access)
             }
             Op::Shuffle(_) => Some(lowering.shift_lanes(
                 &inst.args,

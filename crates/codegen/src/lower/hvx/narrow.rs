@@ -62,7 +62,7 @@ impl<'a> Lowering<'a, '_> {
         Some(if factor > 2 { self.halve(op, &parts, from.deal() / 2) } else { parts })
     }
 
-    fn halve(&self, op: CastOp, parts: &[Reg<'a>], deal: u16) -> Parts<'a> {
+    pub(super) fn halve(&self, op: CastOp, parts: &[Reg<'a>], deal: u16) -> Parts<'a> {
         let (name, count) = match (op, parts[0].ty.bits()) {
             (Trunc, 16) => ("vshuffeb", None),
             (Trunc, _) => ("vshufeh", None),

@@ -13,11 +13,14 @@ use crate::registers::{Parts, Reg};
 /// Keeps the work on a long chain of sums linear.
 const MOST_STEPS: usize = 64;
 
-/// A value of half the width of the sum.
+/// A value that half the width of the sum holds: a narrower vector, or a scalar for all lanes.
 #[derive(Clone, Copy)]
 struct Narrow {
     value: Value,
+    /// Whether it is extended by its sign, and whether the instruction takes it as signed.
+    has_sign: bool,
     signed: bool,
+    bits: u32,
 }
 
 /// The terms of a sum, with their constant factors.
@@ -26,12 +29,13 @@ struct Terms {
     narrow: Vec<(Narrow, i64)>,
     products: Vec<[Narrow; 2]>,
     wide: Vec<(Value, i64)>,
+    constant: i64,
 }
 
 /// An instruction that yields a pair of registers, and that has a form which adds to one.
 struct Step {
     name: String,
-    values: Vec<Value>,
+    values: Vec<Narrow>,
     /// Whether the two values go in as a pair of registers.
     is_paired: bool,
     scalar: Option<u32>,
@@ -39,6 +43,15 @@ struct Step {
 
 fn fits_byte(factor: i64) -> bool {
     i8::try_from(factor).is_ok()
+}
+
+fn has_multiply(narrow: Narrow, factor: i64) -> bool {
+    match (narrow.bits, narrow.signed) {
+        (8, true) => false,
+        (8, false) => (-128..256).contains(&factor),
+        (_, true) => i16::try_from(factor).is_ok(),
+        (_, false) => u16::try_from(factor).is_ok(),
+    }
 }
 
 /// Two bytes, twice over.
@@ -56,6 +69,10 @@ impl<'a> Lowering<'a, '_> {
         // A plain term starts the sum for nothing.
         let start = terms.wide.iter().position(|&(_, factor)| factor == 1);
         let mut total = start.map(|start| self.get(terms.wide.remove(start).0, repr));
+        if total.is_none() && terms.constant != 0 {
+            let constant = std::mem::take(&mut terms.constant);
+            total = Some(repr.parts().map(|ty| self.e.int(ty, constant)).collect());
+        }
         if !steps.is_empty() {
             total = Some(self.accumulate(&steps, total, repr));
         }
@@ -68,23 +85,49 @@ impl<'a> Lowering<'a, '_> {
                 .collect(),
             );
         }
-        total
+        let finish = |part| match terms.constant {
+            0 => part,
+            constant => self.e.binary_imm(Add, part, constant),
+        };
+        Some(total?.into_iter().map(finish).collect())
+    }
+
+    /// What a value of a sum with this representation was widened from.
+    fn as_narrow(&self, value: Value, repr: Repr) -> Option<Narrow> {
+        let inst = &self.function[self.uniform_scalar(value).unwrap_or(value)];
+        let (&Op::Cast(op @ (CastOp::Sext | CastOp::Zext)), &[source]) = (&inst.op, &inst.args[..])
+        else {
+            return None;
+        };
+        let (from, bits, has_sign) = (self.ty(source), repr.held.bits() / 2, op == CastOp::Sext);
+        let is_dealt = !from.is_vector() || u32::from(repr.deal()) * from.bits() >= 2 * bits;
+        let signed = has_sign || from.bits() < bits;
+        (repr.deal() > 1 && is_dealt && from.is_int()).then_some(Narrow {
+            value: source,
+            has_sign,
+            signed,
+            bits,
+        })
+    }
+
+    fn narrow_parts(&self, narrow: Narrow, repr: Repr) -> Parts<'a> {
+        let e = self.e;
+        match self.ty(narrow.value) {
+            ty if !ty.is_vector() => {
+                let lane = e.resize(self.scalar(narrow.value), repr.held, narrow.has_sign);
+                repr.parts().map(|_| e.splat(lane, repr.part_lanes)).collect()
+            }
+            ty if ty.bits() < narrow.bits => self.widen(narrow.value, narrow.has_sign, repr),
+            _ => self.get(narrow.value, repr),
+        }
     }
 
     /// `None` if the value is its own only term.
     fn terms(&self, root: Value, repr: Repr) -> Option<Terms> {
         let function = self.function;
         let ty = repr.held;
-        let as_narrow = |value: Value| match function[value] {
-            manylane_ir::Inst {
-                op: Op::Cast(op @ (CastOp::Sext | CastOp::Zext)),
-                ref args,
-                ..
-            } if repr.deal() > 1 && 2 * self.ty(args[0]).bits() == ty.bits() => {
-                Some(Narrow { value: args[0], signed: op == CastOp::Sext })
-            }
-            _ => None,
-        };
+        let as_narrow = |value| self.as_narrow(value, repr);
+        let is_vector = |it: &Narrow| self.ty(it.value).is_vector();
         let mut terms = Terms::default();
         let mut pending = vec![(root, 1i64)];
         for step in 0.. {
@@ -93,8 +136,13 @@ impl<'a> Lowering<'a, '_> {
             let factor = ty.signed(ty.wrap(factor as u64));
             let constant = |index: usize| function.as_signed(inst.args[index]);
             // A multiple of a narrow value costs no more to make again than to add.
-            let is_free =
-                || matches!(inst.op, Op::Binary(Mul | Shl)) && as_narrow(inst.args[0]).is_some();
+            let is_free = || match inst.op {
+                Op::Binary(Mul | Shl) => as_narrow(inst.args[0]).is_some(),
+                Op::Binary(Add | Sub) if factor.unsigned_abs() > 1 && constant(1).is_some() => {
+                    as_narrow(inst.args[0]).is_some()
+                }
+                _ => false,
+            };
             let may_open = value == root
                 || step < MOST_STEPS && (self.reprs.use_counts[value] == 1 || is_free());
             match inst.op {
@@ -117,7 +165,11 @@ impl<'a> Lowering<'a, '_> {
                     terms.products.push([x, y]);
                 }
                 _ if value == root => return None,
-                _ => match as_narrow(value).filter(|&narrow| self.has_multiply(narrow, factor)) {
+                _ if let Some(number) = function.as_signed(value) => {
+                    terms.constant = terms.constant.wrapping_add(number.wrapping_mul(factor));
+                }
+                _ => match as_narrow(value).filter(|it| is_vector(it) && has_multiply(*it, factor))
+                {
                     Some(narrow) => terms.narrow.push((narrow, factor)),
                     None => terms.wide.push((value, factor)),
                 },
@@ -126,17 +178,8 @@ impl<'a> Lowering<'a, '_> {
         Some(terms)
     }
 
-    fn has_multiply(&self, narrow: Narrow, factor: i64) -> bool {
-        match (self.ty(narrow.value).bits(), narrow.signed) {
-            (8, true) => false,
-            (8, false) => (-128..256).contains(&factor),
-            (_, true) => i16::try_from(factor).is_ok(),
-            (_, false) => u16::try_from(factor).is_ok(),
-        }
-    }
-
     fn steps(&self, terms: &mut Terms) -> Vec<Step> {
-        let kind = |narrow: Narrow| suffix(self.ty(narrow.value), narrow.signed);
+        let kind = |narrow: Narrow| suffix(Type::int(narrow.bits), narrow.signed);
         let mut steps = Vec::new();
         // Terms that can share an instruction become neighbours.
         terms
@@ -160,11 +203,7 @@ impl<'a> Lowering<'a, '_> {
                 ("uh", None) => ("vmpyuh", Some(u32::from(factor as u16) * 0x1_0001)),
                 (_, None) => ("vmpyh", Some(u32::from(factor as u16) * 0x1_0001)),
             };
-            let values: Vec<_> = [x]
-                .into_iter()
-                .chain(partner.map(|&(y, _)| y))
-                .map(|narrow| narrow.value)
-                .collect();
+            let values: Vec<_> = [x].into_iter().chain(partner.map(|&(y, _)| y)).collect();
             rest = &rest[values.len()..];
             steps.push(Step {
                 name: name.to_owned(),
@@ -181,12 +220,7 @@ impl<'a> Lowering<'a, '_> {
                 ("uh", "h") => ("vmpyhus".to_owned(), [y, x]),
                 (both, _) => (format!("vmpy{both}v"), [x, y]),
             };
-            steps.push(Step {
-                name,
-                values: vec![x.value, y.value],
-                is_paired: false,
-                scalar: None,
-            });
+            steps.push(Step { name, values: vec![x, y], is_paired: false, scalar: None });
         }
         steps
     }
@@ -194,8 +228,10 @@ impl<'a> Lowering<'a, '_> {
     /// The sum stays in its pair of registers from step to step.
     fn accumulate(&self, steps: &[Step], start: Option<Parts<'a>>, repr: Repr) -> Parts<'a> {
         let e = self.e;
-        let narrow = self.repr_before_widening(steps[0].values[0], repr).expect("the sum is dealt");
-        let get = |step: &Step| step.values.iter().map(|&value| self.get(value, narrow)).collect();
+        let held = repr.held.with_element(Type::int(repr.held.bits() / 2));
+        let narrow = Repr::standard(e, held).dealt(repr.deal() / 2);
+        let get =
+            |step: &Step| step.values.iter().map(|&it| self.narrow_parts(it, narrow)).collect();
         let values: Vec<Vec<Parts>> = steps.iter().map(get).collect();
         let deal = usize::from(narrow.deal());
         let ty = repr.held.with_lanes(narrow.part_lanes);
@@ -219,6 +255,11 @@ impl<'a> Lowering<'a, '_> {
 
     fn add_multiple(&self, total: Option<Reg<'a>>, term: Reg<'a>, factor: i64) -> Reg<'a> {
         let e = self.e;
+        let repeated = |factor: i64| match term.ty.bits() {
+            16.. if fits_byte(factor) => Some(("b", u64::from(factor as u8) * 0x0101_0101)),
+            32 if i16::try_from(factor).is_ok() => Some(("h", u64::from(factor as u16) * 0x1_0001)),
+            _ => None,
+        };
         let product = match (total, factor) {
             (Some(total), -1) => return e.binary(Sub, total, term),
             (_, 1) => term,
@@ -226,13 +267,13 @@ impl<'a> Lowering<'a, '_> {
             (None, 2..) if factor.count_ones() == 1 => {
                 e.binary_imm(Shl, term, factor.ilog2().into())
             }
-            _ if term.ty.bits() > 8 && fits_byte(factor) && term.constant.is_none() => {
+            _ if let Some((size, word)) = repeated(factor).filter(|_| term.constant.is_none()) => {
                 let name = format!(
-                    "vmpyi{}b{}",
+                    "vmpyi{}{size}{}",
                     suffix(term.ty, true),
                     if total.is_some() { "_acc" } else { "" }
                 );
-                let factor = e.constant(Type::I32, u64::from(factor as u8) * 0x0101_0101);
+                let factor = e.constant(Type::I32, word);
                 return instruction(
                     e,
                     &name,

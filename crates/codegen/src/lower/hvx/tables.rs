@@ -95,6 +95,13 @@ impl<'a> Lowering<'a, '_> {
             indices = function[indices].args[0];
         }
         let ty = self.ty(indices);
+        let bytes = Repr::standard(e, ty.with_element(Type::I8));
+        if let Some(parts) = (ty.bits() > 8 && bytes.part_lanes > 1)
+            .then(|| self.narrow(CastOp::Trunc, indices, bytes))
+            .flatten()
+        {
+            return parts;
+        }
         let parts = self.parts(indices);
         let filling = (e.bytes(BYTES.with_element(ty.element())) / e.bytes(parts[0].ty)) as usize;
         let repeated: Parts =

@@ -396,7 +396,12 @@ impl<'a> Builder<'a> {
             node.name()
         );
         let Some(ops) = loops.shared_combiners() else { return Ok(()) };
-        ensure!(!self.on_dsp, Schedule, "{} is atomic, which a DSP cannot be: use rfactor", name());
+        ensure!(
+            !(self.on_dsp && loops.is_atomic()),
+            Schedule,
+            "{} is atomic, which a DSP cannot be: use rfactor",
+            name()
+        );
         let suits_gpu = |(&op, &ty)| rfactor::is_gpu_atomic(op, ty);
         ensure!(
             !on_gpu || ops.iter().zip(&node.types).all(suits_gpu),
@@ -452,6 +457,10 @@ impl<'a> Builder<'a> {
         (self.in_lanes, self.in_blocks) = around;
         if let LoopMode::Strip { lanes, .. } = own.kind {
             self.summarize_vector(production.stage, &own, lanes, &body);
+            let loops = &self.graph.stage(production.stage).loops;
+            if loops.nest[position].ordered && loops.combiners.is_some() && !self.in_blocks {
+                own.kind = LoopMode::Reduction { lanes, is_atomic: loops.is_atomic() };
+            }
         }
         let ahead = std::mem::take(&mut self.ahead);
         if !ahead.is_empty() {

@@ -190,8 +190,8 @@ impl Builder<'_> {
             let gathered = stage.calls.iter().find(is_gather).map(|&it| callee(self.terms, it));
             let remark = match (cause, gathered) {
                 (Some(cause), _) => Some(format!("the vector loop{var} is scalar, since {cause}")),
-                _ if stage.loops.shared_combiners().is_some() => {
-                    Some("its lanes update memory atomically: rfactor is faster".into())
+                _ if stage.loops.is_atomic() => {
+                    Some("its threads update memory atomically: rfactor is faster".into())
                 }
                 (_, Some(source)) => Some(format!(
                     "it gathers from {}, at coordinates that come from data",

@@ -119,6 +119,7 @@ unsafe fn write_blocks(to: *mut u8, size: usize, bypass: bool, from: *const u8, 
 /// # Safety
 /// Both are valid for a block, and `to` is aligned to one. After a bypass, the caller fences.
 #[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 unsafe fn write_block(to: *mut u8, from: *const u8, bypass: bool) {
     // SAFETY: as the caller vouches.
     unsafe {

@@ -255,8 +255,9 @@ fn initialize() {
     const OPTIONS: [&CStr; 15] = [
         c"manylane",
         c"-hexagon-small-data-threshold=0",
-        // We align HVX accesses ourselves, where it pays.
-        c"-hvc-va=0",
+        // This pass takes `a * b >> n` for a product that never wraps. It also aligns HVX accesses,
+        // which we do ourselves where it pays.
+        c"-hexagon-vector-combine=false",
         // In qemu 7.2, a load may miss a store that comes before it in its own packet.
         c"-slot1-store-slot0-load=false",
         // Left alone, these of Hexagon's passes take two thirds of the time, and save few packets.

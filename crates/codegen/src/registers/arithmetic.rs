@@ -174,6 +174,12 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn select(&self, condition: Reg<'a>, then: Reg<'a>, otherwise: Reg<'a>) -> Reg<'a> {
+        // LLVM for Hexagon would take a choice between two compared floats for `sfmax` or `sfmin`,
+        // which treat zeros and NaN in their own way.
+        if then.ty.is_float() && self.target.is_dsp() {
+            let [x, y] = [then, otherwise].map(|it| self.bitcast(it, self.int_type(it.ty)));
+            return self.bitcast(self.select(condition, x, y), then.ty);
+        }
         then.like(self.llvm.select(condition.val, then.val, otherwise.val))
     }
 }

@@ -9,7 +9,7 @@ use manylane_compiler::{
 use manylane_kernelgen::{Argument, Case, Config, Outcome, check_seeds};
 use manylane_target::Target;
 
-use crate::harness::{OPTIONS, launch};
+use crate::harness::{OPTIONS, context, launch};
 
 fn dsp() -> Context {
     Context::new(&Device::new(hexagon::open(Simulator::new(false).unwrap()))).unwrap()
@@ -127,6 +127,58 @@ fn fma_on_doubles_rounds_once() {
         let agrees = fused.to_bits() == expected.to_bits() || fused.is_nan() && expected.is_nan();
         assert!(agrees, "fma({x:e}, {y:e}, {z:e}) is {expected:e}, not {fused:e}");
     }
+}
+
+/// What a kernel `(in, out)` over `count` work-items leaves in `out`, on the DSP and on the host.
+fn on_dsp_and_host(source: &str, input: &[u32], count: usize, len: usize) -> [Vec<u32>; 2] {
+    [dsp(), context()].map(|context| {
+        let kernel = context.build_with(source, OPTIONS).unwrap().kernel("test").unwrap();
+        let (input, out) = (context.buffer(input).unwrap(), context.zeros::<u32>(len).unwrap());
+        launch(&kernel, [count], &[&input, &out]).unwrap();
+        out.to_vec().unwrap()
+    })
+}
+
+/// LLVM looks for fixed-point idioms in such pairs, and may forget that the first step wraps.
+#[test]
+fn pairs_of_operations_wrap_between_them() {
+    let firsts = ["a * b", "a * b + 64", "a * 77", "a + b", "a + b + 1", "a - b", "a << 3"];
+    let seconds = ["c >> 1", "c >> 7", "c >> TOP", "c / 7", "c * b", "min(c, b)", "clz(c)"];
+    let pairs: Vec<_> = firsts.iter().flat_map(|it| seconds.map(|second| (it, second))).collect();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let input: Vec<u32> = (0..256).map(|_| rng.u32(..)).collect();
+    for (ty, bytes) in [("char", 1), ("short", 2), ("int", 4)] {
+        for sign in ["", "u"] {
+            let steps = (0..).zip(&pairs).map(|(at, (first, second))| {
+                format!("c = {first}; out[{at} * 128 + i] = {second};")
+            });
+            let source = format!(
+                "typedef {sign}{ty} T; enum {{ TOP = {bytes} * 8 - 1 }};
+                kernel void test(global const T *in, global T *restrict out) {{
+                    int i = get_global_id(0);
+                    uint a = in[i];
+                    T b = in[i + 128], c;
+                    {}
+                }}",
+                steps.collect::<String>()
+            );
+            let [found, expected] = on_dsp_and_host(&source, &input, 128, pairs.len() * 32 * bytes);
+            let wrong = found.iter().zip(expected).position(|(&found, wanted)| found != wanted);
+            assert_eq!(wrong.map(|at| pairs[at / (32 * bytes)]), None, "{sign}{ty}");
+        }
+    }
+}
+
+#[test]
+fn a_choice_between_floats_keeps_zeros_and_nan() {
+    let source = "kernel void test(global const uint *in, global uint4 *out) {
+        int i = get_global_id(0);
+        float a = as_float(in[i / 4]), b = as_float(in[i % 4]);
+        out[i] = as_uint4((float4)(a > b ? a : b, a < b ? a : b, a >= b ? a : b, a <= b ? a : b));
+    }";
+    let input = [0.0, -0.0, 1.0, f32::NAN].map(f32::to_bits);
+    let [found, expected] = on_dsp_and_host(source, &input, 16, 64);
+    assert_eq!(found, expected);
 }
 
 #[test]

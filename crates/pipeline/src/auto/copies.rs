@@ -127,7 +127,9 @@ impl Survey {
         // The tile of a product goes down its operand's rows, which a copy brings close together.
         let rows = self.extents[id][self.product(id)?];
         let is_far = self.bytes(source) > self.tuning.caches().core_bytes as f64 / 4.0;
-        (graph.nodes[source].stages.is_empty() && self.lane_host[id].is_some())
+        // It would also part the narrow factors that share a word.
+        let is_packed = self.stride(source, dimension).is_some_and(|it| it > 1);
+        (graph.nodes[source].stages.is_empty() && self.lane_host[id].is_some() && !is_packed)
             .then_some((dimension, is_far && rows >= 128 && self.extents[id][along] >= 256))
     }
 }

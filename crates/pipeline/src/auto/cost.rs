@@ -234,6 +234,10 @@ impl Survey {
             // Inlined at a computed coordinate, each of the function's own loads is a gather.
             let loads = self.graph.nodes[id].stages[0].calls.len() as f64;
             let extra: f64 = calls.iter().map(|&it| f64::from(self.load_cost(it)) - 1.0).sum();
+            // So is its arithmetic on coordinates done in vectors.
+            let own = &self.graph.nodes[id].stages[0];
+            let all = || self.terms.collect(own.exprs(), |it| !it.args.is_empty());
+            let work = if extra > 0.0 { work.max(self.work_of(all())) } else { work };
             inlined += points * (sites * work + loads * extra);
             stored += points * (calls.len() as f64 + extra);
         }
@@ -355,6 +359,10 @@ impl Survey {
 
     /// The vector operations for one point of a stage.
     pub fn work(&self, stage: &Stage) -> f64 {
+        self.work_of(self.data_terms(stage))
+    }
+
+    fn work_of(&self, terms: Vec<Term>) -> f64 {
         let cost = |term: Term| {
             let data = &self.terms[term];
             match data.kind {
@@ -379,6 +387,6 @@ impl Survey {
                 _ => 1.0,
             }
         };
-        self.data_terms(stage).into_iter().map(cost).map(f64::from).sum()
+        terms.into_iter().map(cost).map(f64::from).sum()
     }
 }

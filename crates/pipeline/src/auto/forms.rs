@@ -227,8 +227,14 @@ impl<'a> Arranger<'a> {
             ..=48.0 => 2,
             _ => 1,
         };
+        // The optimizer narrows what fits, whatever its type.
+        let data = Vec::from_iter(stages().flat_map(|it| survey.data_terms(it)));
+        let fits = |it: &&Term| {
+            survey.terms[**it].range.fits(Type::U8) && survey.terms[**it].ty.is_integer()
+        };
+        let is_bytes = 2 * data.iter().filter(fits).count() > data.len();
         let lanes = (vector * registers / widest)
-            .max(vector / if work <= 16.0 { 1 } else { 2 } / narrowest);
+            .max(vector / if work <= 16.0 || is_bytes { 1 } else { 2 } / narrowest);
         lanes.min(vector.max(super::COMFORTABLE_EXTENT.into()))
     }
 

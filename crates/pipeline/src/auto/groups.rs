@@ -50,7 +50,7 @@ const fn shape(band: i64, cut: i64) -> Shape {
     Shape { by_planes: false, band, cut, sweeps: false }
 }
 
-const SHAPES: [Shape; 15] = [
+const SHAPES: [Shape; 17] = [
     shape(0, 0),
     shape(0, 512),
     shape(0, 128),
@@ -58,6 +58,8 @@ const SHAPES: [Shape; 15] = [
     shape(32, 0),
     shape(64, 0),
     shape(16, 256),
+    shape(8, 0),
+    shape(WHOLE, 16),
     shape(WHOLE, 64),
     shape(WHOLE, 256),
     shape(WHOLE, 1024),
@@ -156,7 +158,7 @@ fn best_group(survey: &mut Survey, id: NodeId, places: &Places) -> Result<Option
     let choices = survey.choices();
     let mut shape = SHAPES[choices.pick(&func, Knob::Shape, best.0, &shapes) as usize];
     let cuts: &[i64] =
-        if shape.by_planes { &[0, 8, 16, 32, 64] } else { &[0, 64, 128, 256, 512, 1024] };
+        if shape.by_planes { &[0, 8, 16, 32, 64] } else { &[0, 16, 32, 64, 128, 256, 512, 1024] };
     shape.cut = choices.pick(&func, Knob::Cut, shape.cut, cuts);
     if has_candidates {
         shape.band = choices.pick(&func, Knob::Band, shape.band, &[0, 2, 4, 8, 16, 32, 64, 128]);

@@ -11,6 +11,7 @@ use super::plan::Knob;
 use crate::facts::{MAX_CHANNELS, MAX_INTERLEAVED};
 use crate::language::op::Op;
 use crate::lower::graph::{Stage, callee};
+use crate::lower::periods::LEAST_BLOCK;
 use crate::lower::storage_alignment;
 use crate::term::{Kind, NodeId, Term, TermData};
 
@@ -241,7 +242,7 @@ impl Survey {
         cost + TRANSPOSITION * crossed.len() as f64
     }
 
-    /// Whether a call divides the variable by more than the phases of a vector loop can undo.
+    /// Whether a call divides the variable by more than the phases or blocks of a vector loop can undo.
     fn is_irregular(&self, call: Term, variable: Term) -> bool {
         let terms = &self.terms;
         // Only the edges take the other arm of a likely condition.
@@ -251,7 +252,11 @@ impl Survey {
         terms.collect(terms[call].args.iter().copied(), |it| !is_edge(it)).into_iter().any(|term| {
             matches!(terms.op(term), Some(Op::Div | Op::Mod))
                 && terms.uses(term, variable)
-                && terms.as_int(terms[term].args[1]).is_some_and(|it| it > MAX_CHANNELS.into())
+                && terms.as_int(terms[term].args[1]).is_some_and(|it| {
+                    let has_blocks =
+                        it >= LEAST_BLOCK && self.advances_with(terms[term].args[0], variable);
+                    it > MAX_CHANNELS.into() && (!has_blocks || self.tuning.has_byte_tables)
+                })
         })
     }
 

@@ -11,7 +11,7 @@ use manylane_ir::BinaryOp::{self, Smax, Smin};
 use rustc_hash::FxHashMap;
 
 use super::interior::Interior;
-use super::near::is_gather;
+use super::near::scattered;
 use super::tree::{
     Buffer, Buffers, Loop, LoopMode, Mapper, Replace, Stmt, Write, branch, substituted, walk,
 };
@@ -140,23 +140,6 @@ impl Edges {
         stmts.extend(self.copies.iter().map(|copy| Stmt::Free(copy.buffer)));
         stmts
     }
-}
-
-/// How many accesses of a body are not evenly spaced along the strip.
-fn scattered(terms: &Terms, body: &[Stmt], counter: Term) -> usize {
-    let mut roots = Vec::new();
-    let mut offsets = Vec::new();
-    walk(body, &mut |stmt| {
-        roots.extend(stmt.terms());
-        if let Stmt::Store(writes) = stmt {
-            offsets.extend(writes.iter().map(|write| write.offset));
-        }
-    });
-    offsets.extend(terms.accesses(roots).into_iter().map(|load| terms[load].args[0]));
-    offsets
-        .into_iter()
-        .filter(|&it| terms.uses(it, counter) && is_gather(terms, it, counter))
-        .count()
 }
 
 /// The rows that a strip reads through clamps, and does not write.

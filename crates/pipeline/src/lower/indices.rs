@@ -22,7 +22,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::graph::{Graph, Root, Stage, callee};
 use super::interval::{Interval, Intervals};
 use super::magnitude::Magnitude;
-use super::partition::MAX_PHASES;
+use super::periods::MAX_PHASES;
 use crate::language::op::Op;
 use crate::term::{Args, Kind, MAX_INDEX, NodeId, Span, Term, Terms};
 use crate::{Facts, Field, Type};

@@ -41,10 +41,6 @@ impl Interior {
         }
     }
 
-    pub fn varies(&self, terms: &Terms, term: Term) -> bool {
-        self.inner.iter().chain([&self.counter]).any(|&counter| terms.uses(term, counter))
-    }
-
     /// Narrows the interior to where `sum <= 0` throughout the inner loops, if it can.
     fn require(&mut self, terms: &mut Terms, sum: &Linear) -> bool {
         let mut worst = terms.sum(sum);

@@ -6,12 +6,12 @@
 
 pub(crate) mod bounds;
 mod build;
+mod cells;
 mod checks;
 mod edges;
 mod effects;
 pub(crate) mod graph;
 mod hoist;
-mod hvx;
 pub(crate) mod indices;
 pub(crate) mod interior;
 pub(crate) mod interval;
@@ -20,6 +20,7 @@ pub(crate) mod near;
 mod nest;
 mod partials;
 mod partition;
+pub(crate) mod periods;
 mod placement;
 mod profile;
 pub(crate) mod reshape;
@@ -32,6 +33,7 @@ mod tests;
 mod text;
 pub(crate) mod tree;
 pub(crate) mod verify;
+mod width;
 mod windows;
 
 use manylane_ir::passes::{Runner, Subject, timed};
@@ -64,6 +66,7 @@ pub(crate) struct Context<'a> {
     name: &'a str,
     facts: &'a Facts,
     machine: &'a Machine,
+    is_automatic: bool,
 }
 
 /// A step, and its name in a trace.
@@ -116,7 +119,13 @@ const LOOP_STEPS: &[NamedStep<LoopCode>] = &[
     }),
     ("partition", |code, context| {
         code.map(|terms, buffers, body| {
-            partition::partition(terms, buffers, &context.machine.target, body)
+            partition::partition(
+                terms,
+                buffers,
+                &context.machine.target,
+                context.is_automatic,
+                body,
+            )
         })
     }),
     // This late, because partitioning copies statements too.
@@ -208,7 +217,12 @@ impl Context<'_> {
 }
 
 fn context<'a>(program: &'a Program, facts: &'a Facts, machine: &'a Machine) -> Context<'a> {
-    Context { name: program.outputs()[0].name(), facts, machine }
+    Context {
+        name: program.outputs()[0].name(),
+        facts,
+        machine,
+        is_automatic: program.is_automatic(machine),
+    }
 }
 
 /// The loops as the schedule gives them. If the facts show that no call can meet the program's

@@ -25,6 +25,23 @@ pub(crate) fn is_gather(terms: &Terms, offset: Term, lane: Term) -> bool {
     terms.linear(offset).parts.iter().any(scatters)
 }
 
+/// How many accesses of a body are not evenly spaced along the strip.
+pub(super) fn scattered(terms: &Terms, body: &[Stmt], counter: Term) -> usize {
+    let mut roots = Vec::new();
+    let mut offsets = Vec::new();
+    walk(body, &mut |stmt| {
+        roots.extend(stmt.terms());
+        if let Stmt::Store(writes) = stmt {
+            offsets.extend(writes.iter().map(|write| write.offset));
+        }
+    });
+    offsets.extend(terms.accesses(roots).into_iter().map(|load| terms[load].args[0]));
+    offsets
+        .into_iter()
+        .filter(|&it| terms.uses(it, counter) && is_gather(terms, it, counter))
+        .count()
+}
+
 /// `on_dsp` says whether the whole pipeline runs on one.
 pub(crate) fn find(terms: &mut Terms, tree: &mut Tree, on_dsp: bool) {
     let wanted = wanted(terms, &tree.body);

@@ -14,52 +14,74 @@
 
 use manylane_target::Target;
 
+use super::cells::without_cells;
 use super::edges::Edges;
-use super::hvx;
 use super::interior::Interior;
+use super::periods::{self, Period};
 use super::reshape::map_loops_by_processor;
 use super::tree::{
     Buffers, Loop, LoopMode, Mapper, Stmt, branch, outer_buffers, substituted, walk,
 };
+use super::width::Weight;
 use super::windows::{self, Covered};
-use crate::language::op::Op;
-use crate::term::{Linear, Term, Terms};
+use crate::term::{Term, Terms};
 
 /// The most bytes of storage that each lane has to itself.
 pub(crate) const MAX_LANE_STORAGE: i64 = 2048;
-
-/// The most iterations that one lane takes, to make the addresses of an upsampling adjacent.
-pub(super) const MAX_PHASES: i64 = 4;
 
 pub(crate) fn partition(
     terms: &mut Terms,
     buffers: &mut Buffers,
     target: &Target,
+    is_automatic: bool,
     body: Vec<Stmt>,
 ) -> Vec<Stmt> {
-    map_loops_by_processor(body, target, &mut |mut own, target| match own.kind {
+    map_loops_by_processor(body, target, &mut |own, target| match own.kind {
         LoopMode::Strip { lanes, repeatable } if obstacle(terms, buffers, &own.body).is_none() => {
-            let aligns = target.cpu_tuning().has_slow_unaligned_vectors;
-            let mut lanes = lanes.into();
-            let register = target.vector_bytes().into();
-            if aligns {
-                own.body = hvx::without_cells(terms, &own.body).unwrap_or(own.body);
-                lanes = hvx::lanes(terms, &own, lanes, register);
-                if let Some(covered) = on_dsp(terms, buffers, &own, (lanes, repeatable), register) {
-                    return with_edges(terms, &own, covered);
+            let is_on_dsp = target.cpu_tuning().has_slow_unaligned_vectors;
+            let mut vectorize = |terms: &mut Terms, own| {
+                let mut lanes = lanes.into();
+                if !is_automatic && !is_on_dsp {
+                    let register = target.vector_bytes().into();
+                    lanes =
+                        Weight::of(terms, &own).on_cpu(terms, &own, (lanes, repeatable), register);
                 }
-            }
-            let tail = match (repeatable, aligns) {
-                (false, _) => Leftovers::Scalar,
-                (true, false) => Leftovers::Overlapping,
-                (true, true) => Leftovers::Peeled,
+                vectorize(terms, buffers, target, own, (lanes, repeatable))
             };
-            let masks = lanes > 1 && !aligns && prefers_masks(terms, buffers, target, &own.body);
-            strip(terms, own, lanes, tail, masks, target.cpu_tuning().has_narrow_registers)
+            let least = if is_on_dsp { target.vector_bytes().into() } else { periods::LEAST_BLOCK };
+            match periods::in_blocks(terms, &own, (least, lanes.into()), &mut vectorize) {
+                Some(covered) => with_edges(terms, &own, covered),
+                None => vectorize(terms, own),
+            }
         }
         LoopMode::Strip { .. } => vec![Stmt::For(Loop { kind: LoopMode::Serial, ..own })],
         _ => vec![Stmt::For(own)],
     })
+}
+
+fn vectorize(
+    terms: &mut Terms,
+    buffers: &mut Buffers,
+    target: &Target,
+    mut own: Loop,
+    (mut lanes, repeatable): (i64, bool),
+) -> Vec<Stmt> {
+    let aligns = target.cpu_tuning().has_slow_unaligned_vectors;
+    if aligns {
+        let register = target.vector_bytes().into();
+        own.body = without_cells(terms, &own.body).unwrap_or(own.body);
+        lanes = Weight::of(terms, &own).on_hvx(lanes, register);
+        if let Some(covered) = on_dsp(terms, buffers, &own, (lanes, repeatable), register) {
+            return with_edges(terms, &own, covered);
+        }
+    }
+    let tail = match (repeatable, aligns || Weight::of(terms, &own).is_light()) {
+        (false, _) => Leftovers::Scalar,
+        (true, false) => Leftovers::Overlapping,
+        (true, true) => Leftovers::Peeled,
+    };
+    let masks = lanes > 1 && !aligns && prefers_masks(terms, buffers, target, &own.body);
+    strip(terms, own, lanes, tail, masks, target.cpu_tuning().has_narrow_registers)
 }
 
 /// Vectors that take in a strip's edges, if that can be done.
@@ -73,11 +95,10 @@ fn on_dsp(
     if lanes < register / 4 {
         return None;
     }
-    let mut interior = Interior::of(own);
-    let plain = interior.body(terms, &own.body);
-    let Phased { each, start, period } = match periodicity(terms, &interior, &plain) {
-        Some(periodicity) => Phased::new(terms, own, periodicity),
-        None => Phased { each: own.clone(), start: own.first, period: 1 },
+    let plain = Loop { body: Interior::of(own).body(terms, &own.body), ..own.clone() };
+    let ((each, start), period) = match Period::of_phases(terms, &plain) {
+        Some(period) => (period.unrolled(terms, own), period.length),
+        None => ((own.clone(), own.first), 1),
     };
     let count = terms.extent(each.first, each.last);
     let slid = windows::slide(terms, buffers, &each, (lanes, repeatable), register);
@@ -177,7 +198,7 @@ enum Leftovers {
     Scalar,
     /// The loop's last vector, moved back.
     Overlapping,
-    /// Such a vector, after the loop, so that the others are all aligned alike.
+    /// Such a vector, after the loop, so that the others are evenly spaced and aligned alike.
     Peeled,
 }
 
@@ -223,8 +244,8 @@ fn strip(
     let Interior { first, last, .. } = interior;
     let mut each = Loop { first, last, body, ..own };
     let (mut start, mut period) = (first, 1);
-    if let Some(periodicity) = periodicity(terms, &interior, &each.body) {
-        Phased { each, start, period } = Phased::new(terms, &each, periodicity);
+    if let Some(phases) = Period::of_phases(terms, &each) {
+        ((each, start), period) = (phases.unrolled(terms, &each), phases.length);
         // A clamp of what has `x % period` in it is only now linear.
         let mut within = Interior::of(&each);
         let body = within.body(terms, &each.body);
@@ -319,53 +340,4 @@ fn vectors(
         stmts.extend(branch(terms, is_left, last, Vec::new()));
     }
     (stmts, covered)
-}
-
-/// The whole periods of a loop, as one each of whose iterations does `period` of the original ones,
-/// so that `x / period` and `x % period` are linear in it.
-struct Phased {
-    each: Loop,
-    /// The original counter's value in the first iteration.
-    start: Term,
-    period: i64,
-}
-
-impl Phased {
-    fn new(terms: &mut Terms, own: &Loop, (period, shift): (i64, Linear)) -> Phased {
-        let Loop { counter, first, last, ref body, .. } = *own;
-        let whole_periods = |terms: &mut Terms, end: Term, slack: i64| {
-            let shifted = terms.sum(&terms.linear(end).plus(1, &shift).offset(slack));
-            terms.div_by(shifted, period)
-        };
-        let first = whole_periods(terms, first, period - 1);
-        let last = whole_periods(terms, last, 1 - period);
-        let each = Loop::over(terms, first, last, LoopMode::Serial);
-        let original = |terms: &mut Terms, group: Term, phase: i64| {
-            terms.sum(&terms.linear(group).times(period).plus(-1, &shift).offset(phase))
-        };
-        let phase = |phase| {
-            let at = original(terms, each.counter, phase);
-            substituted(terms, body, counter, at)
-        };
-        let body = (0..period).flat_map(phase).collect();
-        Phased { start: original(terms, each.first, 0), each: Loop { body, ..each }, period }
-    }
-}
-
-/// The greatest small constant by which `counter + shift` is divided, and that shift.
-fn periodicity(terms: &Terms, interior: &Interior, body: &[Stmt]) -> Option<(i64, Linear)> {
-    let mut roots = Vec::new();
-    walk(body, &mut |stmt| roots.extend(stmt.terms()));
-    let division = |term: Term| {
-        let is_division = matches!(terms.op(term), Some(Op::Div | Op::Mod)) && !terms[term].reads;
-        let (&[dividend, divisor], true) = (&terms[term].args[..], is_division) else {
-            return None;
-        };
-        let sum = terms.linear(dividend);
-        let shift = Linear { constant: 0, ..sum.without(interior.counter) };
-        let is_fixed = shift.parts.iter().all(|part| !interior.varies(terms, part.0));
-        let period = terms.as_int(divisor).filter(|period| (2..=MAX_PHASES).contains(period))?;
-        (sum.multiple_of(interior.counter) == 1 && is_fixed).then_some((period, shift))
-    };
-    terms.collect(roots, |_| true).into_iter().filter_map(division).max_by_key(|found| found.0)
 }

@@ -1,7 +1,7 @@
-"""Unseen pipelines from bytes to bytes. Each has a schedule for a CPU and one for Hexagon."""
+"""Unseen pipelines in integers only. Each has a schedule for a CPU and one for Hexagon."""
 
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -22,25 +22,24 @@ def in_strips(hl: Any, out: Any, stages: list[Any], vector: int, rows: int) -> N
         stage.align_bounds(x, vector).vectorize(x, vector, hl.TailStrategy.RoundUp)
 
 
-def corners(hl: Any, width: int, height: int) -> Portable:
-    """Harris's response in fixed point, where it is the greatest of its neighbours."""
+def segment_test(hl: Any, width: int, height: int) -> Portable:
+    """FAST's score: by how much nine neighbours in a row on a ring are all brighter or darker."""
     x, y = variables(hl, "x y")
-    stages = functions(hl, "padded products down response")
-    padded, products, down, response = stages
-    source, out = hl.ImageParam(hl.UInt(8), 2, "source"), hl.Func("out")
+    padded, out = functions(hl, "padded out")
+    source = hl.ImageParam(hl.UInt(8), 2, "source")
     padded[x, y] = hl.BoundaryConditions.repeat_edge(source)[x, y]
-    taps, three = ((-1, 1), (0, 2), (1, 1)), (-1, 0, 1)
-    gx = total(k * (hl.i16(padded[x + 1, y + d]) - hl.i16(padded[x - 1, y + d])) for d, k in taps)
-    gy = total(k * (hl.i16(padded[x + d, y + 1]) - hl.i16(padded[x + d, y - 1])) for d, k in taps)
-    gx, gy = gx >> 3, gy >> 3
-    products[x, y] = ((gx * gx) >> 4, (gx * gy) >> 4, (gy * gy) >> 4)
-    down[x, y] = tuple(total(products[x, y + d][k] for d in three) for k in range(3))
-    xx, xy, yy = (total(down[x + d, y][k] for d in three) for k in range(3))
-    trace = hl.i32(xx + yy)
-    measure = hl.i32(xx) * hl.i32(yy) - hl.i32(xy) * hl.i32(xy) - ((trace * trace) >> 4)
-    response[x, y] = hl.i16(hl.clamp(measure >> 4, -32768, 32767))
-    peak = hl.max(*(response[x + i, y + j] for i in three for j in three))
-    out[x, y] = hl.select(response[x, y] == peak, hl.u8(hl.clamp(peak, 0, 255)), hl.u8(0))
+    reach = (0, 1, 2, 3, 3, 3, 2, 1, 0, -1, -2, -3, -3, -3, -2, -1)
+    ring = [padded[x + reach[k], y + reach[k - 4]] for k in range(16)]
+
+    def best_arc(within: Any, among: Any) -> Any:
+        threes = [within(ring[k], ring[k - 1], ring[k - 2]) for k in range(16)]
+        return among(*(within(threes[k], threes[k - 3], threes[k - 6]) for k in range(16)))
+
+    centre = padded[x, y]
+    brighter = hl.max(best_arc(hl.min, hl.max), centre) - centre
+    darker = centre - hl.min(best_arc(hl.max, hl.min), centre)
+    score = hl.max(brighter, darker)
+    out[x, y] = hl.select(score > 8, score, hl.u8(0))
 
     data = as_bytes(texture(height, width))
     return (
@@ -48,181 +47,204 @@ def corners(hl: Any, width: int, height: int) -> Portable:
         data,
         out,
         np.empty_like(data),
-        lambda: in_strips(hl, out, stages, 4 * lanes(hl), 90),
-        lambda: in_strips(hl, out, stages, 128, height // 2),
+        lambda: in_strips(hl, out, [padded], 4 * lanes(hl), 90),
+        lambda: in_strips(hl, out, [padded], 128, height // 2),
     )
 
 
-def enlarge(hl: Any, width: int, height: int) -> Portable:
-    """Resizes by three to two, with a cubic filter of three phases."""
-    x, y, xi, yi = variables(hl, "x y xi yi")
-    padded, wide, out = functions(hl, "padded wide out")
-    source = hl.ImageParam(hl.UInt(8), 2, "source")
-    phases = ((-1, 9, 60, -4), (-4, 36, 36, -4), (-4, 60, 9, -1))
+def top_hat(hl: Any, width: int, height: int) -> Portable:
+    """What an opening by a disc seven pixels wide removes, made brighter."""
+    x, y = variables(hl, "x y")
+    padded, least, eroded, opened, out = functions(hl, "padded least eroded opened out")
+    source, disc = hl.ImageParam(hl.UInt(8), 2, "source"), hl.RDom([(-3, 7), (-3, 7)])
+    disc.where(disc.x * disc.x + disc.y * disc.y <= 10)
     padded[x, y] = hl.BoundaryConditions.repeat_edge(source)[x, y]
-
-    def filtered(taps: Any, samples: list[Any]) -> Any:
-        weighed = total(k * hl.i16(it) for k, it in zip(taps, samples, strict=True))
-        return hl.u8(hl.clamp((weighed + 32) >> 6, 0, 255))
-
-    choices = [
-        filtered(taps, [padded[x / 3 * 2 + phase + d - 2, y] for d in range(4)])
-        for phase, taps in enumerate(phases)
-    ]
-    wide[x, y] = hl.mux(x % 3, choices)
-    taps = [hl.i16(hl.mux(y % 3, [hl.i8(it[d]) for it in phases])) for d in range(4)]
-    out[x, y] = filtered(taps, [wide[x, (4 * y - 1) / 6 + d - 1] for d in range(4)])
-    result = np.empty((height * 3 // 2, width * 3 // 2), np.uint8)
+    least[x, y] = hl.u8(255)
+    least[x, y] = hl.min(least[x, y], padded[x + disc.x, y + disc.y])
+    eroded[x, y] = least[x, y]
+    opened[x, y] = hl.u8(0)
+    opened[x, y] = hl.max(opened[x, y], eroded[x + disc.x, y + disc.y])
+    out[x, y] = hl.u8(hl.min(3 * hl.u16(padded[x, y] - opened[x, y]), 255))
 
     def schedule(vector: int, rows: int) -> None:
-        whole = hl.TailStrategy.RoundUp
-        out.bound(x, 0, result.shape[1]).split(y, y, yi, rows).parallel(y).vectorize(x, vector)
-        wide.store_at(out, y).compute_at(out, yi).fold_storage(y, 4).align_storage(x, vector)
-        wide.split(x, x, xi, 3, whole).unroll(xi).vectorize(x, vector, whole)
-        padded.compute_at(wide, y).align_bounds(x, vector).vectorize(x, vector, whole)
+        in_strips(hl, out, [padded, eroded], vector, rows)
+        for stage, user in ((least, eroded), (opened, out)):
+            stage.compute_at(user, x).vectorize(x)
+            stage.update().vectorize(x).unroll(disc.x).unroll(disc.y)
 
     data = as_bytes(texture(height, width))
     return (
         source,
         data,
         out,
-        result,
+        np.empty_like(data),
         lambda: schedule(4 * lanes(hl), 90),
-        lambda: schedule(128, result.shape[0] // 2),
+        lambda: schedule(128, height // 2),
     )
 
 
-@cache
-def gamma_knots() -> NDArray[np.uint16]:
-    """A display curve at 129 points, in quarters of a level."""
-    return np.round(1020 * np.linspace(0, 1, 129) ** (1 / 2.2)).astype(np.uint16)
+def deinterlace(hl: Any, width: int, height: int) -> Portable:
+    """Fills odd rows along the best of five directions, as far as motion between frames allows."""
+    x, y, yi, odd = variables(hl, "x y yi odd")
+    field, filled, out = functions(hl, "field filled out")
+    frames = hl.ImageParam(hl.UInt(8), 3, "frames")
+    edged = hl.BoundaryConditions.repeat_edge(frames, [(0, width), (0, height)])
+    field[x, y] = edged[x, 2 * y, 1]
 
+    def mean(a: Any, b: Any) -> Any:
+        return hl.u8((hl.u16(a) + hl.u16(b) + 1) >> 1)
 
-def tone_curve(hl: Any, width: int, height: int) -> Portable:
-    """Twelve bits to eight: black level, lens shading, an interpolated table and a dither."""
-    x, y, yi = variables(hl, "x y yi")
-    falloff, dither, out = functions(hl, "falloff dither out")
-    source, knots = hl.ImageParam(hl.UInt(16), 2, "source"), hl.Buffer(gamma_knots())
+    def along(slope: int) -> tuple[Any, Any]:
+        pairs = [(field[x + d + slope, y], field[x + d - slope, y + 1]) for d in (-1, 0, 1)]
+        return total(hl.u16(hl.absd(a, b)) for a, b in pairs), mean(*pairs[1])
 
-    def shade(at: Any, size: int) -> Any:
-        apart = ((at - size // 2) * (65536 // size)) >> 8
-        return hl.u16((apart * apart) >> 4)
-
-    falloff[x] = 4096 + shade(x, width)
-    lit, gain = hl.max(source[x, y], 64) - 64, falloff[x] + shade(y, height)
-    level = hl.min(hl.u16((hl.u32(lit) * hl.u32(gain)) >> 12), 4095)
-    knot, part = hl.i32(level >> 5), level & 31
-    dither[x, y] = hl.u16(64 * ((x ^ y) & 1) + 32 * (y & 1) + 8 * ((x ^ y) & 2) + 4 * (y & 2) + 4)
-    out[x, y] = hl.u8((knots[knot] * (32 - part) + knots[knot + 1] * part + dither[x, y % 4]) >> 7)
+    least, guess = along(0)
+    for slope in (-1, 1, -2, 2):
+        cost, value = along(slope)
+        least, guess = hl.min(cost, least), hl.select(cost < least, value, guess)
+    before, after = (frames[x, 2 * y + 1, at] for at in (0, 2))
+    changes = (hl.absd(frames[x, 2 * y, at], field[x, y]) for at in (0, 2))
+    motion = hl.i16(hl.max(hl.absd(before, after) >> 1, *changes))
+    still = hl.i16(mean(before, after))
+    filled[x, y] = hl.u8(hl.max(hl.min(hl.i16(guess), still + motion), still - motion))
+    out[x, y] = hl.select(y % 2 == 0, field[x, y / 2], filled[x, y / 2])
 
     def schedule(vector: int, rows: int) -> None:
-        out.split(y, y, yi, rows).parallel(y).vectorize(x, vector)
-        for table in (falloff, dither):
-            table.compute_root().align_storage(x, vector).vectorize(x, vector)
+        whole = hl.TailStrategy.RoundUp
+        out.output_buffer().dim(1).set_min(0)
+        out.split(y, y, odd, 2, hl.TailStrategy.GuardWithIf).unroll(odd).vectorize(x, vector)
+        out.split(y, y, yi, rows).parallel(y)
+        field.store_at(out, y).compute_at(out, yi).align_storage(x, vector)
+        field.align_bounds(x, vector).vectorize(x, vector, whole)
 
     return (
-        source,
-        (4095 * texture(height, width) ** 2).astype(np.uint16),
+        frames,
+        as_bytes(np.stack([texture(height, width, shift) for shift in (0, 2, 4)])),
         out,
         np.empty((height, width), np.uint8),
-        lambda: schedule(2 * lanes(hl), 30),
-        lambda: schedule(128, height // 2),
+        lambda: schedule(4 * lanes(hl), 45),
+        lambda: schedule(128, height // 4),
     )
 
 
-def nv12_to_rgba(hl: Any, width: int, height: int) -> Portable:
-    """Full-range video to interleaved colour, with the chroma interpolated."""
-    x, y, c, yi = variables(hl, "x y c yi")
-    padded, between, out = functions(hl, "padded between out")
-    frame = hl.ImageParam(hl.UInt(8), 2, "frame")
-    column, row = hl.clamp(hl.likely(x), 0, width // 2 - 1), hl.clamp(y, 0, height // 2 - 1)
-    padded[x, y] = tuple(frame[2 * column + k, height + row] for k in (0, 1))
-    near, far = padded[x, y / 2], padded[x, y / 2 + 2 * (y % 2) - 1]
-    between[x, y] = tuple(3 * hl.i16(near[k]) + hl.i16(far[k]) - 512 for k in (0, 1))
-    u, v = ((between[x / 2, y][k] + between[(x + 1) / 2, y][k] + 4) >> 3 for k in (0, 1))
-    luma = 64 * hl.i16(frame[x, y]) + 32
-    mixes = (luma + 90 * v, luma - 22 * u - 46 * v, luma + 113 * u)
-    out[c, x, y] = hl.mux(c, [*(hl.u8(hl.clamp(it >> 6, 0, 255)) for it in mixes), hl.u8(255)])
+def malvar(hl: Any, width: int, height: int) -> Portable:
+    """Demosaics with the gradient-corrected filters of Malvar, He and Cutler, to three planes."""
+    x, y, c, xi, yi, odd = variables(hl, "x y c xi yi odd")
+    padded, sites, out = functions(hl, "padded sites out")
+    source = hl.ImageParam(hl.UInt(8), 2, "source")
+    padded[x, y] = hl.BoundaryConditions.repeat_edge(source)[x, y]
+    sites[x, y] = (padded[2 * x, y], padded[2 * x + 1, y])
+
+    def colour(column: int, row: int) -> Any:
+        def at(i: int, j: int) -> Any:
+            return hl.i16(sites[x / 2 + (column + i) // 2, y + j][(column + i) % 2])
+
+        def rounded(sixteenths: Any) -> Any:
+            return hl.u8(hl.clamp((sixteenths + 8) >> 4, 0, 255))
+
+        centre, own = at(0, 0), sites[x / 2, y][column]
+        near_x, far_x = (at(-d, 0) + at(d, 0) for d in (1, 2))
+        near_y, far_y = (at(0, -d) + at(0, d) for d in (1, 2))
+        corners = total(at(i, j) for i in (-1, 1) for j in (-1, 1))
+        if column == row:
+            green = rounded(8 * centre + 4 * (near_x + near_y) - 2 * (far_x + far_y))
+            planes = [own, green, rounded(12 * centre + 4 * corners - 3 * (far_x + far_y))]
+        else:
+            beside = rounded(10 * centre + 8 * near_x - 2 * (far_x + corners) + far_y)
+            above = rounded(10 * centre + 8 * near_y - 2 * (far_y + corners) + far_x)
+            planes = [beside, own, above]
+        return hl.mux(c, planes[::-1] if row else planes)
+
+    even_row, odd_row = (hl.select(x % 2 == 0, colour(0, row), colour(1, row)) for row in (0, 1))
+    out[x, c, y] = hl.select(y % 2 == 0, even_row, odd_row)
 
     def schedule(vector: int, rows: int) -> None:
-        out.output_buffer().dim(0).set_bounds(0, 4).dim(1).set_stride(4)
-        out.bound(c, 0, 4).bound(x, 0, width).unroll(c).vectorize(x, vector)
+        whole = hl.TailStrategy.RoundUp
+        out.output_buffer().dim(2).set_min(0)
+        out.bound(x, 0, width).bound(c, 0, 3).split(x, x, xi, 2).reorder(xi, c, x, y)
+        out.unroll(xi).unroll(c).vectorize(x, vector)
+        out.split(y, y, odd, 2, hl.TailStrategy.GuardWithIf).unroll(odd)
         out.split(y, y, yi, rows).parallel(y)
-        padded.store_at(out, y).fold_storage(y, 4)
-        for stage in (padded, between):
-            stage.compute_at(out, yi).align_storage(x, vector)
-            stage.vectorize(x, vector, hl.TailStrategy.RoundUp)
-
-    chroma = np.stack([texture(height // 2, width // 2, shift) for shift in (7, 19)], axis=-1)
-    return (
-        frame,
-        as_bytes(np.concatenate([texture(height, width), chroma.reshape(-1, width)])),
-        out,
-        np.empty((height, width, 4), np.uint8),
-        lambda: schedule(4 * lanes(hl), 60),
-        lambda: schedule(128, height // 2),
-    )
-
-
-def quantized_depthwise(hl: Any, width: int, height: int) -> Portable:
-    """A padded 5x5 layer of stride two on 128 channels, each with its own scale."""
-    c, x, y, ci, yi = variables(hl, "c x y ci yi")
-    padded, sums, out = functions(hl, "padded sums out")
-    source, columns, rows = hl.ImageParam(hl.UInt(8), 3, "source"), width // 32, height // 16
-    weights = hl.Buffer(normal(5, 5, 128, spread=40, dtype=np.int8))
-    bias = hl.Buffer(normal(128, spread=5000, dtype=np.int32))
-    scales = hl.Buffer(normal(128, spread=150, dtype=np.int16))
-    inside = [(0, 128), (0, 2 * columns), (0, 2 * rows)]
-    padded[c, x, y] = hl.BoundaryConditions.constant_exterior(source, hl.u8(128), inside)[c, x, y]
-    r = hl.RDom([(0, 5), (0, 5)])
-    centred = hl.i16(padded[c, 2 * x + r.x - 2, 2 * y + r.y - 2]) - 128
-    sums[c, x, y] = bias[c]
-    sums[c, x, y] += hl.i32(centred) * hl.i32(weights[c, r.x, r.y])
-    scaled = (sums[c, x, y] * (hl.i32(scales[c]) + 1000) + (1 << 17)) >> 18
-    out[c, x, y] = hl.u8(hl.clamp(scaled + 96, 0, 255))
-
-    def schedule(vector: int, strip: int) -> None:
-        out.bound(c, 0, 128).split(c, c, ci, vector).vectorize(ci)
-        out.split(y, y, yi, strip).parallel(y)
-        padded.store_at(out, y).compute_at(out, yi).vectorize(c)
-        sums.compute_at(out, c).vectorize(c)
-        sums.update().reorder(c, r.x, r.y).vectorize(c).unroll(r.x).unroll(r.y)
+        for stage in (padded, sites):
+            stage.store_at(out, y).compute_at(out, yi).fold_storage(y, 8).align_storage(x, vector)
+            stage.align_bounds(x, vector).vectorize(x, vector, whole)
 
     return (
         source,
-        as_bytes(texture(2 * rows, 256 * columns)).reshape(2 * rows, 2 * columns, 128),
+        as_bytes(texture(height, width)),
         out,
-        np.empty((rows, columns, 128), np.uint8),
-        lambda: schedule(2 * lanes(hl), 15),
-        lambda: schedule(128, rows // 2),
+        np.empty((height, 3, width), np.uint8),
+        lambda: schedule(4 * lanes(hl), 45),
+        lambda: schedule(128, height // 4),
     )
 
 
-def other_eye(hl: Any, width: int, height: int) -> Portable:
-    """A second view from a picture and its depth map, which moves pixels by up to 32."""
-    x, y = variables(hl, "x y")
-    stages = functions(hl, "picture depth widest parallax")
-    picture, depth, widest, parallax = stages
-    source, out = hl.ImageParam(hl.UInt(8), 3, "source"), hl.Func("out")
-    edged = hl.BoundaryConditions.repeat_edge(source, [(0, width), (0, height)])
-    picture[x, y] = edged[x, y, 0]
-    depth[x, y] = edged[x, y, 1]
-    # Near objects are widened, so that their outlines move with them.
-    widest[x, y] = hl.max(*(depth[x + d, y] for d in range(-2, 3)))
-    smooth = hl.u16(widest[x, y - 1]) + 2 * hl.u16(widest[x, y]) + hl.u16(widest[x, y + 1])
-    parallax[x, y] = hl.u8((smooth + 2) >> 2)
-    at, part = x + hl.i32(parallax[x, y] >> 3) - 16, parallax[x, y] & 7
-    blend = hl.u16(picture[at, y]) * hl.u16(8 - part) + hl.u16(picture[at + 1, y]) * hl.u16(part)
-    out[x, y] = hl.u8((blend + 4) >> 3)
+def code_residual(hl: Any, width: int, height: int) -> Portable:
+    """H.264's transform of 4x4 on the difference of two frames, quantized with a dead zone."""
+    x, u, v, i, j, vi = variables(hl, "x u v i j vi")
+    down, out = functions(hl, "down out")
+    frames = hl.ImageParam(hl.UInt(8), 3, "frames")
 
-    data = as_bytes(np.stack([texture(height, width, shift) for shift in (0, 53)]))
+    def transform(at: Any, p: list[Any]) -> Any:
+        outer, inner, wide, narrow = p[0] + p[3], p[1] + p[2], p[0] - p[3], p[1] - p[2]
+        return hl.mux(at, [outer + inner, 2 * wide + narrow, outer - inner, wide - 2 * narrow])
+
+    column = [hl.i16(frames[x, 4 * v + d, 0]) - hl.i16(frames[x, 4 * v + d, 1]) for d in range(4)]
+    down[x, j, v] = transform(j, column)
+    value = transform(i, [down[4 * u + d, j, v] for d in range(4)])
+    factor = hl.mux(i % 2 + j % 2, [hl.u16(k) for k in (8192, 5243, 3355)])
+    level = hl.i16((hl.u32(hl.abs(value)) * hl.u32(factor) + (1 << 18) // 6) >> 18)
+    out[u, i, j, v] = hl.select(value < 0, -level, level)
+
+    def schedule(vector: int, rows: int) -> None:
+        out.bound(i, 0, 4).bound(j, 0, 4).reorder(i, j, u, v).unroll(i).unroll(j)
+        out.vectorize(u, vector).split(v, v, vi, rows).parallel(v)
+        down.compute_at(out, vi).align_storage(x, 2 * vector).reorder(j, x).unroll(j)
+        down.vectorize(x, 2 * vector)
+
+    return (
+        frames,
+        as_bytes(np.stack([texture(height, width, shift) for shift in (0, 3)])),
+        out,
+        np.empty((height // 4, 4, 4, width // 4), np.int16),
+        lambda: schedule(2 * lanes(hl), 15),
+        lambda: schedule(64, height // 8),
+    )
+
+
+def gated_layer(hl: Any, width: int, height: int) -> Portable:
+    """A quantized, dilated convolution in time on 32 channels, with a hard gate and a skip."""
+    t, c, half, clip, ti = variables(hl, "t c half clip ti")
+    centred, sums, out = functions(hl, "centred sums out")
+    source, clips = hl.ImageParam(hl.UInt(8), 3, "source"), max(2, height // 64)
+    weights = hl.Buffer(normal(32, 2, 32, 2, spread=40, dtype=np.int8))
+    bias = hl.Buffer(normal(32, 2, spread=3000, dtype=np.int32))
+    padded = hl.BoundaryConditions.constant_exterior(source, hl.u8(128), [(0, width)])
+    centred[t, c, clip] = hl.i16(padded[t, c, clip]) - 128
+    r = hl.RDom([(0, 2), (0, 32)])
+    sample = hl.i32(centred[t - 4 * r.x, r.y, clip])
+    sums[t, half, c, clip] = bias[half, c]
+    sums[t, half, c, clip] += sample * hl.i32(weights[r.x, r.y, half, c])
+    value = hl.i16(hl.clamp(sums[t, 0, c, clip] >> 8, -127, 127))
+    gate = hl.i16(hl.clamp((sums[t, 1, c, clip] >> 8) + 128, 0, 255))
+    out[t, c, clip] = hl.u8(hl.clamp(((value * gate) >> 8) + centred[t, c, clip] + 128, 0, 255))
+
+    def schedule(vector: int) -> None:
+        out.bound(t, 0, width).bound(c, 0, 32).split(t, t, ti, vector).reorder(ti, c, t)
+        out.vectorize(ti).parallel(clip)
+        centred.compute_at(out, clip).align_storage(t, vector).align_bounds(t, vector)
+        centred.vectorize(t, vector)
+        sums.compute_at(out, c).vectorize(t).unroll(half)
+        sums.update().reorder(t, r.x, half, r.y).vectorize(t).unroll(half).unroll(r.x)
+
+    data = as_bytes(texture(32 * clips, width)).reshape(clips, 32, width)
     return (
         source,
         data,
         out,
-        np.empty((height, width), np.uint8),
-        lambda: in_strips(hl, out, stages, 4 * lanes(hl), 90),
-        lambda: in_strips(hl, out, stages, 128, height // 2),
+        np.empty_like(data),
+        lambda: schedule(4 * lanes(hl)),
+        lambda: schedule(128),
     )
 
 
@@ -245,6 +267,6 @@ def for_hexagon(define: Callable[[Any, int, int], Portable]) -> Callable[[Any, i
     return program
 
 
-PORTABLE = [corners, enlarge, tone_curve, nv12_to_rgba, quantized_depthwise, other_eye]
+PORTABLE = [segment_test, top_hat, deinterlace, malvar, code_residual, gated_layer]
 PIPELINES = [for_cpu(define) for define in PORTABLE]
 HEXAGON = [for_hexagon(define) for define in PORTABLE]

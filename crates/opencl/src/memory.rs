@@ -18,7 +18,7 @@ pub struct Memory {
 
 pub struct Mapping {
     /// What the application was given.
-    pub pointer: Address,
+    pub view: runtime::HostView,
     pub region: Region,
     pub usage: Use,
 }

@@ -30,6 +30,6 @@ pub use image::{
     WeakImage,
 };
 pub use kernel::{Arg, Kernel, KernelResources};
-pub use memory::{Buffer, Home, Use, WeakBuffer};
+pub use memory::{Buffer, Home, HostView, Use, WeakBuffer};
 pub use program::{Binary, BinaryKind, BuildReport, BuildStatus, Program};
 pub use queue::{Queue, QueueOptions};

@@ -29,9 +29,10 @@ fn map(
 ) -> Result<Address> {
     let usage = usage(flags)?;
     memory.check_host_access(flags & CL_MAP_READ != 0, flags & !CL_MAP_READ != 0)?;
-    let pointer = Address(region.host_pointer()? as usize);
+    let view = region.host_view()?;
+    let pointer = Address(view.address);
     order.submit(queue, kind, blocking, Command::map(region.clone(), usage))?;
-    lock(&memory.mappings).push(Mapping { pointer, region, usage });
+    lock(&memory.mappings).push(Mapping { view, region, usage });
     Ok(pointer)
 }
 
@@ -83,7 +84,7 @@ pub fn image(
 pub fn unmap(queue: Ref<Queue>, memory: Ref<Memory>, pointer: Address, order: Order) -> Result<()> {
     check_context(&queue, &memory)?;
     let mut mappings = lock(&memory.mappings);
-    let Some(index) = mappings.iter().rposition(|mapping| mapping.pointer == pointer) else {
+    let Some(index) = mappings.iter().rposition(|mapping| mapping.view.address == pointer.0) else {
         bail!(InvalidValue, "the object is not mapped at this address");
     };
     let mapping = mappings.remove(index);

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::device::{Place, Strided};
 use crate::memory::{Side, Site, Use, unified};
-use crate::{Buffer, Result, bail, ensure};
+use crate::{Buffer, HostView, Result, bail, ensure};
 
 /// A box of bytes that has been checked to lie within its buffer.
 #[derive(Clone)]
@@ -75,9 +75,10 @@ impl Region {
     }
 
     /// Where the host sees the first byte while the region is mapped.
-    pub fn host_pointer(&self) -> Result<*mut u8> {
-        let base = self.buffer.as_ref().map_or(Ok(std::ptr::null_mut()), Buffer::host_pointer)?;
-        Ok(base.wrapping_add(self.span.start))
+    pub fn host_view(&self) -> Result<HostView> {
+        let mut view = HostView::new(self.buffer.as_ref().expect("only buffers are mapped"))?;
+        view.address += self.span.start;
+        Ok(view)
     }
 
     /// The same bytes with rows and slices swapped, if there is only one of either.

@@ -6,6 +6,26 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use super::Buffer;
+use crate::Result;
+
+/// The application may use a buffer's address on the host until this is dropped.
+pub struct HostView {
+    buffer: Buffer,
+    pub address: usize,
+}
+
+impl HostView {
+    pub fn new(buffer: &Buffer) -> Result<HostView> {
+        let address = buffer.host_pointer()?.expose_provenance();
+        Ok(HostView { buffer: buffer.clone(), address })
+    }
+}
+
+impl Drop for HostView {
+    fn drop(&mut self) {
+        self.buffer.0.storage.conceal();
+    }
+}
 
 impl Buffer {
     /// Where it starts in the allocation that it is a view of.
@@ -70,5 +90,21 @@ impl Buffer {
             fence(SeqCst);
         }
         self.0.storage.is_abandoned.load(Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Context, Device};
+
+    #[test]
+    fn a_buffer_is_exposed_until_its_last_view_ends() {
+        let buffer = Buffer::new(&Context::new(&[Device::cpu().unwrap()]).unwrap(), 64).unwrap();
+        let [first, second] = [(); 2].map(|()| HostView::new(&buffer).unwrap());
+        drop(first);
+        assert!(buffer.is_exposed());
+        drop(second);
+        assert!(!buffer.is_exposed());
     }
 }

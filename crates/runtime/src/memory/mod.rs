@@ -13,6 +13,7 @@ use std::sync::{Arc, Weak};
 
 use manylane_ir::abi::BLOCK_ALIGN;
 
+pub use self::exposure::HostView;
 pub use self::residency::Use;
 use self::storage::Storage;
 pub(crate) use self::storage::{Side, Site};
@@ -200,7 +201,7 @@ impl Buffer {
         self.0.storage.writers.pending(self.locate(range))
     }
 
-    /// Where the host sees the bytes while they are mapped.
+    /// Where the host sees the bytes while they are mapped. The address may be kept for good.
     pub fn host_pointer(&self) -> Result<*mut u8> {
         self.0.storage.expose();
         Ok((self.0.storage.host_address()? + self.0.range.start as u64) as *mut u8)

@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 
 use super::host::{Borrowed, HostBytes};
@@ -48,8 +48,8 @@ pub struct Storage {
     home: Option<Home>,
     /// Whether the application has been told an address on a device.
     is_disclosed: AtomicBool,
-    /// Whether it may know any address of the bytes, and so see them without a command.
-    is_exposed: AtomicBool,
+    /// How many addresses of the bytes it may use, and so see them without a command.
+    exposures: AtomicUsize,
     /// See [`Buffer::are_last`](super::Buffer::are_last).
     pub is_abandoned: AtomicBool,
     host: OnceLock<Box<dyn Allocation>>,
@@ -141,7 +141,7 @@ impl Storage {
             home: None,
             is_disclosed: AtomicBool::new(false),
             // Only memory that is not ours has its first contents already.
-            is_exposed: AtomicBool::new(holder.is_some()),
+            exposures: AtomicUsize::new(holder.is_some().into()),
             is_abandoned: AtomicBool::new(false),
             host: OnceLock::new(),
             copies,
@@ -163,11 +163,16 @@ impl Storage {
     }
 
     pub fn expose(&self) {
-        self.is_exposed.store(true, Relaxed);
+        self.exposures.fetch_add(1, Relaxed);
+    }
+
+    /// Undoes one [`Storage::expose`].
+    pub fn conceal(&self) {
+        self.exposures.fetch_sub(1, Relaxed);
     }
 
     pub fn is_exposed(&self) -> bool {
-        self.is_exposed.load(Relaxed) || self.escapes()
+        self.exposures.load(Relaxed) > 0 || self.escapes()
     }
 
     /// Where each copy starts.

@@ -222,3 +222,17 @@ def test_a_table_for_each_row_on_hexagon():
     out.hexagon().vectorize(x, 128)
     found = out.realize([256, 3], hl.Target("host-hvx"))
     assert np.array_equal(found, np.take_along_axis(tables, pixels.astype(int), 1))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+@pytest.mark.parametrize("shift", [0, 3])
+def test_displaced_and_interpolated_reads_on_hexagon(dtype, shift):
+    x, rng = hl.Var(), np.random.default_rng(shift)
+    moves, row = rng.integers(0, 256, 512, np.uint8), rng.integers(0, 256, 800, dtype)
+    move, picture, knots = hl.Buffer(moves)[x] >> shift, hl.Buffer(row), hl.Buffer(row[:257])
+    at, knot = x + hl.i32(move), hl.i32(move)
+    out = hl.lambda_func(x, (picture[at] ^ picture[at + 1]) + (knots[knot] ^ knots[knot + 1]))
+    out.hexagon().vectorize(x, 128)
+    steps, moved = row[1:] ^ row[:-1], moves >> shift
+    expected = steps[np.arange(512) + moved] + steps[moved]
+    assert np.array_equal(out.realize([512], hl.Target("host-hvx")), expected)

@@ -7,14 +7,21 @@
 //!   free row                      free row
 //! ```
 
-use super::reshape::map_loops;
+use manylane_target::Target;
+
+use super::reshape::map_loops_by_processor;
 use super::tree::{LoopMode, Stmt};
 use crate::term::Terms;
 
+/// A DSP's stack is so small that more elements than this may be on its heap.
+const MOST_ON_DSP_STACK: i64 = 512;
+
 /// Moves storage out of each serial loop that does not change its size. Storage of a constant
 /// size stays: it is on the stack, or else so large that allocating it takes no time in comparison.
-pub(crate) fn hoist_storage(terms: &Terms, body: Vec<Stmt>) -> Vec<Stmt> {
-    map_loops(body, &mut |mut own| {
+pub(crate) fn hoist_storage(terms: &Terms, target: &Target, body: Vec<Stmt>) -> Vec<Stmt> {
+    map_loops_by_processor(body, target, &mut |mut own, target| {
+        let is_on_heap =
+            |size| terms.as_int(size).is_none_or(|it| target.is_dsp() && it > MOST_ON_DSP_STACK);
         let counter = own.counter;
         let is_serial = matches!(own.kind, LoopMode::Serial | LoopMode::Unrolled(_));
         let body = match &mut own.body[..] {
@@ -23,7 +30,7 @@ pub(crate) fn hoist_storage(terms: &Terms, body: Vec<Stmt>) -> Vec<Stmt> {
         };
         let moves = |stmt: &mut Stmt| {
             matches!(*stmt, Stmt::Allocate(_, size)
-                if is_serial && terms.bits(size).is_none() && !terms.uses(size, counter))
+                if is_serial && is_on_heap(size) && !terms.uses(size, counter))
         };
         let before: Vec<Stmt> = body.extract_if(.., moves).collect();
         let has_moved =

@@ -95,7 +95,9 @@ const LOOP_STEPS: &[NamedStep<LoopCode>] = &[
     }),
     ("unroll_gpu_vectors", |code, _| code.map(|terms, _, body| gpu::unroll_vectors(terms, body))),
     ("jam", |code, _| code.map(|terms, _, body| reshape::jam(terms, body))),
-    ("hoist_storage", |code, _| code.map(|terms, _, body| hoist::hoist_storage(terms, body))),
+    ("hoist_storage", |code, context| {
+        code.map(|terms, _, body| hoist::hoist_storage(terms, &context.machine.target, body))
+    }),
     ("unroll_loops", |code, _| code.map(|terms, _, body| reshape::unroll(terms, body))),
     ("vectorize_reductions", |code, context| {
         code.map(|terms, buffers, body| {

@@ -83,7 +83,7 @@ impl Widener<'_> {
             && let Some(found) = self.look_up(mem)
         {
             self.remark(RemarkKind::Memory(Direction::Load, MemoryForm::Shuffled));
-            return smallvec![found];
+            return found;
         }
         let tested =
             (spacing == Spacing::Scattered).then(|| self.load_after_test(mem, on)).flatten();

@@ -3,8 +3,10 @@
 
 use manylane_analysis::{Affine, Affines, Origin};
 use manylane_ir::{Access, BinaryOp, CastOp, Comparison, NEAR_LIMIT, Op, Type, Value};
+use smallvec::smallvec;
 
 use super::Widener;
+use super::forms::Values;
 use super::mem_ref::MemRef;
 
 /// The most registers that a table may fill.
@@ -15,7 +17,30 @@ const MOST_BYTE_ENTRIES: u64 = 256;
 
 impl Widener<'_> {
     /// A scattered load, if its object is such a table. The mask does not matter.
-    pub fn look_up(&mut self, mem: MemRef) -> Option<Value> {
+    pub fn look_up(&mut self, mem: MemRef) -> Option<Values> {
+        let parts = if self.tuning.has_byte_tables { self.in_units(mem) } else { mem };
+        let count =
+            if self.tuning.has_byte_tables && parts.ty.lanes <= 4 { parts.ty.lanes } else { 1 };
+        if count == 1 {
+            return Some(smallvec![self.look_up_element(mem, 0)?]);
+        }
+        let element = MemRef { ty: parts.ty.element(), ..parts };
+        let found: Values =
+            (0..count).map(|at| self.look_up_element(element, at)).collect::<Option<_>>()?;
+        Some(if parts.ty == mem.ty { found } else { smallvec![self.pack(&found, mem.ty)] })
+    }
+
+    /// The same load, with neighbours that were coalesced into a word as its components.
+    pub fn in_units(&self, mem: MemRef) -> MemRef {
+        let unit = Type::int(8 * mem.access.align.min(8));
+        match mem.ty.is_int() && !mem.ty.is_vector() && unit.bits() < mem.ty.bits() {
+            true => MemRef { ty: unit.with_lanes((mem.ty.bits() / unit.bits()) as u16), ..mem },
+            false => mem,
+        }
+    }
+
+    /// Looks up the entry that is `ahead` of each lane's address.
+    fn look_up_element(&mut self, mem: MemRef, ahead: u16) -> Option<Value> {
         let bytes = self.element_bytes(mem.ty) as u64;
         let (start, size) = self.known_object(mem)?;
         let room = match bytes {
@@ -34,12 +59,15 @@ impl Widener<'_> {
         if !(is_element && self.permutes(mem.ty) && size >= 2 * bytes) {
             return None;
         }
-        if let Some(found) = self.look_up_by_byte(mem, start, (size, room)) {
+        if ahead == 0
+            && let Some(found) = self.look_up_by_byte(mem, start, (size, room))
+        {
             return Some(found);
         }
         let offsets = (size <= room).then(|| self.offsets_from_start(mem))??;
         let entries = size / bytes;
         let indices = self.b.binary_imm(BinaryOp::Lshr, offsets, bytes.ilog2().into());
+        let indices = self.b.binary_imm(BinaryOp::Add, indices, ahead.into());
         let mut found = None;
         for first in (0..entries).step_by(MOST_BYTE_ENTRIES as usize) {
             let entries = (entries - first).min(MOST_BYTE_ENTRIES) as u16;

@@ -2,7 +2,7 @@
 //!
 //! Where all lanes of a register read close to the first, two loads and a permutation replace the
 //! gather. Only bytes between the first lane's and the last's are read, and those are in the
-//! object.
+//! object. HVX also takes lanes that a byte displaces, and reads between the lowest and the highest.
 
 use manylane_ir::{Access, BinaryOp, CastOp, Comparison, Op, Type, UnaryOp, Value};
 use manylane_target::{Arch, Features};
@@ -22,11 +22,11 @@ const MAX_FACTOR: i64 = 8;
 /// The memory that one register's worth of lanes reads.
 #[derive(Clone, Copy)]
 struct Window {
-    /// That of the first lane.
+    /// That of the lowest lane.
     address: Value,
     /// Each lane's bytes from there.
     distances: Value,
-    /// The last lane's distance, in every lane.
+    /// The highest lane's distance, in every lane.
     spans: Value,
 }
 
@@ -50,20 +50,11 @@ impl Widener<'_> {
         on: On,
         otherwise: impl FnOnce(&mut Self) -> Values,
     ) -> Option<Values> {
-        // Neighbours that were coalesced into a word are looked up one by one.
-        let unit = Type::int(8 * mem.access.align.min(8));
-        let is_word = mem.ty.is_int() && !mem.ty.is_vector() && unit.bits() < mem.ty.bits();
-        let unit = if is_word { unit } else { mem.ty };
+        let (word, parts) = (mem.ty, self.in_units(mem));
         let entries = self
-            .table_entries(unit)
-            .filter(|_| self.element_bytes(unit) <= mem.access.align.into());
-        let word = mem.ty;
-        let mem = match entries {
-            Some(_) if is_word => {
-                MemRef { ty: unit.with_lanes((word.bits() / unit.bits()) as u16), ..mem }
-            }
-            _ => mem,
-        };
+            .table_entries(parts.ty)
+            .filter(|_| self.element_bytes(parts.ty) <= mem.access.align.into());
+        let mem = if entries.is_some() { parts } else { mem };
         let bytes = self.element_bytes(mem.ty);
         // The lanes that share a window.
         let lanes = match entries {
@@ -78,7 +69,10 @@ impl Widener<'_> {
             && self.provenance.is_near(mem.pointer)
             && (entries.is_some()
                 || self.target.arch == Arch::X86 && self.has_masked_access(mem.ty));
-        if !fits || !self.rises_slowly(mem.pointer, &mut { MAX_SEARCH }) {
+        let is_near =
+            |is_displaced| self.rises_slowly(mem.pointer, is_displaced, &mut { MAX_SEARCH });
+        let is_displaced = !is_near(false);
+        if !fits || is_displaced && !(entries == Some(256) && is_near(true)) {
             return None;
         }
         let mut is_unmoved = self.b.int(Type::BOOL.with_lanes(self.gang.lanes), 1);
@@ -99,10 +93,24 @@ impl Widener<'_> {
         };
 
         let all = 0..self.gang.lanes;
-        let firsts = self.b.shuffle(&[indices], all.clone().map(|lane| lane & !(lanes - 1)));
+        let ends = |this: &mut Self, values: Value, op: BinaryOp, place: u16| {
+            if !is_displaced {
+                return this
+                    .b
+                    .shuffle(&[values], all.clone().map(|lane| lane & !(lanes - 1) | place));
+            }
+            let extreme = |start| {
+                let part = this.b.shuffle(&[values], start..start + lanes);
+                let extreme = this.b.emit(Op::Reduce(op), Type::I32, &[part]);
+                this.b.splat(extreme, lanes)
+            };
+            let parts: Values = all.clone().step_by(lanes.into()).map(extreme).collect();
+            this.b.concat(&parts)
+        };
+        let firsts = ends(self, indices, BinaryOp::Smin, 0);
         let distances = self.b.binary(BinaryOp::Sub, indices, firsts);
         let distances = self.b.binary_imm(BinaryOp::Shl, distances, shift);
-        let spans = self.b.shuffle(&[distances], all.clone().map(|lane| lane | (lanes - 1)));
+        let spans = ends(self, distances, BinaryOp::Umax, lanes - 1);
         // Narrow lanes have room to spare in one register.
         let registers = if bytes == 4 || !is_element { 2 } else { 1 };
         let room = i64::from(registers * self.target.vector_bytes());
@@ -116,7 +124,13 @@ impl Widener<'_> {
             let parts = all.step_by(lanes.into()).map(|start| {
                 let [distances, spans] =
                     [distances, spans].map(|whole| this.b.shuffle(&[whole], start..start + lanes));
-                let window = Window { address: this.address(mem, start, 0), distances, spans };
+                let mut address = this.address(mem, start, 0);
+                if is_displaced {
+                    let ahead = this.b.extract(distances, 0);
+                    let back = this.b.binary_imm(BinaryOp::Mul, ahead, -1);
+                    address = this.b.ptr_add(address, back);
+                }
+                let window = Window { address, distances, spans };
                 match bytes {
                     _ if let Some(entries) = entries => this.pick_from_table(mem, window, entries),
                     _ if !is_element => this.pick_bytes(mem, window),
@@ -251,11 +265,13 @@ impl Widener<'_> {
     }
 
     /// Whether `value` is made from the ids by steps that keep neighbours in order and close.
-    fn rises_slowly(&self, value: Value, budget: &mut u32) -> bool {
+    /// If it `is_displaced`, it may have bytes of any kind in it, as a disparity is.
+    fn rises_slowly(&self, value: Value, is_displaced: bool, budget: &mut u32) -> bool {
         use BinaryOp::*;
         use CastOp::*;
         match self.shapes.shape(value).lanes {
             Step::By(step) => return (0..=MAX_FACTOR).contains(&step),
+            _ if is_displaced && self.scalar.ty(value) == Type::I8 => return true,
             _ if *budget == 0 => return false,
             _ => *budget -= 1,
         }
@@ -281,6 +297,7 @@ impl Widener<'_> {
             return is_gentle;
         }
         let operands = &inst.args[usize::from(inst.op == Op::Select)..];
-        is_gentle && operands.iter().all(|&operand| self.rises_slowly(operand, budget))
+        is_gentle
+            && operands.iter().all(|&operand| self.rises_slowly(operand, is_displaced, budget))
     }
 }

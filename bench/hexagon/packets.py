@@ -26,7 +26,8 @@ from filters import OTHERS, TUNED, Definition, Filter
 from numpy.typing import NDArray
 
 # Halide can spend minutes in its simplifier.
-UNSEEN_SECONDS = 45
+UNSEEN_SECONDS = 90
+TUNING_SECONDS = 10
 
 HERE = Path(__file__).parent
 HALIDE_TARGET = "hexagon-32-noos-hvx-hvx_v66-no_runtime-no_asserts-no_bounds_query"
@@ -270,7 +271,7 @@ def offload(hl: Any, out: Any) -> None:
 
 
 def unseen_ratios(number: int) -> list[float]:
-    """Halide's packets under the hand schedule, over ours under that and under none."""
+    """Halide's packets under the hand schedule, over ours under that, none and a tuned one."""
     define, size, hl = unseen_suite()[number], (1024, 128), import_module("halide")
     image, data, out, right, _ = define(hl, *size)
     out.compile_to_callable([image])(data, right)
@@ -282,19 +283,21 @@ def unseen_ratios(number: int) -> list[float]:
             buffer.dim(at).set_bounds(0, extent).set_stride(stride // array.itemsize)
     theirs = run_object("halide", image, data, out, result)
 
-    def ours(is_scheduled: bool) -> int:
+    def ours(is_scheduled: bool, is_tuned: bool = False) -> int:
         hl = import_module("manylane")
         image, data, out, result, schedule = define(hl, *size)
         if is_scheduled:
             schedule()
             offload(hl, out)
         call = out.hexagon().compile_to_callable([image], hl.Target("host-hvx"))
+        if is_tuned:
+            printed_packets(lambda: call.tune(TUNING_SECONDS, data, result))
         packets = printed_packets(lambda: call(data, result))
         if not np.array_equal(result, right):
             raise ValueError(f"WRONG RESULT: {define.__name__}")
         return packets
 
-    return [theirs / ours(is_scheduled) for is_scheduled in (True, False)]
+    return [theirs / ours(True), theirs / ours(False), theirs / ours(False, is_tuned=True)]
 
 
 def print_unseen() -> None:
@@ -306,7 +309,7 @@ def print_unseen() -> None:
             except multiprocessing.TimeoutError:
                 print(f"Unseen pipeline {number + 1} took over {UNSEEN_SECONDS} s, and is left out")
     columns = zip(*rows, strict=True)
-    for title, ratios in zip(("the same schedule", "no schedule"), columns, strict=True):
+    for title, ratios in zip(("the same schedule", "no schedule", "tuned"), columns, strict=True):
         mean = statistics.geometric_mean(ratios)
         print(f"Unseen, {title}: Halide over Manylane {mean:.2f}x; lowest {min(ratios):.2f}x")
 

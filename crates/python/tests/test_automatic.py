@@ -66,6 +66,15 @@ def upside_down(f, a):
     f[x, y] = g[x, a.height() - 1 - y] + g[x, a.height() - 2 - y]
 
 
+def butterflies(f, a):
+    g = hl.lambda_func(x, y, z, hl.mux(y, [a[x, at, z] - a[x, at ^ 4, z] for at in range(8)]))
+    f[x, y, z] = g[x, y / 2, z] + g[x, y % 8, z]
+
+
+def thirds(f, a):
+    f[x, y] = hl.mux(x % 3, [a[x / 3, y] * at for at in (1, 2, 3)])
+
+
 def neighbours(g, axes, count):
     return windows(g, (count,) * len(axes), axes).sum(tuple(range(-len(axes), 0)))
 
@@ -89,6 +98,12 @@ CASES = [
         (201, 303, 3),
         lambda a: neighbours(a[:, :-1] // 3 + a[:, 1:, ::-1] // 5, (0,), 3),
     ),
+    (
+        butterflies,
+        (30, 16, 200),
+        lambda a: sum(a[:, at] - a[:, at ^ 4] for at in (np.arange(16) // 2, np.arange(16) % 8)),
+    ),
+    (thirds, (31, 403), lambda a: (a[..., None] * [1, 2, 3]).reshape(len(a), -1)),
     (scan, (301, 403), lambda a: a.cumsum(0)),
     (upside_down, (301, 403), lambda a: neighbours(a[:, :-1] // 3 + a[:, 1:] // 5, (0,), 2)[::-1]),
 ]
@@ -106,6 +121,14 @@ def test_results_at_two_sizes(define, shape, plain):
         result = np.zeros(np.shape(expected), "int32")
         call(data, result)
         assert np.array_equal(result, expected)
+
+
+def test_a_dimension_that_chooses_a_formula_is_unrolled():
+    image, func = hl.ImageParam(hl.Int(32), 3), hl.Func()
+    butterflies(func, image)
+    call = func.compile_to_callable([image])
+    call(np.ones((30, 16, 200), "int32"), np.empty((30, 16, 200), "int32"))
+    assert "8).unroll" in call.automatic_schedule()
 
 
 def test_the_printed_schedule_factors_a_reduction():

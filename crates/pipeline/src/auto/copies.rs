@@ -18,15 +18,20 @@ impl Automatic {
     /// Returns whether any was made.
     pub(super) fn copy_reductions(&mut self, survey: &Survey) -> Result<bool> {
         let before = self.steps.len();
+        let mut turned_back = Vec::new();
         for (id, node) in survey.graph.computed().filter(|it| it.1.stages.len() > 1) {
             let is_free = !node.is_output() && survey.pins[id] == Pin::Free;
             if !is_free || !survey.has_vectors() || survey.lane_host[id].is_some() {
                 continue;
             }
             let is_scanned = |&at: &usize| !node.is_pure_in(at);
-            let turned = survey.transposed(id).filter(is_scanned);
+            let mut crossed =
+                survey.crossings(id, 0).into_iter().map(|it| callee(&survey.terms, it));
+            let is_across = crossed.any(|it| !turned_back.contains(&it));
+            let turned = survey.transposed(id).filter(is_scanned).filter(|_| is_across);
             let turned =
                 turned.filter(|_| survey.choices().decide(survey.func(id), Knob::InLanes, true));
+            turned_back.extend(turned.map(|_| id));
             if turned.is_some() || survey.roles[id].along.is_some() && survey.suits_lanes(id) {
                 self.copy(survey, id, Vec::new(), turned, Knob::InLanes)?;
             }
@@ -102,7 +107,7 @@ impl Survey {
         let mut dimension = None;
         let mut reads = 0.0;
         let mut is_crossed = false;
-        for (at, stage) in node.stages.iter().enumerate() {
+        for (at, stage) in node.stages.iter().enumerate().filter(|it| !self.scatters(it.1)) {
             let calls: Vec<Term> = stage.calls_of(terms, source).collect();
             for &call in calls.iter().filter(|&&call| terms.uses(call, variable)) {
                 let site = &terms[call].args;
@@ -113,7 +118,9 @@ impl Survey {
                     return None;
                 }
                 dimension = own;
-                reads += volume(&self.root_extents(id, at));
+                // A scan that reads across rows has no vectors at all.
+                let weight = if self.moves(id, at) { LEAST_READS } else { 1.0 };
+                reads += weight * volume(&self.root_extents(id, at));
             }
             is_crossed |= self.crossings(id, at).iter().any(|it| calls.contains(it));
         }

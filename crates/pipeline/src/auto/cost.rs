@@ -7,11 +7,11 @@ use manylane_ir::{BinaryOp, UnaryOp};
 use manylane_target::CpuTuning;
 
 use super::plan::{Choices, Knob, Site};
-use super::roles::Roles;
+use super::roles::{IRREGULAR, Roles, SCALAR};
 use super::{Brief, Pin, Pins};
 use crate::language::op::Op;
 use crate::lower::bounds::{Bounds, Extent, Needs, nonempty};
-use crate::lower::graph::{Graph, Region, Stage, StageId, callee};
+use crate::lower::graph::{Graph, Node, Region, Stage, StageId, callee};
 use crate::lower::interval::Returns;
 use crate::lower::{indices, vector_unit};
 use crate::term::{Kind, NodeId, Span, Term, Terms};
@@ -156,6 +156,9 @@ impl Survey {
         self.choose_processor(id, &consumers);
         // Inlining would move it to its consumer's processor.
         let stays = self.on_dsp[id] && consumers.iter().any(|it| !self.on_dsp[it.node]);
+        // A copy that turns it would do all its work on scattered loads.
+        let is_turned = |it: &StageId| matches!(self.pins[it.node], Pin::Copy { along: Some(_) });
+        let stays = stays || work > 8.0 && consumers.iter().any(is_turned);
         let needed = match parameter {
             Some(parameter) => Ok(Some(self.graph.region_of(&mut self.terms, parameter))),
             None => self.needed(id, &consumers, |survey, node| survey.regions[node].clone()),
@@ -221,12 +224,20 @@ impl Survey {
         let consumers = &self.consumers[id];
         let mut is_small = true;
         let mut inlined = 0.0;
-        let mut stored = volume(&self.extents[id]) * (work + self.store_cost);
+        let own = &self.graph.nodes[id].stages[0];
+        let with_coordinates =
+            || work.max(self.work_of(self.terms.collect(own.exprs(), |it| !it.args.is_empty())));
+        // A table that is put together from blocks is read more quickly than it is made.
+        let work =
+            if own.calls.iter().any(|&it| self.divides(it)) { work + IRREGULAR } else { work };
+        let selector = self.selector(id);
+        let unrolled = work / selector.map_or(1, |at| self.extents[id][at]) as f64;
+        let mut stored = volume(&self.extents[id]) * (unrolled + self.store_cost);
         let values = self.graph.nodes[id].types.len() as f64;
         for &StageId { node: consumer, index: at } in consumers {
             let points = volume(&self.root_extents(consumer, at));
-            let calls: Vec<Term> =
-                self.graph.nodes[consumer].stages[at].calls_of(&self.terms, id).collect();
+            let Node { stages, args, .. } = &self.graph.nodes[consumer];
+            let calls: Vec<Term> = stages[at].calls_of(&self.terms, id).collect();
             let sites = (calls.len() as f64 / values).ceil();
             is_small &= (sites - 1.0) * (work - 3.0) <= MAX_REPEATED;
             let sites =
@@ -235,9 +246,19 @@ impl Survey {
             let loads = self.graph.nodes[id].stages[0].calls.len() as f64;
             let extra: f64 = calls.iter().map(|&it| f64::from(self.load_cost(it)) - 1.0).sum();
             // So is its arithmetic on coordinates done in vectors.
-            let own = &self.graph.nodes[id].stages[0];
-            let all = || self.terms.collect(own.exprs(), |it| !it.args.is_empty());
-            let work = if extra > 0.0 { work.max(self.work_of(all())) } else { work };
+            let work = match selector {
+                _ if extra > 0.0 => with_coordinates(),
+                // A scatter takes its points one at a time.
+                _ if self.has_vectors() && self.scatters(&stages[at]) && work > 4.0 => {
+                    work * SCALAR
+                }
+                Some(dimension)
+                    if sites == 1.0 && args.contains(&self.terms[calls[0]].args[dimension]) =>
+                {
+                    unrolled
+                }
+                _ => work,
+            };
             inlined += points * (sites * work + loads * extra);
             stored += points * (calls.len() as f64 + extra);
         }

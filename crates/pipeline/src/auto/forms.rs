@@ -114,7 +114,7 @@ impl Survey {
         (sizes.len() == 2 && extent % count == 0).then_some(count)
     }
 
-    fn scatters(&self, stage: &Stage) -> bool {
+    pub fn scatters(&self, stage: &Stage) -> bool {
         stage.site.iter().any(|&at| self.terms[at].reads)
     }
 
@@ -306,12 +306,6 @@ impl<'a> Arranger<'a> {
         let variable = self.node.args[dimension];
         let stride = |id, at| self.survey.stride(id, at);
         let interleaved = stride(self.id, dimension) < stride(self.id, along);
-        let selects = |&term: &_| {
-            terms.op(term) == Some(Op::Select)
-                && !terms[terms[term].args[0]].reads
-                && terms.uses(terms[term].args[0], variable)
-                && terms.op(terms[term].args[0]) != Some(Op::Likely)
-        };
         let is_shared =
             |&call: &_| !terms.uses(call, variable) && terms.uses(call, self.node.args[along]);
         let reads_interleaved = |&call: &_| {
@@ -323,10 +317,15 @@ impl<'a> Arranger<'a> {
             };
             terms[call].args.iter().enumerate().any(is_adjacent)
         };
-        self.lengths[dimension] <= MAX_CHANNELS.into()
-            && (interleaved
-                || self.stage.calls.iter().any(|call| is_shared(call) || reads_interleaved(call))
-                || terms.collect(self.stage.exprs(), |_| true).iter().any(selects))
+        self.at == 0 && self.survey.selector(self.id) == Some(dimension)
+            || self.lengths[dimension] <= MAX_CHANNELS.into()
+                && (interleaved
+                    || self
+                        .stage
+                        .calls
+                        .iter()
+                        .any(|call| is_shared(call) || reads_interleaved(call))
+                    || self.survey.choices_by(self.stage, variable) > 0)
     }
 
     fn unroll(&mut self, dimension: usize, count: i64) -> Result<Var> {
@@ -451,10 +450,12 @@ impl<'a> Arranger<'a> {
             order.push(self.editor.split_to_run(self.args[at], CHAINS, LoopKind::Unrolled)?);
         } else if let Some(at) = pure.depth.iter().copied().find(is_channels).filter(|_| reduces) {
             order.push(self.unroll(at, self.lengths[at])?);
-        } else if let Some(&ReductionLoop { var, extent: 64.. }) = reductions.first()
-            && self.survey.work(self.stage) <= 16.0
+        } else if let Some(&ReductionLoop { var, extent }) = reductions.first()
+            && (extent >= 64 || extent % CHAINS == 0)
+            && self.survey.work(self.stage) <= 24.0
         {
-            order.push(self.editor.split_to_run(var, CHAINS, LoopKind::Unrolled)?);
+            let count = if extent <= 16 { extent } else { CHAINS };
+            order.push(self.editor.split_to_run(var, count, LoopKind::Unrolled)?);
         }
         order.extend(reductions.iter().map(|axis| axis.var));
         order.extend(pure.along.filter(|_| pure.rows.is_some()).map(|at| self.args[at]));

@@ -13,7 +13,8 @@ use super::members::Group;
 use super::plan::Knob;
 use super::roles::Roles;
 use crate::Result;
-use crate::term::NodeId;
+use crate::lower::graph::callee;
+use crate::term::{NodeId, Term};
 
 /// As a band: all the rows at once.
 pub(super) const WHOLE: i64 = 1 << 30;
@@ -50,7 +51,7 @@ const fn shape(band: i64, cut: i64) -> Shape {
     Shape { by_planes: false, band, cut, sweeps: false }
 }
 
-const SHAPES: [Shape; 17] = [
+const SHAPES: [Shape; 18] = [
     shape(0, 0),
     shape(0, 512),
     shape(0, 128),
@@ -60,6 +61,7 @@ const SHAPES: [Shape; 17] = [
     shape(16, 256),
     shape(8, 0),
     shape(WHOLE, 16),
+    shape(WHOLE, 32),
     shape(WHOLE, 64),
     shape(WHOLE, 256),
     shape(WHOLE, 1024),
@@ -69,6 +71,9 @@ const SHAPES: [Shape; 17] = [
     Shape { by_planes: true, ..shape(0, 48) },
     Shape { by_planes: true, ..shape(0, 16) },
 ];
+
+/// A row of a warp crosses many rows of its source, which the next row of a tile reads again.
+const WARP: Shape = shape(0, 128);
 
 /// The loops of the definition that a group's members serve.
 #[derive(Clone, Default)]
@@ -157,6 +162,9 @@ fn best_group(survey: &mut Survey, id: NodeId, places: &Places) -> Result<Option
 
     let choices = survey.choices();
     let mut shape = SHAPES[choices.pick(&func, Knob::Shape, best.0, &shapes) as usize];
+    if shape == SHAPES[0] && survey.warps(id, stage) {
+        shape = WARP;
+    }
     let cuts: &[i64] =
         if shape.by_planes { &[0, 8, 16, 32, 64] } else { &[0, 16, 32, 64, 128, 256, 512, 1024] };
     shape.cut = choices.pick(&func, Knob::Cut, shape.cut, cuts);
@@ -175,6 +183,20 @@ impl Survey {
         };
         let work = |at: usize| (self.stage_work(id, at)) as u64;
         (0..node.stages.len()).rev().filter(is_plain).max_by_key(|&at| work(at))
+    }
+
+    /// Whether a definition gathers from rows that it computes, of a source that no cache holds.
+    fn warps(&self, id: NodeId, at: usize) -> bool {
+        let node = &self.graph.nodes[id];
+        let Some(along) = self.roles[id].along.map(|at| node.args[at]) else { return false };
+        let wanders = |&&at: &&Term| self.terms[at].reads && self.terms.uses(at, along);
+        !self.on_dsp[id]
+            && node.stages[at].calls.iter().any(|&call| {
+                self.terms[call].args.iter().filter(wanders).count() >= 2
+                    && !self.divides(call)
+                    && self.bytes(callee(&self.terms, call))
+                        > self.tuning.caches().core_bytes as f64
+            })
     }
 
     /// A leader's loops in this shape, unless it lacks the dimensions for that.

@@ -398,6 +398,9 @@ impl Survey {
         } else if let Some(at) = self.hosted_product(id).map(|it| it.1).or(self.product(id)) {
             slowness *= 1.0 + 1.5 / lengths[at].min(6) as f64;
         }
+        if let Some(at) = self.selector(id) {
+            slowness /= lengths[at] as f64;
+        }
         work * slowness
     }
 
@@ -424,7 +427,12 @@ impl Survey {
         let caches = self.tuning.caches();
         // Rings should leave room in a core's cache for the rows that stream through it. But for a
         // function that would otherwise go through main memory, the last cache is still a gain.
-        let share = if self.bytes(id) > 1.5 * caches.shared_bytes as f64 { 1.5 } else { 0.625 };
-        (share * caches.core_bytes as f64).min(self.brief.machine.storage_bytes as f64)
+        let (core, shared) = (caches.core_bytes as f64, caches.shared_bytes as f64);
+        let machine = &self.brief.machine;
+        let limit = match self.bytes(id) > 0.75 * shared {
+            true => (1.5 * core).max(shared / 4.0 / machine.threads as f64),
+            false => 0.625 * core,
+        };
+        limit.min(machine.storage_bytes as f64)
     }
 }

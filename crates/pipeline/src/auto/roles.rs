@@ -22,7 +22,9 @@ const MAX_DEPTH: i64 = 16;
 /// result perhaps on the way out.
 const TRANSPOSITION: f64 = 3.0;
 /// A load whose lanes are neither adjacent nor evenly spaced.
-const IRREGULAR: f64 = 2.0;
+pub(super) const IRREGULAR: f64 = 2.0;
+/// The points of inner dimensions from which an outer one is a batch.
+const LEAST_PLANE: f64 = 1024.0;
 /// How many times as long scalar code takes.
 pub(super) const SCALAR: f64 = 8.0;
 
@@ -215,11 +217,16 @@ impl Survey {
         let is_cpu = self.has_vectors();
         let idle = (16.0 / self.extents[id][dimension] as f64 - 1.0).max(0.0);
         let mut crossed = Vec::new();
-        let mut cost = 0.0;
+        // Lanes that each have a plane of their own keep many planes in the cache at once.
+        let is_batch = dimension >= 2 && volume(&self.extents[id][..dimension]) >= LEAST_PLANE;
+        let mut cost = if is_cpu && is_batch { 2.0 * TRANSPOSITION } else { 0.0 };
+        if self.selector(id) == Some(dimension) {
+            cost += self.work(&node.stages[0]);
+        }
         for (at, stage) in node.stages.iter().enumerate() {
             let repeats = volume(&self.root_extents(id, at)) / volume(&self.extents[id]);
             let work = self.work(stage) + 1.0;
-            if stage.site[dimension] != variable {
+            if stage.site[dimension] != variable || is_cpu && self.scatters(stage) {
                 cost += if is_cpu { repeats * work * SCALAR } else { 0.0 };
                 continue;
             }
@@ -234,7 +241,10 @@ impl Survey {
                 };
                 if self.crosses(call, variable, is_near) {
                     crossed.extend((!crossed.contains(&source)).then_some(source));
-                } else if is_cpu && self.is_irregular(call, variable) && !self.is_gather(call) {
+                } else if is_cpu
+                    && (self.is_irregular(call, variable) || self.strides_far(call, variable))
+                    && !self.is_gather(call)
+                {
                     cost += repeats * IRREGULAR;
                 }
             }
@@ -242,21 +252,60 @@ impl Survey {
         cost + TRANSPOSITION * crossed.len() as f64
     }
 
-    /// Whether a call divides the variable by more than the phases or blocks of a vector loop can undo.
-    fn is_irregular(&self, call: Term, variable: Term) -> bool {
+    /// How many of a stage's choices between formulas are made by this variable, and not by data.
+    pub fn choices_by(&self, stage: &Stage, variable: Term) -> usize {
+        let terms = &self.terms;
+        let selects = |&term: &Term| {
+            let condition = || terms[term].args[0];
+            terms.op(term) == Some(Op::Select)
+                && !terms[condition()].reads
+                && terms.uses(condition(), variable)
+                && terms.op(condition()) != Some(Op::Likely)
+        };
+        terms.collect(stage.exprs(), |_| true).into_iter().filter(selects).count()
+    }
+
+    /// A dimension, longer than channels, that has a formula for each point, as a butterfly does.
+    /// Unrolled, each formula is computed once. Otherwise every point computes them all.
+    pub fn selector(&self, id: NodeId) -> Option<usize> {
+        let node = &self.graph.nodes[id];
+        let is_selector = |&at: &usize| {
+            let extent = self.extents[id][at];
+            (i64::from(MAX_CHANNELS) + 1..=MAX_DEPTH).contains(&extent)
+                && self.choices_by(&node.stages[0], node.args[at]) as i64 >= extent - 1
+        };
+        (0..node.args.len()).filter(|_| self.has_vectors()).find(is_selector)
+    }
+
+    fn strides_far(&self, call: Term, variable: Term) -> bool {
+        let step =
+            |&at: &Term| self.terms.linear(self.unclamped(at, variable)).multiple_of(variable);
+        self.terms[call].args.iter().map(step).any(|it| it.abs() > MAX_CHANNELS.into())
+    }
+
+    /// Whether a call divides a coordinate by more than the phases of a vector loop can undo.
+    pub fn divides(&self, call: Term) -> bool {
+        self.divisions(call).next().is_some()
+    }
+
+    /// What a call's coordinates divide by more than a few, and by how much.
+    fn divisions(&self, call: Term) -> impl Iterator<Item = (Term, i64)> {
         let terms = &self.terms;
         // Only the edges take the other arm of a likely condition.
         let is_edge = |it: &TermData| {
             it.kind == Kind::Op(Op::Select) && terms.op(it.args[0]) == Some(Op::Likely)
         };
-        terms.collect(terms[call].args.iter().copied(), |it| !is_edge(it)).into_iter().any(|term| {
-            matches!(terms.op(term), Some(Op::Div | Op::Mod))
-                && terms.uses(term, variable)
-                && terms.as_int(terms[term].args[1]).is_some_and(|it| {
-                    let has_blocks =
-                        it >= LEAST_BLOCK && self.advances_with(terms[term].args[0], variable);
-                    it > MAX_CHANNELS.into() && (!has_blocks || self.tuning.has_byte_tables)
-                })
+        let all = terms.collect(terms[call].args.iter().copied(), |it| !is_edge(it)).into_iter();
+        all.filter(|&it| matches!(terms.op(it), Some(Op::Div | Op::Mod)))
+            .filter_map(|it| Some((terms[it].args[0], terms.as_int(terms[it].args[1])?)))
+            .filter(|it| it.1 > MAX_CHANNELS.into())
+    }
+
+    /// Whether a call divides the variable by more than the phases or blocks of a vector loop can undo.
+    fn is_irregular(&self, call: Term, variable: Term) -> bool {
+        self.divisions(call).any(|(dividend, divisor)| {
+            let has_blocks = divisor >= LEAST_BLOCK && self.advances_with(dividend, variable);
+            self.terms.uses(dividend, variable) && (!has_blocks || self.tuning.has_byte_tables)
         })
     }
 
@@ -325,7 +374,8 @@ impl Survey {
         let Roles { along, interleaved, .. } = self.roles[id];
         let extents = &self.extents[id];
         let mut order = self.storage_order(id);
-        order.retain(|&at| Some(at) != along && Some(at) != interleaved);
+        let selector = self.selector(id).filter(|&at| Some(at) != along && interleaved.is_none());
+        order.retain(|&at| ![along, interleaved, selector].contains(&Some(at)));
         let longer = |least: i64| order.iter().copied().find(|&at| extents[at] > least);
         let rows = self.transposed(id).or(longer(MAX_DEPTH)).or(longer(MAX_CHANNELS.into()));
         order.retain(|&at| Some(at) != rows);
@@ -336,7 +386,7 @@ impl Survey {
             points *= if fits { extents[at] } else { 1 };
             fits
         });
-        depth.splice(..0, interleaved);
+        depth.splice(..0, interleaved.or(selector));
         Roles { along, rows, depth, outer, interleaved }
     }
 }

@@ -254,7 +254,8 @@ fn strip(
         each = Loop { first: within.first, last: within.last, body, ..each };
     }
     let body = std::mem::take(&mut each.body);
-    let lanes = if lanes / period >= 8 && has_narrow_registers { lanes / period } else { lanes };
+    let fewer = lanes >> period.ilog2();
+    let lanes = if fewer >= 8 && has_narrow_registers { fewer } else { lanes };
     let count = terms.extent(each.first, each.last);
     let (mut stmts, covered) = vectors(terms, &each, &body, (count, lanes), tail);
 

@@ -34,45 +34,56 @@ def to_device(context: Any, arg: object) -> Any:
     return cl.Buffer(context, FLAGS, hostbuf=data) if isinstance(data, np.ndarray) else data
 
 
-def measure(
-    queue: Any, file: Path, launch: Launch, warm: float, store: Path, is_peer: bool
-) -> dict[str, float]:
-    source = file.read_text()
-    args = [to_device(queue.context, arg) for arg in launch.args]
-    outputs = [(a.initial, b) for a, b in zip(launch.args, args, strict=True) if isinstance(a, Out)]
-    kernels: list[Any] = []
-    queue.finish()
+class Prepared:
+    """A kernel with its arguments on the device, and the means to check its results."""
 
-    def run() -> None:
-        cl.enqueue_nd_range_kernel(queue, kernels[0], launch.grid, launch.group)
+    def __init__(self, queue: Any, file: Path, launch: Launch, store: Path, is_peer: bool) -> None:
+        self.queue, self.file, self.launch = queue, file, launch
+        self.store, self.is_peer, self.source = store, is_peer, file.read_text()
+        self.args = [to_device(queue.context, arg) for arg in launch.args]
+        pairs = zip(launch.args, self.args, strict=True)
+        self.outputs = [(arg.initial, buffer) for arg, buffer in pairs if isinstance(arg, Out)]
         queue.finish()
 
-    def build_and_run() -> None:
-        program = cl.Program(queue.context, source).build(launch.options, cache_dir=False)
-        kernels.extend(program.all_kernels())
-        kernels[0].set_args(*args)
-        run()
+    def build_and_run(self) -> None:
+        program = cl.Program(self.queue.context, self.source)
+        self.kernel = program.build(self.launch.options, cache_dir=False).all_kernels()[0]
+        self.kernel.set_args(*self.args)
+        self.run()
 
-    def check(when: str) -> None:
-        results = [np.empty_like(initial) for initial, _ in outputs]
-        for (initial, buffer), found in zip(outputs, results, strict=True):
-            cl.enqueue_copy(queue, found, buffer)
-            cl.enqueue_copy(queue, buffer, initial)
-        expected = suites.expected(file, launch, store, results if is_peer else None)
-        if not all(launch.accepts(*pair) for pair in zip(results, expected, strict=True)):
+    def run(self) -> None:
+        cl.enqueue_nd_range_kernel(self.queue, self.kernel, self.launch.grid, self.launch.group)
+        self.queue.finish()
+
+    def reset(self) -> None:
+        for initial, buffer in self.outputs:
+            cl.enqueue_copy(self.queue, buffer, initial)
+
+    def check(self, when: str) -> None:
+        results = [np.empty_like(initial) for initial, _ in self.outputs]
+        for (_, buffer), found in zip(self.outputs, results, strict=True):
+            cl.enqueue_copy(self.queue, found, buffer)
+        self.reset()
+        peers = results if self.is_peer else None
+        expected = suites.expected(self.file, self.launch, self.store, peers)
+        if not all(self.launch.accepts(*pair) for pair in zip(results, expected, strict=True)):
             raise ValueError(f"WRONG RESULT {when}")
 
-    # The first launch and a later one may be different machine code, so both are checked.
-    first = seconds_of(build_and_run)
-    check("at first")
-    hot = seconds = median_seconds(run, 0.15)
+    def check_again(self) -> None:
+        """The first launch and a later one may be different machine code."""
+        self.reset()
+        self.run()
+        self.check("when warm")
+
+
+def measure(prepared: Prepared, warm: float) -> dict[str, float]:
+    first = seconds_of(prepared.build_and_run)
+    prepared.check("at first")
+    hot = seconds = median_seconds(prepared.run, 0.15)
     if warm:
-        median_seconds(run, warm)
-        hot = median_seconds(run, 0.15)
-    for initial, buffer in outputs:
-        cl.enqueue_copy(queue, buffer, initial)
-    run()
-    check("when warm")
+        median_seconds(prepared.run, warm)
+        hot = median_seconds(prepared.run, 0.15)
+    prepared.check_again()
     return {"run": seconds, "hot": hot, "build": max(first - seconds, 1e-6)}
 
 
@@ -83,7 +94,8 @@ def main() -> None:
     for kernel in map(Path, files):
         launch = suites.launch_of(kernel, float(scale))
         try:
-            report(**measure(queue, kernel, launch, float(warm), Path(store), role == "peer"))
+            prepared = Prepared(queue, kernel, launch, Path(store), role == "peer")
+            report(**measure(prepared, float(warm)))
         except (cl.Error, ValueError) as error:
             report(error=" ".join(str(error).split())[:200])
 

@@ -131,6 +131,23 @@ def test_a_dimension_that_chooses_a_formula_is_unrolled():
     assert "8).unroll" in call.automatic_schedule()
 
 
+@pytest.mark.parametrize("length", [5, 128, 1001])
+def test_a_costly_scatter_writes_in_order(length):
+    image, bins = hl.ImageParam(hl.Int(32), 2), hl.Func()
+    r = over(image, 0)
+    place = (image[r, 0] * image[r, 0] / 7 + image[r, 1] / 3 + r) % 13
+    bins[x, y] = 1
+    bins[place, y] = bins[place, y] * 3 + (image[r, y] * 5 + 1) / 9 * image[r, 0]
+    call = bins.compile_to_callable([image])
+    array, result = np.random.default_rng(0).integers(0, 100, (3, length)), np.empty((3, 13), "i4")
+    call(array.astype("i4"), result)
+    expected = np.ones((3, 13), "i8")
+    for at, column in enumerate(array.T):
+        place = (column[0] ** 2 // 7 + column[1] // 3 + at) % 13
+        expected[:, place] = expected[:, place] * 3 + (column * 5 + 1) // 9 * column[0]
+    assert np.array_equal(result, expected.astype("i4")) and "staged" in call.lowered_text()
+
+
 def test_the_printed_schedule_factors_a_reduction():
     array, func = np.ones((301, 403), "int32"), hl.Func()
     total(func, hl.Buffer(array))

@@ -452,7 +452,7 @@ impl<'a> Arranger<'a> {
             order.push(self.unroll(at, self.lengths[at])?);
         } else if let Some(&ReductionLoop { var, extent }) = reductions.first()
             && (extent >= 64 || extent % CHAINS == 0)
-            && self.survey.work(self.stage) <= 24.0
+            && self.survey.work(self.stage) <= 16.0
         {
             let count = if extent <= 16 { extent } else { CHAINS };
             order.push(self.editor.split_to_run(var, count, LoopKind::Unrolled)?);

@@ -24,6 +24,7 @@ pub(crate) mod periods;
 mod placement;
 mod profile;
 pub(crate) mod reshape;
+mod scatters;
 pub(crate) mod shapes;
 mod storage;
 mod streams;
@@ -117,6 +118,11 @@ const LOOP_STEPS: &[NamedStep<LoopCode>] = &[
         if let Some(gpu) = &context.machine.gpu {
             code.kernels = gpu::extract(&mut code.terms, &mut code.tree, gpu)?;
         }
+        code.terms.check_size()
+    }),
+    ("stage_scatters", |code, context| {
+        let Tree { body, buffers, .. } = &mut code.tree;
+        scatters::stage_scatters(&mut code.terms, buffers, &context.machine.target, body);
         code.terms.check_size()
     }),
     ("partition", |code, context| {

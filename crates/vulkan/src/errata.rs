@@ -3,7 +3,10 @@
 use manylane_ir::BinaryOp::{
     Add, And, CopySign, Fadd, Fmul, Fsub, Mul, Or, Sdiv, SmulHigh, Udiv, UmulHigh, Xor,
 };
-use manylane_ir::{Builder, CastOp, Comparison, Inst, Op, Query, Type, UnaryOp, Value};
+use manylane_ir::cfg::{Cfg, Loops};
+use manylane_ir::{
+    Block, Builder, CastOp, Comparison, Function, Inst, Op, Query, Terminator, Type, UnaryOp, Value,
+};
 
 pub fn respell(b: &mut Builder, inst: Value) -> Option<Value> {
     let Inst { op, ty, args, .. } = b.function[inst].clone();
@@ -27,6 +30,39 @@ pub fn respell(b: &mut Builder, inst: Value) -> Option<Value> {
         // Mesa 22's lavapipe rounds some halves of a `double` the wrong way.
         Op::Unary(UnaryOp::RoundEven) if ty == Type::F64 => Some(round_to_even(b, args[0])),
         _ => None,
+    }
+}
+
+/// NVIDIA's driver 580 may never leave a loop around one that carries no value, as one that retries
+/// a compare-exchange does. So each such inner loop counts its turns, and seems to need the count.
+pub fn count_retries(function: &mut Function) {
+    let cfg = Cfg::of(function);
+    let loops = Loops::of(&cfg);
+    for inner in loops.all.values() {
+        let branches = |&&it: &&Block| matches!(function[it].terminator, Terminator::Branch { .. });
+        let is_bare = inner.parent.is_some() && function[inner.header].params.is_empty();
+        let Some(&testing) = inner.blocks.iter().find(branches).filter(|_| is_bare) else {
+            continue;
+        };
+        let turns = function.add_param(inner.header, Type::I32);
+        let mut b = Builder::new(function, inner.header);
+        let (first, next) = (b.int(Type::I32, 0), b.binary_imm(Add, turns, 1));
+        b.block = testing;
+        let zero = hidden_zero(&mut b);
+        let nothing = b.binary(And, turns, zero);
+        let never = b.compare_imm(Comparison::Ne, nothing, 0);
+        let Terminator::Branch { condition: old, .. } = b.function[testing].terminator else {
+            unreachable!("it was found so")
+        };
+        let same = b.binary(Xor, old, never);
+        if let Terminator::Branch { condition, .. } = &mut function[testing].terminator {
+            *condition = same;
+        }
+        for &block in cfg.predecessors(inner.header) {
+            let count = if inner.blocks.contains(&block) { next } else { first };
+            let edges = function[block].terminator.edges_mut().iter_mut();
+            edges.filter(|it| it.block == inner.header).for_each(|it| it.args.push(count));
+        }
     }
 }
 

@@ -134,6 +134,7 @@ pub fn lower(
     // Folding has narrowed some operations again.
     run(module, "widen halves", &|function| expand(function, floats::widen_half));
     run(module, "errata", &|function| expand(function, errata::respell));
+    run(module, "count retries", &errata::count_retries);
     Ok(Interface { arguments, constants, local_bytes })
 }
 

@@ -98,7 +98,10 @@ impl KernelStage<'_> {
         let along = axes.iter().position(|axis| axis.extent >= 64).unwrap_or(longest);
         let var = axes[along].var;
         let threads = self.gpu.tuning.tile.map(i64::from).iter().product::<i64>();
-        let each = (axes[along].extent / threads).clamp(1, 16);
+        // Into a large result, neighbouring threads should write neighbouring elements.
+        let is_large =
+            4.0 * self.survey.points(self.id) > self.survey.reduction_points(self.id, self.at);
+        let each = (axes[along].extent / threads).clamp(1, if is_large { 1 } else { 16 });
         editor.apply(Directive::Atomic)?;
         let mut order = self.unroll_channels(editor, pure)?;
         order.push(editor.split_to_run(var, 1 << each.ilog2(), LoopKind::Unrolled)?);

@@ -206,6 +206,13 @@ fn deep_nests_and_locks_run() {
                     p[1] += 1, is_done = true, atomic_flag_clear((global atomic_flag *)p);
         }";
         assert_eq!(run(&gpu(), lock, Grid::from([64]).local([64]), &[0_u32; 2]), [0, 64]);
+        let retries = "kernel void k(volatile global uint *p) {
+            uint id = get_global_id(0), turns = p[4], old;
+            for (uint i = 1; i < turns; i *= 2)
+                do old = p[id % 4];
+                while (atomic_cmpxchg(p + id % 4, old, old * 5 + 1) != old);
+        }";
+        check_against_cpu(retries, [512], &[0, 0, 0, 0, 9]);
     });
 }
 

@@ -26,7 +26,13 @@ $T2 __ml_divide_once($T a, $T b, $T ratio) {
 // The same for any magnitudes, but only the quotient's last seven bits are right.
 $T2 __ml_divide($T a, $T b) {
     int bits = __ml_quotient_bits_$T();
-    a = (a < INFINITY) & (b > 0) ? a : NAN;
+#if FMA: yes
+    // Some GPUs flush denormals in `fma` alone, and the loop would never end on such a divisor.
+    bool divides = fma(b, ($T)2, b) > 0;
+#else
+    bool divides = b > 0;
+#endif
+    a = (a < INFINITY) & divides ? a : NAN;
     $T ratio = a / b, limit = ($U)1 << bits;
     if (__builtin_expect(ratio >= limit, 0))
         do {

@@ -75,7 +75,8 @@ macro_rules! faults {
                 wrong[usize::from([x, y, z, expected].iter().any(is_tiny))][index] |= !is_same;
             }
         }
-        let denormals = wrong[1][5] || wrong[1][6];
+        // A GPU that flushes only in `fma` counts as flushing, since software is several times slower.
+        let denormals = wrong[1][5] || wrong[1][6] || wrong[1][4] && !wrong[0][4];
         let is_wrong = |index: usize| wrong[0][index] || wrong[1][index] && !denormals;
         Faults { division: (0..3).any(is_wrong), root: is_wrong(3), fma: is_wrong(4), denormals }
     }};

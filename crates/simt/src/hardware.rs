@@ -16,6 +16,7 @@ pub struct Hardware {
     pub tuning: GpuTuning,
     /// Whether its estimates of reciprocals are NVIDIA's, which one step makes exact.
     pub has_fine_estimates: bool,
+    pub keeps_denormals: bool,
     /// Whether its compiler can be told to spend registers.
     pub can_be_lavish: bool,
 }
@@ -30,6 +31,7 @@ impl Hardware {
                 local_bytes: STATIC_LOCAL_BYTES,
                 tuning: GpuModel::Nvidia.tuning(),
                 has_fine_estimates: true,
+                keeps_denormals: true,
                 can_be_lavish: true,
             };
         };
@@ -41,6 +43,7 @@ impl Hardware {
             tuning: GpuTuning { warp_size: tuning.warp_size.max(profile.sub_group_size), ..tuning },
             has_fine_estimates: profile.model == GpuModel::Nvidia
                 && profile.has(VulkanFeatures::EXACT_FMA_32),
+            keeps_denormals: profile.has(VulkanFeatures::DENORMALS_32),
             can_be_lavish: false,
         }
     }

@@ -158,7 +158,9 @@ pub fn lower(
     run(module, "clean up", opt::clean_up);
     runner.run("lift loads", module, |module| lift_loads(&mut module.functions[kernel]));
     if hardware.has_fine_estimates
-        && runner.run("batch quotients", module, |it| batch_quotients(&mut it.functions[kernel]))
+        && runner.run("batch quotients", module, |it| {
+            batch_quotients(&mut it.functions[kernel], hardware.keeps_denormals)
+        })
     {
         // So that equal divisors share a reciprocal. LLVM then moves it out of loops.
         run(module, "clean up", opt::clean_up);

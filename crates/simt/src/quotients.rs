@@ -48,7 +48,7 @@ fn is_division(function: &Function, inst: Value) -> bool {
 }
 
 /// Says whether there was a division or a root.
-pub fn batch_quotients(function: &mut Function) -> bool {
+pub fn batch_quotients(function: &mut Function, keeps_denormals: bool) -> bool {
     let mut changed = false;
     for &block in &Cfg::of(function).order {
         let data = &function[block];
@@ -62,7 +62,7 @@ pub fn batch_quotients(function: &mut Function) -> bool {
         let mut batch = Batch::default();
         for inst in insts {
             b.span = b.function[inst].span;
-            batch.add(&mut b, inst);
+            batch.add(&mut b, inst, keeps_denormals);
         }
         batch.settle(&mut b);
         let last = b.block;
@@ -72,10 +72,10 @@ pub fn batch_quotients(function: &mut Function) -> bool {
 }
 
 impl Batch {
-    fn add(&mut self, b: &mut Builder, inst: Value) {
+    fn add(&mut self, b: &mut Builder, inst: Value, keeps_denormals: bool) {
         let depends = b.function[inst].args.iter().any(|arg| self.unsettled.contains(arg));
         if is_division(b.function, inst) {
-            self.guess(b, inst);
+            self.guess(b, inst, keeps_denormals);
         } else if depends && b.function[inst].op.is_pure() {
             self.waiting.push(inst);
             self.unsettled.insert(inst);
@@ -92,7 +92,7 @@ impl Batch {
     }
 
     /// Guesses a division, after the waiting instructions that it needs.
-    fn guess(&mut self, b: &mut Builder, division: Value) {
+    fn guess(&mut self, b: &mut Builder, division: Value, keeps_denormals: bool) {
         let mut needed: FxHashSet<Value> = b.function[division].args.iter().copied().collect();
         for &inst in self.waiting.iter().rev() {
             if needed.contains(&inst) {
@@ -108,7 +108,13 @@ impl Batch {
             let args: Args = data.args.iter().map(guessed).collect();
             let guess = match args[..] {
                 _ if inst != division => b.emit(data.op, data.ty, &args),
-                [x, y] => self.quotient(b, x, y),
+                [x, y] => {
+                    // `fma` could take for zero a divisor whose estimate is finite.
+                    if !keeps_denormals {
+                        self.require(b, y, f32::MIN_POSITIVE.into());
+                    }
+                    self.quotient(b, x, y)
+                }
                 _ => self.root(b, args[0]),
             };
             self.guesses.push((inst, guess));

@@ -119,6 +119,22 @@ fn denormals_are_flushed_only_on_request() {
 }
 
 #[test]
+fn flushing_denormals_keeps_a_remainder_exact() {
+    let source =
+        "kernel void k(global float2 *p) { p += get_global_id(0); p->x = fmod(p->x, p->y); }";
+    let program = context().build_with(source, "-cl-denorms-are-zero").unwrap();
+    let tiny = |multiple: f32| f32::MIN_POSITIVE * multiple;
+    let pairs = Vec::from_iter(
+        (1..=64_u8).map(|it| [f32::from(it) * 0.37, tiny(3.0 + 1.0 / f32::from(it))]),
+    );
+    let found = buffer(pairs.as_flattened());
+    launch(&program.kernel("k").unwrap(), [64], &[&found]).unwrap();
+    for (found, [x, y]) in found.to_vec().unwrap().into_iter().step_by(2).zip(pairs) {
+        assert_eq!(found, Some(x % y).filter(|it| it.is_normal()).unwrap_or(0.0), "{x} % {y}");
+    }
+}
+
+#[test]
 fn large_private_arrays_work_on_a_small_thread() {
     let source = "kernel void sum(int step, global int *out) {
         int values[100000], total = 0;

@@ -12,6 +12,10 @@ int __ml_quotient_bits_$T(void) {
 
 // The remainder and the whole quotient of two magnitudes, given a / b.
 $T2 __ml_divide_once($T a, $T b, $T ratio) {
+    // Scaled up, no step is a denormal, which a device might flush.
+    bool is_tiny = b < as_$T(($U)(${T.mantissa} + 4) << ${T.mantissa});
+    $T scale = is_tiny ? 0x2p${T.mantissa}f : 1, back = is_tiny ? 0x0.8p-${T.mantissa}f : 1;
+    a *= scale, b *= scale;
     $T quotient = trunc(ratio);
 #if FMA: yes
     $T rest = fma(-quotient, b, a);
@@ -20,19 +24,13 @@ $T2 __ml_divide_once($T a, $T b, $T ratio) {
 #endif
     // The division may have rounded up to a whole number.
     bool over = rest < 0;
-    return ($T2)(quotient == 0 ? a : over ? rest + b : rest, over ? quotient - 1 : quotient);
+    return ($T2)((quotient == 0 ? a : over ? rest + b : rest) * back, over ? quotient - 1 : quotient);
 }
 
 // The same for any magnitudes, but only the quotient's last seven bits are right.
 $T2 __ml_divide($T a, $T b) {
     int bits = __ml_quotient_bits_$T();
-#if FMA: yes
-    // Some GPUs flush denormals in `fma` alone, and the loop would never end on such a divisor.
-    bool divides = fma(b, ($T)2, b) > 0;
-#else
-    bool divides = b > 0;
-#endif
-    a = (a < INFINITY) & divides ? a : NAN;
+    a = (a < INFINITY) & (b > 0) ? a : NAN;
     $T ratio = a / b, limit = ($U)1 << bits;
     if (__builtin_expect(ratio >= limit, 0))
         do {

@@ -20,7 +20,7 @@ from drivers import median_seconds, parse_driver, report, seconds_of
 from table import Table
 from time_kernels import Prepared, open_context
 
-SCALE = 0.25
+SCALE = 0.5
 
 
 def count(prepared: Prepared, is_peer: bool) -> int:
@@ -48,7 +48,10 @@ def count_all(role: str, store: str) -> None:
     queue = cl.CommandQueue(context)
     for file in suites.kernels("core"):
         prepared = Prepared(queue, file, suites.launch_of(file, SCALE), Path(store), role == "peer")
-        report(name=file.stem, count=count(prepared, role == "peer"))
+        try:
+            report(name=file.stem, count=count(prepared, role == "peer"))
+        except (cl.Error, ValueError) as error:
+            report(name=file.stem, error=" ".join(str(error).split())[:200])
 
 
 def main() -> int:
@@ -65,10 +68,11 @@ def main() -> int:
         os.environ |= {"MANYLANE_TUNE": "0", "MANYLANE_THREADS": "1", "POCL_DEVICES": "basic"}
         for role, driver in (("peer", peer), ("subject", ours)):
             lines, errors = driver.run(Path(__file__).name, ["--count", role, folder], folder)
-            counts = {line["name"]: line["count"] for line in lines}
+            counts = {line["name"]: line["count"] for line in lines if "count" in line}
+            reasons = {line["name"]: line.get("error") for line in lines}
             for file in suites.kernels("core"):
                 if file.stem not in counts:
-                    table.fail(file.stem, driver.name, errors)
+                    table.fail(file.stem, driver.name, reasons.get(file.stem) or errors)
                 elif file.stem != "empty_launch":
                     net = counts[file.stem] - counts.get("empty_launch", 0)
                     table.record(file.stem, driver.name, net / 1e6)

@@ -29,7 +29,7 @@ def to_device(context: Any, arg: object) -> Any:
         return cl.LocalMemory(arg.size)
     if isinstance(arg, Image):
         rgba8 = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.UNORM_INT8)
-        return cl.create_image(context, FLAGS, rgba8, arg.pixels.shape[1::-1], hostbuf=arg.pixels)
+        return cl.Image(context, FLAGS, rgba8, arg.pixels.shape[1::-1], hostbuf=arg.pixels)
     data = arg.initial if isinstance(arg, Out) else arg
     return cl.Buffer(context, FLAGS, hostbuf=data) if isinstance(data, np.ndarray) else data
 

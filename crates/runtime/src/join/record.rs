@@ -25,8 +25,9 @@ const ROUNDS: Rounds = Rounds { seconds: 500e-6, most: 6 };
 /// A CPU studies a shape once its windows have taken so many seconds for each of their commands.
 const STUDY_SECONDS: f64 = 1e-3;
 
-/// That time doubles with each study in a row that has found nothing, at most so often.
-const MOST_DOUBLINGS: u32 = 10;
+/// That time grows so many times over with each study in a row that has found nothing, at most so often.
+const BACK_OFF: u64 = 16;
+const MOST_BACK_OFFS: u32 = 2;
 
 /// A GPU, whose host has time to spare, does so when it has seen it so often.
 const GPU_SIGHTINGS: u64 = 3;
@@ -219,8 +220,8 @@ impl Record {
         let this = self.clone();
         match &state.phase {
             Phase::Watching => {
-                let weight =
-                    self.shape.steps.len() << self.misses.load(Relaxed).min(MOST_DOUBLINGS);
+                let misses = self.misses.load(Relaxed).min(MOST_BACK_OFFS);
+                let weight = self.shape.steps.len() as u64 * BACK_OFF.pow(misses);
                 let is_due = match self.device.info().kind {
                     DeviceKind::Cpu => state.busy >= STUDY_SECONDS * weight as f64,
                     _ => state.sightings >= GPU_SIGHTINGS,

@@ -20,16 +20,16 @@ pub const C_LIBRARY: &str = "/usr/aarch64-linux-gnu";
 /// What Manylane links with, besides that.
 const LIBRARIES: [&str; 3] = ["llvm-22-dev", "zlib1g", "libzstd1"];
 
-/// The processor has every optional instruction that Manylane uses.
-const EMULATION: [(&str, &str); 2] = [("QEMU_LD_PREFIX", C_LIBRARY), ("QEMU_CPU", "neoverse-n1")];
+/// The processor has every optional instruction that Manylane uses. QEMU 7 keeps a record of each page
+/// that was ever mapped, so without a bound on addresses a long process takes seconds to fork.
+const EMULATION: [(&str, &str); 3] =
+    [("QEMU_LD_PREFIX", C_LIBRARY), ("QEMU_CPU", "neoverse-n1"), ("QEMU_RESERVED_VA", "16G")];
 
 /// Words in the names of tests that need a C compiler, a loader or a tool for the machine under test,
 /// or that limit a process, which here includes the emulator. QEMU 7 also fails to start a thread in
 /// the child of a `fork`.
 const NOT_UNDER_EMULATION: [&str; 6] =
     ["tools::", "objects_link", "an_object_starts", "devices_says_why", "survival::", "fork"];
-
-const TESTS_IN_A_PROCESS: usize = 12;
 
 /// Installs what a cross build needs, and sets its variables for as long as the result lives.
 pub fn prepare(sh: &Shell) -> Result<Vec<PushEnv<'_>>> {
@@ -81,19 +81,7 @@ pub fn test(sh: &Shell) -> Result<()> {
     let cache = sh.create_temp_dir()?;
     let _cache = sh.push_env("XDG_CACHE_HOME", cache.path());
     let skipped = NOT_FOR_THIS_PROCESSOR.into_iter().chain(NOT_UNDER_EMULATION);
-    let skips = &Vec::from_iter(skipped.flat_map(|word| ["--skip", word]));
-    let mut failed = Vec::new();
-    for suite in ["kernels", "api"] {
-        let test = || cmd!(sh, "cargo test {BUILD...} --test {suite} --");
-        let listing = test().args(skips).arg("--list").read()?;
-        let names = listing.lines().filter_map(|line| line.strip_suffix(": test"));
-        // QEMU 7 keeps a table for each page that was ever mapped, so a long process gets very slow.
-        for some in Vec::from_iter(names).chunks(TESTS_IN_A_PROCESS) {
-            if test().arg("--exact").args(some).quiet().run().is_err() {
-                failed.push(format!("{suite}, from {}", some[0]));
-            }
-        }
-    }
-    ensure!(failed.is_empty(), "some of these tests failed: {}", failed.join("; "));
-    Ok(())
+    let skips = skipped.flat_map(|word| ["--skip", word]);
+    Ok(cmd!(sh, "cargo test {BUILD...} --no-fail-fast --test kernels --test api -- {skips...}")
+        .run()?)
 }

@@ -11,6 +11,10 @@ use crate::registers::Emitter;
 pub struct Arm32;
 
 impl Isa for Arm32 {
+    fn expands_scalar_distances(&self) -> bool {
+        true
+    }
+
     fn describe(&self, target: &Target) -> Description {
         let is_v7s = target.has(Features::ARMV7S);
         Description {

@@ -121,6 +121,11 @@ pub trait Isa: Sync {
         ty.is_vector()
     }
 
+    /// Whether LLVM's generic code finds the distance between two unsigned scalars.
+    fn expands_scalar_distances(&self) -> bool {
+        false
+    }
+
     /// Whether LLVM for x86 must build a rotation of such vectors from shifts.
     fn lacks_rotation(&self, _: &Emitter, _: Type) -> bool {
         false

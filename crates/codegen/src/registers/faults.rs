@@ -24,6 +24,16 @@ impl<'a> Emitter<'a> {
                 let count = self.binary_imm(BinaryOp::And, y, (y.ty.bits() - 1).into());
                 Some(x.like(self.llvm.binary(Opcode::LLVMLShr, x.val, self.opaque(count).val)))
             }
+            // The fault with distances that is described below, in a scalar register.
+            BinaryOp::Sub
+                if matches!(x.ty, Type::I32 | Type::I64)
+                    && !y.val.is_constant()
+                    && x.constant != Some(0)
+                    && self.isa.expands_scalar_distances() =>
+            {
+                let hidden = self.llvm.pure_assembly("", "=r,0", x.val.ty(), &[x.val]);
+                Some(x.like(self.llvm.binary(Opcode::LLVMSub, hidden, y.val)))
+            }
             _ if x.ty.element() != Type::I64 => None,
             // If both factors fit in 16 bits and the product is shifted and truncated, LLVM for x86
             // takes every bit above the lowest 16 from a 16-bit multiplication.

@@ -155,3 +155,17 @@ fn neon_has_its_own_instructions() {
         assert!(instructions.iter().all(|it| code.contains(it)), "{body}\n{code}");
     }
 }
+
+/// A difference whose top bit is set must not be negated.
+#[test]
+fn a_scalar_distance_is_not_an_absolute_value() {
+    for ty in ["uint", "ulong"] {
+        let folder = Folder::with(&format!(
+            "kernel void k(global {ty} *p) {{ p[2] = abs_diff(p[0] & 4095, p[1] | 4096); }}"
+        ));
+        for (target, negation) in [("arm-64-linux", "cneg"), ("arm-32-linux", "rsbmi")] {
+            let code = folder.run(&format!("compile k.cl --emit asm --target {target}"));
+            assert!(!code.contains(negation) && !code.contains("asr #31"), "{code}");
+        }
+    }
+}

@@ -32,7 +32,12 @@ fn lower_with(
     after_loops: impl Fn(&str, &mut LoopCode),
 ) {
     let program = Program::new(std::slice::from_ref(output)).unwrap();
-    let context = Context { name: "test", facts: &dense(&program, extents), machine: &machine() };
+    let context = Context {
+        name: "test",
+        facts: &dense(&program, extents),
+        machine: &machine(),
+        is_automatic: false,
+    };
     let mut definitions = context.import(&program);
     context.run(&mut definitions, DEFINITION_STEPS, after_definitions).unwrap();
     let mut code = context.loops(definitions).unwrap();

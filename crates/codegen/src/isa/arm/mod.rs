@@ -30,6 +30,10 @@ fn instruction<'a>(
 }
 
 impl Isa for Arm {
+    fn expands_scalar_distances(&self) -> bool {
+        true
+    }
+
     fn describe(&self, target: &Target) -> Description {
         let mut features = "+neon".to_owned();
         for (feature, name) in [

@@ -7,7 +7,8 @@ use manylane_opt::{Options, finish_for_cpu, optimize};
 fn check(text: &str, options: Options, expected: Expect) {
     let mut module = verify(text.parse().unwrap()).unwrap().into_inner();
     let options = Options { packed_sums: true, ..options };
-    optimize(&mut module, None, &LaunchFacts::default(), &options).unwrap();
+    let kernel = module.find_function("f");
+    optimize(&mut module, kernel, &LaunchFacts::default(), &options).unwrap();
     finish_for_cpu(&mut module);
     expected.assert_eq(&verify(module).unwrap().to_string());
 }

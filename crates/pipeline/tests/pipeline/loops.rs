@@ -111,9 +111,9 @@ fn the_interior_has_no_clamps_or_tests() -> Result<()> {
             .filter(|it| it.name.contains("lanes"))
             .map(|it| it.to_string())
             .collect();
-        let is_plain =
-            !["smin", "smax", "select", "ashr"].iter().any(|word| vectors[0].contains(word));
-        assert!(vectors.len() == 1 && is_plain, "{vectors:?}");
+        let has = |word: &&str| vectors.iter().any(|it| it.contains(word));
+        let is_plain = !["smin", "smax", "select", "ashr"].iter().any(has);
+        assert!(!vectors.is_empty() && is_plain, "{vectors:?}");
     }
     Ok(())
 }

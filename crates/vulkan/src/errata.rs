@@ -1,7 +1,7 @@
 //! Respells operations that some Vulkan drivers are known to get wrong.
 
 use manylane_ir::BinaryOp::{
-    Add, And, CopySign, Fadd, Fmul, Fsub, Mul, Or, Sdiv, SmulHigh, Udiv, UmulHigh, Xor,
+    Add, And, CopySign, Fadd, Fmul, Fsub, Mul, Or, Sdiv, SmulHigh, Udiv, UmulHigh, Urem, Xor,
 };
 use manylane_ir::cfg::{Cfg, Loops};
 use manylane_ir::{
@@ -16,6 +16,14 @@ pub fn respell(b: &mut Builder, inst: Value) -> Option<Value> {
             let source = &b.function[args[0]];
             let narrow = (source.op == Op::Cast(CastOp::Sext)).then(|| source.args[0])?;
             (8..=16).contains(&b.ty(narrow).bits()).then(|| wrapped_to_float(b, args[0], ty))
+        }
+        // Its own division makes that conversion.
+        Op::Binary(kind @ (Udiv | Urem))
+            if ty == Type::I32 && b.function.as_constant(args[1]).is_none() =>
+        {
+            let zero = hidden_zero(b);
+            let [x, y] = [args[0], args[1]].map(|it| b.binary(Xor, it, zero));
+            Some(b.binary(kind, x, y))
         }
         // NVIDIA's assembler loses terms of a sum that adds one high product several times. A quotient
         // by a constant is such a product.

@@ -154,6 +154,7 @@ fn what_drivers_get_wrong_is_respelled() {
             p += 3 * get_global_id(0);
             p[1] = as_int((float)(uint)(short)p[0]), p[2] = as_int((float)rint(p[0] * 0.25));
             int x = p[0];
+            p[2] ^= (uint)((global char *)p)[0] % ((x & 63) + 1);
             for (int i = 0; i < 5; i++) p[0] += mul_hi(x << 24, 255) + (uchar)x / 10;
         }";
         let data: Vec<u32> = (-96..96_i32).map(i32::cast_unsigned).collect();

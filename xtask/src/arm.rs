@@ -82,6 +82,8 @@ pub fn test(sh: &Shell) -> Result<()> {
     let _cache = sh.push_env("XDG_CACHE_HOME", cache.path());
     let skipped = NOT_FOR_THIS_PROCESSOR.into_iter().chain(NOT_UNDER_EMULATION);
     let skips = skipped.flat_map(|word| ["--skip", word]);
+    // The child of a fork can hang in QEMU 7 if another thread was busy.
+    let _alone = sh.push_env("RUST_TEST_THREADS", "1");
     Ok(cmd!(sh, "cargo test {BUILD...} --no-fail-fast --test kernels --test api -- {skips...}")
         .run()?)
 }

@@ -43,8 +43,7 @@ pub(crate) fn vectorize_reductions(
 
 /// The writes of a loop that does nothing but combine values with the same few elements.
 fn fixed_writes(terms: &Terms, own: &Loop) -> Option<Vec<Write>> {
-    let writes = |stmt: &Stmt| if let Stmt::Store(it) = stmt { Some(it.clone()) } else { None };
-    let writes = own.body.iter().map(writes).collect::<Option<Vec<_>>>()?.concat();
+    let writes = own.only_writes()?;
     let is_fixed = |it: &Write| it.combines.is_some() && !terms.uses(it.offset, own.counter);
     writes.iter().all(is_fixed).then_some(writes)
 }

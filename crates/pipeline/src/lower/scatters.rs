@@ -53,8 +53,7 @@ fn in_pieces(
     target: &Target,
     own: &Loop,
 ) -> Option<Vec<Stmt>> {
-    let writes = |stmt: &Stmt| if let Stmt::Store(it) = stmt { Some(it.clone()) } else { None };
-    let writes = own.body.iter().map(writes).collect::<Option<Vec<_>>>()?.concat();
+    let writes = own.only_writes()?;
     let scatters = |it: &Write| terms[it.offset].reads && terms.uses(it.offset, own.counter);
     if own.kind != LoopMode::Serial || target.is_dsp() || !writes.iter().any(scatters) {
         return None;

@@ -197,6 +197,12 @@ impl Loop {
         Loop::over(terms, first, last, kind)
     }
 
+    /// All its writes, if it does nothing else.
+    pub fn only_writes(&self) -> Option<Vec<Write>> {
+        let writes = |stmt: &Stmt| if let Stmt::Store(it) = stmt { Some(it.clone()) } else { None };
+        Some(self.body.iter().map(writes).collect::<Option<Vec<_>>>()?.concat())
+    }
+
     /// Whether its limits, or what is known of them, hold `variable`.
     pub fn depends_on(&self, terms: &Terms, variable: Term) -> bool {
         let known = terms.limits(self.counter).into_iter().flat_map(Span::ends);

@@ -113,7 +113,8 @@ fn the_interior_has_no_clamps_or_tests() -> Result<()> {
             .collect();
         let has = |word: &&str| vectors.iter().any(|it| it.contains(word));
         let is_plain = !["smin", "smax", "select", "ashr"].iter().any(has);
-        assert!(!vectors.is_empty() && is_plain, "{vectors:?}");
+        // The loop, and its last vector.
+        assert!(vectors.len() == 2 && is_plain, "{vectors:?}");
     }
     Ok(())
 }

@@ -23,10 +23,10 @@ const GPU_LAUNCH_BYTES: f32 = 8e6;
 const ARITHMETIC: f32 = 0.15;
 
 /// What is expected to take more than this share of the time is not tried.
-const WORTH_TRYING: f32 = 0.92;
+pub const WORTH_TRYING: f32 = 0.92;
 
 /// A launch that takes less than so many seconds, or has so few work-items, cannot keep threads busy.
-const SMALL_SECONDS: f32 = 60e-6;
+pub const SMALL_SECONDS: f32 = 60e-6;
 const FEW_ITEMS: u64 = 256;
 
 /// What it takes a CPU to compile a fused kernel, and to find the footprints of one stage's strips.

@@ -14,7 +14,6 @@ mod record;
 mod schedule;
 mod shape;
 
-use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -22,7 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) use self::course::Course;
 use self::draft::{Choice, Fusion};
 pub(crate) use self::plan::Plan;
-use self::record::Record;
+use self::record::{Record, Wasted};
 use self::shape::Shape;
 use crate::sync::lock;
 use crate::{Command, Device};
@@ -84,7 +83,7 @@ struct Memory {
     /// With the number of the latest window that had the shape.
     records: FxHashMap<Arc<Shape>, (Arc<Record>, u64)>,
     windows: u64,
-    misses: Arc<AtomicU32>,
+    wasted: Wasted,
     traced: FxHashSet<String>,
 }
 
@@ -95,7 +94,7 @@ impl Planner {
         let shape = Shape::of(commands)?;
         let mut memory = lock(&self.0);
         memory.windows += 1;
-        let Memory { records, windows, misses, .. } = &mut *memory;
+        let Memory { records, windows, wasted, .. } = &mut *memory;
         let record = match records.get_mut(&shape) {
             Some((record, latest)) => {
                 *latest = *windows;
@@ -112,7 +111,7 @@ impl Planner {
                     records.retain(|_, &mut (_, latest)| latest >= middle);
                 }
                 let shape = Arc::new(shape);
-                let record = Record::new(shape.clone(), commands, device, misses.clone());
+                let record = Record::new(shape.clone(), commands, device, wasted.clone());
                 records.insert(shape, (record.clone(), *windows));
                 record
             }

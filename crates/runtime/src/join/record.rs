@@ -1,14 +1,12 @@
 //! The windows of one shape: what they have taken, and the search for their best plan.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use manylane_compiler::on_compiler_thread;
 
 use super::course::{Course, Timing};
-use super::draft::{Choice, Fusion};
+use super::draft::{Choice, Fusion, SMALL_SECONDS, WORTH_TRYING};
 use super::outline::{Outline, Scalars};
 use super::plan::{Kernels, Plan};
 use super::shape::{Operand, Shape, Step, scalars};
@@ -25,9 +23,12 @@ const ROUNDS: Rounds = Rounds { seconds: 500e-6, most: 6 };
 /// A CPU studies a shape once its windows have taken so many seconds for each of their commands.
 const STUDY_SECONDS: f64 = 1e-3;
 
-/// That time grows so many times over with each study in a row that has found nothing, at most so often.
-const BACK_OFF: u64 = 16;
-const MOST_BACK_OFFS: u32 = 2;
+/// It waits so many times as long where the commands are not small and share little memory.
+const UNPROMISING: f64 = 100.0;
+
+/// It also waits so many times as long as the queue's fruitless studies took, each on a core that
+/// kernels could have used.
+const PAYBACK: f64 = 50.0;
 
 /// A GPU, whose host has time to spare, does so when it has seen it so often.
 const GPU_SIGHTINGS: u64 = 3;
@@ -35,12 +36,15 @@ const GPU_SIGHTINGS: u64 = 3;
 /// Outside duels, a GPU times one window in so many.
 const WATCHED: u64 = 64;
 
+/// The seconds of a queue's studies that have found nothing since one last did.
+pub type Wasted = Arc<Mutex<f64>>;
+
 pub struct Record {
     pub shape: Arc<Shape>,
     scalars: Scalars,
     device: Device,
-    /// The queue's studies that have found nothing since one last did.
-    misses: Arc<AtomicU32>,
+    shares_memory: bool,
+    wasted: Wasted,
     state: Mutex<State>,
     kernels: Kernels,
 }
@@ -73,7 +77,7 @@ impl Record {
         shape: Arc<Shape>,
         commands: &[&Command],
         device: &Device,
-        misses: Arc<AtomicU32>,
+        wasted: Wasted,
     ) -> Arc<Record> {
         // No address depends on a float, and it is floats that change most.
         let mut are_fixed = Vec::new();
@@ -87,10 +91,11 @@ impl Record {
         let scalars = Scalars { bytes: scalars(commands).map(Vec::from).collect(), are_fixed };
         let state = State { seconds: vec![0.0; shape.steps.len()], ..State::default() }.into();
         Arc::new(Record {
+            shares_memory: shape.distinct_share() < WORTH_TRYING,
             shape,
             scalars,
             device: device.clone(),
-            misses,
+            wasted,
             state,
             kernels: Kernels::default(),
         })
@@ -114,7 +119,8 @@ impl Record {
             shape: self.shape.clone(),
             scalars: Scalars { bytes: scalars(commands).map(Vec::from).collect(), are_fixed },
             device: self.device.clone(),
-            misses: self.misses.clone(),
+            shares_memory: self.shares_memory,
+            wasted: self.wasted.clone(),
             state: State { seconds: lock(&self.state).seconds.clone(), ..State::default() }.into(),
             kernels: Kernels::default(),
         })
@@ -220,10 +226,14 @@ impl Record {
         let this = self.clone();
         match &state.phase {
             Phase::Watching => {
-                let misses = self.misses.load(Relaxed).min(MOST_BACK_OFFS);
-                let weight = self.shape.steps.len() as u64 * BACK_OFF.pow(misses);
                 let is_due = match self.device.info().kind {
-                    DeviceKind::Cpu => state.busy >= STUDY_SECONDS * weight as f64,
+                    DeviceKind::Cpu => {
+                        let has_small = state.seconds.iter().any(|&it| it < SMALL_SECONDS);
+                        let is_promising = self.shares_memory || has_small;
+                        let usual = STUDY_SECONDS * state.seconds.len() as f64;
+                        let wait = if is_promising { usual } else { UNPROMISING * usual };
+                        state.busy >= wait + PAYBACK * *lock(&self.wasted)
+                    }
                     _ => state.sightings >= GPU_SIGHTINGS,
                 };
                 if is_due && try_in_background(move || this.study()) {
@@ -239,6 +249,7 @@ impl Record {
 
     fn study(&self) {
         let seconds = lock(&self.state).seconds.clone();
+        let start = Instant::now();
         let found = on_compiler_thread(|| {
             let outline = self.outline(seconds);
             Ok(outline
@@ -252,8 +263,8 @@ impl Record {
                 .map(|standings| (outline, standings)))
         });
         match found {
-            Ok(Ok(_)) => self.misses.store(0, Relaxed),
-            _ => _ = self.misses.fetch_add(1, Relaxed),
+            Ok(Ok(_)) => *lock(&self.wasted) = 0.0,
+            _ => *lock(&self.wasted) += start.elapsed().as_secs_f64(),
         }
         let mut state = lock(&self.state);
         state.phase = match found {

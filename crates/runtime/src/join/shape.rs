@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use manylane_fuse::{Object, Place};
+use rustc_hash::FxHashSet;
 
 use crate::command::{Parts, Region};
 use crate::device::{Argument, DeviceKernel, Grid, Reach};
@@ -200,6 +201,20 @@ impl Shape {
             Step::Launch { operands, .. } => &self.operands[operands.clone()],
             Step::Transfer { .. } => &[],
         }
+    }
+
+    /// The bytes of all the objects, as a share of the sum of those that each step is given.
+    pub fn distinct_share(&self) -> f32 {
+        let given = |(index, step): (usize, &Step)| {
+            let places = match *step {
+                Step::Launch { .. } => self.operands(index).iter().map(Operand::place).collect(),
+                Step::Transfer { to, from, .. } => vec![Some(to), from],
+            };
+            let objects: FxHashSet<_> = places.into_iter().flatten().map(|it| it.object).collect();
+            objects.into_iter().map(|it| self.objects[it.0].size).sum::<i64>()
+        };
+        let all: i64 = self.objects.iter().map(|it| it.size).sum();
+        all as f32 / self.steps.iter().enumerate().map(given).sum::<i64>().max(1) as f32
     }
 
     /// The number of a step's first scalar among the window's.

@@ -84,6 +84,7 @@ api! {
     }
 
     fn cuDevicePrimaryCtxRetain(context: &mut Handle, _: i32) { *context = Handle::MAX }
+    fn cuDevicePrimaryCtxRelease_v2(_: i32) {}
     fn cuCtxPushCurrent_v2(context: Handle) {
         require(context == Handle::MAX, CUDA_ERROR_INVALID_CONTEXT)?;
         CONTEXT_DEPTH.set(CONTEXT_DEPTH.get() + 1);

@@ -6,15 +6,42 @@ use std::path::Path;
 use ar_archive_writer::{
     ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream,
 };
-use manylane_compiler::{Emit, Format, compile_module};
-use manylane_pipeline::{Constant, Error, ErrorKind, Input, Machine, Result, bail, ensure};
-use manylane_target::Os;
+use manylane_compiler::{Effort, Emit, Format, KernelOptions, compile_kernel, compile_module};
+use manylane_ir::{LaunchFacts, Module};
+use manylane_pipeline::{
+    Constant, Error, ErrorKind, Func, Gpu, Input, Machine, Result, bail, ensure,
+};
+use manylane_target::{Features, GpuModel, Os};
 
+use super::gpu::named_model;
 use super::jit::Binding;
 use super::{Pipeline, Target, compiler_error, compiling, of_kind};
 
 /// How many threads an automatic schedule expects of a machine that it has not seen.
-pub(super) const USUAL_THREADS: usize = 8;
+const USUAL_THREADS: usize = 8;
+
+/// What code for a target is scheduled for, when the machine that will run it is not at hand.
+pub(super) fn usual_machine(target: &Target) -> Result<Machine> {
+    // The limits are those that every NVIDIA GPU has, and those of nearly every other.
+    let (model, max_group_size, local_memory, compute_units) = if target.has(Features::CUDA) {
+        (GpuModel::Nvidia, 1024, 48 << 10, 64)
+    } else if target.features.intersects(Features::OPENCL | Features::VULKAN) {
+        (GpuModel::Unknown, 256, 32 << 10, 16)
+    } else {
+        return Ok(Machine::new(target.clone(), USUAL_THREADS));
+    };
+    let tuning = named_model()?.unwrap_or(model).tuning();
+    let address_bits = target.address_bits();
+    let gpu = Gpu { tuning, max_group_size, local_memory, compute_units, address_bits };
+    Ok(Machine { gpu: Some(gpu), ..Machine::new(target.clone(), USUAL_THREADS) })
+}
+
+fn compile_ptx(module: &Module, kernel: &str, target: &Target) -> Result<Vec<u8>> {
+    let options =
+        KernelOptions { format: Format::Code(Emit::Asm), ..KernelOptions::new(Effort::Full) };
+    let compiled = compile_kernel(module, kernel, &LaunchFacts::default(), target, options);
+    Ok(compiled.map_err(compiler_error)?.into_gpu().output)
+}
 
 /// Something that a C program is built from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
@@ -35,6 +62,12 @@ pub enum Artifact {
 }
 
 impl Pipeline {
+    /// Like [`Pipeline::for_target`], for making [`artifact`](Pipeline::artifact)s. It opens no
+    /// device, so the target's GPU need not be here, and a call cannot use that.
+    pub fn ahead_of_time(outputs: &[Func], inputs: &[Input], target: &Target) -> Result<Pipeline> {
+        Pipeline::build(outputs, inputs, usual_machine(target)?, None)
+    }
+
     /// The bytes of a file that defines or declares the C function `name`. It takes the
     /// arguments of [`Pipeline::call`]; any other image is compiled in.
     pub fn artifact(&self, artifact: Artifact, name: &str, target: &Target) -> Result<Vec<u8>> {
@@ -48,7 +81,7 @@ impl Pipeline {
         };
         let constants: Vec<Constant> =
             self.program.inputs()[self.given..].iter().map(constant).collect::<Result<_>>()?;
-        let machine = Machine::new(target.clone(), USUAL_THREADS);
+        let machine = usual_machine(target)?;
         let emit = match artifact {
             Artifact::CSource => {
                 return compiling(|| {
@@ -67,14 +100,16 @@ impl Pipeline {
             Artifact::LlvmAssembly => Emit::Llvm,
         };
         let code = compiling(|| {
-            let (module, target) =
-                match (artifact, self.program.standalone(name, &constants, &machine)?) {
-                    (Artifact::HexagonObject, (_, Some(dsp))) => (dsp, target.dsp(Os::Qurt)),
-                    (Artifact::HexagonObject, _) => {
-                        bail!("no stage of {name} is offloaded to a DSP")
-                    }
-                    (_, (host, _)) => (host, target.clone()),
-                };
+            let (module, target) = match (
+                artifact,
+                self.program.standalone(name, &constants, &machine, &compile_ptx)?,
+            ) {
+                (Artifact::HexagonObject, (_, Some(dsp))) => (dsp, target.dsp(Os::Qurt)),
+                (Artifact::HexagonObject, _) => {
+                    bail!("no stage of {name} is offloaded to a DSP")
+                }
+                (_, (host, _)) => (host, target.clone()),
+            };
             compile_module(module, &target, Format::Code(emit)).map_err(compiler_error)
         })?;
         if artifact != Artifact::StaticLibrary {

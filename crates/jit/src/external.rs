@@ -159,7 +159,7 @@ impl Externs {
             if externs.producers.iter().all(|known| !Arc::ptr_eq(&known.stage, stage)) {
                 let supplier = |(func, _): &(Func, _)| {
                     let outputs = std::slice::from_ref(func);
-                    Pipeline::build(outputs, inputs, machine.target.clone(), accelerator.cloned())
+                    Pipeline::build(outputs, inputs, machine.clone(), accelerator.cloned())
                 };
                 let suppliers = stage.arguments.iter().map(supplier).collect::<Result<_>>()?;
                 externs.producers.push(Producer { stage: stage.clone(), suppliers });

@@ -105,19 +105,19 @@ impl Pipeline {
     /// Like [`Pipeline::with_inputs`]. It checks the schedule, and compiles nothing yet.
     pub fn for_target(outputs: &[Func], inputs: &[Input], target: Target) -> Result<Pipeline> {
         let accelerator = Accelerator::for_target(&target)?;
-        Pipeline::build(outputs, inputs, target, accelerator)
+        Pipeline::build(outputs, inputs, this_machine(target, accelerator.as_ref()), accelerator)
     }
 
     /// Like [`Pipeline::with_inputs`], with block loops on this device.
     pub fn on_device(outputs: &[Func], inputs: &[Input], device: &Accelerator) -> Result<Pipeline> {
-        let target = host_target()?;
-        Pipeline::build(outputs, inputs, target, Some(device.clone()))
+        let machine = this_machine(host_target()?, Some(device));
+        Pipeline::build(outputs, inputs, machine, Some(device.clone()))
     }
 
     pub(super) fn build(
         outputs: &[Func],
         inputs: &[Input],
-        target: Target,
+        machine: Machine,
         accelerator: Option<Accelerator>,
     ) -> Result<Pipeline> {
         let program = Program::new(outputs)?;
@@ -129,14 +129,14 @@ impl Pipeline {
         let used = || program.inputs().iter();
         let rest = used().filter(is_set).chain(used().filter(|it| it.is_extern()));
         let all: Vec<Input> = given.iter().copied().chain(rest).cloned().collect();
-        Pipeline::placed(program.with_inputs(&all)?, given.len(), target, accelerator)
+        Pipeline::placed(program.with_inputs(&all)?, given.len(), machine, accelerator)
     }
 
     /// A pipeline whose calls take the first `given` inputs of a program.
     pub fn from_program(program: Program, given: usize, target: Target) -> Result<Pipeline> {
         ensure!(given <= program.inputs().len(), "the program has fewer than {given} inputs");
         let accelerator = Accelerator::for_target(&target)?;
-        Pipeline::placed(program, given, target, accelerator)
+        Pipeline::placed(program, given, this_machine(target, accelerator.as_ref()), accelerator)
     }
 
     /// Another pipeline for the same machine.
@@ -151,14 +151,12 @@ impl Pipeline {
     fn placed(
         program: Program,
         given: usize,
-        target: Target,
+        machine: Machine,
         accelerator: Option<Accelerator>,
     ) -> Result<Pipeline> {
-        if program.has_hexagon_stages() && target.runs_on_host() {
+        if program.has_hexagon_stages() && machine.target.runs_on_host() {
             super::share_with_dsp();
         }
-        let gpu = accelerator.as_ref().map(Accelerator::describe);
-        let machine = Machine { gpu, ..Machine::new(target, thread_count()) };
         Pipeline::with_externs(program, given, machine, accelerator)
     }
 
@@ -671,4 +669,8 @@ impl Realize for Func {
     fn realize<T: Element>(&self, extents: &[usize]) -> Result<Buffer<T>> {
         Pipeline::new(std::slice::from_ref(self))?.realize(extents)
     }
+}
+
+fn this_machine(target: Target, accelerator: Option<&Accelerator>) -> Machine {
+    Machine { gpu: accelerator.map(Accelerator::describe), ..Machine::new(target, thread_count()) }
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use manylane_pipeline::{Dim, Error, Input, Machine, Result, ensure};
+use manylane_pipeline::{Dim, Error, Input, Result, ensure};
 use manylane_target::Features;
 
-use super::ahead::USUAL_THREADS;
+use super::ahead::usual_machine;
 use super::external::Scratch;
 use super::jit::Binding;
-use super::{Argument, Pipeline, Target};
+use super::{Accelerator, Argument, Pipeline, Target};
 
 impl Pipeline {
     /// A pipeline whose [`artifact`](Pipeline::artifact)s for `target` have the fastest schedule
@@ -54,8 +54,8 @@ impl Pipeline {
                 _ => set.as_ref().expect("it has no sample").view().into(),
             });
         }
-        let machine = Machine::new(host, USUAL_THREADS);
-        let timed = Pipeline::with_externs(program, inputs.len(), machine, None)?;
+        let (machine, device) = (usual_machine(&host)?, Accelerator::for_target(&host)?);
+        let timed = Pipeline::with_externs(program, inputs.len(), machine, device)?;
         timed.compile()?;
         timed.tune(budget, arguments)?;
         let plan = timed.search().map(|it| it.plan()).unwrap_or_default();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use manylane_compiler::{Emit, Format, StandardFloatMode, compile_module};
 use manylane_ir::Module;
 use manylane_pipeline::{
-    ArgumentFacts, Facts, Failure, HalideBuffer, Lowered, Machine, Plan, Program, Result,
+    ArgumentFacts, Facts, Failure, HalideBuffer, Lowered, Machine, Plan, Program, Result, bail,
     skeleton_name,
 };
 use manylane_runtime::device::cpu::Code;
@@ -93,11 +93,11 @@ impl Recipe {
         let entry = unsafe {
             std::mem::transmute::<*const u8, unsafe extern "C" fn(*const *const u8) -> i32>(entry)
         };
-        let kernels = accelerator
-            .as_ref()
-            .filter(|_| !kernels.kernels.is_empty())
-            .map(|device| Loaded::new(device, kernels))
-            .transpose()?;
+        let kernels = match accelerator {
+            _ if kernels.kernels.is_empty() => None,
+            Some(device) => Some(Loaded::new(device, kernels)?),
+            None => bail!("a pipeline that is made by `ahead_of_time` has no GPU to run on"),
+        };
         Ok(Variant {
             key,
             failures,

@@ -77,7 +77,7 @@ pub use program::{Parameter, Program};
 pub use query::Queried;
 pub use serial::Restored;
 pub use service::{FuncSummary, Service, StageSummary};
-pub use standalone::Constant;
+pub use standalone::{CompilePtx, Constant};
 pub use version::{Condition, Given, Version};
 
 use crate::lower::LoopCode;

@@ -143,7 +143,12 @@ class Residence:
 @final
 class Pipeline:
     def __new__(
-        cls, outputs: Sequence[Func], inputs: Sequence[Param | ImageParam] | None, target: str
+        cls,
+        outputs: Sequence[Func],
+        inputs: Sequence[Param | ImageParam] | None,
+        target: str,
+        *,
+        ahead_of_time: bool = False,
     ) -> Pipeline: ...
     def __call__(self, *positional: object, **named: object) -> None: ...
     def tune(self, seconds: float, /, *positional: object, **named: object) -> str: ...

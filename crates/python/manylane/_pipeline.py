@@ -227,7 +227,8 @@ class Compilable:
             fn_name = ""
         name = fn_name or self._outputs()[0].name()
         target = target or get_target_from_environment()
-        pipeline = self.compile_to_callable(arguments, target)
+        inputs = [argument._source() for argument in arguments]
+        pipeline = _native.Pipeline(self._outputs(), inputs, str(target), ahead_of_time=True)
         pipeline = pipeline.tuned_ahead(tune, str(target)) if tune else pipeline
         for kind, path in outputs.items():
             if kind is OutputFileType.schedule:

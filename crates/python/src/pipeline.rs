@@ -36,11 +36,13 @@ enum Held {
 impl Pipeline {
     /// Calls take `inputs`, and then the outputs. `None` stands for all that are used.
     #[new]
+    #[pyo3(signature = (outputs, inputs, target, *, ahead_of_time = false))]
     fn new(
         py: Python,
         outputs: Vec<Func>,
         inputs: Option<Vec<Listed>>,
         target: &str,
+        ahead_of_time: bool,
     ) -> PyResult<Pipeline> {
         let outputs = crate::func::inner(outputs);
         let input = |listed| match listed {
@@ -52,11 +54,11 @@ impl Pipeline {
             None => Program::new(&outputs).or_raise()?.inputs().to_vec(),
         };
         let target = target.parse().or_raise()?;
-        Ok(Pipeline {
-            pipeline: py
-                .detach(|| ml::Pipeline::for_target(&outputs, &inputs, target))
-                .or_raise()?,
-        })
+        let make = || match ahead_of_time {
+            true => ml::Pipeline::ahead_of_time(&outputs, &inputs, &target),
+            false => ml::Pipeline::for_target(&outputs, &inputs, target),
+        };
+        Ok(Pipeline { pipeline: py.detach(make).or_raise()? })
     }
 
     /// Fills the outputs, using the values that the inputs have been given, and perhaps tunes.

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import mmap
-import os
 import pickle
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import manylane as hl
 import numpy as np
 import pytest
 from manylane import operators
+from objects import with_cuda
 
 x, y = hl.vars("x y")
 
@@ -123,17 +123,9 @@ def on_a_gpu():
 
 
 def test_dlpack_on_a_gpu(tmp_path):
-    """Without a real one, the stand-in for NVIDIA's driver serves."""
-    environment = dict(os.environ)
-    if "cuda" not in environment.get("MANYLANE_GPU_TARGET", ""):
-        built = Path(environment.get("CARGO_TARGET_DIR", Path(__file__).parents[3] / "target"))
-        library = built / "debug/libmanylane_cuda_stand_in.so"
-        if not library.exists():
-            pytest.skip("needs `cargo build -p manylane-cuda-stand-in`")
-        (tmp_path / "libcuda.so.1").symlink_to(library.resolve())
-        environment |= {"LD_LIBRARY_PATH": str(tmp_path), "CUDA_STAND_IN_MODEL": "90"}
-    script = f"import runpy; runpy.run_path({__file__!r})['on_a_gpu']()"
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    script = f"import sys; sys.path[0] = {str(Path(__file__).parent)!r}; import {__name__} as it"
+    script += "; it.on_a_gpu()"
+    subprocess.run([sys.executable, "-c", script], env=with_cuda(tmp_path), check=True)
 
 
 @hl.function

@@ -1,11 +1,9 @@
 """Directives that change which functions there are, or which code a call runs."""
 
-import ctypes
 import multiprocessing
 import os
 import re
 import resource
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +11,7 @@ import manylane as hl
 import numpy as np
 import pytest
 from manylane import _native
+from objects import ahead_of_time
 
 x, y = hl.vars("x y")
 
@@ -43,28 +42,6 @@ def test_a_name_that_c_cannot_take_is_refused(name, tmp_path):
     with pytest.raises(hl.HalideError, match=name):
         hl.lambda_func(x, x).compile_to_static_library(tmp_path / "f", [], name)
     assert not list(tmp_path.iterdir())
-
-
-def ahead_of_time(func, arguments, folder):
-    """Calls the object code with integers and arrays of int32, and returns its status."""
-    func.compile_to_object(folder / "run.o", arguments, "run")
-    subprocess.run(["cc", "-shared", "run.o", "-o", "run.so"], cwd=folder, check=True)
-    library = ctypes.CDLL(folder / "run.so")
-
-    def call(*values):
-        kept = []
-
-        def buffer(array):
-            sides = zip(array.shape[::-1], array.strides[::-1], strict=True)
-            dims = np.array([(0, extent, step // 4, 0) for extent, step in sides], "int32")
-            kind = 32 << 8 | 1 << 16 | array.ndim << 32
-            kept.extend([dims, np.array([0, 0, array.ctypes.data, 0, kind, dims.ctypes.data, 0])])
-            return ctypes.c_void_p(kept[-1].ctypes.data)
-
-        return library.run(*(it if isinstance(it, int) else buffer(it) for it in values))
-
-    call.unload = lambda: ctypes.CDLL(None).dlclose(ctypes.c_void_p(library._handle))
-    return call
 
 
 @pytest.mark.parametrize("is_ahead", [False, True])

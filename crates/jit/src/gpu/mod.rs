@@ -124,12 +124,8 @@ impl Accelerator {
         } else {
             return Ok(None);
         };
-        let name = std::env::var("MANYLANE_GPU_MODEL").unwrap_or_default();
-        Ok(Some(match GpuModel::identify(&name) {
-            _ if name.is_empty() => found,
-            GpuModel::Unknown => bail!("MANYLANE_GPU_MODEL is {name:?}, which is no known model"),
-            model => found.with_tuning(model.tuning()),
-        }))
+        let tuning = named_model()?.map_or(found.gpu.tuning, GpuModel::tuning);
+        Ok(Some(found.with_tuning(tuning)))
     }
 
     /// Like [`Accelerator::for_target`], where a target without one is a mistake.
@@ -157,6 +153,16 @@ impl Accelerator {
 
     pub fn describe(&self) -> Gpu {
         self.gpu
+    }
+}
+
+/// The model that `MANYLANE_GPU_MODEL` names, if it is set.
+pub(super) fn named_model() -> Result<Option<GpuModel>> {
+    let name = std::env::var("MANYLANE_GPU_MODEL").unwrap_or_default();
+    match GpuModel::identify(&name) {
+        _ if name.is_empty() => Ok(None),
+        GpuModel::Unknown => bail!("MANYLANE_GPU_MODEL is {name:?}, which is no known model"),
+        model => Ok(Some(model)),
     }
 }
 

@@ -16,8 +16,7 @@ use manylane_kernelgen::{Argument, Case, Outcome};
 /// A multiple of any page's size.
 const GUARD_BYTES: usize = 1 << 16;
 
-/// ARM code is tested under QEMU, where a fork alone can take seconds.
-const MOST_CPU_SECONDS: libc::rlim_t = if cfg!(target_arch = "aarch64") { 20 } else { 1 };
+const MOST_CPU_SECONDS: libc::rlim_t = 1;
 
 /// Where a buffer lies between its two unmapped pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

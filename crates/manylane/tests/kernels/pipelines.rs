@@ -103,24 +103,35 @@ pub fn check_case(case: &Case, machine: &Machine, seed: u64) {
         // So that the call is not the one whose exact shapes are compiled in.
         pipeline.compile().expect(&context);
     }
+    check_call(case, machine, &context, |memory| {
+        let arguments = case.arguments.iter().zip(memory).map(|(argument, words)| match argument {
+            generator::Argument::Array(array) => view(array, words).into(),
+            generator::Argument::Scalar(bits) => Argument::Scalar(Type::I32, *bits),
+        });
+        pipeline.call(arguments).expect(&context);
+    });
+}
+
+/// Requires that `call` leave the case's results in the memory of its arguments.
+pub fn check_call(
+    case: &Case,
+    machine: &Machine,
+    context: &str,
+    call: impl FnOnce(&mut [Vec<u64>]),
+) {
     let words = |argument: &generator::Argument| match argument {
         generator::Argument::Array(array) => pod_collect_to_vec(&array.bytes),
         generator::Argument::Scalar(_) => Vec::new(),
     };
     let (mut memory, mut after): (Vec<Vec<u64>>, _) =
         (case.arguments.iter().map(words).collect(), case.arguments.clone());
-    let arguments =
-        case.arguments.iter().zip(&mut memory).map(|(argument, words)| match argument {
-            generator::Argument::Array(array) => view(array, words).into(),
-            generator::Argument::Scalar(bits) => Argument::Scalar(Type::I32, *bits),
-        });
-    pipeline.call(arguments).expect(&context);
+    call(&mut memory);
     for (argument, words) in after.iter_mut().zip(&memory) {
         if let generator::Argument::Array(array) = argument {
             array.bytes = cast_slice(words)[..array.bytes.len()].to_vec();
         }
     }
-    case.assert_result(&after, machine, &context);
+    case.assert_result(&after, machine, context);
 }
 
 #[test]

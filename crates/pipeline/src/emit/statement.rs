@@ -237,7 +237,8 @@ impl Emitter<'_> {
             let first = self.terms.int(0);
             values.push(self.address(BufferId::from_u32(number), first));
         }
-        self.failures.push(Failure { code: code::GENERIC, message: "the GPU failed".into() });
+        let message = "the GPU failed".to_owned();
+        self.failures.push(Failure { code: code::DEVICE_RUN_FAILED, message });
         let mut b = self.frames.here();
         let [request, number, count, status] =
             [request as usize, number as usize, values.len(), self.failures.len()]

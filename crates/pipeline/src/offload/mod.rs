@@ -20,7 +20,7 @@ use manylane_target::{Arch, Features, Os, Target};
 
 use crate::emit::{CAPTURE_BYTES, POINTER, load_at};
 use crate::runtime;
-use crate::standalone::runtime::{call_on_own_stack, compile, for_system};
+use crate::standalone::runtime::{call_on_own_stack, compile, for_system, with_library};
 
 /// FastRPC counts buffers in a byte, and one goes to the scalars.
 pub(crate) const MAX_ARRAYS: usize = 254;
@@ -99,18 +99,6 @@ pub(crate) fn with_fastrpc(host: Module, name: &str) -> Module {
     let source = format!("#define PIPELINE \"{name}\"\n{}", include_str!("fastrpc.cl"));
     let library = compile(&source, host.address_bits);
     with_library(host, library)
-}
-
-/// Adds what a module imports from a library, and exports no more than before.
-fn with_library(module: Module, library: Module) -> Module {
-    let exported = library.functions.values().filter(|it| it.exported && !it.imported);
-    let names: Vec<String> = exported.map(|function| function.name.clone()).collect();
-    let mut linked = manylane_ir::link(vec![module, library]).expect("their functions agree");
-    for function in linked.functions.values_mut().filter(|it| names.contains(&it.name)) {
-        function.exported = false;
-    }
-    manylane_opt::drop_unreached(&mut linked);
-    linked
 }
 
 /// Adds `int NAME_skel_invoke(uint32_t scalars, remote_arg *buffers)`.

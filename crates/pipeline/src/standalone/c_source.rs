@@ -24,9 +24,10 @@ impl Program {
         machine: &Machine,
     ) -> Result<String> {
         ensure!(!self.has_hexagon_stages(), "{name} has stages for a DSP, which C cannot call");
+        ensure!(machine.gpu.is_none(), "C source cannot use a GPU: compile {name} to an object");
         let target = Target { os: Os::Noos, ..machine.target.clone() };
         let machine = &Machine { target, threads: 1, ..machine.clone() };
-        let (mut module, _) = self.standalone(name, constants, machine)?;
+        let (mut module, ..) = self.entry_points(name, constants, machine)?;
         make_scalar(&mut module)?;
         let bytes = module.address_bits / 8;
         let mut text = include_str!("c_source.h").to_owned();

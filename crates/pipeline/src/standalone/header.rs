@@ -14,8 +14,8 @@ const KEYWORDS: &str = "\
     void volatile while xor xor_eq";
 /// What the code may import.
 const IMPORTS: &str = "\
-    atoi dlsym fclose fgets fileno flock fopen free getenv getpid malloc memcpy memmove memset \
-    strstr strtol write";
+    atoi dlopen dlsym fclose fgets fileno flock fopen free getenv getpid malloc memcpy memmove \
+    memset strcasestr strlen strstr strtol write";
 const PREFIXES: [&str; 8] =
     ["__", "halide_type_", "manylane_", "pthread_", "qurt_", "remote_handle_", "sched_", "sem_"];
 

@@ -1,6 +1,7 @@
 //! A pipeline for a C program: it checks its own arguments and brings its own threads.
 
 mod c_source;
+mod gpu;
 mod header;
 mod python;
 mod query;
@@ -10,6 +11,7 @@ use manylane_ir::passes::Runner;
 use manylane_ir::{BinaryOp, Builder, CastOp, Comparison, Function, Module, Type, Value};
 use manylane_target::Features;
 
+pub use self::gpu::CompilePtx;
 use self::header::ensure_identifier;
 use self::runtime::{has_posix, has_qurt_threads};
 use crate::emit::{self, POINTER, call, constant_data, load_at, load_field};
@@ -19,8 +21,8 @@ use crate::lower::tree::{Failure, Stmt, Tree, code};
 use crate::lower::{LoopCode, lower};
 use crate::term::Terms;
 use crate::{
-    ArgumentFacts, BufferLayout, Dim, ErrorKind, Facts, Field, Machine, Parameter, Program, Result,
-    Version, ensure, offload,
+    ArgumentFacts, BufferLayout, Dim, ErrorKind, Facts, Field, Kernels, Machine, Parameter,
+    Program, Result, Version, ensure, offload,
 };
 
 /// An image whose elements are compiled into an object.
@@ -51,14 +53,26 @@ impl Program {
         name: &str,
         constants: &[Constant],
         machine: &Machine,
+        compile_ptx: CompilePtx,
     ) -> Result<(Module, Option<Module>)> {
+        let (mut host, stages, kernels) = self.entry_points(name, constants, machine)?;
+        let dsp = offload::split(&mut host, name, &stages.all, offload::Stack::Own);
+        let versions = (&kernels[..], self.inputs().len());
+        let host = gpu::link(host, name, versions, &machine.target, compile_ptx)?;
+        Ok((offload::with_fastrpc(host, name), dsp))
+    }
+
+    /// The host's code, with what it has a DSP run, and what each of its versions has a GPU run.
+    fn entry_points(
+        &self,
+        name: &str,
+        constants: &[Constant],
+        machine: &Machine,
+    ) -> Result<(Module, offload::Stages, Vec<Kernels>)> {
         ensure_identifier(name)?;
         let target = &machine.target;
         ensure!(!target.is_gpu(), "`{target}` has no host: a pipeline needs a CPU or DSP target");
-        ensure!(
-            !target.features.intersects(Features::CUDA | Features::OPENCL | Features::VULKAN),
-            "a pipeline for `{target}` runs only in this process: GPU stages cannot be compiled ahead of time"
-        );
+        gpu::ensure_driver(target)?;
 
         let mut module = runtime::for_system(target);
         module.functions.values_mut().for_each(|function| function.exported = false);
@@ -75,9 +89,10 @@ impl Program {
         }
         let arguments = entry.with_constants(given, constants, parameters.len());
         let stages = offload::Stages { all: Vec::new(), are_aligned: false };
-        let mut call = Call { machine, constants, given, arguments, buffers, stages };
+        let mut call =
+            Call { machine, constants, given, arguments, buffers, stages, kernels: Vec::new() };
         entry.answer_queries(self, &mut call)?;
-        entry.require_memory(&call.buffers, &parameters);
+        entry.require_memory(&call.buffers, &parameters, target.has(Features::CUDA));
         entry.run_specialized(self, &mut call)?;
         let prints = module.find_function(emit::runtime::PRINT).is_some();
         ensure!(!prints, "{name} uses `print` or tracing, which work only in this process");
@@ -89,8 +104,7 @@ impl Program {
         function.exported = true;
         module.functions.push(function);
         add_typed_entry(&mut module, name, &argv, &parameters);
-        let dsp = offload::split(&mut module, name, &call.stages.all, offload::Stack::Own);
-        Ok((offload::with_fastrpc(module, name), dsp))
+        Ok((module, call.stages, call.kernels))
     }
 }
 
@@ -103,6 +117,8 @@ struct Call<'a> {
     arguments: Value,
     buffers: Vec<BufferArgument>,
     stages: offload::Stages,
+    /// Of each version that needs the GPU's runtime.
+    kernels: Vec<Kernels>,
 }
 
 /// A buffer that the caller passes, as opposed to a constant.
@@ -237,11 +253,17 @@ impl Entry<'_> {
                 // A schedule may need extents that are constant only where nothing wraps.
                 let general =
                     is_last.then(|| lower(&program.without_assumptions(), &facts, call.machine));
-                let LoopCode { mut terms, tree, .. } = match general {
+                let LoopCode { mut terms, tree, kernels } = match general {
                     Some(Ok(lowered)) => lowered,
                     _ => lower(program, &facts, call.machine)?,
                 };
-                let (status, failures) = this.run(&mut terms, tree, call)?;
+                let run = |this: &mut Self, call: &mut Call| this.run(&mut terms, tree, call);
+                // Under CUDA, even code without kernels must refuse a buffer that is on the GPU.
+                let (status, failures) =
+                    match kernels.kernels.is_empty() && !call.machine.target.has(Features::CUDA) {
+                        true => run(this, call)?,
+                        false => this.with_gpu(kernels, call, run)?,
+                    };
                 for (failure, number) in failures.iter().zip(1..) {
                     let may_be_schedule =
                         is_completed && failure.error().kind() == ErrorKind::Bounds;
@@ -277,13 +299,20 @@ impl Entry<'_> {
             })
             .collect();
         for constant in constants.iter().rev() {
-            // Its shape is compiled in, so only its memory is read.
+            // Its shape is compiled in, and only a GPU's runtime reads it.
             let layout = BufferLayout::of(bits);
             let data = self.data(constant.bytes.clone());
             let host = self.b.ptr_add_imm(data, constant.origin as i64);
+            let dims = constant.dims.iter().flat_map(|it| [it.min, it.extent, it.stride, 0]);
+            let dims = self.data(dims.flat_map(i32::to_le_bytes).collect());
+            let count = self.b.int(Type::I32, constant.dims.len() as i64);
             let buffer = self.b.add_slot(layout.size as u32, 8);
-            let place = self.b.ptr_add_imm(buffer, layout.host);
-            self.b.store(place, host, bits / 8);
+            for (at, value) in
+                [(layout.host, host), (layout.dims, dims), (layout.dimensions, count)]
+            {
+                let place = self.b.ptr_add_imm(buffer, at);
+                self.b.store(place, value, 4);
+            }
             list.insert(given, buffer);
         }
         pointer_list(&mut self.b, &list, bits)
@@ -343,7 +372,14 @@ impl Entry<'_> {
     }
 
     /// Checks that each buffer can be used, and returns at once if there is nothing to compute.
-    fn require_memory(&mut self, buffers: &[BufferArgument], parameters: &[Parameter]) {
+    ///
+    /// With `takes_addresses`, one that has no host memory is used where it is on the device.
+    fn require_memory(
+        &mut self,
+        buffers: &[BufferArgument],
+        parameters: &[Parameter],
+        takes_addresses: bool,
+    ) {
         /// `halide_buffer_flag_device_dirty`
         const DEVICE_DIRTY: i64 = 2;
         let bits = self.module.address_bits;
@@ -362,13 +398,15 @@ impl Entry<'_> {
             let host = load_at(&mut self.b, POINTER, buffer, layout.host, bits);
             let [exists, is_empty] = [(Comparison::Ne, host), (Comparison::Eq, least)]
                 .map(|(is, it)| self.b.compare_imm(is, it, 0));
-            let usable = self.b.binary(BinaryOp::Or, exists, is_empty);
-            self.require(
-                usable,
-                code::HOST_IS_NULL,
-                &format!("the buffer {name} has no host memory"),
-            );
-            let flags = load_at(&mut self.b, Type::I32, buffer, layout.flags, bits);
+            let mut flags = load_at(&mut self.b, Type::I32, buffer, layout.flags, bits);
+            if takes_addresses {
+                let none = self.b.int(Type::I32, 0);
+                flags = self.b.select(exists, flags, none);
+            } else {
+                let usable = self.b.binary(BinaryOp::Or, exists, is_empty);
+                let message = format!("the buffer {name} has no host memory");
+                self.require(usable, code::HOST_IS_NULL, &message);
+            }
             let is_stale = self.b.binary_imm(BinaryOp::And, flags, DEVICE_DIRTY);
             let message = format!("the buffer {name} is dirty on a device: copy it to the host");
             self.require_that((is_stale, Comparison::Eq, 0), code::DEVICE_DIRTY, &message);

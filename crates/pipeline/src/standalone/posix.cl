@@ -3,8 +3,6 @@
 typedef size_t Thread;
 typedef global void *File;
 
-extern global char __dso_handle;
-int __cxa_atexit(Code function, global void *argument, global void *library);
 int atoi(const global char *text);
 int fclose(File file);
 global char *fgets(global char *line, int size, File file);
@@ -18,9 +16,6 @@ global char *strstr(const global char *text, constant char *part);
 ptrdiff_t strtol(const global char *text, global char *private *end, int base);
 
 Code address_of_work(void);
-
-// Has the function called when the program exits, or the library that holds this code is unloaded.
-static void at_unload(Code function) { __cxa_atexit(function, NULL, &__dso_handle); }
 
 static bool start_helper(private Thread *thread, global Job *job) {
     return pthread_create(GLOBAL(thread), NULL, address_of_work(), job) == 0;

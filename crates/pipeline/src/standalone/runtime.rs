@@ -28,7 +28,12 @@ pub(crate) fn for_system(target: &Target) -> Module {
     let system = if has_qurt_threads(target) {
         include_str!("qurt.cl")
     } else if has_posix(target) {
-        concat!(include_str!("posix.cl"), include_str!("pool.cl"), include_str!("heap.cl"))
+        concat!(
+            include_str!("unload.cl"),
+            include_str!("posix.cl"),
+            include_str!("pool.cl"),
+            include_str!("heap.cl")
+        )
     } else {
         return compile(include_str!("serial.cl"), target.address_bits());
     };
@@ -79,6 +84,18 @@ pub(crate) fn compile(source: &str, address_bits: u32) -> Module {
     }
     manylane_opt::drop_unreached(&mut module);
     module
+}
+
+/// Adds what a module imports from a library, and exports no more than before.
+pub(crate) fn with_library(module: Module, library: Module) -> Module {
+    let exported = library.functions.values().filter(|it| it.exported && !it.imported);
+    let names: Vec<String> = exported.map(|function| function.name.clone()).collect();
+    let mut linked = manylane_ir::link(vec![module, library]).expect("their functions agree");
+    for function in linked.functions.values_mut().filter(|it| names.contains(&it.name)) {
+        function.exported = false;
+    }
+    manylane_opt::drop_unreached(&mut linked);
+    linked
 }
 
 fn resolve_function_pointers(module: &mut Module) {

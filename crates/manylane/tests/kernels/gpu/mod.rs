@@ -3,6 +3,7 @@
 
 mod code;
 mod device;
+mod objects;
 mod ptxas;
 pub mod vulkan;
 

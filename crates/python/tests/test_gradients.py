@@ -288,6 +288,21 @@ def test_a_stencil_becomes_a_gather():
     assert not d[e].has_update_definition() and not d[image].has_update_definition()
 
 
+def test_the_taps_of_a_warp_are_scattered_in_one_pass():
+    def warped(a, b, p):
+        left, top = hl.i32(4 * hl.sin(x + y)) + hl.i32(b[x, y] > 9), hl.i32(b[x, y] < 9) * y
+        edged = Edges.repeat_edge(a)
+        return define(
+            sum((1 + i + 2 * j) * edged[left + i, top + j] for i in (0, 1) for j in (0, 1))
+        )
+
+    check(warped)
+    a, b = (hl.ImageParam(hl.Float(64), 2, name) for name in "ab")
+    adjoints = hl.propagate_adjoints(warped(a, b, 0), hl.Buffer(np.ones((HEIGHT, WIDTH))))
+    schedule = hl.Pipeline(adjoints[a]).automatic_schedule()
+    assert ".update(0)" in schedule and ".update(1)" not in schedule, schedule
+
+
 def test_half_floats_are_summed_in_single_precision():
     data, loss, r = hl.Buffer(np.ones(1, "float16")), hl.Func(), hl.RDom([(0, 2), (0, 3000)])
     loss[()] = hl.sum(hl.f32(data[hl.Expr(0)] * hl.cast(hl.Float(16), r.x)))

@@ -118,6 +118,14 @@ impl Survey {
         stage.site.iter().any(|&at| self.terms[at].reads)
     }
 
+    /// The innermost loop of a scatter, if it only picks one of a few places for each point.
+    pub fn scattered_taps(&self, id: NodeId, at: usize) -> Option<ReductionLoop> {
+        let stage = &self.graph.nodes[id].stages[at];
+        let [taps, _, ..] = self.reductions(id, at)[..] else { return None };
+        let is_constant = self.terms.as_int(stage.fixed_roots().next()?.1.last).is_some();
+        (self.scatters(stage) && is_constant && taps.extent <= super::MAX_TAPS).then_some(taps)
+    }
+
     /// The most additions of floats that each need the one before.
     fn chain(&self, stage: &Stage) -> f64 {
         let mut terms = self.data_terms(stage);
@@ -446,11 +454,16 @@ impl<'a> Arranger<'a> {
         let across =
             pure.along.or(pure.rows).filter(|_| reduces && !self.survey.scatters(self.stage));
         let is_channels = |&at: &usize| (2..=MAX_CHANNELS.into()).contains(&self.lengths[at]);
+        let taps = self.survey.scattered_taps(self.id, self.at);
+        if let Some(ReductionLoop { var, extent }) = taps {
+            order.push(self.editor.split_to_run(var, extent, LoopKind::Unrolled)?);
+        }
         if let Some(at) = across {
             order.push(self.editor.split_to_run(self.args[at], CHAINS, LoopKind::Unrolled)?);
         } else if let Some(at) = pure.depth.iter().copied().find(is_channels).filter(|_| reduces) {
             order.push(self.unroll(at, self.lengths[at])?);
         } else if let Some(&ReductionLoop { var, extent }) = reductions.first()
+            && taps.is_none()
             && (extent >= 64 || extent % CHAINS == 0)
             && self.survey.work(self.stage) <= 16.0
         {

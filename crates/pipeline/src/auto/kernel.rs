@@ -104,6 +104,9 @@ impl KernelStage<'_> {
         let each = (axes[along].extent / threads).clamp(1, if is_large { 1 } else { 16 });
         editor.apply(Directive::Atomic)?;
         let mut order = self.unroll_channels(editor, pure)?;
+        if let Some(taps) = self.survey.scattered_taps(self.id, self.at).filter(|_| along > 0) {
+            order.push(editor.split_to_run(taps.var, taps.extent, LoopKind::Unrolled)?);
+        }
         order.push(editor.split_to_run(var, 1 << each.ilog2(), LoopKind::Unrolled)?);
         order.extend(
             pure.iter().map(|&at| args[at]).chain(axes[..along].iter().map(|axis| axis.var)),

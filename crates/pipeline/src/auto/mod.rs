@@ -44,6 +44,9 @@ use crate::{
     TailStrategy, Var,
 };
 
+/// The most places that each point of a scatter is unrolled to update.
+pub(crate) const MAX_TAPS: i64 = 16;
+
 /// No automatic schedule has tiles wider than this.
 pub(crate) const COMFORTABLE_EXTENT: i32 = 64;
 

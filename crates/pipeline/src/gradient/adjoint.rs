@@ -9,6 +9,7 @@ use manylane_ir::BinaryOp;
 
 use super::export::Exporter;
 use super::invert::{Inverse, Sweep};
+use super::taps::in_fewest_passes;
 use crate::language::op::Op;
 use crate::lower::graph::Region;
 use crate::lower::interval::Intervals;
@@ -259,7 +260,8 @@ impl Adjoint {
         }
         let direct = self.direct.unwrap_or_else(|| out.constant(self.ty, 0));
         let node = out.define(&self.name, &self.args, &[direct])?;
-        for (number, Contribution { sweeps, site, value, .. }) in self.scatters.iter().enumerate() {
+        let scatters = in_fewest_passes(out, self.scatters);
+        for (number, Contribution { sweeps, site, value, .. }) in scatters.iter().enumerate() {
             out.accumulate(node, site, *value, sweeps)?;
             // Nobody has chosen the order of these sums, and a GPU can only make them in any.
             if site.iter().any(|&coordinate| out[coordinate].reads) {

@@ -28,6 +28,7 @@ mod export;
 mod forward;
 mod invert;
 mod scans;
+mod taps;
 mod updates;
 
 use self::copy::Copies;

@@ -1,5 +1,7 @@
 """Automatic schedules, at sizes large enough for each of their rules to apply."""
 
+import re
+
 import manylane as hl
 import numpy as np
 import pytest
@@ -177,6 +179,25 @@ def test_a_function_too_large_for_any_cache_gets_a_large_ring():
     result[x, y] = sum(costly[x, y + d] for d in range(4))
     result.output_buffer().dim(0).set_bounds(0, 40_000)
     assert "compute_at" in hl.Pipeline(result).automatic_schedule()
+
+
+def test_a_pattern_of_coordinates_that_repeats_is_stored():
+    image, dither, out = hl.ImageParam(hl.UInt(16), 2), hl.Func("dither"), hl.Func("out")
+    dither[x, y] = hl.u16(64 * ((x ^ y) & 1) + 32 * (y & 1) + 8 * ((x ^ y) & 2) + 4 * (y & 2))
+    out[x, y] = image[x, y] + dither[x, y % 4]
+    assert "produce dither" in out.loop_nest()
+
+
+@pytest.mark.parametrize("is_scheduled", [False, True])
+def test_long_chains_of_floats_are_interleaved(is_scheduled, tmp_path):
+    image, out = hl.ImageParam(hl.Float(32), 2), hl.Func("out")
+    out[x, y] = sum(hl.exp(image[x + at, y]) for at in range(6))
+    if is_scheduled:
+        out.bound(x, 0, 256).vectorize(x, 8)
+    out.compile_to_assembly(tmp_path / "out.s", [image], "out", hl.Target("x86-64-linux-avx2"))
+    steps = re.findall(r"v(roundps|pslld).*ymm", (tmp_path / "out.s").read_text())
+    # Each `exp` starts by rounding and ends by shifting.
+    assert steps[:5] == ["roundps"] * 4 + ["pslld"]
 
 
 def vector_stages(func, sizes):

@@ -14,7 +14,7 @@ use crate::lower::bounds::{Bounds, Extent, Needs, nonempty};
 use crate::lower::graph::{Graph, Node, Region, Stage, StageId, callee};
 use crate::lower::interval::Returns;
 use crate::lower::{indices, vector_unit};
-use crate::term::{Kind, NodeId, Span, Term, Terms};
+use crate::term::{Kind, NodeId, Span, Term, TermData, Terms};
 use crate::{Func, Program, Result, Source, Type, Var};
 
 /// Stands in for an extent that depends on a scalar argument.
@@ -230,6 +230,7 @@ impl Survey {
         // A table that is put together from blocks is read more quickly than it is made.
         let work =
             if own.calls.iter().any(|&it| self.divides(it)) { work + IRREGULAR } else { work };
+        let work = work + self.pattern_work(own);
         let selector = self.selector(id);
         let unrolled = work / selector.map_or(1, |at| self.extents[id][at]) as f64;
         let mut stored = volume(&self.extents[id]) * (unrolled + self.store_cost);
@@ -272,6 +273,18 @@ impl Survey {
             true => self.choices().decide(self.func(id), Knob::Inline, usual),
             false => usual,
         }
+    }
+
+    /// The arithmetic that makes values of coordinates, as for a dither or a hash. Unlike that of
+    /// addresses, it is done in vectors.
+    fn pattern_work(&self, stage: &Stage) -> f64 {
+        let data = self.data_terms(stage);
+        let is_value = |it: &TermData| !matches!(it.kind, Kind::Call(..)) && it.ty != Type::Bool;
+        let mut values = self.terms.collect(stage.values.iter().copied(), is_value);
+        values.retain(|&it| {
+            !self.terms.is_uniform(it) && !self.terms[it].args.is_empty() && !data.contains(&it)
+        });
+        self.work_of(values)
     }
 
     /// Of a function, or of an image.

@@ -1,8 +1,5 @@
 //! The forms of one definition's inner loops.
 
-use manylane_ir::BinaryOp;
-use rustc_hash::FxHashMap;
-
 use super::Editor;
 use super::cost::{ReductionLoop, Survey};
 use super::groups::{Place, Places};
@@ -10,8 +7,8 @@ use super::lanes::{SHORT_REDUCTION, Unrolled};
 use super::plan::Knob;
 use super::roles::Roles;
 use crate::facts::MAX_CHANNELS;
-use crate::language::op::Op;
 use crate::lower::graph::{Node, Stage, StageId, callee};
+use crate::lower::registers_for_chains;
 use crate::term::{NodeId, Term};
 use crate::{Directive, LoopKind, Machine, Result, Type, Var};
 
@@ -125,19 +122,6 @@ impl Survey {
         let is_constant = self.terms.as_int(stage.fixed_roots().next()?.1.last).is_some();
         (self.scatters(stage) && is_constant && taps.extent <= super::MAX_TAPS).then_some(taps)
     }
-
-    /// The most additions of floats that each need the one before.
-    fn chain(&self, stage: &Stage) -> f64 {
-        let mut terms = self.data_terms(stage);
-        terms.sort_unstable();
-        let mut lengths = FxHashMap::<Term, u32>::default();
-        for term in terms {
-            let adds = matches!(self.terms.op(term), Some(Op::MulAdd | Op::Binary(BinaryOp::Fadd)));
-            let before = self.terms[term].args.iter().filter_map(|it| lengths.get(it)).max();
-            lengths.insert(term, before.unwrap_or(&0) + u32::from(adds));
-        }
-        lengths.into_values().max().unwrap_or(0).into()
-    }
 }
 
 /// One definition that is being given its loops. Each form adds them to `order`, innermost first.
@@ -210,8 +194,9 @@ impl<'a> Arranger<'a> {
         let survey = self.survey;
         let ids = self.stages();
         let stages = || ids.iter().map(|&it| survey.graph.stage(it));
-        let data = stages().flat_map(|it| survey.data_terms(it)).map(|it| survey.terms[it].ty);
-        let types = data.chain(self.node.types.iter().copied()).filter(|ty| ty.bits() > 1);
+        let data = Vec::from_iter(stages().flat_map(|it| survey.data_terms(it)));
+        let types = data.iter().map(|&it| survey.terms[it].ty);
+        let types = types.chain(self.node.types.iter().copied()).filter(|ty| ty.bits() > 1);
         let sizes: Vec<i64> = types.map(|ty| ty.bytes().into()).collect();
         let narrowest = sizes.iter().min().unwrap_or(&1);
         let widest = sizes.iter().max().unwrap_or(&1);
@@ -231,12 +216,13 @@ impl<'a> Arranger<'a> {
         let registers = match work {
             _ if gathers => 1,
             ..=24.0 if chains || ids.len() > 1 => 4,
-            48.0.. if survey.chain(self.stage) * 3.0 > work => 4,
+            _ if let Some(registers) = registers_for_chains(&survey.terms, &data, copies) => {
+                registers
+            }
             ..=48.0 => 2,
             _ => 1,
         };
         // The optimizer narrows what fits, whatever its type.
-        let data = Vec::from_iter(stages().flat_map(|it| survey.data_terms(it)));
         let fits = |it: &&Term| {
             survey.terms[**it].range.fits(Type::U8) && survey.terms[**it].ty.is_integer()
         };

@@ -8,7 +8,10 @@ use super::invert::Sweep;
 use crate::auto::MAX_TAPS;
 use crate::term::{Substitution, Term, Terms};
 
-pub(super) fn in_fewest_passes(terms: &mut Terms, scatters: Vec<Contribution>) -> Vec<Contribution> {
+pub(super) fn in_fewest_passes(
+    terms: &mut Terms,
+    scatters: Vec<Contribution>,
+) -> Vec<Contribution> {
     let mut passes = Vec::<Vec<Contribution>>::new();
     for scatter in scatters {
         let mut open = passes.iter_mut().filter(|taps| (taps.len() as i64) < MAX_TAPS);
@@ -29,7 +32,8 @@ fn as_tap_of(terms: &mut Terms, own: &Contribution, first: &Contribution) -> Opt
     let mut renaming = Substitution::of(terms, pairs);
     let site = Vec::from_iter(own.site.iter().map(|&it| renaming.apply(terms, it)));
     let is_alike = |(&a, &b): (&Term, &Term)| a == b || terms[a].reads && terms[b].reads;
-    let is_tap = site.iter().any(|&it| terms[it].reads) && site.iter().zip(&first.site).all(is_alike);
+    let is_tap =
+        site.iter().any(|&it| terms[it].reads) && site.iter().zip(&first.site).all(is_alike);
     is_tap.then(|| Contribution { site, value: renaming.apply(terms, own.value), ..first.clone() })
 }
 

@@ -44,6 +44,7 @@ use self::graph::Graph;
 pub(crate) use self::partition::MAX_LANE_STORAGE;
 use self::placement::Placement;
 use self::tree::{Stmt, Tree};
+pub(crate) use self::width::registers_for_chains;
 use crate::term::Terms;
 use crate::{ErrorKind, Facts, Kernels, Machine, Program, Result, auto, gpu};
 

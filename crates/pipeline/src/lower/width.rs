@@ -1,18 +1,49 @@
 //! How many lanes a strip gets. That changes no result, so a schedule's number is only the least.
 
+use rustc_hash::FxHashMap;
+
 use super::interior::Interior;
 use super::near::scattered;
 use super::tree::{Loop, Mapper, Stmt, walk};
 use crate::Type;
-use crate::term::Terms;
+use crate::language::op::Op;
+use crate::term::{Term, Terms};
 
 /// The most operations of a body that leaves registers enough for a second vector beside it.
 const LIGHT: usize = 40;
+
+/// About how many operations a math function has, most of which each need the one before.
+const MATH_OPERATIONS: i64 = 20;
+
+/// A processor overlaps too few chains of so many operations on floats, unless they are interleaved.
+const LONG_CHAIN: i64 = 16;
+
+/// The most machine instructions that a loop is widened to, so that they stay in the decoded cache.
+const MOST_WIDENED: i64 = 1200;
+
+/// If a body of so many `copies` of these terms would wait on a chain of floats: the registers that
+/// each value should have, so that others fill the gaps.
+pub(crate) fn registers_for_chains(terms: &Terms, data: &[Term], copies: i64) -> Option<i64> {
+    let cost = |it| if let Some(Op::Math(_)) = terms.op(it) { MATH_OPERATIONS } else { 1 };
+    let mut data = data.to_vec();
+    data.sort_unstable();
+    let mut chains = FxHashMap::<Term, i64>::default();
+    for &term in &data {
+        let before = terms[term].args.iter().filter_map(|it| chains.get(it)).max();
+        let is_arithmetic = terms[term].ty.is_float() && terms.op(term).is_some();
+        chains.insert(term, before.unwrap_or(&0) + if is_arithmetic { cost(term) } else { 0 });
+    }
+    let operations = copies * data.into_iter().map(cost).sum::<i64>();
+    let is_long = chains.into_values().any(|it| it >= LONG_CHAIN);
+    [4, 2].into_iter().find(|it| is_long && operations * it <= MOST_WIDENED)
+}
 
 /// What a strip's body does in its lanes.
 pub(super) struct Weight {
     /// The type of each operation on data, and of each value that is stored.
     types: Vec<Type>,
+    /// See [`registers_for_chains`].
+    for_chains: Option<i64>,
     writes: usize,
     has_storage: bool,
     extent: Option<i64>,
@@ -32,7 +63,14 @@ impl Weight {
         let types = data.iter().chain(&values).map(|&it| terms[it].ty).filter(|ty| ty.bits() > 1);
         let types = types.collect();
         let extent = terms.extent(own.first, own.last);
-        Weight { types, writes: values.len(), has_storage, extent: terms.as_int(extent) }
+        let for_chains = registers_for_chains(terms, &data, 1).filter(|_| !has_storage);
+        Weight {
+            types,
+            for_chains,
+            writes: values.len(),
+            has_storage,
+            extent: terms.as_int(extent),
+        }
     }
 
     pub fn is_light(&self) -> bool {
@@ -67,7 +105,7 @@ impl Weight {
     }
 
     /// A light body that has one register of its widest type gets two, which halves the loop's own
-    /// cost and hides latency.
+    /// cost and hides latency. One with long chains may get four.
     pub fn on_cpu(
         &self,
         terms: &mut Terms,
@@ -77,18 +115,21 @@ impl Weight {
     ) -> i64 {
         let widest = self.types.iter().map(|ty| i64::from(ty.bytes())).max().unwrap_or(1);
         let waste = |extent: i64, lanes: i64| (lanes - extent % lanes) % lanes;
-        let fits = |extent: i64| match repeatable {
-            true => 16 * (waste(extent, 2 * asked) - waste(extent, asked)) <= extent,
-            false => extent % (2 * asked) < asked,
+        let fits = |extent: i64, lanes: i64| match repeatable {
+            true => 16 * (waste(extent, lanes) - waste(extent, asked)) <= extent,
+            false => extent % lanes < asked,
         };
-        let doubles = self.is_light()
-            && self.writes <= 6
-            && asked * widest == register
-            && self.extent.is_some_and(|it| it >= 2 * asked && fits(it))
-            && {
+        let most =
+            self.for_chains.unwrap_or(if self.is_light() { 2 } else { 1 }) * register / widest;
+        let suits = |&lanes: &i64| {
+            lanes <= most && self.extent.is_some_and(|it| it >= lanes && fits(it, lanes))
+        };
+        let pays = |_: &i64| {
+            self.writes <= 6 && (asked * widest) % register == 0 && {
                 let interior = Interior::of(own).body(terms, &own.body);
                 scattered(terms, &interior, own.counter) == 0
-            };
-        if doubles { 2 * asked } else { asked }
+            }
+        };
+        [4 * asked, 2 * asked].into_iter().find(suits).filter(pays).unwrap_or(asked)
     }
 }

@@ -22,8 +22,13 @@ const LIBRARIES: [&str; 3] = ["llvm-22-dev", "zlib1g", "libzstd1"];
 
 /// The processor has every optional instruction that Manylane uses. QEMU 7 keeps a record of each page
 /// that was ever mapped, so without a bound on addresses a long process takes seconds to fork.
-const EMULATION: [(&str, &str); 3] =
-    [("QEMU_LD_PREFIX", C_LIBRARY), ("QEMU_CPU", "neoverse-n1"), ("QEMU_RESERVED_VA", "16G")];
+/// GLib's own allocator, which QEMU uses, may be locked for ever in the child of a fork.
+const EMULATION: [(&str, &str); 4] = [
+    ("QEMU_LD_PREFIX", C_LIBRARY),
+    ("QEMU_CPU", "neoverse-n1"),
+    ("QEMU_RESERVED_VA", "16G"),
+    ("G_SLICE", "always-malloc"),
+];
 
 /// Words in the names of tests that need a C compiler, a loader or a tool for the machine under test,
 /// or that limit a process, which here includes the emulator. QEMU 7 also fails to start a thread in
@@ -82,8 +87,6 @@ pub fn test(sh: &Shell) -> Result<()> {
     let _cache = sh.push_env("XDG_CACHE_HOME", cache.path());
     let skipped = NOT_FOR_THIS_PROCESSOR.into_iter().chain(NOT_UNDER_EMULATION);
     let skips = skipped.flat_map(|word| ["--skip", word]);
-    // The child of a fork can hang in QEMU 7 if another thread was busy.
-    let _alone = sh.push_env("RUST_TEST_THREADS", "1");
     Ok(cmd!(sh, "cargo test {BUILD...} --no-fail-fast --test kernels --test api -- {skips...}")
         .run()?)
 }

@@ -281,6 +281,11 @@ impl Generator<'_> {
                 func.add(bin, Expr::from(1).cast(ty))?
             }
             8 if !is_output => func.set(moving.clone(), self.value(&moving, ty))?,
+            10 if !is_output => {
+                let mut coarse = moving.clone();
+                coarse[dimension] = &axes[0] / 2;
+                func.set(coarse.clone(), func.at(coarse) * 3 + self.value(&moving, ty))?
+            }
             _ => &func,
         };
         Ok(func)

@@ -4,6 +4,7 @@ import copy
 import os
 import pickle
 import random
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -387,3 +388,25 @@ def test_floats_are_added_atomically():
     total[r % 3] += hl.f32(r)
     total.update().atomic().split(r, block, thread, 32).gpu_blocks(block).gpu_threads(thread)
     assert list(total.realize([3], GPU)) == [166833, 166167, 166500]
+
+
+@pytest.mark.parametrize("length", [0, 1, 50])
+@pytest.mark.parametrize("reads_neighbour", [False, True])
+def test_a_scatter_that_lingers_keeps_its_element_in_a_register(add, length, reads_neighbour):
+    image, count, out = hl.ImageParam(hl.Int(32), 2), hl.Param(hl.Int(32)), hl.Func("out")
+    r = hl.RDom([(0, count)])
+    row = hl.clamp(hl.i32(hl.abs(r - 20) * 0.25), 0, 6)
+    out[x, y] = y
+    out[x, row] = 3 * out[x, row + reads_neighbour] + image[x, r]
+    out.gpu_tile(x, xi, 4).update().split(x, x, yi, 2, hl.TailStrategy.RoundUp).unroll(yi)
+    out.update().gpu_tile(x, xi, 4).reorder(yi, r, xi, x)
+    call = out.compile_to_callable([image, count], GPU)
+    assert bool(re.search(r"\ba\d+\[0\] =", call.gpu_source())) != reads_neighbour
+
+    values, result = np.arange(400, dtype="int32").reshape(50, 8), np.empty((8, 8), "int32")
+    call(values, length, result)
+    expected = np.arange(8, dtype="int32")[:, None].repeat(8, 1)
+    for step in range(length):
+        at = min(abs(step - 20) // 4, 6)
+        expected[at] = 3 * expected[at + reads_neighbour] + values[step]
+    assert np.array_equal(result, expected)

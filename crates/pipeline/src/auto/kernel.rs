@@ -5,6 +5,7 @@ use super::cost::{ReductionLoop, Survey};
 use super::groups::{Place, Places};
 use super::plan::Knob;
 use crate::facts::MAX_CHANNELS;
+use crate::gpu::lingers;
 use crate::term::NodeId;
 use crate::{Directive, Gpu, LoopKind, Result, TailStrategy, Var};
 
@@ -235,7 +236,9 @@ impl KernelStage<'_> {
         }
         let reductions = self.reductions();
         // A scan then has several loads in flight, and keeps its running value in a register.
+        let stage = &survey.graph.nodes[id].stages[self.at];
         if self.moves()
+            && !stage.site.iter().any(|&it| lingers(&survey.terms, it, stage.roots[0].0))
             && let Some(&ReductionLoop { var, extent: 64.. }) = reductions.first()
         {
             order.push(editor.split_to_run(var, 8, LoopKind::Unrolled)?);

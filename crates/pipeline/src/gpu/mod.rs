@@ -9,6 +9,7 @@ mod kernel;
 mod operations;
 mod prepare;
 mod print;
+mod runs;
 mod values;
 
 use manylane_ir::{self as ir, Block, FuncId, Function, Module, Value};
@@ -16,6 +17,7 @@ use manylane_target::{GpuTuning, Target};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::prepare::{separate_interiors, unroll_vectors};
+pub(crate) use self::runs::{keep_runs, lingers};
 use crate::language::op::Math;
 use crate::library::Library;
 use crate::lower::tree::{Buffer, LoopMode, Stmt, Tree, outer_buffers, walk};

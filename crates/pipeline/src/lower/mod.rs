@@ -108,6 +108,7 @@ const LOOP_STEPS: &[NamedStep<LoopCode>] = &[
     }),
     // Only after unrolling does a tile of a reduction update fixed elements.
     ("accumulate", |code, _| code.map(reshape::accumulate)),
+    ("gpu_runs", |code, _| code.map(gpu::keep_runs)),
     ("gpu_interiors", |code, context| {
         if context.machine.gpu.is_some() {
             gpu::separate_interiors(&mut code.terms, &mut code.tree.body);

@@ -10,7 +10,7 @@ use crate::Type;
 use crate::term::{BufferId, Kind, Substitution, Term, Terms};
 
 /// The most writes of one statement.
-const MAX_WRITES: usize = 64;
+pub(crate) const MAX_WRITES: usize = 64;
 
 /// Replaces each loop, inner ones first.
 pub(crate) fn map_loops(
@@ -202,34 +202,51 @@ fn accumulated_sites(terms: &Terms, outer: &Loop) -> Option<Vec<(BufferId, Term)
 fn promote(
     terms: &mut Terms,
     buffers: &mut Buffers,
-    mut own: Loop,
+    own: Loop,
     sites: &[(BufferId, Term)],
 ) -> Vec<Stmt> {
-    let zero = terms.int(0);
-    let one = terms.number(Type::I64, 1);
-    let mut cells = FxHashMap::default();
-    let mut loads = FxHashMap::default();
-    let mut before = Vec::new();
-    let mut after = Vec::new();
-    let mut fill = Vec::new();
-    let mut drain = Vec::new();
-    for &(buffer, offset) in sites {
-        let ty = buffers[buffer].ty;
-        let cell = buffers.push(Buffer::registers(&buffers[buffer].name, ty, 1));
-        let in_buffer = terms.load(buffer, ty, offset);
-        let in_cell = terms.load(cell, ty, zero);
-        cells.insert((buffer, offset), cell);
-        loads.insert(in_buffer, in_cell);
-        before.push(Stmt::Allocate(cell, one));
-        fill.push(Write { buffer: cell, offset: zero, value: in_buffer, combines: None });
-        drain.push(Write { buffer, offset, value: in_cell, combines: None });
-        after.push(Stmt::Free(cell));
-    }
-    let mut redirect = Redirect { cells, loads };
-    own.body = redirect.body(terms, &own.body);
-    [before, vec![Stmt::Store(fill), Stmt::For(own), Stmt::Store(drain)], after].concat()
+    let Cells { allocate, fill, drain, free, body } = Cells::new(terms, buffers, sites, &own.body);
+    let steps = vec![Stmt::Store(fill), Stmt::For(Loop { body, ..own }), Stmt::Store(drain)];
+    [allocate, steps, free].concat()
 }
 
+/// A register for each of the elements that some statements write, and those statements on them.
+pub(crate) struct Cells {
+    pub allocate: Vec<Stmt>,
+    pub fill: Vec<Write>,
+    pub body: Vec<Stmt>,
+    pub drain: Vec<Write>,
+    pub free: Vec<Stmt>,
+}
+
+impl Cells {
+    pub fn new(
+        terms: &mut Terms,
+        buffers: &mut Buffers,
+        sites: &[(BufferId, Term)],
+        body: &[Stmt],
+    ) -> Cells {
+        let zero = terms.int(0);
+        let one = terms.number(Type::I64, 1);
+        let mut redirect = Redirect::default();
+        let (mut allocate, mut fill, mut drain, mut free) = (vec![], vec![], vec![], vec![]);
+        for &(buffer, offset) in sites {
+            let ty = buffers[buffer].ty;
+            let cell = buffers.push(Buffer::registers(&buffers[buffer].name, ty, 1));
+            let in_buffer = terms.load(buffer, ty, offset);
+            let in_cell = terms.load(cell, ty, zero);
+            redirect.cells.insert((buffer, offset), cell);
+            redirect.loads.insert(in_buffer, in_cell);
+            allocate.push(Stmt::Allocate(cell, one));
+            fill.push(Write { buffer: cell, offset: zero, value: in_buffer, combines: None });
+            drain.push(Write { buffer, offset, value: in_cell, combines: None });
+            free.push(Stmt::Free(cell));
+        }
+        Cells { allocate, fill, body: redirect.body(terms, body), drain, free }
+    }
+}
+
+#[derive(Default)]
 struct Redirect {
     cells: FxHashMap<(BufferId, Term), BufferId>,
     /// Starts with what each load of an element becomes.

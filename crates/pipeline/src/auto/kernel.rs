@@ -81,6 +81,15 @@ impl KernelStage<'_> {
             && domain >= 16.0 * LEAST_THREADS
     }
 
+    /// Channels do. So does a dimension that is a little longer, unless the device needs it for threads.
+    pub fn stays_in_thread(&self, dimension: usize, pure: &[usize]) -> bool {
+        let depth = &self.survey.roles[self.id].depth;
+        let others = Vec::from_iter(pure.iter().copied().filter(|it| !depth.contains(it)));
+        depth.contains(&dimension)
+            && (self.extent(dimension) <= MAX_CHANNELS.into()
+                || points(self.survey, self.id, &others) >= self.enough_threads())
+    }
+
     /// Unrolls the dimensions that are channels. Returns the inner loops.
     fn unroll_channels(&self, editor: &mut Editor, dimensions: &[usize]) -> Result<Vec<Var>> {
         let args = self.survey.func(self.id).args();

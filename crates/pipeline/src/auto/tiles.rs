@@ -101,9 +101,8 @@ pub(super) fn arrange(
                 continue;
             }
             let sides = kernel.sides(pure);
-            // Channels stay within a thread.
             let (channels, planes): (Vec<usize>, Vec<usize>) =
-                pure[sides.len()..].iter().partition(|it| depth.contains(it));
+                pure[sides.len()..].iter().partition(|&&it| kernel.stays_in_thread(it, pure));
             kernel.tile(&mut automatic.edit(&func, at), &sides, &channels, &planes)?;
             let lengths = sides.iter().map(|side| (side.dimension, side.threads * side.points));
             for (dimension, length) in lengths.chain(planes.iter().map(|&at| (at, 1))) {

@@ -93,12 +93,18 @@ pub fn randomize(rng: &mut Rng, funcs: &[Func], machine: &Machine) {
                     continue;
                 }
             }
-            if machine.gpu.is_some() && !vars.is_empty() && rng.bool() && stage.atomic().is_ok() {
+            // Floats would round differently.
+            let is_exact = !func.types()[0].is_float();
+            if machine.gpu.is_some()
+                && !vars.is_empty()
+                && rng.bool()
+                && is_exact
+                && stage.atomic().is_ok()
+            {
                 loops.extend(shape_for_gpu(rng, &stage, vars, is_inner, &is_legal));
                 continue;
             }
-            // Floats would round differently.
-            if is_on_cpu(machine) && !func.types()[0].is_float() && rng.u8(..3) == 0 {
+            if is_on_cpu(machine) && is_exact && rng.u8(..3) == 0 {
                 let _ = stage.atomic();
             }
             vars.extend(func.args());

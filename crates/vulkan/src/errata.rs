@@ -1,7 +1,8 @@
 //! Respells operations that some Vulkan drivers are known to get wrong.
 
 use manylane_ir::BinaryOp::{
-    Add, And, CopySign, Fadd, Fmul, Fsub, Mul, Or, Sdiv, SmulHigh, Udiv, UmulHigh, Urem, Xor,
+    Add, And, CopySign, Fadd, Fmul, Fsub, Mul, Or, Sdiv, Smax, Smin, SmulHigh, Sub, Udiv, UmulHigh,
+    Urem, Xor,
 };
 use manylane_ir::cfg::{Cfg, Loops};
 use manylane_ir::{
@@ -34,6 +35,26 @@ pub fn respell(b: &mut Builder, inst: Value) -> Option<Value> {
                 let (result, zero) = (b.binary(kind, args[0], args[1]), hidden_zero(b));
                 b.binary(Xor, result, zero)
             })
+        }
+        // That assembler also drops the negation in `min(min(x, -y), z)`, and so for `max`.
+        Op::Binary(kind @ (Smin | Smax))
+            if ty == Type::I32 && args.iter().any(|&it| is_negation(b.function, it)) =>
+        {
+            let zero = hidden_zero(b);
+            let hide = |it| if is_negation(b.function, it) { b.binary(Add, it, zero) } else { it };
+            let [x, y] = [args[0], args[1]].map(hide);
+            Some(b.binary(kind, x, y))
+        }
+        // Where two such products follow one another, it multiplies their factors in 32 bits.
+        Op::Binary(Mul)
+            if ty == Type::I64
+                && !matches!(b.function[args[0]].op, Op::Cast(_) | Op::Query(..)) =>
+        {
+            b.function.as_signed(args[1]).filter(|&it| i16::try_from(it).is_err())?;
+            let zero = hidden_zero(b);
+            let zero = b.cast(CastOp::Zext, zero, ty);
+            let factor = b.binary(Xor, args[1], zero);
+            Some(b.binary(Mul, args[0], factor))
         }
         // Mesa 22's lavapipe rounds some halves of a `double` the wrong way.
         Op::Unary(UnaryOp::RoundEven) if ty == Type::F64 => Some(round_to_even(b, args[0])),
@@ -71,6 +92,14 @@ pub fn count_retries(function: &mut Function) {
             let edges = function[block].terminator.edges_mut().iter_mut();
             edges.filter(|it| it.block == inner.header).for_each(|it| it.args.push(count));
         }
+    }
+}
+
+fn is_negation(function: &Function, value: Value) -> bool {
+    match (&function[value].op, &function[value].args[..]) {
+        (Op::Binary(Sub), &[minuend, _]) => function.as_constant(minuend) == Some(0),
+        (Op::Binary(Mul), &[_, factor]) => function.as_signed(factor) == Some(-1),
+        _ => false,
     }
 }
 

@@ -5,7 +5,9 @@
 
 use std::fmt::{Display, Write as _};
 
-use manylane_ir::{AtomicOp, Block, Function, Module, Op, Query, Terminator, Type, Value};
+use manylane_ir::{
+    AtomicOp, BinaryOp, Block, Function, Module, Op, Query, Terminator, Type, Value,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::operations::{Operand, atomic, c_type, call, constant, operation, signed_type};
@@ -210,6 +212,18 @@ impl Printer<'_> {
             Op::Query(Query::GroupId, dimension) => format!("get_group_id({dimension})"),
             Op::Query(Query::LocalId, dimension) => format!("get_local_id({dimension})"),
             Op::Call(callee) => call(&functions[callee].name, &operands()),
+            // NVIDIA's assembler drops the negation in `min(min(x, -y), z)`, and its compiler finds
+            // negations of its own. So a zero that they cannot see parts the two: no origin is negative.
+            ref op @ Op::Binary(BinaryOp::Smin | BinaryOp::Smax) if ty.bits() == 32 => {
+                let first = &self.names[&self.function.params()[0]];
+                let mut operands = operands();
+                for (it, _) in
+                    operands.iter_mut().zip(args).filter(|it| self.function[*it.1].op == *op)
+                {
+                    it.text = format!("({it} + ((uint){first}_origin >> 31))");
+                }
+                operation(op, ty, &operands)
+            }
             ref op => operation(op, ty, &operands()),
         };
         let name = format!("t{}", self.names.len());

@@ -90,13 +90,18 @@ fn respell(
         ),
         // The negation of -32768 is taken for 32768. A difference may turn out to be a negation.
         ("neg", "s16", [d, a]) => format!("not.b16 {d}, {a}; add.s16 {d}, {d}, 1;"),
+        // `min(min(x, -y), z)` becomes one instruction, which has no negation. So it is for `max`.
+        ("neg", "s32", [d, a]) => format!("not.b32 {d}, {a}; add.s32 {d}, {d}, 1;"),
         ("sub", "s16", [d, a, b]) => {
             format!("{{ .reg .b16 %t; not.b16 %t, {b}; add.s16 %t, %t, {a}; add.s16 {d}, %t, 1; }}")
         }
         ("abs", "s16", [d, a]) => in_32_bits("s", d, &[a], "abs.s32 %t0, %t0;"),
         // A magnitude is taken to be positive, which that of the least number is not.
-        ("abs", "s32" | "s64", [d, a]) => {
-            format!("{{ .reg .{ty} %t; neg.{ty} %t, {a}; max.{ty} {d}, %t, {a}; }}")
+        ("abs", "s32", [d, a]) => {
+            format!("{{ .reg .b32 %t; not.b32 %t, {a}; add.s32 %t, %t, 1; max.s32 {d}, %t, {a}; }}")
+        }
+        ("abs", "s64", [d, a]) => {
+            format!("{{ .reg .s64 %t; neg.s64 %t, {a}; max.s64 {d}, %t, {a}; }}")
         }
         // This becomes an instruction on pairs that also does the comparison, of the wrong half.
         ("min" | "max", "s16" | "u16", [d, a, b]) if compared.contains(d) => {

@@ -12,6 +12,7 @@ use super::{check_against_cpu, gpu, on_both, run};
 on_both!(
     random_kernels_agree_with_the_interpreter,
     faults_of_the_assembler_are_avoided,
+    random_chains_of_extrema_agree,
     bytes_and_shorts_are_right_at_every_alignment,
     quotients_roots_and_extrema_are_exact,
     exponentials_are_within_three_ulp,
@@ -89,6 +90,10 @@ fn faults_of_the_assembler_are_avoided() {
         "x = add_sat((int)b, as_int(abs((int)a)));",
         "x = add_sat(as_long((uint2)(c, b)), as_long(abs(as_long((uint2)(b, a))))) >> 32;",
         "x = add_sat((uchar)a, (uchar)b) / 255;",
+        "x = min(min((int)a, (int)-b), (int)c);",
+        "x = max(max((int)a, (int)-b), (int)c) ^ max(max((int)(b * -1), (int)c), 7);",
+        "x = max(max((int)a, as_int(abs((int)b))), (int)c);",
+        "x = a; for (int i = 0; i < turns; i++) x = min(min((int)x, (int)(i - b)), (int)c + i);",
         "p[1] = a * turns * 16 + c, p[2] = b * turns * 16 + a, x = c * turns * 4 + b;",
         "ushort s = convert_ushort_sat_rte((float)(int)a); int v[9]; x = 0;
          for (int i = 0; i < 9; i++) v[i] = p[i % 3] >> i;
@@ -108,6 +113,49 @@ fn faults_of_the_assembler_are_avoided() {
              }}"
         );
         check_against_cpu(&source, [data.len() / 3], &data);
+    }
+}
+
+/// An expression of the type `T`, whose unsigned twin is `U`, in which nothing overflows.
+fn random_extremum(random: &mut fastrand::Rng, depth: u32) -> String {
+    if depth == 0 || random.u8(..6) == 0 {
+        return ["a", "b", "c", "d", "(T)0", "(T)-3", "(T)255"][random.usize(..7)].into();
+    }
+    let [x, y] = [(); 2].map(|()| random_extremum(random, depth - 1));
+    match random.u8(..13) {
+        0..3 => format!("min({x}, {y})"),
+        3..6 => format!("max({x}, {y})"),
+        6 | 7 => format!("(T)-(U){x}"),
+        8 => format!("(T)((U){x} {} (U){y})", ["+", "-"][random.usize(..2)]),
+        9 => format!("(T){}((U){x}, (U){y})", ["min", "max"][random.usize(..2)]),
+        10 => format!("(T)abs({x})"),
+        11 => format!("(T)abs_diff({x}, {y})"),
+        _ => format!("(T)~{x}"),
+    }
+}
+
+/// Recent GPUs have instructions for a sum or a third operand within `min` and `max`.
+fn random_chains_of_extrema_agree() {
+    const EXPRESSIONS: usize = 24;
+    for seed in manylane_kernelgen::seeds(0..3) {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let ty = ["int", "short", "int", "char", "int", "long"][seed as usize % 6];
+        let edges = [0, 1, 5, 0x7f, 0x80, 0x7fff, 0x8000, 1 << 31, u32::MAX, u32::MAX - 6];
+        let word = |_| if random.bool() { edges[random.usize(..10)] } else { random.u32(..) };
+        let data = Vec::from_iter((0..64 * 4 * EXPRESSIONS).map(word));
+        // Each has operands of its own, so that nothing else uses its parts.
+        let statement = |_| {
+            let value = random_extremum(random, 4);
+            format!(
+                "{{ T a = p[0], b = p[1], c = (int)p[2], d = (int)p[3]; *p = {value}; p += 4; }}\n"
+            )
+        };
+        let source = format!(
+            "typedef {ty} T; typedef u{ty} U;
+             kernel void k(global uint *p) {{ p += {EXPRESSIONS} * 4 * get_global_id(0); {} }}",
+            String::from_iter((0..EXPRESSIONS).map(statement))
+        );
+        check_against_cpu(&source, [64], &data);
     }
 }
 

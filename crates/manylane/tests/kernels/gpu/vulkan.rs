@@ -156,6 +156,8 @@ fn what_drivers_get_wrong_is_respelled() {
             int x = p[0];
             p[2] ^= (uint)((global char *)p)[0] % ((x & 63) + 1);
             for (int i = 0; i < 5; i++) p[0] += mul_hi(x << 24, 255) + (uchar)x / 10;
+            p[1] += min(min(p[2], -x), 40 - x * x);
+            p[2] ^= (((ulong)x * x + 1) * 0x7fffffff + 5) * 0x10001 >> 32;
         }";
         let data: Vec<u32> = (-96..96_i32).map(i32::cast_unsigned).collect();
         check_against_cpu(source, [64], &data);

@@ -10,6 +10,7 @@ use manylane_pipeline::{Dim, Element, Result, Type, bail, ensure};
 use manylane_runtime::Device;
 use manylane_runtime::device::DeviceKind;
 use manylane_target::Os;
+use memmap2::MmapMut;
 use smallvec::SmallVec;
 
 use super::mirror::{DeviceCopy, Mirror, Newer, Tenure};
@@ -26,7 +27,7 @@ pub struct DeviceArray {
     dims: SmallVec<[Dim; 4]>,
     writable: bool,
     /// Where a stage on the host finds the elements. Otherwise its pages are never touched.
-    _shadow: Vec<u64>,
+    _shadow: Box<dyn Send + Sync>,
     /// The host's address of the element at the min of each dimension.
     origin: usize,
     residence: Residence,
@@ -66,7 +67,7 @@ impl DeviceArray {
             ty: T::TYPE,
             dims: dims.into(),
             writable: true,
-            _shadow: Vec::new(),
+            _shadow: Box::new(()),
             origin,
             residence: Residence::around(mirror),
         })
@@ -80,9 +81,7 @@ impl DeviceArray {
         addresses: Range<usize>,
         origin: usize,
     ) -> DeviceArray {
-        // It is filled from the device before it is read, and clearing it would cost more than a call.
-        let mut shadow = Vec::<u64>::with_capacity(addresses.len().div_ceil(8));
-        let start = shadow.as_mut_ptr().expose_provenance();
+        let (shadow, start) = untouched(addresses.len());
         // Dense, so that the gaps between the elements go back to the device as they came.
         // SAFETY: the shadow is that long, and is kept with the mirror.
         let mut mirror = unsafe { Mirror::dense(start, addresses.len(), Newer::Device) };
@@ -113,6 +112,22 @@ impl DeviceArray {
             view.expect("it was checked when it was made").with_residence(&self.residence)
         }
     }
+}
+
+/// Room for so many bytes, and its address. It is filled from the device before it is read.
+fn untouched(bytes: usize) -> (Box<dyn Send + Sync>, usize) {
+    /// `malloc` recycles smaller blocks. It maps larger ones and writes their headers, which may clear
+    /// a huge page and so cost more than a call.
+    const LEAST_MAPPED: usize = 16 << 20;
+    if bytes >= LEAST_MAPPED
+        && let Ok(mut pages) = MmapMut::map_anon(bytes)
+    {
+        let start = pages.as_mut_ptr().expose_provenance();
+        return (Box::new(pages), start);
+    }
+    let mut words = Vec::<u64>::with_capacity(bytes.div_ceil(8));
+    let start = words.as_mut_ptr().expose_provenance();
+    (Box::new(words), start)
 }
 
 /// Finds the GPU that has some memory.

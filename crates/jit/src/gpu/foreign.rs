@@ -116,8 +116,8 @@ impl DeviceArray {
 
 /// Room for so many bytes, and its address. It is filled from the device before it is read.
 fn untouched(bytes: usize) -> (Box<dyn Send + Sync>, usize) {
-    /// `malloc` recycles smaller blocks. It maps larger ones and writes their headers, which may clear
-    /// a huge page and so cost more than a call.
+    /// `malloc` recycles smaller blocks. It maps larger ones and writes their headers, which costs a
+    /// page fault for each array of each call.
     const LEAST_MAPPED: usize = 16 << 20;
     if bytes >= LEAST_MAPPED
         && let Ok(mut pages) = MmapMut::map_anon(bytes)

@@ -110,7 +110,16 @@ fn on_dsp(
         false => Edges::new(terms, buffers, &each, lanes, register),
     };
     let covered = match edges {
-        Some(edges) => grid(terms, buffers, &each, &edges, (lanes, repeatable), register),
+        Some(edges) => {
+            let mut all = grid(terms, buffers, &each, &edges, (lanes, repeatable), register);
+            // Windows are quicker, and the sizes of a call may yet let them reach both ends.
+            if let Some(slid) = slid {
+                let suffices = terms.eq(slid.count, count);
+                all.stmts = branch(terms, suffices, slid.stmts, all.stmts);
+                all.count = terms.select(suffices, count, all.count);
+            }
+            all
+        }
         None => slid?,
     };
     let skipped = terms.difference(covered.start, each.first);

@@ -56,6 +56,19 @@ pub fn respell(b: &mut Builder, inst: Value) -> Option<Value> {
             let factor = b.binary(Xor, args[1], zero);
             Some(b.binary(Mul, args[0], factor))
         }
+        // NVIDIA's driver 580 has counted the bits of an unsigned byte as if its sign were extended.
+        Op::Unary(UnaryOp::Popcount) => {
+            let mut narrow = args[0];
+            while b.function[narrow].op == Op::Cast(CastOp::Zext) {
+                narrow = b.function[narrow].args[0];
+            }
+            let bits = Some(b.ty(narrow).bits()).filter(|it| (8..=16).contains(it))?;
+            let (wide, zero) = (b.cast(CastOp::Zext, narrow, Type::I32), hidden_zero(b));
+            let mask = b.binary_imm(Xor, zero, (1 << bits) - 1);
+            let masked = b.binary(And, wide, mask);
+            let count = b.unary(UnaryOp::Popcount, masked);
+            Some(b.resize(count, ty, false))
+        }
         // Mesa 22's lavapipe rounds some halves of a `double` the wrong way.
         Op::Unary(UnaryOp::RoundEven) if ty == Type::F64 => Some(round_to_even(b, args[0])),
         _ => None,

@@ -158,6 +158,7 @@ fn what_drivers_get_wrong_is_respelled() {
             for (int i = 0; i < 5; i++) p[0] += mul_hi(x << 24, 255) + (uchar)x / 10;
             p[1] += min(min(p[2], -x), 40 - x * x);
             p[2] ^= (((ulong)x * x + 1) * 0x7fffffff + 5) * 0x10001 >> 32;
+            p[2] += popcount((short)(uchar)x) + 32 * popcount((char)x) + 1024 * popcount((long)(ushort)x);
         }";
         let data: Vec<u32> = (-96..96_i32).map(i32::cast_unsigned).collect();
         check_against_cpu(source, [64], &data);

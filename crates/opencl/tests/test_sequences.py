@@ -104,3 +104,35 @@ def test_joining_changes_nothing(tmp_path: Path, device: str, usual: range) -> N
         share = sum(bool(JOINED.search(it.trace)) for it in outcomes.values()) / len(outcomes)
         print(f"{mode}: launches were joined in {share:.0%} of the seeds")
         assert share > 0.5 or mode != "always"
+
+
+UNJOINABLE = """
+import sys, pyopencl as cl
+queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices(cl.device_type.CPU)))
+source = '''kernel void turn(global int *p) {
+    local int t[64];
+    t[get_local_id(0)] = p[get_global_id(0)];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int i = 0; i < 1000; i++) p[get_global_id(0)] = p[get_global_id(0)] * 3 ^ t[i % 64];
+}'''
+turn = cl.Program(queue.context, source).build().turn
+buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 1 << 16)
+while True:
+    gate = cl.UserEvent(queue.context)
+    for groups in (256, 255):
+        turn(queue, (64 * groups,), (64,), buffer, wait_for=[gate])
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    queue.finish()
+"""
+
+
+def test_a_fruitless_study_is_not_made_again(tmp_path: Path) -> None:
+    command, environment = (
+        ["timeout", "60", sys.executable, "-c", UNJOINABLE],
+        Machine(tmp_path, "cpu").env,
+    )
+    for verdict in ("Nothing to gain:", "Nothing to gain, as found earlier:"):
+        with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as child:
+            said = next((line for line in child.stderr if line.startswith("Nothing")), "")
+            child.terminate()
+        assert said.strip() == verdict

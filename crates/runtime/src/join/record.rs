@@ -13,7 +13,8 @@ use super::shape::{Operand, Shape, Step, scalars};
 use super::{Setting, setting, trace};
 use crate::device::DeviceKind;
 use crate::device::cpu::try_in_background;
-use crate::specialize::tuner::{Rounds, Sample, Tuner};
+use crate::specialize::Cache;
+use crate::specialize::tuner::{Rounds, Sample, Standings, Tuner};
 use crate::sync::lock;
 use crate::{Command, Device};
 
@@ -247,31 +248,42 @@ impl Record {
         }
     }
 
+    /// The ways worth timing. If there are none, the cache keeps the reasons for later processes.
+    fn proposals(&self, seconds: Vec<f32>) -> Option<(Arc<Outline>, Standings<Choice>)> {
+        let Scalars { bytes, are_fixed } = &self.scalars;
+        let fixed = bytes.iter().zip(are_fixed).map(|(it, is_fixed)| is_fixed.then_some(it));
+        let are_small = Vec::from_iter(seconds.iter().map(|&it| it < SMALL_SECONDS));
+        let threads = self.device.info().compute_units;
+        let key = self.shape.key(("nothing to join", Vec::from_iter(fixed), are_small, threads));
+        if let Some(reasons) = Cache::of_user().get::<String>(key) {
+            trace(&self.title(), || format!("Nothing to gain, as found earlier:\n{reasons}"));
+            return None;
+        }
+        let outline = self.outline(seconds);
+        if let Some(standings) = outline.propose() {
+            return Some((outline, standings));
+        }
+        let reasons =
+            outline.describe(&outline.draft(Choice { fusion: Fusion::All, ..Choice::ALONE }));
+        Cache::of_user().put(key, &reasons);
+        trace(&self.title(), || format!("Nothing to gain:\n{reasons}"));
+        None
+    }
+
     fn study(&self) {
         let seconds = lock(&self.state).seconds.clone();
         let start = Instant::now();
-        let found = on_compiler_thread(|| {
-            let outline = self.outline(seconds);
-            Ok(outline
-                .propose()
-                .ok_or_else(|| {
-                    let draft = || outline.draft(Choice { fusion: Fusion::All, ..Choice::ALONE });
-                    trace(&self.title(), || {
-                        format!("Nothing to gain:\n{}", outline.describe(&draft()))
-                    });
-                })
-                .map(|standings| (outline, standings)))
-        });
+        let found = on_compiler_thread(|| Ok(self.proposals(seconds)));
         match found {
-            Ok(Ok(_)) => *lock(&self.wasted) = 0.0,
+            Ok(Some(_)) => *lock(&self.wasted) = 0.0,
             _ => *lock(&self.wasted) += start.elapsed().as_secs_f64(),
         }
         let mut state = lock(&self.state);
         state.phase = match found {
-            Ok(Ok((outline, standings))) => {
+            Ok(Some((outline, standings))) => {
                 Phase::Tuning(outline, Box::new(Tuner::new(standings, None, state.busy, ROUNDS)))
             }
-            Ok(Err(())) => Phase::Hopeless,
+            Ok(None) => Phase::Hopeless,
             Err(error) => {
                 trace(&self.title(), || format!("Its study failed: {error}\n"));
                 Phase::Hopeless

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use crate::command::{Parts, Region};
 use crate::device::{Argument, DeviceKernel, Grid, Reach};
-use crate::specialize::KernelSource;
+use crate::specialize::{KernelSource, Key};
 use crate::{Arg, Buffer, Command, ImageLayout};
 
 #[derive(PartialEq, Eq, Hash)]
@@ -201,6 +201,17 @@ impl Shape {
             Step::Launch { operands, .. } => &self.operands[operands.clone()],
             Step::Transfer { .. } => &[],
         }
+    }
+
+    /// Names the shape and `more` in the same way in every process. Runs on a compiler thread.
+    pub fn key(&self, more: impl Hash) -> Key {
+        let step = |step: &Step| match step {
+            Step::Launch { code, grid, operands, is_repeat } => {
+                code.source().key((grid, operands, is_repeat))
+            }
+            Step::Transfer { .. } => Key::of(step),
+        };
+        Key::of((Vec::from_iter(self.steps.iter().map(step)), &self.operands, &self.objects, more))
     }
 
     /// The bytes of all the objects, as a share of the sum of those that each step is given.

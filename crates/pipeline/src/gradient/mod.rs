@@ -16,6 +16,7 @@
 //! | `chain` | Applies the chain rule to one definition's terms |
 //! | `invert` | Solves a contribution's coordinates for its variables |
 //! | `adjoint` | Adds up the contributions to one function |
+//! | `taps` | Makes one pass of the scatters that share their points |
 //! | `export` | Turns terms back into functions, which are scheduled like any others |
 //!
 //! An adjoint is zero outside the region that the outputs need. It can be computed anywhere, since
